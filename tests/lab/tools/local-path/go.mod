@@ -1,6 +1,6 @@
 module github.com/localpath-csi/localpath-csi/tests/lab/tools/local-path
 
-go 1.26.0
+go 1.26.3
 
 tool github.com/rancher/local-path-provisioner
 
