@@ -14,6 +14,9 @@ die() {
   exit 1
 }
 
+# The manifest is the one place that names the driver's image, and so its version.
+driver_image() { awk '/image: .*\/localpath-csi:/ {gsub(/"/, ""); print $NF; exit}' "$repo/deploy/install.yaml"; }
+
 # The comment at the top of a script is its manual.
 usage() {
   sed -n '1d; /^#/!q; s/^# \{0,1\}//p' "$0" >&2

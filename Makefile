@@ -1,0 +1,36 @@
+# Keep this file within GNU make 3.81, which macOS ships.
+IMAGE := $(shell bash -c '. tests/lab/common.sh && driver_image')
+VERSION := $(lastword $(subst :, ,$(IMAGE)))
+
+.PHONY: help build image kind demo test e2e bench lint clean
+.NOTPARALLEL:
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z0-9]+:.*## / {printf "make %-6s %s\n", $$1, $$2}' Makefile
+
+build: ## Build the programs, for Linux, into bin/
+	CGO_ENABLED=0 GOOS=linux go build -ldflags '-s -w -X main.version=$(VERSION)' -o bin/ ./cmd/...
+
+image: build ## Write the driver's image to bin/image.tar, with no Docker (IMAGE=name)
+	@deploy/image/archive bin/localpath-csi '$(IMAGE)' bin/image.tar
+
+kind: ## Build the image and install it in a kind cluster (KIND_CLUSTER=name)
+	@deploy/kind up
+
+demo: ## Show the driver at work on a throwaway cluster
+	@deploy/demo
+
+test: ## Run lint, unit tests, csi-sanity and the cluster tests
+	@tests/run
+
+e2e: ## Run the cluster tests (RUN=regexp, E2E_KUBECONFIG=file)
+	@tests/run e2e
+
+bench: ## Measure speed and memory against their targets (BENCH=regexp, QUICK=1)
+	@tests/bench/run
+
+lint: ## Run shellcheck, go vet and golangci-lint
+	@tests/lint
+
+clean: ## Remove bin/
+	rm -rf bin
