@@ -1,0 +1,270 @@
+# Installs localpath-csi: kubectl apply -f deploy/install.yaml
+# docs/install.md shows how to get the image onto the nodes, and what can be changed here.
+apiVersion: v1
+kind: Namespace
+metadata:
+  name: localpath-system
+  labels:
+    app.kubernetes.io/name: localpath-csi
+    # The driver mounts directories into pods, which takes a privileged container.
+    pod-security.kubernetes.io/enforce: privileged
+    pod-security.kubernetes.io/audit: privileged
+    pod-security.kubernetes.io/warn: privileged
+---
+apiVersion: storage.k8s.io/v1
+kind: CSIDriver
+metadata:
+  name: localpath.csi
+  labels:
+    app.kubernetes.io/name: localpath-csi
+spec:
+  attachRequired: false
+  podInfoOnMount: true
+  storageCapacity: true
+  fsGroupPolicy: File
+  seLinuxMount: false
+  volumeLifecycleModes: [Persistent]
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: localpath-csi-node
+  namespace: localpath-system
+  labels:
+    app.kubernetes.io/name: localpath-csi
+---
+# What csi-provisioner needs when it runs on each node. It reads no Secret and no Node.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: localpath-csi-node
+  labels:
+    app.kubernetes.io/name: localpath-csi
+rules:
+  - apiGroups: [""]
+    resources: [persistentvolumes]
+    verbs: [get, list, watch, create, patch, delete]
+  # update: hands a claim back to the scheduler when the node has no room for it.
+  - apiGroups: [""]
+    resources: [persistentvolumeclaims]
+    verbs: [get, list, watch, update]
+  - apiGroups: [storage.k8s.io]
+    resources: [storageclasses]
+    verbs: [get, list, watch]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create, patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: localpath-csi-node
+  labels:
+    app.kubernetes.io/name: localpath-csi
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: localpath-csi-node
+subjects:
+  - kind: ServiceAccount
+    name: localpath-csi-node
+    namespace: localpath-system
+---
+# Each node publishes its free space, in objects that its own pod owns.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: localpath-csi-node
+  namespace: localpath-system
+  labels:
+    app.kubernetes.io/name: localpath-csi
+rules:
+  - apiGroups: [storage.k8s.io]
+    resources: [csistoragecapacities]
+    verbs: [list, watch, create, update, delete]
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [get]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: localpath-csi-node
+  namespace: localpath-system
+  labels:
+    app.kubernetes.io/name: localpath-csi
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: localpath-csi-node
+subjects:
+  - kind: ServiceAccount
+    name: localpath-csi-node
+    namespace: localpath-system
+---
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: localpath-csi-node
+  namespace: localpath-system
+  labels:
+    app.kubernetes.io/name: localpath-csi
+spec:
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: localpath-csi
+      app.kubernetes.io/component: node
+  updateStrategy:
+    type: RollingUpdate
+    rollingUpdate:
+      # No surge: a disk serves one driver at a time.
+      maxUnavailable: 10%
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: localpath-csi
+        app.kubernetes.io/component: node
+      annotations:
+        kubectl.kubernetes.io/default-container: driver
+    spec:
+      serviceAccountName: localpath-csi-node
+      priorityClassName: system-node-critical
+      nodeSelector:
+        kubernetes.io/os: linux
+      tolerations:
+        - operator: Exists
+      volumes:
+        - name: kubelet
+          hostPath:
+            # The kubelet's directory (its --root-dir). Every other use refers to this line.
+            path: &kubelet-dir /var/lib/kubelet
+            type: Directory
+        - name: host
+          hostPath:
+            path: /
+            type: Directory
+        - name: state
+          hostPath:
+            path: /var/lib/localpath-state
+            type: DirectoryOrCreate
+      # Every container sets limits as well as requests, so that any ResourceQuota can admit the pod.
+      containers:
+        - name: driver
+          image: ghcr.io/localpath-csi/localpath-csi:v0.1.0
+          imagePullPolicy: IfNotPresent
+          args:
+            - node
+            - --endpoint=unix:///csi/csi.sock
+            - --node-id=$(NODE_NAME)
+            - --data-dir=/var/lib/localpath
+            - --state-dir=/var/lib/localpath-state
+            - --host-root=/host
+            - --http-endpoint=:9809
+          env: &pod-identity
+            - name: NODE_NAME
+              valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
+            - name: POD_NAME
+              valueFrom: {fieldRef: {fieldPath: metadata.name}}
+            - name: NAMESPACE
+              valueFrom: {fieldRef: {fieldPath: metadata.namespace}}
+          ports:
+            - name: http
+              containerPort: 9809
+          startupProbe:
+            httpGet: {path: /healthz, port: http}
+            periodSeconds: 1
+            timeoutSeconds: 5
+            failureThreshold: 300
+          # Patient, because a restart also restarts the provisioner, and a busy disk is no reason for one.
+          livenessProbe:
+            httpGet: {path: /healthz, port: http}
+            periodSeconds: 20
+            timeoutSeconds: 10
+            failureThreshold: 6
+          resources:
+            requests: {cpu: 10m, memory: 32Mi}
+            limits: {cpu: "1", memory: 512Mi}
+          securityContext:
+            privileged: true
+            readOnlyRootFilesystem: true
+          terminationMessagePolicy: FallbackToLogsOnError
+          volumeMounts:
+            - &socket
+              name: kubelet
+              subPath: plugins/localpath.csi
+              mountPath: /csi
+            - name: kubelet
+              mountPath: *kubelet-dir
+              mountPropagation: Bidirectional
+            # The whole host, so that a disk which is mounted later appears without a restart.
+            - name: host
+              mountPath: /host
+              mountPropagation: HostToContainer
+            - name: state
+              mountPath: /var/lib/localpath-state
+        - name: provisioner
+          image: registry.k8s.io/sig-storage/csi-provisioner:v6.4.1
+          imagePullPolicy: IfNotPresent
+          args:
+            - --csi-address=/csi/csi.sock
+            - --node-deployment
+            - --node-deployment-base-delay=2s
+            - --node-deployment-max-delay=10s
+            - --strict-topology
+            - --immediate-topology=false
+            - --extra-create-metadata
+            - --timeout=60s
+            - --retry-interval-max=30s
+            - --kube-api-qps=100
+            - --kube-api-burst=300
+            - --enable-capacity
+            - --capacity-ownerref-level=0
+            # After the driver restarts, the provisioner's next call makes it restart too. A short
+            # poll usually gets that over with before a claim has to wait for it.
+            - --capacity-poll-interval=15s
+            - --kube-api-capacity-qps=10
+            - --kube-api-capacity-burst=30
+          env: *pod-identity
+          resources:
+            requests: {cpu: 10m, memory: 32Mi}
+            limits: {cpu: 750m, memory: 512Mi}
+          securityContext: &sidecar-security
+            runAsUser: 0 # the sockets are root's
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+            # SELinux keeps an ordinary container from the socket of a privileged one.
+            seLinuxOptions: {type: spc_t}
+          terminationMessagePolicy: FallbackToLogsOnError
+          volumeMounts:
+            - *socket
+        - name: registrar
+          image: registry.k8s.io/sig-storage/csi-node-driver-registrar:v2.17.0
+          imagePullPolicy: IfNotPresent
+          args:
+            - --csi-address=/csi/csi.sock
+            - --kubelet-registration-path=$(KUBELET_DIR)/plugins/localpath.csi/csi.sock
+            - --timeout=30s
+          env:
+            - name: KUBELET_DIR
+              value: *kubelet-dir
+          resources:
+            requests: {cpu: 5m, memory: 16Mi}
+            limits: {cpu: 250m, memory: 128Mi}
+          securityContext: *sidecar-security
+          terminationMessagePolicy: FallbackToLogsOnError
+          volumeMounts:
+            - *socket
+            - name: kubelet
+              subPath: plugins_registry
+              mountPath: /registration
+---
+apiVersion: storage.k8s.io/v1
+kind: StorageClass
+metadata:
+  name: localpath
+  labels:
+    app.kubernetes.io/name: localpath-csi
+provisioner: localpath.csi
+volumeBindingMode: WaitForFirstConsumer
+reclaimPolicy: Delete
