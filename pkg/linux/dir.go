@@ -1,0 +1,149 @@
+// Package linux wraps the system calls that the driver needs. It works from descriptors and holds no policy.
+package linux
+
+import (
+	"errors"
+	"io"
+	"io/fs"
+	"os"
+	"path"
+
+	"golang.org/x/sys/unix"
+)
+
+// Hook sees each change made through a Dir before it happens, and can fail it. Tests stop operations with it.
+type Hook func(op, path string) error
+
+// Dir is an open directory. Names given to its methods are single path elements unless a method says otherwise.
+type Dir struct {
+	fd   int
+	path string
+	hook Hook
+}
+
+const (
+	dirFlags = unix.O_RDONLY | unix.O_DIRECTORY
+	// confined follows no link and enters no other mount.
+	confined = unix.RESOLVE_BENEATH | unix.RESOLVE_NO_SYMLINKS | unix.RESOLVE_NO_XDEV
+	// rooted follows links as a process whose root is the directory would.
+	rooted = unix.RESOLVE_IN_ROOT | unix.RESOLVE_NO_MAGICLINKS
+)
+
+// OpenDir opens a directory by a path of this process. Directories opened from it share its hook, which may be nil.
+func OpenDir(name string, hook Hook) (*Dir, error) {
+	fd, err := openat2(unix.AT_FDCWD, name, dirFlags, 0, 0)
+	if errors.Is(err, unix.ENOSYS) {
+		return nil, errors.New("this kernel has no openat2: use Linux 5.12 or later")
+	}
+	if err != nil {
+		return nil, &fs.PathError{Op: "open", Path: name, Err: err}
+	}
+	return &Dir{fd: fd, path: name, hook: hook}, nil
+}
+
+// Close releases the descriptor.
+func (d *Dir) Close() { _ = unix.Close(d.fd) }
+
+// Fd is the descriptor, valid until Close.
+func (d *Dir) Fd() int { return d.fd }
+
+// Path is the path of an entry, for messages only.
+func (d *Dir) Path(name string) string { return path.Join(d.path, name) }
+
+// Sub opens a directory by a relative path that holds no link and crosses no mount.
+func (d *Dir) Sub(relative string) (*Dir, error) {
+	fd, err := openat2(d.fd, relative, dirFlags, 0, confined)
+	if err != nil {
+		return nil, d.failed("open", relative, err)
+	}
+	return &Dir{fd: fd, path: d.Path(relative), hook: d.hook}, nil
+}
+
+// Resolve opens a directory by an absolute path, with d as the root of that path and of every link in it.
+func (d *Dir) Resolve(absolute string) (*Dir, error) {
+	fd, err := openat2(d.fd, absolute, dirFlags, 0, rooted)
+	if err != nil {
+		return nil, &fs.PathError{Op: "open", Path: absolute, Err: err}
+	}
+	return &Dir{fd: fd, path: absolute, hook: d.hook}, nil
+}
+
+// ResolveStat describes the file that an absolute path leads to, resolved as by Resolve.
+func (d *Dir) ResolveStat(absolute string) (Stat, error) {
+	fd, err := openat2(d.fd, absolute, unix.O_PATH, 0, rooted)
+	if err != nil {
+		return Stat{}, &fs.PathError{Op: "stat", Path: absolute, Err: err}
+	}
+	file := Dir{fd: fd, path: absolute}
+	defer file.Close()
+	return file.Stat("")
+}
+
+// Open opens a file that is neither a link nor a mount. A new file gets mode 0600.
+func (d *Dir) Open(name string, flags int) (*os.File, error) {
+	var mode uint64
+	if flags&unix.O_CREAT != 0 {
+		mode = 0o600
+	}
+	fd, err := openat2(d.fd, name, flags, mode, confined)
+	if err != nil {
+		return nil, d.failed("open", name, err)
+	}
+	return os.NewFile(uintptr(fd), d.Path(name)), nil
+}
+
+// ReadFile reads a file of at most limit bytes.
+func (d *Dir) ReadFile(name string, limit int64) ([]byte, error) {
+	file, err := d.Open(name, unix.O_RDONLY|unix.O_NONBLOCK) // a FIFO must not hang the caller
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = file.Close() }()
+	data, err := io.ReadAll(io.LimitReader(file, limit+1))
+	if int64(len(data)) > limit {
+		return nil, d.failed("read", name, unix.EFBIG)
+	}
+	return data, err
+}
+
+// Names lists the directory, in no order.
+func (d *Dir) Names() ([]string, error) {
+	file, err := d.Open(".", dirFlags)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = file.Close() }()
+	return file.Readdirnames(-1)
+}
+
+// Has reports whether the directory has an entry of this name.
+func (d *Dir) Has(name string) (bool, error) {
+	_, err := d.Stat(name)
+	return err == nil, IgnoreMissing(err)
+}
+
+// IgnoreMissing turns "no such file" into success.
+func IgnoreMissing(err error) error {
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	return err
+}
+
+func (d *Dir) failed(op, name string, err error) error {
+	if err == nil {
+		return nil
+	}
+	return &fs.PathError{Op: op, Path: d.Path(name), Err: err}
+}
+
+func openat2(dirfd int, name string, flags int, mode, resolve uint64) (int, error) {
+	how := unix.OpenHow{Flags: uint64(flags | unix.O_CLOEXEC), Mode: mode, Resolve: resolve}
+	for {
+		// EAGAIN asks for another try: a rename or mount elsewhere raced with a "..".
+		fd, err := unix.Openat2(dirfd, name, &how)
+		if !errors.Is(err, unix.EINTR) && (!errors.Is(err, unix.EAGAIN) || flags&unix.O_NONBLOCK != 0) {
+			return fd, err
+		}
+	}
+}

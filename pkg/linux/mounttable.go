@@ -1,0 +1,53 @@
+package linux
+
+import (
+	"fmt"
+	"os"
+	"path"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/moby/sys/mountinfo"
+	mount "k8s.io/mount-utils"
+)
+
+// ProcPath is a path that leads to whatever the descriptor refers to.
+func ProcPath(fd int) string { return "/proc/self/fd/" + strconv.Itoa(fd) }
+
+// MountPoints lists where the directory, or anything in it, is bind-mounted.
+func (d *Dir) MountPoints() ([]string, error) {
+	table, home, err := d.mountTable()
+	if err != nil {
+		return nil, err
+	}
+	seenAt, err := os.Readlink(ProcPath(d.fd))
+	if err != nil {
+		return nil, err
+	}
+	// The table names a bind's source by its path from the root of its filesystem.
+	source := path.Join(home.Root, strings.TrimPrefix(seenAt, home.Mountpoint))
+	var points []string
+	for _, m := range table {
+		if m.Major == home.Major && m.Minor == home.Minor && mount.PathWithinBase(m.Root, source) {
+			points = append(points, m.Mountpoint)
+		}
+	}
+	return points, nil
+}
+
+// mountTable reads the mount table, and finds in it the mount that the directory was opened through.
+func (d *Dir) mountTable() (table []*mountinfo.Info, home *mountinfo.Info, err error) {
+	self, err := d.Stat("")
+	if err != nil {
+		return nil, nil, err
+	}
+	if table, err = mountinfo.GetMounts(nil); err != nil {
+		return nil, nil, err
+	}
+	i := slices.IndexFunc(table, func(m *mountinfo.Info) bool { return uint64(m.ID) == self.MountID })
+	if i < 0 {
+		return nil, nil, fmt.Errorf("the filesystem of %s is no longer mounted", d.path)
+	}
+	return table, table[i], nil
+}

@@ -1,0 +1,58 @@
+package tree
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/localpath-csi/localpath-csi/pkg/linux"
+)
+
+// Remove erases an entry of parent and all below it. A missing entry is no error.
+// It removes what it can, and reports the first thing that it had to leave, such as another mount.
+func Remove(ctx context.Context, parent *linux.Dir, name string) error {
+	return parent.Change("remove", name, func() error {
+		r := remover{ctx: ctx}
+		if err := walkTree(parent.Fd(), name, &r); err != nil {
+			return err
+		}
+		return r.firstLeft
+	})
+}
+
+type remover struct {
+	ctx       context.Context
+	firstLeft error
+}
+
+func (r *remover) entry(dirfd int, name string) (bool, error) {
+	if err := r.ctx.Err(); err != nil {
+		return false, err
+	}
+	err := unix.Unlinkat(dirfd, name, 0)
+	if errors.Is(err, unix.EISDIR) {
+		return true, nil
+	}
+	r.note(name, err)
+	return false, nil
+}
+
+func (r *remover) left(dirfd int, name string, cause error) error {
+	if cause == nil {
+		cause = unix.Unlinkat(dirfd, name, unix.AT_REMOVEDIR)
+	}
+	r.note(name, cause)
+	return r.ctx.Err()
+}
+
+func (r *remover) note(name string, err error) {
+	switch {
+	case r.firstLeft != nil || err == nil || errors.Is(err, unix.ENOENT):
+	case errors.Is(err, unix.EXDEV) || errors.Is(err, unix.EBUSY):
+		r.firstLeft = fmt.Errorf("something is mounted on %q in it, and is left alone: unmount that", name)
+	default:
+		r.firstLeft = fmt.Errorf("%q: %w", name, err)
+	}
+}

@@ -1,0 +1,18 @@
+package volume
+
+import (
+	"strconv"
+	"strings"
+)
+
+// FormatBytes writes a size for people to read, in the units of a claim: 512, 1.5Mi, 10Gi.
+func FormatBytes(bytes int64) string {
+	value, unit := float64(bytes), ""
+	for _, larger := range []string{"Ki", "Mi", "Gi", "Ti", "Pi", "Ei"} {
+		if value < 1024 {
+			break
+		}
+		value, unit = value/1024, larger
+	}
+	return strings.TrimSuffix(strconv.FormatFloat(value, 'f', 1, 64), ".0") + unit
+}

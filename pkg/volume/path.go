@@ -1,0 +1,44 @@
+package volume
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+)
+
+// MetaDir is the driver's own folder at the root of a disk.
+const MetaDir = ".localpath"
+
+const (
+	maxFileNameBytes = 255
+	maxPathBytes     = 1024
+	maxPathDepth     = 16
+)
+
+// DirectoryName is the default name of a volume's directory. It begins with the volume's key, so shortening keeps it unique.
+func DirectoryName(name string, claim Claim) string {
+	directory := Key(name)
+	if claim != (Claim{}) {
+		directory += "_" + claim.Namespace + "_" + claim.Name
+	}
+	return strings.ToValidUTF8(directory[:min(len(directory), maxFileNameBytes)], "")
+}
+
+// CheckPath refuses a Path that is the disk itself, leaves it, or enters the driver's own files.
+func (v *Volume) CheckPath() error {
+	elements := strings.Split(v.Path, "/")
+	if len(v.Path) > maxPathBytes || len(elements) > maxPathDepth {
+		return fmt.Errorf("a path may have at most %d bytes and %d levels", maxPathBytes, maxPathDepth)
+	}
+	for _, element := range elements {
+		switch {
+		case slices.Contains([]string{"", ".", ".."}, element) || strings.EqualFold(element, MetaDir):
+			return fmt.Errorf("%q is not allowed in path %q", element, v.Path)
+		case !isPathElement(element):
+			return fmt.Errorf("control characters are not allowed in path %q", v.Path)
+		case len(element) > maxFileNameBytes:
+			return fmt.Errorf("a name in path %q is over %d bytes", v.Path, maxFileNameBytes)
+		}
+	}
+	return nil
+}
