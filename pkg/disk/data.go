@@ -1,0 +1,96 @@
+package disk
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"path"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/localpath-csi/localpath-csi/pkg/linux"
+	"github.com/localpath-csi/localpath-csi/pkg/tree"
+	"github.com/localpath-csi/localpath-csi/pkg/volume"
+)
+
+// Draft is where a new volume's data is built. The directory is the disk's: do not close it.
+func (d *Disk) Draft(v *volume.Volume) (parent *linux.Dir, name string) { return d.tmp, string(v.ID) }
+
+// Locate opens the directory that holds a volume's data, and gives the data's name in it.
+func (d *Disk) Locate(v *volume.Volume) (parent *linux.Dir, name string, err error) {
+	parent, err = d.root.Sub(path.Dir(v.Path))
+	return parent, path.Base(v.Path), err
+}
+
+// Occupied reports whether anything lies at a volume's path.
+func (d *Disk) Occupied(v *volume.Volume) (bool, error) {
+	parent, name, err := d.Locate(v)
+	if err != nil {
+		return false, linux.IgnoreMissing(err)
+	}
+	defer parent.Close()
+	return parent.Has(name)
+}
+
+// Place durably moves a volume's finished draft to its path. It fails with fs.ErrExist if something is there.
+func (d *Disk) Place(v *volume.Volume) error {
+	parent, name, err := d.Locate(v)
+	if err != nil {
+		return err
+	}
+	defer parent.Close()
+	if err := d.tmp.Move(string(v.ID), parent, name); err != nil {
+		return err
+	}
+	return parent.Sync()
+}
+
+// Unmake durably removes what a creation that did not finish has made, and then its record.
+func (d *Disk) Unmake(ctx context.Context, v *volume.Volume) error {
+	unplaced, err := d.tmp.Has(string(v.ID))
+	if err != nil {
+		return err
+	}
+	if !unplaced {
+		if err := d.unplace(v); err != nil {
+			return err
+		}
+	}
+	// The record goes before the draft, whose presence is the proof that the path is not ours.
+	if err := d.Drop(v); err != nil {
+		return err
+	}
+	return tree.Remove(ctx, d.tmp, string(v.ID))
+}
+
+// unplace removes a new volume from its path. Such a volume was never mounted, so a directory with files is not it.
+func (d *Disk) unplace(v *volume.Volume) error {
+	parent, name, err := d.Locate(v)
+	if err != nil {
+		return linux.IgnoreMissing(err)
+	}
+	defer parent.Close()
+	err = parent.Rmdir(name)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, unix.ENOTEMPTY) && !errors.Is(err, unix.ENOTDIR) {
+		return err
+	}
+	return parent.Sync()
+}
+
+// Drafts lists what lies unfinished in tmp. Only names that this disk's driver could have made are listed.
+func (d *Disk) Drafts() ([]string, error) {
+	names, err := d.tmp.Names()
+	ours := names[:0]
+	for _, name := range names {
+		if id := volume.ID(strings.TrimSuffix(name, recordSuffix)); id.Valid() && id.Disk() == d.id {
+			ours = append(ours, name)
+		}
+	}
+	return ours, err
+}
+
+// RemoveDraft erases one of Drafts.
+func (d *Disk) RemoveDraft(ctx context.Context, name string) error {
+	return tree.Remove(ctx, d.tmp, name)
+}

@@ -1,0 +1,37 @@
+package disk
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+
+	"github.com/localpath-csi/localpath-csi/pkg/linux"
+)
+
+const lockFile = "lock"
+
+// HeldError says that another driver has the disk.
+type HeldError struct{ Node string }
+
+func (e *HeldError) Error() string {
+	return fmt.Sprintf("it is in use by the driver of node %q, and two cannot share a disk: "+
+		"use a folder for each node (with kind, a hostPath for each node's extraMounts)", e.Node)
+}
+
+// takeLock locks the disk, and leaves the node's name in the lock file for the next driver that tries.
+func (d *Disk) takeLock(options Options) (err error) {
+	if d.lock, err = d.meta.Open(lockFile, os.O_RDWR|os.O_CREATE); err != nil {
+		return err
+	}
+	err = linux.Lock(d.lock, options.Patience)
+	written, _ := d.meta.ReadFile(lockFile, maxRecordBytes)
+	holder, _, _ := strings.Cut(string(written), "\n")
+	if errors.Is(err, linux.ErrLocked) {
+		return &HeldError{Node: holder}
+	}
+	if err == nil && holder != options.Node {
+		_, _ = d.lock.WriteAt([]byte(options.Node+"\n"), 0) // a full disk must still open
+	}
+	return err
+}

@@ -1,0 +1,66 @@
+package disk
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"path"
+	"slices"
+
+	"github.com/localpath-csi/localpath-csi/pkg/linux"
+	"github.com/localpath-csi/localpath-csi/pkg/volume"
+)
+
+const (
+	recordSuffix   = ".json"
+	maxRecordBytes = 1 << 20
+	// A record's first line holds its state, padded to this length. So a change of state is one write
+	// within one sector: atomic, and possible on a full disk.
+	headerBytes = 80
+)
+
+func header(v *volume.Volume) []byte {
+	line := fmt.Sprintf(`{ "state": %q, "since": %q,`, v.State, v.Since.UTC().Format("2006-01-02T15:04:05.000Z"))
+	return fmt.Appendf(nil, "%-*s\n", headerBytes-1, line)
+}
+
+func encodeRecord(v *volume.Volume) ([]byte, error) {
+	rest := *v
+	rest.State, rest.Since = "", volume.Volume{}.Since
+	body, err := json.MarshalIndent(&rest, "", "  ")
+	if err != nil {
+		return nil, err
+	}
+	record := slices.Concat(header(v), bytes.TrimPrefix(body, []byte("{\n")), []byte("\n"))
+	if len(record) > maxRecordBytes {
+		return nil, volume.ErrInvalid.Errorf("the class's parameters are over %s: shorten them", volume.FormatBytes(maxRecordBytes))
+	}
+	return record, nil
+}
+
+// readRecord reads one record, and refuses any that could lead to data which is not its own.
+func readRecord(dir *linux.Dir, name string) (*volume.Volume, error) {
+	data, err := dir.ReadFile(name, maxRecordBytes)
+	if err != nil {
+		return nil, err
+	}
+	var v volume.Volume
+	if err := json.Unmarshal(data, &v); err != nil {
+		return nil, err
+	}
+	switch {
+	case !v.ID.Valid() || v.ID.Key() != volume.Key(v.Name):
+		return nil, fmt.Errorf("id %q does not fit name %q", v.ID, v.Name)
+	case !slices.Contains([]volume.State{volume.Creating, volume.Ready, volume.Deleting}, v.State):
+		return nil, fmt.Errorf("unknown state %q", v.State)
+	case v.Size < 0:
+		return nil, errors.New("its size is negative")
+	}
+	return &v, v.CheckPath()
+}
+
+// RecordPath is where the host has the record of the volume with this key.
+func (d *Disk) RecordPath(key string) string {
+	return path.Join(d.path, metaDir, volumesDir, key+recordSuffix)
+}

@@ -1,0 +1,86 @@
+package disk
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io/fs"
+	"strings"
+
+	"github.com/localpath-csi/localpath-csi/pkg/linux"
+	"github.com/localpath-csi/localpath-csi/pkg/volume"
+)
+
+// Keys lists the keys of all records.
+func (d *Disk) Keys() ([]string, error) { return recordNames(d.volumes) }
+
+func recordNames(dir *linux.Dir) ([]string, error) {
+	names, err := dir.Names()
+	stems := names[:0]
+	for _, name := range names {
+		if stem, isRecord := strings.CutSuffix(name, recordSuffix); isRecord {
+			stems = append(stems, stem)
+		}
+	}
+	return stems, err
+}
+
+// Read reads the record with this key. An error other than fs.ErrNotExist means that it is damaged.
+func (d *Disk) Read(key string) (*volume.Volume, error) {
+	v, err := readRecord(d.volumes, key+recordSuffix)
+	if err != nil {
+		return nil, err
+	}
+	if v.ID.Disk() != d.id || v.ID.Key() != key {
+		return nil, fmt.Errorf("it is a copy of the record of volume %s", v.ID)
+	}
+	return v, nil
+}
+
+// Add durably records a new volume. It never replaces a record.
+func (d *Disk) Add(v *volume.Volume) error { return d.write(v, d.tmp.Move) }
+
+// Update durably replaces a volume's record.
+func (d *Disk) Update(v *volume.Volume) error { return d.write(v, d.tmp.Replace) }
+
+func (d *Disk) write(v *volume.Volume, rename func(string, *linux.Dir, string) error) error {
+	record, err := encodeRecord(v)
+	if err != nil {
+		return err
+	}
+	draft := string(v.ID) + recordSuffix
+	if err = d.tmp.WriteFile(draft, record); err == nil {
+		err = rename(draft, d.volumes, recordFile(v))
+	}
+	if err != nil {
+		return errors.Join(err, linux.IgnoreMissing(d.tmp.Unlink(draft)))
+	}
+	return d.volumes.Sync()
+}
+
+// SetState is Update for a volume of which only State and Since have changed. It needs no free space.
+func (d *Disk) SetState(v *volume.Volume) error {
+	record, err := encodeRecord(v)
+	if err != nil {
+		return err
+	}
+	stored, err := d.volumes.ReadFile(recordFile(v), maxRecordBytes)
+	if err != nil || len(stored) != len(record) || !bytes.Equal(stored[headerBytes-1:], record[headerBytes-1:]) {
+		return d.Update(v) // edited or removed by hand
+	}
+	return d.volumes.Overwrite(recordFile(v), record[:headerBytes])
+}
+
+// Drop durably removes a volume's record, if it has one. A record of another volume of that name stays.
+func (d *Disk) Drop(v *volume.Volume) error {
+	stored, err := d.Read(v.ID.Key())
+	if err == nil && stored.ID == v.ID {
+		err = d.volumes.Unlink(recordFile(v))
+	}
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return d.volumes.Sync()
+}
+
+func recordFile(v *volume.Volume) string { return v.ID.Key() + recordSuffix }

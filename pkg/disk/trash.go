@@ -1,0 +1,91 @@
+package disk
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/localpath-csi/localpath-csi/pkg/linux"
+	"github.com/localpath-csi/localpath-csi/pkg/tree"
+	"github.com/localpath-csi/localpath-csi/pkg/volume"
+)
+
+// Discard durably moves a volume's data to the trash, and then its record. It can be repeated after any failure.
+func (d *Disk) Discard(v *volume.Volume) error {
+	if err := d.discardData(v); err != nil {
+		return err
+	}
+	if err := d.volumes.Replace(recordFile(v), d.trash, string(v.ID)+recordSuffix); linux.IgnoreMissing(err) != nil {
+		return err
+	}
+	return errors.Join(d.trash.Sync(), d.volumes.Sync())
+}
+
+func (d *Disk) discardData(v *volume.Volume) error {
+	parent, name, err := d.Locate(v)
+	if err != nil {
+		return linux.IgnoreMissing(err)
+	}
+	defer parent.Close()
+	// Once the data has moved, whatever lies at the path is someone else's.
+	moved, err := d.trash.Has(string(v.ID))
+	if err == nil && !moved {
+		err = linux.IgnoreMissing(parent.Move(name, d.trash, string(v.ID)))
+	}
+	if err != nil {
+		return err
+	}
+	return errors.Join(d.trash.Sync(), parent.Sync())
+}
+
+// EraseInPlace erases a volume and its record without the trash, for a disk too full even for a rename.
+func (d *Disk) EraseInPlace(ctx context.Context, v *volume.Volume) error {
+	moved, err := d.trash.Has(string(v.ID))
+	if err != nil {
+		return err
+	}
+	if moved {
+		err = erase(ctx, d.trash, string(v.ID))
+	} else if parent, name, missing := d.Locate(v); missing == nil {
+		defer parent.Close()
+		err = erase(ctx, parent, name)
+	} else {
+		err = linux.IgnoreMissing(missing)
+	}
+	if err != nil {
+		return err
+	}
+	return d.Drop(v)
+}
+
+// Trash reads the records in the trash. Damaged ones are reported in damage, and their data is left alone.
+func (d *Disk) Trash() (volumes []*volume.Volume, damage error) {
+	names, damage := recordNames(d.trash)
+	for _, name := range names {
+		v, err := readRecord(d.trash, name+recordSuffix)
+		if err == nil && string(v.ID) != name {
+			err = fmt.Errorf("it is a copy of the record of volume %s", v.ID)
+		}
+		if err != nil {
+			damage = errors.Join(damage, fmt.Errorf("record %s is damaged: %w", d.trash.Path(name+recordSuffix), err))
+			continue
+		}
+		volumes = append(volumes, v)
+	}
+	return volumes, damage
+}
+
+// Purge erases a volume in the trash, and then its record.
+func (d *Disk) Purge(ctx context.Context, v *volume.Volume) error {
+	if err := erase(ctx, d.trash, string(v.ID)); err != nil {
+		return err
+	}
+	return linux.IgnoreMissing(d.trash.Unlink(string(v.ID) + recordSuffix))
+}
+
+func erase(ctx context.Context, parent *linux.Dir, name string) error {
+	if err := tree.Remove(ctx, parent, name); err != nil {
+		return err
+	}
+	return parent.Sync()
+}

@@ -1,0 +1,144 @@
+// Package nodestate is the little that a node remembers apart from its disks: which disk belongs at which path,
+// and which mounts are the driver's.
+package nodestate
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"os"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/localpath-csi/localpath-csi/pkg/linux"
+	"github.com/localpath-csi/localpath-csi/pkg/volume"
+)
+
+const (
+	disksFile     = "disks.json"
+	formatVersion = 1
+	maxFileBytes  = 1 << 20
+	lockPatience  = 2 * time.Second
+)
+
+// State is an open state folder, locked against other drivers. It is safe for concurrent use.
+type State struct {
+	dir, mounts *linux.Dir
+	lock        *os.File
+
+	mu    sync.Mutex
+	known knownDisks
+}
+
+type knownDisks struct {
+	Format int                      `json:"format"`
+	Disks  map[string]volume.DiskID `json:"disks"`
+	// Replaced are disks that an administrator has given up for lost.
+	Replaced []volume.DiskID `json:"replaced,omitempty"`
+}
+
+// Open opens the state folder, making it if need be.
+func Open(folder string, hook linux.Hook) (*State, error) {
+	s := &State{known: knownDisks{Format: formatVersion, Disks: map[string]volume.DiskID{}}}
+	if err := s.open(folder, hook); err != nil {
+		s.Close()
+		return nil, fmt.Errorf("state folder %s: %w", folder, err)
+	}
+	return s, nil
+}
+
+func (s *State) open(folder string, hook linux.Hook) (err error) {
+	if err := os.MkdirAll(folder, 0o700); err != nil {
+		return err
+	}
+	if s.dir, err = linux.OpenDir(folder, hook); err != nil {
+		return err
+	}
+	if s.lock, err = s.dir.Open("state.lock", os.O_RDWR|os.O_CREATE); err != nil {
+		return err
+	}
+	if err := linux.Lock(s.lock, lockPatience); errors.Is(err, linux.ErrLocked) {
+		return errors.New("another running driver holds it: stop that one, or use a folder for each node, as --state-dir and as --data-dir")
+	} else if err != nil {
+		return err
+	}
+	if s.mounts, err = s.dir.EnsureSub("mounts", 0o700); err != nil {
+		return err
+	}
+	return s.read()
+}
+
+func (s *State) read() error {
+	data, err := s.dir.ReadFile(disksFile, maxFileBytes)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	if err == nil {
+		err = json.Unmarshal(data, &s.known)
+	}
+	if s.known.Format > formatVersion {
+		return fmt.Errorf("%s has format %d and this driver reads up to %d: upgrade the driver", disksFile, s.known.Format, formatVersion)
+	}
+	if err != nil {
+		// Starting without it could take an unmounted disk's empty folder for a new disk.
+		return fmt.Errorf("%s is damaged (%w): check that every disk is mounted, then delete that file", disksFile, err)
+	}
+	return nil
+}
+
+// Close unlocks the folder.
+func (s *State) Close() {
+	for _, dir := range []*linux.Dir{s.dir, s.mounts} {
+		if dir != nil {
+			dir.Close()
+		}
+	}
+	_ = s.lock.Close()
+}
+
+// Disks gives the identity last seen at each path.
+func (s *State) Disks() map[string]volume.DiskID {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return maps.Clone(s.known.Disks)
+}
+
+// Replaced reports whether a disk was given up for lost.
+func (s *State) Replaced(id volume.DiskID) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return slices.Contains(s.known.Replaced, id)
+}
+
+// Remember durably notes the disk at a path; an empty id forgets the path.
+// A disk that is then known at no path counts as replaced, until it is seen again.
+func (s *State) Remember(path string, id volume.DiskID) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	before := s.known.Disks[path]
+	if before == id {
+		return nil
+	}
+	next := knownDisks{Format: formatVersion, Disks: map[string]volume.DiskID{}}
+	maps.Copy(next.Disks, s.known.Disks)
+	if next.Disks[path] = id; id == "" {
+		delete(next.Disks, path)
+	}
+	for _, gone := range append(slices.Clone(s.known.Replaced), before) {
+		if gone != "" && !slices.Contains(slices.Collect(maps.Values(next.Disks)), gone) {
+			next.Replaced = append(next.Replaced, gone)
+		}
+	}
+	data, err := json.MarshalIndent(next, "", "  ")
+	if err != nil {
+		return err
+	}
+	if err := s.dir.ReplaceFile(disksFile, append(data, '\n')); err != nil {
+		return err
+	}
+	s.known = next
+	return nil
+}
