@@ -1,0 +1,80 @@
+// Package backend is the seam between a volume's life, which is the engine's, and the way that its data is kept.
+package backend
+
+import (
+	"context"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/localpath-csi/localpath-csi/pkg/linux"
+	"github.com/localpath-csi/localpath-csi/pkg/tree"
+	"github.com/localpath-csi/localpath-csi/pkg/volume"
+)
+
+// Data is where one volume's data lies: a single entry of a directory, so that a rename moves all of it.
+type Data struct {
+	Parent *linux.Dir
+	Name   string
+	Volume *volume.Volume
+}
+
+// WithDir calls use with the data's directory. A link, a file or another mount in its place is refused.
+func (d Data) WithDir(use func(*linux.Dir) error) error {
+	dir, err := d.Parent.Sub(d.Name)
+	if err != nil {
+		return err
+	}
+	defer dir.Close()
+	return use(dir)
+}
+
+// Backend keeps volumes' data in one way. It holds no state, and only Make ever creates data:
+// the other methods fail with fs.ErrNotExist where it is missing.
+type Backend interface {
+	// Make durably builds empty data. After a failure the caller removes the entry.
+	Make(ctx context.Context, data Data) error
+	// Mount mounts the data at target, which exists and is empty.
+	Mount(data Data, target string, flags volume.MountFlags) error
+	// Serves reports whether a mount point shows this data.
+	Serves(data Data, mountPoint linux.Stat) (bool, error)
+	// Users describes each present use of the data. It reads the kernel, so it holds across restarts.
+	Users(data Data) ([]string, error)
+	// Measure says how much the data holds. If that takes a walk, it calls pace as tree.Measure does.
+	Measure(data Data, pace func(entries int) error) (tree.Size, error)
+}
+
+// MountAttributes turns flags into the attributes that package linux takes.
+func MountAttributes(flags volume.MountFlags) (attributes uint64) {
+	for flag, attribute := range attributeOf {
+		if flags&flag != 0 {
+			attributes |= attribute
+		}
+	}
+	return attributes
+}
+
+var attributeOf = map[volume.MountFlags]uint64{
+	volume.ReadOnly:    unix.MOUNT_ATTR_RDONLY,
+	volume.NoSuid:      unix.MOUNT_ATTR_NOSUID,
+	volume.NoDev:       unix.MOUNT_ATTR_NODEV,
+	volume.NoExec:      unix.MOUNT_ATTR_NOEXEC,
+	volume.NoDirAtime:  unix.MOUNT_ATTR_NODIRATIME,
+	volume.NoAtime:     linux.AtimeChosen | unix.MOUNT_ATTR_NOATIME,
+	volume.RelAtime:    linux.AtimeChosen | unix.MOUNT_ATTR_RELATIME,
+	volume.StrictAtime: linux.AtimeChosen | unix.MOUNT_ATTR_STRICTATIME,
+}
+
+// InitRoot durably gives a new volume's top directory its owner and mode.
+func InitRoot(dir *linux.Dir, root volume.Root) error {
+	uid, gid := unix.Geteuid(), unix.Getegid()
+	if root.UID != nil {
+		uid = *root.UID
+	}
+	if root.GID != nil {
+		gid = *root.GID
+	}
+	if err := dir.SetOwnerAndMode(uid, gid, root.Mode); err != nil {
+		return err
+	}
+	return dir.Sync()
+}

@@ -1,0 +1,49 @@
+// Package dir keeps a volume as a plain directory, bind-mounted into the pod. Nothing holds it to its size.
+package dir
+
+import (
+	"context"
+
+	"github.com/localpath-csi/localpath-csi/pkg/backend"
+	"github.com/localpath-csi/localpath-csi/pkg/linux"
+	"github.com/localpath-csi/localpath-csi/pkg/tree"
+	"github.com/localpath-csi/localpath-csi/pkg/volume"
+)
+
+// Backend implements backend.Backend.
+type Backend struct{}
+
+// Make implements backend.Backend.
+func (Backend) Make(_ context.Context, data backend.Data) error {
+	if err := data.Parent.Mkdir(data.Name, 0o700); err != nil {
+		return err
+	}
+	return data.WithDir(func(root *linux.Dir) error { return backend.InitRoot(root, data.Volume.Root) })
+}
+
+// Mount implements backend.Backend.
+func (Backend) Mount(data backend.Data, target string, flags volume.MountFlags) error {
+	return data.WithDir(func(root *linux.Dir) error {
+		return linux.Bind(root.Fd(), target, backend.MountAttributes(flags))
+	})
+}
+
+// Serves implements backend.Backend.
+func (Backend) Serves(data backend.Data, mountPoint linux.Stat) (bool, error) {
+	root, err := data.Parent.Stat(data.Name)
+	return err == nil && root.FileID == mountPoint.FileID, err
+}
+
+// Users implements backend.Backend.
+func (Backend) Users(data backend.Data) (mountPoints []string, err error) {
+	err = data.WithDir(func(root *linux.Dir) (err error) {
+		mountPoints, err = root.MountPoints()
+		return err
+	})
+	return mountPoints, err
+}
+
+// Measure implements backend.Backend.
+func (Backend) Measure(data backend.Data, pace func(entries int) error) (tree.Size, error) {
+	return tree.Measure(data.Parent, data.Name, pace)
+}

@@ -1,0 +1,19 @@
+package engine
+
+import (
+	"sync"
+
+	"github.com/localpath-csi/localpath-csi/pkg/volume"
+)
+
+// busySet holds the volumes and targets that a call is changing.
+type busySet struct{ keys sync.Map }
+
+// try never waits, so that retries do not pile up behind a slow call.
+func (b *busySet) try(kind, name string) (release func(), err error) {
+	key := [2]string{kind, name}
+	if _, taken := b.keys.LoadOrStore(key, nil); taken {
+		return nil, volume.ErrBusy.Errorf("another call is working on %s %s: try again", kind, name)
+	}
+	return func() { b.keys.Delete(key) }, nil
+}

@@ -1,0 +1,99 @@
+package engine
+
+import (
+	"errors"
+
+	"golang.org/x/sys/unix"
+	"k8s.io/klog/v2"
+
+	"github.com/localpath-csi/localpath-csi/pkg/backend"
+	"github.com/localpath-csi/localpath-csi/pkg/volume"
+)
+
+// Delete durably takes a volume out of service; its files are erased in the background.
+// Deleting a volume that does not exist succeeds, unless its disk is away.
+func (e *Engine) Delete(id volume.ID) error {
+	err := e.change(id, func(s *store) error {
+		v, err := s.get(id)
+		if err != nil {
+			return err
+		}
+		return s.retire(v)
+	})
+	if errors.Is(err, errOtherDisk) {
+		// Success would remove the PV and strand the data on the node that has it.
+		return volume.ErrRefused.Errorf("%s", err.Error())
+	}
+	if errors.Is(err, volume.ErrNotFound) {
+		return nil
+	}
+	return err
+}
+
+// change runs a call that needs a volume to itself.
+func (e *Engine) change(id volume.ID, call func(*store) error) error {
+	s, err := e.storeOf(id)
+	if err != nil {
+		return err
+	}
+	defer s.release()
+	release, err := e.busy.try("volume", id.Key())
+	if err != nil {
+		return err
+	}
+	defer release()
+	return call(s)
+}
+
+// retire takes a volume in any state off the disk, so it also ends a creation or deletion that was cut short.
+// The caller keeps other calls off the volume.
+func (s *store) retire(v *volume.Volume) error {
+	if err := s.undisputed(v); err != nil {
+		return err
+	}
+	if v.State == volume.Creating {
+		return s.unmake(v)
+	}
+	if err := s.unused(v); err != nil {
+		return err
+	}
+	if v.State == volume.Ready {
+		// Memory goes first: if the write fails it may still have landed, so the volume must mount no more.
+		v = withState(v, volume.Deleting)
+		s.set(v)
+	}
+	if err := s.disk.SetState(v); err != nil {
+		return err
+	}
+	switch err := s.disk.Discard(v); {
+	case errors.Is(err, unix.ENOSPC) || errors.Is(err, unix.EDQUOT):
+		s.eraseInPlaceLater(v)
+	case err != nil:
+		return err
+	default:
+		s.forget(v)
+		s.purgeLater(v)
+	}
+	klog.InfoS("Deleted volume", "volume", v.ID, "claim", v.Claim.String(), "path", s.hostPath(v))
+	return nil
+}
+
+func (s *store) unused(v *volume.Volume) error {
+	users, err := s.usersOf(v)
+	if len(users) > 0 {
+		return volume.ErrRefused.Errorf("volume %s is in use at %s: stop its pods first", v.ID, users[0])
+	}
+	return err
+}
+
+// usersOf describes each present use of a volume. Missing data has none.
+func (s *store) usersOf(v *volume.Volume) (users []string, err error) {
+	err = s.withData(v, func(b backend.Backend, data backend.Data) (err error) {
+		users, err = b.Users(data)
+		return err
+	})
+	if errors.Is(err, volume.ErrNotFound) {
+		return nil, nil
+	}
+	return users, err
+}

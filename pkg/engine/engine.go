@@ -1,0 +1,121 @@
+// Package engine runs the life of volumes on one node: locks, placement and recovery.
+// It knows neither gRPC nor Kubernetes, and its errors carry a volume.Kind.
+package engine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/localpath-csi/localpath-csi/pkg/backend"
+	"github.com/localpath-csi/localpath-csi/pkg/backend/dir"
+	"github.com/localpath-csi/localpath-csi/pkg/disk"
+	"github.com/localpath-csi/localpath-csi/pkg/linux"
+	"github.com/localpath-csi/localpath-csi/pkg/nodestate"
+	"github.com/localpath-csi/localpath-csi/pkg/volume"
+)
+
+const watchInterval = 2 * time.Second
+
+var backends = map[volume.Backend]backend.Backend{volume.Dir: dir.Backend{}}
+
+// Options set up an Engine.
+type Options struct {
+	Node     string
+	Disks    []string // absolute paths of the host
+	HostRoot string   // where this process sees the host's /; empty for its own
+	StateDir string
+	// Command is how a user runs one of the driver's subcommands for this node. Messages quote it.
+	Command func(args ...string) string
+
+	hook linux.Hook
+}
+
+// Engine serves one node's disks. It is safe for concurrent use.
+type Engine struct {
+	options Options
+	host    *linux.Dir
+	state   *nodestate.State
+	busy    busySet
+
+	opening sync.Mutex // one disk is opened at a time, so that no two get one identity
+	mu      sync.Mutex
+	slots   []*slot
+
+	stop       context.CancelFunc
+	background sync.WaitGroup
+}
+
+// Open opens the node's disks and finishes or undoes what was under way on them.
+// A disk that cannot be opened is offline until it can. Open fails only if other drivers hold every disk.
+func Open(options Options) (*Engine, error) {
+	if options.HostRoot == "" {
+		options.HostRoot = "/"
+	}
+	host, err := linux.OpenDir(options.HostRoot, options.hook)
+	if err != nil {
+		return nil, err
+	}
+	state, err := nodestate.Open(options.StateDir, options.hook)
+	if err != nil {
+		host.Close()
+		return nil, err
+	}
+	ctx, stop := context.WithCancel(context.Background())
+	e := &Engine{options: options, host: host, state: state, stop: stop}
+	if err := e.openDisks(); err != nil {
+		e.Close()
+		return nil, err
+	}
+	e.background.Go(func() { e.watchDisks(ctx) })
+	e.background.Go(func() { e.measureSmall(ctx) })
+	e.background.Go(func() { e.measureLarge(ctx) })
+	return e, nil
+}
+
+// Close waits for running calls and releases the disks. Mounts stay, so pods notice nothing.
+func (e *Engine) Close() {
+	e.stop()
+	e.background.Wait()
+	for _, slot := range e.allSlots() {
+		slot.close()
+	}
+	e.state.Close()
+	e.host.Close()
+}
+
+func (e *Engine) openDisks() error {
+	if err := e.setDisks(e.options.Disks); err != nil {
+		return err
+	}
+	var held []error
+	configured := 0
+	for _, slot := range e.allSlots() {
+		err := slot.start()
+		if !slot.describe().configured {
+			continue
+		}
+		configured++
+		if cause, ok := errors.AsType[*disk.HeldError](err); ok {
+			held = append(held, fmt.Errorf("disk %s: %w", slot.path, cause))
+		}
+	}
+	if len(held) < configured {
+		return nil
+	}
+	return errors.Join(held...)
+}
+
+// sleep reports false if ctx ended first.
+func sleep(ctx context.Context, duration time.Duration) bool {
+	timer := time.NewTimer(duration)
+	defer timer.Stop()
+	select {
+	case <-ctx.Done():
+		return false
+	case <-timer.C:
+		return true
+	}
+}

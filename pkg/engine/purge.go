@@ -1,0 +1,127 @@
+package engine
+
+import (
+	"slices"
+	"time"
+
+	"k8s.io/klog/v2"
+
+	"github.com/localpath-csi/localpath-csi/pkg/volume"
+)
+
+const (
+	purgeWorkers    = 2 // so that one huge tree does not hold up the rest
+	firstPurgeRetry = time.Second
+	lastPurgeRetry  = 5 * time.Minute
+)
+
+// purgeQueue is a disk's background clean-up. Each job follows from a record, so a restart finds it again.
+type purgeQueue struct {
+	jobs []*purgeJob
+	wake chan struct{}
+}
+
+type purgeJob struct {
+	volume  *volume.Volume
+	run     func() error
+	due     time.Time
+	backoff time.Duration
+	running bool
+}
+
+func newPurgeQueue() purgeQueue { return purgeQueue{wake: make(chan struct{}, purgeWorkers)} }
+
+// purgeLater erases a volume that is in the trash.
+func (s *store) purgeLater(v *volume.Volume) {
+	s.enqueue(&purgeJob{volume: v, run: func() error { return s.disk.Purge(s.ctx, v) }})
+}
+
+// retireLater tries again to end a creation or deletion that was cut short.
+func (s *store) retireLater(v *volume.Volume) {
+	s.enqueue(&purgeJob{volume: v, due: time.Now().Add(firstPurgeRetry), run: s.whileRecorded(v, s.retire)})
+}
+
+func (s *store) eraseInPlaceLater(v *volume.Volume) {
+	s.enqueue(&purgeJob{volume: v, run: s.whileRecorded(v, func(v *volume.Volume) error {
+		err := s.disk.EraseInPlace(s.ctx, v)
+		if err == nil {
+			s.forget(v)
+		}
+		return err
+	})})
+}
+
+// whileRecorded makes a job that has the volume to itself, and does nothing if a call has ended it meanwhile.
+func (s *store) whileRecorded(v *volume.Volume, work func(*volume.Volume) error) func() error {
+	return func() error {
+		release, err := s.engine.busy.try("volume", v.ID.Key())
+		if err != nil {
+			return err
+		}
+		defer release()
+		now, err := s.named(v.ID.Key())
+		if err != nil || now == nil || now.ID != v.ID {
+			return err
+		}
+		return work(now)
+	}
+}
+
+func (s *store) enqueue(job *purgeJob) {
+	s.mu.Lock()
+	s.purges.jobs = append(s.purges.jobs, job)
+	s.mu.Unlock()
+	select {
+	case s.purges.wake <- struct{}{}:
+	default:
+	}
+}
+
+func (s *store) runPurges() {
+	for s.ctx.Err() == nil {
+		job, wait := s.nextPurge()
+		if job != nil {
+			s.finishPurge(job, job.run())
+			continue
+		}
+		select {
+		case <-s.ctx.Done():
+		case <-s.purges.wake:
+		case <-time.After(wait):
+		}
+	}
+}
+
+// nextPurge takes a job that is due, or says how long it is until one is.
+func (s *store) nextPurge() (*purgeJob, time.Duration) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	wait, now := lastPurgeRetry, time.Now()
+	for _, job := range s.purges.jobs {
+		if job.running {
+			continue
+		}
+		if !job.due.After(now) {
+			job.running = true
+			return job, 0
+		}
+		wait = min(wait, job.due.Sub(now))
+	}
+	return nil, wait
+}
+
+func (s *store) finishPurge(job *purgeJob, err error) {
+	if err == nil {
+		klog.V(1).InfoS("Erased volume", "volume", job.volume.ID)
+	} else if s.ctx.Err() == nil {
+		klog.ErrorS(err, "Cannot erase a volume yet", "volume", job.volume.ID)
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if err == nil {
+		s.purges.jobs = slices.DeleteFunc(s.purges.jobs, func(other *purgeJob) bool { return other == job })
+		return
+	}
+	job.backoff = min(max(2*job.backoff, firstPurgeRetry), lastPurgeRetry)
+	job.due, job.running = time.Now().Add(job.backoff), false
+}

@@ -1,0 +1,82 @@
+package engine
+
+import (
+	"context"
+	"slices"
+	"sync"
+
+	"k8s.io/klog/v2"
+
+	"github.com/localpath-csi/localpath-csi/pkg/disk"
+	"github.com/localpath-csi/localpath-csi/pkg/volume"
+)
+
+// After a reboot the records are not cached, and reading several at once hides the disk's latency.
+const recordReaders = 8
+
+// openStore reads a disk's records, and finishes or undoes what was under way on it.
+func openStore(e *Engine, d *disk.Disk) (*store, error) {
+	keys, err := d.Keys()
+	if err != nil {
+		return nil, err
+	}
+	drafts, err := d.Drafts()
+	if err != nil {
+		return nil, err
+	}
+	s := &store{
+		engine: e, disk: d, closed: make(chan struct{}),
+		volumes: make(map[string]*entry, len(keys)), damaged: map[string]damagedRecord{},
+		paths: newPathIndex(), purges: newPurgeQueue(),
+	}
+	s.ctx, s.stop = context.WithCancel(context.Background())
+	s.load(keys)
+	s.resume(drafts)
+	for range purgeWorkers {
+		s.background.Go(s.runPurges)
+	}
+	return s, nil
+}
+
+func (s *store) load(keys []string) {
+	var readers sync.WaitGroup
+	for share := range slices.Chunk(keys, len(keys)/recordReaders+1) {
+		readers.Go(func() {
+			for _, key := range share {
+				v, err := s.disk.Read(key)
+				s.mu.Lock()
+				err = s.admit(key, v, err)
+				s.mu.Unlock()
+				if err != nil {
+					klog.ErrorS(err, "Volume is not served")
+				}
+			}
+		})
+	}
+	readers.Wait()
+}
+
+func (s *store) resume(drafts []string) {
+	for _, found := range s.entries() {
+		v := found.volume
+		if v.State == volume.Ready {
+			continue
+		}
+		drafts = slices.DeleteFunc(drafts, func(name string) bool { return name == string(v.ID) })
+		if err := s.retire(v); err != nil {
+			s.retireLater(v)
+		}
+	}
+	for _, name := range drafts {
+		if err := s.disk.RemoveDraft(s.ctx, name); err != nil {
+			klog.ErrorS(err, "Cannot remove a draft", "disk", s.disk.Path())
+		}
+	}
+	trash, damage := s.disk.Trash()
+	if damage != nil {
+		klog.ErrorS(damage, "Part of the trash is left alone", "disk", s.disk.Path())
+	}
+	for _, v := range trash {
+		s.purgeLater(v)
+	}
+}

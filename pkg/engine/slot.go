@@ -1,0 +1,169 @@
+package engine
+
+import (
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"k8s.io/klog/v2"
+
+	"github.com/localpath-csi/localpath-csi/pkg/disk"
+	"github.com/localpath-csi/localpath-csi/pkg/linux"
+	"github.com/localpath-csi/localpath-csi/pkg/volume"
+)
+
+const (
+	// A driver that was just stopped may hold its disks a little longer.
+	startPatience = 2 * time.Second
+	closePatience = time.Second
+)
+
+// slot is a path where a disk should be. The disk may come and go.
+type slot struct {
+	engine *Engine
+	path   string
+
+	facts slotFacts // guarded by engine.mu, so that a hung disk does not hold up calls for others
+
+	mu      sync.Mutex
+	store   *store // nil while offline
+	leaving *store // the last store, while calls still use it
+	offline error
+	closed  bool
+}
+
+type slotFacts struct {
+	id         volume.DiskID // empty until a disk has been seen here
+	configured bool          // if not, it only serves the volumes that it has
+	online     bool
+	root       linux.FileID
+}
+
+func (s *slot) describe() slotFacts {
+	s.engine.mu.Lock()
+	defer s.engine.mu.Unlock()
+	return s.facts
+}
+
+// acquire checks that the disk is there, opening it if it has come back. The caller releases the store.
+func (s *slot) acquire() (*store, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if err := s.refresh(disk.Options{}); err != nil {
+		return nil, err
+	}
+	s.store.users.RLock()
+	return s.store, nil
+}
+
+func (s *slot) start() error { return s.lockAndRefresh(disk.Options{Patience: startPatience}) }
+
+func (s *slot) lockAndRefresh(options disk.Options) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.refresh(options)
+}
+
+func (s *slot) refresh(options disk.Options) error {
+	if s.closed {
+		return volume.ErrOffline.Errorf("disk %s is no longer served", s.path)
+	}
+	if s.store != nil {
+		if s.store.disk.Present() {
+			return nil
+		}
+		s.detach()
+	}
+	cause := s.attach(options)
+	if cause == nil {
+		s.offline = nil
+		klog.InfoS("Disk is online", "path", s.path, "disk", s.store.disk.ID(), "volumes", s.store.count())
+		return nil
+	}
+	if err := s.explain(cause); s.offline == nil || s.offline.Error() != err.Error() {
+		s.offline = err
+		klog.ErrorS(err, "Disk is offline", "path", s.path)
+	}
+	return s.offline
+}
+
+func (s *slot) explain(cause error) error {
+	options := s.engine.options
+	if errors.Is(cause, disk.ErrIdentity) {
+		cause = fmt.Errorf("%w. Mount it and it comes back by itself; to go on with what is there now, run `%s`",
+			cause, options.Command("accept-disk", s.path))
+	}
+	return volume.ErrOffline.Errorf("disk %s on node %s is offline: %w", s.path, options.Node, cause)
+}
+
+func (s *slot) attach(options disk.Options) error {
+	if s.leaving != nil {
+		select {
+		case <-s.leaving.closed:
+			s.leaving = nil
+		case <-time.After(closePatience):
+			return errors.New("it went away under calls that have not yet ended")
+		}
+	}
+	e := s.engine
+	e.opening.Lock()
+	defer e.opening.Unlock()
+	if root, err := e.host.ResolveStat(s.path); err == nil {
+		if twin := e.onlineSlot(func(f slotFacts) bool { return f.root == root.FileID }); twin != nil {
+			return fmt.Errorf("it is the same folder as disk %s: list only one of them", twin.path)
+		}
+	}
+	options.Want, options.Node = s.describe().id, e.options.Node
+	d, err := disk.Open(e.host, s.path, options)
+	if err != nil {
+		return err
+	}
+	if err := s.serve(d); err != nil {
+		d.Close()
+		return err
+	}
+	return nil
+}
+
+func (s *slot) serve(d *disk.Disk) error {
+	e := s.engine
+	if twin := e.onlineSlot(func(f slotFacts) bool { return f.id == d.ID() }); twin != nil {
+		return fmt.Errorf("it is a copy of disk %s, and only one of them can be served: remove the other from this node", twin.path)
+	}
+	root, err := d.Root().Stat("")
+	if err != nil {
+		return err
+	}
+	if err := e.state.Remember(s.path, d.ID()); err != nil {
+		return err
+	}
+	s.store, err = openStore(e, d)
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	s.facts.id, s.facts.root, s.facts.online = d.ID(), root.FileID, err == nil
+	return err
+}
+
+// detach hands out the store no more. It closes when its last user is done.
+func (s *slot) detach() {
+	s.engine.mu.Lock()
+	s.facts.online = false
+	s.engine.mu.Unlock()
+	s.store.stop()
+	s.leaving, s.store = s.store, nil
+	go s.leaving.close()
+}
+
+func (s *slot) close() {
+	s.mu.Lock()
+	s.closed = true
+	if s.store != nil {
+		s.detach()
+	}
+	leaving := s.leaving
+	s.mu.Unlock()
+	if leaving != nil {
+		<-leaving.closed
+	}
+}

@@ -1,0 +1,202 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"slices"
+	"sync"
+
+	"github.com/localpath-csi/localpath-csi/pkg/disk"
+	"github.com/localpath-csi/localpath-csi/pkg/volume"
+)
+
+// store is an online disk with its records in memory, so that no call has to list the disk.
+type store struct {
+	engine *Engine
+	disk   *disk.Disk
+
+	users      sync.RWMutex // read-held by each call, so that the disk's descriptors outlive it
+	ctx        context.Context
+	stop       context.CancelFunc
+	background sync.WaitGroup
+	closed     chan struct{}
+
+	mu      sync.Mutex
+	volumes map[string]*entry        // by key
+	damaged map[string]damagedRecord // by key
+	paths   pathIndex
+	purges  purgeQueue
+}
+
+// entry is one volume in memory. The Volume that it points to is never changed, only replaced.
+type entry struct {
+	volume *volume.Volume
+	usage  measurement
+}
+
+type damagedRecord struct {
+	err      error
+	overlaps string // the key of a volume whose path it names
+}
+
+func (s *store) release() { s.users.RUnlock() }
+
+func (s *store) close() {
+	s.background.Wait()
+	s.users.Lock()
+	defer s.users.Unlock()
+	s.disk.Close()
+	close(s.closed)
+}
+
+func (s *store) count() int {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return len(s.volumes) + len(s.damaged)
+}
+
+func (s *store) idleAndEmpty() bool {
+	if !s.users.TryLock() {
+		return false
+	}
+	defer s.users.Unlock()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return len(s.volumes)+len(s.damaged)+len(s.purges.jobs) == 0
+}
+
+// named finds the volume with this key, in any state. It gives nil if there is none.
+func (s *store) named(key string) (*volume.Volume, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if found := s.volumes[key]; found != nil {
+		return found.volume, nil
+	}
+	return s.reread(key)
+}
+
+// reread looks on the disk for a record that memory lacks, so that one which was mended or put back by hand
+// needs no restart. The caller holds s.mu.
+func (s *store) reread(key string) (*volume.Volume, error) {
+	v, err := s.disk.Read(key)
+	if errors.Is(err, fs.ErrNotExist) {
+		delete(s.damaged, key)
+		return nil, nil
+	}
+	if err := s.admit(key, v, err); err != nil {
+		return nil, err
+	}
+	return v, nil
+}
+
+// admit takes in the result of reading a record. The caller holds s.mu.
+func (s *store) admit(key string, v *volume.Volume, err error) error {
+	if err == nil && backends[v.Backend] == nil {
+		err = fmt.Errorf("this driver has no backend %q", v.Backend)
+	}
+	var owner string
+	if err == nil {
+		if owner = s.paths.overlap(v.Path); owner != "" {
+			err = fmt.Errorf("its path overlaps that of volume %s", owner)
+		}
+	}
+	if err != nil {
+		err = volume.ErrRefused.Errorf("the record %s on node %s is damaged (%s). The volume's data is untouched: mend or restore that file",
+			s.disk.RecordPath(key), s.engine.options.Node, err.Error())
+		s.damaged[key] = damagedRecord{err: err, overlaps: owner}
+		return err
+	}
+	delete(s.damaged, key)
+	s.insert(v)
+	return nil
+}
+
+// insert adds a volume to memory. The caller holds s.mu.
+func (s *store) insert(v *volume.Volume) {
+	s.volumes[v.ID.Key()] = &entry{volume: v}
+	s.paths.add(v)
+}
+
+// get finds the volume with this id, in any state.
+func (s *store) get(id volume.ID) (*volume.Volume, error) {
+	v, err := s.named(id.Key())
+	if err == nil && (v == nil || v.ID != id) {
+		return nil, s.noSuchVolume(id)
+	}
+	return v, err
+}
+
+// ready finds the volume with this id, if it may be used.
+func (s *store) ready(id volume.ID) (*volume.Volume, error) {
+	v, err := s.get(id)
+	if err != nil {
+		return nil, err
+	}
+	if v.State != volume.Ready {
+		return nil, s.noSuchVolume(id)
+	}
+	return v, s.undisputed(v)
+}
+
+// undisputed refuses a volume whose path a damaged record names too, since either record may be the wrong one.
+func (s *store) undisputed(v *volume.Volume) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for rival, damaged := range s.damaged {
+		if damaged.overlaps != v.ID.Key() {
+			continue
+		}
+		if _, err := s.reread(rival); err != nil && s.damaged[rival].overlaps == v.ID.Key() {
+			return volume.ErrRefused.Errorf("the records %s and %s name the same directory. Its data is untouched: mend or remove the wrong record",
+				s.disk.RecordPath(v.ID.Key()), s.disk.RecordPath(rival))
+		}
+	}
+	return nil
+}
+
+func (s *store) noSuchVolume(id volume.ID) error {
+	options := s.engine.options
+	return volume.ErrNotFound.Errorf("disk %s on node %s has no volume %s: `%s` lists them",
+		s.disk.Path(), options.Node, id, options.Command("volumes"))
+}
+
+// set replaces a volume in memory.
+func (s *store) set(v *volume.Volume) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.volumes[v.ID.Key()].volume = v
+}
+
+// forget drops a volume from memory, once its record is gone.
+func (s *store) forget(v *volume.Volume) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	delete(s.volumes, v.ID.Key())
+	s.paths.remove(v)
+}
+
+// entries copies every entry, in no order.
+func (s *store) entries() []entry {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	entries := make([]entry, 0, len(s.volumes))
+	for _, found := range s.volumes {
+		entries = append(entries, *found)
+	}
+	return entries
+}
+
+// damage describes each damaged record.
+func (s *store) damage() (messages []string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, key := range slices.Sorted(maps.Keys(s.damaged)) {
+		if _, err := s.reread(key); err != nil {
+			messages = append(messages, err.Error())
+		}
+	}
+	return messages
+}

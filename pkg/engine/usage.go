@@ -1,0 +1,128 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"k8s.io/klog/v2"
+
+	"github.com/localpath-csi/localpath-csi/pkg/backend"
+	"github.com/localpath-csi/localpath-csi/pkg/tree"
+	"github.com/localpath-csi/localpath-csi/pkg/volume"
+)
+
+// Volumes are measured in two lanes, so that a huge one does not hold up the figures of small ones.
+// Each lane works for a share of the time, which bounds both its CPU and its I/O.
+const (
+	smallLaneShare = 0.004
+	largeLaneShare = 0.011
+	largeInodes    = 8192
+	measureEvery   = 5 * time.Second
+	// A lane may run this far ahead of its share, so that a few modest volumes are measured at once.
+	laneCredit = 15 * time.Second
+)
+
+var errTooLarge = errors.New("too large for this lane")
+
+type measurement struct {
+	tree.Size
+	large bool
+}
+
+// Stats says how much of a published volume is used, from its last measurement.
+func (e *Engine) Stats(id volume.ID, publishedAt string) (usage volume.Usage, err error) {
+	err = e.inspect(id, func(s *store, v *volume.Volume) error {
+		if err := s.publishedAt(v, publishedAt); err != nil {
+			return err
+		}
+		space, err := s.disk.Root().Space()
+		used, size := s.usageOf(v), v.Size
+		if size == 0 {
+			size = space.Total
+		}
+		usage.Bytes = volume.Amount{Total: size, Used: used.Bytes, Available: min(max(size-used.Bytes, 0), space.Available)}
+		usage.Inodes = volume.Amount{Total: used.Inodes + space.FreeInodes, Used: used.Inodes, Available: space.FreeInodes}
+		return err
+	})
+	return usage, err
+}
+
+func (s *store) usageOf(v *volume.Volume) measurement {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if found := s.volumes[v.ID.Key()]; found != nil && found.volume.ID == v.ID {
+		return found.usage
+	}
+	return measurement{}
+}
+
+func (e *Engine) measureSmall(ctx context.Context) { e.runLane(ctx, &lane{share: smallLaneShare}) }
+
+func (e *Engine) measureLarge(ctx context.Context) {
+	e.runLane(ctx, &lane{share: largeLaneShare, large: true})
+}
+
+func (e *Engine) runLane(ctx context.Context, l *lane) {
+	for wait := time.Second; sleep(ctx, wait); wait = measureEvery {
+		e.eachStore(func(s *store) {
+			ctx, cancel := context.WithCancel(ctx)
+			defer cancel()
+			defer context.AfterFunc(s.ctx, cancel)()
+			l.working = time.Now()
+			for _, found := range s.entries() {
+				if found.volume.State == volume.Ready && found.usage.large == l.large && l.pace(ctx) == nil {
+					s.measure(ctx, l, found.volume)
+				}
+			}
+			_ = l.pace(ctx)
+		})
+	}
+}
+
+func (s *store) measure(ctx context.Context, l *lane, v *volume.Volume) {
+	var size tree.Size
+	err := s.withData(v, func(b backend.Backend, data backend.Data) (err error) {
+		size, err = b.Measure(data, func(entries int) error {
+			if !l.large && entries > largeInodes {
+				return errTooLarge
+			}
+			return l.pace(ctx)
+		})
+		return err
+	})
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	switch found := s.volumes[v.ID.Key()]; {
+	case found == nil || found.volume.ID != v.ID:
+	case errors.Is(err, errTooLarge):
+		found.usage.large = true
+	case err != nil:
+		klog.V(2).InfoS("Cannot measure a volume", "volume", v.ID, "err", err)
+	default:
+		found.usage = measurement{Size: size, large: size.Inodes > largeInodes}
+	}
+}
+
+// lane paces background work.
+type lane struct {
+	share   float64
+	large   bool
+	working time.Time // since when it has worked without a pause
+	paid    time.Time // when the work done so far will be within its share
+}
+
+// pace sleeps for as long as the lane is ahead of its share.
+func (l *lane) pace(ctx context.Context) error {
+	now := time.Now()
+	if l.paid.Before(now) {
+		l.paid = now
+	}
+	l.paid = l.paid.Add(time.Duration(float64(now.Sub(l.working)) / l.share))
+	// Waking has a cost too, so short debts are left to add up.
+	if debt := l.paid.Sub(now) - laneCredit; debt > time.Second {
+		sleep(ctx, debt)
+	}
+	l.working = time.Now()
+	return ctx.Err()
+}
