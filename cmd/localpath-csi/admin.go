@@ -1,0 +1,91 @@
+package main
+
+import (
+	"encoding/json"
+	"fmt"
+	"io"
+	"text/tabwriter"
+
+	"github.com/spf13/cobra"
+
+	"github.com/localpath-csi/localpath-csi/pkg/admin"
+	"github.com/localpath-csi/localpath-csi/pkg/admin/api"
+	"github.com/localpath-csi/localpath-csi/pkg/volume"
+)
+
+// adminCommand makes cmd send one call to the running driver, and print its answer as JSON or through show.
+func adminCommand[Request, Answer any](
+	cmd *cobra.Command, call admin.Call[Request, Answer],
+	request func(cmd *cobra.Command, args []string) (Request, error), show func(io.Writer, Answer),
+) *cobra.Command {
+	stateDir := cmd.Flags().String("state-dir", defaultStateDir, "the running driver's state folder")
+	output := cmd.Flags().StringP("output", "o", "", "json, in place of text")
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		if *output != "" && *output != "json" {
+			return fmt.Errorf("--output is %q: use json, or leave it out", *output)
+		}
+		asked, err := request(cmd, args)
+		if err != nil {
+			return err
+		}
+		answer, err := call.Do(cmd.Context(), *stateDir, asked)
+		if err != nil {
+			return err
+		}
+		if *output == "json" {
+			return json.NewEncoder(cmd.OutOrStdout()).Encode(answer)
+		}
+		table := tabwriter.NewWriter(cmd.OutOrStdout(), 0, 0, 3, ' ', 0)
+		show(table, answer)
+		return table.Flush()
+	}
+	return cmd
+}
+
+func noRequest(*cobra.Command, []string) (admin.None, error) { return admin.None{}, nil }
+
+func firstArgument(_ *cobra.Command, args []string) (string, error) { return args[0], nil }
+
+// row writes one line to a table, whose Flush reports any failure.
+func row(table io.Writer, format string, args ...any) {
+	_, _ = fmt.Fprintf(table, format+"\n", args...)
+}
+
+func disksCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "disks", Short: "List this node's disks and their problems", Args: cobra.NoArgs}
+	return adminCommand(cmd, admin.Disks, noRequest, func(w io.Writer, disks []api.Disk) {
+		row(w, "PATH\tSTATE\tSIZE\tFREE\tVOLUMES")
+		for _, d := range disks {
+			row(w, "%s\t%s\t%s\t%s\t%d", d.Path, d.State, volume.FormatBytes(d.Size), volume.FormatBytes(d.Free), d.Volumes)
+		}
+		for _, d := range disks {
+			for _, problem := range d.Problems {
+				row(w, "\n%s", problem)
+			}
+		}
+	})
+}
+
+func volumesCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "volumes", Short: "List this node's volumes, and what else lies on its disks", Args: cobra.NoArgs}
+	return adminCommand(cmd, admin.Volumes, noRequest, func(w io.Writer, found api.Inventory) {
+		row(w, "ID\tCLAIM\tUSED\tSIZE\tPATH")
+		for _, v := range found.Volumes {
+			row(w, "%s\t%s\t%s\t%s\t%s", v.ID, v.Claim, volume.FormatBytes(v.Used), volume.FormatBytes(v.Size), v.Path)
+		}
+		for _, stray := range found.Strays {
+			row(w, "%q belongs to no volume, and is left alone", stray)
+		}
+	})
+}
+
+func acceptDiskCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "accept-disk PATH",
+		Short: "Take what is now at an offline disk's path as that disk",
+		Long: "Take what is now at an offline disk's path as that disk. Run it after replacing a disk, and not for one\n" +
+			"that is only unmounted: the old disk's volumes then count as gone. Nothing is erased.",
+		Args: cobra.ExactArgs(1),
+	}
+	return adminCommand(cmd, admin.AcceptDisk, firstArgument, func(w io.Writer, _ admin.None) { row(w, "The disk is online.") })
+}

@@ -1,0 +1,109 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"k8s.io/klog/v2"
+
+	"github.com/localpath-csi/localpath-csi/pkg/admin"
+	"github.com/localpath-csi/localpath-csi/pkg/driver"
+	"github.com/localpath-csi/localpath-csi/pkg/engine"
+)
+
+const maxNodeIDBytes = 256 // CSI's limit
+
+type nodeFlags struct {
+	serveFlags
+	name, stateDir, hostRoot string
+	dataDirs                 []string
+}
+
+func nodeCommand() *cobra.Command {
+	var f nodeFlags
+	cmd := &cobra.Command{
+		Use:     "node",
+		Short:   "Serve CSI for this node's disks",
+		Example: "  localpath-csi node --endpoint unix:///run/localpath/csi.sock --node-id mynode --data-dir /srv/volumes",
+		Args:    cobra.NoArgs,
+		Version: version,
+		RunE:    func(cmd *cobra.Command, _ []string) error { return f.run(cmd.Context()) },
+	}
+	f.serveFlags.add(cmd)
+	flags := cmd.Flags()
+	flags.StringVar(&f.name, "node-id", "", "this node's name (required)")
+	flags.StringArrayVar(&f.dataDirs, "data-dir", []string{"/var/lib/localpath"}, "a folder of the host to keep volumes in; repeat it for several disks")
+	flags.StringVar(&f.stateDir, "state-dir", "", "where the node remembers its disks; it must outlive a reboot (default: the socket's folder)")
+	flags.StringVar(&f.hostRoot, "host-root", "/", "where this process sees the host's /")
+	return cmd
+}
+
+func (f *nodeFlags) run(ctx context.Context) error {
+	socket, err := f.socket()
+	if err != nil {
+		return err
+	}
+	options, err := f.engineOptions(socket)
+	if err != nil {
+		return err
+	}
+	// The engine's locks come first, so that a second driver never takes the socket of a running one.
+	e, err := engine.Open(options)
+	if err != nil {
+		return err
+	}
+	defer e.Close()
+	adminListener, err := admin.Listen(ctx, options.StateDir)
+	if err != nil {
+		return err
+	}
+	klog.InfoS("Serving", "version", version, "node", f.name, "endpoint", f.endpoint)
+	return f.serve(ctx, socket, driver.NewNodeServer(e, f.name, version), httpService(adminListener, admin.Handler(e)))
+}
+
+func (f *nodeFlags) engineOptions(socket string) (options engine.Options, err error) {
+	if f.name == "" || len(f.name) > maxNodeIDBytes {
+		return options, errors.New("give the node's name, of at most 256 bytes, with --node-id")
+	}
+	if f.stateDir == "" {
+		f.stateDir = filepath.Dir(socket)
+	}
+	if f.stateDir, err = filepath.Abs(f.stateDir); err != nil {
+		return options, err
+	}
+	options = engine.Options{Node: f.name, HostRoot: f.hostRoot, StateDir: f.stateDir, Command: f.command}
+	for _, dir := range f.dataDirs {
+		if dir != "" && f.hostRoot == "/" {
+			if dir, err = filepath.Abs(dir); err != nil {
+				return options, err
+			}
+		}
+		options.Disks = append(options.Disks, dir)
+	}
+	return options, nil
+}
+
+var shellSafe = regexp.MustCompile(`^[\w./=-]+$`)
+
+// command is a line that a user can paste to run a subcommand against this driver.
+func (f *nodeFlags) command(args ...string) string {
+	words := slices.Concat([]string{"localpath-csi"}, args)
+	if f.stateDir != defaultStateDir {
+		words = append(words, "--state-dir", f.stateDir)
+	}
+	if pod, namespace := os.Getenv("POD_NAME"), os.Getenv("NAMESPACE"); pod != "" && namespace != "" {
+		words = slices.Concat([]string{"kubectl", "-n", namespace, "exec", pod, "-c", "driver", "--"}, words)
+	}
+	for i, word := range words {
+		if !shellSafe.MatchString(word) {
+			words[i] = "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
+		}
+	}
+	return strings.Join(words, " ")
+}

@@ -1,0 +1,118 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net"
+	"net/http"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/sync/errgroup"
+	"google.golang.org/grpc"
+	"k8s.io/klog/v2"
+)
+
+const (
+	// Running calls get this long after SIGTERM, which is within a pod's default grace period.
+	stopPatience   = 20 * time.Second
+	maxSocketBytes = 107
+)
+
+// serveFlags are those of every long-running subcommand.
+type serveFlags struct {
+	endpoint, httpEndpoint string
+}
+
+// A service runs until ctx ends, and then stops cleanly.
+type service func(ctx context.Context) error
+
+func (f *serveFlags) add(cmd *cobra.Command) {
+	cmd.Flags().StringVar(&f.endpoint, "endpoint", "", "the CSI socket, as unix://PATH (required)")
+	cmd.Flags().StringVar(&f.httpEndpoint, "http-endpoint", "", "where to serve /healthz, such as :9809 (default: nowhere)")
+}
+
+func (f *serveFlags) socket() (string, error) {
+	socket, isUnix := strings.CutPrefix(f.endpoint, "unix:")
+	socket = strings.TrimPrefix(socket, "//")
+	if !isUnix || socket == "" || len(socket) > maxSocketBytes {
+		return "", fmt.Errorf("--endpoint is %q: use unix://PATH, with a path of at most %d bytes", f.endpoint, maxSocketBytes)
+	}
+	return socket, nil
+}
+
+// serve runs the CSI server and the other services until ctx ends or one of them fails.
+func (f *serveFlags) serve(ctx context.Context, socket string, server *grpc.Server, services ...service) error {
+	if f.httpEndpoint != "" {
+		listener, err := new(net.ListenConfig).Listen(ctx, "tcp", f.httpEndpoint)
+		if err != nil {
+			return fmt.Errorf("--http-endpoint: %w", err)
+		}
+		mux := http.NewServeMux()
+		mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { _, _ = fmt.Fprintln(w, "ok") })
+		services = append(services, httpService(listener, mux))
+	}
+	listener, err := listenUnix(ctx, socket)
+	if err != nil {
+		return err
+	}
+	group, ctx := errgroup.WithContext(ctx)
+	for _, run := range append(services, grpcService(listener, server)) {
+		group.Go(func() error { return run(ctx) })
+	}
+	defer klog.InfoS("Stopped")
+	return group.Wait()
+}
+
+// listenUnix replaces a socket that a dead process left, and nothing else.
+func listenUnix(ctx context.Context, socket string) (net.Listener, error) {
+	if err := os.MkdirAll(filepath.Dir(socket), 0o750); err != nil {
+		return nil, err
+	}
+	if found, err := os.Lstat(socket); err == nil {
+		if found.Mode().Type() != fs.ModeSocket {
+			return nil, fmt.Errorf("%s exists and is not a socket: use another --endpoint", socket)
+		}
+		if conn, err := new(net.Dialer).DialContext(ctx, "unix", socket); err == nil {
+			_ = conn.Close()
+			return nil, fmt.Errorf("another process serves %s: stop it, or use another --endpoint", socket)
+		}
+		if err := os.Remove(socket); err != nil {
+			return nil, err
+		}
+	}
+	listener, err := new(net.ListenConfig).Listen(ctx, "unix", socket)
+	if err != nil {
+		return nil, err
+	}
+	return listener, os.Chmod(socket, 0o600)
+}
+
+func grpcService(listener net.Listener, server *grpc.Server) service {
+	return func(ctx context.Context) error {
+		context.AfterFunc(ctx, func() {
+			defer time.AfterFunc(stopPatience, server.Stop).Stop()
+			server.GracefulStop()
+		})
+		if err := server.Serve(listener); !errors.Is(err, grpc.ErrServerStopped) {
+			return err
+		}
+		return nil
+	}
+}
+
+func httpService(listener net.Listener, handler http.Handler) service {
+	return func(ctx context.Context) error {
+		server := &http.Server{Handler: handler, ReadHeaderTimeout: 10 * time.Second}
+		context.AfterFunc(ctx, func() { _ = server.Close() })
+		if err := server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
+			return err
+		}
+		return nil
+	}
+}

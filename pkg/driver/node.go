@@ -1,0 +1,75 @@
+package driver
+
+import (
+	"context"
+
+	"github.com/container-storage-interface/spec/lib/go/csi"
+
+	"github.com/localpath-csi/localpath-csi/pkg/engine"
+	"github.com/localpath-csi/localpath-csi/pkg/volume"
+)
+
+type node struct {
+	csi.UnimplementedNodeServer
+	engine *engine.Engine
+	name   string
+	here   *csi.Topology
+}
+
+func (n *node) NodeGetInfo(context.Context, *csi.NodeGetInfoRequest) (*csi.NodeGetInfoResponse, error) {
+	return &csi.NodeGetInfoResponse{NodeId: n.name, AccessibleTopology: n.here}, nil
+}
+
+func (*node) NodeGetCapabilities(context.Context, *csi.NodeGetCapabilitiesRequest) (*csi.NodeGetCapabilitiesResponse, error) {
+	response := &csi.NodeGetCapabilitiesResponse{}
+	for _, call := range []csi.NodeServiceCapability_RPC_Type{
+		csi.NodeServiceCapability_RPC_GET_VOLUME_STATS,
+		csi.NodeServiceCapability_RPC_SINGLE_NODE_MULTI_WRITER,
+	} {
+		response.Capabilities = append(response.Capabilities, &csi.NodeServiceCapability{
+			Type: &csi.NodeServiceCapability_Rpc{Rpc: &csi.NodeServiceCapability_RPC{Type: call}},
+		})
+	}
+	return response, nil
+}
+
+func (n *node) NodePublishVolume(_ context.Context, request *csi.NodePublishVolumeRequest) (*csi.NodePublishVolumeResponse, error) {
+	if err := require("volume_id", request.GetVolumeId(), "target_path", request.GetTargetPath()); err != nil {
+		return nil, err
+	}
+	asked, err := readCapability(request.GetVolumeCapability())
+	if err != nil {
+		return nil, err
+	}
+	if request.GetReadonly() {
+		asked.flags |= volume.ReadOnly
+	}
+	return &csi.NodePublishVolumeResponse{}, n.engine.Publish(engine.Publication{
+		ID: volume.ID(request.GetVolumeId()), Target: request.GetTargetPath(),
+		Flags: asked.flags, ReaderOnly: asked.readerOnly, Exclusive: asked.exclusive,
+	})
+}
+
+func (n *node) NodeUnpublishVolume(_ context.Context, request *csi.NodeUnpublishVolumeRequest) (*csi.NodeUnpublishVolumeResponse, error) {
+	if err := require("volume_id", request.GetVolumeId(), "target_path", request.GetTargetPath()); err != nil {
+		return nil, err
+	}
+	return &csi.NodeUnpublishVolumeResponse{}, n.engine.Unpublish(volume.ID(request.GetVolumeId()), request.GetTargetPath())
+}
+
+func (n *node) NodeGetVolumeStats(_ context.Context, request *csi.NodeGetVolumeStatsRequest) (*csi.NodeGetVolumeStatsResponse, error) {
+	if err := require("volume_id", request.GetVolumeId(), "volume_path", request.GetVolumePath()); err != nil {
+		return nil, err
+	}
+	usage, err := n.engine.Stats(volume.ID(request.GetVolumeId()), request.GetVolumePath())
+	if err != nil {
+		return nil, err
+	}
+	return &csi.NodeGetVolumeStatsResponse{Usage: []*csi.VolumeUsage{
+		volumeUsage(csi.VolumeUsage_BYTES, usage.Bytes), volumeUsage(csi.VolumeUsage_INODES, usage.Inodes),
+	}}, nil
+}
+
+func volumeUsage(unit csi.VolumeUsage_Unit, amount volume.Amount) *csi.VolumeUsage {
+	return &csi.VolumeUsage{Unit: unit, Total: amount.Total, Used: amount.Used, Available: amount.Available}
+}

@@ -1,0 +1,208 @@
+// Package testenv gives tests real folders, mounts and filesystems of their own, and takes them away afterwards.
+package testenv
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/moby/sys/mountinfo"
+	"golang.org/x/sys/unix"
+)
+
+// Missing ends a test that lacks a prerequisite: in CI it fails, and elsewhere it is skipped with the reason.
+func Missing(t testing.TB, reason string) {
+	t.Helper()
+	if os.Getenv("CI") != "" {
+		t.Fatal("missing prerequisite: " + reason)
+	}
+	t.Skip(reason)
+}
+
+// NeedRoot is the prerequisite of any test that mounts.
+func NeedRoot(t testing.TB) {
+	t.Helper()
+	if os.Geteuid() != 0 {
+		Missing(t, "needs root, to mount")
+	}
+}
+
+// NeedProgram is the prerequisite of a test that runs a program.
+func NeedProgram(t testing.TB, name string) {
+	t.Helper()
+	if _, err := exec.LookPath(name); err != nil {
+		Missing(t, "needs "+name+" on PATH")
+	}
+}
+
+// TempDir makes a folder with a path short enough for a socket. At the end it unmounts all that is below, and removes it.
+func TempDir(t testing.TB) string {
+	t.Helper()
+	dir, err := os.MkdirTemp("", "lp")
+	Must(t, err)
+	dir, err = filepath.EvalSymlinks(dir)
+	Must(t, err)
+	t.Cleanup(func() {
+		for _, point := range slices.Backward(MountsBelow(t, dir)) {
+			_ = unix.Unmount(point, unix.MNT_DETACH)
+		}
+		if left := MountsBelow(t, dir); len(left) > 0 {
+			t.Fatalf("cannot unmount %q", left)
+		}
+		if output, err := exec.CommandContext(context.Background(), "rm", "-rf", "--one-file-system", dir).CombinedOutput(); err != nil {
+			t.Errorf("remove %s: %s", dir, output)
+		}
+	})
+	return dir
+}
+
+// MountsBelow lists the mount points at or below dir, parents first.
+func MountsBelow(t testing.TB, dir string) []string {
+	t.Helper()
+	mounts, err := mountinfo.GetMounts(mountinfo.PrefixFilter(dir))
+	Must(t, err)
+	var points []string
+	for _, m := range mounts {
+		points = append(points, m.Mountpoint)
+	}
+	slices.Sort(points)
+	return points
+}
+
+// Filesystem is a real filesystem on a loop device of the test's own, which it may fill or unmount.
+type Filesystem struct {
+	Path string
+
+	t       testing.TB
+	image   string
+	options string
+}
+
+// NewFilesystem makes and mounts an ext4 or xfs filesystem. Ext4 keeps no blocks for root.
+func NewFilesystem(t testing.TB, fstype string, bytes int64, mountOptions ...string) *Filesystem {
+	t.Helper()
+	NeedRoot(t)
+	NeedProgram(t, "mkfs."+fstype)
+	dir := TempDir(t)
+	f := &Filesystem{
+		Path: filepath.Join(dir, "mnt"), image: filepath.Join(dir, "image"),
+		t: t, options: strings.Join(append(mountOptions, "loop"), ","),
+	}
+	Must(t, os.Mkdir(f.Path, 0o755))
+	Must(t, os.WriteFile(f.image, nil, 0o600))
+	Must(t, os.Truncate(f.image, bytes))
+	args := []string{"-q", f.image}
+	if fstype == "ext4" {
+		args = append(args, "-m0", "-b4096", "-I256")
+		if slices.Contains(mountOptions, "prjquota") {
+			args = append(args, "-O", "quota,project")
+		}
+	}
+	Run(t, "mkfs."+fstype, args...)
+	f.Mount()
+	return f
+}
+
+// Mount mounts the filesystem again after Unmount.
+func (f *Filesystem) Mount() {
+	f.t.Helper()
+	Run(f.t, "mount", "-o", f.options, f.image, f.Path)
+}
+
+// Unmount takes the filesystem away even if it is in use, and returns at once.
+func (f *Filesystem) Unmount() {
+	f.t.Helper()
+	Must(f.t, unix.Unmount(f.Path, unix.MNT_DETACH))
+}
+
+// Fill writes files into dir until not a byte more fits. It refuses any filesystem that is not on a loop device.
+func Fill(t testing.TB, dir string) (written int64) {
+	t.Helper()
+	const loopMajor = 7
+	var stat unix.Stat_t
+	Must(t, unix.Stat(dir, &stat))
+	if unix.Major(stat.Dev) != loopMajor {
+		t.Fatalf("%s is not on a loop device, so it is not the test's to fill", dir)
+	}
+	for _, chunk := range []int{1 << 20, 4096} {
+		file, err := os.CreateTemp(dir, "fill")
+		if err != nil {
+			break
+		}
+		for block := make([]byte, chunk); err == nil; {
+			var n int
+			n, err = file.Write(block)
+			written += int64(n)
+		}
+		_, _ = file.Sync(), file.Close()
+	}
+	return written
+}
+
+// Run runs a program that must succeed, and gives its output.
+func Run(t testing.TB, program string, args ...string) string {
+	t.Helper()
+	output, err := exec.CommandContext(context.Background(), program, args...).CombinedOutput()
+	if err != nil {
+		t.Fatalf("%s %q: %v\n%s", program, args, err, output)
+	}
+	return string(output)
+}
+
+// Must ends the test on an error.
+func Must(t testing.TB, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+// Write makes a file and its parents.
+func Write(t testing.TB, path, content string) {
+	t.Helper()
+	Must(t, os.MkdirAll(filepath.Dir(path), 0o755))
+	Must(t, os.WriteFile(path, []byte(content), 0o644))
+}
+
+// WantFile checks a file's content.
+func WantFile(t testing.TB, path, content string) {
+	t.Helper()
+	if found, err := os.ReadFile(path); err != nil || string(found) != content {
+		t.Fatalf("%s holds %q (%v), want %q", path, found, err, content)
+	}
+}
+
+// Holds reports an error unless dir has exactly these entries, given in order.
+func Holds(dir string, names ...string) error {
+	entries, err := os.ReadDir(dir)
+	var found []string
+	for _, entry := range entries {
+		found = append(found, entry.Name())
+	}
+	if err == nil && !slices.Equal(found, names) {
+		return fmt.Errorf("%s holds %q, want %q", dir, found, names)
+	}
+	return err
+}
+
+// Eventually waits for check to succeed. The limit is only there to end a broken test.
+func Eventually(t testing.TB, check func() error) {
+	t.Helper()
+	deadline := time.Now().Add(2 * time.Minute)
+	for wait := time.Millisecond; ; wait = min(2*wait, 200*time.Millisecond) {
+		err := check()
+		if err == nil {
+			return
+		}
+		if time.Now().After(deadline) {
+			t.Fatal(err)
+		}
+		time.Sleep(wait)
+	}
+}
