@@ -1,0 +1,47 @@
+package harness
+
+import (
+	"fmt"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+)
+
+const (
+	// patience outlasts the kubelet's longest back-off between mounts, on a busy machine.
+	patience     = 4 * time.Minute
+	pollInterval = 200 * time.Millisecond
+)
+
+// poll calls check until it returns nil. On giving up it reports what check last said.
+func poll(what string, check func() error) error {
+	deadline := time.Now().Add(patience)
+	for {
+		err := check()
+		if err == nil {
+			return nil
+		}
+		if time.Now().After(deadline) {
+			return fmt.Errorf("waited %v for %s: %w", patience, what, err)
+		}
+		time.Sleep(pollInterval)
+	}
+}
+
+// Gone turns the result of a Get into a check that passes once the object does not exist.
+func Gone[T any](_ T, err error) error {
+	switch {
+	case apierrors.IsNotFound(err):
+		return nil
+	case err == nil:
+		return fmt.Errorf("the %T still exists", *new(T))
+	default:
+		return err
+	}
+}
+
+// Eventually waits until check returns nil, and fails the test with its last error if it never does.
+func (s *Scenario) Eventually(what string, check func() error) {
+	s.t.Helper()
+	s.Must(poll(what, check))
+}
