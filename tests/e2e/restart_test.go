@@ -5,6 +5,7 @@ package e2e
 import (
 	"errors"
 	"fmt"
+	"strings"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
@@ -86,8 +87,14 @@ func TestClaimDeletedWhileItIsBeingCreated(t *testing.T) {
 	s.DeleteClaim("data")
 	node.SignalDriver("CONT")
 
-	s.WaitEvent("data", "ProvisioningSucceeded")
 	pv := "pvc-" + string(claim.UID)
+	s.Eventually("the driver to answer the call", func() error {
+		log := kubectl(s, "--namespace", harness.DriverNamespace, "logs", node.DriverPod().Name)
+		if !strings.Contains(log, pv) {
+			return fmt.Errorf("its log does not name %s", pv)
+		}
+		return nil
+	})
 	s.WaitNoTrace(node, harness.DefaultDisk, pv)
 	waitPVGone(s, pv)
 }
