@@ -59,7 +59,7 @@ func (f *nodeFlags) run(ctx context.Context) error {
 		return err
 	}
 	defer e.Close()
-	adminListener, err := admin.Listen(ctx, options.StateDir)
+	adminListener, err := admin.Listen(options.StateDir)
 	if err != nil {
 		return err
 	}

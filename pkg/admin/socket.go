@@ -2,7 +2,6 @@
 package admin
 
 import (
-	"context"
 	"net"
 	"os"
 	"path"
@@ -13,15 +12,15 @@ import (
 const socketName = "admin.sock"
 
 // Listen opens the socket in the state folder, whose lock the caller holds.
-func Listen(ctx context.Context, stateDir string) (listener net.Listener, err error) {
+func Listen(stateDir string) (listener *net.UnixListener, err error) {
 	err = withSocket(stateDir, func(socket string) error {
 		if err := linux.IgnoreMissing(os.Remove(socket)); err != nil {
 			return err
 		}
-		if listener, err = new(net.ListenConfig).Listen(ctx, "unix", socket); err != nil {
+		if listener, err = net.ListenUnix("unix", &net.UnixAddr{Name: socket}); err != nil {
 			return err
 		}
-		listener.(*net.UnixListener).SetUnlinkOnClose(false) // by then the short path leads nowhere
+		listener.SetUnlinkOnClose(false) // by then the short path leads nowhere
 		return os.Chmod(socket, 0o600)
 	})
 	return listener, err

@@ -44,15 +44,18 @@ func (d *Disk) EraseInPlace(ctx context.Context, v *volume.Volume) error {
 	if err != nil {
 		return err
 	}
-	if moved {
-		err = erase(ctx, d.trash, string(v.ID))
-	} else if parent, name, missing := d.Locate(v); missing == nil {
-		defer parent.Close()
-		err = erase(ctx, parent, name)
-	} else {
-		err = linux.IgnoreMissing(missing)
+	if !moved {
+		parent, name, err := d.Locate(v)
+		if err == nil {
+			defer parent.Close()
+			err = erase(ctx, parent, name)
+		}
+		if linux.IgnoreMissing(err) != nil {
+			return err
+		}
 	}
-	if err != nil {
+	// Discard may have got as far as moving the data, or the record too.
+	if err := d.Purge(ctx, v); err != nil {
 		return err
 	}
 	return d.Drop(v)

@@ -3,11 +3,13 @@ package testenv
 
 import (
 	"context"
+	"flag"
 	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -39,6 +41,14 @@ func NeedProgram(t testing.TB, name string) {
 	if _, err := exec.LookPath(name); err != nil {
 		Missing(t, "needs "+name+" on PATH")
 	}
+}
+
+// SeedProperties makes a package's property tests repeatable and quick. Call it from TestMain;
+// -rapid.seed and -rapid.checks still override it.
+func SeedProperties(checks int) {
+	_ = flag.Set("rapid.seed", "1")
+	_ = flag.Set("rapid.checks", strconv.Itoa(checks))
+	_ = flag.Set("rapid.nofailfile", "true")
 }
 
 // TempDir makes a folder with a path short enough for a socket. At the end it unmounts all that is below, and removes it.
@@ -194,7 +204,7 @@ func Holds(dir string, names ...string) error {
 // Eventually waits for check to succeed. The limit is only there to end a broken test.
 func Eventually(t testing.TB, check func() error) {
 	t.Helper()
-	deadline := time.Now().Add(2 * time.Minute)
+	deadline := time.Now().Add(time.Minute)
 	for wait := time.Millisecond; ; wait = min(2*wait, 200*time.Millisecond) {
 		err := check()
 		if err == nil {
