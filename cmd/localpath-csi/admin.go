@@ -54,9 +54,10 @@ func row(table io.Writer, format string, args ...any) {
 func disksCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "disks", Short: "List this node's disks and their problems", Args: cobra.NoArgs}
 	return adminCommand(cmd, admin.Disks, noRequest, func(w io.Writer, disks []api.Disk) {
-		row(w, "PATH\tSTATE\tSIZE\tFREE\tVOLUMES")
+		row(w, "PATH\tSTATE\tSIZE\tFREE\tRESERVED\tVOLUMES")
 		for _, d := range disks {
-			row(w, "%s\t%s\t%s\t%s\t%d", d.Path, d.State, volume.FormatBytes(d.Size), volume.FormatBytes(d.Free), d.Volumes)
+			row(w, "%s\t%s\t%s\t%s\t%s\t%d", d.Path, d.State,
+				volume.FormatBytes(d.Size), volume.FormatBytes(d.Free), volume.FormatBytes(d.Reserved), d.Volumes)
 		}
 		for _, d := range disks {
 			for _, problem := range d.Problems {

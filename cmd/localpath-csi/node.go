@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -23,6 +24,7 @@ type nodeFlags struct {
 	serveFlags
 	name, stateDir, hostRoot string
 	dataDirs                 []string
+	keepFree                 uint
 }
 
 func nodeCommand() *cobra.Command {
@@ -40,6 +42,7 @@ func nodeCommand() *cobra.Command {
 	flags.StringVar(&f.name, "node-id", "", "this node's name (required)")
 	flags.StringArrayVar(&f.dataDirs, "data-dir", []string{"/var/lib/localpath"}, "a folder of the host to keep volumes in; repeat it for several disks")
 	flags.StringVar(&f.stateDir, "state-dir", "", "where the node remembers its disks; it must outlive a reboot (default: the socket's folder)")
+	flags.UintVar(&f.keepFree, "keep-free-percent", 15, "the share of each disk that hard volumes may not reserve")
 	flags.StringVar(&f.hostRoot, "host-root", "/", "where this process sees the host's /")
 	return cmd
 }
@@ -71,13 +74,16 @@ func (f *nodeFlags) engineOptions(socket string) (options engine.Options, err er
 	if f.name == "" || len(f.name) > maxNodeIDBytes {
 		return options, errors.New("give the node's name, of at most 256 bytes, with --node-id")
 	}
+	if f.keepFree > 99 {
+		return options, fmt.Errorf("--keep-free-percent is %d: use 0 to 99", f.keepFree)
+	}
 	if f.stateDir == "" {
 		f.stateDir = filepath.Dir(socket)
 	}
 	if f.stateDir, err = filepath.Abs(f.stateDir); err != nil {
 		return options, err
 	}
-	options = engine.Options{Node: f.name, HostRoot: f.hostRoot, StateDir: f.stateDir, Command: f.command}
+	options = engine.Options{Node: f.name, HostRoot: f.hostRoot, StateDir: f.stateDir, Command: f.command, KeepFreePercent: int64(f.keepFree)}
 	for _, dir := range f.dataDirs {
 		if dir != "" && f.hostRoot == "/" {
 			if dir, err = filepath.Abs(dir); err != nil {

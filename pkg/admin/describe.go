@@ -10,7 +10,7 @@ func disks(e *engine.Engine) []api.Disk {
 	for _, d := range e.Disks() {
 		disk := api.Disk{
 			Path: d.Path, ID: d.ID, State: api.DiskOnline,
-			Size: d.Size, Free: d.Free, Volumes: d.Volumes, Purges: d.Purges, Problems: d.Damage,
+			Size: d.Size, Free: d.Free, Reserved: d.Reserved, Room: d.Room, Volumes: d.Volumes, Purges: d.Purges, Problems: d.Damage,
 		}
 		if d.Offline != nil {
 			disk.State, disk.Problems = api.DiskOffline, []string{d.Offline.Error()}

@@ -28,19 +28,45 @@ func (d Data) WithDir(use func(*linux.Dir) error) error {
 	return use(dir)
 }
 
-// Backend keeps volumes' data in one way. It holds no state, and only Make ever creates data:
-// the other methods fail with fs.ErrNotExist where it is missing.
+// Backend keeps volumes' data in one way. Only Make ever creates data: the other methods fail with
+// fs.ErrNotExist where it is missing. Calls for different volumes may run in parallel.
 type Backend interface {
-	// Make durably builds empty data. After a failure the caller removes the entry.
+	// Limits gives the smallest size that a volume can have, and what it takes from its disk beyond its size.
+	Limits(v *volume.Volume) Limits
+	// Prepare fills in the backend's own fields of a new volume, before that is recorded. It changes nothing on the disk.
+	Prepare(disk *linux.Dir, v *volume.Volume) error
+	// Make durably builds empty data. After a failure the caller removes the entry, and calls Forget.
 	Make(ctx context.Context, data Data) error
+	// Forget drops what the disk keeps for a volume apart from its data, when that is about to be erased.
+	Forget(disk *linux.Dir, v *volume.Volume) error
+
 	// Mount mounts the data at target, which exists and is empty.
 	Mount(data Data, target string, flags volume.MountFlags) error
 	// Serves reports whether a mount point shows this data.
 	Serves(data Data, mountPoint linux.Stat) (bool, error)
-	// Users describes each present use of the data. It reads the kernel, so it holds across restarts.
+	// Users lists where the data is mounted. It reads the kernel, so it holds across restarts.
 	Users(data Data) ([]string, error)
+	// Unmounted frees what a mount of any volume needed, if it was the last. It gets the mount point as that was.
+	Unmounted(was linux.Stat) error
+	// Release frees what is still held for data with no Users, and fails if something else holds it.
+	Release(data Data) error
+
 	// Measure says how much the data holds. If that takes a walk, it calls pace as tree.Measure does.
-	Measure(data Data, pace func(entries int) error) (tree.Size, error)
+	Measure(data Data, pace func(entries int) error) (Use, error)
+	// CanGrow says why Grow cannot work on this node, or gives nil.
+	CanGrow(v *volume.Volume) error
+	// Grow durably raises the data's size while it is in use. After a failure it still works at its old size.
+	Grow(data Data, size int64) error
+}
+
+// Limits are in bytes.
+type Limits struct{ MinSize, Overhead int64 }
+
+// Use is how much a volume holds, as its pod would count.
+type Use struct {
+	tree.Size
+	// Taken is how many bytes it has of its disk. What it has reserved beyond that is still owed to it.
+	Taken int64
 }
 
 // MountAttributes turns flags into the attributes that package linux takes.

@@ -71,7 +71,11 @@ func (d *Disk) unplace(v *volume.Volume) error {
 		return linux.IgnoreMissing(err)
 	}
 	defer parent.Close()
-	err = parent.Rmdir(name)
+	if v.Backend == volume.Image { // its name holds the id, so it can be no one else's
+		err = parent.Unlink(name)
+	} else {
+		err = parent.Rmdir(name)
+	}
 	if err != nil && !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, unix.ENOTEMPTY) && !errors.Is(err, unix.ENOTDIR) {
 		return err
 	}

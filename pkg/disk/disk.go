@@ -40,6 +40,8 @@ type Options struct {
 	// Accept takes whatever is at the path in place of Want, and mends a lost identity file.
 	Accept bool
 	Node   string
+	// NodeRunning, if set, says whether the disk's last user still counts as holding it.
+	NodeRunning func(name string) bool
 	// Patience is how long to wait for another driver to let go of the disk.
 	Patience time.Duration
 }
@@ -90,6 +92,11 @@ func (d *Disk) openFolders() (err error) {
 	if d.trash, err = d.meta.EnsureSub(trashDir, 0o700); err != nil {
 		return err
 	}
+	images, err := d.meta.EnsureSub(volume.ImagesDir, 0o700)
+	if err != nil {
+		return err
+	}
+	images.Close()
 	// A driver that was killed may have left changes that can be seen but are not yet durable.
 	return errors.Join(d.root.Sync(), d.meta.Sync(), d.volumes.Sync(), d.trash.Sync())
 }

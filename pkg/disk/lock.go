@@ -12,7 +12,10 @@ import (
 const lockFile = "lock"
 
 // HeldError says that another driver has the disk.
-type HeldError struct{ Node string }
+type HeldError struct {
+	Node string
+	Idle bool // the node runs, but its driver does not have the disk open now
+}
 
 func (e *HeldError) Error() string {
 	return fmt.Sprintf("it is in use by the driver of node %q, and two cannot share a disk: "+
@@ -30,8 +33,12 @@ func (d *Disk) takeLock(options Options) (err error) {
 	if errors.Is(err, linux.ErrLocked) {
 		return &HeldError{Node: holder}
 	}
-	if err == nil && holder != options.Node {
-		_, _ = d.lock.WriteAt([]byte(options.Node+"\n"), 0) // a full disk must still open
+	if err != nil || holder == options.Node {
+		return err
 	}
-	return err
+	if holder != "" && !options.Accept && options.NodeRunning != nil && options.NodeRunning(holder) {
+		return &HeldError{Node: holder, Idle: true}
+	}
+	_, _ = d.lock.WriteAt([]byte(options.Node+"\n"), 0) // a full disk must still open
+	return nil
 }

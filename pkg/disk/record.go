@@ -54,6 +54,8 @@ func readRecord(dir *linux.Dir, name string) (*volume.Volume, error) {
 		return nil, fmt.Errorf("id %q does not fit name %q", v.ID, v.Name)
 	case !slices.Contains([]volume.State{volume.Creating, volume.Ready, volume.Deleting}, v.State):
 		return nil, fmt.Errorf("unknown state %q", v.State)
+	case v.Block && v.Backend != volume.Image:
+		return nil, errors.New("only an image can be a raw device")
 	case v.Size < 0:
 		return nil, errors.New("its size is negative")
 	}

@@ -4,15 +4,20 @@ import (
 	"path"
 	"slices"
 	"strings"
+
+	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
 
 // Strays lists the paths on the disk that belong to none of the volumes at the given paths.
 // It looks inside a directory only if that leads to a volume.
 func (d *Disk) Strays(volumePaths []string) ([]string, error) {
 	known := map[string]bool{metaDir: true, "lost+found": true}
-	folders := []string{"."}
+	folders := []string{".", path.Join(metaDir, volume.ImagesDir)}
 	for _, p := range volumePaths {
 		known[p] = true
+		if strings.HasPrefix(p, metaDir+"/") {
+			continue
+		}
 		for p = path.Dir(p); p != "." && !known[p]; p = path.Dir(p) {
 			known[p] = true
 			folders = append(folders, p)
@@ -35,6 +40,6 @@ func (d *Disk) Strays(volumePaths []string) ([]string, error) {
 			}
 		}
 	}
-	slices.SortFunc(strays, strings.Compare)
+	slices.Sort(strays)
 	return strays, nil
 }

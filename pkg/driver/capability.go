@@ -1,6 +1,8 @@
 package driver
 
 import (
+	"errors"
+
 	"github.com/container-storage-interface/spec/lib/go/csi"
 
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
@@ -11,6 +13,8 @@ type access struct {
 	flags      volume.MountFlags
 	readerOnly bool
 	exclusive  bool
+	block      bool
+	fsType     string
 }
 
 // Every mode is accepted. Those for many nodes work because node affinity puts all the pods on one.
@@ -32,11 +36,10 @@ func readCapability(capability *csi.VolumeCapability) (access, error) {
 	switch {
 	case !known:
 		return access{}, missing("a known access_mode")
-	case capability.GetBlock() != nil:
-		return access{}, volume.ErrInvalid.Errorf("raw block volumes are not supported: use volumeMode: Filesystem")
-	case capability.GetMount() == nil:
+	case capability.GetAccessType() == nil:
 		return access{}, missing("access_type")
 	}
+	asked.block, asked.fsType = capability.GetBlock() != nil, capability.GetMount().GetFsType()
 	var err error
 	asked.flags, err = volume.ParseMountFlags(capability.GetMount().GetMountFlags())
 	return asked, err
@@ -45,17 +48,34 @@ func readCapability(capability *csi.VolumeCapability) (access, error) {
 // claimAccess is what all of a claim's capabilities ask for together.
 type claimAccess struct {
 	readers, writers bool
+	block            bool
+	fsType           string
 }
 
 func readCapabilities(capabilities []*csi.VolumeCapability) (claimAccess, error) {
 	var all claimAccess
-	for _, capability := range capabilities {
+	for i, capability := range capabilities {
 		asked, err := readCapability(capability)
 		if err != nil {
 			return claimAccess{}, err
 		}
+		if i > 0 && (asked.block != all.block || asked.fsType != all.fsType) {
+			return claimAccess{}, volume.ErrInvalid.Errorf("the capabilities differ in access type or fs_type: ask for one")
+		}
+		all.block, all.fsType = asked.block, asked.fsType
 		all.readers = all.readers || asked.readerOnly
 		all.writers = all.writers || !asked.readerOnly
 	}
 	return all, nil
+}
+
+// readClass joins a call's parameters and capabilities.
+func readClass(parameters map[string]string, capabilities []*csi.VolumeCapability) (volume.Class, claimAccess, error) {
+	asked, accessErr := readCapabilities(capabilities)
+	class, classErr := volume.ParseClass(parameters)
+	if err := errors.Join(accessErr, classErr); err != nil {
+		return volume.Class{}, asked, err
+	}
+	class, err := class.WithAccess(asked.block, asked.fsType)
+	return class, asked, err
 }

@@ -49,9 +49,8 @@ func (c *controller) CreateVolume(ctx context.Context, request *csi.CreateVolume
 	case len(request.GetMutableParameters()) > 0:
 		return nil, volume.ErrInvalid.Errorf("mutable parameters are not supported: remove the claim's volumeAttributesClassName")
 	}
-	asked, accessErr := readCapabilities(request.GetVolumeCapabilities())
-	class, classErr := volume.ParseClass(request.GetParameters())
-	if err := errors.Join(accessErr, classErr); err != nil {
+	class, asked, err := readClass(request.GetParameters(), request.GetVolumeCapabilities())
+	if err != nil {
 		return nil, err
 	}
 	if allowed := request.GetAccessibilityRequirements().GetRequisite(); len(allowed) > 0 && !slices.ContainsFunc(allowed, c.includesThisNode) {
@@ -77,11 +76,11 @@ func (c *controller) includesThisNode(topology *csi.Topology) bool {
 }
 
 // describe always gives the topology: every node would try to delete a PV that has none.
-// The path is for people to read, and is never taken back from a request.
+// The context is for others to read, and is never taken back from a request.
 func (c *controller) describe(v engine.Volume) *csi.Volume {
 	return &csi.Volume{
 		VolumeId: string(v.ID), CapacityBytes: v.Size,
-		VolumeContext:      map[string]string{"path": v.HostPath()},
+		VolumeContext:      map[string]string{"path": v.HostPath(), "backend": string(v.Backend)},
 		AccessibleTopology: []*csi.Topology{c.here},
 	}
 }
@@ -125,14 +124,16 @@ func (c *controller) ValidateVolumeCapabilities(_ context.Context, request *csi.
 }
 
 func unsupported(v engine.Volume, request *csi.ValidateVolumeCapabilitiesRequest) error {
-	if _, err := readCapabilities(request.GetVolumeCapabilities()); err != nil {
+	class, asked, err := readClass(request.GetParameters(), request.GetVolumeCapabilities())
+	switch {
+	case err != nil:
 		return err
-	}
-	class, err := volume.ParseClass(request.GetParameters())
-	if err == nil && len(class.Parameters) > 0 && !maps.Equal(class.Parameters, v.Parameters) {
+	case len(class.Parameters) > 0 && !maps.Equal(class.Parameters, v.Parameters):
 		return errors.New("the volume was made with other parameters")
+	case asked.fsType != "" && v.FSType != "" && asked.fsType != v.FSType:
+		return errors.New("the volume's filesystem is " + v.FSType)
 	}
-	return err
+	return v.CheckMode(asked.block)
 }
 
 // ListVolumes uses the last id of a page as its token, which stays good when volumes come and go.
@@ -161,11 +162,10 @@ func (c *controller) ListVolumes(_ context.Context, request *csi.ListVolumesRequ
 // GetCapacity never fails, since an error would leave the last published figure standing.
 func (c *controller) GetCapacity(_ context.Context, request *csi.GetCapacityRequest) (*csi.GetCapacityResponse, error) {
 	var capacity engine.Capacity
-	class, classErr := volume.ParseClass(request.GetParameters())
-	_, accessErr := readCapabilities(request.GetVolumeCapabilities())
+	class, _, invalid := readClass(request.GetParameters(), request.GetVolumeCapabilities())
 	switch {
 	case !c.includesThisNode(request.GetAccessibleTopology()):
-	case classErr != nil || accessErr != nil:
+	case invalid != nil:
 		// Room gets CreateVolume called, whose message reaches the claim. No room would pass for a full disk.
 		capacity = engine.Capacity{Available: engine.Unlimited, Largest: engine.Unlimited}
 	default:

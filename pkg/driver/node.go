@@ -24,6 +24,7 @@ func (*node) NodeGetCapabilities(context.Context, *csi.NodeGetCapabilitiesReques
 	response := &csi.NodeGetCapabilitiesResponse{}
 	for _, call := range []csi.NodeServiceCapability_RPC_Type{
 		csi.NodeServiceCapability_RPC_GET_VOLUME_STATS,
+		csi.NodeServiceCapability_RPC_EXPAND_VOLUME,
 		csi.NodeServiceCapability_RPC_SINGLE_NODE_MULTI_WRITER,
 	} {
 		response.Capabilities = append(response.Capabilities, &csi.NodeServiceCapability{
@@ -46,7 +47,7 @@ func (n *node) NodePublishVolume(_ context.Context, request *csi.NodePublishVolu
 	}
 	return &csi.NodePublishVolumeResponse{}, n.engine.Publish(engine.Publication{
 		ID: volume.ID(request.GetVolumeId()), Target: request.GetTargetPath(),
-		Flags: asked.flags, ReaderOnly: asked.readerOnly, Exclusive: asked.exclusive,
+		Flags: asked.flags, Block: asked.block, ReaderOnly: asked.readerOnly, Exclusive: asked.exclusive,
 	})
 }
 
@@ -65,9 +66,19 @@ func (n *node) NodeGetVolumeStats(_ context.Context, request *csi.NodeGetVolumeS
 	if err != nil {
 		return nil, err
 	}
-	return &csi.NodeGetVolumeStatsResponse{Usage: []*csi.VolumeUsage{
-		volumeUsage(csi.VolumeUsage_BYTES, usage.Bytes), volumeUsage(csi.VolumeUsage_INODES, usage.Inodes),
-	}}, nil
+	response := &csi.NodeGetVolumeStatsResponse{Usage: []*csi.VolumeUsage{volumeUsage(csi.VolumeUsage_BYTES, usage.Bytes)}}
+	if usage.Inodes != (volume.Amount{}) {
+		response.Usage = append(response.Usage, volumeUsage(csi.VolumeUsage_INODES, usage.Inodes))
+	}
+	return response, nil
+}
+
+func (n *node) NodeExpandVolume(_ context.Context, request *csi.NodeExpandVolumeRequest) (*csi.NodeExpandVolumeResponse, error) {
+	if err := require("volume_id", request.GetVolumeId(), "volume_path", request.GetVolumePath()); err != nil {
+		return nil, err
+	}
+	size, err := n.engine.Grow(volume.ID(request.GetVolumeId()), request.GetVolumePath(), sizeRange(request.GetCapacityRange()))
+	return &csi.NodeExpandVolumeResponse{CapacityBytes: size}, err
 }
 
 func volumeUsage(unit csi.VolumeUsage_Unit, amount volume.Amount) *csi.VolumeUsage {

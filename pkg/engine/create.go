@@ -58,16 +58,20 @@ func (e *Engine) Create(ctx context.Context, request Request) (Volume, error) {
 			return d.store.describe(v), nil
 		}
 	}
-	s, err := e.choose(disks, request)
-	if err != nil {
-		return Volume{}, err
+	var made Volume
+	create := func() error {
+		s, v, err := e.place(disks, request)
+		if err == nil {
+			made, err = s.create(ctx, v)
+		}
+		return err
 	}
-	v, err := s.create(ctx, request)
-	if err != nil {
-		return Volume{}, err
+	if request.Class.Hard {
+		err = e.reserving(create)
+	} else {
+		err = create()
 	}
-	klog.InfoS("Created volume", "volume", v.ID, "claim", v.Claim.String(), "path", s.hostPath(v), "size", volume.FormatBytes(v.Size))
-	return s.describe(v), nil
+	return made, err
 }
 
 // madeBefore finds the volume that the request has made already. It clears away the remains of one that did not last.
@@ -82,35 +86,31 @@ func (s *store) madeBefore(request Request) (*volume.Volume, error) {
 		return nil, s.unmake(v)
 	case !request.Size.allows(v.Size):
 		return nil, volume.ErrExists.Errorf("volume %q exists with a size of %d bytes: use another name", v.Name, v.Size)
-	case !maps.Equal(v.Parameters, request.Class.Parameters) || v.Claim != request.Class.Claim:
+	case !maps.Equal(v.Parameters, request.Class.Parameters) || v.Claim != request.Class.Claim ||
+		v.Block != request.Class.Block || (v.FSType != "" && request.Class.FSType != "" && v.FSType != request.Class.FSType):
 		return nil, volume.ErrExists.Errorf("volume %q exists with other parameters: use another name", v.Name)
 	}
 	// The driver that made it may have been killed before its last sync.
 	return v, s.disk.SetState(v)
 }
 
-func (s *store) create(ctx context.Context, request Request) (*volume.Volume, error) {
-	v := withState(&volume.Volume{
-		ID: volume.NewID(s.disk.ID(), request.Name), Name: request.Name,
-		Path: volume.DirectoryName(request.Name, request.Class.Claim),
-		Size: request.Size.Required, Backend: volume.Dir, Root: request.Class.Root,
-		Claim: request.Class.Claim, Parameters: request.Class.Parameters, MixedAccess: request.MixedAccess,
-	}, volume.Creating)
-	if err := s.claimPath(v); err != nil {
-		return nil, err
-	}
+// create makes the volume that place has planned.
+func (s *store) create(ctx context.Context, v *volume.Volume) (Volume, error) {
 	ready := withState(v, volume.Ready)
 	err := s.build(ctx, v)
 	if err == nil {
 		if err = s.disk.SetState(ready); err == nil {
+			s.remeasure(v)
 			s.set(ready)
-			return ready, nil
+			klog.InfoS("Created volume", "volume", v.ID, "claim", v.Claim.String(), "path", s.hostPath(v),
+				"backend", v.Backend, "size", volume.FormatBytes(v.Size))
+			return s.describe(ready), nil
 		}
 	}
 	if undoErr := s.unmake(v); undoErr != nil {
 		s.retireLater(v)
 	}
-	return nil, err
+	return Volume{}, err
 }
 
 // claimPath makes v the owner of its path, if no volume owns that and nothing lies there.
@@ -160,6 +160,9 @@ func (s *store) unmake(v *volume.Volume) error {
 		if err := s.disk.SetState(v); err != nil {
 			return err
 		}
+	}
+	if err := s.forgetBackend(v); err != nil {
+		return err
 	}
 	if err := s.disk.Unmake(s.ctx, v); err != nil {
 		return err

@@ -19,7 +19,7 @@ func (s *store) withData(v *volume.Volume, use func(backend.Backend, backend.Dat
 		defer parent.Close()
 		var found linux.Stat
 		if found, err = parent.Stat(name); err == nil {
-			if err = checkKind(found); err == nil {
+			if err = checkKind(v, found); err == nil {
 				return use(backends[v.Backend], backend.Data{Parent: parent, Name: name, Volume: v})
 			}
 		}
@@ -29,7 +29,7 @@ func (s *store) withData(v *volume.Volume, use func(backend.Backend, backend.Dat
 	case errors.Is(err, fs.ErrNotExist):
 		return volume.ErrNotFound.Errorf("the data of volume %s is missing: put %s back, or delete the claim to start afresh", v.ID, where)
 	case errors.Is(err, unix.ELOOP), errors.Is(err, unix.ENOTDIR):
-		return volume.ErrNotFound.Errorf("the data of volume %s is missing: a link or a file has taken the place of %s. Put it back", v.ID, where)
+		return volume.ErrNotFound.Errorf("the data of volume %s is missing: a link or another kind of file has taken the place of %s. Put it back", v.ID, where)
 	case errors.Is(err, unix.EXDEV):
 		return volume.ErrRefused.Errorf("something is mounted over %s, the data of volume %s: unmount it", where, v.ID)
 	}
@@ -37,11 +37,11 @@ func (s *store) withData(v *volume.Volume, use func(backend.Backend, backend.Dat
 }
 
 // checkKind gives the error that opening the file as a volume's data would.
-func checkKind(found linux.Stat) error {
+func checkKind(v *volume.Volume, found linux.Stat) error {
 	switch {
 	case found.MountRoot:
 		return unix.EXDEV
-	case !found.IsDir():
+	case v.Backend == volume.Image && !found.IsFile(), v.Backend != volume.Image && !found.IsDir():
 		return unix.ENOTDIR
 	}
 	return nil

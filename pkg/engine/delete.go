@@ -78,22 +78,35 @@ func (s *store) retire(v *volume.Volume) error {
 	return nil
 }
 
+// unused fails if anything uses a volume, and otherwise frees what the node still holds for it. Missing data has no users.
 func (s *store) unused(v *volume.Volume) error {
-	users, err := s.usersOf(v)
-	if len(users) > 0 {
-		return volume.ErrRefused.Errorf("volume %s is in use at %s: stop its pods first", v.ID, users[0])
+	err := s.withData(v, func(b backend.Backend, data backend.Data) error {
+		users, err := b.Users(data)
+		if err != nil {
+			return err
+		}
+		if len(users) > 0 {
+			return volume.ErrRefused.Errorf("volume %s is in use at %s: stop its pods first", v.ID, users[0])
+		}
+		return b.Release(data)
+	})
+	if errors.Is(err, volume.ErrNotFound) {
+		return nil
 	}
 	return err
 }
 
-// usersOf describes each present use of a volume. Missing data has none.
-func (s *store) usersOf(v *volume.Volume) (users []string, err error) {
-	err = s.withData(v, func(b backend.Backend, data backend.Data) (err error) {
-		users, err = b.Users(data)
-		return err
-	})
-	if errors.Is(err, volume.ErrNotFound) {
-		return nil, nil
+// releaseIfUnused frees a raw device that a killed driver left attached. The caller keeps other calls off the volume.
+func (s *store) releaseIfUnused(v *volume.Volume) {
+	if err := s.unused(v); err != nil && !errors.Is(err, volume.ErrRefused) {
+		klog.ErrorS(err, "Cannot release a volume", "volume", v.ID)
 	}
-	return users, err
+}
+
+// forgetBackend comes before a volume is erased, so that a crash leaves the record that leads back here.
+func (s *store) forgetBackend(v *volume.Volume) error {
+	if b := backends[v.Backend]; b != nil {
+		return b.Forget(s.disk.Root(), v)
+	}
+	return nil
 }

@@ -11,6 +11,8 @@ import (
 
 	"github.com/localpath-csi/localpath-csi/pkg/backend"
 	"github.com/localpath-csi/localpath-csi/pkg/backend/dir"
+	"github.com/localpath-csi/localpath-csi/pkg/backend/image"
+	"github.com/localpath-csi/localpath-csi/pkg/backend/quota"
 	"github.com/localpath-csi/localpath-csi/pkg/disk"
 	"github.com/localpath-csi/localpath-csi/pkg/linux"
 	"github.com/localpath-csi/localpath-csi/pkg/nodestate"
@@ -19,7 +21,7 @@ import (
 
 const watchInterval = 2 * time.Second
 
-var backends = map[volume.Backend]backend.Backend{volume.Dir: dir.Backend{}}
+var backends = map[volume.Backend]backend.Backend{volume.Dir: dir.Backend{}, volume.Quota: quota.Backend{}, volume.Image: image.Backend{}}
 
 // Options set up an Engine.
 type Options struct {
@@ -27,6 +29,10 @@ type Options struct {
 	Disks    []string // absolute paths of the host
 	HostRoot string   // where this process sees the host's /; empty for its own
 	StateDir string
+	// KeepFreePercent is the share of each disk that hard volumes may not reserve.
+	KeepFreePercent int64
+	// NodeRunning, if set, keeps this node from taking the disk of another that runs while that one's driver restarts.
+	NodeRunning func(name string) bool
 	// Command is how a user runs one of the driver's subcommands for this node. Messages quote it.
 	Command func(args ...string) string
 
@@ -39,6 +45,9 @@ type Engine struct {
 	host    *linux.Dir
 	state   *nodestate.State
 	busy    busySet
+
+	placing    sync.Mutex   // held from reading a disk's room until it is reserved
+	allocating sync.RWMutex // see reserving
 
 	opening sync.Mutex // one disk is opened at a time, so that no two get one identity
 	mu      sync.Mutex
@@ -98,7 +107,7 @@ func (e *Engine) openDisks() error {
 			continue
 		}
 		configured++
-		if cause, ok := errors.AsType[*disk.HeldError](err); ok {
+		if cause, ok := errors.AsType[*disk.HeldError](err); ok && !cause.Idle {
 			held = append(held, fmt.Errorf("disk %s: %w", slot.path, cause))
 		}
 	}

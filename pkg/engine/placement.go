@@ -1,21 +1,25 @@
 package engine
 
 import (
+	"cmp"
 	"fmt"
+	"slices"
 	"strings"
 
+	"github.com/localpath-csi/localpath-csi/pkg/backend"
+	"github.com/localpath-csi/localpath-csi/pkg/backend/quota"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
 
-// A disk with less than this is full even for a soft volume.
-const minSoftRoom = 1 << 20
+// Kubernetes always states a size. This is for other callers.
+const defaultHardSize = 1 << 30
 
 // candidate is one disk as a call found it.
 type candidate struct {
-	path       string
-	configured bool
-	store      *store // nil if offline
-	offline    error
+	path string
+	slotFacts
+	store   *store // nil if offline
+	offline error
 }
 
 type survey []candidate
@@ -25,7 +29,7 @@ func (e *Engine) survey() survey {
 	var disks survey
 	for _, slot := range e.allSlots() {
 		s, err := slot.acquire()
-		disks = append(disks, candidate{path: slot.path, configured: slot.describe().configured, store: s, offline: err})
+		disks = append(disks, candidate{path: slot.path, slotFacts: slot.describe(), store: s, offline: err})
 	}
 	return disks
 }
@@ -40,8 +44,9 @@ func (disks survey) release() {
 
 // offer is what one disk can give a class.
 type offer struct {
-	store *store
-	room  int64
+	store  *store
+	volume volume.Volume // with its backend chosen
+	room   int64         // for a hard class, the largest size that fits
 }
 
 // offers lists the disks that can take a volume of the class, and says why the others cannot.
@@ -55,12 +60,11 @@ func (disks survey) offers(class volume.Class) (offers []offer, refusals []strin
 		if class.NodePath != "" && class.NodePath != d.path {
 			continue
 		}
-		room, err := d.room()
-		if err != nil {
+		if o, err := disks.offer(d, class); err != nil {
 			refusals = append(refusals, err.Error())
-			continue
+		} else {
+			offers = append(offers, o)
 		}
-		offers = append(offers, offer{store: d.store, room: room})
 	}
 	switch {
 	case len(paths) == 0:
@@ -71,40 +75,77 @@ func (disks survey) offers(class volume.Class) (offers []offer, refusals []strin
 	return offers, refusals
 }
 
-func (d candidate) room() (int64, error) {
+func (disks survey) offer(d candidate, class volume.Class) (offer, error) {
 	if d.store == nil {
-		return 0, d.offline
+		return offer{}, d.offline
 	}
-	space, err := d.store.disk.Root().Space()
+	o := offer{store: d.store, volume: volume.Volume{Backend: volume.Dir}}
+	room, err := disks.room(d.store)
+	if err != nil || !class.Hard {
+		o.room = room.soft
+		return o, err
+	}
+	root := d.store.disk.Root()
 	switch {
-	case err != nil:
-		return 0, err
-	case space.ReadOnly:
-		return 0, fmt.Errorf("disk %s is read-only", d.path)
-	case space.Available < minSoftRoom || (space.Inodes > 0 && space.FreeInodes == 0):
-		return 0, fmt.Errorf("disk %s is full", d.path)
+	case class.Backend != volume.Image && quota.Works(root) && (class.FSType == "" || class.FSType == root.FilesystemType()):
+		o.volume = volume.Volume{Backend: volume.Quota}
+	case class.Backend == volume.Quota:
+		return o, fmt.Errorf("disk %s has no project quotas for this class (mount it with prjquota, or remove the class's backend)", d.path)
+	default:
+		o.volume = volume.Volume{Backend: volume.Image, Block: class.Block, FSType: class.FSType}
 	}
-	return space.Available, nil
+	if limits := o.limits(); room.hard-limits.Overhead >= limits.MinSize {
+		o.room = (room.hard - limits.Overhead) &^ (1<<20 - 1)
+	}
+	return o, nil
 }
 
-// choose picks the disk with most room.
-func (e *Engine) choose(disks survey, request Request) (*store, error) {
-	offers, refusals := disks.offers(request.Class)
-	var best offer
+func (o *offer) limits() backend.Limits { return backends[o.volume.Backend].Limits(&o.volume) }
+
+// size is the one that the offer's backend gives for a range.
+func (o *offer) size(r SizeRange) (int64, error) {
+	size, least := r.Required, o.limits().MinSize
+	if size == 0 && o.volume.Hard() {
+		size = min(defaultHardSize, cmp.Or(r.Limit, defaultHardSize))
+	}
+	if size = max(size, least); !r.allows(size) {
+		return 0, volume.ErrOutOfRange.Errorf("this class's smallest volume is %s: raise the limit", volume.FormatBytes(least))
+	}
+	return size, nil
+}
+
+// place plans a volume on the disk with most room, and reserves its path and its size there.
+func (e *Engine) place(disks survey, request Request) (*store, *volume.Volume, error) {
+	class := request.Class
+	if class.Hard {
+		e.placing.Lock()
+		defer e.placing.Unlock()
+	}
+	offers, refusals := disks.offers(class)
+	slices.SortStableFunc(offers, func(a, b offer) int { return cmp.Compare(b.room, a.room) })
 	for _, o := range offers {
-		if o.room > best.room {
-			best = o
+		size, err := o.size(request.Size)
+		if err != nil {
+			return nil, nil, err
 		}
+		if class.Hard && size > o.room {
+			refusals = append(refusals, fmt.Sprintf("disk %s has room for %s, not %s", o.store.disk.Path(), volume.FormatBytes(o.room), volume.FormatBytes(size)))
+			continue
+		}
+		v := withState(&o.volume, volume.Creating)
+		v.ID, v.Name, v.Size, v.MixedAccess = volume.NewID(o.store.disk.ID(), request.Name), request.Name, size, request.MixedAccess
+		v.Path, v.Root, v.Claim, v.Parameters = volume.DirectoryName(request.Name, class.Claim), class.Root, class.Claim, class.Parameters
+		if err := backends[v.Backend].Prepare(o.store.disk.Root(), v); err != nil {
+			return nil, nil, err
+		}
+		return o.store, v, o.store.claimPath(v)
 	}
-	if best.store == nil {
-		return nil, volume.ErrNoSpace.Errorf("node %s cannot take the volume: %s", e.options.Node, strings.Join(refusals, "; "))
-	}
-	return best.store, nil
+	return nil, nil, volume.ErrNoSpace.Errorf("node %s cannot take the volume: %s", e.options.Node, strings.Join(refusals, "; "))
 }
 
 // Capacity is the room that a node has for one class.
 type Capacity struct {
-	Available int64 // on all its disks
+	Available int64 // on all its filesystems
 	Largest   int64 // the largest volume that fits now
 }
 
@@ -117,8 +158,15 @@ func (e *Engine) Capacity(class volume.Class) Capacity {
 	defer disks.release()
 	offers, _ := disks.offers(class)
 	var capacity Capacity
+	counted := map[uint64]bool{}
 	for _, o := range offers {
-		capacity.Available += o.room
+		if !counted[o.store.filesystem] {
+			capacity.Available += o.room
+		}
+		counted[o.store.filesystem] = true
+		capacity.Largest = max(capacity.Largest, o.room)
+	}
+	if !class.Hard && len(offers) > 0 {
 		capacity.Largest = Unlimited
 	}
 	return capacity

@@ -15,6 +15,7 @@ type Publication struct {
 	ID     volume.ID
 	Target string
 	Flags  volume.MountFlags
+	Block  bool
 	// ReaderOnly is set for a read-only access mode, and Exclusive for one that allows a single target.
 	ReaderOnly, Exclusive bool
 }
@@ -33,6 +34,9 @@ func (e *Engine) Publish(p Publication) error {
 	return e.change(p.ID, func(s *store) error {
 		v, err := s.ready(p.ID)
 		if err != nil {
+			return err
+		}
+		if err := v.CheckMode(p.Block); err != nil {
 			return err
 		}
 		if p.ReaderOnly && !v.MixedAccess {
@@ -55,7 +59,7 @@ func (e *Engine) publish(b backend.Backend, data backend.Data, target target, p 
 			return volume.ErrRefused.Errorf("volume %s allows one pod and is in use at %s: stop that pod first", p.ID, users[0])
 		}
 	}
-	made, err := target.prepare()
+	made, err := target.prepare(p.Block)
 	if err != nil {
 		return err
 	}
@@ -117,7 +121,7 @@ func (e *Engine) Unpublish(id volume.ID, targetPath string) error {
 			return err
 		}
 	}
-	if err := target.unmount(); err != nil {
+	if err := e.unmount(id, target); err != nil {
 		return err
 	}
 	if err := target.remove(); err != nil {
@@ -125,6 +129,22 @@ func (e *Engine) Unpublish(id volume.ID, targetPath string) error {
 	}
 	klog.InfoS("Unmounted volume", "volume", id, "target", target.path)
 	return e.state.ForgetMount(target.path)
+}
+
+func (e *Engine) unmount(id volume.ID, target target) error {
+	was, err := target.unmount()
+	if err != nil {
+		return err
+	}
+	if was == nil {
+		// An earlier call was cut short. Without the disk there is nothing more to go on.
+		_ = e.inspect(id, func(s *store, v *volume.Volume) error { s.releaseIfUnused(v); return nil })
+		return nil
+	}
+	for _, b := range backends {
+		err = errors.Join(err, b.Unmounted(*was))
+	}
+	return err
 }
 
 // claimTarget decides by the mount itself whether a target with no note is the volume's, as after a loss of the state folder.

@@ -120,7 +120,7 @@ func TestStatsAreTheVolumesOwn(t *testing.T) {
 	quiet, busy := n.create("quiet"), n.create("busy")
 	quietAt, busyAt := n.mount(quiet, "quiet"), n.mount(busy, "busy")
 	testenv.Write(t, busyAt+"/big", string(make([]byte, 3<<20)))
-	for i := range largeInodes {
+	for i := range 2 * largeEntries {
 		testenv.Must(t, os.Link(busyAt+"/big", fmt.Sprint(busyAt, "/link", i)))
 	}
 	testenv.Eventually(t, func() error {

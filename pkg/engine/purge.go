@@ -33,7 +33,12 @@ func newPurgeQueue() purgeQueue { return purgeQueue{wake: make(chan struct{}, pu
 
 // purgeLater erases a volume that is in the trash.
 func (s *store) purgeLater(v *volume.Volume) {
-	s.enqueue(&purgeJob{volume: v, run: func() error { return s.disk.Purge(s.ctx, v) }})
+	s.enqueue(&purgeJob{volume: v, run: func() error {
+		if err := s.forgetBackend(v); err != nil {
+			return err
+		}
+		return s.disk.Purge(s.ctx, v)
+	}})
 }
 
 // retireLater tries again to end a creation or deletion that was cut short.
@@ -43,6 +48,9 @@ func (s *store) retireLater(v *volume.Volume) {
 
 func (s *store) eraseInPlaceLater(v *volume.Volume) {
 	s.enqueue(&purgeJob{volume: v, run: s.whileRecorded(v, func(v *volume.Volume) error {
+		if err := s.forgetBackend(v); err != nil {
+			return err
+		}
 		err := s.disk.EraseInPlace(s.ctx, v)
 		if err == nil {
 			s.forget(v)

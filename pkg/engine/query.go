@@ -71,6 +71,8 @@ type Disk struct {
 	Offline    error // if set, the fields below are empty
 
 	Size, Free int64
+	Reserved   int64 // by its hard volumes
+	Room       int64 // that hard volumes may still reserve on its filesystem
 	Volumes    int
 	Purges     int      // deleted volumes that are not yet erased
 	Damage     []string // one message for each damaged record
@@ -78,14 +80,14 @@ type Disk struct {
 
 // Disks describes every disk.
 func (e *Engine) Disks() []Disk {
+	found := e.survey()
+	defer found.release()
 	var disks []Disk
-	for _, slot := range e.allSlots() {
-		s, err := slot.acquire()
-		facts := slot.describe()
-		d := Disk{Path: slot.path, ID: facts.id, Configured: facts.configured, Offline: err}
-		if err == nil {
-			d.Offline = s.fillIn(&d)
-			s.release()
+	for _, c := range found {
+		d := Disk{Path: c.path, ID: c.id, Configured: c.configured, Offline: c.offline}
+		if c.store != nil {
+			room, _ := found.room(c.store) // a full disk has none
+			d.Room, d.Offline = room.hard, c.store.fillIn(&d)
 		}
 		disks = append(disks, d)
 	}
@@ -101,7 +103,7 @@ func (s *store) fillIn(d *Disk) error {
 	d.Size, d.Free, d.Damage = space.Total, space.Available, s.damage()
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	d.Volumes, d.Purges = len(s.volumes), len(s.purges.jobs)
+	d.Volumes, d.Purges, d.Reserved = len(s.volumes), len(s.purges.jobs), s.ledger.reserved
 	return nil
 }
 

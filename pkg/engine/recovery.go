@@ -24,8 +24,12 @@ func openStore(e *Engine, d *disk.Disk) (*store, error) {
 	if err != nil {
 		return nil, err
 	}
+	filesystem, err := d.Root().FilesystemID()
+	if err != nil {
+		return nil, err
+	}
 	s := &store{
-		engine: e, disk: d, closed: make(chan struct{}),
+		engine: e, disk: d, filesystem: filesystem, closed: make(chan struct{}),
 		volumes: make(map[string]*entry, len(keys)), damaged: map[string]damagedRecord{},
 		paths: newPathIndex(), purges: newPurgeQueue(),
 	}
@@ -60,6 +64,9 @@ func (s *store) resume(drafts []string) {
 	for _, found := range s.entries() {
 		v := found.volume
 		if v.State == volume.Ready {
+			if v.Block {
+				s.releaseIfUnused(v)
+			}
 			continue
 		}
 		drafts = slices.DeleteFunc(drafts, func(name string) bool { return name == string(v.ID) })

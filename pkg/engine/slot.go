@@ -90,7 +90,9 @@ func (s *slot) refresh(options disk.Options) error {
 
 func (s *slot) explain(cause error) error {
 	options := s.engine.options
-	if errors.Is(cause, disk.ErrIdentity) {
+	if held, ok := errors.AsType[*disk.HeldError](cause); ok && held.Idle {
+		cause = fmt.Errorf("%w. If the disk has moved here for good, run `%s`", cause, options.Command("accept-disk", s.path))
+	} else if errors.Is(cause, disk.ErrIdentity) {
 		cause = fmt.Errorf("%w. Mount it and it comes back by itself; to go on with what is there now, run `%s`",
 			cause, options.Command("accept-disk", s.path))
 	}
@@ -114,7 +116,7 @@ func (s *slot) attach(options disk.Options) error {
 			return fmt.Errorf("it is the same folder as disk %s: list only one of them", twin.path)
 		}
 	}
-	options.Want, options.Node = s.describe().id, e.options.Node
+	options.Want, options.Node, options.NodeRunning = s.describe().id, e.options.Node, e.options.NodeRunning
 	d, err := disk.Open(e.host, s.path, options)
 	if err != nil {
 		return err

@@ -15,8 +15,9 @@ import (
 
 // store is an online disk with its records in memory, so that no call has to list the disk.
 type store struct {
-	engine *Engine
-	disk   *disk.Disk
+	engine     *Engine
+	disk       *disk.Disk
+	filesystem uint64
 
 	users      sync.RWMutex // read-held by each call, so that the disk's descriptors outlive it
 	ctx        context.Context
@@ -28,13 +29,15 @@ type store struct {
 	volumes map[string]*entry        // by key
 	damaged map[string]damagedRecord // by key
 	paths   pathIndex
+	ledger  ledger
 	purges  purgeQueue
 }
 
 // entry is one volume in memory. The Volume that it points to is never changed, only replaced.
 type entry struct {
-	volume *volume.Volume
-	usage  measurement
+	volume    *volume.Volume
+	usage     measurement
+	growingTo int64 // reserved while a growth is under way
 }
 
 type damagedRecord struct {
@@ -116,7 +119,12 @@ func (s *store) admit(key string, v *volume.Volume, err error) error {
 
 // insert adds a volume to memory. The caller holds s.mu.
 func (s *store) insert(v *volume.Volume) {
-	s.volumes[v.ID.Key()] = &entry{volume: v}
+	added := &entry{volume: v}
+	if v.Backend == volume.Image && v.State == volume.Ready {
+		added.usage.Taken = footprint(v, v.Size) // until it is measured
+	}
+	s.volumes[v.ID.Key()] = added
+	s.ledger.add(added.ledger(), 1)
 	s.paths.add(v)
 }
 
@@ -164,16 +172,24 @@ func (s *store) noSuchVolume(id volume.ID) error {
 }
 
 // set replaces a volume in memory.
-func (s *store) set(v *volume.Volume) {
+func (s *store) set(v *volume.Volume) { s.update(v, func(e *entry) { e.volume = v }) }
+
+// update changes a volume's entry, if it still has one.
+func (s *store) update(v *volume.Volume, change func(*entry)) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.volumes[v.ID.Key()].volume = v
+	if found := s.volumes[v.ID.Key()]; found != nil && found.volume.ID == v.ID {
+		s.ledger.add(found.ledger(), -1)
+		change(found)
+		s.ledger.add(found.ledger(), 1)
+	}
 }
 
 // forget drops a volume from memory, once its record is gone.
 func (s *store) forget(v *volume.Volume) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	s.ledger.add(s.volumes[v.ID.Key()].ledger(), -1)
 	delete(s.volumes, v.ID.Key())
 	s.paths.remove(v)
 }

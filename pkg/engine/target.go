@@ -33,9 +33,13 @@ func (t target) mounted() (*linux.Stat, error) {
 	return &found, nil
 }
 
-// prepare makes the target, or checks that a mount would hide nothing there.
-func (t target) prepare() (made bool, err error) {
-	err = os.Mkdir(t.path, 0o750)
+// prepare makes the target, or checks that a mount would hide nothing there. That of a raw device is a file.
+func (t target) prepare(block bool) (made bool, err error) {
+	if block {
+		err = os.NewSyscallError("make "+t.path, unix.Mknod(t.path, unix.S_IFREG|0o600, 0))
+	} else {
+		err = os.Mkdir(t.path, 0o750)
+	}
 	if errors.Is(err, fs.ErrNotExist) {
 		// Making the parent would mount the volume where only this container sees it, and the pod would write elsewhere.
 		return false, volume.ErrRefused.Errorf("the driver cannot see the parent of target %s: "+
@@ -46,8 +50,10 @@ func (t target) prepare() (made bool, err error) {
 	}
 	if found, err := linux.StatPath(t.path); err != nil {
 		return false, err
-	} else if !found.IsDir() {
-		return false, volume.ErrRefused.Errorf("target %s is a link or a file: remove it", t.path)
+	} else if block && found.IsFile() && found.Size == 0 {
+		return false, nil
+	} else if block || !found.IsDir() {
+		return false, volume.ErrRefused.Errorf("something else is at target %s: remove it", t.path)
 	}
 	entries, err := os.ReadDir(t.path)
 	if len(entries) > 0 {
@@ -56,17 +62,21 @@ func (t target) prepare() (made bool, err error) {
 	return false, err
 }
 
-func (t target) unmount() error {
+// unmount gives the mount point as it was, if that can be told.
+func (t target) unmount() (*linux.Stat, error) {
 	// A filesystem that was shut down fails the stat, and still has to be unmounted.
 	mounted, err := t.mounted()
 	if mounted != nil || mount.IsCorruptedMnt(err) {
-		return linux.Unmount(t.path)
+		return mounted, linux.Unmount(t.path)
 	}
-	return err
+	return nil, err
 }
 
 // remove never erases content: files in an unmounted target are someone's data.
 func (t target) remove() error {
+	if found, err := linux.StatPath(t.path); err == nil && found.IsFile() && found.Size == 0 {
+		return os.Remove(t.path)
+	}
 	err := unix.Rmdir(t.path)
 	if errors.Is(err, unix.ENOTEMPTY) {
 		return volume.ErrRefused.Errorf("target %s holds files although nothing is mounted there: move them away", t.path)

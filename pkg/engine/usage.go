@@ -8,7 +8,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/localpath-csi/localpath-csi/pkg/backend"
-	"github.com/localpath-csi/localpath-csi/pkg/tree"
+	"github.com/localpath-csi/localpath-csi/pkg/linux"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
 
@@ -17,7 +17,7 @@ import (
 const (
 	smallLaneShare = 0.004
 	largeLaneShare = 0.011
-	largeInodes    = 8192
+	largeEntries   = 8192
 	measureEvery   = 5 * time.Second
 	// A lane may run this far ahead of its share, so that a few modest volumes are measured at once.
 	laneCredit = 15 * time.Second
@@ -26,17 +26,28 @@ const (
 var errTooLarge = errors.New("too large for this lane")
 
 type measurement struct {
-	tree.Size
+	backend.Use
 	large bool
 }
 
-// Stats says how much of a published volume is used, from its last measurement.
+// Stats says how much of a published volume is used. For a soft volume that is its last measurement; a raw device has only a size.
 func (e *Engine) Stats(id volume.ID, publishedAt string) (usage volume.Usage, err error) {
 	err = e.inspect(id, func(s *store, v *volume.Volume) error {
 		if err := s.publishedAt(v, publishedAt); err != nil {
 			return err
 		}
-		space, err := s.disk.Root().Space()
+		if v.Block {
+			usage.Bytes.Total = v.Size
+			return nil
+		}
+		if v.Backend == volume.Image {
+			space, err := linux.SpaceAt(publishedAt)
+			usage.Bytes = volume.Amount{Total: space.Total, Used: space.Total - space.Free, Available: space.Available}
+			usage.Inodes = volume.Amount{Total: space.Inodes, Used: space.Inodes - space.FreeInodes, Available: space.FreeInodes}
+			return err
+		}
+		s.remeasure(v)
+		space, err := linux.SpaceAt(publishedAt) // under a quota it gives the project's figures
 		used, size := s.usageOf(v), v.Size
 		if size == 0 {
 			size = space.Total
@@ -72,7 +83,12 @@ func (e *Engine) runLane(ctx context.Context, l *lane) {
 			l.working = time.Now()
 			for _, found := range s.entries() {
 				if found.volume.State == volume.Ready && found.usage.large == l.large && l.pace(ctx) == nil {
-					s.measure(ctx, l, found.volume)
+					s.measure(found.volume, func(entries int) error {
+						if !l.large && entries > largeEntries {
+							return errTooLarge
+						}
+						return l.pace(ctx)
+					})
 				}
 			}
 			_ = l.pace(ctx)
@@ -80,27 +96,34 @@ func (e *Engine) runLane(ctx context.Context, l *lane) {
 	}
 }
 
-func (s *store) measure(ctx context.Context, l *lane, v *volume.Volume) {
-	var size tree.Size
+// remeasure brings a hard volume's figures up to date, unless that takes a walk.
+func (s *store) remeasure(v *volume.Volume) {
+	if v.Hard() {
+		s.measure(v, func(int) error { return errTooLarge })
+	}
+}
+
+func (s *store) measure(v *volume.Volume, pace func(entries int) error) {
+	var use backend.Use
+	walked := 0
 	err := s.withData(v, func(b backend.Backend, data backend.Data) (err error) {
-		size, err = b.Measure(data, func(entries int) error {
-			if !l.large && entries > largeInodes {
-				return errTooLarge
-			}
-			return l.pace(ctx)
+		use, err = b.Measure(data, func(entries int) error {
+			walked = entries
+			return pace(entries)
 		})
 		return err
 	})
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	switch found := s.volumes[v.ID.Key()]; {
-	case found == nil || found.volume.ID != v.ID:
+	switch {
 	case errors.Is(err, errTooLarge):
-		found.usage.large = true
+		s.update(v, func(e *entry) { e.usage.large = true })
 	case err != nil:
 		klog.V(2).InfoS("Cannot measure a volume", "volume", v.ID, "err", err)
 	default:
-		found.usage = measurement{Size: size, large: size.Inodes > largeInodes}
+		s.update(v, func(e *entry) {
+			if e.volume.Size == v.Size { // else it was measured before it grew
+				e.usage = measurement{Use: use, large: walked > largeEntries}
+			}
+		})
 	}
 }
 

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/moby/sys/mountinfo"
+	"golang.org/x/sys/unix"
 	mount "k8s.io/mount-utils"
 )
 
@@ -34,6 +35,28 @@ func (d *Dir) MountPoints() ([]string, error) {
 		}
 	}
 	return points, nil
+}
+
+// MountPoints lists where the device's filesystem is mounted, and where its node is bound.
+func (l *Loop) MountPoints() ([]string, error) {
+	table, err := mountinfo.GetMounts(nil)
+	var points []string
+	for _, m := range table {
+		bound := strings.TrimSuffix(m.Root, "//deleted") == "/"+path.Base(l.Path())
+		if bound || unix.Mkdev(uint32(m.Major), uint32(m.Minor)) == l.Device {
+			points = append(points, m.Mountpoint)
+		}
+	}
+	return points, err
+}
+
+// FilesystemID is the same for all directories of one filesystem. A file's device is not, in btrfs subvolumes.
+func (d *Dir) FilesystemID() (uint64, error) {
+	_, home, err := d.mountTable()
+	if err != nil {
+		return 0, err
+	}
+	return unix.Mkdev(uint32(home.Major), uint32(home.Minor)), nil
 }
 
 // mountTable reads the mount table, and finds in it the mount that the directory was opened through.

@@ -14,6 +14,7 @@ type Stat struct {
 	FileID
 	Mode      uint32
 	Size      int64
+	Allocated int64  // in bytes
 	Rdev      uint64 // the device that a device node stands for
 	MountID   uint64
 	MountRoot bool
@@ -21,6 +22,12 @@ type Stat struct {
 
 // IsDir reports whether the file is a directory.
 func (s Stat) IsDir() bool { return s.Mode&unix.S_IFMT == unix.S_IFDIR }
+
+// IsFile reports whether the file is a regular one.
+func (s Stat) IsFile() bool { return s.Mode&unix.S_IFMT == unix.S_IFREG }
+
+// IsBlockDevice reports whether the file is the node of a block device.
+func (s Stat) IsBlockDevice() bool { return s.Mode&unix.S_IFMT == unix.S_IFBLK }
 
 // StatPath describes a file by a path of this process.
 func StatPath(name string) (Stat, error) { return (&Dir{fd: unix.AT_FDCWD}).Stat(name) }
@@ -36,6 +43,7 @@ func (d *Dir) Stat(name string) (Stat, error) {
 		FileID:    FileID{Device: unix.Mkdev(x.Dev_major, x.Dev_minor), Inode: x.Ino},
 		Mode:      uint32(x.Mode),
 		Size:      int64(x.Size),
+		Allocated: int64(x.Blocks) * 512,
 		Rdev:      unix.Mkdev(x.Rdev_major, x.Rdev_minor),
 		MountID:   x.Mnt_id,
 		MountRoot: x.Attributes&unix.STATX_ATTR_MOUNT_ROOT != 0,

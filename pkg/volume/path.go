@@ -6,8 +6,11 @@ import (
 	"strings"
 )
 
-// MetaDir is the driver's own folder at the root of a disk.
-const MetaDir = ".localpath"
+// MetaDir is the driver's own folder at the root of a disk, and ImagesDir a folder in it.
+const (
+	MetaDir   = ".localpath"
+	ImagesDir = "images"
+)
 
 const (
 	maxFileNameBytes = 255
@@ -24,8 +27,17 @@ func DirectoryName(name string, claim Claim) string {
 	return strings.ToValidUTF8(directory[:min(len(directory), maxFileNameBytes)], "")
 }
 
+// ImagePath is the Path of an image.
+func ImagePath(id ID) string { return MetaDir + "/" + ImagesDir + "/" + string(id) + ".img" }
+
 // CheckPath refuses a Path that is the disk itself, leaves it, or enters the driver's own files.
 func (v *Volume) CheckPath() error {
+	if v.Backend == Image {
+		if v.Path != ImagePath(v.ID) {
+			return fmt.Errorf("the image's path must be %q", ImagePath(v.ID))
+		}
+		return nil
+	}
 	elements := strings.Split(v.Path, "/")
 	if len(v.Path) > maxPathBytes || len(elements) > maxPathDepth {
 		return fmt.Errorf("a path may have at most %d bytes and %d levels", maxPathBytes, maxPathDepth)

@@ -23,8 +23,12 @@ const (
 // Backend names a way to keep a volume's data.
 type Backend string
 
-// Dir is a plain directory, with a soft size.
-const Dir Backend = "dir"
+// Dir has a soft size, and the others a hard one.
+const (
+	Dir   Backend = "dir"   // a plain directory
+	Quota Backend = "quota" // a directory under a project quota
+	Image Backend = "image" // a file on a loop device
+)
 
 // Volume is what a disk records of one volume. Its JSON is a stored format: add fields, never change them.
 type Volume struct {
@@ -36,6 +40,9 @@ type Volume struct {
 	Size  int64     `json:"size"` // in bytes; 0 is a soft volume of no stated size
 
 	Backend    Backend           `json:"backend"`
+	Block      bool              `json:"block,omitempty"`   // an image that is handed out as a raw device
+	FSType     string            `json:"fsType,omitempty"`  // of an image that is not
+	Project    uint32            `json:"project,omitempty"` // of a quota
 	Root       Root              `json:"root"`
 	Claim      Claim             `json:"claim,omitzero"`
 	Parameters map[string]string `json:"parameters,omitempty"`
@@ -43,6 +50,21 @@ type Volume struct {
 	// MixedAccess marks a claim that has a read-only access mode beside a writing one.
 	// The kubelet passes on the first mode only, so for this claim the mode says nothing about a mount.
 	MixedAccess bool `json:"mixedAccess,omitempty"`
+}
+
+// Hard reports whether the volume's size is reserved and enforced.
+func (v *Volume) Hard() bool { return v.Backend != Dir }
+
+// CheckMode refuses to use a raw device as a filesystem, or a filesystem as a raw device.
+func (v *Volume) CheckMode(block bool) error {
+	switch {
+	case v.Block == block:
+		return nil
+	case v.Block:
+		return ErrInvalid.Errorf("volume %s is a raw device: use volumeMode: Block", v.ID)
+	default:
+		return ErrInvalid.Errorf("volume %s is a filesystem: use volumeMode: Filesystem", v.ID)
+	}
 }
 
 // Root is the owner and mode that a volume's top directory starts with.

@@ -90,7 +90,10 @@ func TestBadParametersAreNamedWithTheirFix(t *testing.T) {
 		{"uid", "-1", "a number from 0"},
 		{"gid", "postgres", "a number from 0"},
 		{"nodePath", "srv", "absolute"},
-		{"sizeLimit", "firm", "soft"},
+		{"sizeLimit", "firm", "soft or hard"},
+		{"backend", "lvm", "quota or image"},
+		{"backend", "image", "sizeLimit: hard"},
+		{"fstype", "ntfs", "ext4 or xfs"},
 	} {
 		_, err := ParseClass(map[string]string{c.name: c.value})
 		if !errors.Is(err, ErrInvalid) || !strings.Contains(err.Error(), c.name) || !strings.Contains(err.Error(), c.want) {

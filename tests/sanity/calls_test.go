@@ -56,6 +56,7 @@ func TestBadCreatesAreRefusedAndLeaveNothing(t *testing.T) {
 		{func(r *request) { r.VolumeCapabilities[0] = mountCapability("remount") }, codes.InvalidArgument, "noatime"},
 		{func(r *request) { r.CapacityRange = &csi.CapacityRange{RequiredBytes: -1} }, codes.InvalidArgument, "capacity range"},
 		{func(r *request) {
+			r.Parameters = map[string]string{"sizeLimit": "hard", "backend": "quota"}
 			r.VolumeCapabilities[0].AccessType = &csi.VolumeCapability_Block{Block: &csi.VolumeCapability_BlockVolume{}}
 		}, codes.InvalidArgument, "volumeMode: Filesystem"},
 		{func(r *request) {

@@ -6,6 +6,8 @@ import (
 	"testing"
 
 	"github.com/kubernetes-csi/csi-test/v5/pkg/sanity"
+	"github.com/onsi/ginkgo/v2"
+	"github.com/onsi/gomega"
 
 	"github.com/localpath-csi/localpath-csi/tests/daemon"
 	"github.com/localpath-csi/localpath-csi/tests/testenv"
@@ -13,19 +15,39 @@ import (
 
 func TestMain(m *testing.M) { daemon.Main(m) }
 
+type sanityCase struct {
+	name, accessType string
+	parameters       map[string]string
+}
+
 func TestCSISanity(t *testing.T) {
-	testenv.NeedRoot(t)
-	d := daemon.Start(t, daemon.Options{})
-	config := sanity.NewTestConfig()
-	config.Address = d.Socket
-	config.TargetPath, config.StagingPath = filepath.Join(d.Dir, "target"), filepath.Join(d.Dir, "staging")
-	sanity.Test(t, config)
+	// Growing ext4 takes a capability that not every machine gives; the run in the virtual machine covers it.
+	runSanity(t, testenv.NewFilesystem(t, "ext4", 8<<30),
+		sanityCase{"dir", "mount", nil},
+		sanityCase{"xfs image", "mount", map[string]string{"sizeLimit": "hard", "backend": "image", "fstype": "xfs"}},
+		sanityCase{"block", "block", map[string]string{"sizeLimit": "hard"}},
+	)
+}
+
+// runSanity may be called once in a process, as Ginkgo may.
+func runSanity(t *testing.T, filesystem *testenv.Filesystem, cases ...sanityCase) {
+	d := daemon.Start(t, daemon.Options{Disks: []string{filesystem.Path + "/disk"}})
+	for _, c := range cases {
+		config := sanity.NewTestConfig()
+		config.Address, config.TestVolumeAccessType, config.TestVolumeParameters = d.Socket, c.accessType, c.parameters
+		config.TestVolumeSize, config.TestVolumeExpandSize = 256<<20, 320<<20
+		config.TargetPath, config.StagingPath = filepath.Join(d.Dir, "target"), filepath.Join(d.Dir, "staging")
+		ginkgo.Describe(c.name, func() { t.Cleanup(sanity.GinkgoTest(&config).Finalize) })
+	}
+	gomega.RegisterFailHandler(ginkgo.Fail)
+	ginkgo.RunSpecs(t, "csi-sanity")
 	testenv.Eventually(t, func() error { return pristine(d.Disks[0]) })
+	testenv.Must(t, testenv.NoLoops(t, d.Disks[0]))
 }
 
 // pristine reports any trace of a volume on a disk.
 func pristine(disk string) error {
-	for _, folder := range []string{"volumes", "tmp", "trash"} {
+	for _, folder := range []string{"volumes", "images", "tmp", "trash"} {
 		if err := testenv.Holds(filepath.Join(disk, ".localpath", folder)); err != nil {
 			return err
 		}

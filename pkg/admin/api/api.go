@@ -22,6 +22,8 @@ type Disk struct {
 	State    string        `json:"state"`
 	Size     int64         `json:"sizeBytes"`
 	Free     int64         `json:"freeBytes"`
+	Reserved int64         `json:"reservedBytes"`
+	Room     int64         `json:"roomBytes"` // that hard volumes may still reserve
 	Volumes  int           `json:"volumes"`
 	Purges   int           `json:"pendingPurges"`
 	Problems []string      `json:"problems,omitempty"`

@@ -44,6 +44,33 @@ func (Backend) Users(data backend.Data) (mountPoints []string, err error) {
 }
 
 // Measure implements backend.Backend.
-func (Backend) Measure(data backend.Data, pace func(entries int) error) (tree.Size, error) {
-	return tree.Measure(data.Parent, data.Name, pace)
+func (Backend) Measure(data backend.Data, pace func(entries int) error) (backend.Use, error) {
+	size, err := tree.Measure(data.Parent, data.Name, pace)
+	return backend.Use{Size: size, Taken: size.Bytes}, err
+}
+
+// A directory needs nothing beside itself, and its size is only a figure in its record.
+
+// Limits implements backend.Backend.
+func (Backend) Limits(*volume.Volume) backend.Limits { return backend.Limits{} }
+
+// Prepare implements backend.Backend.
+func (Backend) Prepare(*linux.Dir, *volume.Volume) error { return nil }
+
+// Forget implements backend.Backend.
+func (Backend) Forget(*linux.Dir, *volume.Volume) error { return nil }
+
+// Unmounted implements backend.Backend.
+func (Backend) Unmounted(linux.Stat) error { return nil }
+
+// Release implements backend.Backend.
+func (Backend) Release(backend.Data) error { return nil }
+
+// CanGrow implements backend.Backend.
+func (Backend) CanGrow(*volume.Volume) error { return nil }
+
+// Grow implements backend.Backend.
+func (Backend) Grow(data backend.Data, _ int64) error {
+	_, err := data.Parent.Stat(data.Name)
+	return err
 }

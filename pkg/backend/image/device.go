@@ -1,0 +1,118 @@
+package image
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"time"
+
+	"github.com/localpath-csi/localpath-csi/pkg/backend"
+	"github.com/localpath-csi/localpath-csi/pkg/linux"
+	"github.com/localpath-csi/localpath-csi/pkg/volume"
+)
+
+const (
+	// rawLabel marks the loop devices that do not detach themselves.
+	rawLabel = volume.DriverName + " raw"
+	// A detach ends only when udev, or a measurement, has closed the device.
+	detachPatience = 2 * time.Second
+)
+
+// find opens the image's loop device, or gives nil if it has none.
+func find(data backend.Data) (*linux.Loop, error) {
+	file, err := data.Parent.Stat(data.Name)
+	if err != nil {
+		return nil, err
+	}
+	return linux.FindLoop(file.FileID, string(data.Volume.ID))
+}
+
+// lock opens the image for attaching. The loop device keeps the open file, and with it the lock,
+// so the kernel itself sees to it that no image is attached twice.
+func lock(data backend.Data) (*os.File, error) {
+	file, err := data.Parent.Open(data.Name, os.O_RDWR)
+	if err != nil {
+		return nil, err
+	}
+	if err = linux.Lock(file, detachPatience); err == nil {
+		return file, nil
+	}
+	_ = file.Close()
+	if errors.Is(err, linux.ErrLocked) {
+		return nil, held(data)
+	}
+	return nil, err
+}
+
+func held(data backend.Data) error {
+	return volume.ErrRefused.Errorf("something outside the driver still uses the image of volume %s: `losetup -j %s` on the node shows its device",
+		data.Volume.ID, data.Parent.Path(data.Name))
+}
+
+// withDevice calls use with the image's loop device, attaching one if need be. One that no mount needs afterwards is removed.
+func withDevice(data backend.Data, readOnly bool, use func(*linux.Loop) error) error {
+	loop, err := find(data)
+	if err != nil {
+		return err
+	}
+	if loop == nil {
+		if loop, err = attach(data, readOnly); err != nil {
+			return err
+		}
+	}
+	err = use(loop)
+	if err != nil && data.Volume.Block {
+		return errors.Join(err, detachIfUnmounted(loop))
+	}
+	loop.Close()
+	linux.RemoveIdleLoop(loop.Number)
+	return err
+}
+
+func attach(data backend.Data, readOnly bool) (*linux.Loop, error) {
+	file, err := lock(data)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	options := linux.LoopOptions{Label: volume.DriverName}
+	if data.Volume.Block {
+		options = linux.LoopOptions{Label: rawLabel, Raw: true, ReadOnly: readOnly}
+	}
+	return linux.AttachLoop(file, options)
+}
+
+// detachIfUnmounted closes loop. A bound node keeps no device attached, and its number could go to another volume:
+// so a raw device is detached only when no bind of it is left.
+func detachIfUnmounted(loop *linux.Loop) error {
+	points, err := loop.MountPoints()
+	if err != nil || len(points) > 0 || loop.Label() != rawLabel {
+		loop.Close()
+		return err
+	}
+	return loop.Detach()
+}
+
+func withFilesystem(data backend.Data, use func(*linux.Filesystem) error) error {
+	return withDevice(data, false, func(loop *linux.Loop) error {
+		f := formatOf(data.Volume)
+		filesystem, err := linux.OpenFilesystem(f.name, loop.Path(), f.mountOptions...)
+		if err != nil {
+			return fmt.Errorf("image %s is left as it is (the node's dmesg says more; check a copy of it with fsck): %w", data.Parent.Path(data.Name), err)
+		}
+		defer filesystem.Close()
+		return use(filesystem)
+	})
+}
+
+// withRoot calls use with the top directory of the image's filesystem, whether or not a pod has that mounted.
+func withRoot(data backend.Data, use func(*linux.Dir) error) error {
+	return withFilesystem(data, func(filesystem *linux.Filesystem) error {
+		root, err := filesystem.Root()
+		if err != nil {
+			return err
+		}
+		defer root.Close()
+		return use(root)
+	})
+}

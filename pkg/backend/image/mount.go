@@ -1,0 +1,92 @@
+package image
+
+import (
+	"github.com/localpath-csi/localpath-csi/pkg/backend"
+	"github.com/localpath-csi/localpath-csi/pkg/linux"
+	"github.com/localpath-csi/localpath-csi/pkg/volume"
+)
+
+// Mount implements backend.Backend. The target of a raw device is a file.
+func (Backend) Mount(data backend.Data, target string, flags volume.MountFlags) error {
+	attributes := backend.MountAttributes(flags)
+	if !data.Volume.Block {
+		return withFilesystem(data, func(filesystem *linux.Filesystem) error { return filesystem.Attach(target, attributes) })
+	}
+	// A read-only mount of a node does not stop writes to the device, so the device itself has to refuse them.
+	readOnly := flags&volume.ReadOnly != 0
+	return withDevice(data, readOnly, func(loop *linux.Loop) error {
+		if loop.ReadOnly() != readOnly {
+			return volume.ErrRefused.Errorf("raw volume %s cannot be read-only for one pod and writable for another: stop the first", data.Volume.ID)
+		}
+		if err := loop.Keep(); err != nil {
+			return err
+		}
+		return linux.Bind(loop.Fd(), target, attributes)
+	})
+}
+
+func deviceBehind(mountPoint linux.Stat) uint64 {
+	if mountPoint.IsBlockDevice() {
+		return mountPoint.Rdev
+	}
+	return mountPoint.Device
+}
+
+// Serves implements backend.Backend.
+func (Backend) Serves(data backend.Data, mountPoint linux.Stat) (bool, error) {
+	loop, err := find(data)
+	if loop == nil {
+		return false, err
+	}
+	defer loop.Close()
+	return loop.Device == deviceBehind(mountPoint), nil
+}
+
+// Users implements backend.Backend.
+func (Backend) Users(data backend.Data) ([]string, error) {
+	loop, err := find(data)
+	if loop == nil {
+		return nil, err
+	}
+	defer loop.Close()
+	return loop.MountPoints()
+}
+
+// Unmounted implements backend.Backend.
+func (Backend) Unmounted(was linux.Stat) error {
+	number, ours := linux.LoopNumber(deviceBehind(was))
+	if !ours {
+		return nil
+	}
+	if was.IsBlockDevice() {
+		loop, err := linux.OpenLoop(number)
+		if loop == nil {
+			return err
+		}
+		return detachIfUnmounted(loop)
+	}
+	linux.RemoveIdleLoop(number)
+	return nil
+}
+
+// Release implements backend.Backend.
+func (Backend) Release(data backend.Data) error {
+	loop, err := find(data)
+	if loop == nil {
+		return err
+	}
+	if err := detachIfUnmounted(loop); err != nil {
+		return err
+	}
+	file, err := lock(data)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	linux.RemoveIdleLoop(loop.Number)
+	if loop, err = find(data); loop != nil { // attached by hand, with no lock
+		loop.Close()
+		return held(data)
+	}
+	return err
+}

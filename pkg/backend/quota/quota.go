@@ -1,0 +1,128 @@
+// Package quota keeps a volume as a directory under an XFS or ext4 project quota.
+// The project's id is the one in the volume's record, never the one on the directory, which its owner can change.
+package quota
+
+import (
+	"context"
+	"fmt"
+	"math/rand/v2"
+	"sync/atomic"
+
+	"k8s.io/klog/v2"
+
+	"github.com/localpath-csi/localpath-csi/pkg/backend"
+	"github.com/localpath-csi/localpath-csi/pkg/backend/dir"
+	"github.com/localpath-csi/localpath-csi/pkg/linux"
+	"github.com/localpath-csi/localpath-csi/pkg/tree"
+	"github.com/localpath-csi/localpath-csi/pkg/volume"
+)
+
+const (
+	// Lower ids are left to administrators, the kubelet and container runtimes.
+	firstProject = 1 << 24
+	projectCount = 1<<31 - firstProject
+	// Empty files take no blocks, so without a limit of inodes one volume could use up those of the disk.
+	bytesPerInode = 4096
+	minInodes     = 1024
+)
+
+// Counting keeps this process's ids apart. The random start keeps them from those of another node on the same filesystem.
+var (
+	projectStart = rand.Uint32N(projectCount)
+	projectsSeen atomic.Uint32
+)
+
+// Backend implements backend.Backend.
+type Backend struct{ dir.Backend }
+
+// Works reports whether quota volumes can be made on a disk.
+func Works(disk *linux.Dir) bool {
+	// A directory cannot be renamed into a folder that belongs to another project.
+	project, err := disk.Project()
+	return err == nil && project == 0 && disk.EnforcesProjectQuotas()
+}
+
+// Limits implements backend.Backend.
+func (Backend) Limits(*volume.Volume) backend.Limits { return backend.Limits{MinSize: 1 << 20} }
+
+// Prepare picks a project that has neither a file nor a limit.
+func (Backend) Prepare(disk *linux.Dir, v *volume.Volume) error {
+	for {
+		v.Project = firstProject + (projectStart+projectsSeen.Add(1))%projectCount
+		if found, err := disk.Quota(v.Project); err != nil || found == (linux.Quota{}) {
+			return err
+		}
+	}
+}
+
+// Make implements backend.Backend.
+func (Backend) Make(_ context.Context, data backend.Data) error {
+	if err := data.Parent.Mkdir(data.Name, 0o700); err != nil {
+		return err
+	}
+	v := data.Volume
+	return data.WithDir(func(root *linux.Dir) error {
+		if err := root.SetProject(v.Project); err != nil {
+			return err
+		}
+		if found, err := root.Quota(v.Project); err != nil {
+			return err
+		} else if found.Inodes != 1 {
+			return fmt.Errorf("another process took project %d at the same moment: try again", v.Project)
+		}
+		if err := limit(root, v.Project, v.Size); err != nil {
+			return err
+		}
+		return backend.InitRoot(root, v.Root)
+	})
+}
+
+// Forget implements backend.Backend.
+func (Backend) Forget(disk *linux.Dir, v *volume.Volume) error {
+	if v.Project == 0 || !disk.EnforcesProjectQuotas() {
+		return nil
+	}
+	return disk.SetQuota(v.Project, 0, 0)
+}
+
+// Mount sets the limit anew, since a repair of the filesystem can drop it.
+// A disk that has lost its quotas still serves the data, which matters more than the limit.
+func (b Backend) Mount(data backend.Data, target string, flags volume.MountFlags) error {
+	if err := b.Grow(data, data.Volume.Size); err != nil {
+		klog.ErrorS(err, "Volume is not held to its size", "volume", data.Volume.ID)
+	}
+	return b.Backend.Mount(data, target, flags)
+}
+
+// Measure implements backend.Backend.
+func (b Backend) Measure(data backend.Data, pace func(entries int) error) (backend.Use, error) {
+	if !data.Parent.EnforcesProjectQuotas() {
+		return b.Backend.Measure(data, pace)
+	}
+	var found linux.Quota
+	err := data.WithDir(func(root *linux.Dir) (err error) {
+		found, err = root.Quota(data.Volume.Project)
+		return err
+	})
+	return backend.Use{Size: tree.Size{Bytes: found.Bytes, Inodes: found.Inodes}, Taken: found.Bytes}, err
+}
+
+// Grow implements backend.Backend.
+func (Backend) Grow(data backend.Data, size int64) error {
+	return data.WithDir(func(root *linux.Dir) error {
+		v := data.Volume
+		if !root.EnforcesProjectQuotas() {
+			return volume.ErrRefused.Errorf("the disk of volume %s has no project quotas now: mount it with prjquota", v.ID)
+		}
+		if project, err := root.Project(); err != nil {
+			return err
+		} else if project != v.Project || project == 0 {
+			return volume.ErrRefused.Errorf("the directory of volume %s is in project %d: put it back with `chattr -R -p %d +P`", v.ID, project, v.Project)
+		}
+		return limit(root, v.Project, size)
+	})
+}
+
+func limit(root *linux.Dir, project uint32, size int64) error {
+	return root.SetQuota(project, size, max(size/bytesPerInode, minInodes))
+}

@@ -1,0 +1,95 @@
+package engine
+
+import (
+	"errors"
+	"syscall"
+
+	"k8s.io/klog/v2"
+
+	"github.com/localpath-csi/localpath-csi/pkg/backend"
+	"github.com/localpath-csi/localpath-csi/pkg/volume"
+)
+
+// Kubernetes lets a refused request be lowered only to just above the present size. So that much always succeeds.
+const tinyGrowth = 1 << 20
+
+// CheckGrowth says why a volume could not grow to size now, or gives nil. It reserves nothing.
+func (e *Engine) CheckGrowth(id volume.ID, size int64) error {
+	disks := e.survey()
+	defer disks.release()
+	return e.inspect(id, func(s *store, v *volume.Volume) error { return s.checkGrowth(disks, v, size) })
+}
+
+func (s *store) checkGrowth(disks survey, v *volume.Volume, size int64) error {
+	if !v.Hard() || size-v.Size <= tinyGrowth {
+		return nil
+	}
+	if err := backends[v.Backend].CanGrow(v); err != nil {
+		return err
+	}
+	room, _ := disks.room(s) // a full disk has none
+	// An interrupted call may have taken the blocks already.
+	if spare := max(s.usageOf(v).Taken-footprint(v, v.Size), 0); size-v.Size > room.hard+spare {
+		return volume.ErrNoSpace.Errorf("disk %s on node %s has room for the volume to reach %s, not %s: lower the claim's request, or free space there",
+			s.disk.Path(), s.engine.options.Node, volume.FormatBytes(v.Size+room.hard+spare), volume.FormatBytes(size))
+	}
+	return nil
+}
+
+// Grow raises the size of a volume that is mounted at publishedAt, and gives its size afterwards. It never shrinks one.
+// A lack of room is ErrRefused, the only failure after which the kubelet still lets pods mount the volume.
+func (e *Engine) Grow(id volume.ID, publishedAt string, size SizeRange) (grown int64, err error) {
+	if err := size.check(); err != nil {
+		return 0, err
+	}
+	disks := e.survey()
+	defer disks.release()
+	err = e.change(id, func(s *store) error {
+		v, err := s.ready(id)
+		if err != nil {
+			return err
+		}
+		if err := s.publishedAt(v, publishedAt); err != nil {
+			return err
+		}
+		if grown = max(v.Size, size.Required); grown == v.Size {
+			return s.disk.SetState(v) // the driver that grew it may have been killed before its last sync
+		}
+		return e.reserving(func() error { return s.grow(disks, v, grown) })
+	})
+	for _, noRoom := range []error{volume.ErrNoSpace, volume.ErrOutOfRange, syscall.ENOSPC, syscall.EDQUOT} {
+		if errors.Is(err, noRoom) {
+			return 0, volume.ErrRefused.Errorf("volume %s keeps its size: %s", id, err.Error())
+		}
+	}
+	return grown, err
+}
+
+func (s *store) grow(disks survey, v *volume.Volume, size int64) error {
+	s.engine.placing.Lock()
+	err := s.checkGrowth(disks, v, size)
+	if err == nil {
+		s.update(v, func(e *entry) { e.growingTo = size })
+	}
+	s.engine.placing.Unlock()
+	if err != nil {
+		return err
+	}
+	defer s.update(v, func(e *entry) { e.growingTo = 0 })
+	// A filesystem that cannot grow got past the check only with a tiny step, which is then just recorded.
+	if backends[v.Backend].CanGrow(v) == nil {
+		err = s.withData(v, func(b backend.Backend, data backend.Data) error { return b.Grow(data, size) })
+		s.remeasure(v)
+	}
+	if err != nil {
+		return err
+	}
+	grown := *v
+	grown.Size = size
+	if err := s.disk.Update(&grown); err != nil {
+		return err
+	}
+	s.set(&grown)
+	klog.InfoS("Grew volume", "volume", v.ID, "claim", v.Claim.String(), "size", volume.FormatBytes(size))
+	return nil
+}

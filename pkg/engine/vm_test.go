@@ -1,0 +1,49 @@
+//go:build vm
+
+package engine
+
+import (
+	"fmt"
+	"sync"
+	"testing"
+
+	"github.com/localpath-csi/localpath-csi/pkg/volume"
+	"github.com/localpath-csi/localpath-csi/tests/testenv"
+)
+
+func TestVMRacingQuotasTakeExactlyWhatFits(t *testing.T) {
+	raceForRoom(t, testenv.NewFilesystem(t, "xfs", 512*mebibyte, "prjquota").Path)
+}
+
+func TestVMFiftyQuotaVolumesGetFiftyProjects(t *testing.T) {
+	for _, fstype := range []string{"xfs", "ext4"} {
+		n := startNode(t, testenv.NewFilesystem(t, fstype, 512*mebibyte, "prjquota").Path+"/disk")
+		var callers sync.WaitGroup
+		for i := range 50 {
+			callers.Go(func() {
+				if _, err := n.tryCreate(fmt.Sprint("v", i), 4*mebibyte, hard...); err != nil {
+					t.Error(err)
+				}
+			})
+		}
+		callers.Wait()
+		n.restart()
+		volumes, projects := n.List(), map[uint32]bool{}
+		testenv.Fill(t, n.mount(volumes[0], "full"))
+		for i, v := range volumes {
+			projects[v.Project] = true
+			usage, err := n.Stats(v.ID, n.mount(v, v.Name))
+			if full := usage.Bytes.Available < 64<<10; err != nil || v.Backend != volume.Quota || usage.Bytes.Total != 4*mebibyte ||
+				full != (i == 0) || (i > 0 && usage.Bytes.Available < 4*mebibyte-64<<10) {
+				t.Errorf("%s volume %d has backend %s and %+v: %v", fstype, i, v.Backend, usage.Bytes, err)
+			}
+		}
+		if len(projects) != 50 {
+			t.Errorf("%s: %d projects", fstype, len(projects))
+		}
+		if size, err := n.Grow(volumes[0].ID, n.target("full"), SizeRange{Required: 8 * mebibyte}); err != nil || size != 8*mebibyte {
+			t.Fatalf("grew to %d: %v", size, err)
+		}
+		testenv.Write(t, n.target("full/more"), string(make([]byte, 3*mebibyte)))
+	}
+}
