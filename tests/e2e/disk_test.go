@@ -76,9 +76,7 @@ func TestReplacedDiskIsOfflineUntilAccepted(t *testing.T) {
 	equal(t, "the file in a new volume", s.WaitVolume("new").ReadFile("file"), "new")
 
 	// The old volume must not come back empty.
-	s.CreatePod("again", harness.Mount("lost"), harness.Tolerate(node))
-	s.WaitEvent("again", "FailedMount", "rpc error")
-	equal(t, "the phase of a pod of the lost volume", s.Pod("again").Status.Phase, corev1.PodPending)
+	s.WaitEvent("lost", "FailedMount", "code = NotFound", "replaced")
 	equal(t, "traces of the lost volume", node.Traces(harness.DefaultDisk, lost.PV.Name), "")
 }
 

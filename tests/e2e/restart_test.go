@@ -18,19 +18,21 @@ func TestDriverPodRestartsTwentyTimes(t *testing.T) {
 	s := parallel(t)
 	node := s.AddNode(harness.NodeConfig{})
 	writers := []writer{startWriter(s, "one", node), startWriter(s, "two", node)}
-	countMounts := func() string { return node.Run("wc -l </proc/self/mountinfo") }
-	before := countMounts()
+	mounts := func() []string { return strings.Split(node.Run("cut -d' ' -f5 /proc/self/mountinfo"), "\n") }
+	before := len(mounts())
 
 	for range 20 {
 		node.RestartDriver()
 	}
 
-	s.Eventually("the node to have its "+before+" mounts again", func() error {
-		if now := countMounts(); now != before {
-			return fmt.Errorf("it has %s:\n%s", now, node.Run("cut -d' ' -f5 /proc/self/mountinfo"))
+	// There may be fewer: a node starts with copies of this machine's mounts, which can go at any time.
+	s.Eventually(fmt.Sprintf("the node to be back to %d mounts", before), func() error {
+		if now := mounts(); len(now) > before {
+			return fmt.Errorf("it has %d:\n%s", len(now), strings.Join(now, "\n"))
 		}
 		return nil
 	})
+	t.Logf("mounts: %d before, %d after", before, len(mounts()))
 	for _, writer := range writers {
 		writer.checkUndisturbed(t)
 		erase(s, writer.name, writer.volume)
