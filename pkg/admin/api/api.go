@@ -37,10 +37,14 @@ type Volume struct {
 	Disk       string         `json:"disk"`
 	Path       string         `json:"path"`
 	Backend    volume.Backend `json:"backend"`
+	Block      bool           `json:"block,omitempty"`
+	FSType     string         `json:"fsType,omitempty"`
+	Adopted    bool           `json:"adopted,omitempty"` // it was local-path's
 	Size       int64          `json:"sizeBytes"`
 	Used       int64          `json:"usedBytes"`
 	UsedInodes int64          `json:"usedInodes"`
-	Since      time.Time      `json:"since"`
+	Since      time.Time      `json:"since"`             // when it became ready or, in the trash, was deleted
+	Problem    string         `json:"problem,omitempty"` // why it cannot be mounted
 }
 
 // Inventory is what lies on a node's online disks.
@@ -48,4 +52,45 @@ type Inventory struct {
 	Volumes []Volume `json:"volumes"`
 	// Strays are the paths that belong to no volume.
 	Strays []string `json:"strays,omitempty"`
+}
+
+// Trashed is a deleted volume whose class keeps its data. Path is where it was.
+type Trashed struct {
+	Volume
+	Expires time.Time `json:"expires,omitzero"` // zero is never
+}
+
+// Assignment says which claim a volume is for.
+type Assignment struct {
+	ID    volume.ID    `json:"id"`
+	Claim volume.Claim `json:"claim"`
+}
+
+// Adoption asks a node to record an existing directory as a soft volume. Nothing in the directory changes.
+// Repeating it gives the same volume.
+type Adoption struct {
+	Name  string       `json:"name"` // of the PV
+	Claim volume.Claim `json:"claim,omitzero"`
+	Size  int64        `json:"sizeBytes"`
+	Path  string       `json:"path"`
+	// Bases are the node's paths in local-path's configuration. Path must be under one of them or under one of the node's disks.
+	Bases []string `json:"bases,omitempty"`
+	// MixedAccess is set for a PV with ReadOnlyMany beside a writing access mode.
+	MixedAccess bool `json:"mixedAccess,omitempty"`
+	// FSGroups are those of the pods that use the claim. The answer says whether the kubelet would change a file for them.
+	FSGroups []FSGroup `json:"fsGroups,omitempty"`
+	DryRun   bool      `json:"dryRun,omitempty"`
+}
+
+// FSGroup is a pod's fsGroup with its fsGroupChangePolicy.
+type FSGroup struct {
+	GID            uint32 `json:"gid"`
+	OnRootMismatch bool   `json:"onRootMismatch,omitempty"`
+}
+
+// Adopted answers an Adoption.
+type Adopted struct {
+	Volume    Volume `json:"volume,omitzero"`     // in a dry run it has no id, unless it was adopted before
+	Regrouped string `json:"regrouped,omitempty"` // one file that fsGroup would change
+	Refusal   string `json:"refusal,omitempty"`
 }
