@@ -1,0 +1,134 @@
+package config
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"reflect"
+	"slices"
+	"strings"
+	"unicode/utf8"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+)
+
+// MaxBytes is the size of the largest file, which is also that of a ConfigMap.
+const MaxBytes = 1 << 20
+
+// As in local-path, keys match in any case.
+type file struct {
+	classEntry
+	StorageClassConfigs map[string]classEntry
+	SetupCommand        string
+	TeardownCommand     string
+}
+
+type classEntry struct {
+	NodePathMap []struct {
+		Node  string
+		Paths []string
+	}
+	SharedFileSystemPath string
+}
+
+// Parse reads a config.json. The warnings name what it ignored.
+func Parse(data []byte) (config *Config, warnings []string, err error) {
+	f, text, err := decode(data)
+	if err != nil {
+		return nil, nil, err
+	}
+	if err := f.unsupported(); err != nil {
+		return nil, nil, err
+	}
+	if warnings, err = checkKeys(text); err != nil {
+		return nil, nil, err
+	}
+	if f.NodePathMap == nil && len(f.StorageClassConfigs) == 0 {
+		return nil, nil, errors.New(strings.Join(append(warnings, "it has no nodePathMap: add one"), "; "))
+	}
+	config, err = f.config()
+	return config, warnings, err
+}
+
+// ParseLenient also takes the settings that Parse refuses as unsupported. It is for finding where local-path keeps volumes.
+func ParseLenient(data []byte) (*Config, error) {
+	f, _, err := decode(data)
+	if err != nil {
+		return nil, err
+	}
+	return f.config()
+}
+
+func decode(data []byte) (f file, text []byte, err error) {
+	if len(data) > MaxBytes {
+		return f, nil, fmt.Errorf("it is over %d bytes: shorten it", MaxBytes)
+	}
+	if text, _, err = transform.Bytes(unicode.BOMOverride(transform.Nop), data); err != nil {
+		return f, nil, err
+	}
+	if !utf8.Valid(text) { // JSON would quietly change such a path
+		return f, nil, errors.New("it is not UTF-8: save it as that")
+	}
+	err = json.Unmarshal(text, &f)
+	line := func(offset int64) int { return bytes.Count(text[:offset], []byte("\n")) + 1 }
+	if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
+		err = fmt.Errorf("line %d: %w: write plain JSON, with double quotes, no comments and no comma after a last item", line(syntax.Offset), err)
+	} else if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
+		want := map[reflect.Kind]string{reflect.Slice: "a list in [ ]", reflect.String: "text in quotes"}[wrong.Type.Kind()]
+		err = fmt.Errorf("line %d: found a JSON %s: write %s there", line(wrong.Offset), wrong.Value, cmp.Or(want, "an object in { }"))
+	}
+	return f, text, err
+}
+
+func (f *file) unsupported() error {
+	for _, entry := range append(slices.Collect(maps.Values(f.StorageClassConfigs)), f.classEntry) {
+		if entry.SharedFileSystemPath != "" {
+			return errors.New("sharedFileSystemPath is not supported: ReadWriteMany claims bind on one node; across nodes use csi-driver-nfs")
+		}
+	}
+	for name, command := range map[string]string{"setupCommand": f.SetupCommand, "teardownCommand": f.TeardownCommand} {
+		if command != "" {
+			return fmt.Errorf("%s is not supported: use the class's mode, uid, gid, sizeLimit or keepDeletedFor", name)
+		}
+	}
+	return nil
+}
+
+func (f *file) config() (config *Config, err error) {
+	config = &Config{byClass: map[string]nodePaths{}}
+	if f.NodePathMap != nil {
+		if config.shared, err = f.nodePaths(); err != nil {
+			return nil, err
+		}
+	}
+	for _, class := range slices.Sorted(maps.Keys(f.StorageClassConfigs)) {
+		if config.byClass[class], err = f.StorageClassConfigs[class].nodePaths(); err != nil {
+			return nil, fmt.Errorf("class %q: %w", class, err)
+		}
+	}
+	return config, nil
+}
+
+func (e classEntry) nodePaths() (nodePaths, error) {
+	nodes := nodePaths{}
+	for i, entry := range e.NodePathMap {
+		// No node's name has a space, so trimming can only mend a slip.
+		node := strings.TrimSpace(entry.Node)
+		if node == "" {
+			return nil, fmt.Errorf("entry %d of nodePathMap names no node: give it a \"node\"", i+1)
+		}
+		if _, twice := nodes[node]; twice {
+			return nil, fmt.Errorf("node %q is listed twice: join its entries", node)
+		}
+		paths, err := cleanPaths(entry.Paths)
+		if err != nil {
+			return nil, fmt.Errorf("node %q: %w", node, err)
+		}
+		nodes[node] = paths
+	}
+	return nodes, nil
+}
