@@ -1,0 +1,85 @@
+// Command kubectl-localpath is `kubectl localpath`: it explains, lists and repairs the driver's volumes.
+package main
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"os"
+	"os/signal"
+	"path/filepath"
+	"strings"
+	"syscall"
+
+	"github.com/spf13/cobra"
+	"k8s.io/klog/v2"
+)
+
+var version = "dev" // set by the build
+
+func main() {
+	klog.LogToStderr(false) // client-go also returns what it logs, and logs it unescaped
+	klog.SetOutput(io.Discard)
+	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM, os.Interrupt)
+	a := &app{in: os.Stdin, out: os.Stdout, errOut: os.Stderr}
+	root := a.rootCommand()
+	root.SetArgs(arguments(os.Args))
+	err := root.ExecuteContext(ctx)
+	interrupted := ctx.Err() != nil
+	stop()
+	switch {
+	case err == nil:
+	case interrupted:
+		a.note("interrupted: run the same command again to finish")
+		os.Exit(130)
+	default:
+		for line := range strings.SplitSeq("error: "+err.Error(), "\n") {
+			a.note("%s", line)
+		}
+		os.Exit(1)
+	}
+}
+
+// arguments lets a link to this program serve as kubectl_complete-localpath, which kubectl runs to complete a plugin.
+func arguments(args []string) []string {
+	if strings.HasPrefix(filepath.Base(args[0]), "kubectl_complete-") {
+		return append([]string{cobra.ShellCompRequestCmd}, args[1:]...)
+	}
+	return args[1:]
+}
+
+func (a *app) rootCommand() *cobra.Command {
+	root := &cobra.Command{
+		Use:         "kubectl-localpath",
+		Annotations: map[string]string{cobra.CommandDisplayNameAnnotation: "kubectl localpath"},
+		Short:       "Explain, list and repair the volumes of localpath-csi",
+		Example: `  # Why is this claim Pending?
+  kubectl localpath explain data-db-0
+
+  # Where is every volume, and how full?
+  kubectl localpath volumes -A`,
+		Version:       version,
+		SilenceUsage:  true,
+		SilenceErrors: true,
+	}
+	root.SetOut(a.out)
+	root.SetErr(a.errOut)
+	root.SetFlagErrorFunc(usageError)
+	a.addKubeFlags(root)
+	root.AddCommand()
+	return root
+}
+
+func usageError(cmd *cobra.Command, err error) error {
+	return fmt.Errorf("%w: see `%s --help`", err, cmd.CommandPath())
+}
+
+// takes checks a command's count of arguments, and names them when it is wrong. A negative most is no limit.
+func takes(least, most int, what string) cobra.PositionalArgs {
+	return func(cmd *cobra.Command, args []string) error {
+		if len(args) < least || most >= 0 && len(args) > most {
+			return usageError(cmd, fmt.Errorf("%s takes %s", cmd.Name(), what))
+		}
+		return nil
+	}
+}
