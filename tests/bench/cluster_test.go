@@ -99,8 +99,7 @@ func (l *lab) deleteBurst() time.Duration {
 }
 
 func BenchmarkClusterMemory(b *testing.B) {
-	l := startLab(b)
-	node := l.nodes[0]
+	node := startLab(b).AddNode(harness.NodeConfig{})
 	// Straight to the socket: the driver cannot tell, and so many claims would take minutes.
 	socket := node.File("/var/lib/kubelet/plugins/" + harness.DriverName + "/csi.sock")
 	conn, err := grpc.NewClient("unix://"+socket, grpc.WithTransportCredentials(insecure.NewCredentials()))

@@ -65,11 +65,10 @@ func (l *lab) staticClass(mode storagev1.VolumeBindingMode) string {
 // makeStaticPVs makes local PVs on a node and waits until they can be claimed.
 func (l *lab) makeStaticPVs(class string, node *harness.Node, count int) {
 	claim := harness.NewClaim("").Spec
-	var names []string
+	var names, paths []string
 	for i := range count {
 		name := fmt.Sprintf("%s-%s-%d", class, node.Name, i)
 		path := "/srv/static/" + name
-		l.Must(os.MkdirAll(node.File(path), 0o777))
 		_, err := l.Client.CoreV1().PersistentVolumes().Create(l.Ctx, &corev1.PersistentVolume{
 			ObjectMeta: metav1.ObjectMeta{Name: name},
 			Spec: corev1.PersistentVolumeSpec{
@@ -85,8 +84,9 @@ func (l *lab) makeStaticPVs(class string, node *harness.Node, count int) {
 			},
 		}, metav1.CreateOptions{})
 		l.Must(err)
-		names = append(names, name)
+		names, paths = append(names, name), append(paths, path)
 	}
+	node.Run(`mkdir -p "$@"`, paths...)
 	for _, name := range names {
 		l.WaitPV(name, corev1.VolumeAvailable)
 	}
