@@ -33,7 +33,7 @@ metadata:
   labels:
     app.kubernetes.io/name: localpath-csi
 ---
-# What csi-provisioner needs when it runs on each node. It reads no Secret and no Node.
+# What the driver and csi-provisioner need on each node. Neither reads a Secret.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -54,6 +54,10 @@ rules:
   - apiGroups: [""]
     resources: [events]
     verbs: [create, patch]
+  # Whether the node that last used a disk still runs.
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [get]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -126,6 +130,8 @@ spec:
         app.kubernetes.io/component: node
       annotations:
         kubectl.kubernetes.io/default-container: driver
+        prometheus.io/scrape: "true"
+        prometheus.io/port: "9809"
     spec:
       serviceAccountName: localpath-csi-node
       priorityClassName: system-node-critical
@@ -259,6 +265,147 @@ spec:
               subPath: plugins_registry
               mountPath: /registration
 ---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: localpath-csi-controller
+  namespace: localpath-system
+  labels:
+    app.kubernetes.io/name: localpath-csi
+---
+# What the controller and csi-resizer need.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: localpath-csi-controller
+  labels:
+    app.kubernetes.io/name: localpath-csi
+rules:
+  - apiGroups: [""]
+    resources: [persistentvolumes]
+    verbs: [get, list, watch, patch]
+  - apiGroups: [""]
+    resources: [persistentvolumeclaims]
+    verbs: [list, watch]
+  - apiGroups: [""]
+    resources: [persistentvolumeclaims/status]
+    verbs: [patch]
+  # Finds a node's driver, and the pods of a claim that grows.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list]
+  # Annotates those pods, which wakes their kubelet. Through the status it cannot change what a pod runs.
+  - apiGroups: [""]
+    resources: [pods/status]
+    verbs: [patch]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create, patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: localpath-csi-controller
+  labels:
+    app.kubernetes.io/name: localpath-csi
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: localpath-csi-controller
+subjects:
+  - kind: ServiceAccount
+    name: localpath-csi-controller
+    namespace: localpath-system
+---
+# Only growth needs this. Volumes are created, mounted and deleted while it is down.
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: localpath-csi-controller
+  namespace: localpath-system
+  labels:
+    app.kubernetes.io/name: localpath-csi
+spec:
+  # No leader election: every step can be repeated, so a brief overlap of two pods does no harm.
+  replicas: 1
+  strategy:
+    rollingUpdate: {maxSurge: 0, maxUnavailable: 1}
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: localpath-csi
+      app.kubernetes.io/component: controller
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: localpath-csi
+        app.kubernetes.io/component: controller
+      annotations:
+        kubectl.kubernetes.io/default-container: controller
+        prometheus.io/scrape: "true"
+        prometheus.io/port: "9809"
+    spec:
+      serviceAccountName: localpath-csi-controller
+      priorityClassName: system-cluster-critical
+      nodeSelector:
+        kubernetes.io/os: linux
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 65532
+        runAsGroup: 65532
+        seccompProfile: {type: RuntimeDefault}
+      volumes:
+        - name: socket
+          emptyDir: {}
+      containers:
+        - name: controller
+          image: ghcr.io/localpath-csi/localpath-csi:v0.1.0
+          imagePullPolicy: IfNotPresent
+          args:
+            - controller
+            - --endpoint=unix:///csi/csi.sock
+            - --http-endpoint=:9809
+          env:
+            - name: NAMESPACE
+              valueFrom: {fieldRef: {fieldPath: metadata.namespace}}
+          ports:
+            - name: http
+              containerPort: 9809
+          livenessProbe:
+            httpGet: {path: /healthz, port: http}
+            periodSeconds: 20
+            timeoutSeconds: 10
+            failureThreshold: 6
+          resources:
+            requests: {cpu: 5m, memory: 32Mi}
+            limits: {cpu: 500m, memory: 512Mi}
+          securityContext: &unprivileged
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+          terminationMessagePolicy: FallbackToLogsOnError
+          volumeMounts: &controller-socket
+            - name: socket
+              mountPath: /csi
+        - name: resizer
+          image: registry.k8s.io/sig-storage/csi-resizer:v2.3.1
+          imagePullPolicy: IfNotPresent
+          args:
+            - --csi-address=/csi/csi.sock
+            # Volumes grow while in use, so it need not watch every pod.
+            - --handle-volume-inuse-error=false
+            - --feature-gates=VolumeAttributesClass=false
+            # Also how soon a refused size is tried again, in case room has been made.
+            - --retry-interval-max=1m
+            - --kube-api-qps=50
+            - --kube-api-burst=100
+          resources:
+            requests: {cpu: 5m, memory: 32Mi}
+            limits: {cpu: 500m, memory: 512Mi}
+          securityContext: *unprivileged
+          terminationMessagePolicy: FallbackToLogsOnError
+          volumeMounts: *controller-socket
+---
+# Soft sizes: a claim of any size binds while the disk has room, and overuse raises a warning.
 apiVersion: storage.k8s.io/v1
 kind: StorageClass
 metadata:
@@ -268,3 +415,18 @@ metadata:
 provisioner: localpath.csi
 volumeBindingMode: WaitForFirstConsumer
 reclaimPolicy: Delete
+allowVolumeExpansion: true
+---
+# Hard sizes: the space is reserved, and a write past the size fails.
+apiVersion: storage.k8s.io/v1
+kind: StorageClass
+metadata:
+  name: localpath-sized
+  labels:
+    app.kubernetes.io/name: localpath-csi
+provisioner: localpath.csi
+parameters:
+  sizeLimit: hard
+volumeBindingMode: WaitForFirstConsumer
+reclaimPolicy: Delete
+allowVolumeExpansion: true

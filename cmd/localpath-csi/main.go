@@ -43,6 +43,6 @@ func rootCommand() *cobra.Command {
 	logFlags := flag.NewFlagSet("klog", flag.ContinueOnError)
 	klog.InitFlags(logFlags)
 	root.PersistentFlags().AddGoFlag(logFlags.Lookup("v"))
-	root.AddCommand(nodeCommand(), disksCommand(), volumesCommand(), acceptDiskCommand())
+	root.AddCommand(nodeCommand(), controllerCommand(), disksCommand(), volumesCommand(), acceptDiskCommand())
 	return root
 }

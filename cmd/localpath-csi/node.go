@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/http"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -11,11 +12,16 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
+	"k8s.io/client-go/rest"
 	"k8s.io/klog/v2"
 
 	"github.com/localpath-csi/localpath-csi/pkg/admin"
+	"github.com/localpath-csi/localpath-csi/pkg/cluster/growth"
+	"github.com/localpath-csi/localpath-csi/pkg/cluster/kube"
+	"github.com/localpath-csi/localpath-csi/pkg/cluster/node"
 	"github.com/localpath-csi/localpath-csi/pkg/driver"
 	"github.com/localpath-csi/localpath-csi/pkg/engine"
+	"github.com/localpath-csi/localpath-csi/pkg/metrics"
 )
 
 const maxNodeIDBytes = 256 // CSI's limit
@@ -56,6 +62,10 @@ func (f *nodeFlags) run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	client := clusterIfAny()
+	if client != nil {
+		options.NodeRunning = node.Running(client)
+	}
 	// The engine's locks come first, so that a second driver never takes the socket of a running one.
 	e, err := engine.Open(options)
 	if err != nil {
@@ -66,8 +76,23 @@ func (f *nodeFlags) run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	services := []service{httpService(adminListener, admin.Handler(e))}
+	if client != nil {
+		services = append(services, background(node.NewWarner(client, f.name, options.StateDir, e).Run))
+	}
+	measured := metrics.ForNode(f.name, e)
+	pages := map[string]http.Handler{"/metrics": measured.Handler(), growth.Path: growth.Handler(e.CheckGrowth)}
 	klog.InfoS("Serving", "version", version, "node", f.name, "endpoint", f.endpoint)
-	return f.serve(ctx, socket, driver.NewNodeServer(e, f.name, version), httpService(adminListener, admin.Handler(e)))
+	return f.serve(ctx, socket, driver.NewNodeServer(e, f.name, version, measured.CountCalls()), pages, services...)
+}
+
+// clusterIfAny gives nil outside Kubernetes. Serving volumes needs no API server.
+func clusterIfAny() *kube.Client {
+	client, err := kube.InCluster()
+	if err != nil && !errors.Is(err, rest.ErrNotInCluster) {
+		klog.ErrorS(err, "Cannot use the pod's service account, so no events will be raised")
+	}
+	return client
 }
 
 func (f *nodeFlags) engineOptions(socket string) (options engine.Options, err error) {

@@ -32,9 +32,17 @@ type serveFlags struct {
 // A service runs until ctx ends, and then stops cleanly.
 type service func(ctx context.Context) error
 
+// background makes a service of work that cannot fail.
+func background(work func(context.Context)) service {
+	return func(ctx context.Context) error {
+		work(ctx)
+		return nil
+	}
+}
+
 func (f *serveFlags) add(cmd *cobra.Command) {
 	cmd.Flags().StringVar(&f.endpoint, "endpoint", "", "the CSI socket, as unix://PATH (required)")
-	cmd.Flags().StringVar(&f.httpEndpoint, "http-endpoint", "", "where to serve /healthz, such as :9809 (default: nowhere)")
+	cmd.Flags().StringVar(&f.httpEndpoint, "http-endpoint", "", "where to serve /healthz and /metrics, such as :9809 (default: nowhere)")
 }
 
 func (f *serveFlags) socket() (string, error) {
@@ -46,8 +54,8 @@ func (f *serveFlags) socket() (string, error) {
 	return socket, nil
 }
 
-// serve runs the CSI server and the other services until ctx ends or one of them fails.
-func (f *serveFlags) serve(ctx context.Context, socket string, server *grpc.Server, services ...service) error {
+// serve runs the CSI server, the pages of --http-endpoint and the other services until ctx ends or one of them fails.
+func (f *serveFlags) serve(ctx context.Context, socket string, server *grpc.Server, pages map[string]http.Handler, services ...service) error {
 	if f.httpEndpoint != "" {
 		listener, err := new(net.ListenConfig).Listen(ctx, "tcp", f.httpEndpoint)
 		if err != nil {
@@ -55,6 +63,9 @@ func (f *serveFlags) serve(ctx context.Context, socket string, server *grpc.Serv
 		}
 		mux := http.NewServeMux()
 		mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { _, _ = fmt.Fprintln(w, "ok") })
+		for path, page := range pages {
+			mux.Handle("GET "+path, page)
+		}
 		services = append(services, httpService(listener, mux))
 	}
 	listener, err := listenUnix(ctx, socket)
@@ -108,7 +119,7 @@ func grpcService(listener net.Listener, server *grpc.Server) service {
 
 func httpService(listener net.Listener, handler http.Handler) service {
 	return func(ctx context.Context) error {
-		server := &http.Server{Handler: handler, ReadHeaderTimeout: 10 * time.Second}
+		server := &http.Server{Handler: handler, ReadHeaderTimeout: 10 * time.Second, IdleTimeout: 2 * time.Minute}
 		context.AfterFunc(ctx, func() { _ = server.Close() })
 		if err := server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
 			return err

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"path"
 	"runtime/debug"
+	"slices"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	"github.com/grpc-ecosystem/go-grpc-middleware/v2/interceptors/recovery"
@@ -19,15 +20,21 @@ import (
 )
 
 // NewNodeServer serves the Identity, Controller and Node services for one node's disks.
-func NewNodeServer(e *engine.Engine, nodeName, version string) *grpc.Server {
+func NewNodeServer(e *engine.Engine, nodeName, version string, options ...grpc.ServerOption) *grpc.Server {
 	here := &csi.Topology{Segments: map[string]string{volume.TopologyKey: volume.TopologyValue(nodeName)}}
-	server := grpc.NewServer(grpc.ChainUnaryInterceptor(
-		report,
-		recovery.UnaryServerInterceptor(recovery.WithRecoveryHandler(panicked)),
-	))
-	csi.RegisterIdentityServer(server, &identity{version: version})
+	server := newServer(version, options)
 	csi.RegisterControllerServer(server, &controller{engine: e, here: here})
 	csi.RegisterNodeServer(server, &node{engine: e, name: nodeName, here: here})
+	return server
+}
+
+// newServer puts the interceptors of options outside its own, so that they see each call's final code.
+func newServer(version string, options []grpc.ServerOption) *grpc.Server {
+	server := grpc.NewServer(append(slices.Clip(options), grpc.ChainUnaryInterceptor(
+		report,
+		recovery.UnaryServerInterceptor(recovery.WithRecoveryHandler(panicked)),
+	))...)
+	csi.RegisterIdentityServer(server, &identity{version: version})
 	return server
 }
 

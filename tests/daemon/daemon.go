@@ -134,6 +134,7 @@ func (d *Daemon) TryStart() error {
 	defer func() { _ = log.Close() }()
 	cmd, exited := exec.CommandContext(context.Background(), Binary(d.t), append(args, d.Args...)...), make(chan struct{})
 	cmd.Stderr = log
+	cmd.Env = append(os.Environ(), "KUBERNETES_SERVICE_HOST=") // tests that run in a pod must leave its cluster alone
 	if err := cmd.Start(); err != nil {
 		return err
 	}

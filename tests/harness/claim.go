@@ -28,9 +28,10 @@ func Retain(class *storagev1.StorageClass) {
 func (s *Scenario) CreateClass(options ...ClassOption) string {
 	s.t.Helper()
 	class := &storagev1.StorageClass{
-		ObjectMeta:        metav1.ObjectMeta{Name: s.Namespace + "-" + rand.String(3)},
-		Provisioner:       DriverName,
-		VolumeBindingMode: new(storagev1.VolumeBindingWaitForFirstConsumer),
+		ObjectMeta:           metav1.ObjectMeta{Name: s.Namespace + "-" + rand.String(3)},
+		Provisioner:          DriverName,
+		VolumeBindingMode:    new(storagev1.VolumeBindingWaitForFirstConsumer),
+		AllowVolumeExpansion: new(true),
 	}
 	for _, option := range options {
 		option(class)

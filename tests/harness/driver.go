@@ -17,15 +17,19 @@ const (
 	DriverName      = "localpath.csi"
 	DriverNamespace = "localpath-system"
 	DaemonSetName   = "localpath-csi-node"
+	ControllerName  = "localpath-csi-controller"
 	TopologyKey     = "localpath.csi/node"
 	ShippedClass    = "localpath"
+	SizedClass      = "localpath-sized"
 	DefaultDisk     = "/var/lib/localpath"
 )
 
 const (
-	manifestFile = "deploy/install.yaml"
-	imageFile    = "bin/image.tar"
-	driverPods   = "app.kubernetes.io/name=localpath-csi,app.kubernetes.io/component=node"
+	manifestFile   = "deploy/install.yaml"
+	imageFile      = "bin/image.tar"
+	allPods        = "app.kubernetes.io/name=localpath-csi"
+	controllerPods = allPods + ",app.kubernetes.io/component=controller"
+	driverPods     = allPods + ",app.kubernetes.io/component=node"
 )
 
 // InstallDriver applies the shipped manifest and waits until every node can serve a claim.
@@ -39,7 +43,7 @@ func (c *Cluster) InstallDriver() error {
 			return err
 		}
 		err := c.Client.CoreV1().Pods(DriverNamespace).DeleteCollection(context.Background(),
-			metav1.DeleteOptions{}, metav1.ListOptions{LabelSelector: driverPods})
+			metav1.DeleteOptions{}, metav1.ListOptions{LabelSelector: allPods})
 		if err != nil {
 			return err
 		}
@@ -72,7 +76,18 @@ func (c *Cluster) driverRolledOut() error {
 			return err
 		}
 	}
-	return nil
+	return c.controllerServes()
+}
+
+func (c *Cluster) controllerServes() error {
+	pods, err := c.Client.CoreV1().Pods(DriverNamespace).List(context.Background(), metav1.ListOptions{LabelSelector: controllerPods})
+	if err != nil {
+		return err
+	}
+	if len(pods.Items) != 1 || pods.Items[0].DeletionTimestamp != nil {
+		return fmt.Errorf("the controller has %d pods, want one that stays", len(pods.Items))
+	}
+	return podReady(&pods.Items[0])
 }
 
 // driverServes passes once the node's driver is ready, known to its kubelet and visible to the scheduler.
@@ -91,7 +106,7 @@ func (c *Cluster) driverServes(node string) error {
 	if !slices.ContainsFunc(csiNode.Spec.Drivers, func(d storagev1.CSINodeDriver) bool { return d.Name == DriverName }) {
 		return fmt.Errorf("the driver is not registered on %s", node)
 	}
-	return c.capacityPublished(pod, ShippedClass)
+	return errors.Join(c.capacityPublished(pod, ShippedClass), c.capacityPublished(pod, SizedClass))
 }
 
 func (c *Cluster) capacityPublished(driver *corev1.Pod, class string) error {

@@ -1,0 +1,106 @@
+package growth
+
+import (
+	"context"
+	"errors"
+	"net"
+	"strconv"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
+
+	"github.com/localpath-csi/localpath-csi/pkg/cluster/kube"
+	"github.com/localpath-csi/localpath-csi/pkg/volume"
+)
+
+// How the manifest marks the node plugins and their HTTP endpoint.
+const (
+	pluginLabels = "app.kubernetes.io/name=localpath-csi,app.kubernetes.io/component=node"
+	pluginPort   = "http"
+)
+
+// Checker finds a volume's node and asks it.
+type Checker struct {
+	Client    *kube.Client
+	Namespace string // of the node plugins
+}
+
+// Check gives nil if a volume can grow to size now, volume.ErrOutOfRange with the node's reason if it cannot,
+// and volume.ErrOffline if there is no telling.
+func (c Checker) Check(ctx context.Context, id volume.ID, size int64) error {
+	pv, err := c.find(ctx, id)
+	switch {
+	case err != nil:
+		return volume.ErrOffline.Errorf("cannot read the volume's PV: %w", err)
+	case pv == nil:
+		return volume.ErrNotFound.Errorf("no PV has the volume %.140q", id)
+	case pv.Spec.CSI.VolumeAttributes["backend"] == string(volume.Dir):
+		return nil // a soft size takes no room
+	}
+	node := kube.PinnedTo(pv)
+	if node == "" {
+		return volume.ErrInvalid.Errorf("PV %s does not name its node: make it again with a node affinity on %s", pv.Name, volume.TopologyKey)
+	}
+	var reply answer
+	address, err := c.pluginAddress(ctx, node)
+	if err == nil {
+		reply, err = ask(ctx, address, id, size)
+	}
+	switch {
+	case err != nil:
+		return volume.ErrOffline.Errorf("growth waits until node %s can be asked for room: %w", node, err)
+	case !reply.Fits:
+		return reply.Kind.Errorf("%s", reply.Reason)
+	default:
+		return nil
+	}
+}
+
+// find gives nil if no PV has the volume. Only a PV that was written by hand is not named for its volume.
+func (c Checker) find(ctx context.Context, id volume.ID) (*corev1.PersistentVolume, error) {
+	if !id.Valid() {
+		return nil, nil
+	}
+	pv, err := c.Client.Volumes().Get(ctx, id.Key())
+	if err != nil && !apierrors.IsNotFound(err) {
+		return nil, err
+	}
+	if kube.VolumeID(pv) == id {
+		return pv, nil
+	}
+	all, err := c.Client.Volumes().List(ctx, metav1.ListOptions{})
+	for i := range all.Items {
+		if kube.VolumeID(&all.Items[i]) == id {
+			return &all.Items[i], nil
+		}
+	}
+	return nil, err
+}
+
+func (c Checker) pluginAddress(ctx context.Context, node string) (string, error) {
+	options := metav1.ListOptions{LabelSelector: pluginLabels}
+	if shortened := strings.Contains(node, "_"); !shortened {
+		options.FieldSelector = fields.OneTermEqualSelector("spec.nodeName", node).String()
+	}
+	pods, err := c.Client.Pods(c.Namespace).List(ctx, options)
+	if err != nil {
+		return "", err
+	}
+	for _, pod := range pods.Items {
+		if volume.TopologyValue(pod.Spec.NodeName) != node || pod.Status.Phase != corev1.PodRunning || pod.Status.PodIP == "" {
+			continue
+		}
+		for _, container := range pod.Spec.Containers {
+			for _, port := range container.Ports {
+				if port.Name == pluginPort {
+					return net.JoinHostPort(pod.Status.PodIP, strconv.Itoa(int(port.ContainerPort))), nil
+				}
+			}
+		}
+		return "", errors.New("its driver pod has no port named " + pluginPort)
+	}
+	return "", errors.New("no driver pod runs there")
+}

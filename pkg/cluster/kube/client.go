@@ -1,0 +1,71 @@
+// Package kube is a small client for the Kubernetes API.
+//
+// The node daemon shares its binary with the controller, and pays in resident memory for all that the binary
+// links. So this package stands in for client-go's clientset, and knows only the kinds that the driver uses.
+package kube
+
+import (
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/serializer"
+	"k8s.io/client-go/rest"
+)
+
+// AllNamespaces stands for a namespace in a list or a watch.
+const AllNamespaces = metav1.NamespaceAll
+
+// Client reaches one API server.
+type Client struct {
+	core rest.Interface
+}
+
+// InCluster makes a client from the pod's service account. Outside a pod it fails with rest.ErrNotInCluster.
+func InCluster() (*Client, error) {
+	config, err := rest.InClusterConfig()
+	if err != nil {
+		return nil, err
+	}
+	return New(*config)
+}
+
+// New makes a client. It sends nothing, so it succeeds while the API server is away.
+func New(config rest.Config) (*Client, error) {
+	scheme := runtime.NewScheme()
+	if err := corev1.AddToScheme(scheme); err != nil {
+		return nil, err
+	}
+	config.APIPath, config.GroupVersion = "/api", &corev1.SchemeGroupVersion
+	config.NegotiatedSerializer = serializer.NewCodecFactory(scheme).WithoutConversion()
+	config.UserAgent, config.QPS, config.Burst = "localpath-csi", 50, 100
+	core, err := rest.RESTClientFor(&config)
+	if err != nil {
+		return nil, err
+	}
+	return &Client{core: core}, nil
+}
+
+// Claims are a namespace's PersistentVolumeClaims.
+func (c *Client) Claims(namespace string) Resource[*corev1.PersistentVolumeClaim, *corev1.PersistentVolumeClaimList] {
+	return resource[corev1.PersistentVolumeClaim, corev1.PersistentVolumeClaimList](c.core, "persistentvolumeclaims", namespace)
+}
+
+// Events are a namespace's Events.
+func (c *Client) Events(namespace string) Resource[*corev1.Event, *corev1.EventList] {
+	return resource[corev1.Event, corev1.EventList](c.core, "events", namespace)
+}
+
+// Nodes are the cluster's Nodes.
+func (c *Client) Nodes() Resource[*corev1.Node, *corev1.NodeList] {
+	return resource[corev1.Node, corev1.NodeList](c.core, "nodes", "")
+}
+
+// Pods are a namespace's Pods.
+func (c *Client) Pods(namespace string) Resource[*corev1.Pod, *corev1.PodList] {
+	return resource[corev1.Pod, corev1.PodList](c.core, "pods", namespace)
+}
+
+// Volumes are the cluster's PersistentVolumes.
+func (c *Client) Volumes() Resource[*corev1.PersistentVolume, *corev1.PersistentVolumeList] {
+	return resource[corev1.PersistentVolume, corev1.PersistentVolumeList](c.core, "persistentvolumes", "")
+}

@@ -1,0 +1,96 @@
+package kube
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/watch"
+	"k8s.io/client-go/tools/cache"
+	"k8s.io/client-go/util/workqueue"
+	"k8s.io/klog/v2"
+)
+
+const (
+	workers           = 4
+	reconcilePatience = 30 * time.Second
+	firstRetry        = 200 * time.Millisecond
+	slowestRetry      = time.Minute
+)
+
+// A Reconciler does one job for each object of a kind.
+type Reconciler[Object runtime.Object] struct {
+	Job            string // for the log, as in "hasten growth"
+	Labels, Fields string // selectors; empty for all objects
+	// Reconcile runs when an object is first seen or has changed, and again after it has failed.
+	// It never runs twice at once for one object, and must not change the object that it is given.
+	Reconcile func(context.Context, Object) error
+}
+
+// Run watches the objects and reconciles them until ctx ends. It waits out an API server that is away.
+func (r Resource[Object, List]) Run(ctx context.Context, reconciler Reconciler[Object]) {
+	queue := workqueue.NewTypedRateLimitingQueue(workqueue.NewTypedItemExponentialFailureRateLimiter[string](firstRetry, slowestRetry))
+	enqueue := func(object any) {
+		if key, err := cache.MetaNamespaceKeyFunc(object); err == nil {
+			queue.Add(key)
+		}
+	}
+	store, informer := cache.NewInformerWithOptions(cache.InformerOptions{
+		ListerWatcher: r.listWatch(reconciler.Labels, reconciler.Fields),
+		ObjectType:    r.newObject(),
+		Handler:       cache.ResourceEventHandlerFuncs{AddFunc: enqueue, UpdateFunc: func(_, object any) { enqueue(object) }},
+		Transform:     dropManagedFields,
+	})
+	var running sync.WaitGroup
+	for range workers {
+		running.Go(func() {
+			for reconciler.next(ctx, queue, store) {
+			}
+		})
+	}
+	informer.RunWithContext(ctx)
+	queue.ShutDown()
+	running.Wait()
+}
+
+func (r Reconciler[Object]) next(ctx context.Context, queue workqueue.TypedRateLimitingInterface[string], store cache.Store) bool {
+	key, stopped := queue.Get()
+	if stopped {
+		return false
+	}
+	defer queue.Done(key)
+	ctx, cancel := context.WithTimeout(ctx, reconcilePatience)
+	defer cancel()
+	cached, _, _ := store.GetByKey(key) // a store in memory cannot fail
+	if object, exists := cached.(Object); exists {
+		if err := r.Reconcile(ctx, object); err != nil {
+			klog.ErrorS(err, "Will try again", "job", r.Job, "object", key)
+			queue.AddRateLimited(key)
+			return true
+		}
+	}
+	queue.Forget(key)
+	return true
+}
+
+func (r Resource[Object, List]) listWatch(labels, fields string) *cache.ListWatch {
+	return &cache.ListWatch{
+		ListWithContextFunc: func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
+			options.LabelSelector, options.FieldSelector = labels, fields
+			return r.List(ctx, options)
+		},
+		WatchFuncWithContext: func(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
+			options.LabelSelector, options.FieldSelector, options.Watch = labels, fields, true
+			return r.selecting(options).Watch(ctx)
+		},
+	}
+}
+
+func dropManagedFields(object any) (any, error) {
+	if meta, ok := object.(metav1.Object); ok {
+		meta.SetManagedFields(nil)
+	}
+	return object, nil
+}

@@ -1,0 +1,62 @@
+package kube
+
+import (
+	"context"
+	"encoding/json"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/rest"
+)
+
+// Resource is the objects of one kind. It does the job of client-go's gentype, which would also link OpenAPI.
+type Resource[Object, List runtime.Object] struct {
+	client            rest.Interface
+	plural, namespace string
+	newObject         func() Object
+	newList           func() List
+}
+
+type pointerTo[T any] interface {
+	*T
+	runtime.Object
+}
+
+func resource[O, L any, Object pointerTo[O], List pointerTo[L]](client rest.Interface, plural, namespace string) Resource[Object, List] {
+	return Resource[Object, List]{client, plural, namespace, func() Object { return new(O) }, func() List { return new(L) }}
+}
+
+func (r Resource[Object, List]) at(request *rest.Request) *rest.Request {
+	return request.UseProtobufAsDefault().NamespaceIfScoped(r.namespace, r.namespace != "").Resource(r.plural)
+}
+
+// Get reads one object.
+func (r Resource[Object, List]) Get(ctx context.Context, name string) (Object, error) {
+	object := r.newObject()
+	return object, r.at(r.client.Get()).Name(name).Do(ctx).Into(object)
+}
+
+// List reads the objects that options select.
+func (r Resource[Object, List]) List(ctx context.Context, options metav1.ListOptions) (List, error) {
+	list := r.newList()
+	return list, r.selecting(options).Do(ctx).Into(list)
+}
+
+func (r Resource[Object, List]) selecting(options metav1.ListOptions) *rest.Request {
+	return r.at(r.client.Get()).SpecificallyVersionedParams(&options, metav1.ParameterCodec, metav1.SchemeGroupVersion)
+}
+
+// Create adds an object.
+func (r Resource[Object, List]) Create(ctx context.Context, object Object) error {
+	return r.at(r.client.Post()).Body(object).Do(ctx).Error()
+}
+
+// Annotate sets one annotation of an object, through a subresource if one is given.
+func (r Resource[Object, List]) Annotate(ctx context.Context, name, key, value string, subresource ...string) error {
+	patch, err := json.Marshal(map[string]any{"metadata": map[string]any{"annotations": map[string]string{key: value}}})
+	if err != nil {
+		return err
+	}
+	return r.at(r.client.Patch(types.MergePatchType)).Name(name).SubResource(subresource...).Body(patch).Do(ctx).Error()
+}
