@@ -54,6 +54,10 @@ rules:
   - apiGroups: [""]
     resources: [events]
     verbs: [create, patch]
+  # Whether a pod from before an adoption has ended, so that its old mount can go.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list]
   # Whether the node that last used a disk still runs.
   - apiGroups: [""]
     resources: [nodes]
@@ -281,19 +285,24 @@ metadata:
   labels:
     app.kubernetes.io/name: localpath-csi
 rules:
+  # create, update, delete: adoption replaces a PV under the same name.
   - apiGroups: [""]
     resources: [persistentvolumes]
-    verbs: [get, list, watch, patch]
+    verbs: [get, list, watch, patch, create, update, delete]
+  # update: selects the node for a pod that skips the scheduler, and has a claim bind again at once.
   - apiGroups: [""]
     resources: [persistentvolumeclaims]
-    verbs: [list, watch]
+    verbs: [get, list, watch, update]
+  - apiGroups: [storage.k8s.io]
+    resources: [storageclasses]
+    verbs: [get]
   - apiGroups: [""]
     resources: [persistentvolumeclaims/status]
     verbs: [patch]
-  # Finds a node's driver, and the pods of a claim that grows.
+  # Finds a node's driver, the pods of a claim that grows, and pods that name their node.
   - apiGroups: [""]
     resources: [pods]
-    verbs: [list]
+    verbs: [list, watch]
   # Annotates those pods, which wakes their kubelet. Through the status it cannot change what a pod runs.
   - apiGroups: [""]
     resources: [pods/status]
@@ -317,7 +326,36 @@ subjects:
     name: localpath-csi-controller
     namespace: localpath-system
 ---
-# Only growth needs this. Volumes are created, mounted and deleted while it is down.
+# The journals of PVs that are being replaced.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: localpath-csi-controller
+  namespace: localpath-system
+  labels:
+    app.kubernetes.io/name: localpath-csi
+rules:
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [get, list, watch, update, delete]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: localpath-csi-controller
+  namespace: localpath-system
+  labels:
+    app.kubernetes.io/name: localpath-csi
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: localpath-csi-controller
+subjects:
+  - kind: ServiceAccount
+    name: localpath-csi-controller
+    namespace: localpath-system
+---
+# Growth, adoption and pods with a nodeName need this. Volumes are created, mounted and deleted while it is down.
 apiVersion: apps/v1
 kind: Deployment
 metadata:

@@ -12,6 +12,8 @@ import (
 
 	"github.com/localpath-csi/localpath-csi/pkg/cluster/growth"
 	"github.com/localpath-csi/localpath-csi/pkg/cluster/kube"
+	"github.com/localpath-csi/localpath-csi/pkg/cluster/pinned"
+	"github.com/localpath-csi/localpath-csi/pkg/cluster/rebind"
 	"github.com/localpath-csi/localpath-csi/pkg/driver"
 	"github.com/localpath-csi/localpath-csi/pkg/metrics"
 )
@@ -19,6 +21,7 @@ import (
 // reconcilers are the controller's jobs. Each runs until its context ends.
 var reconcilers = []func(context.Context, *kube.Client){
 	growth.Hasten,
+	pinned.SelectNodes,
 }
 
 type controllerFlags struct {
@@ -52,7 +55,7 @@ func (f *controllerFlags) run(ctx context.Context) error {
 	if f.namespace == "" {
 		return errors.New("give the namespace of the node plugins with --namespace")
 	}
-	var services []service
+	services := []service{background(func(ctx context.Context) { rebind.Run(ctx, client, f.namespace) })}
 	for _, reconcile := range reconcilers {
 		services = append(services, background(func(ctx context.Context) { reconcile(ctx, client) }))
 	}

@@ -5,7 +5,10 @@
 package kube
 
 import (
+	"errors"
+
 	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/serializer"
@@ -17,7 +20,7 @@ const AllNamespaces = metav1.NamespaceAll
 
 // Client reaches one API server.
 type Client struct {
-	core rest.Interface
+	core, storage rest.Interface
 }
 
 // InCluster makes a client from the pod's service account. Outside a pod it fails with rest.ErrNotInCluster.
@@ -32,7 +35,7 @@ func InCluster() (*Client, error) {
 // New makes a client. It sends nothing, so it succeeds while the API server is away.
 func New(config rest.Config) (*Client, error) {
 	scheme := runtime.NewScheme()
-	if err := corev1.AddToScheme(scheme); err != nil {
+	if err := errors.Join(corev1.AddToScheme(scheme), storagev1.AddToScheme(scheme)); err != nil {
 		return nil, err
 	}
 	config.APIPath, config.GroupVersion = "/api", &corev1.SchemeGroupVersion
@@ -42,12 +45,27 @@ func New(config rest.Config) (*Client, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Client{core: core}, nil
+	config.APIPath, config.GroupVersion = "/apis", &storagev1.SchemeGroupVersion
+	storage, err := rest.RESTClientFor(&config)
+	if err != nil {
+		return nil, err
+	}
+	return &Client{core: core, storage: storage}, nil
 }
 
 // Claims are a namespace's PersistentVolumeClaims.
 func (c *Client) Claims(namespace string) Resource[*corev1.PersistentVolumeClaim, *corev1.PersistentVolumeClaimList] {
 	return resource[corev1.PersistentVolumeClaim, corev1.PersistentVolumeClaimList](c.core, "persistentvolumeclaims", namespace)
+}
+
+// Classes are the cluster's StorageClasses.
+func (c *Client) Classes() Resource[*storagev1.StorageClass, *storagev1.StorageClassList] {
+	return resource[storagev1.StorageClass, storagev1.StorageClassList](c.storage, "storageclasses", "")
+}
+
+// ConfigMaps are a namespace's ConfigMaps.
+func (c *Client) ConfigMaps(namespace string) Resource[*corev1.ConfigMap, *corev1.ConfigMapList] {
+	return resource[corev1.ConfigMap, corev1.ConfigMapList](c.core, "configmaps", namespace)
 }
 
 // Events are a namespace's Events.

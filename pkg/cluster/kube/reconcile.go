@@ -2,6 +2,7 @@ package kube
 
 import (
 	"context"
+	"errors"
 	"sync"
 	"time"
 
@@ -19,6 +20,9 @@ const (
 	firstRetry        = 200 * time.Millisecond
 	slowestRetry      = time.Minute
 )
+
+// ErrWaiting has a Reconciler called again with back-off, and is not logged.
+var ErrWaiting = errors.New("waiting")
 
 // A Reconciler does one job for each object of a kind.
 type Reconciler[Object runtime.Object] struct {
@@ -66,7 +70,9 @@ func (r Reconciler[Object]) next(ctx context.Context, queue workqueue.TypedRateL
 	cached, _, _ := store.GetByKey(key) // a store in memory cannot fail
 	if object, exists := cached.(Object); exists {
 		if err := r.Reconcile(ctx, object); err != nil {
-			klog.ErrorS(err, "Will try again", "job", r.Job, "object", key)
+			if !errors.Is(err, ErrWaiting) {
+				klog.ErrorS(err, "Will try again", "job", r.Job, "object", key)
+			}
 			queue.AddRateLimited(key)
 			return true
 		}

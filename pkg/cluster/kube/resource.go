@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 
+	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
@@ -50,6 +51,25 @@ func (r Resource[Object, List]) selecting(options metav1.ListOptions) *rest.Requ
 // Create adds an object.
 func (r Resource[Object, List]) Create(ctx context.Context, object Object) error {
 	return r.at(r.client.Post()).Body(object).Do(ctx).Error()
+}
+
+// Update replaces an object, unless it has changed since it was read.
+func (r Resource[Object, List]) Update(ctx context.Context, object Object) error {
+	stored, err := meta.Accessor(object)
+	if err != nil {
+		return err
+	}
+	return r.at(r.client.Put()).Name(stored.GetName()).Body(object).Do(ctx).Error()
+}
+
+// Delete deletes an object, unless it has changed since it was read.
+func (r Resource[Object, List]) Delete(ctx context.Context, object Object) error {
+	stored, err := meta.Accessor(object)
+	if err != nil {
+		return err
+	}
+	unchanged := &metav1.Preconditions{UID: new(stored.GetUID()), ResourceVersion: new(stored.GetResourceVersion())}
+	return r.at(r.client.Delete()).Name(stored.GetName()).Body(&metav1.DeleteOptions{Preconditions: unchanged}).Do(ctx).Error()
 }
 
 // Annotate sets one annotation of an object, through a subresource if one is given.

@@ -1,0 +1,43 @@
+package rebind
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/klog/v2"
+
+	"github.com/localpath-csi/localpath-csi/pkg/cluster/kube"
+)
+
+// eagerness is how long a journal is polled before it falls back on the queue's back-off. Its claim may be Lost meanwhile.
+const eagerness = 10 * time.Second
+
+// Run carries out the journals of a namespace until ctx ends.
+func Run(ctx context.Context, client *kube.Client, namespace string) {
+	cluster := Cluster{
+		Journals: client.ConfigMaps(namespace),
+		Volumes:  client.Volumes(),
+		Claims:   func(namespace string) Objects[*corev1.PersistentVolumeClaim] { return client.Claims(namespace) },
+	}
+	client.ConfigMaps(namespace).Run(ctx, kube.Reconciler[*corev1.ConfigMap]{
+		Job:       "replace a PV",
+		Labels:    JournalLabel,
+		Reconcile: func(ctx context.Context, stored *corev1.ConfigMap) error { return cluster.carryOut(ctx, stored.Name) },
+	})
+}
+
+func (c Cluster) carryOut(ctx context.Context, name string) error {
+	for start := time.Now(); ; time.Sleep(pollInterval) {
+		err := c.Advance(ctx, name)
+		if errors.Is(err, ErrUnreadable) {
+			klog.ErrorS(err, "Leaving a journal alone")
+			return nil
+		}
+		if soon := errors.Is(err, ErrWaiting) || apierrors.IsConflict(err); !soon || time.Since(start) > eagerness {
+			return err
+		}
+	}
+}
