@@ -29,7 +29,7 @@ e2e: ## Run the cluster tests (RUN=regexp, E2E_KUBECONFIG=file)
 bench: ## Measure speed and memory against their targets (BENCH=regexp, QUICK=1)
 	@tests/bench/run
 
-lint: ## Run shellcheck, go vet and golangci-lint
+lint: ## Run shellcheck, promtool, go vet and golangci-lint
 	@tests/lint
 
 clean: ## Remove bin/

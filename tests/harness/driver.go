@@ -106,20 +106,22 @@ func (c *Cluster) driverServes(node string) error {
 	if !slices.ContainsFunc(csiNode.Spec.Drivers, func(d storagev1.CSINodeDriver) bool { return d.Name == DriverName }) {
 		return fmt.Errorf("the driver is not registered on %s", node)
 	}
-	return errors.Join(c.capacityPublished(pod, ShippedClass), c.capacityPublished(pod, SizedClass))
+	_, softErr := c.publishedCapacity(pod, ShippedClass)
+	_, hardErr := c.publishedCapacity(pod, SizedClass)
+	return errors.Join(softErr, hardErr)
 }
 
-func (c *Cluster) capacityPublished(driver *corev1.Pod, class string) error {
+func (c *Cluster) publishedCapacity(driver *corev1.Pod, class string) (*storagev1.CSIStorageCapacity, error) {
 	list, err := c.Client.StorageV1().CSIStorageCapacities(DriverNamespace).List(context.Background(), metav1.ListOptions{})
 	if err != nil {
-		return err
+		return nil, err
 	}
 	for _, capacity := range list.Items {
 		if capacity.StorageClassName == class && metav1.IsControlledBy(&capacity, driver) {
-			return nil
+			return &capacity, nil
 		}
 	}
-	return fmt.Errorf("%s has published no capacity for class %s", driver.Name, class)
+	return nil, fmt.Errorf("%s has published no capacity for class %s", driver.Name, class)
 }
 
 // listDrivers lists the driver's pods on a node, or with no node given, on all of them.
