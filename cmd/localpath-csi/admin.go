@@ -44,7 +44,9 @@ func adminCommand[Request, Answer any](
 
 func noRequest(*cobra.Command, []string) (admin.None, error) { return admin.None{}, nil }
 
-func firstArgument(_ *cobra.Command, args []string) (string, error) { return args[0], nil }
+func firstArgument[Text ~string](_ *cobra.Command, args []string) (Text, error) {
+	return Text(args[0]), nil
+}
 
 // row writes one line to a table, whose Flush reports any failure.
 func row(table io.Writer, format string, args ...any) {

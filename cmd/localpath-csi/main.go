@@ -44,5 +44,6 @@ func rootCommand() *cobra.Command {
 	klog.InitFlags(logFlags)
 	root.PersistentFlags().AddGoFlag(logFlags.Lookup("v"))
 	root.AddCommand(nodeCommand(), controllerCommand(), disksCommand(), volumesCommand(), acceptDiskCommand())
+	root.AddCommand(repairCommands()...)
 	return root
 }

@@ -10,7 +10,8 @@ func disks(e *engine.Engine) []api.Disk {
 	for _, d := range e.Disks() {
 		disk := api.Disk{
 			Path: d.Path, ID: d.ID, State: api.DiskOnline,
-			Size: d.Size, Free: d.Free, Reserved: d.Reserved, Room: d.Room, Volumes: d.Volumes, Purges: d.Purges, Problems: d.Damage,
+			Size: d.Size, Free: d.Free, Reserved: d.Reserved, Room: d.Room, Trashed: d.Trashed,
+			Volumes: d.Volumes, Purges: d.Purges, Problems: d.Damage,
 		}
 		if d.Offline != nil {
 			disk.State, disk.Problems = api.DiskOffline, []string{d.Offline.Error()}
@@ -26,14 +27,27 @@ func inventory(e *engine.Engine) (api.Inventory, error) {
 	strays, err := e.Strays()
 	found := api.Inventory{Volumes: []api.Volume{}, Strays: strays}
 	for _, v := range e.List() {
-		found.Volumes = append(found.Volumes, describeVolume(v))
+		described := describeVolume(v)
+		if problem := e.Check(v.ID); problem != nil {
+			described.Problem = problem.Error()
+		}
+		found.Volumes = append(found.Volumes, described)
 	}
 	return found, err
+}
+
+func trash(e *engine.Engine) []api.Trashed {
+	described := []api.Trashed{}
+	for _, v := range e.Trash() {
+		described = append(described, api.Trashed{Volume: describeVolume(v), Expires: v.Expires()})
+	}
+	return described
 }
 
 func describeVolume(v engine.Volume) api.Volume {
 	return api.Volume{
 		ID: v.ID, Name: v.Name, Claim: v.Claim, Disk: v.Disk, Path: v.HostPath(), Backend: v.Backend,
-		Size: v.Size, Used: v.UsedBytes, UsedInodes: v.UsedInodes, Since: v.Since,
+		Block: v.Block, FSType: v.FSType, Adopted: v.Adopted,
+		Size: v.Size, Used: v.UsedBytes, UsedInodes: v.UsedInodes, Unmeasured: v.Unmeasured, Since: v.Since,
 	}
 }

@@ -7,6 +7,7 @@ import (
 
 	"github.com/localpath-csi/localpath-csi/pkg/admin/api"
 	"github.com/localpath-csi/localpath-csi/pkg/engine"
+	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
 
 // A Call is one thing that the socket does, with the types of its request and answer.
@@ -17,9 +18,17 @@ type None struct{}
 
 // The calls.
 var (
-	Disks      = Call[None, []api.Disk]{"/disks"}
-	Volumes    = Call[None, api.Inventory]{"/volumes"}
-	AcceptDisk = Call[string, None]{"/accept-disk"}
+	Disks       = Call[None, []api.Disk]{"/disks"}
+	Volumes     = Call[None, api.Inventory]{"/volumes"}
+	AcceptDisk  = Call[string, None]{"/accept-disk"}
+	Trash       = Call[None, []api.Trashed]{"/trash"}
+	Restore     = Call[volume.ID, api.Volume]{"/restore"}
+	Purge       = Call[volume.ID, None]{"/purge"}
+	Assign      = Call[api.Assignment, None]{"/assign"}
+	Delete      = Call[volume.ID, None]{"/delete"}
+	RemoveStray = Call[string, None]{"/remove-stray"}
+	Adopt       = Call[[]api.Adoption, []api.Adopted]{"/adopt"}
+	Disown      = Call[volume.ID, None]{"/disown"}
 )
 
 // Handler serves every call from an engine.
@@ -27,8 +36,34 @@ func Handler(e *engine.Engine) http.Handler {
 	mux := http.NewServeMux()
 	Disks.serve(mux, func(context.Context, None) ([]api.Disk, error) { return disks(e), nil })
 	Volumes.serve(mux, func(context.Context, None) (api.Inventory, error) { return inventory(e) })
-	AcceptDisk.serve(mux, func(_ context.Context, path string) (None, error) { return None{}, e.AcceptDisk(path) })
+	AcceptDisk.serve(mux, act(e.AcceptDisk))
+	Trash.serve(mux, func(context.Context, None) ([]api.Trashed, error) { return trash(e), nil })
+	Restore.serve(mux, func(ctx context.Context, id volume.ID) (api.Volume, error) {
+		restored, err := e.Restore(ctx, id)
+		if err != nil {
+			return api.Volume{}, err
+		}
+		return describeVolume(restored), nil
+	})
+	Purge.serve(mux, act(e.Purge))
+	Assign.serve(mux, act(func(a api.Assignment) error { return e.Assign(a.ID, a.Claim) }))
+	Delete.serve(mux, act(func(id volume.ID) error {
+		if !id.Valid() { // to CSI that is a success, but a person has made a slip
+			return e.Check(id)
+		}
+		return e.Delete(id)
+	}))
+	RemoveStray.serve(mux, act(e.RemoveStray))
+	Adopt.serve(mux, func(ctx context.Context, adoptions []api.Adoption) ([]api.Adopted, error) {
+		return adoptAll(ctx, e, adoptions)
+	})
+	Disown.serve(mux, act(e.Disown))
 	return mux
+}
+
+// act answers a call that only succeeds or fails.
+func act[Request any](do func(Request) error) func(context.Context, Request) (None, error) {
+	return func(_ context.Context, request Request) (None, error) { return None{}, do(request) }
 }
 
 func (c Call[Request, Answer]) serve(mux *http.ServeMux, answer func(context.Context, Request) (Answer, error)) {

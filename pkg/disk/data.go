@@ -7,8 +7,6 @@ import (
 	"path"
 	"strings"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/localpath-csi/localpath-csi/pkg/linux"
 	"github.com/localpath-csi/localpath-csi/pkg/tree"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
@@ -23,28 +21,8 @@ func (d *Disk) Locate(v *volume.Volume) (parent *linux.Dir, name string, err err
 	return parent, path.Base(v.Path), err
 }
 
-// Occupied reports whether anything lies at a volume's path.
-func (d *Disk) Occupied(v *volume.Volume) (bool, error) {
-	parent, name, err := d.Locate(v)
-	if err != nil {
-		return false, linux.IgnoreMissing(err)
-	}
-	defer parent.Close()
-	return parent.Has(name)
-}
-
 // Place durably moves a volume's finished draft to its path. It fails with fs.ErrExist if something is there.
-func (d *Disk) Place(v *volume.Volume) error {
-	parent, name, err := d.Locate(v)
-	if err != nil {
-		return err
-	}
-	defer parent.Close()
-	if err := d.tmp.Move(string(v.ID), parent, name); err != nil {
-		return err
-	}
-	return parent.Sync()
-}
+func (d *Disk) Place(v *volume.Volume) error { return d.moveIn(d.tmp, v) }
 
 // Unmake durably removes what a creation that did not finish has made, and then its record.
 func (d *Disk) Unmake(ctx context.Context, v *volume.Volume) error {
@@ -56,6 +34,9 @@ func (d *Disk) Unmake(ctx context.Context, v *volume.Volume) error {
 		if err := d.unplace(v); err != nil {
 			return err
 		}
+	}
+	if err := d.removeParents(v); err != nil {
+		return err
 	}
 	// The record goes before the draft, whose presence is the proof that the path is not ours.
 	if err := d.Drop(v); err != nil {
@@ -76,7 +57,7 @@ func (d *Disk) unplace(v *volume.Volume) error {
 	} else {
 		err = parent.Rmdir(name)
 	}
-	if err != nil && !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, unix.ENOTEMPTY) && !errors.Is(err, unix.ENOTDIR) {
+	if err != nil && !errors.Is(err, fs.ErrNotExist) && !isOthers(err) {
 		return err
 	}
 	return parent.Sync()

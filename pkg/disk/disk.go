@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"os"
 	"path"
+	"sync"
 	"time"
 
 	"github.com/localpath-csi/localpath-csi/pkg/linux"
@@ -28,6 +29,8 @@ type Disk struct {
 	host *linux.Dir
 
 	root, meta, volumes, tmp, trash *linux.Dir
+
+	parents sync.RWMutex // keeps an empty parent from going just as a volume moves into it
 
 	lock     *os.File
 	identity linux.Stat // of the identity file, when the disk was opened

@@ -34,41 +34,48 @@ func (d *Disk) Read(key string) (*volume.Volume, error) {
 	if v.ID.Disk() != d.id || v.ID.Key() != key {
 		return nil, fmt.Errorf("it is a copy of the record of volume %s", v.ID)
 	}
+	if v.State == volume.Purging {
+		return nil, errors.New("it belongs in the trash")
+	}
 	return v, nil
 }
 
 // Add durably records a new volume. It never replaces a record.
-func (d *Disk) Add(v *volume.Volume) error { return d.write(v, d.tmp.Move) }
+func (d *Disk) Add(v *volume.Volume) error { return d.write(v, d.volumes, recordFile(v), d.tmp.Move) }
 
 // Update durably replaces a volume's record.
-func (d *Disk) Update(v *volume.Volume) error { return d.write(v, d.tmp.Replace) }
+func (d *Disk) Update(v *volume.Volume) error {
+	return d.write(v, d.volumes, recordFile(v), d.tmp.Replace)
+}
 
-func (d *Disk) write(v *volume.Volume, rename func(string, *linux.Dir, string) error) error {
+func (d *Disk) write(v *volume.Volume, dir *linux.Dir, name string, rename func(string, *linux.Dir, string) error) error {
 	record, err := encodeRecord(v)
 	if err != nil {
 		return err
 	}
 	draft := string(v.ID) + recordSuffix
 	if err = d.tmp.WriteFile(draft, record); err == nil {
-		err = rename(draft, d.volumes, recordFile(v))
+		err = rename(draft, dir, name)
 	}
 	if err != nil {
 		return errors.Join(err, linux.IgnoreMissing(d.tmp.Unlink(draft)))
 	}
-	return d.volumes.Sync()
+	return dir.Sync()
 }
 
 // SetState is Update for a volume of which only State and Since have changed. It needs no free space.
-func (d *Disk) SetState(v *volume.Volume) error {
+func (d *Disk) SetState(v *volume.Volume) error { return d.setState(v, d.volumes, recordFile(v)) }
+
+func (d *Disk) setState(v *volume.Volume, dir *linux.Dir, name string) error {
 	record, err := encodeRecord(v)
 	if err != nil {
 		return err
 	}
-	stored, err := d.volumes.ReadFile(recordFile(v), maxRecordBytes)
+	stored, err := dir.ReadFile(name, maxRecordBytes)
 	if err != nil || len(stored) != len(record) || !bytes.Equal(stored[headerBytes-1:], record[headerBytes-1:]) {
-		return d.Update(v) // edited or removed by hand
+		return d.write(v, dir, name, d.tmp.Replace) // edited or removed by hand
 	}
-	return d.volumes.Overwrite(recordFile(v), record[:headerBytes])
+	return dir.Overwrite(name, record[:headerBytes])
 }
 
 // Drop durably removes a volume's record, if it has one. A record of another volume of that name stays.

@@ -15,7 +15,10 @@ func (d *Disk) Discard(v *volume.Volume) error {
 	if err := d.discardData(v); err != nil {
 		return err
 	}
-	if err := d.volumes.Replace(recordFile(v), d.trash, string(v.ID)+recordSuffix); linux.IgnoreMissing(err) != nil {
+	if err := d.removeParents(v); err != nil {
+		return err
+	}
+	if err := d.volumes.Replace(recordFile(v), d.trash, trashRecord(v)); linux.IgnoreMissing(err) != nil {
 		return err
 	}
 	return errors.Join(d.trash.Sync(), d.volumes.Sync())
@@ -54,6 +57,9 @@ func (d *Disk) EraseInPlace(ctx context.Context, v *volume.Volume) error {
 			return err
 		}
 	}
+	if err := d.removeParents(v); err != nil {
+		return err
+	}
 	// Discard may have got as far as moving the data, or the record too.
 	if err := d.Purge(ctx, v); err != nil {
 		return err
@@ -83,8 +89,41 @@ func (d *Disk) Purge(ctx context.Context, v *volume.Volume) error {
 	if err := erase(ctx, d.trash, string(v.ID)); err != nil {
 		return err
 	}
-	return linux.IgnoreMissing(d.trash.Unlink(string(v.ID) + recordSuffix))
+	return linux.IgnoreMissing(d.trash.Unlink(trashRecord(v)))
 }
+
+// Trashed is where the data of a volume in the trash lies. The directory is the disk's: do not close it.
+func (d *Disk) Trashed(v *volume.Volume) (parent *linux.Dir, name string) {
+	return d.trash, string(v.ID)
+}
+
+// SetTrashState is SetState for a volume in the trash.
+func (d *Disk) SetTrashState(v *volume.Volume) error { return d.setState(v, d.trash, trashRecord(v)) }
+
+// CheckTrashed fails unless the trash has a volume's data.
+func (d *Disk) CheckTrashed(v *volume.Volume) error {
+	kept, err := d.trash.Has(string(v.ID))
+	if err == nil && !kept {
+		return volume.ErrNotFound.Errorf("the data of volume %s was missing when it was deleted, or has been removed by hand", v.ID)
+	}
+	return err
+}
+
+// Revive durably undoes Discard. The record goes first, so that Discard can undo this after any failure.
+func (d *Disk) Revive(v *volume.Volume) error {
+	if err := d.Add(v); err != nil {
+		return err
+	}
+	if err := d.trash.Unlink(trashRecord(v)); err != nil {
+		return err
+	}
+	if err := d.moveIn(d.trash, v); err != nil {
+		return err
+	}
+	return d.trash.Sync()
+}
+
+func trashRecord(v *volume.Volume) string { return string(v.ID) + recordSuffix }
 
 func erase(ctx context.Context, parent *linux.Dir, name string) error {
 	if err := tree.Remove(ctx, parent, name); err != nil {

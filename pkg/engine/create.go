@@ -50,6 +50,9 @@ func (e *Engine) Create(ctx context.Context, request Request) (Volume, error) {
 	defer disks.release()
 	for _, d := range disks {
 		if d.store == nil {
+			if d.last != nil && d.last.remembers(volume.Key(request.Name)) {
+				return Volume{}, d.offline
+			}
 			continue
 		}
 		if v, err := d.store.madeBefore(request); err != nil {
@@ -58,9 +61,20 @@ func (e *Engine) Create(ctx context.Context, request Request) (Volume, error) {
 			return d.store.describe(v), nil
 		}
 	}
+	p, err := e.plan(ctx, request)
+	if err != nil {
+		return Volume{}, err
+	}
+	if request.Class.Reuse {
+		if reused, err := e.reuse(ctx, disks, p); err != nil {
+			return Volume{}, err
+		} else if reused != nil {
+			return *reused, nil
+		}
+	}
 	var made Volume
 	create := func() error {
-		s, v, err := e.place(disks, request)
+		s, v, err := e.place(ctx, disks, p)
 		if err == nil {
 			made, err = s.create(ctx, v)
 		}
@@ -100,6 +114,7 @@ func (s *store) create(ctx context.Context, v *volume.Volume) (Volume, error) {
 	err := s.build(ctx, v)
 	if err == nil {
 		if err = s.disk.SetState(ready); err == nil {
+			s.update(v, func(e *entry) { e.usage.known = true })
 			s.remeasure(v)
 			s.set(ready)
 			klog.InfoS("Created volume", "volume", v.ID, "claim", v.Claim.String(), "path", s.hostPath(v),
@@ -110,32 +125,10 @@ func (s *store) create(ctx context.Context, v *volume.Volume) (Volume, error) {
 	if undoErr := s.unmake(v); undoErr != nil {
 		s.retireLater(v)
 	}
+	if v.Backend == volume.Image && errors.Is(err, errors.ErrUnsupported) {
+		err = s.noteUnable(v, err)
+	}
 	return Volume{}, err
-}
-
-// claimPath makes v the owner of its path, if no volume owns that and nothing lies there.
-func (s *store) claimPath(v *volume.Volume) error {
-	if err := v.CheckPath(); err != nil {
-		return volume.ErrInvalid.Errorf("%w", err)
-	}
-	occupied, err := s.disk.Occupied(v)
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if owner := s.paths.overlap(v.Path); owner != "" {
-		return volume.ErrRefused.Errorf("%s overlaps volume %s: use another name", s.hostPath(v), s.volumes[owner].volume.ID)
-	}
-	if err != nil {
-		return err
-	}
-	if occupied {
-		return s.occupied(v)
-	}
-	s.insert(v)
-	return nil
-}
-
-func (s *store) occupied(v *volume.Volume) error {
-	return volume.ErrRefused.Errorf("%s exists on node %s and belongs to no volume: move it away", s.hostPath(v), s.engine.options.Node)
 }
 
 func (s *store) build(ctx context.Context, v *volume.Volume) error {

@@ -36,6 +36,10 @@ func (s *store) withData(v *volume.Volume, use func(backend.Backend, backend.Dat
 	return err
 }
 
+func (s *store) checkData(v *volume.Volume) error {
+	return s.withData(v, func(backend.Backend, backend.Data) error { return nil })
+}
+
 // checkKind gives the error that opening the file as a volume's data would.
 func checkKind(v *volume.Volume, found linux.Stat) error {
 	switch {

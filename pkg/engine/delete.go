@@ -62,21 +62,27 @@ func (s *store) retire(v *volume.Volume) error {
 		v = withState(v, volume.Deleting)
 		s.set(v)
 	}
-	if err := s.disk.SetState(v); err != nil {
-		return err
+	// On a full btrfs or ZFS even an overwrite fails, but a rename works. It is safe by itself:
+	// cut short, it leaves a volume that has lost its data, which the retry then deletes.
+	unrecorded := s.disk.SetState(v)
+	if unrecorded != nil && (!isFull(unrecorded) || v.KeepSeconds != 0) {
+		return unrecorded
 	}
 	switch err := s.disk.Discard(v); {
-	case errors.Is(err, unix.ENOSPC) || errors.Is(err, unix.EDQUOT):
+	case isFull(err) && unrecorded == nil && v.KeepSeconds == 0:
 		s.eraseInPlaceLater(v)
 	case err != nil:
 		return err
 	default:
+		usage := s.usageOf(v)
 		s.forget(v)
-		s.purgeLater(v)
+		s.purgeLater(v, usage)
 	}
 	klog.InfoS("Deleted volume", "volume", v.ID, "claim", v.Claim.String(), "path", s.hostPath(v))
 	return nil
 }
+
+func isFull(err error) bool { return errors.Is(err, unix.ENOSPC) || errors.Is(err, unix.EDQUOT) }
 
 // unused fails if anything uses a volume, and otherwise frees what the node still holds for it. Missing data has no users.
 func (s *store) unused(v *volume.Volume) error {

@@ -9,34 +9,51 @@ import (
 
 	"k8s.io/klog/v2"
 
+	"github.com/localpath-csi/localpath-csi/pkg/config"
 	"github.com/localpath-csi/localpath-csi/pkg/disk"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
 
 var errOtherDisk = errors.New("which this node does not have")
 
-// setDisks says which paths get new volumes. Any other disk that the node remembers is served until it is empty.
-func (e *Engine) setDisks(paths []string) error {
-	configured := map[string]bool{}
-	for _, p := range paths {
-		if !path.IsAbs(p) || path.Clean(p) == "/" {
-			return volume.ErrInvalid.Errorf("disk %q is not allowed: use an absolute path other than /", p)
-		}
-		configured[path.Clean(p)] = true
-	}
-	remembered := e.state.Disks()
+// Configure says which paths get new volumes. Any other disk that the node remembers is served until it is empty.
+func (e *Engine) Configure(c *config.Config) {
+	paths, remembered := c.Paths(e.options.Node), e.state.Disks()
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	// Remembered disks come first, so that a newly attached copy of one does not take its place.
-	for _, p := range slices.Concat(slices.Sorted(maps.Keys(remembered)), slices.Sorted(maps.Keys(configured))) {
-		if !slices.ContainsFunc(e.slots, func(s *slot) bool { return s.path == p }) {
-			e.slots = append(e.slots, &slot{engine: e, path: p, facts: slotFacts{id: remembered[p]}})
-		}
+	for _, p := range slices.Concat(slices.Sorted(maps.Keys(remembered)), paths) {
+		e.slotAt(p, remembered[p])
 	}
 	for _, s := range e.slots {
-		s.facts.configured = configured[s.path]
+		s.facts.configured = slices.Contains(paths, s.path)
 	}
-	return nil
+	e.config.Store(c)
+}
+
+// slotAt finds the slot of a path, or adds one. The caller holds e.mu.
+func (e *Engine) slotAt(diskPath string, id volume.DiskID) *slot {
+	for _, s := range e.slots {
+		if s.path == diskPath {
+			return s
+		}
+	}
+	e.slots = append(e.slots, &slot{engine: e, path: diskPath, facts: slotFacts{id: id}})
+	return e.slots[len(e.slots)-1]
+}
+
+// acquirePath opens the disk at a path, making the path a disk if it is none. The caller releases the store.
+func (e *Engine) acquirePath(diskPath string) (*store, error) {
+	e.mu.Lock()
+	s := e.slotAt(diskPath, "")
+	s.facts.wanted++
+	e.mu.Unlock()
+	defer func() {
+		e.mu.Lock()
+		defer e.mu.Unlock()
+		s.facts.wanted--
+	}()
+	return s.acquire()
 }
 
 // AcceptDisk takes whatever is at an offline disk's path as the disk from now on.
@@ -60,11 +77,21 @@ func (e *Engine) onlineSlot(matches func(slotFacts) bool) *slot {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	for _, s := range e.slots {
-		if s.facts.online && matches(s.facts) {
+		if s.facts.served != nil && matches(s.facts) {
 			return s
 		}
 	}
 	return nil
+}
+
+// volumeAround names the volume that a host path lies in, or gives "".
+func (e *Engine) volumeAround(hostPath string) (name string) {
+	for _, slot := range e.allSlots() {
+		if s := slot.describe().served; s != nil && name == "" {
+			name = s.volumeAround(hostPath)
+		}
+	}
+	return name
 }
 
 // eachStore calls use with each disk that is online.
@@ -142,8 +169,9 @@ func (e *Engine) dropIfUnneeded(s *slot) {
 	}
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	if s.closed = !s.facts.configured; s.closed {
+	if s.closed = !s.facts.configured && s.facts.wanted == 0; s.closed {
 		e.slots = slices.DeleteFunc(e.slots, func(other *slot) bool { return other == s })
 		klog.InfoS("Disk is no longer served", "path", s.path)
 	}
+	s.facts.id = ""
 }

@@ -149,3 +149,58 @@ func TestNodePathPicksTheDisk(t *testing.T) {
 	wantError(t, err, volume.ErrNoSpace, base+"/c", base+"/a, "+base+"/b")
 	testenv.Must(t, testenv.Holds(base, "a", "b"))
 }
+
+func TestAStaleCopyNeverStandsInForItsDisk(t *testing.T) {
+	for _, seenTogether := range []bool{true, false} {
+		n := startNode(t)
+		v, copied := n.create("v"), n.base+"/copy"
+		n.stop()
+		testenv.Run(t, "cp", "-a", n.disk, copied)
+		if n.options.Disks = []string{n.disk, copied}; seenTogether {
+			n.options.Disks = []string{copied}
+			n.restart()
+		}
+		testenv.Must(t, os.Rename(n.disk, n.base+"/away"))
+		n.restart()
+		_, err := n.Get(v.ID)
+		wantError(t, err, volume.ErrOffline)
+		wantError(t, n.Disks()[0].Offline, volume.ErrOffline, "old copy", "accept-disk "+copied)
+
+		// Once the copy is accepted, it is the original that is stale.
+		testenv.Must(t, errors.Join(n.AcceptDisk(copied), os.Rename(n.base+"/away", n.disk)))
+		n.restart()
+		if found, err := n.Get(v.ID); found.Disk != copied {
+			t.Errorf("it is served from %s: %v", found.Disk, err)
+		}
+	}
+}
+
+func TestADiskMayMoveAndLeaveALink(t *testing.T) {
+	n := startNode(t)
+	v := n.create("v")
+	n.stop()
+	v.Disk = n.base + "/new"
+	testenv.Must(t, errors.Join(os.Rename(n.disk, v.Disk), os.Symlink(v.Disk, n.disk)))
+	n.options.Disks = []string{v.Disk}
+	n.restart()
+	n.wantIntact(v)
+	n.wantIntact(n.create("more"))
+}
+
+func TestARetryWaitsForTheDiskThatHasTheVolume(t *testing.T) {
+	base := testenv.TempDir(t)
+	n := startNode(t, base+"/a", base+"/b")
+	testenv.Must(t, os.Rename(n.create("v").Disk, base+"/away"))
+	_, err := n.tryCreate("v", 1<<20)
+	wantError(t, err, volume.ErrOffline)
+	n.create("another")
+}
+
+func TestADiskInsideAVolumeIsRefused(t *testing.T) {
+	n := startNode(t)
+	v := n.create("v")
+	n.options.Disks = append(n.options.Disks, v.HostPath()+"/inner")
+	n.restart()
+	wantError(t, n.Disks()[1].Offline, volume.ErrOffline, "inside volume")
+	testenv.Must(t, testenv.Holds(v.HostPath(), "data"))
+}

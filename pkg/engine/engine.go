@@ -7,12 +7,14 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/localpath-csi/localpath-csi/pkg/backend"
 	"github.com/localpath-csi/localpath-csi/pkg/backend/dir"
 	"github.com/localpath-csi/localpath-csi/pkg/backend/image"
 	"github.com/localpath-csi/localpath-csi/pkg/backend/quota"
+	"github.com/localpath-csi/localpath-csi/pkg/config"
 	"github.com/localpath-csi/localpath-csi/pkg/disk"
 	"github.com/localpath-csi/localpath-csi/pkg/linux"
 	"github.com/localpath-csi/localpath-csi/pkg/nodestate"
@@ -26,13 +28,15 @@ var backends = map[volume.Backend]backend.Backend{volume.Dir: dir.Backend{}, vol
 // Options set up an Engine.
 type Options struct {
 	Node     string
-	Disks    []string // absolute paths of the host
-	HostRoot string   // where this process sees the host's /; empty for its own
+	Disks    []string       // absolute paths of the host
+	Config   *config.Config // if set, in place of Disks
+	HostRoot string         // where this process sees the host's /; empty for its own
 	StateDir string
 	// KeepFreePercent is the share of each disk that hard volumes may not reserve.
 	KeepFreePercent int64
 	// NodeRunning, if set, keeps this node from taking the disk of another that runs while that one's driver restarts.
 	NodeRunning func(name string) bool
+	Cluster     Cluster // nil without Kubernetes
 	// Command is how a user runs one of the driver's subcommands for this node. Messages quote it.
 	Command func(args ...string) string
 
@@ -45,6 +49,7 @@ type Engine struct {
 	host    *linux.Dir
 	state   *nodestate.State
 	busy    busySet
+	config  atomic.Pointer[config.Config]
 
 	placing    sync.Mutex   // held from reading a disk's room until it is reserved
 	allocating sync.RWMutex // see reserving
@@ -96,9 +101,14 @@ func (e *Engine) Close() {
 }
 
 func (e *Engine) openDisks() error {
-	if err := e.setDisks(e.options.Disks); err != nil {
-		return err
+	c := e.options.Config
+	if c == nil {
+		var err error
+		if c, err = config.Everywhere(e.options.Disks); err != nil {
+			return fmt.Errorf("--data-dir: %w", err)
+		}
 	}
+	e.Configure(c)
 	var held []error
 	configured := 0
 	for _, slot := range e.allSlots() {

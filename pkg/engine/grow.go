@@ -1,9 +1,6 @@
 package engine
 
 import (
-	"errors"
-	"syscall"
-
 	"k8s.io/klog/v2"
 
 	"github.com/localpath-csi/localpath-csi/pkg/backend"
@@ -37,7 +34,7 @@ func (s *store) checkGrowth(disks survey, v *volume.Volume, size int64) error {
 }
 
 // Grow raises the size of a volume that is mounted at publishedAt, and gives its size afterwards. It never shrinks one.
-// A lack of room is ErrRefused, the only failure after which the kubelet still lets pods mount the volume.
+// Any failure of the growth itself is ErrRefused, the only kind after which the kubelet still lets pods mount the volume.
 func (e *Engine) Grow(id volume.ID, publishedAt string, size SizeRange) (grown int64, err error) {
 	if err := size.check(); err != nil {
 		return 0, err
@@ -55,13 +52,11 @@ func (e *Engine) Grow(id volume.ID, publishedAt string, size SizeRange) (grown i
 		if grown = max(v.Size, size.Required); grown == v.Size {
 			return s.disk.SetState(v) // the driver that grew it may have been killed before its last sync
 		}
-		return e.reserving(func() error { return s.grow(disks, v, grown) })
-	})
-	for _, noRoom := range []error{volume.ErrNoSpace, volume.ErrOutOfRange, syscall.ENOSPC, syscall.EDQUOT} {
-		if errors.Is(err, noRoom) {
-			return 0, volume.ErrRefused.Errorf("volume %s keeps its size: %s", id, err.Error())
+		if err := e.reserving(func() error { return s.grow(disks, v, grown) }); err != nil {
+			return volume.ErrRefused.Errorf("volume %s keeps its size: %s", id, err.Error())
 		}
-	}
+		return nil
+	})
 	return grown, err
 }
 

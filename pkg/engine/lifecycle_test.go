@@ -199,7 +199,7 @@ func TestTwoRecordsOfOneDirectoryEraseNothing(t *testing.T) {
 }
 
 func TestDeletingNeedsNoFreeSpace(t *testing.T) {
-	for _, fstype := range []string{"ext4", "xfs"} {
+	for _, fstype := range []string{"ext4", "xfs", "btrfs"} {
 		t.Run(fstype, func(t *testing.T) {
 			n := startNode(t, testenv.NewFilesystem(t, fstype, 320<<20).Path+"/disk")
 			v := n.create("hog")

@@ -10,10 +10,11 @@ import (
 type pathIndex struct {
 	owners map[string]string          // a volume's path, to its key
 	below  map[string]map[string]bool // a parent of volumes, to their keys
+	made   map[string]int             // a parent, to how many volumes count it as made by the driver
 }
 
 func newPathIndex() pathIndex {
-	return pathIndex{owners: map[string]string{}, below: map[string]map[string]bool{}}
+	return pathIndex{owners: map[string]string{}, below: map[string]map[string]bool{}, made: map[string]int{}}
 }
 
 // overlap gives the key of a volume that is at, above or below p, or "" if there is none.
@@ -31,7 +32,10 @@ func (x *pathIndex) overlap(p string) string {
 
 func (x *pathIndex) add(v *volume.Volume) {
 	x.owners[v.Path] = v.ID.Key()
-	for p := path.Dir(v.Path); p != "."; p = path.Dir(p) {
+	for i, p := range v.Parents() {
+		if i < v.MadeParents {
+			x.made[p]++
+		}
 		if x.below[p] == nil {
 			x.below[p] = map[string]bool{}
 		}
@@ -41,9 +45,13 @@ func (x *pathIndex) add(v *volume.Volume) {
 
 func (x *pathIndex) remove(v *volume.Volume) {
 	delete(x.owners, v.Path)
-	for p := path.Dir(v.Path); p != "."; p = path.Dir(p) {
+	for i, p := range v.Parents() {
+		if i < v.MadeParents {
+			x.made[p]--
+		}
 		if delete(x.below[p], v.ID.Key()); len(x.below[p]) == 0 {
 			delete(x.below, p)
+			delete(x.made, p)
 		}
 	}
 }

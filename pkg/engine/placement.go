@@ -2,6 +2,7 @@ package engine
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"slices"
 	"strings"
@@ -50,27 +51,19 @@ type offer struct {
 }
 
 // offers lists the disks that can take a volume of the class, and says why the others cannot.
-func (disks survey) offers(class volume.Class) (offers []offer, refusals []string) {
-	var paths []string
+func (disks survey) offers(p plan) (offers []offer, refusals []string) {
+	if p.nowhere != "" {
+		return nil, []string{p.nowhere}
+	}
 	for _, d := range disks {
-		if !d.configured {
+		if !p.allows(d.path) {
 			continue
 		}
-		paths = append(paths, d.path)
-		if class.NodePath != "" && class.NodePath != d.path {
-			continue
-		}
-		if o, err := disks.offer(d, class); err != nil {
+		if o, err := disks.offer(d, p.Class); err != nil {
 			refusals = append(refusals, err.Error())
 		} else {
 			offers = append(offers, o)
 		}
-	}
-	switch {
-	case len(paths) == 0:
-		refusals = []string{"it has no disk configured"}
-	case len(offers)+len(refusals) == 0:
-		refusals = []string{fmt.Sprintf("nodePath %q is none of its disks (%s)", class.NodePath, strings.Join(paths, ", "))}
 	}
 	return offers, refusals
 }
@@ -93,6 +86,9 @@ func (disks survey) offer(d candidate, class volume.Class) (offer, error) {
 		return o, fmt.Errorf("disk %s has no project quotas for this class (mount it with prjquota, or remove the class's backend)", d.path)
 	default:
 		o.volume = volume.Volume{Backend: volume.Image, Block: class.Block, FSType: class.FSType}
+		if err := d.store.unableToMake(&o.volume); err != nil {
+			return o, err
+		}
 	}
 	if limits := o.limits(); room.hard-limits.Overhead >= limits.MinSize {
 		o.room = (room.hard - limits.Overhead) &^ (1<<20 - 1)
@@ -115,16 +111,16 @@ func (o *offer) size(r SizeRange) (int64, error) {
 }
 
 // place plans a volume on the disk with most room, and reserves its path and its size there.
-func (e *Engine) place(disks survey, request Request) (*store, *volume.Volume, error) {
-	class := request.Class
+func (e *Engine) place(ctx context.Context, disks survey, p plan) (*store, *volume.Volume, error) {
+	class := p.Class
 	if class.Hard {
 		e.placing.Lock()
 		defer e.placing.Unlock()
 	}
-	offers, refusals := disks.offers(class)
+	offers, refusals := disks.offers(p)
 	slices.SortStableFunc(offers, func(a, b offer) int { return cmp.Compare(b.room, a.room) })
 	for _, o := range offers {
-		size, err := o.size(request.Size)
+		size, err := o.size(p.Size)
 		if err != nil {
 			return nil, nil, err
 		}
@@ -132,13 +128,11 @@ func (e *Engine) place(disks survey, request Request) (*store, *volume.Volume, e
 			refusals = append(refusals, fmt.Sprintf("disk %s has room for %s, not %s", o.store.disk.Path(), volume.FormatBytes(o.room), volume.FormatBytes(size)))
 			continue
 		}
-		v := withState(&o.volume, volume.Creating)
-		v.ID, v.Name, v.Size, v.MixedAccess = volume.NewID(o.store.disk.ID(), request.Name), request.Name, size, request.MixedAccess
-		v.Path, v.Root, v.Claim, v.Parameters = volume.DirectoryName(request.Name, class.Claim), class.Root, class.Claim, class.Parameters
+		v := p.volume(o.store, o.volume, size)
 		if err := backends[v.Backend].Prepare(o.store.disk.Root(), v); err != nil {
 			return nil, nil, err
 		}
-		return o.store, v, o.store.claimPath(v)
+		return o.store, v, o.store.claimFreePath(ctx, v)
 	}
 	return nil, nil, volume.ErrNoSpace.Errorf("node %s cannot take the volume: %s", e.options.Node, strings.Join(refusals, "; "))
 }
@@ -154,9 +148,17 @@ const Unlimited = 1 << 62
 
 // Capacity says what room the node has for volumes of a class.
 func (e *Engine) Capacity(class volume.Class) Capacity {
+	// Unless a parameter names the class's entry, the call does not say which it is, and any of the node's disks may serve.
+	p := planOver(e.config.Load().Paths(e.options.Node), class)
+	if class.ConfigEntry != "" {
+		var err error
+		if p, err = e.planDisks(class); err != nil {
+			return Capacity{Available: Unlimited, Largest: Unlimited} // so that Create is called, and says what is wrong
+		}
+	}
 	disks := e.survey()
 	defer disks.release()
-	offers, _ := disks.offers(class)
+	offers, _ := disks.offers(p)
 	var capacity Capacity
 	counted := map[uint64]bool{}
 	for _, o := range offers {

@@ -53,10 +53,8 @@ func (e *Engine) publish(b backend.Backend, data backend.Data, target target, p 
 		return checkPublished(b, data, target, *mounted, p.Flags)
 	}
 	if p.Exclusive {
-		if users, err := b.Users(data); err != nil {
+		if err := e.checkExclusive(b, data); err != nil {
 			return err
-		} else if len(users) > 0 {
-			return volume.ErrRefused.Errorf("volume %s allows one pod and is in use at %s: stop that pod first", p.ID, users[0])
 		}
 	}
 	made, err := target.prepare(p.Block)
@@ -74,6 +72,17 @@ func (e *Engine) publish(b backend.Backend, data backend.Data, target target, p 
 	}
 	klog.InfoS("Mounted volume", "volume", p.ID, "target", target.path, "readOnly", p.Flags&volume.ReadOnly != 0)
 	return nil
+}
+
+func (e *Engine) checkExclusive(b backend.Backend, data backend.Data) error {
+	users, err := b.Users(data)
+	for _, user := range users {
+		// A pod from before an adoption keeps its old mount, and the kubelet publishes the volume for it beside that.
+		if noted, _ := e.state.MountedAt(user); noted != "" || !data.Volume.Adopted {
+			return volume.ErrRefused.Errorf("volume %s allows one pod and is in use at %s: stop that pod first", data.Volume.ID, user)
+		}
+	}
+	return err
 }
 
 // checkPublished answers a repeated call.

@@ -130,7 +130,11 @@ func TestStatsAreTheVolumesOwn(t *testing.T) {
 		}
 		return err
 	})
-	if usage, err := n.Stats(quiet.ID, quietAt); err != nil || usage.Bytes.Used > 64<<10 {
+	n.restart()
+	if usage, err := n.Stats(busy.ID, busyAt); usage.Bytes.Used>>20 != 3 && !errors.Is(err, volume.ErrOffline) {
+		t.Errorf("after a restart the usage is %+v: %v", usage, err)
+	}
+	if usage, err := n.Stats(quiet.ID, quietAt); err != nil || usage.Bytes.Used == 0 || usage.Bytes.Used > 64<<10 {
 		t.Errorf("the neighbour's usage is %+v: %v", usage, err)
 	}
 	_, err := n.Stats(quiet.ID, busyAt)

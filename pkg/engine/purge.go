@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -15,6 +16,8 @@ const (
 	lastPurgeRetry  = 5 * time.Minute
 )
 
+var never = time.Date(9999, 1, 1, 0, 0, 0, 0, time.UTC)
+
 // purgeQueue is a disk's background clean-up. Each job follows from a record, so a restart finds it again.
 type purgeQueue struct {
 	jobs []*purgeJob
@@ -27,18 +30,35 @@ type purgeJob struct {
 	due     time.Time
 	backoff time.Duration
 	running bool
+
+	kept     bool // until it is due, and can be restored until then
+	usage    measurement
+	measured bool
 }
 
 func newPurgeQueue() purgeQueue { return purgeQueue{wake: make(chan struct{}, purgeWorkers)} }
 
-// purgeLater erases a volume that is in the trash.
-func (s *store) purgeLater(v *volume.Volume) {
-	s.enqueue(&purgeJob{volume: v, run: func() error {
+// purgeLater erases a volume that is in the trash, once its time there is over.
+func (s *store) purgeLater(v *volume.Volume, usage measurement) {
+	job := &purgeJob{volume: v, usage: usage, kept: v.KeepSeconds != 0 && v.State != volume.Purging}
+	if job.kept {
+		job.due = cmp.Or(v.Expires(), never)
+	}
+	marked := !job.kept
+	job.run = func() error {
+		// Else a crash, and a clock that is set back, could get half of it restored.
+		if !marked {
+			if err := s.disk.SetTrashState(withState(v, volume.Purging)); err != nil {
+				return err
+			}
+			marked = true
+		}
 		if err := s.forgetBackend(v); err != nil {
 			return err
 		}
 		return s.disk.Purge(s.ctx, v)
-	}})
+	}
+	s.enqueue(job)
 }
 
 // retireLater tries again to end a creation or deletion that was cut short.
@@ -110,7 +130,7 @@ func (s *store) nextPurge() (*purgeJob, time.Duration) {
 			continue
 		}
 		if !job.due.After(now) {
-			job.running = true
+			job.running, job.kept = true, false
 			return job, 0
 		}
 		wait = min(wait, job.due.Sub(now))

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"slices"
 
+	"github.com/localpath-csi/localpath-csi/pkg/backend"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
 
@@ -13,6 +14,7 @@ type Volume struct {
 	Disk           string // the path of its disk
 	UsedBytes      int64  // as last measured
 	UsedInodes     int64
+	Unmeasured     bool // so far, since the driver started
 }
 
 // HostPath is where the host has the volume's data.
@@ -46,7 +48,7 @@ func (s *store) describe(v *volume.Volume) Volume {
 }
 
 func (s *store) describeEntry(found entry) Volume {
-	return Volume{Volume: found.volume, Disk: s.disk.Path(), UsedBytes: found.usage.Bytes, UsedInodes: found.usage.Inodes}
+	return Volume{Volume: found.volume, Disk: s.disk.Path(), UsedBytes: found.usage.Bytes, UsedInodes: found.usage.Inodes, Unmeasured: !found.usage.known}
 }
 
 // List describes the ready volumes of every disk that is online, in order of id.
@@ -73,6 +75,7 @@ type Disk struct {
 	Size, Free int64
 	Reserved   int64 // by its hard volumes
 	Room       int64 // that hard volumes may still reserve on its filesystem
+	Trashed    int64 // taken by volumes that can be restored
 	Volumes    int
 	Purges     int      // deleted volumes that are not yet erased
 	Damage     []string // one message for each damaged record
@@ -103,30 +106,29 @@ func (s *store) fillIn(d *Disk) error {
 	d.Size, d.Free, d.Damage = space.Total, space.Available, s.damage()
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	d.Volumes, d.Purges, d.Reserved = len(s.volumes), len(s.purges.jobs), s.ledger.reserved
+	d.Volumes, d.Reserved = len(s.volumes), s.ledger.reserved
+	for _, job := range s.purges.jobs {
+		if job.restorable() {
+			d.Trashed += job.usage.Taken
+		} else {
+			d.Purges++
+		}
+	}
 	return nil
 }
 
-// Strays lists the host paths of all that lies on the disks and belongs to no volume. The driver leaves those alone.
-func (e *Engine) Strays() (strays []string, err error) {
-	e.eachStore(func(s *store) {
-		found, failure := s.strays()
-		for _, p := range found {
-			strays = append(strays, s.disk.Path()+"/"+p)
-		}
-		err = cmp.Or(err, failure)
+// Users lists where a volume is mounted.
+func (e *Engine) Users(id volume.ID) (mountPoints []string, err error) {
+	err = e.inspect(id, func(s *store, v *volume.Volume) error {
+		return s.withData(v, func(b backend.Backend, data backend.Data) (err error) {
+			mountPoints, err = b.Users(data)
+			return err
+		})
 	})
-	return strays, err
+	return mountPoints, err
 }
 
-func (s *store) strays() ([]string, error) {
-	var paths []string
-	for _, found := range s.entries() {
-		paths = append(paths, found.volume.Path)
-	}
-	strays, err := s.disk.Strays(paths)
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	// A volume may have been made during the listing.
-	return slices.DeleteFunc(strays, func(p string) bool { return s.paths.overlap(p) != "" }), err
+// Check says why a volume cannot be mounted, or gives nil.
+func (e *Engine) Check(id volume.ID) error {
+	return e.inspect(id, func(s *store, v *volume.Volume) error { return s.checkData(v) })
 }

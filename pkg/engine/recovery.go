@@ -61,6 +61,7 @@ func (s *store) load(keys []string) {
 }
 
 func (s *store) resume(drafts []string) {
+	unsettled := map[volume.ID]bool{}
 	for _, found := range s.entries() {
 		v := found.volume
 		if v.State == volume.Ready {
@@ -69,6 +70,7 @@ func (s *store) resume(drafts []string) {
 			}
 			continue
 		}
+		unsettled[v.ID] = true
 		drafts = slices.DeleteFunc(drafts, func(name string) bool { return name == string(v.ID) })
 		if err := s.retire(v); err != nil {
 			s.retireLater(v)
@@ -84,6 +86,9 @@ func (s *store) resume(drafts []string) {
 		klog.ErrorS(damage, "Part of the trash is left alone", "disk", s.disk.Path())
 	}
 	for _, v := range trash {
-		s.purgeLater(v)
+		// A restoration that was cut short leaves two records, and then the other one counts.
+		if !unsettled[v.ID] {
+			s.purgeLater(v, measurement{})
+		}
 	}
 }

@@ -172,7 +172,10 @@ func TestGrowthSurvivesAFaultAtEveryStep(t *testing.T) {
 		testenv.Must(n.t, err)
 		target := n.mount(v, "t")
 		testenv.Write(n.t, target+"/data", "kept")
-		during(func() { _, _ = n.Grow(v.ID, target, SizeRange{Required: 400 * mebibyte}) })
+		during(func() { _, err = n.Grow(v.ID, target, SizeRange{Required: 400 * mebibyte}) })
+		if err != nil {
+			wantError(n.t, err, volume.ErrRefused)
+		}
 		// The user lowers the request, which must shrink nothing.
 		size, err := n.Grow(v.ID, target, SizeRange{Required: 300 * mebibyte})
 		testenv.Must(n.t, errors.Join(err, n.Unpublish(v.ID, target)))
@@ -219,4 +222,23 @@ func TestADiskIsNotTakenFromARunningNodeWhoseDriverRestarts(t *testing.T) {
 	wantError(t, second.Disks()[0].Offline, volume.ErrOffline, "a folder for each node", "accept-disk")
 	testenv.Must(t, second.AcceptDisk(second.disk))
 	second.wantIntact(v)
+}
+
+func TestAnImageMayTakeMostOfAnXFSDisk(t *testing.T) {
+	n := startNode(t, testenv.NewFilesystem(t, "xfs", 1<<30).Path)
+	v, err := n.tryCreate("v", n.hardCapacity().Largest*7/10, "sizeLimit", "hard", "fstype", "xfs")
+	testenv.Must(t, err)
+	_, err = n.Grow(v.ID, n.mount(v, "t"), SizeRange{Required: v.Size + 100*mebibyte})
+	testenv.Must(t, err)
+}
+
+func TestADiskThatCannotHoldImagesSendsTheClaimElsewhere(t *testing.T) {
+	n := startNode(t, testenv.NewFilesystem(t, "ext3", 64*mebibyte).Path+"/disk")
+	_, err := n.tryCreate("v", 8*mebibyte, hard...)
+	wantError(t, err, volume.ErrNoSpace, "cannot hold ext4 images")
+	if capacity := n.hardCapacity(); capacity != (Capacity{}) {
+		t.Errorf("it still offers %+v", capacity)
+	}
+	n.wantNoImages()
+	n.create("soft")
 }

@@ -36,8 +36,10 @@ type slot struct {
 type slotFacts struct {
 	id         volume.DiskID // empty until a disk has been seen here
 	configured bool          // if not, it only serves the volumes that it has
-	online     bool
+	wanted     int           // by calls that are about to put a volume there
+	last       *store        // the memory of the disk as it was last online
 	root       linux.FileID
+	served     *store // while online; only its memory may be used without acquire
 }
 
 func (s *slot) describe() slotFacts {
@@ -70,7 +72,7 @@ func (s *slot) refresh(options disk.Options) error {
 		return volume.ErrOffline.Errorf("disk %s is no longer served", s.path)
 	}
 	if s.store != nil {
-		if s.store.disk.Present() {
+		if s.store.disk.Present() && s.successor() == nil {
 			return nil
 		}
 		s.detach()
@@ -111,27 +113,25 @@ func (s *slot) attach(options disk.Options) error {
 	e := s.engine
 	e.opening.Lock()
 	defer e.opening.Unlock()
-	if root, err := e.host.ResolveStat(s.path); err == nil {
-		if twin := e.onlineSlot(func(f slotFacts) bool { return f.root == root.FileID }); twin != nil {
-			return fmt.Errorf("it is the same folder as disk %s: list only one of them", twin.path)
-		}
+	if err := s.checkPlace(); err != nil {
+		return err
 	}
 	options.Want, options.Node, options.NodeRunning = s.describe().id, e.options.Node, e.options.NodeRunning
 	d, err := disk.Open(e.host, s.path, options)
 	if err != nil {
 		return err
 	}
-	if err := s.serve(d); err != nil {
+	if err := s.serve(d, options.Accept); err != nil {
 		d.Close()
 		return err
 	}
 	return nil
 }
 
-func (s *slot) serve(d *disk.Disk) error {
+func (s *slot) serve(d *disk.Disk, accepted bool) error {
 	e := s.engine
-	if twin := e.onlineSlot(func(f slotFacts) bool { return f.id == d.ID() }); twin != nil {
-		return fmt.Errorf("it is a copy of disk %s, and only one of them can be served: remove the other from this node", twin.path)
+	if err := s.checkNotACopy(d.ID(), accepted); err != nil {
+		return err
 	}
 	root, err := d.Root().Stat("")
 	if err != nil {
@@ -143,14 +143,14 @@ func (s *slot) serve(d *disk.Disk) error {
 	s.store, err = openStore(e, d)
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	s.facts.id, s.facts.root, s.facts.online = d.ID(), root.FileID, err == nil
+	s.facts.id, s.facts.root, s.facts.served, s.facts.last = d.ID(), root.FileID, s.store, nil
 	return err
 }
 
 // detach hands out the store no more. It closes when its last user is done.
 func (s *slot) detach() {
 	s.engine.mu.Lock()
-	s.facts.online = false
+	s.facts.served, s.facts.last = nil, s.store
 	s.engine.mu.Unlock()
 	s.store.stop()
 	s.leaving, s.store = s.store, nil

@@ -25,6 +25,8 @@ type store struct {
 	background sync.WaitGroup
 	closed     chan struct{}
 
+	unable sync.Map // a kind of image, to its inability
+
 	mu      sync.Mutex
 	volumes map[string]*entry        // by key
 	damaged map[string]damagedRecord // by key
@@ -69,6 +71,12 @@ func (s *store) idleAndEmpty() bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return len(s.volumes)+len(s.damaged)+len(s.purges.jobs) == 0
+}
+
+func (s *store) remembers(key string) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.volumes[key] != nil
 }
 
 // named finds the volume with this key, in any state. It gives nil if there is none.

@@ -3,6 +3,7 @@ package engine
 import (
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"k8s.io/klog/v2"
@@ -19,6 +20,8 @@ const (
 	largeLaneShare = 0.011
 	largeEntries   = 8192
 	measureEvery   = 5 * time.Second
+	// A step that takes longer was stalled, and must not cost the lane hours.
+	longestStep = 250 * time.Millisecond
 	// A lane may run this far ahead of its share, so that a few modest volumes are measured at once.
 	laneCredit = 15 * time.Second
 )
@@ -28,6 +31,7 @@ var errTooLarge = errors.New("too large for this lane")
 type measurement struct {
 	backend.Use
 	large bool
+	known bool // false from the driver's start until the first measurement ends
 }
 
 // Stats says how much of a published volume is used. For a soft volume that is its last measurement; a raw device has only a size.
@@ -46,7 +50,12 @@ func (e *Engine) Stats(id volume.ID, publishedAt string) (usage volume.Usage, er
 			usage.Inodes = volume.Amount{Total: space.Inodes, Used: space.Inodes - space.FreeInodes, Available: space.FreeInodes}
 			return err
 		}
-		s.remeasure(v)
+		if last := s.usageOf(v); v.Hard() || (!last.known && !last.large) {
+			s.measure(v, withinSmallLane)
+		}
+		if !s.usageOf(v).known {
+			return volume.ErrOffline.Errorf("volume %s is still being measured since the driver started: try again later", v.ID)
+		}
 		space, err := linux.SpaceAt(publishedAt) // under a quota it gives the project's figures
 		used, size := s.usageOf(v), v.Size
 		if size == 0 {
@@ -84,16 +93,26 @@ func (e *Engine) runLane(ctx context.Context, l *lane) {
 			for _, found := range s.entries() {
 				if found.volume.State == volume.Ready && found.usage.large == l.large && l.pace(ctx) == nil {
 					s.measure(found.volume, func(entries int) error {
-						if !l.large && entries > largeEntries {
-							return errTooLarge
+						if err := withinSmallLane(entries); err != nil && !l.large {
+							return err
 						}
 						return l.pace(ctx)
 					})
 				}
 			}
+			if l.large {
+				s.measureTrash(func(int) error { return l.pace(ctx) })
+			}
 			_ = l.pace(ctx)
 		})
 	}
+}
+
+func withinSmallLane(entries int) error {
+	if entries > largeEntries {
+		return errTooLarge
+	}
+	return nil
 }
 
 // remeasure brings a hard volume's figures up to date, unless that takes a walk.
@@ -121,9 +140,29 @@ func (s *store) measure(v *volume.Volume, pace func(entries int) error) {
 	default:
 		s.update(v, func(e *entry) {
 			if e.volume.Size == v.Size { // else it was measured before it grew
-				e.usage = measurement{Use: use, large: walked > largeEntries}
+				e.usage = measurement{Use: use, large: walked > largeEntries, known: true}
 			}
 		})
+	}
+}
+
+// measureTrash measures each kept volume once, since nothing writes to it.
+func (s *store) measureTrash(pace func(entries int) error) {
+	s.mu.Lock()
+	jobs := slices.DeleteFunc(slices.Clone(s.purges.jobs), func(job *purgeJob) bool { return !job.restorable() || job.measured })
+	s.mu.Unlock()
+	for _, job := range jobs {
+		b := backends[job.volume.Backend]
+		if b == nil || pace(0) != nil {
+			continue
+		}
+		parent, name := s.disk.Trashed(job.volume)
+		use, err := b.Measure(backend.Data{Parent: parent, Name: name, Volume: job.volume}, pace)
+		s.mu.Lock()
+		if job.measured = true; err == nil {
+			job.usage.Use, job.usage.known = use, true
+		}
+		s.mu.Unlock()
 	}
 }
 
@@ -141,7 +180,7 @@ func (l *lane) pace(ctx context.Context) error {
 	if l.paid.Before(now) {
 		l.paid = now
 	}
-	l.paid = l.paid.Add(time.Duration(float64(now.Sub(l.working)) / l.share))
+	l.paid = l.paid.Add(time.Duration(float64(min(now.Sub(l.working), longestStep)) / l.share))
 	// Waking has a cost too, so short debts are left to add up.
 	if debt := l.paid.Sub(now) - laneCredit; debt > time.Second {
 		sleep(ctx, debt)

@@ -27,7 +27,7 @@ type Filesystem struct {
 func OpenFilesystem(fstype, device string, options ...string) (*Filesystem, error) {
 	context, err := unix.Fsopen(fstype, unix.FSOPEN_CLOEXEC)
 	if errors.Is(err, unix.ENODEV) {
-		err = fmt.Errorf("this kernel has no %s: load its module, or use another fstype", fstype)
+		err = fmt.Errorf("%w: this kernel has no %s; load its module, or use another fstype", errors.ErrUnsupported, fstype)
 	}
 	if err != nil {
 		return nil, mountError(device, err)
@@ -92,10 +92,10 @@ func (d *Dir) FilesystemType() string {
 	return map[int64]string{unix.EXT4_SUPER_MAGIC: "ext4", unix.XFS_SUPER_MAGIC: "xfs"}[s.Type]
 }
 
-// Allocate gives a file blocks for its first length bytes, and changes neither its content nor its size.
-func Allocate(file *os.File, length int64) error {
+// Allocate gives a file blocks for a range, and changes neither its content nor its size.
+func Allocate(file *os.File, offset, length int64) error {
 	for {
-		err := unix.Fallocate(int(file.Fd()), unix.FALLOC_FL_KEEP_SIZE, 0, length)
+		err := unix.Fallocate(int(file.Fd()), unix.FALLOC_FL_KEEP_SIZE, offset, length)
 		if err == nil {
 			return nil
 		}

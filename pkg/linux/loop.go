@@ -91,26 +91,24 @@ func (l *Loop) tune(raw bool) error {
 	return os.WriteFile(loopSysfs(l.Number, "queue/discard_max_bytes"), []byte("0"), 0)
 }
 
-// FindLoop opens the loop device that a file is attached to, or gives nil. A name that the file's own starts with
+// FindLoops opens the loop devices that a file is attached to. A name that the file's own starts with
 // narrows the search; device and inode decide, since nodes that share a kernel have the same paths.
-func FindLoop(file FileID, namePrefix string) (*Loop, error) {
+func FindLoops(file FileID, namePrefix string) (found []*Loop, err error) {
 	attached, err := filepath.Glob("/sys/block/loop*/loop/backing_file")
-	if err != nil {
-		return nil, err
-	}
 	for _, entry := range attached {
 		var number int
 		backing, _ := os.ReadFile(entry) // it may have been detached since
 		if _, err := fmt.Sscanf(entry, "/sys/block/loop%d", &number); err != nil || !strings.HasPrefix(filepath.Base(string(backing)), namePrefix) {
 			continue
 		}
-		l, err := OpenLoop(number)
-		if err != nil || (l != nil && l.Backing() == file) {
-			return l, err
+		l, openErr := OpenLoop(number)
+		if err = errors.Join(err, openErr); l != nil && l.Backing() == file {
+			found = append(found, l)
+		} else {
+			l.Close()
 		}
-		l.Close()
 	}
-	return nil, nil
+	return found, err
 }
 
 // OpenLoop opens a loop device, or gives nil if it has no file.
@@ -202,7 +200,7 @@ func loopSysfs(number int, file string) string {
 func loopControl(request uint, number int) error {
 	control, err := openDevice("/dev/loop-control", unix.S_IFCHR, unix.Mkdev(10, 237))
 	if err != nil {
-		return fmt.Errorf("%w: image volumes need the kernel's loop module and a privileged driver", err)
+		return fmt.Errorf("%w: image volumes need the kernel's loop module and a privileged driver (%w)", errors.ErrUnsupported, err)
 	}
 	defer func() { _ = control.Close() }()
 	return unix.IoctlSetInt(int(control.Fd()), request, number)

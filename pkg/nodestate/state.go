@@ -38,6 +38,8 @@ type knownDisks struct {
 	Disks  map[string]volume.DiskID `json:"disks"`
 	// Replaced are disks that an administrator has given up for lost.
 	Replaced []volume.DiskID `json:"replaced,omitempty"`
+	// Copies are paths that hold the same identity as a disk which was served after or beside them.
+	Copies []string `json:"copies,omitempty"`
 }
 
 // Open opens the state folder, making it if need be.
@@ -119,7 +121,7 @@ func (s *State) Remember(path string, id volume.DiskID) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	before := s.known.Disks[path]
-	if before == id {
+	if before == id && !slices.Contains(s.known.Copies, path) {
 		return nil
 	}
 	next := knownDisks{Format: formatVersion, Disks: map[string]volume.DiskID{}}
@@ -132,6 +134,35 @@ func (s *State) Remember(path string, id volume.DiskID) error {
 			next.Replaced = append(next.Replaced, gone)
 		}
 	}
+	next.Copies = slices.DeleteFunc(slices.Clone(s.known.Copies), func(p string) bool { return p == path })
+	for other, otherID := range next.Disks {
+		if otherID == id && other != path && !slices.Contains(next.Copies, other) {
+			next.Copies = append(next.Copies, other)
+		}
+	}
+	return s.save(next)
+}
+
+// MarkCopy durably notes that a path holds a copy of another disk. Remember clears that.
+func (s *State) MarkCopy(path string) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if slices.Contains(s.known.Copies, path) {
+		return nil
+	}
+	next := s.known
+	next.Copies = append(slices.Clone(next.Copies), path)
+	return s.save(next)
+}
+
+// IsCopy reports whether a path holds a copy of another disk.
+func (s *State) IsCopy(path string) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return slices.Contains(s.known.Copies, path)
+}
+
+func (s *State) save(next knownDisks) error {
 	data, err := json.MarshalIndent(next, "", "  ")
 	if err != nil {
 		return err

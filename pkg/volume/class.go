@@ -1,13 +1,10 @@
 package volume
 
 import (
-	"errors"
-	"fmt"
 	"maps"
-	"path"
 	"slices"
-	"strconv"
 	"strings"
+	"text/template"
 )
 
 // The provisioner reserves this prefix, and uses it to say which claim a call is for.
@@ -20,49 +17,22 @@ const (
 
 // Class is what a StorageClass's parameters ask for.
 type Class struct {
-	Hard     bool
-	Backend  Backend // empty leaves the choice to the disk
-	FSType   string
-	Block    bool
-	NodePath string
-	Root     Root
+	Hard        bool
+	Backend     Backend // empty leaves the choice to the disk
+	FSType      string
+	Block       bool
+	NodePath    string
+	ConfigEntry string // in config.json's storageClassConfigs
+	Reuse       bool
+	Root        Root
+	KeepSeconds int64
+
+	pattern                *template.Template
+	unsafePattern, archive bool
 
 	// Parameters are the class's own, as written. Claim is what the provisioner added to them.
 	Parameters map[string]string
 	Claim      Claim
-}
-
-// Each reader's error completes the sentence `parameter NAME is "VALUE": `.
-var classParameters = map[string]func(*Class, string) error{
-	"sizeLimit": func(c *Class, text string) error {
-		c.Hard = text == "hard"
-		return oneOf(text, "soft", "hard")
-	},
-	"backend": func(c *Class, text string) error {
-		c.Backend = Backend(text)
-		return oneOf(c.Backend, Quota, Image)
-	},
-	"fstype": func(c *Class, text string) error {
-		c.FSType = text
-		return oneOf(text, "ext4", "xfs")
-	},
-	"nodePath": func(c *Class, text string) error {
-		if !path.IsAbs(text) {
-			return errors.New("use the absolute path of one of the node's disks")
-		}
-		c.NodePath = path.Clean(text)
-		return nil
-	},
-	"mode": func(c *Class, text string) error {
-		mode, err := strconv.ParseUint(strings.TrimPrefix(text, "0o"), 8, 12)
-		if err != nil {
-			return errors.New(`use octal permissions, such as "0770"`)
-		}
-		c.Root.Mode = uint32(mode)
-		return nil
-	},
-	"uid": func(c *Class, text string) error { return readOwner(&c.Root.UID, text) },
-	"gid": func(c *Class, text string) error { return readOwner(&c.Root.GID, text) },
 }
 
 // ParseClass reads the parameters of a CSI call. It refuses any that it does not know.
@@ -71,12 +41,15 @@ func ParseClass(parameters map[string]string) (Class, error) {
 		Root:  Root{Mode: 0o777},
 		Claim: Claim{Namespace: parameters[claimNamespaceKey], Name: parameters[claimNameKey]},
 	}
-	if !isPathElement(class.Claim.Namespace + class.Claim.Name) {
-		return Class{}, ErrInvalid.Errorf("claim %q is not allowed: use names with no slash or control character", class.Claim)
+	if err := class.Claim.Check(); err != nil {
+		return Class{}, err
 	}
 	for _, name := range slices.Sorted(maps.Keys(parameters)) {
 		if strings.HasPrefix(name, sidecarPrefix) {
 			continue
+		}
+		if instead := unsupportedParameters[name]; instead != "" {
+			return Class{}, ErrInvalid.Errorf("class parameter %s is not supported: %s", name, instead)
 		}
 		read, known := classParameters[strings.Replace(name, "fsType", "fstype", 1)] // the provisioner takes either
 		if !known {
@@ -91,8 +64,15 @@ func ParseClass(parameters map[string]string) (Class, error) {
 		}
 		class.Parameters[name] = parameters[name]
 	}
-	if class.Backend != "" && !class.Hard {
+	switch {
+	case class.Backend != "" && !class.Hard:
 		return Class{}, ErrInvalid.Errorf("class parameter backend says how a hard size is kept: add sizeLimit: hard, or remove it")
+	case class.Reuse && class.Hard:
+		return Class{}, ErrInvalid.Errorf("an existing directory cannot get a hard size: remove class parameter reuseDirectory or sizeLimit")
+	case class.archive && class.KeepSeconds > 0:
+		return Class{}, ErrInvalid.Errorf("class parameters archiveOnDelete and keepDeletedFor disagree: keep one")
+	case class.archive:
+		class.KeepSeconds = Forever
 	}
 	return class.WithAccess(false, parameters[fsTypeKey])
 }
@@ -104,7 +84,7 @@ func (c Class) WithAccess(block bool, fsType string) (Class, error) {
 	case block && c.Backend == Quota:
 		return Class{}, ErrInvalid.Errorf("a quota cannot be a raw device: use volumeMode: Filesystem, or a class without backend: quota")
 	case block:
-		c.Hard, c.Block, c.Backend, c.FSType = true, true, Image, ""
+		c.Hard, c.Block, c.Backend, c.FSType, c.Reuse = true, true, Image, "", false
 	case !c.Hard:
 		c.FSType = "" // a directory has its disk's
 	case fsType != "":
@@ -116,20 +96,4 @@ func (c Class) WithAccess(block bool, fsType string) (Class, error) {
 		}
 	}
 	return c, nil
-}
-
-func oneOf[Text ~string](text Text, first, second Text) error {
-	if text != first && text != second {
-		return fmt.Errorf("use %s or %s", first, second)
-	}
-	return nil
-}
-
-func readOwner(owner **int, text string) error {
-	number, err := strconv.ParseUint(text, 10, 31)
-	if err != nil {
-		return errors.New("use a number from 0 to 2147483647")
-	}
-	*owner = new(int(number))
-	return nil
 }

@@ -2,6 +2,7 @@ package volume
 
 import (
 	"fmt"
+	"path"
 	"slices"
 	"strings"
 )
@@ -27,13 +28,21 @@ func DirectoryName(name string, claim Claim) string {
 	return strings.ToValidUTF8(directory[:min(len(directory), maxFileNameBytes)], "")
 }
 
+// Parents lists the directories between a volume and the root of its disk, the nearest first.
+func (v *Volume) Parents() (parents []string) {
+	for p := path.Dir(v.Path); p != "." && p != "/"; p = path.Dir(p) {
+		parents = append(parents, p)
+	}
+	return parents
+}
+
 // ImagePath is the Path of an image.
 func ImagePath(id ID) string { return MetaDir + "/" + ImagesDir + "/" + string(id) + ".img" }
 
 // CheckPath refuses a Path that is the disk itself, leaves it, or enters the driver's own files.
 func (v *Volume) CheckPath() error {
 	if v.Backend == Image {
-		if v.Path != ImagePath(v.ID) {
+		if v.Path != ImagePath(v.ID) || v.MadeParents != 0 {
 			return fmt.Errorf("the image's path must be %q", ImagePath(v.ID))
 		}
 		return nil
@@ -41,6 +50,9 @@ func (v *Volume) CheckPath() error {
 	elements := strings.Split(v.Path, "/")
 	if len(v.Path) > maxPathBytes || len(elements) > maxPathDepth {
 		return fmt.Errorf("a path may have at most %d bytes and %d levels", maxPathBytes, maxPathDepth)
+	}
+	if v.MadeParents < 0 || v.MadeParents >= len(elements) {
+		return fmt.Errorf("path %q does not have %d parents", v.Path, v.MadeParents)
 	}
 	for _, element := range elements {
 		switch {

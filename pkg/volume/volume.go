@@ -18,6 +18,7 @@ const (
 	Creating State = "creating"
 	Ready    State = "ready"
 	Deleting State = "deleting"
+	Purging  State = "purging" // in the trash, and past restoring
 )
 
 // Backend names a way to keep a volume's data.
@@ -47,9 +48,29 @@ type Volume struct {
 	Claim      Claim             `json:"claim,omitzero"`
 	Parameters map[string]string `json:"parameters,omitempty"`
 
+	// MadeParents is how many of the directories above it, from the nearest, the driver made and so may remove.
+	MadeParents int `json:"madeParents,omitempty"`
+	// KeepSeconds is how long it stays in the trash, or Forever.
+	KeepSeconds int64 `json:"keepSeconds,omitempty"`
+	Adopted     bool  `json:"adopted,omitempty"`
+
 	// MixedAccess marks a claim that has a read-only access mode beside a writing one.
 	// The kubelet passes on the first mode only, so for this claim the mode says nothing about a mount.
 	MixedAccess bool `json:"mixedAccess,omitempty"`
+}
+
+// Forever is the KeepSeconds of a volume that is never purged unasked.
+const Forever = -1
+
+// Expires is when a volume in the trash is purged, or zero for never.
+func (v *Volume) Expires() time.Time {
+	switch {
+	case v.State == Purging:
+		return v.Since
+	case v.KeepSeconds < 0:
+		return time.Time{}
+	}
+	return time.Unix(v.Since.Unix()+v.KeepSeconds, int64(v.Since.Nanosecond())).UTC()
 }
 
 // Hard reports whether the volume's size is reserved and enforced.
@@ -85,6 +106,14 @@ func (c Claim) String() string {
 		return ""
 	}
 	return c.Namespace + "/" + c.Name
+}
+
+// Check refuses names that could pass for a path or for terminal codes.
+func (c Claim) Check() error {
+	if !isPathElement(c.Namespace + c.Name) {
+		return ErrInvalid.Errorf("claim %q is not allowed: use names with no slash or control character", c)
+	}
+	return nil
 }
 
 // Usage is how much of a volume is taken and how much more it can take.

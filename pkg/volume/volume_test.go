@@ -94,6 +94,8 @@ func TestBadParametersAreNamedWithTheirFix(t *testing.T) {
 		{"backend", "lvm", "quota or image"},
 		{"backend", "image", "sizeLimit: hard"},
 		{"fstype", "ntfs", "ext4 or xfs"},
+		{"userPattern", "x", "use uid"},
+		{"archiveOnDelete", "yes", `"true" or "false"`},
 	} {
 		_, err := ParseClass(map[string]string{c.name: c.value})
 		if !errors.Is(err, ErrInvalid) || !strings.Contains(err.Error(), c.name) || !strings.Contains(err.Error(), c.want) {

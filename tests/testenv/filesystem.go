@@ -22,7 +22,7 @@ type Filesystem struct {
 	options string
 }
 
-// NewFilesystem makes and mounts an ext4 or xfs filesystem. Ext4 keeps no blocks for root.
+// NewFilesystem makes and mounts a filesystem. Ext4 keeps no blocks for root.
 func NewFilesystem(t testing.TB, fstype string, bytes int64, mountOptions ...string) *Filesystem {
 	t.Helper()
 	NeedRoot(t)
@@ -62,10 +62,7 @@ func (f *Filesystem) Unmount() {
 // Fill writes files into dir until not a byte more fits. It refuses any filesystem that is not on a loop device.
 func Fill(t testing.TB, dir string) (written int64) {
 	t.Helper()
-	const loopMajor = 7
-	var stat unix.Stat_t
-	Must(t, unix.Stat(dir, &stat))
-	if unix.Major(stat.Dev) != loopMajor {
+	if source := Run(t, "findmnt", "-n", "-o", "SOURCE", "-T", dir); !strings.HasPrefix(source, "/dev/loop") {
 		t.Fatalf("%s is not on a loop device, so it is not the test's to fill", dir)
 	}
 	done := make(chan error)

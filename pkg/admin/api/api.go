@@ -24,6 +24,7 @@ type Disk struct {
 	Free     int64         `json:"freeBytes"`
 	Reserved int64         `json:"reservedBytes"`
 	Room     int64         `json:"roomBytes"` // that hard volumes may still reserve
+	Trashed  int64         `json:"trashedBytes"`
 	Volumes  int           `json:"volumes"`
 	Purges   int           `json:"pendingPurges"`
 	Problems []string      `json:"problems,omitempty"`
@@ -43,8 +44,9 @@ type Volume struct {
 	Size       int64          `json:"sizeBytes"`
 	Used       int64          `json:"usedBytes"`
 	UsedInodes int64          `json:"usedInodes"`
-	Since      time.Time      `json:"since"`             // when it became ready or, in the trash, was deleted
-	Problem    string         `json:"problem,omitempty"` // why it cannot be mounted
+	Unmeasured bool           `json:"unmeasured,omitempty"` // the use is not known yet
+	Since      time.Time      `json:"since"`                // when it became ready or, in the trash, was deleted
+	Problem    string         `json:"problem,omitempty"`    // why it cannot be mounted
 }
 
 // Inventory is what lies on a node's online disks.

@@ -12,19 +12,35 @@ import (
 )
 
 const (
+	filesystemLabel = volume.DriverName
 	// rawLabel marks the loop devices that do not detach themselves.
 	rawLabel = volume.DriverName + " raw"
 	// A detach ends only when udev, or a measurement, has closed the device.
 	detachPatience = 2 * time.Second
 )
 
-// find opens the image's loop device, or gives nil if it has none.
+// find opens the driver's loop device for the image, or gives nil if it has none.
 func find(data backend.Data) (*linux.Loop, error) {
+	loop, _, err := findAll(data)
+	return loop, err
+}
+
+// findAll also reports whether another program has attached the image. Mounting it beside that would corrupt it.
+func findAll(data backend.Data) (ours *linux.Loop, foreign bool, err error) {
 	file, err := data.Parent.Stat(data.Name)
 	if err != nil {
-		return nil, err
+		return nil, false, err
 	}
-	return linux.FindLoop(file.FileID, string(data.Volume.ID))
+	loops, err := linux.FindLoops(file.FileID, string(data.Volume.ID))
+	for _, loop := range loops {
+		if err == nil && ours == nil && (loop.Label() == filesystemLabel || loop.Label() == rawLabel) {
+			ours = loop
+		} else {
+			foreign = true
+			loop.Close()
+		}
+	}
+	return ours, foreign, err
 }
 
 // lock opens the image for attaching. The loop device keeps the open file, and with it the lock,
@@ -51,9 +67,13 @@ func held(data backend.Data) error {
 
 // withDevice calls use with the image's loop device, attaching one if need be. One that no mount needs afterwards is removed.
 func withDevice(data backend.Data, readOnly bool, use func(*linux.Loop) error) error {
-	loop, err := find(data)
+	loop, foreign, err := findAll(data)
 	if err != nil {
 		return err
+	}
+	if foreign {
+		loop.Close()
+		return held(data)
 	}
 	if loop == nil {
 		if loop, err = attach(data, readOnly); err != nil {
@@ -75,7 +95,7 @@ func attach(data backend.Data, readOnly bool) (*linux.Loop, error) {
 		return nil, err
 	}
 	defer file.Close()
-	options := linux.LoopOptions{Label: volume.DriverName}
+	options := linux.LoopOptions{Label: filesystemLabel}
 	if data.Volume.Block {
 		options = linux.LoopOptions{Label: rawLabel, Raw: true, ReadOnly: readOnly}
 	}

@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"context"
 	"encoding/binary"
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -69,6 +70,9 @@ func formatOf(v *volume.Volume) *format {
 func (f *format) make(ctx context.Context, file *os.File) error {
 	mkfs := exec.CommandContext(ctx, "mkfs."+f.name, append([]string{linux.ProcPath(3)}, f.mkfsArgs...)...)
 	mkfs.ExtraFiles = []*os.File{file}
+	if mkfs.Err != nil {
+		return fmt.Errorf("%w: %w", errors.ErrUnsupported, mkfs.Err)
+	}
 	if output, err := mkfs.CombinedOutput(); err != nil {
 		return fmt.Errorf("mkfs.%s: %w: %s", f.name, cmp.Or(ctx.Err(), err), bytes.TrimSpace(output))
 	}

@@ -3,6 +3,7 @@
 package image
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"os"
@@ -68,18 +69,20 @@ func (b Backend) Make(ctx context.Context, data backend.Data) error {
 	}); err != nil {
 		return err
 	}
-	return extend(data, file, length) // takes back any hole that formatting punched
+	if _, err := refill(data); err != nil { // formatting may punch holes
+		return err
+	}
+	return file.Sync()
 }
 
-// extend durably makes a file at least this long, with every block allocated.
+// extend durably makes a file at least this long, with blocks for the new part.
 func extend(data backend.Data, file *os.File, length int64) error {
 	return data.Parent.Change("allocate", data.Name, func() error {
 		before, err := file.Stat()
-		if err != nil {
-			return err
+		if err != nil || before.Size() >= length {
+			return cmp.Or(err, file.Sync())
 		}
-		length = max(length, before.Size())
-		if err := linux.Allocate(file, length); err != nil {
+		if err := linux.Allocate(file, before.Size(), length-before.Size()); err != nil {
 			if errors.Is(err, unix.EFBIG) {
 				err = volume.ErrOutOfRange.Errorf("the disk's filesystem allows no file of %s: ask for less, or use project quotas", volume.FormatBytes(length))
 			}
@@ -90,6 +93,27 @@ func extend(data backend.Data, file *os.File, length int64) error {
 		}
 		return file.Sync()
 	})
+}
+
+// refill gives blocks to any holes in the image, and describes the file as it is then.
+func refill(data backend.Data) (linux.Stat, error) {
+	found, err := data.Parent.Stat(data.Name)
+	if err != nil || found.Allocated >= found.Size {
+		return found, err
+	}
+	file, err := data.Parent.Open(data.Name, os.O_RDWR)
+	if err != nil {
+		return found, err
+	}
+	defer file.Close()
+	// XFS wants free space for a whole range, even for the part of it that has blocks.
+	const step = 16 << 20
+	for offset := int64(0); offset < found.Size; offset += step {
+		if err := linux.Allocate(file, offset, min(step, found.Size-offset)); err != nil {
+			return found, err
+		}
+	}
+	return data.Parent.Stat(data.Name)
 }
 
 // Forget implements backend.Backend.
@@ -123,15 +147,14 @@ func (b Backend) Grow(data backend.Data, size int64) error {
 	if err != nil {
 		return err
 	}
-	if err := withRoot(data, func(root *linux.Dir) error {
+	// ext4 zeroes its new inode tables by punching holes. If they cannot be filled now, Measure tries again.
+	defer func() { _, _ = refill(data) }()
+	return withRoot(data, func(root *linux.Dir) error {
 		if err := formatOf(data.Volume).grow(root, uint64(grown.Size()/blockBytes)); err != nil {
 			return err
 		}
 		return root.SyncFilesystem()
-	}); err != nil {
-		return err
-	}
-	return extend(data, file, grown.Size()) // ext4 zeroes its new inode tables by punching holes
+	})
 }
 
 func resize(data backend.Data) error {

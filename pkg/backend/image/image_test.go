@@ -132,11 +132,19 @@ func TestOneDeviceWithDirectIOServesEveryMount(t *testing.T) {
 	}
 }
 
-func TestAnImageAttachedByHandIsNotReleased(t *testing.T) {
+func TestAnImageAttachedByHandIsNeitherMountedAgainNorReleased(t *testing.T) {
 	v := subject(t, volume.Volume{Size: 16 << 20}, 64<<20).New(t)
+	target := v.Mount(0)
 	device := strings.TrimSpace(testenv.Run(t, "losetup", "-f", "--show", v.Path()))
 	defer testenv.Run(t, "losetup", "-d", device)
-	if err := (Backend{}).Release(v.Data); !errors.Is(err, volume.ErrRefused) {
-		t.Errorf("got %v", err)
+	if users, err := (Backend{}).Users(v.Data); len(users) != 1 {
+		t.Errorf("its users are %q, %v", users, err)
+	}
+	mountErr := Backend{}.Mount(v.Data, testenv.TempDir(t), 0)
+	v.Unmount(target)
+	for _, err := range []error{mountErr, Backend{}.Release(v.Data)} {
+		if !errors.Is(err, volume.ErrRefused) {
+			t.Errorf("got %v", err)
+		}
 	}
 }

@@ -11,29 +11,17 @@ import (
 // Measure also takes back blocks that the file has lost, as when a pod zeroes a raw device or the disk was copied sparsely.
 // A raw device counts as wholly used.
 func (Backend) Measure(data backend.Data, _ func(entries int) error) (use backend.Use, err error) {
-	found, err := data.Parent.Stat(data.Name)
-	if err != nil {
+	found, err := refill(data)
+	if !found.IsFile() {
 		return use, err
 	}
-	use.Taken = found.Allocated
-	if found.Allocated < found.Size && reallocate(data, found.Size) == nil {
-		use.Taken = found.Size
-	}
+	use.Taken = found.Allocated // on ZFS, which allocates nothing ahead, the rest stays owed
 	if data.Volume.Block {
 		use.Bytes = data.Volume.Size
 		return use, nil
 	}
 	use.Size, err = filesystemUse(data)
 	return use, err
-}
-
-func reallocate(data backend.Data, length int64) error {
-	file, err := data.Parent.Open(data.Name, os.O_RDWR)
-	if err != nil {
-		return err
-	}
-	defer file.Close()
-	return linux.Allocate(file, length)
 }
 
 func filesystemUse(data backend.Data) (tree.Size, error) {

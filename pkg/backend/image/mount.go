@@ -71,22 +71,24 @@ func (Backend) Unmounted(was linux.Stat) error {
 
 // Release implements backend.Backend.
 func (Backend) Release(data backend.Data) error {
-	loop, err := find(data)
-	if loop == nil {
-		return err
+	loop, foreign, err := findAll(data)
+	if loop != nil {
+		err = release(data, loop)
 	}
-	if err := detachIfUnmounted(loop); err != nil {
-		return err
-	}
-	file, err := lock(data)
-	if err != nil {
-		return err
-	}
-	defer file.Close()
-	linux.RemoveIdleLoop(loop.Number)
-	if loop, err = find(data); loop != nil { // attached by hand, with no lock
-		loop.Close()
+	if err == nil && foreign {
 		return held(data)
 	}
 	return err
+}
+
+func release(data backend.Data, loop *linux.Loop) error {
+	if err := detachIfUnmounted(loop); err != nil {
+		return err
+	}
+	file, err := lock(data) // free once the kernel has detached it
+	if err != nil {
+		return err
+	}
+	linux.RemoveIdleLoop(loop.Number)
+	return file.Close()
 }

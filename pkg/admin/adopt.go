@@ -1,0 +1,40 @@
+package admin
+
+import (
+	"context"
+
+	"github.com/localpath-csi/localpath-csi/pkg/admin/api"
+	"github.com/localpath-csi/localpath-csi/pkg/engine"
+)
+
+// adoptAll goes on past a refusal, so that one bad PV does not hold up the rest.
+func adoptAll(ctx context.Context, e *engine.Engine, adoptions []api.Adoption) ([]api.Adopted, error) {
+	answers := []api.Adopted{}
+	for _, a := range adoptions {
+		if err := ctx.Err(); err != nil {
+			return nil, err
+		}
+		answer, err := adopt(ctx, e, a)
+		if err != nil {
+			answer = api.Adopted{Refusal: err.Error()}
+		}
+		answers = append(answers, answer)
+	}
+	return answers, nil
+}
+
+func adopt(ctx context.Context, e *engine.Engine, a api.Adoption) (api.Adopted, error) {
+	v, err := e.Adopt(engine.Adoption{
+		Name: a.Name, Claim: a.Claim, Size: a.Size, MixedAccess: a.MixedAccess, Path: a.Path, Bases: a.Bases, DryRun: a.DryRun,
+	})
+	if err != nil {
+		return api.Adopted{}, err
+	}
+	answer := api.Adopted{Volume: describeVolume(v)}
+	for _, group := range a.FSGroups {
+		if answer.Regrouped, err = e.Regrouped(ctx, v, group.GID, group.OnRootMismatch); err != nil || answer.Regrouped != "" {
+			break
+		}
+	}
+	return answer, err
+}

@@ -1,0 +1,188 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"path"
+	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
+	"k8s.io/klog/v2"
+
+	"github.com/localpath-csi/localpath-csi/pkg/backend"
+	"github.com/localpath-csi/localpath-csi/pkg/linux"
+	"github.com/localpath-csi/localpath-csi/pkg/tree"
+	"github.com/localpath-csi/localpath-csi/pkg/volume"
+)
+
+// Adoption asks for a directory that another provisioner made to become a soft volume, where it is and as it is.
+type Adoption struct {
+	Name        string
+	Claim       volume.Claim
+	Size        int64
+	MixedAccess bool
+	Path        string   // of the host
+	Bases       []string // the other provisioner's paths; the one above Path becomes a disk, unless Path is on one
+	DryRun      bool
+}
+
+// Adopt records a directory as a volume. It can be repeated. After a dry run the volume has no id, unless it was adopted before.
+func (e *Engine) Adopt(a Adoption) (Volume, error) {
+	if err := errors.Join(volume.CheckName(a.Name), SizeRange{Required: a.Size}.check()); err != nil {
+		return Volume{}, err
+	}
+	release, err := e.busy.try("volume", volume.Key(a.Name))
+	if err != nil {
+		return Volume{}, err
+	}
+	defer release()
+	base, known, err := e.baseOf(a)
+	if err != nil {
+		return Volume{}, err
+	}
+	v := &volume.Volume{
+		Name: a.Name, Path: strings.TrimPrefix(path.Clean(a.Path), base+"/"), Size: a.Size,
+		Backend: volume.Dir, Claim: a.Claim, MixedAccess: a.MixedAccess, Adopted: true,
+	}
+	if !known {
+		// A refusal or a dry run must not make the base a disk.
+		if err := e.withHostDirectory(base, v, func(backend.Data) error { return nil }); err != nil || a.DryRun {
+			return Volume{Volume: v, Disk: base}, err
+		}
+	}
+	s, err := e.acquirePath(base)
+	if err != nil {
+		return Volume{}, err
+	}
+	defer s.release()
+	return s.adopt(v, a.DryRun)
+}
+
+// baseOf finds the disk that an adoption's directory is on, or else the base that is to become one.
+func (e *Engine) baseOf(a Adoption) (base string, known bool, err error) {
+	var disks []string
+	for _, slot := range e.allSlots() {
+		disks = append(disks, slot.path)
+	}
+	for _, candidates := range [][]string{disks, a.Bases} {
+		for _, candidate := range candidates {
+			candidate = path.Clean(candidate)
+			if path.IsAbs(candidate) && strings.HasPrefix(path.Clean(a.Path), candidate+"/") && len(candidate) > len(base) {
+				base = candidate
+			}
+		}
+		// Cleaning a ".." away would not give the path that the kernel takes.
+		if base != "" && !slices.Contains(strings.Split(a.Path, "/"), "..") {
+			return base, slices.Contains(disks, base), nil
+		}
+	}
+	return "", false, volume.ErrRefused.Errorf("%q is under no configured path of node %s (%s): add its folder to the configuration",
+		a.Path, e.options.Node, strings.Join(slices.Concat(a.Bases, disks), ", "))
+}
+
+// withHostDirectory opens a directory below a base that need not be a disk, as strictly as a volume's.
+func (e *Engine) withHostDirectory(base string, v *volume.Volume, use func(backend.Data) error) error {
+	if err := v.CheckPath(); err != nil {
+		return volume.ErrRefused.Errorf("%w", err)
+	}
+	root, err := e.host.Resolve(base)
+	if err == nil {
+		defer root.Close()
+		var dir *linux.Dir
+		if dir, err = root.Sub(v.Path); err == nil {
+			defer dir.Close()
+			return use(backend.Data{Parent: dir, Name: ".", Volume: v})
+		}
+	}
+	return volume.ErrRefused.Errorf("%s/%s is missing on node %s, or is not a plain directory (%s)", base, v.Path, e.options.Node, err.Error())
+}
+
+func (s *store) adopt(v *volume.Volume, dryRun bool) (Volume, error) {
+	before, err := s.named(volume.Key(v.Name))
+	switch {
+	case err != nil:
+		return Volume{}, err
+	case before != nil && (before.Path != v.Path || before.State != volume.Ready):
+		return Volume{}, volume.ErrRefused.Errorf("volume %s has that name already, at %s", before.ID, s.hostPath(before))
+	case before != nil:
+		err := s.checkData(before)
+		if err == nil && !dryRun {
+			err = s.disk.SetState(before)
+		}
+		return s.describe(before), err
+	case dryRun:
+		return Volume{Volume: v, Disk: s.disk.Path()}, s.checkDirectory(v)
+	}
+	v.ID = volume.NewID(s.disk.ID(), v.Name)
+	if err := s.record(v); err != nil {
+		return Volume{}, err
+	}
+	klog.InfoS("Adopted volume", "volume", v.ID, "claim", v.Claim.String(), "path", s.hostPath(v))
+	return s.describe(v), nil
+}
+
+// Regrouped names a file of an adopted or adoptable volume that the kubelet would change for an fsGroup, or gives "".
+func (e *Engine) Regrouped(ctx context.Context, v Volume, gid uint32, onRootMismatch bool) (name string, err error) {
+	changes := func(file *unix.Stat_t) bool {
+		want := map[uint32]uint32{unix.S_IFLNK: 0, unix.S_IFDIR: 0o2770}
+		bits, special := want[file.Mode&unix.S_IFMT]
+		if !special {
+			bits = 0o660
+		}
+		return file.Gid != gid || file.Mode&bits != bits
+	}
+	err = e.withHostDirectory(v.Disk, v.Volume, func(data backend.Data) error {
+		var root unix.Stat_t
+		if err := unix.Fstat(data.Parent.Fd(), &root); err != nil || (onRootMismatch && !changes(&root)) {
+			return err
+		}
+		// The top directory alone does not count: nothing that is stored depends on its group.
+		name, err = tree.Find(ctx, data.Parent, data.Name, func(file *unix.Stat_t) bool { return file.Ino != root.Ino && changes(file) })
+		return err
+	})
+	return name, err
+}
+
+// Disown drops an adopted volume's record and leaves its directory. It succeeds if that has been done.
+func (e *Engine) Disown(id volume.ID) error {
+	err := e.change(id, func(s *store) error {
+		v, err := s.ready(id)
+		if err != nil {
+			return err
+		}
+		if !v.Adopted {
+			return volume.ErrRefused.Errorf("volume %s was not adopted, so there is no one to hand it back to", id)
+		}
+		if err := s.drop(v); err != nil {
+			return err
+		}
+		klog.InfoS("Handed a volume back", "volume", id, "path", s.hostPath(v))
+		return nil
+	})
+	if errors.Is(err, volume.ErrNotFound) && id.Valid() && !errors.Is(err, errOtherDisk) {
+		return nil
+	}
+	return err
+}
+
+// Assign notes which claim a volume is for now.
+func (e *Engine) Assign(id volume.ID, claim volume.Claim) error {
+	if err := claim.Check(); err != nil {
+		return err
+	}
+	return e.change(id, func(s *store) error {
+		v, err := s.ready(id)
+		if err != nil {
+			return err
+		}
+		assigned := *v
+		assigned.Claim = claim
+		if err := s.disk.Update(&assigned); err != nil {
+			return err
+		}
+		s.set(&assigned)
+		klog.InfoS("Assigned volume", "volume", id, "claim", claim.String())
+		return nil
+	})
+}

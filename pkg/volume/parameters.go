@@ -1,0 +1,107 @@
+package volume
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"math"
+	"path"
+	"regexp"
+	"strconv"
+	"strings"
+	"time"
+)
+
+const unsafePatternKey = "allowUnsafePathPattern"
+
+// Each reader's error completes the sentence `parameter NAME is "VALUE": `.
+var classParameters = map[string]func(*Class, string) error{
+	"sizeLimit": func(c *Class, text string) error {
+		c.Hard = text == "hard"
+		return oneOf(text, "soft", "hard")
+	},
+	"backend": func(c *Class, text string) error {
+		c.Backend = Backend(text)
+		return oneOf(c.Backend, Quota, Image)
+	},
+	"fstype": func(c *Class, text string) error {
+		c.FSType = text
+		return oneOf(text, "ext4", "xfs")
+	},
+	"nodePath": func(c *Class, text string) error {
+		if !path.IsAbs(text) {
+			return errors.New("use the absolute path of one of the node's disks")
+		}
+		c.NodePath = path.Clean(text)
+		return nil
+	},
+	"storageClassConfig": func(c *Class, text string) error {
+		c.ConfigEntry = text
+		return nil
+	},
+	"pathPattern": func(c *Class, text string) (err error) {
+		if text != "" {
+			c.pattern, err = parsePattern(text)
+		}
+		return err
+	},
+	unsafePatternKey: func(c *Class, text string) error { return readBool(&c.unsafePattern, text) },
+	"reuseDirectory": func(c *Class, text string) error { return readBool(&c.Reuse, text) },
+	"mode": func(c *Class, text string) error {
+		mode, err := strconv.ParseUint(strings.TrimPrefix(text, "0o"), 8, 12)
+		if err != nil {
+			return errors.New(`use octal permissions, such as "0770"`)
+		}
+		c.Root.Mode = uint32(mode)
+		return nil
+	},
+	"uid":             func(c *Class, text string) error { return readOwner(&c.Root.UID, text) },
+	"gid":             func(c *Class, text string) error { return readOwner(&c.Root.GID, text) },
+	"keepDeletedFor":  readKeep,
+	"archiveOnDelete": func(c *Class, text string) error { return readBool(&c.archive, text) },
+}
+
+// These are local-path's, and get a better answer than "unknown".
+var unsupportedParameters = map[string]string{
+	"nodeAffinityKey": "volumes use " + TopologyKey,
+	"userPattern":     "use uid",
+	"groupPattern":    "use gid",
+	"permPattern":     "use mode",
+}
+
+func oneOf[Text ~string](text Text, first, second Text) error {
+	if text != first && text != second {
+		return fmt.Errorf("use %s or %s", first, second)
+	}
+	return nil
+}
+
+func readBool(value *bool, text string) (err error) {
+	if *value, err = strconv.ParseBool(text); err != nil {
+		return errors.New(`use "true" or "false"`)
+	}
+	return nil
+}
+
+func readOwner(owner **int, text string) error {
+	number, err := strconv.ParseUint(text, 10, 31)
+	if err != nil {
+		return errors.New("use a number from 0 to 2147483647")
+	}
+	*owner = new(int(number))
+	return nil
+}
+
+var daysAndRest = regexp.MustCompile(`^(?:(\d{1,5})d)?([\d.hms]*)$`)
+
+func readKeep(c *Class, text string) error {
+	parts := daysAndRest.FindStringSubmatch(text)
+	if text != "" && parts != nil {
+		days, _ := strconv.ParseInt(parts[1], 10, 64)
+		if rest, err := time.ParseDuration(cmp.Or(parts[2], "0")); err == nil {
+			c.KeepSeconds = days*24*60*60 + int64(math.Ceil(rest.Seconds()))
+			return nil
+		}
+	}
+	return errors.New("use a time in days, hours, minutes or seconds, such as 7d, 24h or 1h30m")
+}

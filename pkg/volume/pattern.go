@@ -1,0 +1,116 @@
+package volume
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+	"text/template"
+)
+
+// ClaimDetails is what CSI does not pass on of a claim, and has to be read from the cluster.
+type ClaimDetails struct {
+	UID, Class          string
+	Labels, Annotations map[string]string
+	// ClassAnnotations are those of its StorageClass.
+	ClassAnnotations map[string]string
+}
+
+// patternClaim is .PVC in a pattern. Its methods ask the cluster only if the pattern uses them.
+type patternClaim struct {
+	Name, Namespace string
+	details         func() (ClaimDetails, error)
+}
+
+func (c patternClaim) UID() (string, error) {
+	details, err := c.details()
+	return details.UID, err
+}
+
+func (c patternClaim) Labels() (map[string]string, error) {
+	details, err := c.details()
+	return details.Labels, err
+}
+
+func (c patternClaim) Annotations() (map[string]string, error) {
+	details, err := c.details()
+	return details.Annotations, err
+}
+
+func parsePattern(text string) (*template.Template, error) {
+	// The built-in index gives "" for a missing key, which would send different claims to one directory.
+	index := func(values map[string]string, key string) (string, error) {
+		value, found := values[key]
+		if !found {
+			return "", fmt.Errorf("map has no entry for key %q", key)
+		}
+		return value, nil
+	}
+	return template.New("pathPattern").Option("missingkey=error").Funcs(template.FuncMap{"index": index}).Parse(text)
+}
+
+type boundedText struct{ strings.Builder }
+
+func (b *boundedText) Write(p []byte) (int, error) {
+	if b.Len()+len(p) > maxPathBytes {
+		return 0, fmt.Errorf("a path may have at most %d bytes", maxPathBytes)
+	}
+	return b.Builder.Write(p)
+}
+
+// Directory is the Path of a new volume of this class.
+func (c Class) Directory(name string, details func() (ClaimDetails, error)) (string, error) {
+	if c.pattern == nil {
+		return DirectoryName(name, c.Claim), nil
+	}
+	if c.Claim == (Claim{}) && strings.Contains(c.Parameters["pathPattern"], ".PVC") {
+		return "", ErrInvalid.Errorf("pathPattern needs the claim's name: run the provisioner with --extra-create-metadata")
+	}
+	details = sync.OnceValues(details)
+	var text boundedText
+	err := c.pattern.Execute(&text, struct {
+		PVName string
+		PVC    patternClaim
+	}{name, patternClaim{Name: c.Claim.Name, Namespace: c.Claim.Namespace, details: details}})
+	if errors.Is(err, ErrOffline) {
+		return "", err
+	}
+	if err != nil {
+		return "", ErrInvalid.Errorf("pathPattern fails for this claim: %s. Give the claim what it needs, or mend the pattern", err.Error())
+	}
+	raw := strings.TrimSpace(text.String())
+	elements := slices.DeleteFunc(strings.Split(raw, "/"), func(element string) bool { return element == "" || element == "." })
+	v := Volume{Path: strings.Join(elements, "/")}
+	if v.Path == "" {
+		return "", ErrInvalid.Errorf("pathPattern gives %q, which is the disk itself: make it name a directory", raw)
+	}
+	if err := v.CheckPath(); err != nil {
+		return "", ErrInvalid.Errorf("pathPattern: %w", err)
+	}
+	return v.Path, c.checkPrefix(raw, details)
+}
+
+// checkPrefix keeps one claim's author out of the directories of other claims.
+func (c Class) checkPrefix(raw string, details func() (ClaimDetails, error)) error {
+	prefix := c.Claim.String() + "/"
+	if c.unsafePattern || (c.Claim != (Claim{}) && strings.HasPrefix(raw, prefix)) {
+		return nil
+	}
+	if _, stated := c.Parameters[unsafePatternKey]; !stated {
+		found, err := details()
+		if errors.Is(err, ErrOffline) {
+			return err
+		}
+		if text, annotated := found.ClassAnnotations[unsafePatternKey]; annotated {
+			var allowed bool
+			if err := readBool(&allowed, text); err != nil {
+				return ErrInvalid.Errorf("class annotation %s is %q: %w", unsafePatternKey, text, err)
+			} else if allowed {
+				return nil
+			}
+		}
+	}
+	return ErrInvalid.Errorf(`pathPattern gives %q, which does not begin with %q: begin it with `+
+		`"{{ .PVC.Namespace }}/{{ .PVC.Name }}/", or set %s: "true"`, raw, prefix, unsafePatternKey)
+}
