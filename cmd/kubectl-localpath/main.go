@@ -66,7 +66,7 @@ func (a *app) rootCommand() *cobra.Command {
 	root.SetErr(a.errOut)
 	root.SetFlagErrorFunc(usageError)
 	a.addKubeFlags(root)
-	root.AddCommand()
+	root.AddCommand(a.explainCommand(), a.volumesCommand(), a.disksCommand(), a.trashCommand(), a.rebindCommand())
 	return root
 }
 

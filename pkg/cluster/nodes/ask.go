@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"golang.org/x/sync/errgroup"
+	corev1 "k8s.io/api/core/v1"
 )
 
 const parallelCalls = 64
@@ -13,6 +14,12 @@ const parallelCalls = 64
 // Runner is what a Client does, for those who need no more of it.
 type Runner interface {
 	Run(ctx context.Context, node string, stdin, answer any, args ...string) error
+}
+
+// Driver is a Runner that also knows the driver's pods.
+type Driver interface {
+	Runner
+	Drivers(ctx context.Context) (map[string]*corev1.Pod, error)
 }
 
 // Answer is what one node said, or why it said nothing.

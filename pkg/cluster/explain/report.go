@@ -1,0 +1,92 @@
+// Package explain says why a claim, pod, StatefulSet or PV is stuck, and what to do. It only reads.
+// What the user may not read is noted and worked around, from the events of their own namespace.
+package explain
+
+// Report is the answer about one object. Its JSON is the plugin's output: add fields and reasons, never change them.
+type Report struct {
+	Kind      string    `json:"kind"`
+	Namespace string    `json:"namespace,omitempty"`
+	Name      string    `json:"name"`
+	Status    string    `json:"status"`
+	Findings  []Finding `json:"findings"`  // none if nothing is known to be wrong
+	Volumes   []Chain   `json:"volumes"`   // one for each bound claim
+	Unchecked []string  `json:"unchecked"` // what could not be read, and why
+}
+
+// Finding is one thing that stands in the way. Only its Reason is meant for programs.
+type Finding struct {
+	Reason  Reason   `json:"reason"`
+	Cause   string   `json:"cause"`
+	Details []string `json:"details,omitempty"`
+	Remedy  string   `json:"remedy"`
+	Command string   `json:"command,omitempty"` // that goes with the remedy
+}
+
+// Chain leads from pods to their data. What is not known is empty.
+type Chain struct {
+	Mounts  []Mount `json:"mounts"`
+	Claim   string  `json:"claim,omitempty"`
+	Class   string  `json:"storageClass,omitempty"`
+	Volume  string  `json:"volume"`
+	Policy  string  `json:"reclaimPolicy,omitempty"`
+	Node    string  `json:"node,omitempty"`
+	Disk    string  `json:"disk,omitempty"`
+	Path    string  `json:"path,omitempty"`
+	Backend string  `json:"backend,omitempty"`
+	Size    int64   `json:"sizeBytes"`
+	Used    *int64  `json:"usedBytes,omitempty"`
+}
+
+// Mount is a pod's use of a claim.
+type Mount struct {
+	Pod   string   `json:"pod"`
+	Phase string   `json:"phase"`
+	Paths []string `json:"paths"` // in its containers
+}
+
+// Reason names a kind of Finding.
+type Reason string
+
+// The reasons for which a claim does not exist or does not bind.
+const (
+	ClaimMissing   Reason = "ClaimMissing"
+	QuotaExceeded  Reason = "QuotaExceeded"
+	NoPod          Reason = "NoPod"
+	ClassMissing   Reason = "ClassMissing"
+	NoDefaultClass Reason = "NoDefaultClass"
+	BadClass       Reason = "BadClass"
+	NoRoom         Reason = "NoRoom"
+	SourceMissing  Reason = "SourceMissing"
+	SourceNotReady Reason = "SourceNotReady"
+	NoMatchingPV   Reason = "NoMatchingPV"
+	NotProvisioned Reason = "NotProvisioned"
+	PVMissing      Reason = "PVMissing"
+)
+
+// The reasons for which a pod does not start.
+const (
+	NodeCordoned     Reason = "NodeCordoned"
+	NodeTainted      Reason = "NodeTainted"
+	NodeNotReady     Reason = "NodeNotReady"
+	NodeGone         Reason = "NodeGone"
+	NodeExcluded     Reason = "NodeExcluded"
+	ClaimsApart      Reason = "ClaimsApart"
+	ClaimHeld        Reason = "ClaimHeld"
+	NotScheduled     Reason = "NotScheduled"
+	PodMissing       Reason = "PodMissing"
+	DriverNotRunning Reason = "DriverNotRunning"
+	DiskOffline      Reason = "DiskOffline"
+	DataMissing      Reason = "DataMissing"
+	MountFailed      Reason = "MountFailed"
+)
+
+// The reasons for which a claim or a PV stays.
+const (
+	ClaimInUse   Reason = "ClaimInUse"
+	Finalizer    Reason = "Finalizer"
+	Released     Reason = "Released"
+	DeleteFailed Reason = "DeleteFailed"
+)
+
+// Waiting is the reason when nothing is wrong, and a step is under way.
+const Waiting Reason = "Waiting"

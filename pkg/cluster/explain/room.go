@@ -1,0 +1,138 @@
+package explain
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+
+	"github.com/localpath-csi/localpath-csi/pkg/admin/api"
+	"github.com/localpath-csi/localpath-csi/pkg/cluster/locate"
+	"github.com/localpath-csi/localpath-csi/pkg/cluster/nodes"
+	"github.com/localpath-csi/localpath-csi/pkg/volume"
+)
+
+// noRoom goes through the nodes on which the claim's pod could run, and says what each one lacks.
+func (in *inquiry) noRoom(claim *corev1.PersistentVolumeClaim, class *storagev1.StorageClass, pods []*corev1.Pod) bool {
+	all, _ := in.nodes()
+	var names []string
+	for _, node := range all {
+		if !waitsForPod(class) || in.canRun(pods[0], node) {
+			names = append(names, node.Name)
+		}
+	}
+	if len(names) == 0 {
+		return len(all) == 0 && in.schedulerSeesNoRoom(claim, pods)
+	}
+	askNodes[[]api.Disk](in, "disks", where(names, func(name string) bool { return in.published(class, name) == nil })...)
+	var details []string
+	driverRuns := false
+	for _, name := range names {
+		lack, known := in.lack(claim, class, name)
+		if !known {
+			return in.schedulerSeesNoRoom(claim, pods)
+		}
+		if lack == "" {
+			return false
+		}
+		driverRuns = driverRuns || lack != nodes.ErrNoDriver.Error()
+		details = append(details, name+": "+lack)
+	}
+	if !driverRuns {
+		return in.driverDown(names[0])
+	}
+	return in.reportNoRoom(claim, details)
+}
+
+// canRun reports whether a pod is allowed on a node, by the node itself and by the volumes that the pod already has.
+func (in *inquiry) canRun(pod *corev1.Pod, node *corev1.Node) bool {
+	if pod.Spec.NodeName != "" {
+		return pod.Spec.NodeName == node.Name
+	}
+	for _, held := range in.heldBy(pod) {
+		if !locate.Allows(held.pv, node) {
+			return false
+		}
+	}
+	return len(obstacles(pod, node)) == 0
+}
+
+// published is what the scheduler knows of a node's room for a class. There is none for an Immediate class.
+func (in *inquiry) published(class *storagev1.StorageClass, node string) *storagev1.CSIStorageCapacity {
+	all, _ := list[*storagev1.CSIStorageCapacity](in, "the nodes' free space", in.Kube.StorageV1().CSIStorageCapacities(nodes.Namespace).List)
+	for _, capacity := range all {
+		if capacity.StorageClassName == class.Name && capacity.NodeTopology != nil &&
+			capacity.NodeTopology.MatchLabels[volume.TopologyKey] == volume.TopologyValue(node) {
+			return capacity
+		}
+	}
+	return nil
+}
+
+// lack says why a node cannot take a claim, or nothing if it can.
+func (in *inquiry) lack(claim *corev1.PersistentVolumeClaim, class *storagev1.StorageClass, node string) (why string, known bool) {
+	asked, published := claim.Spec.Resources.Requests.Storage().Value(), in.published(class, node)
+	if published != nil {
+		if largest := cmp.Or(published.MaximumVolumeSize, published.Capacity); largest != nil && largest.Value() >= asked {
+			return "", true
+		} else if largest != nil && largest.Value() > 0 {
+			return "has room for " + volume.FormatBytes(largest.Value()), true
+		}
+	}
+	disks, err := askNode[[]api.Disk](in, "disks", node)
+	switch {
+	case errors.Is(err, nodes.ErrForbidden):
+		return "has no room", published != nil
+	case err != nil:
+		return cmp.Or(errors.Unwrap(err), err).Error(), true
+	}
+	parsed, _ := parseClass(claim, class) // badClass has passed it
+	why = diskLack(disks, parsed, asked)
+	if why == "" && published != nil {
+		why = "has no disk that is configured for this class and suits it"
+	}
+	return why, true
+}
+
+func diskLack(disks []api.Disk, class volume.Class, asked int64) string {
+	var lacks []string
+	for _, disk := range disks {
+		switch {
+		case class.NodePath != "" && class.NodePath != disk.Path:
+		case disk.State != api.DiskOnline:
+			lacks = append(lacks, fmt.Sprintf("disk %s is %s", disk.Path, disk.State))
+		case class.Hard && disk.Room < asked:
+			lacks = append(lacks, fmt.Sprintf("disk %s has room for %s", disk.Path, volume.FormatBytes(disk.Room)))
+		case disk.Free == 0:
+			lacks = append(lacks, fmt.Sprintf("disk %s is full", disk.Path))
+		default:
+			return ""
+		}
+	}
+	if len(lacks) == 0 && class.NodePath != "" {
+		return "has no disk at the class's nodePath, " + class.NodePath
+	}
+	return cmp.Or(strings.Join(lacks, "; "), "has no disk configured")
+}
+
+func (in *inquiry) schedulerSeesNoRoom(claim *corev1.PersistentVolumeClaim, pods []*corev1.Pod) bool {
+	for _, pod := range pods {
+		if message := schedulerMessage(pod); strings.Contains(message, "enough free storage") {
+			return in.reportNoRoom(claim, quoted("The scheduler", message))
+		}
+	}
+	return false
+}
+
+func (in *inquiry) reportNoRoom(claim *corev1.PersistentVolumeClaim, details []string) bool {
+	return in.add(Finding{
+		Reason:  NoRoom,
+		Cause:   fmt.Sprintf("No node that could serve claim %s has room for its %s.", claim.Name, claim.Spec.Resources.Requests.Storage()),
+		Details: details,
+		Remedy:  "Make the claim again with a smaller size, free some space, or add a disk. See what there is:",
+		Command: "kubectl localpath disks",
+	})
+}

@@ -1,0 +1,148 @@
+package inventory
+
+import (
+	"context"
+	"fmt"
+	"path"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/localpath-csi/localpath-csi/pkg/cluster/locate"
+	"github.com/localpath-csi/localpath-csi/pkg/cluster/nodes"
+	"github.com/localpath-csi/localpath-csi/pkg/volume"
+)
+
+const localPathNode = "local.path.provisioner/selected-node"
+
+// owners is all in the cluster that can lay claim to data on a disk. In doubt, it does.
+type owners struct {
+	pvs      []corev1.PersistentVolume
+	byID     map[volume.ID]string // the names of our PVs
+	claims   []corev1.PersistentVolumeClaim
+	journals []corev1.ConfigMap
+	nodes    []corev1.Node
+}
+
+// readOwners reads the PVs both first and last. Data passes from a claim or a journal to a PV and back,
+// and so cannot slip between the lists.
+func (c Cluster) readOwners(ctx context.Context) (_ *owners, err error) {
+	defer func() {
+		if err != nil {
+			err = fmt.Errorf("cannot tell which data is in use: %w", err)
+		}
+	}()
+	core, all := c.Kube.CoreV1(), metav1.ListOptions{}
+	before, err := core.PersistentVolumes().List(ctx, all)
+	if err != nil {
+		return nil, err
+	}
+	claims, err := core.PersistentVolumeClaims(metav1.NamespaceAll).List(ctx, all)
+	if err != nil {
+		return nil, err
+	}
+	journals, err := core.ConfigMaps(nodes.Namespace).List(ctx, all)
+	if err != nil {
+		return nil, err
+	}
+	cluster, err := core.Nodes().List(ctx, all)
+	if err != nil {
+		return nil, err
+	}
+	after, err := core.PersistentVolumes().List(ctx, all)
+	if err != nil {
+		return nil, err
+	}
+	o := &owners{
+		pvs: append(before.Items, after.Items...), byID: map[volume.ID]string{},
+		claims: claims.Items, journals: journals.Items, nodes: cluster.Items,
+	}
+	for i := range o.pvs {
+		if id := locate.ID(&o.pvs[i]); id != "" {
+			o.byID[id] = o.pvs[i].Name
+		}
+	}
+	return o, nil
+}
+
+// of says what owns the data, or nothing for an orphan.
+func (o *owners) of(data Orphan) string {
+	if name := o.byID[data.ID]; name != "" {
+		return "it is the volume of PV " + name
+	}
+	for i := range o.pvs {
+		pv := &o.pvs[i]
+		where := locate.Path(pv)
+		// The name finds a directory that a foreign PV reaches through a link.
+		if where != "" && (overlap(where, data.Path) || locate.ID(pv) == "" && data.namedFor(pv.Name)) && o.mayBeOn(pv, data.Node) {
+			return fmt.Sprintf("PV %s names %s", pv.Name, where)
+		}
+	}
+	for i := range o.claims {
+		if why := claimed(&o.claims[i], data); why != "" {
+			return fmt.Sprintf("claim %s/%s %s", o.claims[i].Namespace, o.claims[i].Name, why)
+		}
+	}
+	for _, journal := range o.journals {
+		mentioned := data.namedFor(journal.Name) || data.Volume != "" && strings.HasSuffix(journal.Name, data.Volume)
+		for _, text := range journal.Data {
+			mentioned = mentioned || strings.Contains(text, data.Path)
+		}
+		if mentioned {
+			return fmt.Sprintf("ConfigMap %s/%s names it, as for an adoption that is under way", journal.Namespace, journal.Name)
+		}
+	}
+	return ""
+}
+
+func claimed(claim *corev1.PersistentVolumeClaim, data Orphan) string {
+	if pv := claim.Spec.VolumeName; pv != "" {
+		// A bound claim is left to its PV, which tells its data from what a first attempt left on another node.
+		if claim.Status.Phase != corev1.ClaimBound && data.namedFor(pv) {
+			return "waits for its PV " + pv
+		}
+		return ""
+	}
+	// Under a pathPattern, another provisioner's new directory shows only these names.
+	patterned := data.Kind == OrphanDirectory && claim.Annotations[locate.SelectedNode] == data.Node &&
+		claim.Annotations["volume.kubernetes.io/storage-provisioner"] != volume.DriverName &&
+		(strings.Contains(path.Base(data.Path), claim.Namespace) || strings.Contains(path.Base(data.Path), claim.Name))
+	if patterned || data.namedFor("pvc-"+string(claim.UID)) {
+		return "is still being provisioned"
+	}
+	return ""
+}
+
+// namedFor reports whether the data bears a PV's name, in its record or as both provisioners name directories.
+func (o Orphan) namedFor(pv string) bool {
+	base := path.Base(o.Path)
+	return o.Volume == pv || base == pv || strings.HasPrefix(base, pv+"_")
+}
+
+// mayBeOn is false only for a PV that is known to be on other nodes.
+func (o *owners) mayBeOn(pv *corev1.PersistentVolume, name string) bool {
+	values := locate.Values(pv) // old versions of local-path put the node's name under the hostname label
+	if pv.Annotations[localPathNode] == name || slices.Contains(values, name) || slices.Contains(values, volume.TopologyValue(name)) {
+		return true
+	}
+	known, elsewhere := false, false
+	for i := range o.nodes {
+		allowed := locate.Allows(pv, &o.nodes[i])
+		if o.nodes[i].Name == name {
+			if allowed {
+				return true
+			}
+			known = true
+		}
+		elsewhere = elsewhere || allowed
+	}
+	return !known || !elsewhere // its node may have been renamed
+}
+
+// overlap reports whether two paths are one, or either holds the other.
+func overlap(a, b string) bool {
+	a, b = strings.TrimSuffix(path.Join("/", a), "/")+"/", strings.TrimSuffix(path.Join("/", b), "/")+"/"
+	return strings.HasPrefix(a, b) || strings.HasPrefix(b, a)
+}

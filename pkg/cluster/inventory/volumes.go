@@ -1,0 +1,117 @@
+package inventory
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/localpath-csi/localpath-csi/pkg/admin/api"
+	"github.com/localpath-csi/localpath-csi/pkg/cluster/locate"
+	"github.com/localpath-csi/localpath-csi/pkg/volume"
+)
+
+// The values of Volume.Health.
+const (
+	Healthy     = "ok"
+	Unavailable = "unavailable" // its node says that it cannot be mounted
+	Unknown     = "unreachable" // its node did not answer
+)
+
+// Volume is one of the driver's PVs, and what its node says of it.
+type Volume struct {
+	Name       string                       `json:"name"`
+	Claim      volume.Claim                 `json:"claim,omitzero"`
+	Phase      corev1.PersistentVolumePhase `json:"phase"`
+	Class      string                       `json:"storageClass"`
+	Node       string                       `json:"node"`
+	ID         volume.ID                    `json:"id"`
+	Path       string                       `json:"path"`
+	Backend    volume.Backend               `json:"backend"`
+	Size       int64                        `json:"sizeBytes"`
+	Used       *int64                       `json:"usedBytes,omitempty"` // nil when it is not known
+	UsedInodes *int64                       `json:"usedInodes,omitempty"`
+	Created    time.Time                    `json:"created"`
+	Health     string                       `json:"health"`
+	Problem    string                       `json:"problem,omitempty"`
+}
+
+// Volumes lists the driver's PVs whose claims are, or were, in a namespace. An empty one takes them all.
+func (c Cluster) Volumes(ctx context.Context, namespace string) (List[Volume], error) {
+	pvs, err := c.Kube.CoreV1().PersistentVolumes().List(ctx, metav1.ListOptions{})
+	if err != nil {
+		return List[Volume]{}, err
+	}
+	all, err := c.listNodes(ctx)
+	if err != nil {
+		return List[Volume]{}, err
+	}
+	index, list := locate.NewIndex(all), newList[Volume](nil)
+	present := map[string]bool{}
+	for i := range pvs.Items {
+		pv := &pvs.Items[i]
+		if locate.ID(pv) == "" || namespace != "" && locate.Claim(pv).Namespace != namespace {
+			continue
+		}
+		if node, name := index.Node(pv); c.Node == "" || c.Node == name {
+			present[name] = node != nil || len(all) == 0 // with no nodes in view, asking says why
+			list.Items = append(list.Items, fromPV(pv, name))
+		}
+	}
+	if c.Node != "" && len(present) == 0 && !slices.ContainsFunc(all, func(n corev1.Node) bool { return n.Name == c.Node }) {
+		return list, fmt.Errorf("there is no node %q: see `kubectl get nodes`", c.Node)
+	}
+	var toAsk []string
+	for _, name := range slices.Sorted(maps.Keys(present)) {
+		if present[name] {
+			toAsk = append(toAsk, name)
+		} else {
+			list.Unreachable = append(list.Unreachable, Unreachable{name, "it is not in the cluster"})
+		}
+	}
+	answers, unreachable := ask[api.Inventory](ctx, c, toAsk, "volumes")
+	list.Unreachable = append(list.Unreachable, unreachable...)
+	addRecords(list.Items, answers)
+	slices.SortFunc(list.Items, func(a, b Volume) int {
+		return cmp.Or(cmp.Compare(a.Claim.Namespace, b.Claim.Namespace), cmp.Compare(a.Claim.Name, b.Claim.Name), cmp.Compare(a.Name, b.Name))
+	})
+	return list, ctx.Err()
+}
+
+func fromPV(pv *corev1.PersistentVolume, node string) Volume {
+	return Volume{
+		Name: pv.Name, Claim: locate.Claim(pv), Phase: pv.Status.Phase, Class: pv.Spec.StorageClassName, Node: node,
+		ID: locate.ID(pv), Path: locate.Path(pv), Backend: volume.Backend(pv.Spec.CSI.VolumeAttributes["backend"]),
+		Size: pv.Spec.Capacity.Storage().Value(), Created: pv.CreationTimestamp.UTC(), Health: Unknown,
+	}
+}
+
+func addRecords(volumes []Volume, answers map[string]api.Inventory) {
+	type key struct {
+		node string
+		id   volume.ID
+	}
+	records := map[key]api.Volume{}
+	for node, answer := range answers {
+		for _, record := range answer.Volumes {
+			records[key{node, record.ID}] = record
+		}
+	}
+	for i := range volumes {
+		v := &volumes[i]
+		_, answered := answers[v.Node]
+		switch record, recorded := records[key{v.Node, v.ID}]; {
+		case recorded && record.Problem == "":
+			v.Health, v.Path, v.Backend, v.Used, v.UsedInodes = Healthy, record.Path, record.Backend, &record.Used, &record.UsedInodes
+		case recorded:
+			v.Health, v.Problem = Unavailable, record.Problem
+		case answered:
+			v.Health, v.Problem = Unavailable, "no online disk of its node has it"
+		}
+	}
+}
