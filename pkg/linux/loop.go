@@ -88,7 +88,7 @@ func (l *Loop) tune(raw bool) error {
 	if !raw && l.info.Flags&unix.LO_FLAGS_DIRECT_IO == 0 && unix.IoctlSetInt(l.Fd(), unix.LOOP_SET_BLOCK_SIZE, 4096) == nil {
 		_ = unix.IoctlSetInt(l.Fd(), unix.LOOP_SET_DIRECT_IO, 1) // works on a disk of 4 KiB sectors; others have no direct I/O
 	}
-	return os.WriteFile(loopSysfs(l.Number, "queue/discard_max_bytes"), []byte("0"), 0)
+	return writeSysfs(loopSysfs(l.Number, "queue/discard_max_bytes"), "0")
 }
 
 // FindLoops opens the loop devices that a file is attached to. A name that the file's own starts with
