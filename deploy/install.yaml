@@ -93,6 +93,10 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [get]
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [localpath-config]
+    verbs: [get, list, watch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -167,6 +171,8 @@ spec:
             - --endpoint=unix:///csi/csi.sock
             - --node-id=$(NODE_NAME)
             - --data-dir=/var/lib/localpath
+            # If you create this ConfigMap, its config.json replaces --data-dir: see docs/disks.md.
+            - --config-map=localpath-config
             - --state-dir=/var/lib/localpath-state
             - --host-root=/host
             - --http-endpoint=:9809

@@ -28,8 +28,8 @@ const maxNodeIDBytes = 256 // CSI's limit
 
 type nodeFlags struct {
 	serveFlags
+	diskFlags
 	name, stateDir, hostRoot string
-	dataDirs                 []string
 	keepFree                 uint
 }
 
@@ -44,11 +44,11 @@ func nodeCommand() *cobra.Command {
 		RunE:    func(cmd *cobra.Command, _ []string) error { return f.run(cmd.Context()) },
 	}
 	f.serveFlags.add(cmd)
+	f.diskFlags.add(cmd)
 	flags := cmd.Flags()
 	flags.StringVar(&f.name, "node-id", "", "this node's name (required)")
-	flags.StringArrayVar(&f.dataDirs, "data-dir", []string{"/var/lib/localpath"}, "a folder of the host to keep volumes in; repeat it for several disks")
 	flags.StringVar(&f.stateDir, "state-dir", "", "where the node remembers its disks; it must outlive a reboot (default: the socket's folder)")
-	flags.UintVar(&f.keepFree, "keep-free-percent", 15, "the share of each disk that hard volumes may not reserve")
+	flags.UintVar(&f.keepFree, "keep-free-percent", 16, "the share of each disk that hard volumes may not reserve")
 	flags.StringVar(&f.hostRoot, "host-root", "/", "where this process sees the host's /")
 	return cmd
 }
@@ -63,8 +63,13 @@ func (f *nodeFlags) run(ctx context.Context) error {
 		return err
 	}
 	client := clusterIfAny()
+	cluster := node.Cluster{Client: client, Node: f.name}
 	if client != nil {
-		options.NodeRunning = node.Running(client)
+		options.NodeRunning, options.Cluster = node.Running(client), cluster
+	}
+	var follow follower
+	if options.Config, follow, err = f.load(ctx, client); err != nil {
+		return err
 	}
 	// The engine's locks come first, so that a second driver never takes the socket of a running one.
 	e, err := engine.Open(options)
@@ -76,9 +81,10 @@ func (f *nodeFlags) run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	services := []service{httpService(adminListener, admin.Handler(e))}
+	services := []service{httpService(adminListener, admin.Handler(e)), background(func(ctx context.Context) { follow(ctx, e.Configure) })}
 	if client != nil {
 		services = append(services, background(node.NewWarner(client, f.name, options.StateDir, e).Run))
+		services = append(services, background(func(ctx context.Context) { cluster.ClearAbandoned(ctx, e) }))
 	}
 	measured := metrics.ForNode(f.name, e)
 	pages := map[string]http.Handler{"/metrics": measured.Handler(), growth.Path: growth.Handler(e.CheckGrowth)}
@@ -108,16 +114,7 @@ func (f *nodeFlags) engineOptions(socket string) (options engine.Options, err er
 	if f.stateDir, err = filepath.Abs(f.stateDir); err != nil {
 		return options, err
 	}
-	options = engine.Options{Node: f.name, HostRoot: f.hostRoot, StateDir: f.stateDir, Command: f.command, KeepFreePercent: int64(f.keepFree)}
-	for _, dir := range f.dataDirs {
-		if dir != "" && f.hostRoot == "/" {
-			if dir, err = filepath.Abs(dir); err != nil {
-				return options, err
-			}
-		}
-		options.Disks = append(options.Disks, dir)
-	}
-	return options, nil
+	return engine.Options{Node: f.name, HostRoot: f.hostRoot, StateDir: f.stateDir, Command: f.command, KeepFreePercent: int64(f.keepFree)}, nil
 }
 
 var shellSafe = regexp.MustCompile(`^[\w./=-]+$`)

@@ -94,7 +94,7 @@ func TestABadEditKeepsTheLastGoodOneAndIsReportedOnce(t *testing.T) {
 	var log []string
 	reloader := Reloader{
 		Source: "config.json",
-		Apply:  func(c *Config, _ []byte) error { log = append(log, fmt.Sprint(c.Paths("big"))); return nil },
+		Apply:  func(c *Config, _ []byte) { log = append(log, fmt.Sprint(c.Paths("big"))) },
 		Report: func(problem string) { log = append(log, problem[:23]) },
 	}
 	for _, text := range []string{sample, sample, "{", "{", strings.Replace(sample, `"paths": ["/srv/a/"`, `"path": 1, "paths": ["/c"`, 1)} {

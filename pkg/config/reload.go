@@ -19,7 +19,7 @@ type Reloader struct {
 	// Source names the file in messages.
 	Source string
 	// Apply puts a good version in force. It gets the text too, to keep.
-	Apply func(config *Config, text []byte) error
+	Apply func(config *Config, text []byte)
 	// Report, if set, hears once of each version that is bad or has warnings.
 	Report func(problem string)
 
@@ -33,14 +33,12 @@ func (r *Reloader) Offer(text []byte) error {
 	}
 	r.seen = append([]byte{}, text...)
 	config, warnings, err := Parse(text)
-	if err == nil {
-		err = r.Apply(config, text)
-	}
 	if err != nil {
 		err = fmt.Errorf("%s is not used: %w", r.Source, err)
 		r.report(err.Error())
 		return err
 	}
+	r.Apply(config, text)
 	klog.InfoS("Loaded the configuration", "source", r.Source)
 	if len(warnings) > 0 {
 		r.report(r.Source + " is in use, but: " + strings.Join(warnings[:min(len(warnings), 5)], "; "))

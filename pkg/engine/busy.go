@@ -17,3 +17,8 @@ func (b *busySet) try(kind, name string) (release func(), err error) {
 	}
 	return func() { b.keys.Delete(key) }, nil
 }
+
+func (b *busySet) has(kind, name string) bool {
+	_, taken := b.keys.Load([2]string{kind, name})
+	return taken
+}

@@ -135,6 +135,9 @@ func (s *store) build(ctx context.Context, v *volume.Volume) error {
 	if err := s.disk.Add(v); err != nil {
 		return err
 	}
+	if s.engine.options.Cluster != nil && v.Claim != (volume.Claim{}) {
+		_ = s.engine.state.MarkNew(v.ID) // a full state folder must not stop a disk that has room
+	}
 	parent, name := s.disk.Draft(v)
 	if err := backends[v.Backend].Make(ctx, backend.Data{Parent: parent, Name: name, Volume: v}); err != nil {
 		return err

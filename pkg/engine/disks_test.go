@@ -94,7 +94,7 @@ func TestADiskMayMoveToAnotherPath(t *testing.T) {
 	n.stop()
 	v.Disk = n.base + "/elsewhere"
 	testenv.Must(t, os.Rename(n.disk, v.Disk))
-	n.options.Disks = []string{v.Disk}
+	n.disks = []string{v.Disk}
 	n.restart()
 	n.wantIntact(v)
 	testenv.Eventually(t, func() error {
@@ -112,7 +112,7 @@ func TestACopyOrAliasOfADiskIsNotServedBesideIt(t *testing.T) {
 	n.stop()
 	testenv.Run(t, "cp", "-a", n.disk, n.base+"/a-copy")
 	testenv.Must(t, os.Symlink(n.disk, n.base+"/an-alias"))
-	n.options.Disks = append(n.options.Disks, n.base+"/a-copy", n.base+"/an-alias")
+	n.disks = append(n.disks, n.base+"/a-copy", n.base+"/an-alias")
 	n.restart()
 	disks := n.Disks()
 	wantError(t, disks[0].Offline, volume.ErrOffline, "copy of disk "+n.disk)
@@ -156,8 +156,8 @@ func TestAStaleCopyNeverStandsInForItsDisk(t *testing.T) {
 		v, copied := n.create("v"), n.base+"/copy"
 		n.stop()
 		testenv.Run(t, "cp", "-a", n.disk, copied)
-		if n.options.Disks = []string{n.disk, copied}; seenTogether {
-			n.options.Disks = []string{copied}
+		if n.disks = []string{n.disk, copied}; seenTogether {
+			n.disks = []string{copied}
 			n.restart()
 		}
 		testenv.Must(t, os.Rename(n.disk, n.base+"/away"))
@@ -181,7 +181,7 @@ func TestADiskMayMoveAndLeaveALink(t *testing.T) {
 	n.stop()
 	v.Disk = n.base + "/new"
 	testenv.Must(t, errors.Join(os.Rename(n.disk, v.Disk), os.Symlink(v.Disk, n.disk)))
-	n.options.Disks = []string{v.Disk}
+	n.disks = []string{v.Disk}
 	n.restart()
 	n.wantIntact(v)
 	n.wantIntact(n.create("more"))
@@ -199,7 +199,7 @@ func TestARetryWaitsForTheDiskThatHasTheVolume(t *testing.T) {
 func TestADiskInsideAVolumeIsRefused(t *testing.T) {
 	n := startNode(t)
 	v := n.create("v")
-	n.options.Disks = append(n.options.Disks, v.HostPath()+"/inner")
+	n.disks = append(n.disks, v.HostPath()+"/inner")
 	n.restart()
 	wantError(t, n.Disks()[1].Offline, volume.ErrOffline, "inside volume")
 	testenv.Must(t, testenv.Holds(v.HostPath(), "data"))

@@ -28,8 +28,7 @@ var backends = map[volume.Backend]backend.Backend{volume.Dir: dir.Backend{}, vol
 // Options set up an Engine.
 type Options struct {
 	Node     string
-	Disks    []string       // absolute paths of the host
-	Config   *config.Config // if set, in place of Disks
+	Config   *config.Config // until Configure gives another
 	HostRoot string         // where this process sees the host's /; empty for its own
 	StateDir string
 	// KeepFreePercent is the share of each disk that hard volumes may not reserve.
@@ -101,14 +100,7 @@ func (e *Engine) Close() {
 }
 
 func (e *Engine) openDisks() error {
-	c := e.options.Config
-	if c == nil {
-		var err error
-		if c, err = config.Everywhere(e.options.Disks); err != nil {
-			return fmt.Errorf("--data-dir: %w", err)
-		}
-	}
-	e.Configure(c)
+	e.Configure(e.options.Config)
 	var held []error
 	configured := 0
 	for _, slot := range e.allSlots() {

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"errors"
 	"flag"
 	"io"
@@ -12,6 +13,7 @@ import (
 	"go.uber.org/goleak"
 	"k8s.io/klog/v2"
 
+	"github.com/localpath-csi/localpath-csi/pkg/config"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 	"github.com/localpath-csi/localpath-csi/tests/testenv"
 )
@@ -32,6 +34,7 @@ type node struct {
 	base    string
 	disk    string
 	options Options
+	disks   []string // unless options has a Config
 }
 
 // newNode prepares a node with these disks, or with one of its own. It does not start it.
@@ -40,8 +43,8 @@ func newNode(t *testing.T, disks ...string) *node {
 	if len(disks) == 0 {
 		disks = []string{base + "/disk"}
 	}
-	n := &node{t: t, base: base, disk: disks[0], options: Options{
-		Node: "node1", Disks: disks, StateDir: base + "/state",
+	n := &node{t: t, base: base, disk: disks[0], disks: disks, options: Options{
+		Node: "node1", StateDir: base + "/state",
 		Command: func(args ...string) string { return "localpath-csi " + strings.Join(args, " ") },
 	}}
 	t.Cleanup(n.stop)
@@ -64,8 +67,11 @@ func (n *node) stop() {
 func (n *node) restart() {
 	n.t.Helper()
 	n.stop()
-	var err error
-	n.Engine, err = Open(n.options)
+	options := n.options
+	everywhere, err := config.Everywhere(n.disks)
+	testenv.Must(n.t, err)
+	options.Config = cmp.Or(options.Config, everywhere)
+	n.Engine, err = Open(options)
 	testenv.Must(n.t, err)
 }
 

@@ -226,3 +226,29 @@ func TestModeAndOwnerIgnoreTheUmask(t *testing.T) {
 		}
 	}
 }
+
+func TestOnlyAVolumeThatCanHoldNothingIsAbandoned(t *testing.T) {
+	n := newNode(t)
+	n.options.Cluster = owners{}
+	n.restart()
+	made := map[string]Volume{}
+	for _, name := range []string{"abandoned", "confirmed", "filled", "mounted"} {
+		v, err := n.tryCreate(name, 1, at(name, "csi.storage.k8s.io/pvc/name", name)...)
+		testenv.Must(t, err)
+		made[name] = v
+	}
+	testenv.Write(t, made["filled"].HostPath()+"/file", "by hand")
+	testenv.Must(t, errors.Join(n.Confirm(made["confirmed"].ID), n.Unpublish(made["mounted"].ID, n.mount(made["mounted"], "t"))))
+	n.restart()
+	if unconfirmed := n.Unconfirmed(); len(unconfirmed) != 2 {
+		t.Errorf("unconfirmed: %v", unconfirmed)
+	}
+	for _, v := range made {
+		testenv.Must(t, n.Abandon(v.ID))
+	}
+	n.wantOnly("confirmed", "filled", "mounted")
+	if unconfirmed := n.Unconfirmed(); len(unconfirmed) != 0 {
+		t.Errorf("still unconfirmed: %v", unconfirmed)
+	}
+	testenv.Must(t, testenv.Holds(n.options.StateDir+"/new"))
+}

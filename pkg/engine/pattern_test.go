@@ -78,7 +78,7 @@ func TestANestedVolumeSurvivesAFaultAtEveryStep(t *testing.T) {
 
 func TestAPatternReachesNoOtherData(t *testing.T) {
 	n := newNode(t)
-	n.options.Disks = append(n.options.Disks, n.disk+"/inner")
+	n.disks = append(n.disks, n.disk+"/inner")
 	n.options.Cluster = owners{n.disk + "/unadopted/sub": "PV old"}
 	n.restart()
 	v := n.create("v", at("a/v", "nodePath", n.disk)...)

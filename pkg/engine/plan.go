@@ -34,10 +34,10 @@ func (e *Engine) plan(ctx context.Context, request Request) (p plan, err error) 
 			return volume.ClaimDetails{}, volume.ErrInvalid.Errorf("a claim's class, labels, annotations and UID are known only in a cluster")
 		}
 		found, err := e.options.Cluster.Claim(ctx, class.Claim)
-		if err != nil {
+		if err != nil && !errors.Is(err, volume.ErrNotFound) {
 			return found, volume.ErrOffline.Errorf("cannot read claim %s: %w", class.Claim, err)
 		}
-		return found, nil
+		return found, err
 	})
 	if class.ConfigEntry == "" && e.config.Load().PerClass() {
 		found, err := details()

@@ -57,6 +57,9 @@ func (e *Engine) publish(b backend.Backend, data backend.Data, target target, p 
 			return err
 		}
 	}
+	if err := e.Confirm(p.ID); err != nil {
+		return err
+	}
 	made, err := target.prepare(p.Block)
 	if err != nil {
 		return err

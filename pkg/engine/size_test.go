@@ -50,7 +50,7 @@ func raceForRoom(t *testing.T, filesystem string) {
 	var callers sync.WaitGroup
 	for i := range 12 {
 		callers.Go(func() {
-			_, err := n.tryCreate(fmt.Sprint("v", i), capacity.Largest*2/9, "sizeLimit", "hard", "nodePath", n.options.Disks[i%2])
+			_, err := n.tryCreate(fmt.Sprint("v", i), capacity.Largest*2/9, "sizeLimit", "hard", "nodePath", n.disks[i%2])
 			if err == nil {
 				made.Add(1)
 			} else if !errors.Is(err, volume.ErrNoSpace) {

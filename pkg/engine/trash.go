@@ -92,7 +92,7 @@ func (e *Engine) Restore(ctx context.Context, id volume.ID) (restored Volume, er
 // restore keeps the state "deleting" until its last step, so that a crash puts the volume back in the trash.
 func (s *store) restore(ctx context.Context, job *purgeJob) (Volume, error) {
 	v := new(*job.volume)
-	err := s.disk.CheckTrashed(v)
+	err := errors.Join(s.disk.CheckTrashed(v), s.engine.Confirm(v.ID))
 	if err == nil {
 		if err = s.claimFreePath(ctx, v); errors.Is(err, volume.ErrRefused) && v.Backend != volume.Image {
 			v.Path, v.MadeParents = volume.DirectoryName(v.Name, v.Claim), 0

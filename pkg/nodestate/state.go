@@ -1,5 +1,5 @@
 // Package nodestate is the little that a node remembers apart from its disks: which disk belongs at which path,
-// and which mounts are the driver's.
+// which mounts are the driver's, and which volumes are not in use yet.
 package nodestate
 
 import (
@@ -26,8 +26,8 @@ const (
 
 // State is an open state folder, locked against other drivers. It is safe for concurrent use.
 type State struct {
-	dir, mounts *linux.Dir
-	lock        *os.File
+	dir, mounts, fresh *linux.Dir
+	lock               *os.File
 
 	mu    sync.Mutex
 	known knownDisks
@@ -70,6 +70,9 @@ func (s *State) open(folder string, hook linux.Hook) (err error) {
 	if s.mounts, err = s.dir.EnsureSub("mounts", 0o700); err != nil {
 		return err
 	}
+	if s.fresh, err = s.dir.EnsureSub("new", 0o700); err != nil {
+		return err
+	}
 	return s.read()
 }
 
@@ -93,7 +96,7 @@ func (s *State) read() error {
 
 // Close unlocks the folder.
 func (s *State) Close() {
-	for _, dir := range []*linux.Dir{s.dir, s.mounts} {
+	for _, dir := range []*linux.Dir{s.dir, s.mounts, s.fresh} {
 		if dir != nil {
 			dir.Close()
 		}

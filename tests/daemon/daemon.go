@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"sync"
 	"syscall"
 	"testing"
@@ -94,7 +95,7 @@ func New(t testing.TB, options Options) *Daemon {
 	if options.Dir == "" {
 		options.Dir = testenv.TempDir(t)
 	}
-	if options.Disks == nil {
+	if options.Disks == nil && !slices.Contains(options.Args, "--config") {
 		options.Disks = []string{filepath.Join(options.Dir, "disk")}
 	}
 	if options.Node == "" {

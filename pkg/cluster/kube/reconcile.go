@@ -31,20 +31,22 @@ type Reconciler[Object runtime.Object] struct {
 	// Reconcile runs when an object is first seen or has changed, and again after it has failed.
 	// It never runs twice at once for one object, and must not change the object that it is given.
 	Reconcile func(context.Context, Object) error
+	// Gone, if set, runs in its place once the object has been deleted.
+	Gone func() error
 }
 
 // Run watches the objects and reconciles them until ctx ends. It waits out an API server that is away.
 func (r Resource[Object, List]) Run(ctx context.Context, reconciler Reconciler[Object]) {
 	queue := workqueue.NewTypedRateLimitingQueue(workqueue.NewTypedItemExponentialFailureRateLimiter[string](firstRetry, slowestRetry))
 	enqueue := func(object any) {
-		if key, err := cache.MetaNamespaceKeyFunc(object); err == nil {
+		if key, err := cache.DeletionHandlingMetaNamespaceKeyFunc(object); err == nil {
 			queue.Add(key)
 		}
 	}
 	store, informer := cache.NewInformerWithOptions(cache.InformerOptions{
 		ListerWatcher: r.listWatch(reconciler.Labels, reconciler.Fields),
 		ObjectType:    r.newObject(),
-		Handler:       cache.ResourceEventHandlerFuncs{AddFunc: enqueue, UpdateFunc: func(_, object any) { enqueue(object) }},
+		Handler:       cache.ResourceEventHandlerFuncs{AddFunc: enqueue, DeleteFunc: enqueue, UpdateFunc: func(_, object any) { enqueue(object) }},
 		Transform:     dropManagedFields,
 	})
 	var running sync.WaitGroup
@@ -68,14 +70,18 @@ func (r Reconciler[Object]) next(ctx context.Context, queue workqueue.TypedRateL
 	ctx, cancel := context.WithTimeout(ctx, reconcilePatience)
 	defer cancel()
 	cached, _, _ := store.GetByKey(key) // a store in memory cannot fail
+	var err error
 	if object, exists := cached.(Object); exists {
-		if err := r.Reconcile(ctx, object); err != nil {
-			if !errors.Is(err, ErrWaiting) {
-				klog.ErrorS(err, "Will try again", "job", r.Job, "object", key)
-			}
-			queue.AddRateLimited(key)
-			return true
+		err = r.Reconcile(ctx, object)
+	} else if r.Gone != nil {
+		err = r.Gone()
+	}
+	if err != nil {
+		if !errors.Is(err, ErrWaiting) {
+			klog.ErrorS(err, "Will try again", "job", r.Job, "object", key)
 		}
+		queue.AddRateLimited(key)
+		return true
 	}
 	queue.Forget(key)
 	return true

@@ -2,6 +2,7 @@
 package node
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"errors"
@@ -71,40 +72,51 @@ func (w *Warner) poll(ctx context.Context, now time.Time) {
 func (w *Warner) send(ctx context.Context, warning warning, began, now time.Time) error {
 	ctx, cancel := context.WithTimeout(ctx, sendPatience)
 	defer cancel()
-	about, namespace, err := w.subject(ctx, warning)
+	about, err := w.subject(ctx, warning)
 	if err != nil {
 		return err
 	}
 	sum := sha256.Sum256(fmt.Append(nil, w.node, warning.trouble, began.UnixNano()))
-	err = w.client.Events(namespace).Create(ctx, &corev1.Event{
-		ObjectMeta:     metav1.ObjectMeta{Name: fmt.Sprintf("%s.%x", volume.DriverName, sum[:12])},
+	event := warningEvent(sum, about, warning.Reason, warning.message, now)
+	event.Source.Host = w.node
+	return raise(ctx, w.client, event)
+}
+
+func warningEvent(identity [sha256.Size]byte, about corev1.ObjectReference, reason, message string, now time.Time) *corev1.Event {
+	return &corev1.Event{
+		ObjectMeta:     metav1.ObjectMeta{Name: fmt.Sprintf("%s.%x", volume.DriverName, identity[:12])},
 		InvolvedObject: about,
-		Type:           corev1.EventTypeWarning, Reason: warning.Reason, Message: warning.message,
-		Source: corev1.EventSource{Component: volume.DriverName, Host: w.node},
+		Type:           corev1.EventTypeWarning, Reason: reason, Message: message,
+		Source: corev1.EventSource{Component: volume.DriverName},
 		Count:  1, FirstTimestamp: metav1.NewTime(now), LastTimestamp: metav1.NewTime(now),
-	})
+	}
+}
+
+// raise succeeds if the event has been raised before.
+func raise(ctx context.Context, client *kube.Client, event *corev1.Event) error {
+	err := client.Events(cmp.Or(event.InvolvedObject.Namespace, metav1.NamespaceDefault)).Create(ctx, event)
 	if apierrors.IsAlreadyExists(err) {
 		return nil
 	}
 	return err
 }
 
-// subject is what an event is about, and the namespace that it goes in. kubectl describe finds events by UID.
-func (w *Warner) subject(ctx context.Context, warning warning) (about corev1.ObjectReference, namespace string, err error) {
+// subject is what an event is about. kubectl describe finds events by UID.
+func (w *Warner) subject(ctx context.Context, warning warning) (about corev1.ObjectReference, err error) {
 	if warning.pv == "" {
 		// For a Node it also looks for the name in the UID's place, which is what the kubelet writes.
-		return corev1.ObjectReference{APIVersion: "v1", Kind: "Node", Name: w.node, UID: types.UID(w.node)}, metav1.NamespaceDefault, nil
+		return corev1.ObjectReference{APIVersion: "v1", Kind: "Node", Name: w.node, UID: types.UID(w.node)}, nil
 	}
 	// The claim that the volume was made for may be gone, and its name taken by another. The PV knows.
 	pv, err := w.client.Volumes().Get(ctx, warning.pv)
 	if err != nil && !apierrors.IsNotFound(err) {
-		return about, "", err
+		return about, err
 	}
 	if pv.Status.Phase != corev1.VolumeBound || pv.Spec.ClaimRef == nil || kube.VolumeID(pv) != warning.Volume {
-		return about, "", errNoClaim
+		return about, errNoClaim
 	}
 	claim := pv.Spec.ClaimRef
 	return corev1.ObjectReference{
 		APIVersion: "v1", Kind: "PersistentVolumeClaim", Namespace: claim.Namespace, Name: claim.Name, UID: claim.UID,
-	}, claim.Namespace, nil
+	}, nil
 }

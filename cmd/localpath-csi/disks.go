@@ -1,0 +1,68 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"path/filepath"
+
+	"github.com/spf13/cobra"
+
+	"github.com/localpath-csi/localpath-csi/pkg/cluster/kube"
+	"github.com/localpath-csi/localpath-csi/pkg/cluster/node"
+	"github.com/localpath-csi/localpath-csi/pkg/config"
+)
+
+// diskFlags say where a node learns its disks from.
+type diskFlags struct {
+	dataDirs              []string
+	configFile, configMap string
+}
+
+// follower passes each later configuration to apply, until ctx ends.
+type follower func(ctx context.Context, apply func(*config.Config))
+
+func (f *diskFlags) add(cmd *cobra.Command) {
+	flags := cmd.Flags()
+	flags.StringArrayVar(&f.dataDirs, "data-dir", []string{"/var/lib/localpath"}, "a folder of the host to keep volumes in; repeat it for several disks")
+	flags.StringVar(&f.configFile, "config", "", "local-path's config.json, in place of --data-dir and --config-map; it is reloaded when it changes")
+	flags.StringVar(&f.configMap, "config-map", "", "a ConfigMap in the pod's namespace whose config.json, while it exists, replaces --data-dir")
+	cmd.MarkFlagsMutuallyExclusive("data-dir", "config")
+}
+
+// load gives the configuration to start with, and how to follow it.
+func (f *nodeFlags) load(ctx context.Context, client *kube.Client) (*config.Config, follower, error) {
+	if f.configFile != "" {
+		return loadFile(f.configFile)
+	}
+	for i, dir := range f.dataDirs {
+		if absolute, err := filepath.Abs(dir); err == nil && dir != "" && f.hostRoot == "/" {
+			f.dataDirs[i] = absolute
+		}
+	}
+	fixed, err := config.Everywhere(f.dataDirs)
+	if err != nil {
+		return nil, nil, fmt.Errorf("--data-dir: %w", err)
+	}
+	if f.configMap == "" {
+		return fixed, func(context.Context, func(*config.Config)) {}, nil
+	}
+	if client == nil || os.Getenv("NAMESPACE") == "" {
+		return nil, nil, fmt.Errorf("--config-map %s needs a pod with a service account and with NAMESPACE set: elsewhere use --config", f.configMap)
+	}
+	source := &node.ConfigMap{Client: client, Namespace: os.Getenv("NAMESPACE"), Name: f.configMap, StateDir: f.stateDir, Fallback: fixed}
+	return source.Load(ctx), source.Follow, nil
+}
+
+func loadFile(name string) (first *config.Config, follow follower, err error) {
+	text, err := config.ReadFile(name)
+	if err != nil {
+		return nil, nil, fmt.Errorf("--config: %w", err)
+	}
+	reloader := config.Reloader{Source: name, Apply: func(c *config.Config, _ []byte) { first = c }}
+	err = reloader.Offer(text)
+	return first, func(ctx context.Context, apply func(*config.Config)) {
+		reloader.Apply = func(c *config.Config, _ []byte) { apply(c) }
+		reloader.PollFile(ctx, name)
+	}, err
+}

@@ -1,0 +1,58 @@
+package node
+
+import (
+	"context"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/klog/v2"
+
+	"github.com/localpath-csi/localpath-csi/pkg/cluster/kube"
+	"github.com/localpath-csi/localpath-csi/pkg/engine"
+	"github.com/localpath-csi/localpath-csi/pkg/volume"
+)
+
+// The provisioner has had its answer, and has made the PV, well before this.
+const settleTime = 20 * time.Second
+
+// NewVolumes is the part of the engine that tracks volumes which were made and never used.
+type NewVolumes interface {
+	Unconfirmed() []engine.Volume
+	Confirm(volume.ID) error
+	Abandon(volume.ID) error
+}
+
+// ClearAbandoned deletes, until ctx ends, each new volume that will never get a PV. The provisioner leaves such a one
+// if it is restarted before it hears the answer, and the claim is deleted or goes to another node meanwhile.
+func (c Cluster) ClearAbandoned(ctx context.Context, volumes NewVolumes) {
+	wait.UntilWithContext(ctx, func(ctx context.Context) {
+		for _, v := range volumes.Unconfirmed() {
+			if time.Since(v.Since) < settleTime {
+				continue
+			}
+			if err := c.settle(ctx, volumes, v.Volume); err != nil {
+				klog.V(1).InfoS("Cannot tell yet whether a volume has a PV", "volume", v.ID, "err", err)
+			}
+		}
+	}, pollInterval)
+}
+
+func (c Cluster) settle(ctx context.Context, volumes NewVolumes, v *volume.Volume) error {
+	ctx, cancel := context.WithTimeout(ctx, sendPatience)
+	defer cancel()
+	pv, err := c.Client.Volumes().Get(ctx, v.Name)
+	if apierrors.IsNotFound(err) {
+		if wanted, err := c.claimWants(ctx, v); err != nil || wanted {
+			return err
+		}
+		return volumes.Abandon(v.ID)
+	}
+	if err != nil {
+		return err
+	}
+	if id := kube.VolumeID(pv); id != "" && id != v.ID {
+		return volumes.Abandon(v.ID)
+	}
+	return volumes.Confirm(v.ID)
+}
