@@ -437,7 +437,6 @@ spec:
             - --csi-address=/csi/csi.sock
             # Volumes grow while in use, so it need not watch every pod.
             - --handle-volume-inuse-error=false
-            - --feature-gates=VolumeAttributesClass=false
             # Also how soon a refused size is tried again, in case room has been made.
             - --retry-interval-max=1m
             - --kube-api-qps=50

@@ -6,6 +6,7 @@ import (
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
@@ -22,15 +23,17 @@ func (n *Node) SetDiskFlags(flags ...string) {
 	pod.Labels[appsv1.ControllerRevisionHashLabelKey] = s.SharedNodes(1)[0].DriverPod().Labels[appsv1.ControllerRevisionHashLabelKey]
 	driver := &pod.Spec.Containers[0]
 	driver.Args = append(slices.DeleteFunc(driver.Args, func(arg string) bool {
-		return strings.HasPrefix(arg, "--data-dir=") || strings.HasPrefix(arg, "--config=")
+		return strings.HasPrefix(arg, "--data-dir=") || strings.HasPrefix(arg, "--config")
 	}), flags...)
 	_, err = s.Client.CoreV1().Pods(DriverNamespace).Create(s.Ctx, pod, metav1.CreateOptions{})
 	s.Must(err)
 
-	// A pod whose Node does not exist is soon collected.
+	// A pod whose Node does not exist is soon collected. The kubelet may admit it before it has reported its own room.
+	room := corev1.ResourceList{"pods": resource.MustParse("10"), "cpu": resource.MustParse("1"), "memory": resource.MustParse("1Gi")}
 	_, err = s.Client.CoreV1().Nodes().Create(s.Ctx, &corev1.Node{
 		ObjectMeta: metav1.ObjectMeta{Name: n.Name, Labels: map[string]string{corev1.LabelHostname: n.Hostname, corev1.LabelOSStable: "linux"}},
 		Spec:       corev1.NodeSpec{Taints: []corev1.Taint{{Key: reservedTaint, Value: n.Hostname, Effect: corev1.TaintEffectNoSchedule}}},
+		Status:     corev1.NodeStatus{Capacity: room, Allocatable: room},
 	}, metav1.CreateOptions{})
 	s.Must(err)
 }

@@ -3,6 +3,7 @@ package harness
 import (
 	"fmt"
 	"path"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -12,7 +13,7 @@ import (
 type Volume struct {
 	PV   *corev1.PersistentVolume
 	Node *Node  // the one node that the PV's affinity allows
-	Path string // the directory on that node
+	Path string // the directory or image on that node
 }
 
 // WaitVolume waits until a claim is bound to one of the driver's PVs.
@@ -46,6 +47,9 @@ func pinnedTo(pv *corev1.PersistentVolume) string {
 	return rules[0].Values[0]
 }
 
+// Disk is the path of the disk that holds the volume, unless a pathPattern has nested it.
+func (v Volume) Disk() string { return strings.TrimSuffix(path.Dir(v.Path), "/.localpath/images") }
+
 // ReadFile reads a file of the volume from its node, past the driver's mounts.
 func (v Volume) ReadFile(name string) string {
 	v.Node.s.t.Helper()
@@ -58,7 +62,7 @@ func (s *Scenario) WaitErased(v Volume) {
 	s.Eventually("PV "+v.PV.Name+" to go", func() error {
 		return Gone(s.Client.CoreV1().PersistentVolumes().Get(s.Ctx, v.PV.Name, metav1.GetOptions{}))
 	})
-	s.WaitNoTrace(v.Node, path.Dir(v.Path), v.PV.Name)
+	s.WaitNoTrace(v.Node, v.Disk(), v.PV.Name)
 }
 
 // WaitNoTrace waits until a disk has no directory, record or trash named for a PV.
