@@ -66,7 +66,7 @@ func (a *app) rootCommand() *cobra.Command {
 	root.SetErr(a.errOut)
 	root.SetFlagErrorFunc(usageError)
 	a.addKubeFlags(root)
-	root.AddCommand(a.explainCommand(), a.volumesCommand(), a.disksCommand(), a.trashCommand(), a.rebindCommand())
+	root.AddCommand(a.adoptCommand(), a.explainCommand(), a.volumesCommand(), a.disksCommand(), a.trashCommand(), a.rebindCommand())
 	return root
 }
 

@@ -18,6 +18,7 @@ import (
 	"github.com/localpath-csi/localpath-csi/pkg/admin"
 	"github.com/localpath-csi/localpath-csi/pkg/cluster/growth"
 	"github.com/localpath-csi/localpath-csi/pkg/cluster/kube"
+	"github.com/localpath-csi/localpath-csi/pkg/cluster/leftover"
 	"github.com/localpath-csi/localpath-csi/pkg/cluster/node"
 	"github.com/localpath-csi/localpath-csi/pkg/driver"
 	"github.com/localpath-csi/localpath-csi/pkg/engine"
@@ -84,6 +85,7 @@ func (f *nodeFlags) run(ctx context.Context) error {
 	services := []service{httpService(adminListener, admin.Handler(e)), background(func(ctx context.Context) { follow(ctx, e.Configure) })}
 	if client != nil {
 		services = append(services, background(node.NewWarner(client, f.name, options.StateDir, e).Run))
+		services = append(services, background(leftover.Sweeper{Client: client, Engine: e, Node: f.name, HostRoot: filepath.Clean(f.hostRoot)}.Run))
 		services = append(services, background(func(ctx context.Context) { cluster.ClearAbandoned(ctx, e) }))
 	}
 	measured := metrics.ForNode(f.name, e)

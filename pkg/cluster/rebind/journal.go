@@ -79,12 +79,15 @@ type Cluster struct {
 }
 
 // JournalName is the name of a PV's journal.
-func JournalName(pv string) string {
-	name := "rebind-" + pv
+func JournalName(pv string) string { return ConfigMapName("rebind-", pv) }
+
+// ConfigMapName puts a prefix before an object's name, and shortens the result with a hash if it is too long.
+func ConfigMapName(prefix, object string) string {
+	name := prefix + object
 	if len(name) <= maxNameBytes {
 		return name
 	}
-	return fmt.Sprintf("%s-%.16x", strings.TrimRight(name[:200], ".-"), sha256.Sum256([]byte(pv)))
+	return fmt.Sprintf("%s-%.16x", strings.TrimRight(name[:200], ".-"), sha256.Sum256([]byte(object)))
 }
 
 // Read decodes a journal.

@@ -1,0 +1,92 @@
+package adopt
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/localpath-csi/localpath-csi/pkg/admin/api"
+	"github.com/localpath-csi/localpath-csi/pkg/cluster/nodes"
+)
+
+const (
+	nodePatience = 30 * time.Second
+	// With an fsGroup a node may have to look at every file.
+	walkPatience = 15 * time.Minute
+)
+
+// rehearse has each node say what it would refuse, and what fsGroup would change.
+func (m *Migration) rehearse(ctx context.Context, volumes []*Volume) {
+	var asking sync.WaitGroup
+	for node, group := range byNode(volumes, func(v *Volume) bool { return v.Status == Planned && v.journal == nil }) {
+		asking.Go(func() {
+			var adoptions []api.Adoption
+			for _, v := range group {
+				adoption := v.adoption
+				adoption.DryRun = true
+				adoptions = append(adoptions, adoption)
+			}
+			answers, err := m.askToAdopt(ctx, node, adoptions...)
+			for i, v := range group {
+				switch {
+				case err != nil:
+					v.refuse(err)
+				case answers[i].Refusal != "":
+					v.refuse(errors.New(answers[i].Refusal))
+				case answers[i].Regrouped != "" && m.AllowFSGroup:
+					v.Reason = fmt.Sprintf("fsGroup will change the group or mode of files such as %q", answers[i].Regrouped)
+				case answers[i].Regrouped != "":
+					v.Outcome = Outcome{Held, fmt.Sprintf("a pod's fsGroup would change the group or mode of live files such as %q, which can break "+
+						"a database or a key: remove fsGroup from the pod, or pass --allow-fs-group", answers[i].Regrouped)}
+				}
+			}
+		})
+	}
+	asking.Wait()
+}
+
+func (m *Migration) askToAdopt(ctx context.Context, node string, adoptions ...api.Adoption) (answers []api.Adopted, err error) {
+	patience := nodePatience + time.Duration(len(adoptions))*time.Second
+	if slices.ContainsFunc(adoptions, func(a api.Adoption) bool { return len(a.FSGroups) > 0 }) {
+		patience += walkPatience
+	}
+	if err = m.runOn(ctx, node, patience, adoptions, &answers, "adopt"); err == nil && len(answers) != len(adoptions) {
+		err = fmt.Errorf("node %s answered for %d volumes of %d", node, len(answers), len(adoptions))
+	}
+	return answers, err
+}
+
+func (m *Migration) runOn(ctx context.Context, node string, patience time.Duration, stdin, answer any, args ...string) error {
+	ctx, cancel := context.WithTimeoutCause(ctx, patience, fmt.Errorf("no answer within %v", patience))
+	defer cancel()
+	return m.Nodes.Run(ctx, node, stdin, answer, args...)
+}
+
+// findRecords plans to drop the records that an interrupted run left for PVs which are local-path's.
+func (m *Migration) findRecords(ctx context.Context, volumes []*Volume) {
+	groups := byNode(volumes, func(v *Volume) bool { return v.Status == Unchanged && v.Node != "" })
+	for _, answer := range nodes.Ask[api.Inventory](ctx, m.Nodes, slices.Collect(maps.Keys(groups)), nodePatience, "volumes") {
+		for _, v := range groups[answer.Node] {
+			i := slices.IndexFunc(answer.Value.Volumes, func(found api.Volume) bool { return found.Adopted && found.Name == v.PV })
+			if answer.Err != nil {
+				v.refuse(fmt.Errorf("the PV is local-path's, but its node may still have a record of it: %w", answer.Err))
+			} else if i >= 0 {
+				v.disown, v.Outcome = answer.Value.Volumes[i].ID, Outcome{Planned, "only the node's record is left to drop"}
+			}
+		}
+	}
+}
+
+func byNode(volumes []*Volume, wanted func(*Volume) bool) map[string][]*Volume {
+	groups := map[string][]*Volume{}
+	for _, v := range volumes {
+		if wanted(v) {
+			groups[v.Node] = append(groups[v.Node], v)
+		}
+	}
+	return groups
+}

@@ -1,0 +1,122 @@
+package adopt
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"regexp"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/localpath-csi/localpath-csi/pkg/config"
+)
+
+const (
+	peerConfigName = "local-path-config"
+	configKey      = "config.json"
+)
+
+// peerConfig is local-path's ConfigMap.
+type peerConfig struct {
+	name    string // with its namespace
+	scripts map[string]string
+	paths   *config.Config
+	file    configFile
+}
+
+// configFile is a config.json, as far as it is carried over.
+type configFile struct {
+	configEntry
+	StorageClassConfigs map[string]configEntry `json:"storageClassConfigs,omitempty"`
+	SetupCommand        string                 `json:"setupCommand,omitempty"`
+	TeardownCommand     string                 `json:"teardownCommand,omitempty"`
+}
+
+type configEntry struct {
+	NodePathMap          []nodePaths `json:"nodePathMap,omitzero"`
+	SharedFileSystemPath string      `json:"sharedFileSystemPath,omitempty"`
+}
+
+type nodePaths struct {
+	Node  string   `json:"node"`
+	Paths []string `json:"paths"`
+}
+
+// findPeerConfig looks in every namespace, since kind, k3s and the chart agree only on the name. It gives nil if there is none.
+func (m *Migration) findPeerConfig(ctx context.Context) (*peerConfig, error) {
+	if m.ConfigMap != "" {
+		namespace, name, _ := strings.Cut(m.ConfigMap, "/")
+		if namespace == "" || name == "" {
+			return nil, fmt.Errorf("--config is %q: use NAMESPACE/NAME of local-path's ConfigMap", m.ConfigMap)
+		}
+		stored, err := m.Kube.CoreV1().ConfigMaps(namespace).Get(ctx, name, metav1.GetOptions{})
+		if err != nil {
+			return nil, fmt.Errorf("--config: %w", err)
+		}
+		return readPeerConfig(stored)
+	}
+	list, err := m.Kube.CoreV1().ConfigMaps("").List(ctx, metav1.ListOptions{FieldSelector: "metadata.name=" + peerConfigName})
+	if err != nil || len(list.Items) == 0 {
+		return nil, err
+	}
+	if len(list.Items) == 1 {
+		return readPeerConfig(&list.Items[0])
+	}
+	var names []string
+	for _, stored := range list.Items {
+		names = append(names, stored.Namespace+"/"+stored.Name)
+	}
+	return nil, fmt.Errorf("local-path has several ConfigMaps (%s): choose one with --config, and its provisioner with --provisioner", strings.Join(names, ", "))
+}
+
+func readPeerConfig(stored *corev1.ConfigMap) (peer *peerConfig, err error) {
+	peer = &peerConfig{name: stored.Namespace + "/" + stored.Name, scripts: stored.Data}
+	text := []byte(stored.Data[configKey])
+	if peer.paths, err = config.ParseLenient(text); err == nil {
+		err = json.Unmarshal(text, &peer.file)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("%s of ConfigMap %s: %w", configKey, peer.name, err)
+	}
+	return peer, nil
+}
+
+// entry is what local-path uses for a class.
+func (p *peerConfig) entry(class string) (configEntry, error) {
+	entry := p.file.configEntry
+	if len(p.file.StorageClassConfigs) > 0 {
+		entry = p.file.StorageClassConfigs[class]
+	}
+	switch {
+	case entry.SharedFileSystemPath != "":
+		return entry, fmt.Errorf("it uses sharedFileSystemPath in %s, which is not supported: leave it to local-path, or use csi-driver-nfs", p.name)
+	case len(entry.NodePathMap) == 0:
+		return entry, fmt.Errorf("%s has no nodePathMap for it: add one", p.name)
+	}
+	return entry, nil
+}
+
+// stockLine matches each line, without quotes and braces, of the scripts that local-path, kind and k3s ship or shipped.
+var stockLine = regexp.MustCompile(`^(|#.*|set -eu?|(mkdir -m 0777 -p|rm -rf) \$(VOL_DIR|absolutePath)|chmod 70[01] \$(VOL_DIR|absolutePath)/\.\.|` +
+	`while getopts m:s:p:(a:)? opt|do|done|case \$opt in|esac|[psma]\)|\w+=\$OPTARG|;;)$`)
+
+func isStock(script string) bool {
+	for line := range strings.Lines(strings.NewReplacer(`"`, "", "{", "", "}", "").Replace(script)) {
+		if !stockLine.MatchString(strings.TrimSpace(line)) {
+			return false
+		}
+	}
+	return true
+}
+
+func (p *peerConfig) noteScripts(plan *Plan) {
+	if p.file.SetupCommand != "" || !isStock(p.scripts["setup"]) {
+		plan.differs(p.name + " has a custom setup, which the driver never runs. The class parameters mode, uid, gid and sizeLimit may do its job.")
+	}
+	if p.file.TeardownCommand != "" || !isStock(p.scripts["teardown"]) {
+		plan.differs(p.name + " has a custom teardown, which the driver never runs: deleting a claim ERASES its directory. " +
+			"If the script keeps data, set the PVs' reclaim policy to Retain, and give the class archiveOnDelete.")
+	}
+}

@@ -1,0 +1,183 @@
+package adopt
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/localpath-csi/localpath-csi/pkg/volume"
+)
+
+const (
+	entryParameter  = "storageClassConfig"
+	unsafeParameter = "allowUnsafePathPattern"
+)
+
+var (
+	safePattern = regexp.MustCompile(`^{{-? *\.PVC\.Namespace *-?}}/{{-? *\.PVC\.Name *-?}}/`)
+	// installerMark matches the labels and annotations by which an installer would prune or reset the new class.
+	installerMark = regexp.MustCompile(`^(objectset\.rio\.cattle\.io/|(meta\.)?helm\.sh/|app\.kubernetes\.io/|addonmanager\.kubernetes\.io/|` +
+		`kubernetes\.io/minikube-addons$|kubectl\.kubernetes\.io/last-applied-configuration$)`)
+	ownerSettings = []struct{ theirs, variable, ours string }{
+		{"userPattern", "VOL_USER", "uid"}, {"groupPattern", "VOL_GROUP", "gid"}, {"permPattern", "VOL_PERM", "mode"},
+	}
+)
+
+// translation makes one of local-path's classes into the driver's.
+type translation struct {
+	old, class  *storagev1.StorageClass
+	differences []string
+}
+
+func translate(old *storagev1.StorageClass, setupScript string, nodes []corev1.Node) (*translation, error) {
+	saved, err := json.Marshal(creatable(old))
+	if err != nil {
+		return nil, err
+	}
+	t := &translation{old: old, class: creatable(old)}
+	class := t.class
+	class.Provisioner, class.AllowVolumeExpansion, class.OwnerReferences = volume.DriverName, new(true), nil
+	class.Parameters = map[string]string{entryParameter: old.Name}
+	for _, marks := range []map[string]string{class.Labels, class.Annotations} {
+		maps.DeleteFunc(marks, func(key, _ string) bool { return installerMark.MatchString(key) })
+	}
+	t.carryParameters(setupScript)
+	metav1.SetMetaDataAnnotation(&class.ObjectMeta, originAnnotation, string(saved))
+	if err := t.carryTopologies(nodes); err != nil {
+		return nil, err
+	}
+	if _, err := volume.ParseMountFlags(class.MountOptions); err != nil {
+		return nil, err
+	}
+	_, err = volume.ParseClass(class.Parameters)
+	return t, err
+}
+
+func (t *translation) differs(format string, args ...any) {
+	t.differences = append(t.differences, "Class "+t.old.Name+": "+fmt.Sprintf(format, args...))
+}
+
+func (t *translation) carryParameters(setupScript string) {
+	left, ours := maps.Clone(t.old.Parameters), t.class.Parameters
+	take := func(name string, orAnnotation bool) string {
+		value, found := left[name]
+		delete(left, name)
+		if orAnnotation {
+			delete(t.class.Annotations, name)
+			if !found {
+				return t.old.Annotations[name]
+			}
+		}
+		return value
+	}
+	delete(t.class.Annotations, "defaultVolumeType")
+	if nodePath := take("nodePath", false); nodePath != "" {
+		ours["nodePath"] = nodePath
+	}
+	unsafe, _ := strconv.ParseBool(take(unsafeParameter, true)) // to local-path, junk is false
+	if pattern := take("pathPattern", false); pattern != "" {
+		t.carryPattern(pattern, unsafe)
+	}
+	if key := take("nodeAffinityKey", false); key != "" {
+		t.differs("new volumes are pinned by %s, and no longer by %s.", volume.TopologyKey, key)
+	}
+	for _, setting := range ownerSettings {
+		switch value := strings.TrimSpace(take(setting.theirs, true)); {
+		case value == "":
+		case !strings.Contains(setupScript, setting.variable):
+			t.differs("%s is dropped, as local-path's setup script did not use it. The driver's parameter is %s.", setting.theirs, setting.ours)
+		case !isValid(setting.ours, value):
+			t.differs("%s is dropped: the driver's parameter %s takes only a number.", setting.theirs, setting.ours)
+		default:
+			ours[setting.ours] = value
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(left)) {
+		t.differs("parameter %s is dropped, as local-path ignored it.", name)
+	}
+}
+
+func isValid(parameter, value string) bool {
+	_, err := volume.ParseClass(map[string]string{parameter: value})
+	return err == nil
+}
+
+func (t *translation) carryPattern(pattern string, unsafe bool) {
+	ours := t.class.Parameters
+	ours["pathPattern"] = pattern
+	if !unsafe && !safePattern.MatchString(pattern) {
+		unsafe = true
+		t.differs("its pathPattern does not begin with the claim's namespace and name, which only local-path before v0.0.33 allowed. It gets %s.", unsafeParameter)
+	}
+	if unsafe {
+		ours[unsafeParameter] = "true"
+	}
+	if !strings.Contains(pattern, ".PVName") {
+		ours["reuseDirectory"] = "true"
+		t.differs("a claim still takes over a directory that its pathPattern lands on, but is refused while another PV owns that directory.")
+	}
+}
+
+// carryTopologies names the same nodes by the driver's key, the only one that its provisioner knows.
+func (t *translation) carryTopologies(nodes []corev1.Node) error {
+	if len(t.old.AllowedTopologies) == 0 {
+		return nil
+	}
+	var values []string
+	for _, node := range nodes {
+		fails := func(rule corev1.TopologySelectorLabelRequirement) bool {
+			value, labelled := node.Labels[rule.Key]
+			return !labelled || !slices.Contains(rule.Values, value)
+		}
+		if slices.ContainsFunc(t.old.AllowedTopologies, func(term corev1.TopologySelectorTerm) bool {
+			return len(term.MatchLabelExpressions) > 0 && !slices.ContainsFunc(term.MatchLabelExpressions, fails)
+		}) {
+			values = append(values, volume.TopologyValue(node.Name))
+		}
+	}
+	if values == nil {
+		return errors.New("its allowedTopologies match no node")
+	}
+	t.class.AllowedTopologies = []corev1.TopologySelectorTerm{{
+		MatchLabelExpressions: []corev1.TopologySelectorLabelRequirement{{Key: volume.TopologyKey, Values: values}},
+	}}
+	t.differs("its allowedTopologies become the nodes that match today (%s). A later node has to be added by name.", strings.Join(values, ", "))
+	return nil
+}
+
+// restored is the class that local-path had, with the default mark that it has now.
+func restored(ours *storagev1.StorageClass) (*storagev1.StorageClass, error) {
+	class := new(storagev1.StorageClass)
+	if err := json.Unmarshal([]byte(ours.Annotations[originAnnotation]), class); err != nil || class.Name != ours.Name || class.Provisioner == "" {
+		return nil, fmt.Errorf("its annotation %s is damaged", originAnnotation)
+	}
+	for _, mark := range defaultMarks {
+		delete(class.Annotations, mark)
+		if value, marked := ours.Annotations[mark]; marked {
+			metav1.SetMetaDataAnnotation(&class.ObjectMeta, mark, value)
+		}
+	}
+	return class, nil
+}
+
+var defaultMarks = []string{"storageclass.kubernetes.io/is-default-class", "storageclass.beta.kubernetes.io/is-default-class"}
+
+func isDefault(class *storagev1.StorageClass) bool {
+	return slices.ContainsFunc(defaultMarks, func(mark string) bool { return class.Annotations[mark] == "true" })
+}
+
+// creatable is a copy without what the API server fills in.
+func creatable(class *storagev1.StorageClass) *storagev1.StorageClass {
+	c := class.DeepCopy()
+	c.ObjectMeta = metav1.ObjectMeta{Name: c.Name, Labels: c.Labels, Annotations: c.Annotations, OwnerReferences: c.OwnerReferences}
+	return c
+}
