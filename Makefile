@@ -1,17 +1,24 @@
 # Keep this file within GNU make 3.81, which macOS ships.
 IMAGE := $(shell bash -c '. tests/lab/common.sh && driver_image')
 VERSION := $(lastword $(subst :, ,$(IMAGE)))
+BUILD := CGO_ENABLED=0 go build -ldflags '-s -w -X main.version=$(VERSION)' -o bin/
 
-.PHONY: help build image kind demo test e2e bench lint clean
+.PHONY: help build driver plugin image kind demo test e2e bench lint clean
 .NOTPARALLEL:
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9]+:.*## / {printf "make %-6s %s\n", $$1, $$2}' Makefile
 
-build: ## Build the programs, for Linux, into bin/
-	CGO_ENABLED=0 GOOS=linux go build -ldflags '-s -w -X main.version=$(VERSION)' -o bin/ ./cmd/...
+build: driver plugin ## Build the driver and the kubectl plugin into bin/
 
-image: build ## Write the driver's image to bin/image.tar, with no Docker (IMAGE=name)
+driver: ## Build only the driver, for Linux
+	GOOS=linux $(BUILD) ./cmd/localpath-csi
+
+plugin: ## Build only the plugin, for this system
+	$(BUILD) ./cmd/kubectl-localpath
+	ln -sf kubectl-localpath bin/kubectl_complete-localpath
+
+image: driver ## Write the driver's image to bin/image.tar, with no Docker (IMAGE=name)
 	@deploy/image/archive bin/localpath-csi '$(IMAGE)' bin/image.tar
 
 kind: ## Build the image and install it in a kind cluster (KIND_CLUSTER=name)

@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/duration"
 
 	"github.com/localpath-csi/localpath-csi/pkg/cluster/inventory"
+	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
 
 const barWidth = 10
@@ -100,6 +101,14 @@ func bar(used, size int64) string {
 	share := float64(max(used, 0)) / float64(size)
 	filled := int(min(share, 1)*barWidth + 0.5)
 	return fmt.Sprintf("[%s%s] %.0f%%", strings.Repeat("#", filled), strings.Repeat(".", barWidth-filled), share*100)
+}
+
+// amount is ? for a use that is not known.
+func amount(bytes *int64) string {
+	if bytes == nil {
+		return "?"
+	}
+	return volume.FormatBytes(*bytes)
 }
 
 func age(since time.Time) string { return duration.HumanDuration(time.Since(since)) }

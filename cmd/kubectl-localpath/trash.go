@@ -69,7 +69,7 @@ func (a *app) trashListCommand() *cobra.Command {
 				expires = "in " + duration.HumanDuration(max(time.Until(t.Expires), 0))
 			}
 			return []string{
-				t.Claim.Namespace, t.Claim.Name, t.Name, t.Node, volume.FormatBytes(t.Used), volume.FormatBytes(t.Size),
+				t.Claim.Namespace, t.Claim.Name, t.Name, t.Node, amount(t.Used), volume.FormatBytes(t.Size),
 				age(t.Deleted) + " ago", expires, t.Path, string(t.ID),
 			}
 		})
@@ -161,7 +161,7 @@ func (a *app) trashPurgeCommand() *cobra.Command {
 			return a.print(erasure[inventory.Trashed]{doomed, a.dryRun}, func() { a.note("Nothing is in the trash%s", a.inScope()) })
 		}
 		for _, t := range doomed {
-			a.note("Will erase %s of claim %s, deleted %s ago: volume %s on node %s.", volume.FormatBytes(t.Used), t.Claim, age(t.Deleted), t.Name, t.Node)
+			a.note("Will erase the files of claim %s, deleted %s ago: volume %s on node %s.", t.Claim, age(t.Deleted), t.Name, t.Node)
 		}
 		return eraseAll(ctx, a, doomed, "purged", func(t inventory.Trashed) string { return t.Name }, a.cluster(flags).Purge)
 	})

@@ -75,15 +75,15 @@ func (a *app) listVolumes(ctx context.Context, c inventory.Cluster) error {
 	}
 	headings := []string{a.namespaceHeading(), "CLAIM", "STATUS", "NODE", "USED", "SIZE", "USAGE", "PATH", "+PV", "+CLASS", "+BACKEND", "+INODES", "+AGE"}
 	err = printList(a, list, "No volumes"+a.inScope(), headings, func(v inventory.Volume) []string {
-		status, used, usage, inodes := string(v.Phase), "", "", ""
+		status, usage, inodes := string(v.Phase), "", ""
 		if v.Used != nil {
-			used, usage, inodes = volume.FormatBytes(*v.Used), bar(*v.Used, v.Size), strconv.FormatInt(*v.UsedInodes, 10)
+			usage, inodes = bar(*v.Used, v.Size), strconv.FormatInt(*v.UsedInodes, 10)
 		}
 		if v.Health != inventory.Healthy {
 			status += "," + v.Health
 		}
 		return []string{
-			v.Claim.Namespace, v.Claim.Name, status, v.Node, used, volume.FormatBytes(v.Size), usage, v.Path,
+			v.Claim.Namespace, v.Claim.Name, status, v.Node, amount(v.Used), volume.FormatBytes(v.Size), usage, v.Path,
 			v.Name, v.Class, string(v.Backend), inodes, age(v.Created),
 		}
 	})
@@ -101,11 +101,7 @@ func (a *app) listOrphans(ctx context.Context, c inventory.Cluster) error {
 		return err
 	}
 	return printList(a, list, "No orphans.", []string{"NAME", "KIND", "CLAIM", "USED", "+ID"}, func(o inventory.Orphan) []string {
-		used := ""
-		if o.Used != nil {
-			used = volume.FormatBytes(*o.Used)
-		}
-		return []string{o.Name, o.Kind, o.Claim.String(), used, string(o.ID)}
+		return []string{o.Name, o.Kind, o.Claim.String(), amount(o.Used), string(o.ID)}
 	})
 }
 
@@ -122,7 +118,7 @@ func (a *app) removeOrphans(ctx context.Context, c inventory.Cluster, names []st
 	}
 	for _, o := range doomed {
 		if o.Kind == inventory.OrphanRecord {
-			a.note("Will delete volume %s, with %s in %s on node %s.", o.Volume, volume.FormatBytes(*o.Used), o.Path, o.Node)
+			a.note("Will delete volume %s, and its files in %s on node %s.", o.Volume, o.Path, o.Node)
 		} else {
 			a.note("Will erase %s on node %s, and all that is in it.", o.Path, o.Node)
 		}

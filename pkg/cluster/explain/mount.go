@@ -93,7 +93,9 @@ func (in *inquiry) dataFails(id volume.ID, chain *Chain) bool {
 		if v.Problem != "" {
 			return in.add(dataMissing(chain.Node, chain.Volume, quoted("The node", v.Problem)))
 		}
-		chain.Used = &v.Used
+		if chain.sound = true; !v.Unmeasured {
+			chain.Used = &v.Used
+		}
 		return false
 	}
 	disks, err := askNode[[]api.Disk](in, "disks", chain.Node)
@@ -160,7 +162,7 @@ func (in *inquiry) mountByEvents(pod *corev1.Pod) {
 		in.waiting("Pod %s is starting on node %s.", pod.Name, node)
 	case has(volume.DriverName+" not found in the list of registered", volume.DriverName+"/csi.sock"):
 		in.add(driverNotRunning(node, details...))
-	case i >= 0 && in.report.Volumes[i].Used != nil && has("is offline", "is missing"):
+	case i >= 0 && in.report.Volumes[i].sound && has("is offline", "is missing"):
 		in.waiting("The volume of pod %s is back, and the kubelet tries again within two minutes.", pod.Name)
 	case has("is offline"):
 		in.add(diskOffline(node, details))

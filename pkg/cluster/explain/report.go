@@ -35,6 +35,8 @@ type Chain struct {
 	Backend string  `json:"backend,omitempty"`
 	Size    int64   `json:"sizeBytes"`
 	Used    *int64  `json:"usedBytes,omitempty"`
+
+	sound bool // its node has said that it can be mounted
 }
 
 // Mount is a pod's use of a claim.

@@ -106,6 +106,14 @@ func (c Cluster) listNodes(ctx context.Context) ([]corev1.Node, error) {
 	return named, nil
 }
 
+// used is nil for a volume that its node has yet to measure, which must not pass for empty.
+func used(v api.Volume) *int64 {
+	if v.Unmeasured {
+		return nil
+	}
+	return &v.Used
+}
+
 // Disk is a disk of some node.
 type Disk struct {
 	Node string `json:"node"`

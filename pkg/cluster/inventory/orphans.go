@@ -31,7 +31,7 @@ type Orphan struct {
 }
 
 func fromRecord(node string, v api.Volume) Orphan {
-	return Orphan{Name: node + ":" + v.Path, Kind: OrphanRecord, Node: node, Path: v.Path, ID: v.ID, Volume: v.Name, Claim: v.Claim, Used: &v.Used}
+	return Orphan{Name: node + ":" + v.Path, Kind: OrphanRecord, Node: node, Path: v.Path, ID: v.ID, Volume: v.Name, Claim: v.Claim, Used: used(v)}
 }
 
 // suspects is all that lies on the disks, orphan or not.

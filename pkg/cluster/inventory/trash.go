@@ -21,7 +21,7 @@ type Trashed struct {
 	Path    string         `json:"path"` // where it was
 	Backend volume.Backend `json:"backend"`
 	Size    int64          `json:"sizeBytes"`
-	Used    int64          `json:"usedBytes"`
+	Used    *int64         `json:"usedBytes,omitempty"`
 	Deleted time.Time      `json:"deleted"`
 	Expires time.Time      `json:"expires,omitzero"` // zero is never
 
@@ -37,7 +37,7 @@ func (c Cluster) Trash(ctx context.Context, namespace string) (List[Trashed], er
 			if namespace == "" || t.Claim.Namespace == namespace {
 				list.Items = append(list.Items, Trashed{
 					Name: t.Name, Claim: t.Claim, Node: node, ID: t.ID, Path: t.Path, Backend: t.Backend,
-					Size: t.Size, Used: t.Used, Deleted: t.Since.UTC(), Expires: t.Expires.UTC(), Record: t.Volume,
+					Size: t.Size, Used: used(t.Volume), Deleted: t.Since.UTC(), Expires: t.Expires.UTC(), Record: t.Volume,
 				})
 			}
 		}

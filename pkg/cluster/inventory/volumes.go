@@ -107,7 +107,10 @@ func addRecords(volumes []Volume, answers map[string]api.Inventory) {
 		_, answered := answers[v.Node]
 		switch record, recorded := records[key{v.Node, v.ID}]; {
 		case recorded && record.Problem == "":
-			v.Health, v.Path, v.Backend, v.Used, v.UsedInodes = Healthy, record.Path, record.Backend, &record.Used, &record.UsedInodes
+			v.Health, v.Path, v.Backend = Healthy, record.Path, record.Backend
+			if !record.Unmeasured {
+				v.Used, v.UsedInodes = &record.Used, &record.UsedInodes
+			}
 		case recorded:
 			v.Health, v.Problem = Unavailable, record.Problem
 		case answered:

@@ -1,0 +1,43 @@
+package explain
+
+import (
+	"io"
+	"net/http"
+	"net/http/httptest"
+	"strings"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/rest"
+
+	"github.com/localpath-csi/localpath-csi/pkg/cluster/inventory"
+)
+
+// The test cluster has no snapshot API, so a server stands in for it.
+func TestSnapshotAsSource(t *testing.T) {
+	for snapshot, want := range map[string]string{
+		`{"status": {"readyToUse": true}}`: "",
+		`{}`:                               "snapshot nightly, which is not ready.",
+		`{"status": {"readyToUse": false, "error": {"message": "no space"}}}`: "which is not ready: no space.",
+	} {
+		mux := http.NewServeMux()
+		mux.HandleFunc("GET /apis/snapshot.storage.k8s.io/v1/namespaces/shop/volumesnapshots/nightly", func(w http.ResponseWriter, _ *http.Request) {
+			_, _ = io.WriteString(w, snapshot)
+		})
+		server := httptest.NewServer(mux)
+		t.Cleanup(server.Close)
+		in := newInquiry(t.Context(), inventory.Cluster{Kube: kubernetes.NewForConfigOrDie(&rest.Config{Host: server.URL})}, "", "shop", "copy")
+
+		bad := in.badSource(&corev1.PersistentVolumeClaim{
+			ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: "copy"},
+			Spec: corev1.PersistentVolumeClaimSpec{
+				DataSourceRef: &corev1.TypedObjectReference{APIGroup: new(snapshotGroup), Kind: "VolumeSnapshot", Name: "nightly"},
+			},
+		})
+		if bad != (want != "") || len(in.report.Unchecked) > 0 || bad && !strings.HasSuffix(in.report.Findings[0].Cause, want) {
+			t.Errorf("%s: got %+v, want %q", snapshot, in.report, want)
+		}
+	}
+}
