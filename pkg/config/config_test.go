@@ -104,3 +104,12 @@ func TestABadEditKeepsTheLastGoodOneAndIsReportedOnce(t *testing.T) {
 		t.Errorf("got %q, want %q", log, want)
 	}
 }
+
+func TestANameThatNoNodeCanHaveGetsAWarning(t *testing.T) {
+	for _, name := range []string{"Big", "big.", "ｂｉｇ", strings.ToLower(anyNode)} {
+		_, warnings, err := Parse([]byte(strings.Replace(sample, "big", name, 1)))
+		if err != nil || len(warnings) != 1 || !strings.Contains(warnings[0], name) {
+			t.Errorf("%s: %q, %v", name, warnings, err)
+		}
+	}
+}

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"maps"
 	"reflect"
+	"regexp"
 	"slices"
 	"strings"
 	"unicode/utf8"
@@ -50,8 +51,25 @@ func Parse(data []byte) (config *Config, warnings []string, err error) {
 	if f.NodePathMap == nil && len(f.StorageClassConfigs) == 0 {
 		return nil, nil, errors.New(strings.Join(append(warnings, "it has no nodePathMap: add one"), "; "))
 	}
-	config, err = f.config()
-	return config, warnings, err
+	if config, err = f.config(); err != nil {
+		return nil, nil, err
+	}
+	return config, append(warnings, config.impossibleNodes()...), nil
+}
+
+var nodeName = regexp.MustCompile(`^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$`)
+
+// impossibleNodes warns of entries that can match no Node, whose nodes would quietly get the default paths.
+func (c *Config) impossibleNodes() (warnings []string) {
+	for _, entry := range append(slices.Collect(maps.Values(c.byClass)), c.shared) {
+		for node := range entry {
+			if node != anyNode && !nodeName.MatchString(node) {
+				warnings = append(warnings, fmt.Sprintf("no Node can be named %.80q: write it as `kubectl get nodes` does, or as %s", node, anyNode))
+			}
+		}
+	}
+	slices.Sort(warnings)
+	return slices.Compact(warnings)
 }
 
 // ParseLenient also takes the settings that Parse refuses as unsupported. It is for finding where local-path keeps volumes.
