@@ -103,10 +103,15 @@ func TestPathPatternUsesLabelsAndAnnotations(t *testing.T) {
 	s.WaitEvent("climber", "ProvisioningFailed", `".." is not allowed`)
 	s.WaitEvent("bare", "ProvisioningFailed", `no entry for key "app"`)
 
-	erase(s, "one", one)
+	eraseNested := func(name string, volume harness.Volume) {
+		s.DeletePod(name)
+		s.DeleteClaim(name)
+		s.WaitNoTrace(node, harness.DefaultDisk, volume.PV.Name)
+	}
+	eraseNested("one", one)
 	equal(t, "what is left", node.Run(`ls -A "$1"`, top), "two")
 	waitFilled(t, s, "two")
-	erase(s, "two", two)
+	eraseNested("two", two)
 	equal(t, "the parent", node.Run(`ls -d "$1" 2>/dev/null || true`, top), "")
 }
 
