@@ -96,7 +96,11 @@ func (a *app) sayReport(r *explain.Report) {
 	default:
 		verdict = " Nothing is wrong with its storage."
 	}
-	a.say("%s %s is %s.%s", kind, strings.TrimPrefix(r.Namespace+"/"+r.Name, "/"), r.Status, verdict)
+	state := "is " + r.Status
+	if r.Status == explain.StatusMissing {
+		state = "does not exist"
+	}
+	a.say("%s %s %s.%s", kind, strings.TrimPrefix(r.Namespace+"/"+r.Name, "/"), state, verdict)
 	for _, f := range r.Findings {
 		a.say("")
 		a.say("Cause: %s", f.Cause)

@@ -132,7 +132,7 @@ func TestExplainStaticClaim(t *testing.T) {
 	s.CreateClaim("unknown", harness.Class(class), harness.VolumeName("nosuch"))
 
 	for _, detail := range admin.explains("data", "NoMatchingPV", want...).Details {
-		if strings.Contains(detail, s.Namespace+"-") && strings.HasPrefix(detail, "PV "+s.Namespace) && strings.Contains(detail, ";") {
+		if strings.HasPrefix(detail, "PV "+s.Namespace) && strings.Contains(detail, ";") {
 			t.Errorf("%q gives two reasons, and the PV has one fault", detail)
 		}
 	}

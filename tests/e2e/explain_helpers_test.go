@@ -84,12 +84,7 @@ func (a asker) refuses(reason string, args ...string) {
 }
 
 // explains waits until the only finding about a target has this reason and these words, and checks the text that shows it.
-func (a asker) explains(target, reason string, words ...string) finding {
-	a.t.Helper()
-	return a.explainsAmong(1, target, reason, words...)
-}
-
-func (a asker) explainsAmong(most int, target, reason string, words ...string) (found finding) {
+func (a asker) explains(target, reason string, words ...string) (found finding) {
 	a.t.Helper()
 	a.s.Eventually(fmt.Sprintf("%s to be explained by %s with %q", target, reason, words), func() error {
 		var got explanation
@@ -98,7 +93,7 @@ func (a asker) explainsAmong(most int, target, reason string, words ...string) (
 		}
 		for _, found = range got.Findings {
 			text := fmt.Sprint(found)
-			if len(got.Findings) <= most && found.Reason == reason && !slices.ContainsFunc(words, func(w string) bool { return !strings.Contains(text, w) }) {
+			if len(got.Findings) == 1 && found.Reason == reason && !slices.ContainsFunc(words, func(w string) bool { return !strings.Contains(text, w) }) {
 				return nil
 			}
 		}

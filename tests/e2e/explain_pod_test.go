@@ -131,7 +131,8 @@ func TestExplainNodeThatDiesAndGoes(t *testing.T) {
 
 	admin.follow(gone)
 	s.WaitPV(lost.PV.Name, corev1.VolumeReleased)
-	admin.explainsAmong(2, "lost", "NodeGone", lost.PV.Name)
+	s.DeletePod("app")
+	admin.explains("lost", "NodeGone", lost.PV.Name)
 	admin.follow(admin.explains("pv/"+lost.PV.Name, "NodeGone", node.Name))
 	waitPVGone(s, lost.PV.Name)
 }

@@ -79,7 +79,7 @@ func TestPluginCompletesThroughKubectl(t *testing.T) {
 	s.CreatePod("app", harness.Mount("absent"))
 	complete := func(words ...string) string {
 		out := asAdmin(t, s).shell(`ln -s "$(command -v kubectl-localpath)" "$1/kubectl_complete-localpath"
-			PATH=$1:$PATH; shift; kubectl __complete localpath "$@"`, append([]string{t.TempDir()}, words...)...)
+			PATH=$1:$PATH; shift; kubectl __complete localpath "$@" 2>/dev/null`, append([]string{t.TempDir()}, words...)...)
 		offers, _, _ := strings.Cut(out, "\n:")
 		return offers
 	}
@@ -97,7 +97,8 @@ func TestPluginRemovesOnlyNamedOrphans(t *testing.T) {
 	var records []harness.Volume
 	retain := s.CreateClass(harness.Retain)
 	for _, name := range []string{"orphan", "adopting"} {
-		v := provision(s, name, node, harness.Class(retain))
+		v := fill(s, name, node, harness.Class(retain)) // a node clears by itself what was never mounted
+		s.DeletePod(name)
 		s.DeleteClaim(name)
 		deletePV(s, v.PV.Name)
 		records = append(records, v)

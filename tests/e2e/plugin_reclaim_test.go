@@ -128,6 +128,10 @@ func TestPluginRestoreSurvivesInterruptions(t *testing.T) {
 
 	// The first run got no further than the node. Each later one is killed at the PV's next phase.
 	node.DriverCommand("restore", v.PV.Spec.CSI.VolumeHandle)
+	var plan struct{ ReclaimPolicy string }
+	s.Must(admin.decode(&plan, "trash", "restore", "data", "--dry-run"))
+	equal(t, "the policy for what may be an orphan", plan.ReclaimPolicy, "Retain")
+	admin = admin.with("--class", v.PV.Spec.StorageClassName)
 	for _, phase := range []corev1.PersistentVolumePhase{corev1.VolumePending, corev1.VolumeBound} {
 		cmd, err := s.PluginCommand(t.Context(), slices.Concat([]string{"trash", "restore", "data", "again"}, admin.flags)...)
 		s.Must(err)
@@ -188,4 +192,21 @@ func TestPluginRebindsAReleasedVolume(t *testing.T) {
 	s.CreateClaim("new")
 	sure.run("rebind", "pv/"+pv, "pvc/new")
 	hasFilesOf(t, s, "new", v, corev1.PersistentVolumeReclaimRetain)
+}
+
+func TestPluginRebindAndPolicyDelete(t *testing.T) {
+	s := parallel(t)
+	admin := asAdmin(t, s).with("--yes")
+	v := released(s, "old", s.CreateClass(harness.Retain))
+
+	// With no provisioner named on it, the PV stays Released under Delete, as it would with its node away.
+	kubectl(s, "annotate", "pv", v.PV.Name, "pv.kubernetes.io/provisioned-by=example.com/absent", "--overwrite")
+	kubectl(s, "patch", "pv", v.PV.Name, "-p", `{"spec": {"persistentVolumeReclaimPolicy": "Delete"}}`)
+	admin.refuses("may be erased at any moment", "rebind", v.PV.Name, "new")
+
+	setClaimRef(s, v, "null")
+	s.WaitPV(v.PV.Name, corev1.VolumeAvailable)
+	admin.run("rebind", v.PV.Name, "new")
+	hasFilesOf(t, s, "new", v, corev1.PersistentVolumeReclaimDelete)
+	kubectl(s, "annotate", "pv", v.PV.Name, "pv.kubernetes.io/provisioned-by="+harness.DriverName, "--overwrite")
 }

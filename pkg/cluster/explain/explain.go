@@ -13,8 +13,10 @@ import (
 	"github.com/localpath-csi/localpath-csi/pkg/cluster/inventory"
 )
 
+// StatusMissing is the Status of an object that does not exist.
+const StatusMissing = "Missing"
+
 const (
-	statusMissing     = "Missing"
 	statusTerminating = "Terminating"
 	maxDetails        = 12
 )
@@ -25,7 +27,7 @@ func Claim(ctx context.Context, c inventory.Cluster, namespace, name string) (*R
 	claim, err := c.Kube.CoreV1().PersistentVolumeClaims(namespace).Get(ctx, name, metav1.GetOptions{})
 	switch {
 	case apierrors.IsNotFound(err):
-		in.report.Status = statusMissing
+		in.report.Status = StatusMissing
 		if !in.absentClaim(name) {
 			return nil, fmt.Errorf("namespace %s has no claim %q: name another namespace with -n, or a pod as pod/NAME", namespace, name)
 		}
@@ -44,7 +46,7 @@ func Pod(ctx context.Context, c inventory.Cluster, namespace, name string) (*Rep
 	pod, err := c.Kube.CoreV1().Pods(namespace).Get(ctx, name, metav1.GetOptions{})
 	switch {
 	case apierrors.IsNotFound(err):
-		in.report.Status = statusMissing
+		in.report.Status = StatusMissing
 		if !in.absentPod(name) {
 			return nil, fmt.Errorf("namespace %s has no pod %q: name another namespace with -n", namespace, name)
 		}

@@ -90,8 +90,14 @@ func (in *inquiry) dataFails(id volume.ID, chain *Chain) bool {
 	if i := slices.IndexFunc(held.Volumes, func(v api.Volume) bool { return v.ID == id }); i >= 0 {
 		v := held.Volumes[i]
 		chain.Disk, chain.Path, chain.Backend = v.Disk, v.Path, string(v.Backend)
-		if v.Problem != "" {
-			return in.add(dataMissing(chain.Node, chain.Volume, quoted("The node", v.Problem)))
+		switch {
+		case strings.Contains(v.Problem, "is missing: put "):
+			return in.add(dataMissing(chain.Node, chain.Volume, []string{"It belongs at " + v.Path}))
+		case v.Problem != "":
+			return in.add(Finding{
+				Reason: MountFailed, Cause: fmt.Sprintf("Node %s cannot mount PV %s.", chain.Node, chain.Volume), Details: quoted("It", v.Problem),
+				Remedy: "Mend what that names, and its pods start.",
+			})
 		}
 		if chain.sound = true; !v.Unmeasured {
 			chain.Used = &v.Used
@@ -132,8 +138,8 @@ func (in *inquiry) noAnswer(node string, err error) bool {
 
 func dataMissing(node, pv string, details []string) Finding {
 	return Finding{
-		Reason: DataMissing, Cause: fmt.Sprintf("The data of PV %s is missing on node %s, and is never made again empty.", pv, node), Details: details,
-		Remedy: "Put the directory back, and its pods start. Or delete the claim and make it again, to start empty.",
+		Reason: DataMissing, Cause: fmt.Sprintf("The data of PV %s is missing on node %s.", pv, node), Details: details,
+		Remedy: "Put it back, and its pods start. To start empty instead, delete the claim and make it again.",
 	}
 }
 

@@ -187,7 +187,7 @@ func schedulerMessage(pod *corev1.Pod) string {
 	for _, condition := range pod.Status.Conditions {
 		if condition.Type == corev1.PodScheduled && condition.Status == corev1.ConditionFalse {
 			message, _, _ := strings.Cut(condition.Message, " preemption:")
-			return message
+			return strings.TrimSuffix(message, " no new claims to deallocate,") // of devices, not volumes
 		}
 	}
 	return ""

@@ -29,6 +29,8 @@ type Restore struct {
 	// A node records neither of these. They are for a claim that has to be made.
 	Class      string
 	AccessMode corev1.PersistentVolumeAccessMode
+
+	mayBeOrphan bool // and so may have been under Retain
 }
 
 // PlanRestore checks that a volume in the trash can go to a claim, and changes nothing.
@@ -75,6 +77,7 @@ func planResume(ctx context.Context, c inventory.Cluster, r Restore, notFound er
 		if err := c.CheckUnowned(ctx, v); err != nil {
 			return nil, err
 		}
+		r.mayBeOrphan = true
 		return planNewPV(ctx, c, r, v, 0)
 	case err != nil:
 		return nil, err
@@ -109,7 +112,9 @@ func planNewPV(ctx context.Context, c inventory.Cluster, r Restore, v inventory.
 	}
 	if i := slices.IndexFunc(ours, func(class storagev1.StorageClass) bool { return class.Name == p.pv.Spec.StorageClassName }); i >= 0 {
 		p.pv.Spec.MountOptions = ours[i].MountOptions
-		p.pv.Spec.PersistentVolumeReclaimPolicy = ptr.Deref(ours[i].ReclaimPolicy, corev1.PersistentVolumeReclaimDelete)
+		if !r.mayBeOrphan || r.Class != "" {
+			p.pv.Spec.PersistentVolumeReclaimPolicy = ptr.Deref(ours[i].ReclaimPolicy, corev1.PersistentVolumeReclaimDelete)
+		}
 	} else if r.Class != "" {
 		return nil, fmt.Errorf("%s has no class %q: see `kubectl get storageclass`", volume.DriverName, r.Class)
 	}
