@@ -5,10 +5,6 @@ package bench
 import (
 	"context"
 	"fmt"
-	"os"
-	"os/exec"
-	"path/filepath"
-	"strings"
 	"testing"
 	"time"
 
@@ -41,17 +37,9 @@ func startLab(b *testing.B) *lab {
 
 // installPeer applies local-path-provisioner's own manifest, unchanged, from its Go module.
 func (l *lab) installPeer() {
-	cache, err := os.UserCacheDir()
-	l.Must(err)
-	l.Must(l.LoadImages(filepath.Join(cache, "localpath-csi/images/peer/local-path-provisioner.tar")))
-	const module = "github.com/rancher/local-path-provisioner"
-	tools := l.Path("tests/lab/tools/local-path")
-	l.Must(exec.Command("go", "-C", tools, "mod", "download", module).Run())
-	source, err := exec.Command("go", "-C", tools, "list", "-m", "-f", "{{.Dir}}", module).Output()
-	l.Must(err)
-	_, err = l.Kubectl("apply", "--filename", filepath.Join(strings.TrimSpace(string(source)), "deploy/local-path-storage.yaml"))
-	l.Must(err)
-	_, err = l.Kubectl("rollout", "status", "--namespace", "local-path-storage", "deployment/local-path-provisioner")
+	l.LoadPeer()
+	l.Must(l.Apply(l.PeerManifest()))
+	_, err := l.Kubectl("rollout", "status", "--namespace", "local-path-storage", "deployment/local-path-provisioner")
 	l.Must(err)
 }
 

@@ -25,6 +25,9 @@ type lab struct {
 	changes sync.RWMutex
 	closed  bool
 	down    func() error // nil for a lab that stays up
+
+	peerLoad sync.Once
+	peerErr  error
 }
 
 func startLab(repo string) (*lab, error) {

@@ -111,11 +111,14 @@ func isStock(script string) bool {
 	return true
 }
 
+// erases is false for a teardown whose only work has been commented out or removed.
+var erases = regexp.MustCompile(`(?m)^\s*rm -rf `).MatchString
+
 func (p *peerConfig) noteScripts(plan *Plan) {
 	if p.file.SetupCommand != "" || !isStock(p.scripts["setup"]) {
 		plan.differs(p.name + " has a custom setup, which the driver never runs. The class parameters mode, uid, gid and sizeLimit may do its job.")
 	}
-	if p.file.TeardownCommand != "" || !isStock(p.scripts["teardown"]) {
+	if teardown := p.scripts["teardown"]; p.file.TeardownCommand != "" || !isStock(teardown) || teardown != "" && !erases(teardown) {
 		plan.differs(p.name + " has a custom teardown, which the driver never runs: deleting a claim ERASES its directory. " +
 			"If the script keeps data, set the PVs' reclaim policy to Retain, and give the class archiveOnDelete.")
 	}

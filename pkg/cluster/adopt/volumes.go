@@ -19,7 +19,7 @@ import (
 
 func (m *Migration) planVolumes(ctx context.Context, s *survey, plan *Plan) {
 	plan.Volumes = append(plan.Volumes, m.selectVolumes(s)...)
-	places := m.places(s)
+	places := s.places()
 	for _, v := range plan.Volumes {
 		if v.Status != Planned {
 			continue
@@ -146,7 +146,8 @@ func checkAdoptable(s *survey, v *Volume, node *corev1.Node, places []place) err
 			continue
 		}
 		if within(other.path, directory) || other.owned && within(directory, other.path) {
-			return fmt.Errorf("PV %s names %s too, and deleting one would erase the other's files: keep only one of the two PVs", other.pv, other.path)
+			return fmt.Errorf("PV %s names %s too, and deleting one would erase the other's files: "+
+				"set the one that you do not need to Retain, and only then delete it", other.pv, other.path)
 		}
 	}
 	return nil
@@ -159,7 +160,7 @@ type place struct {
 	owned    bool   // a provisioner erases it with its PV
 }
 
-func (m *Migration) places(s *survey) (places []place) {
+func (s *survey) places() (places []place) {
 	for _, name := range slices.Sorted(maps.Keys(s.pvs)) {
 		pv := s.pvs[name]
 		if directory := directoryOf(pv.Spec.PersistentVolumeSource); directory != "" {

@@ -1,0 +1,51 @@
+package harness
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"sync"
+)
+
+var peer struct {
+	sync.Once
+	manifest string
+	err      error
+}
+
+// PeerManifest is local-path-provisioner's own manifest, from its Go module. LoadPeer gives the nodes its image.
+func (s *Scenario) PeerManifest() string {
+	s.t.Helper()
+	peer.Do(func() {
+		const module = "github.com/rancher/local-path-provisioner"
+		tools := s.Path("tests/lab/tools/local-path")
+		var source string
+		var text []byte
+		if _, peer.err = output(exec.Command("go", "-C", tools, "mod", "download", module)); peer.err == nil {
+			source, peer.err = output(exec.Command("go", "-C", tools, "list", "-m", "-f", "{{.Dir}}", module))
+		}
+		if peer.err == nil {
+			text, peer.err = os.ReadFile(filepath.Join(source, "deploy/local-path-storage.yaml"))
+		}
+		peer.manifest = string(text)
+	})
+	s.Must(peer.err)
+	return peer.manifest
+}
+
+// LoadPeer imports local-path-provisioner's image into the lab's nodes, once.
+func (s *Scenario) LoadPeer() {
+	s.t.Helper()
+	s.NeedLab("it loads local-path-provisioner's image")
+	s.lab.peerLoad.Do(func() {
+		cache, err := os.UserCacheDir()
+		if err == nil {
+			err = s.LoadImages(filepath.Join(cache, "localpath-csi/images/peer/local-path-provisioner.tar"))
+		}
+		if err != nil {
+			s.lab.peerErr = fmt.Errorf("%w: run 'tests/lab/setup peer'", err)
+		}
+	})
+	s.Must(s.lab.peerErr)
+}
