@@ -38,7 +38,7 @@ func controllerCommand() *cobra.Command {
 		Version: version,
 		RunE:    func(cmd *cobra.Command, _ []string) error { return f.run(cmd.Context()) },
 	}
-	f.serveFlags.add(cmd)
+	f.add(cmd)
 	cmd.Flags().StringVar(&f.namespace, "namespace", os.Getenv("NAMESPACE"), "the namespace of the node plugins (default: $NAMESPACE)")
 	return cmd
 }

@@ -29,6 +29,8 @@ func BenchmarkClusterGrowth(b *testing.B) {
 	l.CreateClaim("image", harness.Class(xfs), harness.Size("1Gi"))
 	l.CreateClaim("block", harness.Class(harness.SizedClass), harness.Block, harness.Size("1Gi"))
 	l.RunPod("app", harness.Mount("soft"), harness.Mount("image"), harness.Device("block"), harness.On(node))
+	// Only a running kubelet lets go of the loop device that it holds on a raw volume.
+	l.Cleanup(func() { l.DeletePod("app") })
 
 	claims := []string{"soft", "image", "block"}
 	var trials []func() time.Duration

@@ -86,6 +86,8 @@ func TestRawBlockVolume(t *testing.T) {
 	node := bootWithDisk(s, "ext4", "256M")
 	s.CreateClaim("raw", sized, harness.Block, harness.Size("32Mi"))
 	s.RunPod("raw", harness.Device("raw"), harness.On(node))
+	// Only a running kubelet lets go of the loop device that it holds on a raw volume.
+	s.Cleanup(func() { kubectl(s, "delete", "--namespace", s.Namespace, "pod", "raw", "--ignore-not-found") })
 	volume := s.WaitVolume("raw")
 	size := func() int64 { return number(s, s.Exec("raw", "blockdev --getsize64 /dev/raw")) }
 	equal(t, "the device's size", size(), 32*mebibyte)

@@ -100,7 +100,7 @@ func (r Resource[Object, List]) listWatch(labels, fields string) *cache.ListWatc
 	}
 }
 
-func dropManagedFields(object any) (any, error) {
+func dropManagedFields(object any) (any, error) { //nolint:unparam // it is a cache.TransformFunc
 	if meta, ok := object.(metav1.Object); ok {
 		meta.SetManagedFields(nil)
 	}
