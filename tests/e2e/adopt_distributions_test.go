@@ -23,6 +23,7 @@ import (
 // distribution installs local-path as the default class, and starts a recorder named old on it.
 func distribution(t *testing.T, setup peerSetup) (*localPath, *writer) {
 	s := alone(t)
+	setup.nodeName = s.Namespace + ".example.com"
 	setup.provisioner, setup.annotations[defaultClassMark] = peerName, "true"
 	s.Cleanup(func() {
 		kubectl(s, "delete", "--namespace", harness.DriverNamespace, "configmap", "localpath-config", "--ignore-not-found")

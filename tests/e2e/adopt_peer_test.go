@@ -27,6 +27,7 @@ type peerSetup struct {
 	namespace, provisioner, class, base string
 	annotations                         map[string]string // of the class
 	moreSetup                           string            // a line for the setup script
+	nodeName                            string            // if set, it differs from the hostname label, by which local-path pins a PV
 }
 
 // localPath is the real local-path-provisioner, with a node of the test's own to make volumes on.
@@ -39,10 +40,10 @@ type localPath struct {
 }
 
 // ownLocalPath is set up as upstream does it, under names that no other test has.
-func ownLocalPath(t *testing.T, s *harness.Scenario, volumeType string) *localPath {
+func ownLocalPath(t *testing.T, s *harness.Scenario, volumeType, nodeName string) *localPath {
 	p := installLocalPath(t, s, peerSetup{
 		namespace: s.Namespace, provisioner: "example.com/" + s.Namespace, class: s.Namespace, base: "/opt/local-path-provisioner",
-		annotations: map[string]string{"defaultVolumeType": volumeType},
+		annotations: map[string]string{"defaultVolumeType": volumeType}, nodeName: nodeName,
 	})
 	p.args = []string{"--namespace", s.Namespace, "--provisioner", p.provisioner, "--config", s.Namespace + "/local-path-config"}
 	return p
@@ -81,8 +82,7 @@ func installLocalPath(t *testing.T, s *harness.Scenario, setup peerSetup) *local
 		}
 	})
 	s.Must(s.Apply(manifest))
-	// Its name differs from its hostname label, which is what local-path pins a PV by.
-	return &localPath{peerSetup: setup, t: t, s: s, node: s.AddNode(harness.NodeConfig{Name: s.Namespace + ".example.com"})}
+	return &localPath{peerSetup: setup, t: t, s: s, node: s.AddNode(harness.NodeConfig{Name: setup.nodeName})}
 }
 
 // run runs adopt with --yes, and gives its JSON, what it said to the user, and how it ended.

@@ -16,7 +16,7 @@ import (
 
 func TestAdoptRefusesByNameAndTakesTheRest(t *testing.T) {
 	s := parallel(t)
-	p := ownLocalPath(t, s, "hostPath")
+	p := ownLocalPath(t, s, "hostPath", s.Namespace+".example.com")
 	for _, name := range []string{"overfull", "missing", "twin"} {
 		s.CreateClaim(name, harness.Class(p.class), harness.SelectedNode(p.node), harness.Size("1Mi"))
 	}
@@ -76,7 +76,7 @@ func TestAdoptRefusesByNameAndTakesTheRest(t *testing.T) {
 
 func TestAdoptHoldsBackForFSGroupAndCanBeUndone(t *testing.T) {
 	s := parallel(t)
-	p := ownLocalPath(t, s, "local")
+	p := ownLocalPath(t, s, "local", "") // local-path erases nothing on a node whose name is not its hostname
 	kubectl(s, "patch", "storageclass", p.class, "--patch", `{"allowVolumeExpansion": true}`)
 	s.CreateClaim("single", harness.Class(p.class), harness.Access(corev1.ReadWriteOncePod))
 	s.CreatePod("single", harness.Mount("single"), harness.On(p.node), recordScript("single"))

@@ -46,7 +46,7 @@ func (m *Migration) survey(ctx context.Context) (*survey, error) {
 		return nil, err
 	}
 	core, all := m.Kube.CoreV1(), metav1.ListOptions{}
-	reads, ctx := errgroup.WithContext(ctx)
+	reads := new(errgroup.Group)
 	read(ctx, reads, core.Nodes().List, all, func(list *corev1.NodeList) { s.nodes = list.Items })
 	read(ctx, reads, m.Kube.StorageV1().StorageClasses().List, all, func(list *storagev1.StorageClassList) { s.classes = list.Items })
 	read(ctx, reads, core.PersistentVolumes().List, all, func(list *corev1.PersistentVolumeList) {

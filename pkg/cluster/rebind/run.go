@@ -36,7 +36,7 @@ func (c Cluster) carryOut(ctx context.Context, name string) error {
 			klog.ErrorS(err, "Leaving a journal alone")
 			return nil
 		}
-		if soon := errors.Is(err, ErrWaiting) || apierrors.IsConflict(err); !soon || time.Since(start) > eagerness {
+		if soon := errors.Is(err, ErrWaiting) || apierrors.IsConflict(err) || apierrors.IsNotFound(err); !soon || time.Since(start) > eagerness {
 			return err
 		}
 	}
