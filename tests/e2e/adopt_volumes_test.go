@@ -126,6 +126,8 @@ func TestAdoptHoldsBackForFSGroupAndCanBeUndone(t *testing.T) {
 	p.wantOutcome(plan, "keys", adopt.Unchanged, "")
 	equal(t, "a record after a second undo", strings.Contains(p.node.DriverCommand("volumes", "--output=json"), `"adopted"`), false)
 
+	p.node.RestartKubelet()
+	restartContainer(t, single)
 	s.DeletePod("single")
 	s.DeleteClaim("single")
 	p.waitGone(directory) // by local-path

@@ -78,6 +78,9 @@ func (m *Migration) planClasses(ctx context.Context, s *survey, plan *Plan) erro
 }
 
 func (m *Migration) planWithdrawal(ctx context.Context, plan *Plan) error {
+	if slices.ContainsFunc(plan.Classes, func(c *Class) bool { return c.Status == Planned }) {
+		plan.differs("New claims of these classes stay Pending unless local-path-provisioner is running.")
+	}
 	c, err := m.loadConfig(ctx)
 	if err == nil && len(c.added) > 0 {
 		plan.Config = fmt.Sprintf("Remove the entries for %s from %s. Volumes on their paths are still served.", strings.Join(c.added, ", "), ourConfig)
