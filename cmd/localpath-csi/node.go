@@ -3,12 +3,12 @@ package main
 import (
 	"context"
 	"errors"
-	"fmt"
 	"net/http"
 	"os"
 	"path/filepath"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -31,7 +31,7 @@ type nodeFlags struct {
 	serveFlags
 	diskFlags
 	name, stateDir, hostRoot string
-	keepFree                 uint
+	keepFree                 *int64
 }
 
 func nodeCommand() *cobra.Command {
@@ -49,9 +49,18 @@ func nodeCommand() *cobra.Command {
 	flags := cmd.Flags()
 	flags.StringVar(&f.name, "node-id", "", "this node's name (required)")
 	flags.StringVar(&f.stateDir, "state-dir", "", "where the node remembers its disks; it must outlive a reboot (default: the socket's folder)")
-	flags.UintVar(&f.keepFree, "keep-free-percent", 16, "the share of each disk that hard volumes may not reserve")
+	flags.Func("keep-free-percent", "the `share` of each disk that hard volumes may not reserve (default: 16 on the system's filesystem, else 10)", f.setKeepFree)
 	flags.StringVar(&f.hostRoot, "host-root", "/", "where this process sees the host's /")
 	return cmd
+}
+
+func (f *nodeFlags) setKeepFree(text string) error {
+	percent, err := strconv.ParseInt(strings.TrimSuffix(text, "%"), 10, 64)
+	if err != nil || percent < 0 || percent > 99 {
+		return errors.New("use a whole number from 0 to 99")
+	}
+	f.keepFree = &percent
+	return nil
 }
 
 func (f *nodeFlags) run(ctx context.Context) error {
@@ -107,16 +116,13 @@ func (f *nodeFlags) engineOptions(socket string) (options engine.Options, err er
 	if f.name == "" || len(f.name) > maxNodeIDBytes {
 		return options, errors.New("give the node's name, of at most 256 bytes, with --node-id")
 	}
-	if f.keepFree > 99 {
-		return options, fmt.Errorf("--keep-free-percent is %d: use 0 to 99", f.keepFree)
-	}
 	if f.stateDir == "" {
 		f.stateDir = filepath.Dir(socket)
 	}
 	if f.stateDir, err = filepath.Abs(f.stateDir); err != nil {
 		return options, err
 	}
-	return engine.Options{Node: f.name, HostRoot: f.hostRoot, StateDir: f.stateDir, Command: f.command, KeepFreePercent: int64(f.keepFree)}, nil
+	return engine.Options{Node: f.name, HostRoot: f.hostRoot, StateDir: f.stateDir, Command: f.command, KeepFreePercent: f.keepFree}, nil
 }
 
 var shellSafe = regexp.MustCompile(`^[\w./=-]+$`)

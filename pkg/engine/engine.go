@@ -31,8 +31,8 @@ type Options struct {
 	Config   *config.Config // until Configure gives another
 	HostRoot string         // where this process sees the host's /; empty for its own
 	StateDir string
-	// KeepFreePercent is the share of each disk that hard volumes may not reserve.
-	KeepFreePercent int64
+	// KeepFreePercent is the share of each disk that hard volumes may not reserve. If nil, it depends on the disk.
+	KeepFreePercent *int64
 	// NodeRunning, if set, keeps this node from taking the disk of another that runs while that one's driver restarts.
 	NodeRunning func(name string) bool
 	Cluster     Cluster // nil without Kubernetes

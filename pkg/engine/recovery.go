@@ -29,7 +29,7 @@ func openStore(e *Engine, d *disk.Disk) (*store, error) {
 		return nil, err
 	}
 	s := &store{
-		engine: e, disk: d, filesystem: filesystem, closed: make(chan struct{}),
+		engine: e, disk: d, filesystem: filesystem, keepFreePercent: e.keepFreePercent(filesystem), closed: make(chan struct{}),
 		volumes: make(map[string]*entry, len(keys)), damaged: map[string]damagedRecord{},
 		paths: newPathIndex(), purges: newPurgeQueue(),
 	}

@@ -8,8 +8,30 @@ import (
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
 
-// A disk with less than this is full even for a soft volume.
-const minSoftRoom = 1 << 20
+const (
+	// A disk with less than this is full even for a soft volume.
+	minSoftRoom = 1 << 20
+
+	// The kubelet reports DiskPressure below 15% free on the filesystem of its images, and below 10% on its own.
+	keepFreeOnSystem = 16
+	keepFreeOnOthers = 10
+)
+
+// keepFreePercent is the share of a filesystem that hard volumes may not reserve.
+func (e *Engine) keepFreePercent(filesystem uint64) int64 {
+	if e.options.KeepFreePercent != nil {
+		return *e.options.KeepFreePercent
+	}
+	for _, system := range []string{"/", "/var/lib", "/var/lib/containerd", "/var/lib/containers", "/var/lib/kubelet"} {
+		if dir, err := e.host.Resolve(system); err == nil {
+			found, _ := dir.FilesystemID()
+			if dir.Close(); found == filesystem {
+				return keepFreeOnSystem
+			}
+		}
+	}
+	return keepFreeOnOthers
+}
 
 // ledger sums up hard volumes. Each store keeps its own current, so that no call has to add them up.
 type ledger struct {
@@ -60,7 +82,7 @@ func (disks survey) room(s *store) (room, error) {
 	case space.Available-promised.owed < minSoftRoom || (space.Inodes > 0 && space.FreeInodes == 0):
 		return room{}, fmt.Errorf("disk %s is full", s.disk.Path())
 	}
-	return roomIn(space, promised, s.engine.options.KeepFreePercent), nil
+	return roomIn(space, promised, s.keepFreePercent), nil
 }
 
 func roomIn(space linux.Space, promised ledger, keepFreePercent int64) room {

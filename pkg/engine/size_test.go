@@ -40,7 +40,7 @@ func (n *node) wantNoImages() {
 // raceForRoom has many claims race over two paths of one filesystem, and wants exactly those that fit to win.
 func raceForRoom(t *testing.T, filesystem string) {
 	n := newNode(t, filesystem+"/a", filesystem+"/b")
-	n.options.KeepFreePercent = 15
+	n.options.KeepFreePercent = new(int64(15))
 	n.restart()
 	capacity := n.hardCapacity()
 	if capacity.Available != capacity.Largest {
@@ -139,7 +139,7 @@ func TestGrowthThatDoesNotFitLeavesTheVolumeAsItWas(t *testing.T) {
 
 func TestTinyGrowthAlwaysSucceeds(t *testing.T) {
 	n := newNode(t, testenv.NewFilesystem(t, "ext4", 128*mebibyte).Path)
-	n.options.KeepFreePercent = 15
+	n.options.KeepFreePercent = new(int64(15))
 	n.restart()
 	v, err := n.tryCreate("v", n.hardCapacity().Largest, hard...)
 	testenv.Must(t, errors.Join(err, n.CheckGrowth(v.ID, v.Size+mebibyte)))
@@ -241,4 +241,17 @@ func TestADiskThatCannotHoldImagesSendsTheClaimElsewhere(t *testing.T) {
 	}
 	n.wantNoImages()
 	n.create("soft")
+}
+
+func TestMoreIsKeptFreeOnTheFilesystemThatTheKubeletWatches(t *testing.T) {
+	system, other := testenv.NewFilesystem(t, "ext4", 256*mebibyte), testenv.NewFilesystem(t, "ext4", 256*mebibyte)
+	testenv.Must(t, errors.Join(os.Mkdir(system.Path+"/mnt", 0o755), unix.Mount(other.Path, system.Path+"/mnt", "", unix.MS_BIND, "")))
+	n := newNode(t, "/mnt/disk", "/var/lib/localpath")
+	n.options.HostRoot = system.Path
+	n.restart()
+	for i, want := range []int64{10, 16} {
+		if d := n.Disks()[i]; d.Free-d.Room != d.Size/100*want {
+			t.Errorf("%+v does not keep %d%% free", d, want)
+		}
+	}
 }

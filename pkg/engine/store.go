@@ -15,9 +15,10 @@ import (
 
 // store is an online disk with its records in memory, so that no call has to list the disk.
 type store struct {
-	engine     *Engine
-	disk       *disk.Disk
-	filesystem uint64
+	engine          *Engine
+	disk            *disk.Disk
+	filesystem      uint64
+	keepFreePercent int64
 
 	users      sync.RWMutex // read-held by each call, so that the disk's descriptors outlive it
 	ctx        context.Context
