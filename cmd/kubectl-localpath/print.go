@@ -51,8 +51,13 @@ func (a *app) print(result any, text func()) error {
 	}
 	data = []byte(escapeJSON(string(data)) + "\n")
 	if a.output == "yaml" {
-		if data, err = yaml.JSONToYAML(data); err != nil {
+		text, err := yaml.JSONToYAML(data)
+		if err != nil {
 			return err
+		}
+		// The library leaves characters that reorder text as they are. For those the JSON stays, which is also YAML.
+		if escapeJSON(string(text)) == string(text) {
+			data = text
 		}
 	}
 	_, err = a.out.Write(data)
