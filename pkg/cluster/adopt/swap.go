@@ -58,7 +58,7 @@ func (m *Migration) applyVolume(ctx context.Context, v *Volume) (err error) {
 	}
 	if v.journal != nil {
 		pv, err := m.rebinder().Wait(ctx, v.journal)
-		if !m.Undo && errors.As(err, new(rebind.Refusal)) {
+		if !m.Undo && errors.As(err, new(rebind.RefusalError)) {
 			return errors.Join(err, m.disown(ctx, v, volume.ID(v.journal.New.Spec.CSI.VolumeHandle)))
 		}
 		if err != nil {

@@ -115,7 +115,7 @@ func TestClaimDeletedAtEveryCall(t *testing.T) {
 			err := w.finish(j)
 			switch {
 			case !deleted || w.mayErase:
-			case errors.As(err, new(Refusal)):
+			case errors.As(err, new(RefusalError)):
 				w.want("old", corev1.VolumeReleased, corev1.PersistentVolumeReclaimRetain)
 			case err == nil:
 				w.want("new", corev1.VolumeReleased, corev1.PersistentVolumeReclaimRetain)
@@ -177,7 +177,7 @@ func TestRefusalsLeaveThePVAlone(t *testing.T) {
 		change(w)
 		w.settle()
 		version := w.pv().ResourceVersion
-		if err := w.finish(j); !errors.As(err, new(Refusal)) || !strings.Contains(err.Error(), reason) || w.pv().ResourceVersion != version {
+		if err := w.finish(j); !errors.As(err, new(RefusalError)) || !strings.Contains(err.Error(), reason) || w.pv().ResourceVersion != version {
 			t.Errorf("got %v and PV %v, want an untouched PV and a refusal with %q", err, w.pv(), reason)
 		}
 	}

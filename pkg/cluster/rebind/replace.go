@@ -28,10 +28,10 @@ const (
 // ErrWaiting says that Kubernetes has yet to take a step: call again.
 var ErrWaiting = errors.New("waiting")
 
-// Refusal is a replacement that will not happen. The old PV, if there is one, stands.
-type Refusal string
+// RefusalError is a replacement that will not happen. The old PV, if there is one, stands.
+type RefusalError string
 
-func (r Refusal) Error() string { return string(r) }
+func (r RefusalError) Error() string { return string(r) }
 
 // Advance takes a journal as far as it can go now. It gives nil once nothing is left to do.
 func (c Cluster) Advance(ctx context.Context, name string) error {
@@ -45,7 +45,7 @@ func (c Cluster) Advance(ctx context.Context, name string) error {
 	if err = c.Remove(ctx, j); err == nil {
 		err = c.Create(ctx, j)
 	}
-	if errors.As(err, new(Refusal)) {
+	if errors.As(err, new(RefusalError)) {
 		return nil // the journal says so
 	}
 	return err
@@ -61,7 +61,7 @@ func (c Cluster) Remove(ctx context.Context, j *Journal) error {
 		case creating:
 			return nil
 		case refused:
-			return Refusal(j.Refusal)
+			return RefusalError(j.Refusal)
 		default:
 			return fmt.Errorf("%w in ConfigMap %s: phase %q needs a newer driver", ErrUnreadable, j.stored.Name, j.Phase)
 		}
@@ -152,7 +152,7 @@ func (c Cluster) Create(ctx context.Context, j *Journal) error {
 		if err := c.refuse(ctx, j, "someone else made a PV of this name meanwhile"); err != nil {
 			return err
 		}
-		return Refusal(j.Refusal)
+		return RefusalError(j.Refusal)
 	}
 	claim, err := c.claimOf(ctx, pv)
 	if err != nil {

@@ -38,7 +38,7 @@ func (c Cluster) Begin(ctx context.Context, operation Operation, old, replacemen
 	return j, c.Journals.Create(ctx, stored)
 }
 
-// Wait gives the new PV once the controller is done, or a Refusal. Ending ctx does not stop the controller.
+// Wait gives the new PV once the controller is done, or a RefusalError. Ending ctx does not stop the controller.
 func (c Cluster) Wait(ctx context.Context, j *Journal) (*corev1.PersistentVolume, error) {
 	err := wait.PollUntilContextCancel(ctx, pollInterval, true, func(ctx context.Context) (bool, error) {
 		current, err := c.load(ctx, JournalName(j.Old.Name))
@@ -51,7 +51,7 @@ func (c Cluster) Wait(ctx context.Context, j *Journal) (*corev1.PersistentVolume
 			return false, nil
 		}
 		_ = c.Journals.Delete(ctx, current.stored) // if it stays, the next Begin clears it
-		return true, Refusal(current.Refusal)
+		return true, RefusalError(current.Refusal)
 	})
 	if err != nil {
 		return nil, err
