@@ -23,7 +23,7 @@ func writeSysfs(path, value string) error {
 		return fmt.Errorf("%w, and mounting another sysfs failed (%w): run the driver privileged", err, mountErr)
 	}
 	defer func() { _ = unix.Close(root) }()
-	return os.WriteFile(fmt.Sprintf("/proc/self/fd/%d%s", root, strings.TrimPrefix(path, "/sys")), []byte(value), 0)
+	return os.WriteFile(ProcPath(root)+strings.TrimPrefix(path, "/sys"), []byte(value), 0)
 }
 
 // freshSysfs gives a mount that is attached nowhere, and goes when its descriptor is closed.

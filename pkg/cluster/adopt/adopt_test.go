@@ -14,6 +14,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/localpath-csi/localpath-csi/pkg/admin/api"
+	"github.com/localpath-csi/localpath-csi/pkg/cluster/locate"
 	"github.com/localpath-csi/localpath-csi/pkg/config"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
@@ -67,7 +68,7 @@ func TestNodeOfEveryShape(t *testing.T) {
 		{nil, "a", "shared filesystem"},
 	} {
 		pv := peerPV("pv", "/base/pv", c.affinity)
-		pv.Annotations[peerNodeAnnotation] = c.annotation
+		pv.Annotations[locate.LocalPathNode] = c.annotation
 		node, err := nodeOf(pv, testNodes)
 		got := fmt.Sprint(err)
 		if err == nil {

@@ -14,12 +14,12 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/localpath-csi/localpath-csi/pkg/admin/api"
+	"github.com/localpath-csi/localpath-csi/pkg/cluster/locate"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
 
 const (
 	provisionedByAnnotation = "pv.kubernetes.io/provisioned-by"
-	peerNodeAnnotation      = "local.path.provisioner/selected-node"
 	// originAnnotation keeps, on an adopted PV or class, what an undo needs.
 	originAnnotation = volume.DriverName + "/adopted-from"
 )
@@ -33,7 +33,7 @@ type origin struct {
 }
 
 func isOurs(pv *corev1.PersistentVolume) bool {
-	return pv.Spec.CSI != nil && pv.Spec.CSI.Driver == volume.DriverName
+	return locate.ID(pv) != ""
 }
 
 // directoryOf is the host path that a PV names, or "".
@@ -69,19 +69,19 @@ func nodeOf(pv *corev1.PersistentVolume, all []corev1.Node) (*corev1.Node, error
 	if affinity == nil || affinity.Required == nil || len(affinity.Required.NodeSelectorTerms) == 0 {
 		return nil, errors.New("the PV is on a shared filesystem, and belongs to no node: leave it to local-path, or use csi-driver-nfs")
 	}
-	if node := named(all, pv.Annotations[peerNodeAnnotation]); node != nil && !isOurs(pv) {
+	if node := named(all, pv.Annotations[locate.LocalPathNode]); node != nil && !isOurs(pv) {
 		return node, nil
 	}
 	term := affinity.Required.NodeSelectorTerms[0]
 	rules := slices.Concat(term.MatchExpressions, term.MatchFields)
 	if len(affinity.Required.NodeSelectorTerms) > 1 || len(rules) != 1 || rules[0].Operator != corev1.NodeSelectorOpIn || len(rules[0].Values) != 1 {
-		return nil, fmt.Errorf("its affinity does not name one node: annotate the PV with %s=NODE", peerNodeAnnotation)
+		return nil, fmt.Errorf("its affinity does not name one node: annotate the PV with %s=NODE", locate.LocalPathNode)
 	}
 	key, value := rules[0].Key, rules[0].Values[0]
 	labelled := slices.DeleteFunc(slices.Clone(all), func(node corev1.Node) bool { return node.Labels[key] != value })
 	switch {
 	case len(term.MatchFields) == 0 && len(labelled) > 1:
-		return nil, fmt.Errorf("%d nodes have %s=%s: annotate the PV with %s=NODE", len(labelled), key, value, peerNodeAnnotation)
+		return nil, fmt.Errorf("%d nodes have %s=%s: annotate the PV with %s=NODE", len(labelled), key, value, locate.LocalPathNode)
 	case len(term.MatchFields) == 0 && len(labelled) == 1:
 		return &labelled[0], nil
 	case named(all, value) == nil:
@@ -108,7 +108,7 @@ func adopted(old *corev1.PersistentVolume, node string, recorded api.Volume, siz
 		VolumeHandle:     string(recorded.ID),
 		VolumeAttributes: map[string]string{"path": recorded.Path, "backend": string(recorded.Backend)},
 	}}
-	pv.Spec.NodeAffinity = pinned(volume.TopologyKey, volume.TopologyValue(node))
+	pv.Spec.NodeAffinity = locate.Affinity(node)
 	if size > old.Spec.Capacity.Storage().Value() {
 		pv.Spec.Capacity[corev1.ResourceStorage] = *resource.NewQuantity(size, resource.BinarySI)
 	}

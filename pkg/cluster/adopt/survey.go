@@ -8,6 +8,7 @@ import (
 	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/localpath-csi/localpath-csi/pkg/cluster/locate"
 	"github.com/localpath-csi/localpath-csi/pkg/cluster/nodes"
 	"github.com/localpath-csi/localpath-csi/pkg/cluster/rebind"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
@@ -113,15 +114,8 @@ func (s *survey) noteUsers(pods *corev1.PodList) {
 
 // usersOf leaves out the pods of a later claim of the same name.
 func (s *survey) usersOf(pv *corev1.PersistentVolume) []user {
-	if claim := s.claims[claimOf(pv)]; claim == nil || claim.Spec.VolumeName != pv.Name {
+	if claim := s.claims[locate.Claim(pv)]; claim == nil || claim.Spec.VolumeName != pv.Name {
 		return nil
 	}
-	return s.users[claimOf(pv)]
-}
-
-func claimOf(pv *corev1.PersistentVolume) volume.Claim {
-	if pv.Spec.ClaimRef == nil {
-		return volume.Claim{}
-	}
-	return volume.Claim{Namespace: pv.Spec.ClaimRef.Namespace, Name: pv.Spec.ClaimRef.Name}
+	return s.users[locate.Claim(pv)]
 }

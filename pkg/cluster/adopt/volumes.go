@@ -12,6 +12,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/localpath-csi/localpath-csi/pkg/admin/api"
+	"github.com/localpath-csi/localpath-csi/pkg/cluster/locate"
 	"github.com/localpath-csi/localpath-csi/pkg/cluster/nodes"
 	"github.com/localpath-csi/localpath-csi/pkg/cluster/rebind"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
@@ -63,7 +64,7 @@ func (m *Migration) selectVolumes(s *survey) (selected []*Volume) {
 	}
 	for name, pv := range known {
 		relevant := m.isPeer(pv.Annotations[provisionedByAnnotation]) || pv.Annotations[originAnnotation] != ""
-		if m.All && relevant && (m.Namespace == "" || m.Namespace == claimOf(pv).Namespace) {
+		if m.All && relevant && (m.Namespace == "" || m.Namespace == locate.Claim(pv).Namespace) {
 			names = append(names, name)
 		}
 	}
@@ -71,7 +72,7 @@ func (m *Migration) selectVolumes(s *survey) (selected []*Volume) {
 	for _, name := range slices.Compact(names) {
 		v := &Volume{PV: name, Outcome: Outcome{Refused, "there is no such PV"}}
 		if pv := known[name]; pv != nil {
-			v.Claim, v.Path, v.old, v.journal = claimOf(pv).String(), directoryOf(pv.Spec.PersistentVolumeSource), pv, s.journals[name]
+			v.Claim, v.Path, v.old, v.journal = locate.Claim(pv).String(), directoryOf(pv.Spec.PersistentVolumeSource), pv, s.journals[name]
 			v.Outcome = Outcome{Status: Planned}
 		}
 		selected = append(selected, v)
@@ -113,7 +114,7 @@ func (m *Migration) planVolume(s *survey, v *Volume, places []place) error {
 	case err != nil:
 		return err
 	}
-	if err := rebind.Check(v.old, s.claims[claimOf(v.old)]); err != nil {
+	if err := rebind.Check(v.old, s.claims[locate.Claim(v.old)]); err != nil {
 		return err
 	}
 	if m.Undo {
@@ -177,7 +178,7 @@ func (s *survey) places() (places []place) {
 func (m *Migration) adoption(s *survey, v *Volume) api.Adoption {
 	modes := v.old.Spec.AccessModes
 	a := api.Adoption{
-		Name: v.PV, Claim: claimOf(v.old), Size: v.old.Spec.Capacity.Storage().Value(), Path: v.Path, Bases: m.Bases,
+		Name: v.PV, Claim: locate.Claim(v.old), Size: v.old.Spec.Capacity.Storage().Value(), Path: v.Path, Bases: m.Bases,
 		MixedAccess: len(modes) > 1 && slices.Contains(modes, corev1.ReadOnlyMany),
 	}
 	if s.peer != nil {

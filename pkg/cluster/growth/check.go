@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/fields"
 
 	"github.com/localpath-csi/localpath-csi/pkg/cluster/kube"
+	"github.com/localpath-csi/localpath-csi/pkg/cluster/locate"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
 
@@ -40,7 +41,7 @@ func (c Checker) Check(ctx context.Context, id volume.ID, size int64) error {
 	case pv.Spec.CSI.VolumeAttributes["backend"] == string(volume.Dir):
 		return nil // a soft size takes no room
 	}
-	node := kube.PinnedTo(pv)
+	node := locate.PinnedTo(pv)
 	if node == "" {
 		return volume.ErrInvalid.Errorf("PV %s does not name its node: make it again with a node affinity on %s", pv.Name, volume.TopologyKey)
 	}
@@ -68,12 +69,12 @@ func (c Checker) find(ctx context.Context, id volume.ID) (*corev1.PersistentVolu
 	if err != nil && !apierrors.IsNotFound(err) {
 		return nil, err
 	}
-	if kube.VolumeID(pv) == id {
+	if locate.ID(pv) == id {
 		return pv, nil
 	}
 	all, err := c.Client.Volumes().List(ctx, metav1.ListOptions{})
 	for i := range all.Items {
-		if kube.VolumeID(&all.Items[i]) == id {
+		if locate.ID(&all.Items[i]) == id {
 			return &all.Items[i], nil
 		}
 	}

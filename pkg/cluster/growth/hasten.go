@@ -11,6 +11,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/localpath-csi/localpath-csi/pkg/cluster/kube"
+	"github.com/localpath-csi/localpath-csi/pkg/cluster/locate"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
 
@@ -32,7 +33,7 @@ func hasten(ctx context.Context, client *kube.Client, claim *corev1.PersistentVo
 		return nil
 	}
 	pv, err := client.Volumes().Get(ctx, claim.Spec.VolumeName)
-	if err != nil || kube.VolumeID(pv) == "" {
+	if err != nil || locate.ID(pv) == "" {
 		return unlessGone(err)
 	}
 	pods := client.Pods(claim.Namespace)

@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"path"
-	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
@@ -14,8 +13,6 @@ import (
 	"github.com/localpath-csi/localpath-csi/pkg/cluster/nodes"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
-
-const localPathNode = "local.path.provisioner/selected-node"
 
 // owners is all in the cluster that can lay claim to data on a disk. In doubt, it does.
 type owners struct {
@@ -76,7 +73,7 @@ func (o *owners) of(data Orphan) string {
 		pv := &o.pvs[i]
 		where := locate.Path(pv)
 		// The name finds a directory that a foreign PV reaches through a link.
-		if where != "" && (overlap(where, data.Path) || locate.ID(pv) == "" && data.namedFor(pv.Name)) && o.mayBeOn(pv, data.Node) {
+		if where != "" && (locate.Overlap(where, data.Path) || locate.ID(pv) == "" && data.namedFor(pv.Name)) && o.mayBeOn(pv, data.Node) {
 			return fmt.Sprintf("PV %s names %s", pv.Name, where)
 		}
 	}
@@ -123,8 +120,7 @@ func (o Orphan) namedFor(pv string) bool {
 
 // mayBeOn is false only for a PV that is known to be on other nodes.
 func (o *owners) mayBeOn(pv *corev1.PersistentVolume, name string) bool {
-	values := locate.Values(pv) // old versions of local-path put the node's name under the hostname label
-	if pv.Annotations[localPathNode] == name || slices.Contains(values, name) || slices.Contains(values, volume.TopologyValue(name)) {
+	if locate.Names(pv, name) {
 		return true
 	}
 	known, elsewhere := false, false
@@ -139,10 +135,4 @@ func (o *owners) mayBeOn(pv *corev1.PersistentVolume, name string) bool {
 		elsewhere = elsewhere || allowed
 	}
 	return !known || !elsewhere // its node may have been renamed
-}
-
-// overlap reports whether two paths are one, or either holds the other.
-func overlap(a, b string) bool {
-	a, b = strings.TrimSuffix(path.Join("/", a), "/")+"/", strings.TrimSuffix(path.Join("/", b), "/")+"/"
-	return strings.HasPrefix(a, b) || strings.HasPrefix(b, a)
 }

@@ -2,7 +2,9 @@
 package locate
 
 import (
+	"path"
 	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
@@ -12,6 +14,9 @@ import (
 
 // SelectedNode is the annotation that names the node on which a claim is to be provisioned.
 const SelectedNode = "volume.kubernetes.io/selected-node"
+
+// LocalPathNode is the annotation by which local-path names the node of a PV.
+const LocalPathNode = "local.path.provisioner/selected-node"
 
 // ID is the volume that a PV of this driver names. It is empty for any other PV.
 func ID(pv *corev1.PersistentVolume) volume.ID {
@@ -101,15 +106,11 @@ func (index Index) Node(pv *corev1.PersistentVolume) (node *corev1.Node, name st
 	if !Pinned(pv) {
 		return nil, ""
 	}
-	for _, term := range pv.Spec.NodeAffinity.Required.NodeSelectorTerms {
-		for _, rule := range term.MatchExpressions {
-			if rule.Key == volume.TopologyKey && rule.Operator == corev1.NodeSelectorOpIn && len(rule.Values) == 1 {
-				if node := index.byValue[rule.Values[0]]; node != nil {
-					return node, node.Name
-				}
-				return nil, rule.Values[0]
-			}
+	if value := PinnedTo(pv); value != "" {
+		if node := index.byValue[value]; node != nil {
+			return node, node.Name
 		}
+		return nil, value
 	}
 	for i := range index.nodes { // a PV written by hand may use another label
 		if Allows(pv, &index.nodes[i]) {
@@ -120,4 +121,39 @@ func (index Index) Node(pv *corev1.PersistentVolume) (node *corev1.Node, name st
 		name = values[0]
 	}
 	return nil, name
+}
+
+// PinnedTo is the volume.TopologyValue of the node that a PV's affinity names, or empty if it names none.
+func PinnedTo(pv *corev1.PersistentVolume) string {
+	if !Pinned(pv) {
+		return ""
+	}
+	for _, term := range pv.Spec.NodeAffinity.Required.NodeSelectorTerms {
+		for _, rule := range term.MatchExpressions {
+			if rule.Key == volume.TopologyKey && rule.Operator == corev1.NodeSelectorOpIn && len(rule.Values) == 1 {
+				return rule.Values[0]
+			}
+		}
+	}
+	return ""
+}
+
+// Overlap reports whether two paths are one, or either holds the other. An empty path overlaps none.
+func Overlap(a, b string) bool {
+	if a == "" || b == "" {
+		return false
+	}
+	a, b = strings.TrimSuffix(path.Join("/", a), "/")+"/", strings.TrimSuffix(path.Join("/", b), "/")+"/"
+	return strings.HasPrefix(a, b) || strings.HasPrefix(b, a)
+}
+
+// MayBeOn reports whether a PV's data can be on a node. It also knows the ways in which local-path has named nodes.
+func MayBeOn(pv *corev1.PersistentVolume, node *corev1.Node) bool {
+	return Names(pv, node.Name) || Allows(pv, node)
+}
+
+// Names reports whether a PV names a node outright, whatever that node's labels are.
+func Names(pv *corev1.PersistentVolume, node string) bool {
+	values := Values(pv) // old versions of local-path put the node's name under the hostname label
+	return pv.Annotations[LocalPathNode] == node || slices.Contains(values, node) || slices.Contains(values, volume.TopologyValue(node))
 }

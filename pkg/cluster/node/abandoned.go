@@ -8,7 +8,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/klog/v2"
 
-	"github.com/localpath-csi/localpath-csi/pkg/cluster/kube"
+	"github.com/localpath-csi/localpath-csi/pkg/cluster/locate"
 	"github.com/localpath-csi/localpath-csi/pkg/engine"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
@@ -51,7 +51,7 @@ func (c Cluster) settle(ctx context.Context, volumes NewVolumes, v *volume.Volum
 	if err != nil {
 		return err
 	}
-	if id := kube.VolumeID(pv); id != "" && id != v.ID {
+	if id := locate.ID(pv); id != "" && id != v.ID {
 		return volumes.Abandon(v.ID)
 	}
 	return volumes.Confirm(v.ID)

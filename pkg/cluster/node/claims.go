@@ -2,8 +2,6 @@ package node
 
 import (
 	"context"
-	"path"
-	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
@@ -11,6 +9,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/localpath-csi/localpath-csi/pkg/cluster/kube"
+	"github.com/localpath-csi/localpath-csi/pkg/cluster/locate"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
 
@@ -60,7 +59,8 @@ func (c Cluster) Owner(ctx context.Context, hostPath string, recorded *volume.Vo
 		}
 		for i := range page.Items {
 			pv := &page.Items[i]
-			if (recorded != nil && kube.VolumeID(pv) == recorded.ID) || (overlap(hostPathOf(pv), hostPath) && mayBeOn(pv, node)) {
+			foreign := locate.ID(pv) == ""
+			if (recorded != nil && locate.ID(pv) == recorded.ID) || (foreign && locate.Overlap(locate.Path(pv), hostPath) && locate.MayBeOn(pv, node)) {
 				return "PV " + pv.Name, nil
 			}
 		}
@@ -80,31 +80,4 @@ func (c Cluster) claimWants(ctx context.Context, v *volume.Volume) (bool, error)
 		return false, nil
 	}
 	return claim.Spec.VolumeName == v.Name || strings.HasSuffix(v.Name, "-"+string(claim.UID)), err
-}
-
-func hostPathOf(pv *corev1.PersistentVolume) string {
-	switch {
-	case pv.Spec.HostPath != nil:
-		return path.Clean(pv.Spec.HostPath.Path)
-	case pv.Spec.Local != nil:
-		return path.Clean(pv.Spec.Local.Path)
-	}
-	return ""
-}
-
-func overlap(a, b string) bool {
-	return a != "" && (strings.HasPrefix(a+"/", b+"/") || strings.HasPrefix(b+"/", a+"/"))
-}
-
-// mayBeOn errs towards yes: only a PV whose every term names other nodes is surely elsewhere.
-func mayBeOn(pv *corev1.PersistentVolume, node *corev1.Node) bool {
-	if pv.Spec.NodeAffinity == nil || pv.Spec.NodeAffinity.Required == nil {
-		return true
-	}
-	excludes := func(rule corev1.NodeSelectorRequirement) bool {
-		return rule.Operator == corev1.NodeSelectorOpIn && !slices.Contains(rule.Values, node.Name) && !slices.Contains(rule.Values, node.Labels[rule.Key])
-	}
-	return slices.ContainsFunc(pv.Spec.NodeAffinity.Required.NodeSelectorTerms, func(term corev1.NodeSelectorTerm) bool {
-		return !slices.ContainsFunc(slices.Concat(term.MatchExpressions, term.MatchFields), excludes)
-	})
 }

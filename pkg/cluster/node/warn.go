@@ -18,6 +18,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/localpath-csi/localpath-csi/pkg/cluster/kube"
+	"github.com/localpath-csi/localpath-csi/pkg/cluster/locate"
 	"github.com/localpath-csi/localpath-csi/pkg/metrics"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
@@ -112,7 +113,7 @@ func (w *Warner) subject(ctx context.Context, warning warning) (about corev1.Obj
 	if err != nil && !apierrors.IsNotFound(err) {
 		return about, err
 	}
-	if pv.Status.Phase != corev1.VolumeBound || pv.Spec.ClaimRef == nil || kube.VolumeID(pv) != warning.Volume {
+	if pv.Status.Phase != corev1.VolumeBound || pv.Spec.ClaimRef == nil || locate.ID(pv) != warning.Volume {
 		return about, errNoClaim
 	}
 	claim := pv.Spec.ClaimRef
