@@ -20,9 +20,9 @@ func keeping(s *harness.Scenario, parameters map[string]string) harness.ClaimOpt
 }
 
 // discard deletes what fill made, and waits until its PV is gone.
-func discard(s *harness.Scenario, name string, v harness.Volume) {
-	s.DeletePod(name)
-	s.DeleteClaim(name)
+func discard(s *harness.Scenario, v harness.Volume) {
+	s.DeletePod(v.PV.Spec.ClaimRef.Name)
+	s.DeleteClaim(v.PV.Spec.ClaimRef.Name)
 	waitPVGone(s, v.PV.Name)
 }
 
@@ -46,7 +46,7 @@ func TestPluginRestoresFromTheTrashAfterARestart(t *testing.T) {
 	s.Exec("data", `cd /data; mkdir -m 0750 sub; head -c 99999 /dev/urandom >sub/random; chown 12:34 sub/random; ln -s sub/random link`)
 	const fingerprint = `cd /data; find . -mindepth 1 | sort | xargs stat -c '%N %a %u %g %s %Y'; md5sum link`
 	before := s.Exec("data", fingerprint)
-	discard(s, "data", v)
+	discard(s, v)
 	node.RestartDriver()
 
 	kept := admin.list("trash", "list")
@@ -67,7 +67,7 @@ func TestPluginRestoresFromTheTrashAfterARestart(t *testing.T) {
 	equal(t, "the claim's class", *s.Claim("data").Spec.StorageClassName, v.PV.Spec.StorageClassName)
 	equal(t, "the files", s.Exec("data", fingerprint), before)
 
-	discard(s, "data", v)
+	discard(s, v)
 	admin.refuses("pass --yes", "trash", "purge", "data")
 	admin.run("trash", "purge", "--all", "--dry-run")
 	equal(t, "the trash after a second deletion", len(admin.list("trash", "list")), 1)
@@ -100,7 +100,7 @@ func TestPluginRestoreTellsTwoVolumesOfOneClaimApart(t *testing.T) {
 	admin := asAdmin(t, s).with("--node", node.Name, "--yes")
 	class := keeping(s, map[string]string{"keepDeletedFor": "10m", "sizeLimit": "hard"})
 	old := fill(s, "data", node, class, harness.Size("64Mi"))
-	discard(s, "data", old)
+	discard(s, old)
 	empty := provision(s, "data", node, class)
 
 	admin.refuses("already has PV "+empty.PV.Name, "trash", "restore", "data")
@@ -121,7 +121,7 @@ func TestPluginRestoreSurvivesInterruptions(t *testing.T) {
 	node := s.SharedNodes(1)[0]
 	admin := asAdmin(t, s).with("--node", node.Name, "--yes")
 	v := fill(s, "data", node, keeping(s, map[string]string{"keepDeletedFor": "10m"}))
-	discard(s, "data", v)
+	discard(s, v)
 	changes, err := s.Client.CoreV1().PersistentVolumes().Watch(s.Ctx, metav1.ListOptions{FieldSelector: "metadata.name=" + v.PV.Name})
 	s.Must(err)
 	defer changes.Stop()

@@ -137,8 +137,9 @@ func (in *inquiry) claimMissingFor(pod *corev1.Pod, name string) {
 func (in *inquiry) overQuota(claim string, spec corev1.PersistentVolumeClaimSpec, message string) bool {
 	details := in.quotaLimits(&spec)
 	_, known := in.quotas()
-	if len(details) == 0 && (!known || spec.StorageClassName == nil) && strings.Contains(message, "exceeded quota") && strings.Contains(message, claim) {
-		details = quoted("Kubernetes", message[strings.Index(message, "exceeded quota"):])
+	before, figures, exceeded := strings.Cut(message, "exceeded quota")
+	if len(details) == 0 && (!known || spec.StorageClassName == nil) && exceeded && strings.Contains(before, claim) {
+		details = quoted("Kubernetes", "exceeded quota"+figures)
 	}
 	return len(details) > 0 && in.add(Finding{
 		Reason: QuotaExceeded, Cause: fmt.Sprintf("A ResourceQuota refuses claim %s, of %s.", claim, spec.Resources.Requests.Storage()), Details: details,
