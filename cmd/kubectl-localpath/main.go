@@ -4,7 +4,7 @@ package main
 import (
 	"context"
 	"fmt"
-	"io"
+	"log/slog"
 	"os"
 	"os/signal"
 	"path/filepath"
@@ -18,8 +18,7 @@ import (
 var version = "dev" // set by the build
 
 func main() {
-	klog.LogToStderr(false) // client-go also returns what it logs, and logs it unescaped
-	klog.SetOutput(io.Discard)
+	klog.SetSlogLogger(slog.New(slog.DiscardHandler)) // client-go also returns what it logs, and logs it unescaped
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM, os.Interrupt)
 	a := &app{in: os.Stdin, out: os.Stdout, errOut: os.Stderr}
 	root := a.rootCommand()

@@ -12,7 +12,8 @@ import (
 )
 
 // adoptable makes a directory as local-path would, under a base that is no disk.
-func (n *node) adoptable(name string) Adoption {
+func (n *node) adoptable() Adoption {
+	const name = "v"
 	a := Adoption{Name: name, Size: 1, Path: n.base + "/theirs/" + name, Bases: []string{n.base + "/theirs/"}}
 	testenv.Write(n.t, a.Path+"/data", name)
 	return a
@@ -20,7 +21,7 @@ func (n *node) adoptable(name string) Adoption {
 
 func TestAdoptionLeavesTheDirectoryWhereItIs(t *testing.T) {
 	n := startNode(t)
-	a := n.adoptable("v")
+	a := n.adoptable()
 	a.DryRun = true
 	_, err := n.Adopt(a)
 	testenv.Must(t, errors.Join(err, testenv.Holds(n.base+"/theirs", "v")))
@@ -49,7 +50,7 @@ func TestAdoptionLeavesTheDirectoryWhereItIs(t *testing.T) {
 
 func TestAdoptionRefusesWhatIsNotPlainlyTheDirectory(t *testing.T) {
 	n := startNode(t)
-	a := n.adoptable("v")
+	a := n.adoptable()
 	testenv.Write(t, n.base+"/decoy/keep", "precious")
 	testenv.Must(t, os.Symlink(n.base+"/decoy", n.base+"/theirs/link"))
 	refusals := map[string]string{
@@ -70,7 +71,7 @@ func TestAdoptionRefusesWhatIsNotPlainlyTheDirectory(t *testing.T) {
 
 func TestAdoptionSurvivesAFaultAtEveryStep(t *testing.T) {
 	atEveryStep(t, func(n *node, during func(func())) {
-		a := n.adoptable("v")
+		a := n.adoptable()
 		during(func() { _, _ = n.Adopt(a) })
 		v, err := n.Adopt(a)
 		testenv.Must(n.t, err)
@@ -81,7 +82,7 @@ func TestAdoptionSurvivesAFaultAtEveryStep(t *testing.T) {
 
 func TestWhatFSGroupWouldChange(t *testing.T) {
 	n := startNode(t)
-	a := n.adoptable("v")
+	a := n.adoptable()
 	a.DryRun = true
 	v, err := n.Adopt(a)
 	testenv.Must(t, err)

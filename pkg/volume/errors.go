@@ -3,7 +3,7 @@ package volume
 import "fmt"
 
 // Kind says what sort of failure an error is. Test for one with errors.Is.
-type Kind string
+type Kind string //nolint:errname // it reads as a kind of error, and its values carry the Err prefix
 
 // The kinds of failure that a caller can act on. Any other error is a fault of the disk or the driver.
 const (

@@ -36,7 +36,9 @@ var classParameters = map[string]func(*Class, string) error{
 		return nil
 	},
 	"storageClassConfig": func(c *Class, text string) error {
-		c.ConfigEntry = text
+		if c.ConfigEntry = text; text == "" {
+			return errors.New("name an entry of storageClassConfigs, or remove it")
+		}
 		return nil
 	},
 	"pathPattern": func(c *Class, text string) (err error) {

@@ -11,7 +11,7 @@ import (
 
 func TestGrowthUnderAWritingPodAndPastTheDisk(t *testing.T) {
 	s := parallel(t)
-	node := bootWithDisk(s, "ext4", "4G")
+	node := bootWithDisk(s, "4G")
 	class := s.CreateClass(harness.Parameters(map[string]string{"sizeLimit": "hard", "fstype": "xfs"}))
 	s.CreateClaim("data", harness.Class(class), harness.Size("1Gi"))
 	before := s.RunPod("data", harness.Mount("data"), harness.On(node),

@@ -36,7 +36,7 @@ func TestKubeletReportsEachVolumesOwnUse(t *testing.T) {
 
 func TestHardVolumeKeepsToItsSizeAndKeepsItsSpace(t *testing.T) {
 	s := parallel(t)
-	node := bootWithDisk(s, "ext4", "256M")
+	node := bootWithDisk(s, "256M")
 	node.HideLoopDevices()
 	for _, claim := range []string{"full", "neighbour"} {
 		s.CreateClaim(claim, sized, harness.Size("48Mi"))
@@ -69,7 +69,7 @@ func TestHardVolumeKeepsToItsSizeAndKeepsItsSpace(t *testing.T) {
 
 func TestImageVolumeSurvivesACrash(t *testing.T) {
 	s := parallel(t)
-	node := bootWithDisk(s, "ext4", "256M")
+	node := bootWithDisk(s, "256M")
 	volume := fill(s, "data", node, sized, harness.Size("48Mi"))
 
 	node.Kill()
@@ -83,7 +83,7 @@ func TestImageVolumeSurvivesACrash(t *testing.T) {
 
 func TestRawBlockVolume(t *testing.T) {
 	s := parallel(t)
-	node := bootWithDisk(s, "ext4", "256M")
+	node := bootWithDisk(s, "256M")
 	s.CreateClaim("raw", sized, harness.Block, harness.Size("32Mi"))
 	s.RunPod("raw", harness.Device("raw"), harness.On(node))
 	// Only a running kubelet lets go of the loop device that it holds on a raw volume.
@@ -107,9 +107,9 @@ func TestRawBlockVolume(t *testing.T) {
 }
 
 // bootWithDisk gives a test a running node whose default disk is a filesystem of its own.
-func bootWithDisk(s *harness.Scenario, fsType, size string) *harness.Node {
+func bootWithDisk(s *harness.Scenario, size string) *harness.Node {
 	node := s.NewNode(harness.NodeConfig{})
-	node.NewDisk(fsType, size).MountAtBoot(harness.DefaultDisk)
+	node.NewDisk("ext4", size).MountAtBoot(harness.DefaultDisk)
 	node.Boot()
 	node.WaitDriver()
 	return node

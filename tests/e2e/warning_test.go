@@ -21,7 +21,7 @@ const twoPolls = 11 * time.Second
 
 func TestOveruseAndAFullDiskWarnOnceEach(t *testing.T) {
 	s := parallel(t)
-	node := bootWithDisk(s, "ext4", "256M")
+	node := bootWithDisk(s, "256M")
 	s.CreateClaim("small", harness.Size("10Mi"))
 	s.CreateClaim("vast", harness.Size("500Gi"))
 	s.RunPod("app", harness.Mount("small"), harness.Mount("vast"), harness.On(node))
@@ -49,7 +49,7 @@ func TestOveruseAndAFullDiskWarnOnceEach(t *testing.T) {
 
 func TestOfflineDiskWarnsOnce(t *testing.T) {
 	s := parallel(t)
-	node := bootWithDisk(s, "ext4", "256M")
+	node := bootWithDisk(s, "256M")
 	node.WaitCapacity(harness.SizedClass, func(bytes int64) bool { return bytes > 128*mebibyte && bytes < 256*mebibyte })
 
 	node.Run(`umount --lazy "$1"`, harness.DefaultDisk)

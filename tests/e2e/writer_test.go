@@ -17,8 +17,8 @@ type writer struct {
 	volume    harness.Volume
 }
 
-func startWriter(s *harness.Scenario, name string, node *harness.Node, options ...harness.ClaimOption) writer {
-	s.CreateClaim(name, options...)
+func startWriter(s *harness.Scenario, name string, node *harness.Node) writer {
+	s.CreateClaim(name)
 	pod := s.RunPod(name, harness.Mount(name), harness.On(node),
 		harness.Script(`n=0; while :; do n=$((n + 1)); echo $n >>/`+name+`/lines; sleep 0.1; done`))
 	return writer{s: s, name: name, container: harness.Container(pod, "main").ContainerID, volume: s.WaitVolume(name)}

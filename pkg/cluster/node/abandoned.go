@@ -28,9 +28,6 @@ type NewVolumes interface {
 func (c Cluster) ClearAbandoned(ctx context.Context, volumes NewVolumes) {
 	wait.UntilWithContext(ctx, func(ctx context.Context) {
 		for _, v := range volumes.Unconfirmed() {
-			if time.Since(v.Since) < settleTime {
-				continue
-			}
 			if err := c.settle(ctx, volumes, v.Volume); err != nil {
 				klog.V(1).InfoS("Cannot tell yet whether a volume has a PV", "volume", v.ID, "err", err)
 			}
@@ -43,6 +40,9 @@ func (c Cluster) settle(ctx context.Context, volumes NewVolumes, v *volume.Volum
 	defer cancel()
 	pv, err := c.Client.Volumes().Get(ctx, v.Name)
 	if apierrors.IsNotFound(err) {
+		if time.Since(v.Since) < settleTime {
+			return nil
+		}
 		if wanted, err := c.claimWants(ctx, v); err != nil || wanted {
 			return err
 		}
