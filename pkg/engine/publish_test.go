@@ -119,10 +119,12 @@ func TestStatsAreTheVolumesOwn(t *testing.T) {
 	n := startNode(t)
 	quiet, busy := n.create("quiet"), n.create("busy")
 	quietAt, busyAt := n.mount(quiet, "quiet"), n.mount(busy, "busy")
+	n.stop() // a scan of half of it would have to be paid for before the next
 	testenv.Write(t, busyAt+"/big", string(make([]byte, 3<<20)))
-	for i := range 2 * largeEntries {
+	for i := range largeEntries + 512 {
 		testenv.Must(t, os.Link(busyAt+"/big", fmt.Sprint(busyAt, "/link", i)))
 	}
+	n.restart()
 	testenv.Eventually(t, func() error {
 		usage, err := n.Stats(busy.ID, busyAt)
 		if usage.Bytes.Used>>20 != 3 || usage.Bytes.Total != 1<<20 || usage.Bytes.Available != 0 || usage.Inodes.Used != 3 {

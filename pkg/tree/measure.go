@@ -20,7 +20,7 @@ func Measure(parent *linux.Dir, name string, pace func(entries int) error) (Size
 	if _, err := parent.Stat(name); err != nil {
 		return Size{}, err
 	}
-	m := measurer{pace: pace, linksToCome: map[linux.FileID]uint32{}}
+	m := measurer{pace: pace, linked: map[linux.FileID]struct{}{}}
 	if err := walkTree(parent.Fd(), name, &m); err != nil {
 		return Size{}, fmt.Errorf("measure %s: %w", parent.Path(name), err)
 	}
@@ -28,10 +28,10 @@ func Measure(parent *linux.Dir, name string, pace func(entries int) error) (Size
 }
 
 type measurer struct {
-	pace        func(entries int) error
-	entries     int
-	size        Size
-	linksToCome map[linux.FileID]uint32
+	pace    func(entries int) error
+	entries int
+	size    Size
+	linked  map[linux.FileID]struct{}
 }
 
 func (m *measurer) entry(dirfd int, name string) (bool, error) {
@@ -56,16 +56,11 @@ func (m *measurer) entry(dirfd int, name string) (bool, error) {
 	return isDir, nil
 }
 
-// firstLink forgets a file at its last link, which keeps the map small in most trees.
+// firstLink remembers a file to the end of the walk, since it may gain links meanwhile.
 func (m *measurer) firstLink(x *unix.Statx_t) bool {
 	id := linux.FileID{Device: unix.Mkdev(x.Dev_major, x.Dev_minor), Inode: x.Ino}
-	toCome, seen := m.linksToCome[id]
-	if !seen {
-		toCome = x.Nlink
-	}
-	if m.linksToCome[id] = toCome - 1; toCome == 1 {
-		delete(m.linksToCome, id)
-	}
+	_, seen := m.linked[id]
+	m.linked[id] = struct{}{}
 	return !seen
 }
 

@@ -147,3 +147,17 @@ func TestRemoveCanBeCancelled(t *testing.T) {
 	}
 	testenv.WantFile(t, base+"/tree/file", "x")
 }
+
+func TestAFileThatGainsLinksDuringTheWalkCountsOnce(t *testing.T) {
+	base, dir := setUp(t)
+	testenv.Write(t, base+"/tree/file", "x")
+	testenv.Must(t, errors.Join(os.Link(base+"/tree/file", base+"/tree/link"), os.Mkdir(base+"/tree/later", 0o755)))
+	for i := range entriesPerPace {
+		testenv.Write(t, fmt.Sprint(base, "/tree/later/", i), "")
+	}
+	testenv.Must(t, os.Mkdir(base+"/tree/later/last", 0o755))
+	size, err := Measure(dir, "tree", func(int) error { return os.Link(base+"/tree/file", base+"/tree/later/last/link") })
+	if want := int64(entriesPerPace + 4); size.Inodes != want || err != nil {
+		t.Errorf("counted %d inodes, want %d: %v", size.Inodes, want, err)
+	}
+}

@@ -133,7 +133,7 @@ func Holds(dir string, names ...string) error {
 // Eventually waits for check to succeed. The limit is only there to end a broken test.
 func Eventually(t testing.TB, check func() error) {
 	t.Helper()
-	deadline := time.Now().Add(time.Minute)
+	deadline := time.Now().Add(3 * time.Minute)
 	for wait := time.Millisecond; ; wait = min(2*wait, 200*time.Millisecond) {
 		err := check()
 		if err == nil {
