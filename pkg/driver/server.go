@@ -30,10 +30,11 @@ func NewNodeServer(e *engine.Engine, nodeName, version string, options ...grpc.S
 
 // newServer puts the interceptors of options outside its own, so that they see each call's final code.
 func newServer(version string, options []grpc.ServerOption) *grpc.Server {
-	server := grpc.NewServer(append(slices.Clip(options), grpc.ChainUnaryInterceptor(
-		report,
-		recovery.UnaryServerInterceptor(recovery.WithRecoveryHandler(panicked)),
-	))...)
+	server := grpc.NewServer(append(slices.Clip(options),
+		grpc.ChainUnaryInterceptor(report, recovery.UnaryServerInterceptor(recovery.WithRecoveryHandler(panicked))),
+		// Fixed windows spare each call a ping that measures the link, and standing workers the growth of a new stack.
+		grpc.StaticConnWindowSize(1<<20), grpc.StaticStreamWindowSize(1<<20), grpc.NumStreamWorkers(16),
+	)...)
 	csi.RegisterIdentityServer(server, &identity{version: version})
 	return server
 }
