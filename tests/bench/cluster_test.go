@@ -4,7 +4,6 @@ package bench
 
 import (
 	"fmt"
-	"math/rand/v2"
 	"testing"
 	"time"
 
@@ -23,21 +22,25 @@ func BenchmarkClusterPodStart(b *testing.B) {
 	static := l.staticClass(storagev1.VolumeBindingWaitForFirstConsumer)
 	l.makeStaticPVs(static, l.nodes[0], podRounds+1)
 
-	var trials []func() time.Duration
-	for _, class := range []string{harness.ShippedClass, static, peerClass} {
-		trial := func() time.Duration { return l.startPod(class, class != static) }
-		trial() // a node's first pod also unpacks its image
-		trials = append(trials, trial)
+	trial := func(class string, rounds int) func() time.Duration {
+		l.startPod(class, class != static, 0) // a node's first pod also unpacks its image
+		round := 0
+		return func() time.Duration {
+			round++
+			return l.startPod(class, class != static, time.Duration(round)*time.Second/time.Duration(rounds))
+		}
 	}
-	took := takeTurns(b, podRounds, trials...)
+	took := takeTurns(b, podRounds, trial(harness.ShippedClass, podRounds), trial(static, podRounds))
+	peerRounds := (podRounds + 4) / 5 // it is only there to be seen, and is slow to clean up
+	took = append(took, takeTurns(b, peerRounds, trial(peerClass, peerRounds))...)
 	reportWithin("Claim and pod to Running", took[0], "static PV", took[1], 1.1)
 	reportBeside("The same with local-path", took[2], "static PV", took[1])
 }
 
 // startPod times a new claim and its pod, then removes them.
-func (l *lab) startPod(class string, provisioned bool) time.Duration {
-	// The kubelet looks at its containers once a second, and the last clean-up ended on that beat.
-	time.Sleep(rand.N(time.Second))
+func (l *lab) startPod(class string, provisioned bool, phase time.Duration) time.Duration {
+	// The kubelet looks at its containers once a second, so the trials begin at even steps through a second.
+	time.Sleep(time.Until(time.Now().Add(-phase).Truncate(time.Second).Add(time.Second + phase)))
 	name := newName()[:12]
 	took := l.timeUntil(l.Client.CoreV1().Pods(l.Namespace).Watch, 1, running, func() {
 		l.CreateClaim(name, harness.Class(class))

@@ -12,6 +12,8 @@ import (
 	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/watch"
+	"k8s.io/client-go/tools/cache"
+	watchtools "k8s.io/client-go/tools/watch"
 
 	"github.com/localpath-csi/localpath-csi/tests/harness"
 )
@@ -85,7 +87,12 @@ type watchFunc func(context.Context, metav1.ListOptions) (watch.Interface, error
 // timeUntil is the time from the start of act until count objects have each had an event that done accepts.
 // It watches, since polling would round the time and load the API server.
 func (l *lab) timeUntil(open watchFunc, count int, done func(watch.Event) bool, act func()) time.Duration {
-	watcher, err := open(l.Ctx, metav1.ListOptions{TimeoutSeconds: new(int64(patience.Seconds()))})
+	ctx, cancel := context.WithTimeout(l.Ctx, patience)
+	defer cancel()
+	now, err := l.Client.CoreV1().Namespaces().List(ctx, metav1.ListOptions{Limit: 1})
+	l.Must(err)
+	// The API server drops a watch that falls behind in a burst. This one resumes where it was.
+	watcher, err := watchtools.NewRetryWatcherWithContext(ctx, now.ResourceVersion, &cache.ListWatch{WatchFuncWithContext: cache.WatchFuncWithContext(open)})
 	l.Must(err)
 	defer watcher.Stop()
 	finished := make(chan time.Time, 1)
