@@ -129,7 +129,7 @@ func (d *Disk) Close() {
 			dir.Close()
 		}
 	}
-	_ = d.lock.Close()
+	linux.Unlock(d.lock)
 }
 
 // ID is the disk's identity.

@@ -25,3 +25,10 @@ func Lock(file *os.File, patience time.Duration) error {
 		time.Sleep(10 * time.Millisecond)
 	}
 }
+
+// Unlock drops a file's lock and closes it. Closing alone is not enough: a child that is being started shares the
+// open file, and so its lock, until it has called exec.
+func Unlock(file *os.File) {
+	_ = unix.Flock(int(file.Fd()), unix.LOCK_UN) // fails only for a file that is not open
+	_ = file.Close()
+}

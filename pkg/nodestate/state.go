@@ -101,7 +101,7 @@ func (s *State) Close() {
 			dir.Close()
 		}
 	}
-	_ = s.lock.Close()
+	linux.Unlock(s.lock)
 }
 
 // Disks gives the identity last seen at each path.
