@@ -90,5 +90,6 @@ func release(data backend.Data, loop *linux.Loop) error {
 		return err
 	}
 	linux.RemoveIdleLoop(loop.Number)
-	return file.Close()
+	linux.Unlock(file)
+	return nil
 }
