@@ -3,11 +3,11 @@ IMAGE := $(shell bash -c '. tests/lab/common.sh && driver_image')
 VERSION := $(lastword $(subst :, ,$(IMAGE)))
 BUILD := CGO_ENABLED=0 go build -ldflags '-s -w -X main.version=$(VERSION)' -o bin/
 
-.PHONY: help build driver plugin image kind demo test e2e bench lint clean
+.PHONY: help build driver plugin image manifests kind demo test e2e bench lint clean
 .NOTPARALLEL:
 
 help: ## List the targets
-	@awk -F ':.*## ' '/^[a-z0-9]+:.*## / {printf "make %-6s %s\n", $$1, $$2}' Makefile
+	@awk -F ':.*## ' '/^[a-z0-9]+:.*## / {printf "make %-9s %s\n", $$1, $$2}' Makefile
 
 build: driver plugin ## Build the driver and the kubectl plugin into bin/
 
@@ -20,6 +20,9 @@ plugin: ## Build only the plugin, for this system
 
 image: driver ## Write the driver's image to bin/image.tar, with no Docker (IMAGE=name)
 	@deploy/image/archive bin/localpath-csi '$(IMAGE)' bin/image.tar
+
+manifests: ## Write deploy/install.yaml and deploy/install-snapshots.yaml from the chart
+	@deploy/manifests
 
 kind: ## Build the image and install it in a kind cluster (KIND_CLUSTER=name)
 	@deploy/kind up
@@ -36,7 +39,7 @@ e2e: ## Run the cluster tests (RUN=regexp, E2E_KUBECONFIG=file)
 bench: ## Measure speed and memory against their targets (BENCH=regexp, QUICK=1)
 	@tests/bench/run
 
-lint: ## Run shellcheck, promtool, go vet and golangci-lint
+lint: ## Run shellcheck, promtool, helm lint, go vet and golangci-lint
 	@tests/lint
 
 clean: ## Remove bin/

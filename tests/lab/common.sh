@@ -14,7 +14,7 @@ die() {
   exit 1
 }
 
-# The manifest is the one place that names the driver's image, and so its version.
+# The driver's image, and so its version, as the chart has written it into the manifest.
 driver_image() { awk '/image: .*\/localpath-csi:/ {gsub(/"/, ""); print $NF; exit}' "$repo/deploy/install.yaml"; }
 
 # The comment at the top of a script is its manual.

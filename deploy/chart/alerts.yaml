@@ -1,0 +1,65 @@
+# Prometheus alert rules for localpath-csi. docs/monitoring.md shows how to load them.
+groups:
+  - name: localpath-csi
+    rules:
+      - alert: LocalpathDiskOffline
+        expr: localpath_disk_state{state="offline"} == 1
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "Disk {{ $labels.disk }} on {{ $labels.node }} is offline"
+          description: "Its volumes cannot be mounted. Run `localpath-csi disks` in that node's driver pod for the cause."
+      - alert: LocalpathDiskNearlyFull
+        expr: localpath_disk_nearly_full == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Disk {{ $labels.disk }} on {{ $labels.node }} has less than 10% free"
+          description: "Writes to its soft volumes fail once it is full. Free space there, or enlarge it."
+      - alert: LocalpathDiskFull
+        expr: localpath_disk_free_bytes / localpath_disk_size_bytes < 0.02
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "Disk {{ $labels.disk }} on {{ $labels.node }} has less than 2% free"
+          description: "Writes to its soft volumes are about to fail. Free space there, or enlarge it."
+      - alert: LocalpathRecordDamaged
+        expr: localpath_disk_damaged_records > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "Disk {{ $labels.disk }} on {{ $labels.node }} has a damaged record"
+          description: "That volume keeps its data and cannot be mounted. `localpath-csi disks` in that node's driver pod names it."
+      - alert: LocalpathPurgeStuck
+        expr: localpath_disk_pending_purges > 0
+        for: 2h
+        labels: {severity: warning}
+        annotations:
+          summary: "Disk {{ $labels.disk }} on {{ $labels.node }} has been erasing deleted volumes for 2 hours"
+          description: "Their space is not free yet. The driver's log on that node names any failure."
+      - alert: LocalpathVolumeOverSize
+        expr: localpath_volume_over_size == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Claim {{ $labels.claim_namespace }}/{{ $labels.claim }} holds more than its size"
+          description: "It takes space from the other volumes on its disk. Delete files, or raise the claim's request."
+      # A raw block volume counts as all used, and has no inodes.
+      - alert: LocalpathVolumeNearlyFull
+        expr: |
+          localpath_volume_used_bytes / (localpath_volume_size_bytes > 0) > 0.85
+            and localpath_volume_used_inodes > 0
+            and localpath_volume_over_size == 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Claim {{ $labels.claim_namespace }}/{{ $labels.claim }} uses more than 85% of its size"
+          description: "If its size is hard, writes will soon fail. Delete files, or raise the claim's request."
+      # The other codes are answers, such as "no room here" or "busy".
+      - alert: LocalpathCallsFailing
+        expr: rate(localpath_calls_total{code=~"Internal|Unknown|DeadlineExceeded"}[5m]) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.method }} keeps failing with {{ $labels.code }} on {{ or $labels.node \"the controller\" }}"
+          description: "The driver's log there gives the cause of each failure."

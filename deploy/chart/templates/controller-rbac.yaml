@@ -1,0 +1,85 @@
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: localpath-csi-controller
+  namespace: localpath-system
+  labels:
+    app.kubernetes.io/name: localpath-csi
+---
+# What the controller and csi-resizer need.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: localpath-csi-controller
+  labels:
+    app.kubernetes.io/name: localpath-csi
+rules:
+  # create, update, delete: adoption replaces a PV under the same name.
+  - apiGroups: [""]
+    resources: [persistentvolumes]
+    verbs: [get, list, watch, patch, create, update, delete]
+  # update: selects the node for a pod that skips the scheduler, and has a claim bind again at once.
+  - apiGroups: [""]
+    resources: [persistentvolumeclaims]
+    verbs: [get, list, watch, update]
+  - apiGroups: [storage.k8s.io]
+    resources: [storageclasses]
+    verbs: [get]
+  - apiGroups: [""]
+    resources: [persistentvolumeclaims/status]
+    verbs: [patch]
+  # Finds a node's driver, the pods of a claim that grows, and pods that name their node.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list, watch]
+  # Annotates those pods, which wakes their kubelet. Through the status it cannot change what a pod runs.
+  - apiGroups: [""]
+    resources: [pods/status]
+    verbs: [patch]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create, patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: localpath-csi-controller
+  labels:
+    app.kubernetes.io/name: localpath-csi
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: localpath-csi-controller
+subjects:
+  - kind: ServiceAccount
+    name: localpath-csi-controller
+    namespace: localpath-system
+---
+# The journals of PVs that are being replaced.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: localpath-csi-controller
+  namespace: localpath-system
+  labels:
+    app.kubernetes.io/name: localpath-csi
+rules:
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [get, list, watch, update, delete]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: localpath-csi-controller
+  namespace: localpath-system
+  labels:
+    app.kubernetes.io/name: localpath-csi
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: localpath-csi-controller
+subjects:
+  - kind: ServiceAccount
+    name: localpath-csi-controller
+    namespace: localpath-system

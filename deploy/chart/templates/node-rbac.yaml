@@ -1,0 +1,100 @@
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: localpath-csi-node
+  namespace: localpath-system
+  labels:
+    app.kubernetes.io/name: localpath-csi
+---
+# What the driver and its sidecars need on each node. None reads a Secret.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: localpath-csi-node
+  labels:
+    app.kubernetes.io/name: localpath-csi
+rules:
+  - apiGroups: [""]
+    resources: [persistentvolumes]
+    verbs: [get, list, watch, create, patch, delete]
+  # update: hands a claim back to the scheduler when the node has no room for it.
+  - apiGroups: [""]
+    resources: [persistentvolumeclaims]
+    verbs: [get, list, watch, update]
+  - apiGroups: [storage.k8s.io]
+    resources: [storageclasses]
+    verbs: [get, list, watch]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create, patch]
+  # Whether a pod from before an adoption has ended, so that its old mount can go.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list]
+  # Whether the node that last used a disk still runs.
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [get]
+  {{- if .Values.snapshots.enabled }}
+  # patch: the driver labels the contents on its disks, and csi-snapshotter notes its progress.
+  - apiGroups: [snapshot.storage.k8s.io]
+    resources: [volumesnapshotcontents]
+    verbs: [get, list, watch, patch]
+  - apiGroups: [snapshot.storage.k8s.io]
+    resources: [volumesnapshotcontents/status]
+    verbs: [update, patch]
+  - apiGroups: [snapshot.storage.k8s.io]
+    resources: [volumesnapshotclasses]
+    verbs: [list, watch]
+  {{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: localpath-csi-node
+  labels:
+    app.kubernetes.io/name: localpath-csi
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: localpath-csi-node
+subjects:
+  - kind: ServiceAccount
+    name: localpath-csi-node
+    namespace: localpath-system
+---
+# Each node publishes its free space, in objects that its own pod owns.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: localpath-csi-node
+  namespace: localpath-system
+  labels:
+    app.kubernetes.io/name: localpath-csi
+rules:
+  - apiGroups: [storage.k8s.io]
+    resources: [csistoragecapacities]
+    verbs: [list, watch, create, update, delete]
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [get]
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [localpath-config]
+    verbs: [get, list, watch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: localpath-csi-node
+  namespace: localpath-system
+  labels:
+    app.kubernetes.io/name: localpath-csi
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: localpath-csi-node
+subjects:
+  - kind: ServiceAccount
+    name: localpath-csi-node
+    namespace: localpath-system
