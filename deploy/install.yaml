@@ -1,9 +1,13 @@
 # Installs localpath-csi: kubectl apply -f deploy/install.yaml
-# docs/install.md shows how to get the image onto the nodes, and what can be changed here.
+# docs/install.md shows how to get the image onto the nodes, and what can be changed in a copy of this file.
+# It is made from deploy/chart by `make manifests`.
 apiVersion: v1
 kind: Namespace
 metadata:
   name: localpath-system
+  annotations:
+    # localpath-config lives here, and is not Helm's to delete.
+    helm.sh/resource-policy: keep
   labels:
     app.kubernetes.io/name: localpath-csi
     # The driver mounts directories into pods, which takes a privileged container.
@@ -11,19 +15,13 @@ metadata:
     pod-security.kubernetes.io/audit: privileged
     pod-security.kubernetes.io/warn: privileged
 ---
-apiVersion: storage.k8s.io/v1
-kind: CSIDriver
+apiVersion: v1
+kind: ServiceAccount
 metadata:
-  name: localpath.csi
+  name: localpath-csi-controller
+  namespace: localpath-system
   labels:
     app.kubernetes.io/name: localpath-csi
-spec:
-  attachRequired: false
-  podInfoOnMount: true
-  storageCapacity: true
-  fsGroupPolicy: File
-  seLinuxMount: false
-  volumeLifecycleModes: [Persistent]
 ---
 apiVersion: v1
 kind: ServiceAccount
@@ -33,7 +31,67 @@ metadata:
   labels:
     app.kubernetes.io/name: localpath-csi
 ---
-# What the driver and csi-provisioner need on each node. Neither reads a Secret.
+# Soft sizes: a claim of any size binds while the disk has room, and overuse raises a warning.
+apiVersion: storage.k8s.io/v1
+kind: StorageClass
+metadata:
+  name: localpath
+  labels:
+    app.kubernetes.io/name: localpath-csi
+provisioner: localpath.csi
+volumeBindingMode: WaitForFirstConsumer
+reclaimPolicy: Delete
+allowVolumeExpansion: true
+---
+# Hard sizes: the space is reserved, and a write past the size fails.
+apiVersion: storage.k8s.io/v1
+kind: StorageClass
+metadata:
+  name: localpath-sized
+  labels:
+    app.kubernetes.io/name: localpath-csi
+provisioner: localpath.csi
+parameters:
+  sizeLimit: hard
+volumeBindingMode: WaitForFirstConsumer
+reclaimPolicy: Delete
+allowVolumeExpansion: true
+---
+# What the controller and csi-resizer need.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: localpath-csi-controller
+  labels:
+    app.kubernetes.io/name: localpath-csi
+rules:
+  # create, update, delete: adoption replaces a PV under the same name.
+  - apiGroups: [""]
+    resources: [persistentvolumes]
+    verbs: [get, list, watch, patch, create, update, delete]
+  # update: selects the node for a pod that skips the scheduler, and has a claim bind again at once.
+  - apiGroups: [""]
+    resources: [persistentvolumeclaims]
+    verbs: [get, list, watch, update]
+  - apiGroups: [storage.k8s.io]
+    resources: [storageclasses]
+    verbs: [get]
+  - apiGroups: [""]
+    resources: [persistentvolumeclaims/status]
+    verbs: [patch]
+  # Finds a node's driver, the pods of a claim that grows, and pods that name their node.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list, watch]
+  # Annotates those pods, which wakes their kubelet. Through the status it cannot change what a pod runs.
+  - apiGroups: [""]
+    resources: [pods/status]
+    verbs: [patch]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create, patch]
+---
+# What the driver and its sidecars need on each node. None reads a Secret.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -66,6 +124,21 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:
+  name: localpath-csi-controller
+  labels:
+    app.kubernetes.io/name: localpath-csi
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: localpath-csi-controller
+subjects:
+  - kind: ServiceAccount
+    name: localpath-csi-controller
+    namespace: localpath-system
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
   name: localpath-csi-node
   labels:
     app.kubernetes.io/name: localpath-csi
@@ -77,6 +150,19 @@ subjects:
   - kind: ServiceAccount
     name: localpath-csi-node
     namespace: localpath-system
+---
+# The journals of PVs that are being replaced.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: localpath-csi-controller
+  namespace: localpath-system
+  labels:
+    app.kubernetes.io/name: localpath-csi
+rules:
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [get, list, watch, update, delete]
 ---
 # Each node publishes its free space, in objects that its own pod owns.
 apiVersion: rbac.authorization.k8s.io/v1
@@ -97,6 +183,22 @@ rules:
     resources: [configmaps]
     resourceNames: [localpath-config]
     verbs: [get, list, watch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: localpath-csi-controller
+  namespace: localpath-system
+  labels:
+    app.kubernetes.io/name: localpath-csi
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: localpath-csi-controller
+subjects:
+  - kind: ServiceAccount
+    name: localpath-csi-controller
+    namespace: localpath-system
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -171,7 +273,7 @@ spec:
             - --endpoint=unix:///csi/csi.sock
             - --node-id=$(NODE_NAME)
             - --data-dir=/var/lib/localpath
-            # If you create this ConfigMap, its config.json replaces --data-dir: see docs/disks.md.
+            # If you create this ConfigMap, its config.json replaces the disks above: see docs/disks.md.
             - --config-map=localpath-config
             - --state-dir=/var/lib/localpath-state
             - --host-root=/host
@@ -198,8 +300,12 @@ spec:
             timeoutSeconds: 10
             failureThreshold: 6
           resources:
-            requests: {cpu: 10m, memory: 32Mi}
-            limits: {cpu: "1", memory: 512Mi}
+            limits:
+              cpu: "1"
+              memory: 512Mi
+            requests:
+              cpu: 10m
+              memory: 32Mi
           securityContext:
             privileged: true
             readOnlyRootFilesystem: true
@@ -242,8 +348,12 @@ spec:
             - --kube-api-capacity-burst=30
           env: *pod-identity
           resources:
-            requests: {cpu: 10m, memory: 32Mi}
-            limits: {cpu: 750m, memory: 512Mi}
+            limits:
+              cpu: 750m
+              memory: 512Mi
+            requests:
+              cpu: 10m
+              memory: 32Mi
           securityContext: &sidecar-security
             runAsUser: 0 # the sockets are root's
             allowPrivilegeEscalation: false
@@ -265,8 +375,12 @@ spec:
             - name: KUBELET_DIR
               value: *kubelet-dir
           resources:
-            requests: {cpu: 5m, memory: 16Mi}
-            limits: {cpu: 250m, memory: 128Mi}
+            limits:
+              cpu: 250m
+              memory: 128Mi
+            requests:
+              cpu: 5m
+              memory: 16Mi
           securityContext: *sidecar-security
           terminationMessagePolicy: FallbackToLogsOnError
           volumeMounts:
@@ -274,92 +388,6 @@ spec:
             - name: kubelet
               subPath: plugins_registry
               mountPath: /registration
----
-apiVersion: v1
-kind: ServiceAccount
-metadata:
-  name: localpath-csi-controller
-  namespace: localpath-system
-  labels:
-    app.kubernetes.io/name: localpath-csi
----
-# What the controller and csi-resizer need.
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRole
-metadata:
-  name: localpath-csi-controller
-  labels:
-    app.kubernetes.io/name: localpath-csi
-rules:
-  # create, update, delete: adoption replaces a PV under the same name.
-  - apiGroups: [""]
-    resources: [persistentvolumes]
-    verbs: [get, list, watch, patch, create, update, delete]
-  # update: selects the node for a pod that skips the scheduler, and has a claim bind again at once.
-  - apiGroups: [""]
-    resources: [persistentvolumeclaims]
-    verbs: [get, list, watch, update]
-  - apiGroups: [storage.k8s.io]
-    resources: [storageclasses]
-    verbs: [get]
-  - apiGroups: [""]
-    resources: [persistentvolumeclaims/status]
-    verbs: [patch]
-  # Finds a node's driver, the pods of a claim that grows, and pods that name their node.
-  - apiGroups: [""]
-    resources: [pods]
-    verbs: [list, watch]
-  # Annotates those pods, which wakes their kubelet. Through the status it cannot change what a pod runs.
-  - apiGroups: [""]
-    resources: [pods/status]
-    verbs: [patch]
-  - apiGroups: [""]
-    resources: [events]
-    verbs: [create, patch]
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRoleBinding
-metadata:
-  name: localpath-csi-controller
-  labels:
-    app.kubernetes.io/name: localpath-csi
-roleRef:
-  apiGroup: rbac.authorization.k8s.io
-  kind: ClusterRole
-  name: localpath-csi-controller
-subjects:
-  - kind: ServiceAccount
-    name: localpath-csi-controller
-    namespace: localpath-system
----
-# The journals of PVs that are being replaced.
-apiVersion: rbac.authorization.k8s.io/v1
-kind: Role
-metadata:
-  name: localpath-csi-controller
-  namespace: localpath-system
-  labels:
-    app.kubernetes.io/name: localpath-csi
-rules:
-  - apiGroups: [""]
-    resources: [configmaps]
-    verbs: [get, list, watch, update, delete]
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: RoleBinding
-metadata:
-  name: localpath-csi-controller
-  namespace: localpath-system
-  labels:
-    app.kubernetes.io/name: localpath-csi
-roleRef:
-  apiGroup: rbac.authorization.k8s.io
-  kind: Role
-  name: localpath-csi-controller
-subjects:
-  - kind: ServiceAccount
-    name: localpath-csi-controller
-    namespace: localpath-system
 ---
 # Growth, adoption and pods with a nodeName need this. Volumes are created, mounted and deleted while it is down.
 apiVersion: apps/v1
@@ -420,8 +448,12 @@ spec:
             timeoutSeconds: 10
             failureThreshold: 6
           resources:
-            requests: {cpu: 5m, memory: 32Mi}
-            limits: {cpu: 500m, memory: 512Mi}
+            limits:
+              cpu: 500m
+              memory: 512Mi
+            requests:
+              cpu: 5m
+              memory: 32Mi
           securityContext: &unprivileged
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
@@ -442,34 +474,26 @@ spec:
             - --kube-api-qps=50
             - --kube-api-burst=100
           resources:
-            requests: {cpu: 5m, memory: 32Mi}
-            limits: {cpu: 500m, memory: 512Mi}
+            limits:
+              cpu: 500m
+              memory: 512Mi
+            requests:
+              cpu: 5m
+              memory: 32Mi
           securityContext: *unprivileged
           terminationMessagePolicy: FallbackToLogsOnError
           volumeMounts: *controller-socket
 ---
-# Soft sizes: a claim of any size binds while the disk has room, and overuse raises a warning.
 apiVersion: storage.k8s.io/v1
-kind: StorageClass
+kind: CSIDriver
 metadata:
-  name: localpath
+  name: localpath.csi
   labels:
     app.kubernetes.io/name: localpath-csi
-provisioner: localpath.csi
-volumeBindingMode: WaitForFirstConsumer
-reclaimPolicy: Delete
-allowVolumeExpansion: true
----
-# Hard sizes: the space is reserved, and a write past the size fails.
-apiVersion: storage.k8s.io/v1
-kind: StorageClass
-metadata:
-  name: localpath-sized
-  labels:
-    app.kubernetes.io/name: localpath-csi
-provisioner: localpath.csi
-parameters:
-  sizeLimit: hard
-volumeBindingMode: WaitForFirstConsumer
-reclaimPolicy: Delete
-allowVolumeExpansion: true
+spec:
+  attachRequired: false
+  podInfoOnMount: true
+  storageCapacity: true
+  fsGroupPolicy: File
+  seLinuxMount: false
+  volumeLifecycleModes: [Persistent]

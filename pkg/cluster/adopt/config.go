@@ -63,20 +63,19 @@ func (m *Migration) firstConfig(ctx context.Context) (*driverConfig, error) {
 	if err != nil {
 		return nil, fmt.Errorf("install the driver first: %w", err)
 	}
-	var disks []string
-	for _, container := range set.Spec.Template.Spec.Containers {
-		for i, arg := range container.Args {
-			if disk, found := strings.CutPrefix(arg, "--data-dir="); found {
-				disks = append(disks, disk)
-			} else if i > 0 && container.Args[i-1] == "--data-dir" {
-				disks = append(disks, arg)
-			}
+	var file configFile
+	if given := flagValues(set.Spec.Template.Spec, "--config-json"); given != nil {
+		if err := json.Unmarshal([]byte(given[len(given)-1]), &file); err != nil {
+			return nil, fmt.Errorf("mend --config-json of DaemonSet %s first: %w", nodeDaemonSet, err)
 		}
+	} else {
+		disks := flagValues(set.Spec.Template.Spec, "--data-dir")
+		if disks == nil {
+			disks = []string{defaultDisk}
+		}
+		file.NodePathMap = []nodePaths{{"DEFAULT_PATH_FOR_NON_LISTED_NODES", disks}}
 	}
-	if disks == nil {
-		disks = []string{defaultDisk}
-	}
-	text, err := json.Marshal(configEntry{NodePathMap: []nodePaths{{"DEFAULT_PATH_FOR_NON_LISTED_NODES", disks}}})
+	text, err := json.Marshal(file)
 	if err != nil {
 		return nil, err
 	}
@@ -84,6 +83,18 @@ func (m *Migration) firstConfig(ctx context.Context) (*driverConfig, error) {
 		ObjectMeta: metav1.ObjectMeta{Name: ourConfigName, Annotations: map[string]string{madeAnnotation: string(text)}},
 		Data:       map[string]string{configKey: string(text)},
 	})
+}
+
+// flagValues lists what a pod's containers are given for a flag. The kubelet passes $$ on as $.
+func flagValues(pod corev1.PodSpec, flag string) (values []string) {
+	for _, container := range pod.Containers {
+		for i, arg := range container.Args {
+			if value, found := strings.CutPrefix(arg, flag+"="); found || i > 0 && container.Args[i-1] == flag {
+				values = append(values, strings.ReplaceAll(value, "$$", "$"))
+			}
+		}
+	}
+	return values
 }
 
 // add never replaces an entry.

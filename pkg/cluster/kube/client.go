@@ -20,7 +20,7 @@ const AllNamespaces = metav1.NamespaceAll
 
 // Client reaches one API server.
 type Client struct {
-	core, storage rest.Interface
+	core, storage, snapshot rest.Interface
 }
 
 // InCluster makes a client from the pod's service account. Outside a pod it fails with rest.ErrNotInCluster.
@@ -38,6 +38,8 @@ func New(config rest.Config) (*Client, error) {
 	if err := errors.Join(corev1.AddToScheme(scheme), storagev1.AddToScheme(scheme)); err != nil {
 		return nil, err
 	}
+	scheme.AddKnownTypes(snapshotVersion, &VolumeSnapshotContent{}, &VolumeSnapshotContentList{})
+	metav1.AddToGroupVersion(scheme, snapshotVersion)
 	config.APIPath, config.GroupVersion = "/api", &corev1.SchemeGroupVersion
 	config.NegotiatedSerializer = serializer.NewCodecFactory(scheme).WithoutConversion()
 	config.UserAgent, config.QPS, config.Burst = "localpath-csi", 50, 100
@@ -50,7 +52,13 @@ func New(config rest.Config) (*Client, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Client{core: core, storage: storage}, nil
+	// Custom resources have no protobuf form.
+	config.GroupVersion, config.ContentType = &snapshotVersion, runtime.ContentTypeJSON
+	snapshot, err := rest.RESTClientFor(&config)
+	if err != nil {
+		return nil, err
+	}
+	return &Client{core: core, storage: storage, snapshot: snapshot}, nil
 }
 
 // Claims are a namespace's PersistentVolumeClaims.

@@ -72,6 +72,15 @@ func (r Resource[Object, List]) Delete(ctx context.Context, object Object) error
 	return r.at(r.client.Delete()).Name(stored.GetName()).Body(&metav1.DeleteOptions{Preconditions: unchanged}).Do(ctx).Error()
 }
 
+// Label sets some labels of an object, unless it has changed since it was read.
+func (r Resource[Object, List]) Label(ctx context.Context, object metav1.Object, labels map[string]string) error {
+	patch, err := json.Marshal(map[string]any{"metadata": map[string]any{"resourceVersion": object.GetResourceVersion(), "labels": labels}})
+	if err != nil {
+		return err
+	}
+	return r.at(r.client.Patch(types.MergePatchType)).Name(object.GetName()).Body(patch).Do(ctx).Error()
+}
+
 // Annotate sets one annotation of an object, through a subresource if one is given.
 func (r Resource[Object, List]) Annotate(ctx context.Context, name, key, value string, subresource ...string) error {
 	patch, err := json.Marshal(map[string]any{"metadata": map[string]any{"annotations": map[string]string{key: value}}})

@@ -101,7 +101,7 @@ func (m *ConfigMap) offer(ctx context.Context, found *corev1.ConfigMap) error {
 	// Every node gives it the same name, so one edit raises one event.
 	sum := sha256.Sum256(fmt.Append(nil, found.UID, found.ResourceVersion, m.problem))
 	about := corev1.ObjectReference{APIVersion: "v1", Kind: "ConfigMap", Namespace: found.Namespace, Name: found.Name, UID: found.UID}
-	err := raise(ctx, m.Client, warningEvent(sum, about, "InvalidConfig", m.problem, time.Now()))
+	err := Warn(ctx, m.Client, sum, about, "InvalidConfig", m.problem)
 	if err == nil {
 		m.problem = ""
 	}

@@ -93,6 +93,11 @@ func warningEvent(identity [sha256.Size]byte, about corev1.ObjectReference, reas
 	}
 }
 
+// Warn raises a Warning event, unless the API server still has the one of this identity.
+func Warn(ctx context.Context, client *kube.Client, identity [sha256.Size]byte, about corev1.ObjectReference, reason, message string) error {
+	return raise(ctx, client, warningEvent(identity, about, reason, message, time.Now()))
+}
+
 // raise succeeds if the event has been raised before.
 func raise(ctx context.Context, client *kube.Client, event *corev1.Event) error {
 	err := client.Events(cmp.Or(event.InvolvedObject.Namespace, metav1.NamespaceDefault)).Create(ctx, event)

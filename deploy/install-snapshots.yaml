@@ -1,0 +1,550 @@
+# Installs localpath-csi with snapshots: kubectl apply -f deploy/install-snapshots.yaml
+# docs/install.md shows how to get the image onto the nodes, and what can be changed in a copy of this file.
+# It is made from deploy/chart by `make manifests`.
+apiVersion: v1
+kind: Namespace
+metadata:
+  name: localpath-system
+  annotations:
+    # localpath-config lives here, and is not Helm's to delete.
+    helm.sh/resource-policy: keep
+  labels:
+    app.kubernetes.io/name: localpath-csi
+    # The driver mounts directories into pods, which takes a privileged container.
+    pod-security.kubernetes.io/enforce: privileged
+    pod-security.kubernetes.io/audit: privileged
+    pod-security.kubernetes.io/warn: privileged
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: localpath-csi-controller
+  namespace: localpath-system
+  labels:
+    app.kubernetes.io/name: localpath-csi
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: localpath-csi-node
+  namespace: localpath-system
+  labels:
+    app.kubernetes.io/name: localpath-csi
+---
+# Soft sizes: a claim of any size binds while the disk has room, and overuse raises a warning.
+apiVersion: storage.k8s.io/v1
+kind: StorageClass
+metadata:
+  name: localpath
+  labels:
+    app.kubernetes.io/name: localpath-csi
+provisioner: localpath.csi
+volumeBindingMode: WaitForFirstConsumer
+reclaimPolicy: Delete
+allowVolumeExpansion: true
+---
+# Hard sizes: the space is reserved, and a write past the size fails.
+apiVersion: storage.k8s.io/v1
+kind: StorageClass
+metadata:
+  name: localpath-sized
+  labels:
+    app.kubernetes.io/name: localpath-csi
+provisioner: localpath.csi
+parameters:
+  sizeLimit: hard
+volumeBindingMode: WaitForFirstConsumer
+reclaimPolicy: Delete
+allowVolumeExpansion: true
+---
+# What the controller and csi-resizer need.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: localpath-csi-controller
+  labels:
+    app.kubernetes.io/name: localpath-csi
+rules:
+  # create, update, delete: adoption replaces a PV under the same name.
+  - apiGroups: [""]
+    resources: [persistentvolumes]
+    verbs: [get, list, watch, patch, create, update, delete]
+  # update: selects the node for a pod that skips the scheduler, and has a claim bind again at once.
+  - apiGroups: [""]
+    resources: [persistentvolumeclaims]
+    verbs: [get, list, watch, update]
+  - apiGroups: [storage.k8s.io]
+    resources: [storageclasses]
+    verbs: [get]
+  - apiGroups: [""]
+    resources: [persistentvolumeclaims/status]
+    verbs: [patch]
+  # Finds a node's driver, the pods of a claim that grows, and pods that name their node.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list, watch]
+  # Annotates those pods, which wakes their kubelet. Through the status it cannot change what a pod runs.
+  - apiGroups: [""]
+    resources: [pods/status]
+    verbs: [patch]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create, patch]
+---
+# What the driver and its sidecars need on each node. None reads a Secret.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: localpath-csi-node
+  labels:
+    app.kubernetes.io/name: localpath-csi
+rules:
+  - apiGroups: [""]
+    resources: [persistentvolumes]
+    verbs: [get, list, watch, create, patch, delete]
+  # update: hands a claim back to the scheduler when the node has no room for it.
+  - apiGroups: [""]
+    resources: [persistentvolumeclaims]
+    verbs: [get, list, watch, update]
+  - apiGroups: [storage.k8s.io]
+    resources: [storageclasses]
+    verbs: [get, list, watch]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create, patch]
+  # Whether a pod from before an adoption has ended, so that its old mount can go.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list]
+  # Whether the node that last used a disk still runs.
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [get]
+  # patch: the driver labels the contents on its disks, and csi-snapshotter notes its progress.
+  - apiGroups: [snapshot.storage.k8s.io]
+    resources: [volumesnapshotcontents]
+    verbs: [get, list, watch, patch]
+  - apiGroups: [snapshot.storage.k8s.io]
+    resources: [volumesnapshotcontents/status]
+    verbs: [update, patch]
+  - apiGroups: [snapshot.storage.k8s.io]
+    resources: [volumesnapshotclasses]
+    verbs: [list, watch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: localpath-csi-controller
+  labels:
+    app.kubernetes.io/name: localpath-csi
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: localpath-csi-controller
+subjects:
+  - kind: ServiceAccount
+    name: localpath-csi-controller
+    namespace: localpath-system
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: localpath-csi-node
+  labels:
+    app.kubernetes.io/name: localpath-csi
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: localpath-csi-node
+subjects:
+  - kind: ServiceAccount
+    name: localpath-csi-node
+    namespace: localpath-system
+---
+# The journals of PVs that are being replaced.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: localpath-csi-controller
+  namespace: localpath-system
+  labels:
+    app.kubernetes.io/name: localpath-csi
+rules:
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [get, list, watch, update, delete]
+---
+# Each node publishes its free space, in objects that its own pod owns.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: localpath-csi-node
+  namespace: localpath-system
+  labels:
+    app.kubernetes.io/name: localpath-csi
+rules:
+  - apiGroups: [storage.k8s.io]
+    resources: [csistoragecapacities]
+    verbs: [list, watch, create, update, delete]
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [get]
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [localpath-config]
+    verbs: [get, list, watch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: localpath-csi-controller
+  namespace: localpath-system
+  labels:
+    app.kubernetes.io/name: localpath-csi
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: localpath-csi-controller
+subjects:
+  - kind: ServiceAccount
+    name: localpath-csi-controller
+    namespace: localpath-system
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: localpath-csi-node
+  namespace: localpath-system
+  labels:
+    app.kubernetes.io/name: localpath-csi
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: localpath-csi-node
+subjects:
+  - kind: ServiceAccount
+    name: localpath-csi-node
+    namespace: localpath-system
+---
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: localpath-csi-node
+  namespace: localpath-system
+  labels:
+    app.kubernetes.io/name: localpath-csi
+spec:
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: localpath-csi
+      app.kubernetes.io/component: node
+  updateStrategy:
+    type: RollingUpdate
+    rollingUpdate:
+      # No surge: a disk serves one driver at a time.
+      maxUnavailable: 10%
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: localpath-csi
+        app.kubernetes.io/component: node
+      annotations:
+        kubectl.kubernetes.io/default-container: driver
+        prometheus.io/scrape: "true"
+        prometheus.io/port: "9809"
+    spec:
+      serviceAccountName: localpath-csi-node
+      priorityClassName: system-node-critical
+      nodeSelector:
+        kubernetes.io/os: linux
+      tolerations:
+        - operator: Exists
+      volumes:
+        - name: kubelet
+          hostPath:
+            # The kubelet's directory (its --root-dir). Every other use refers to this line.
+            path: &kubelet-dir /var/lib/kubelet
+            type: Directory
+        - name: host
+          hostPath:
+            path: /
+            type: Directory
+        - name: state
+          hostPath:
+            path: /var/lib/localpath-state
+            type: DirectoryOrCreate
+      # Every container sets limits as well as requests, so that any ResourceQuota can admit the pod.
+      containers:
+        - name: driver
+          image: ghcr.io/localpath-csi/localpath-csi:v0.1.0
+          imagePullPolicy: IfNotPresent
+          args:
+            - node
+            - --endpoint=unix:///csi/csi.sock
+            - --node-id=$(NODE_NAME)
+            - --data-dir=/var/lib/localpath
+            # If you create this ConfigMap, its config.json replaces the disks above: see docs/disks.md.
+            - --config-map=localpath-config
+            - --state-dir=/var/lib/localpath-state
+            - --host-root=/host
+            - --http-endpoint=:9809
+            - --snapshots
+          env: &pod-identity
+            - name: NODE_NAME
+              valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
+            - name: POD_NAME
+              valueFrom: {fieldRef: {fieldPath: metadata.name}}
+            - name: NAMESPACE
+              valueFrom: {fieldRef: {fieldPath: metadata.namespace}}
+          ports:
+            - name: http
+              containerPort: 9809
+          startupProbe:
+            httpGet: {path: /healthz, port: http}
+            periodSeconds: 1
+            timeoutSeconds: 5
+            failureThreshold: 300
+          # Patient, because a restart also restarts the provisioner, and a busy disk is no reason for one.
+          livenessProbe:
+            httpGet: {path: /healthz, port: http}
+            periodSeconds: 20
+            timeoutSeconds: 10
+            failureThreshold: 6
+          resources:
+            limits:
+              cpu: "1"
+              memory: 512Mi
+            requests:
+              cpu: 10m
+              memory: 32Mi
+          securityContext:
+            privileged: true
+            readOnlyRootFilesystem: true
+          terminationMessagePolicy: FallbackToLogsOnError
+          volumeMounts:
+            - &socket
+              name: kubelet
+              subPath: plugins/localpath.csi
+              mountPath: /csi
+            - name: kubelet
+              mountPath: *kubelet-dir
+              mountPropagation: Bidirectional
+            # The whole host, so that a disk which is mounted later appears without a restart.
+            - name: host
+              mountPath: /host
+              mountPropagation: HostToContainer
+            - name: state
+              mountPath: /var/lib/localpath-state
+        - name: provisioner
+          image: registry.k8s.io/sig-storage/csi-provisioner:v6.4.1
+          imagePullPolicy: IfNotPresent
+          args:
+            - --csi-address=/csi/csi.sock
+            - --node-deployment
+            - --node-deployment-base-delay=2s
+            - --node-deployment-max-delay=10s
+            - --strict-topology
+            - --immediate-topology=false
+            - --extra-create-metadata
+            - --timeout=60s
+            - --retry-interval-max=30s
+            - --kube-api-qps=100
+            - --kube-api-burst=300
+            - --enable-capacity
+            - --capacity-ownerref-level=0
+            # After the driver restarts, the provisioner's next call makes it restart too. A short
+            # poll usually gets that over with before a claim has to wait for it.
+            - --capacity-poll-interval=15s
+            - --kube-api-capacity-qps=10
+            - --kube-api-capacity-burst=30
+          env: *pod-identity
+          resources:
+            limits:
+              cpu: 750m
+              memory: 512Mi
+            requests:
+              cpu: 10m
+              memory: 32Mi
+          securityContext: &sidecar-security
+            runAsUser: 0 # the sockets are root's
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+            # SELinux keeps an ordinary container from the socket of a privileged one.
+            seLinuxOptions: {type: spc_t}
+          terminationMessagePolicy: FallbackToLogsOnError
+          volumeMounts:
+            - *socket
+        - name: registrar
+          image: registry.k8s.io/sig-storage/csi-node-driver-registrar:v2.17.0
+          imagePullPolicy: IfNotPresent
+          args:
+            - --csi-address=/csi/csi.sock
+            - --kubelet-registration-path=$(KUBELET_DIR)/plugins/localpath.csi/csi.sock
+            - --timeout=30s
+          env:
+            - name: KUBELET_DIR
+              value: *kubelet-dir
+          resources:
+            limits:
+              cpu: 250m
+              memory: 128Mi
+            requests:
+              cpu: 5m
+              memory: 16Mi
+          securityContext: *sidecar-security
+          terminationMessagePolicy: FallbackToLogsOnError
+          volumeMounts:
+            - *socket
+            - name: kubelet
+              subPath: plugins_registry
+              mountPath: /registration
+        - name: snapshotter
+          image: registry.k8s.io/sig-storage/csi-snapshotter:v8.7.1
+          imagePullPolicy: IfNotPresent
+          args:
+            - --csi-address=/csi/csi.sock
+            - --node-deployment
+            - --extra-create-metadata
+            - --feature-gates=CSIVolumeGroupSnapshot=false
+            # A copy that outlasts a call goes on, but shows as an error in the snapshot's status meanwhile.
+            - --timeout=10m
+            - --worker-threads=50
+            - --retry-interval-max=30s
+            - --kube-api-qps=50
+            - --kube-api-burst=100
+          env:
+            # It serves the contents whose managed-by label has this value. A node's name can be too long
+            # for a label, so the driver writes its pod's name there.
+            - name: NODE_NAME
+              valueFrom: {fieldRef: {fieldPath: metadata.name}}
+          resources:
+            limits:
+              cpu: 500m
+              memory: 256Mi
+            requests:
+              cpu: 5m
+              memory: 32Mi
+          securityContext: *sidecar-security
+          terminationMessagePolicy: FallbackToLogsOnError
+          volumeMounts:
+            - *socket
+---
+# Growth, adoption and pods with a nodeName need this. Volumes are created, mounted and deleted while it is down.
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: localpath-csi-controller
+  namespace: localpath-system
+  labels:
+    app.kubernetes.io/name: localpath-csi
+spec:
+  # No leader election: every step can be repeated, so a brief overlap of two pods does no harm.
+  replicas: 1
+  strategy:
+    rollingUpdate: {maxSurge: 0, maxUnavailable: 1}
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: localpath-csi
+      app.kubernetes.io/component: controller
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: localpath-csi
+        app.kubernetes.io/component: controller
+      annotations:
+        kubectl.kubernetes.io/default-container: controller
+        prometheus.io/scrape: "true"
+        prometheus.io/port: "9809"
+    spec:
+      serviceAccountName: localpath-csi-controller
+      priorityClassName: system-cluster-critical
+      nodeSelector:
+        kubernetes.io/os: linux
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 65532
+        runAsGroup: 65532
+        seccompProfile: {type: RuntimeDefault}
+      volumes:
+        - name: socket
+          emptyDir: {}
+      containers:
+        - name: controller
+          image: ghcr.io/localpath-csi/localpath-csi:v0.1.0
+          imagePullPolicy: IfNotPresent
+          args:
+            - controller
+            - --endpoint=unix:///csi/csi.sock
+            - --http-endpoint=:9809
+          env:
+            - name: NAMESPACE
+              valueFrom: {fieldRef: {fieldPath: metadata.namespace}}
+          ports:
+            - name: http
+              containerPort: 9809
+          livenessProbe:
+            httpGet: {path: /healthz, port: http}
+            periodSeconds: 20
+            timeoutSeconds: 10
+            failureThreshold: 6
+          resources:
+            limits:
+              cpu: 500m
+              memory: 512Mi
+            requests:
+              cpu: 5m
+              memory: 32Mi
+          securityContext: &unprivileged
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+          terminationMessagePolicy: FallbackToLogsOnError
+          volumeMounts: &controller-socket
+            - name: socket
+              mountPath: /csi
+        - name: resizer
+          image: registry.k8s.io/sig-storage/csi-resizer:v2.3.1
+          imagePullPolicy: IfNotPresent
+          args:
+            - --csi-address=/csi/csi.sock
+            # Volumes grow while in use, so it need not watch every pod.
+            - --handle-volume-inuse-error=false
+            # Also how soon a refused size is tried again, in case room has been made.
+            - --retry-interval-max=1m
+            - --kube-api-qps=50
+            - --kube-api-burst=100
+          resources:
+            limits:
+              cpu: 500m
+              memory: 512Mi
+            requests:
+              cpu: 5m
+              memory: 32Mi
+          securityContext: *unprivileged
+          terminationMessagePolicy: FallbackToLogsOnError
+          volumeMounts: *controller-socket
+---
+apiVersion: storage.k8s.io/v1
+kind: CSIDriver
+metadata:
+  name: localpath.csi
+  labels:
+    app.kubernetes.io/name: localpath-csi
+spec:
+  attachRequired: false
+  podInfoOnMount: true
+  storageCapacity: true
+  fsGroupPolicy: File
+  seLinuxMount: false
+  volumeLifecycleModes: [Persistent]
+---
+# If the cluster does not know this kind, install the snapshot CRDs and controller as in docs/install.md, and apply again.
+apiVersion: snapshot.storage.k8s.io/v1
+kind: VolumeSnapshotClass
+metadata:
+  name: localpath
+  labels:
+    app.kubernetes.io/name: localpath-csi
+driver: localpath.csi
+deletionPolicy: Delete

@@ -1,0 +1,62 @@
+package kube
+
+import (
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+)
+
+var snapshotVersion = schema.GroupVersion{Group: "snapshot.storage.k8s.io", Version: "v1"}
+
+// VolumeSnapshotContent has only the fields that the driver reads, so it may be patched and never updated.
+type VolumeSnapshotContent struct {
+	metav1.TypeMeta   `json:",inline"`
+	metav1.ObjectMeta `json:"metadata"`
+
+	Spec struct {
+		Driver   string                 `json:"driver"`
+		Snapshot corev1.ObjectReference `json:"volumeSnapshotRef"`
+		Source   struct {
+			VolumeHandle   string `json:"volumeHandle"`
+			SnapshotHandle string `json:"snapshotHandle"`
+		} `json:"source"`
+	} `json:"spec"`
+	Status struct {
+		SnapshotHandle string `json:"snapshotHandle"`
+		Error          struct {
+			Message string `json:"message"`
+		} `json:"error"`
+	} `json:"status"`
+}
+
+// VolumeSnapshotContentList is a list of them.
+type VolumeSnapshotContentList struct {
+	metav1.TypeMeta `json:",inline"`
+	metav1.ListMeta `json:"metadata"`
+
+	Items []VolumeSnapshotContent `json:"items"`
+}
+
+// DeepCopyObject makes it a runtime.Object.
+func (c *VolumeSnapshotContent) DeepCopyObject() runtime.Object {
+	copied := *c
+	c.DeepCopyInto(&copied.ObjectMeta)
+	return &copied
+}
+
+// DeepCopyObject makes it a runtime.Object.
+func (l *VolumeSnapshotContentList) DeepCopyObject() runtime.Object {
+	copied := &VolumeSnapshotContentList{TypeMeta: l.TypeMeta, ListMeta: *l.DeepCopy(), Items: slices.Clone(l.Items)}
+	for i := range l.Items {
+		l.Items[i].DeepCopyInto(&copied.Items[i].ObjectMeta)
+	}
+	return copied
+}
+
+// SnapshotContents are the cluster's VolumeSnapshotContents. Without their CRD every call fails with NotFound.
+func (c *Client) SnapshotContents() Resource[*VolumeSnapshotContent, *VolumeSnapshotContentList] {
+	return resource[VolumeSnapshotContent, VolumeSnapshotContentList](c.snapshot, "volumesnapshotcontents", "")
+}

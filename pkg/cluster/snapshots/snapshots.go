@@ -1,0 +1,143 @@
+// Package snapshots does for a node what the stock snapshot-controller leaves undone: it hands each
+// VolumeSnapshotContent to the csi-snapshotter beside its disk, and tells the VolumeSnapshot of failures.
+package snapshots
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"sync"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/klog/v2"
+
+	"github.com/localpath-csi/localpath-csi/pkg/cluster/kube"
+	"github.com/localpath-csi/localpath-csi/pkg/engine"
+	"github.com/localpath-csi/localpath-csi/pkg/volume"
+)
+
+const (
+	// A csi-snapshotter sees only the contents on which this label equals its NODE_NAME.
+	managedByLabel = "snapshot.storage.kubernetes.io/managed-by"
+	// ownerLabel outlasts the pod, so that a content stays with its node after the node has forgotten the disk.
+	ownerLabel = volume.TopologyKey
+
+	pollInterval = 2 * time.Second
+	listPatience = 30 * time.Second
+)
+
+// Engine is the part of the engine that says what is on this node.
+type Engine interface {
+	Disks() []engine.Disk
+	Replaced(volume.DiskID) bool
+	Get(volume.ID) (engine.Volume, error)
+	GetSnapshot(volume.ID) (engine.Volume, error)
+}
+
+// Router serves one node.
+type Router struct {
+	Client *kube.Client
+	Engine Engine
+	Node   string
+	// Sidecar is the NODE_NAME of this node's csi-snapshotter. A node's own name may be too long for a label.
+	Sidecar string
+}
+
+// Run routes until ctx ends. It waits for the CRDs, and looks at every content again when a disk comes or goes.
+func (r Router) Run(ctx context.Context) {
+	r.waitForCRD(ctx)
+	for ctx.Err() == nil {
+		round := &round{Router: r, online: r.disks()}
+		ctx, cancel := context.WithCancel(ctx)
+		var running sync.WaitGroup
+		running.Go(func() {
+			r.Client.SnapshotContents().Run(ctx, kube.Reconciler[*kube.VolumeSnapshotContent]{Job: "route snapshots", Reconcile: round.reconcile})
+		})
+		_ = wait.PollUntilContextCancel(ctx, pollInterval, false, func(context.Context) (bool, error) {
+			return !maps.Equal(round.online, r.disks()), nil
+		})
+		cancel()
+		running.Wait()
+	}
+}
+
+func (r Router) waitForCRD(ctx context.Context) {
+	complain := sync.OnceFunc(func() {
+		klog.ErrorS(nil, "Snapshots are on, but the cluster lacks their CRDs: install those and a snapshot-controller. All else works meanwhile")
+	})
+	_ = wait.PollUntilContextCancel(ctx, 5*pollInterval, true, func(ctx context.Context) (bool, error) {
+		ctx, cancel := context.WithTimeout(ctx, listPatience)
+		defer cancel()
+		_, err := r.Client.SnapshotContents().List(ctx, metav1.ListOptions{Limit: 1})
+		if apierrors.IsNotFound(err) {
+			complain()
+			return false, nil
+		}
+		return true, nil // the watch reports any other error, and waits it out
+	})
+}
+
+// disks says of each of the node's disks whether it is online.
+func (r Router) disks() map[volume.DiskID]bool {
+	online := map[volume.DiskID]bool{}
+	for _, disk := range r.Engine.Disks() {
+		online[disk.ID] = online[disk.ID] || disk.Offline == nil
+	}
+	return online
+}
+
+// round lasts while the node's disks stay as they are.
+type round struct {
+	Router
+	online map[volume.DiskID]bool
+	// taken has the UIDs of contents that came from other nodes. Each is taken once, or else two nodes with
+	// copies of one disk would pass it back and forth for ever.
+	taken sync.Map
+}
+
+func (r *round) reconcile(ctx context.Context, content *kube.VolumeSnapshotContent) error {
+	if content.Spec.Driver != volume.DriverName {
+		return nil
+	}
+	self, owner := volume.TopologyValue(r.Node), content.Labels[ownerLabel]
+	if owner == self && content.Labels[managedByLabel] == r.Sidecar {
+		return r.reportFailure(ctx, content)
+	}
+	if owner != self && !r.shouldTake(content) {
+		return nil
+	}
+	err := r.Client.SnapshotContents().Label(ctx, content, map[string]string{ownerLabel: self, managedByLabel: r.Sidecar})
+	if apierrors.IsConflict(err) || apierrors.IsNotFound(err) {
+		return nil // the watch brings that change
+	}
+	if err == nil && owner != self && owner != "" {
+		r.taken.Store(content.UID, nil)
+		klog.InfoS("Took over a snapshot whose disk is here now", "content", content.Name, "from", owner)
+	}
+	return err
+}
+
+func (r *round) shouldTake(content *kube.VolumeSnapshotContent) bool {
+	snapshot := cmp.Or(content.Status.SnapshotHandle, content.Spec.Source.SnapshotHandle)
+	id := volume.ID(cmp.Or(snapshot, content.Spec.Source.VolumeHandle))
+	if !id.Valid() {
+		return false
+	}
+	online, known := r.online[id.Disk()]
+	if content.Labels[ownerLabel] == "" {
+		// Even without the data, only this node can say what is wrong, and let the content be deleted.
+		return known || r.Engine.Replaced(id.Disk())
+	}
+	if _, taken := r.taken.Load(content.UID); taken || !online {
+		return false
+	}
+	get := r.Engine.Get
+	if snapshot != "" {
+		get = r.Engine.GetSnapshot
+	}
+	_, err := get(id)
+	return err == nil
+}
