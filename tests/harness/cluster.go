@@ -34,6 +34,7 @@ type Cluster struct {
 	repo       string
 	kubeconfig string
 	lab        *lab // nil on a cluster that E2E_KUBECONFIG names
+	snapshots  bool // set by UseSnapshots
 }
 
 // Start starts or reaches the cluster. A lab that it starts ends with Close, or else with this process.
@@ -89,6 +90,15 @@ func (c *Cluster) Close() error {
 
 // Path is the absolute path of a file in the repository.
 func (c *Cluster) Path(name string) string { return filepath.Join(c.repo, name) }
+
+// moduleDir is the source of a Go module, at the version that one of tests/lab/tools pins.
+func (c *Cluster) moduleDir(tool, module string) (string, error) {
+	tools := c.Path("tests/lab/tools/" + tool)
+	if _, err := output(exec.Command("go", "-C", tools, "mod", "download", module)); err != nil {
+		return "", err
+	}
+	return output(exec.Command("go", "-C", tools, "list", "-m", "-f", "{{.Dir}}", module))
+}
 
 // LoadImages imports image archives into every node of the lab, later nodes included.
 func (c *Cluster) LoadImages(archives ...string) error {

@@ -48,7 +48,7 @@ func (c *Cluster) InstallDriver() error {
 			return err
 		}
 	}
-	if _, err := c.Kubectl("apply", "--filename", c.Path(manifestFile)); err != nil {
+	if _, err := c.Kubectl("apply", "--filename", c.manifestPath()); err != nil {
 		return err
 	}
 	if err := poll("the driver on every node", c.driverRolledOut); err != nil {
@@ -151,10 +151,17 @@ func (c *Cluster) driverPod(node string) (*corev1.Pod, error) {
 	return &pods[0], nil
 }
 
-// Manifest is the text of deploy/install.yaml.
+func (c *Cluster) manifestPath() string {
+	if c.snapshots {
+		return c.Path(snapshotsManifestFile)
+	}
+	return c.Path(manifestFile)
+}
+
+// Manifest is the text of the manifest that InstallDriver applied.
 func (s *Scenario) Manifest() string {
 	s.t.Helper()
-	text, err := os.ReadFile(s.Path(manifestFile))
+	text, err := os.ReadFile(s.manifestPath())
 	s.Must(err)
 	return string(text)
 }

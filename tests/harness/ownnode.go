@@ -122,6 +122,7 @@ func (n *Node) remove() {
 		s.Must(core.Pods(namespace).DeleteCollection(s.Ctx, *metav1.NewDeleteOptions(0),
 			metav1.ListOptions{FieldSelector: "spec.nodeName=" + n.Name}))
 	}
+	s.dropContents(node.Labels[TopologyKey])
 	for _, pv := range s.PVs() {
 		if value := pinnedTo(&pv); value == "" || value != node.Labels[TopologyKey] {
 			continue

@@ -3,7 +3,6 @@ package harness
 import (
 	"fmt"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"sync"
 )
@@ -18,14 +17,9 @@ var peer struct {
 func (s *Scenario) PeerManifest() string {
 	s.t.Helper()
 	peer.Do(func() {
-		const module = "github.com/rancher/local-path-provisioner"
-		tools := s.Path("tests/lab/tools/local-path")
 		var source string
 		var text []byte
-		if _, peer.err = output(exec.Command("go", "-C", tools, "mod", "download", module)); peer.err == nil {
-			source, peer.err = output(exec.Command("go", "-C", tools, "list", "-m", "-f", "{{.Dir}}", module))
-		}
-		if peer.err == nil {
+		if source, peer.err = s.moduleDir("local-path", "github.com/rancher/local-path-provisioner"); peer.err == nil {
 			text, peer.err = os.ReadFile(filepath.Join(source, "deploy/local-path-storage.yaml"))
 		}
 		peer.manifest = string(text)
