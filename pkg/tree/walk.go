@@ -23,6 +23,11 @@ type visitor interface {
 	left(dirfd int, name string, cause error) error
 }
 
+// enteringVisitor is a visitor that also hears of each directory, once it is open and before its entries.
+type enteringVisitor interface {
+	entered(fd int, name string) error
+}
+
 type frame struct {
 	fd      int // -1 while closed
 	name    string
@@ -75,6 +80,11 @@ func (w *walk) down() error {
 		}
 	}
 	w.stack = append(w.stack, frame{fd: fd, name: name})
+	if v, wants := w.visitor.(enteringVisitor); wants {
+		if err := v.entered(fd, name); err != nil {
+			return err
+		}
+	}
 	return w.read(w.top())
 }
 
