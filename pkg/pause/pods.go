@@ -160,7 +160,8 @@ func (h *podHold) thaw() (broken, err error) {
 	for _, group := range h.groups {
 		asked, readErr := group.FreezeAsked()
 		if readErr == nil && !asked {
-			readErr = fmt.Errorf("another program thawed %s", group.noted.Path)
+			broken = fmt.Errorf("another program thawed %s", group.noted.Path)
+			continue
 		}
 		broken = errors.Join(broken, unlessGone(readErr))
 		if group.ours {
@@ -203,6 +204,9 @@ func (n cgroupNote) thaw(host *linux.Dir) error {
 	defer group.Close()
 	if inode, err := group.Inode(); err != nil || inode != n.Inode {
 		return unlessGone(err)
+	}
+	if asked, err := group.FreezeAsked(); err == nil && !asked {
+		return nil
 	}
 	return unlessGone(group.SetFrozen(false))
 }
