@@ -28,6 +28,9 @@ type lab struct {
 
 	peerLoad sync.Once
 	peerErr  error
+
+	postgresLoad sync.Once
+	postgresErr  error
 }
 
 func startLab(repo string) (*lab, error) {
