@@ -50,10 +50,16 @@ func (a *app) confirm(ctx context.Context, question string) (bool, error) {
 
 // progress shows on a terminal how long some work has taken, once that is over a second. Print nothing until after done.
 func (a *app) progress(format string, args ...any) (done func()) {
+	what := fmt.Sprintf(format, args...)
+	return a.status(func(taken time.Duration) string { return fmt.Sprintf("%s... %v", what, taken.Round(time.Second)) })
+}
+
+// status is progress with a line of the caller's own.
+func (a *app) status(line func(taken time.Duration) string) (done func()) {
 	if !isTerminal(a.errOut) {
 		return func() {}
 	}
-	what, start := plain(fmt.Sprintf(format, args...)), time.Now()
+	start := time.Now()
 	stop, stopped := make(chan struct{}), make(chan struct{})
 	go func() {
 		defer close(stopped)
@@ -62,7 +68,9 @@ func (a *app) progress(format string, args ...any) (done func()) {
 		for width := 0; ; {
 			select {
 			case <-ticker.C:
-				width, _ = fmt.Fprintf(a.errOut, "\r%s... %v", what, time.Since(start).Round(time.Second))
+				text := plain(line(time.Since(start)))
+				width = max(width, len(text))
+				fmt.Fprintf(a.errOut, "\r%-*s", width, text)
 			case <-stop:
 				fmt.Fprintf(a.errOut, "\r%*s\r", width, "")
 				return

@@ -3,12 +3,10 @@ package main
 import (
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
-	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/duration"
 
@@ -91,24 +89,17 @@ The claim is made if it does not exist; one that is Pending is used as it is. If
   kubectl localpath trash restore data data-old`,
 		Args: takes(1, 2, "a deleted claim or its volume, and at most one new claim"),
 	}
-	modes := []string{string(corev1.ReadWriteOnce), string(corev1.ReadWriteOncePod), string(corev1.ReadWriteMany), string(corev1.ReadOnlyMany)}
-	class := cmd.Flags().String("class", "", "The class of a claim that has to be made (default: the one most like the volume)")
-	access := cmd.Flags().String("access-mode", modes[0], "The access mode of a claim that has to be made")
-	completeFlag(cmd, "access-mode", cobra.FixedCompletions(modes, cobra.ShellCompDirectiveNoFileComp))
-	completeFlag(cmd, "class", a.complete(func(ctx context.Context, _ []string) []string {
-		return names(a.kube.StorageV1().StorageClasses().List(ctx, metav1.ListOptions{}))
-	}))
+	made := a.addClaimFlags(cmd, "the one most like the volume")
 	flags := a.addNodeFlags(cmd)
 	a.addOutput(cmd)
 	a.addConfirmation(cmd)
 	cmd.ValidArgsFunction = a.completeThenClaim(func(ctx context.Context) []string { return a.trashNames(ctx, flags) })
 	cmd.RunE = a.run(func(ctx context.Context, args []string) error {
-		if !slices.Contains(modes, *access) {
-			return fmt.Errorf("--access-mode is %q: use one of %v", *access, modes)
+		access, err := made.accessMode()
+		if err != nil {
+			return err
 		}
-		r := reclaim.Restore{
-			Namespace: a.namespace, Name: pvName(claimName(args[0])), Class: *class, AccessMode: corev1.PersistentVolumeAccessMode(*access),
-		}
+		r := reclaim.Restore{Namespace: a.namespace, Name: pvName(claimName(args[0])), Class: made.class, AccessMode: access}
 		if _, given, _ := a.kubeconfig.Namespace(); given {
 			r.To.Namespace = a.namespace
 		}

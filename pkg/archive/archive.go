@@ -35,6 +35,7 @@ var zeros [endBytes]byte
 // Label says what claim an archive was made of. Its JSON is a stored format: add fields, never change them.
 type Label struct {
 	Size  int64 `json:"sizeBytes"`
+	Hard  bool  `json:"hard,omitempty"`
 	Block bool  `json:"block,omitempty"` // the archive's one file is the image of a raw device
 }
 

@@ -134,13 +134,17 @@ func header(e *Entry, name, link string, stored int64) []byte {
 	}
 	putNumber(block[sizeAt:timeAt], stored)
 	putNumber(block[timeAt:checksumAt], max(e.Modified.Unix(), 0))
+	seal(block)
+	return block
+}
+
+func seal(block []byte) {
 	copy(block[checksumAt:typeAt], "        ")
 	var sum int64
 	for _, b := range block {
 		sum += int64(b)
 	}
 	putNumber(block[checksumAt:typeAt-1], sum)
-	return block
 }
 
 func putNumber(field []byte, n int64) {

@@ -7,6 +7,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"net/http"
 	"strings"
 	"sync"
@@ -100,39 +101,47 @@ func (c *Client) Run(ctx context.Context, node string, stdin, answer any, args .
 }
 
 func (c *Client) run(ctx context.Context, node string, stdin, answer any, args []string) error {
-	drivers, err := c.Drivers(ctx)
-	if err != nil {
-		return err
-	}
-	var stdout, stderr bytes.Buffer
-	streams := remotecommand.StreamOptions{Stdout: &stdout, Stderr: &stderr}
+	var input io.Reader
 	if stdin != nil {
-		input, err := json.Marshal(stdin)
+		text, err := json.Marshal(stdin)
 		if err != nil {
 			return err
 		}
-		streams.Stdin = bytes.NewReader(input)
+		input = bytes.NewReader(text)
 	}
-	err = ErrNoDriver
-	if pod := drivers[node]; Runs(pod) {
-		err = c.exec(ctx, pod, append([]string{program, args[0], "--output=json"}, args[1:]...), streams)
-	}
-	if exit, ended := errors.AsType[exec.ExitError](err); ended && exit.ExitStatus() == 1 {
-		return &RefusalError{strings.TrimPrefix(strings.TrimSpace(stderr.String()), program+": ")}
-	}
-	if err != nil {
-		c.mu.Lock()
-		c.drivers = nil // the pod may have been replaced
-		c.mu.Unlock()
-		return nameForbidden(err)
-	}
-	if answer == nil {
-		return nil
+	var stdout bytes.Buffer
+	if _, err := c.Stream(ctx, node, input, &stdout, args...); err != nil || answer == nil {
+		return err
 	}
 	if err := json.Unmarshal(stdout.Bytes(), answer); err != nil {
 		return fmt.Errorf("read the answer to %s: %w", args[0], err)
 	}
 	return nil
+}
+
+// Stream is Run for data of any length, and gives the subcommand's standard error. Its errors do not name the node.
+// Success does not prove that all the data arrived, and after a failure stdin and stdout may still be in use.
+func (c *Client) Stream(ctx context.Context, node string, stdin io.Reader, stdout io.Writer, args ...string) ([]byte, error) {
+	drivers, err := c.Drivers(ctx)
+	if err != nil {
+		return nil, err
+	}
+	var stderr bytes.Buffer
+	err = ErrNoDriver
+	if pod := drivers[node]; Runs(pod) {
+		streams := remotecommand.StreamOptions{Stdin: stdin, Stdout: stdout, Stderr: &stderr}
+		err = c.exec(ctx, pod, append([]string{program, args[0], "--output=json"}, args[1:]...), streams)
+	}
+	if exit, ended := errors.AsType[exec.ExitError](err); ended && exit.ExitStatus() == 1 {
+		return nil, &RefusalError{strings.TrimPrefix(strings.TrimSpace(stderr.String()), program+": ")}
+	}
+	if err != nil {
+		c.mu.Lock()
+		c.drivers = nil // the pod may have been replaced
+		c.mu.Unlock()
+		return nil, nameForbidden(err)
+	}
+	return stderr.Bytes(), nil
 }
 
 func (c *Client) exec(ctx context.Context, pod *corev1.Pod, command []string, streams remotecommand.StreamOptions) error {

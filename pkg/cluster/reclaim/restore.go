@@ -129,6 +129,27 @@ func planNewPV(ctx context.Context, c inventory.Cluster, r Restore, v inventory.
 	return p, nil
 }
 
+// CreatePV gives a PV of a class to a volume that its node has just made, and reserves it for the claim that the volume names.
+// PlanRebind takes it from there. A dry run tries the claim as well.
+func CreatePV(ctx context.Context, c inventory.Cluster, v inventory.Record, class *storagev1.StorageClass,
+	access corev1.PersistentVolumeAccessMode, dryRun ...string,
+) error {
+	p := &Plan{Volume: v.Name, Claim: v.Claim, cluster: c, pv: newPV(v, access)}
+	delete(p.pv.Annotations, restoredMark)
+	p.pv.Spec.StorageClassName, p.pv.Spec.MountOptions = class.Name, class.MountOptions
+	p.pv.Spec.PersistentVolumeReclaimPolicy = ptr.Deref(class.ReclaimPolicy, corev1.PersistentVolumeReclaimDelete)
+	p.reserve(p.pv)
+	if len(dryRun) > 0 {
+		if err := p.createClaim(ctx, dryRun...); err != nil {
+			return err
+		}
+	}
+	if _, err := c.Kube.CoreV1().PersistentVolumes().Create(ctx, p.pv, metav1.CreateOptions{DryRun: dryRun}); err != nil {
+		return fmt.Errorf("PV %s cannot be made: %w", p.Volume, err)
+	}
+	return nil
+}
+
 func newPV(v inventory.Record, access corev1.PersistentVolumeAccessMode) *corev1.PersistentVolume {
 	mode := corev1.PersistentVolumeFilesystem
 	if v.Block {

@@ -1,0 +1,206 @@
+package tree
+
+import (
+	"archive/tar"
+	"bytes"
+	"fmt"
+	"maps"
+	"os"
+	"strings"
+	"testing"
+
+	"golang.org/x/sys/unix"
+	"pgregory.net/rapid"
+
+	"github.com/localpath-csi/localpath-csi/pkg/archive"
+	"github.com/localpath-csi/localpath-csi/tests/testenv"
+)
+
+func TestOtherTarsUnpackOurArchive(t *testing.T) {
+	source := tarSample(t)
+	testenv.Write(t, source+"/\xff\xfe", "a name that is not UTF-8")
+	testenv.Write(t, source+"/"+strings.Repeat("\xff", 200), "and a long one")
+	packed := packTar(t, source)
+	for program, flags := range map[string][]string{"tar": {"--xattrs", "--xattrs-include=*", "--acls"}, "bsdtar": nil} {
+		t.Run(program, func(t *testing.T) {
+			to := testenv.TempDir(t)
+			runTar(t, packed, program, append(flags, "-xpf", "-", "-C", to)...)
+			want, got := tarListing(t, source, tarExact), tarListing(t, to, tarExact)
+			if program == "bsdtar" { // which gives the folder that it unpacks in no time
+				got["."] = want["."]
+			}
+			if differences := tarDifferences(want, got); differences != "" {
+				t.Error(differences)
+			}
+			wantTarHoles(t, to+"/sparse")
+			wantTarHoles(t, to+"/spärse")
+		})
+	}
+}
+
+func TestWeUnpackOtherTarsArchives(t *testing.T) {
+	source := tarSample(t)
+	for command, detail := range map[string]tarDetail{
+		"tar -S":                                      {},
+		"tar -Sz --format=oldgnu":                     {},
+		"tar -S --format=posix --xattrs --acls":       tarExact,
+		"tar --format=posix --sparse-version=0.0":     {nanoseconds: true},
+		"tar --format=posix --sparse-version=0.1":     {nanoseconds: true},
+		"tar -S --label=monday --listed-incremental=": {},
+		"bsdtar":                 {xattrs: true},
+		"bsdtar -z --format=pax": tarExact,
+		"bsdtar --format=pax --options=xattrheader=LIBARCHIVE": tarExact,
+	} {
+		t.Run(command, func(t *testing.T) {
+			to := testenv.TempDir(t)
+			if strings.HasSuffix(command, "=") {
+				command += testenv.TempDir(t) + "/state"
+			}
+			words := strings.Fields(command)
+			_, err := unpackTar(t, runTar(t, nil, words[0], append(words[1:], "-cf", "-", "-C", source, ".")...), to)
+			testenv.Must(t, err)
+			wantSameAfterTar(t, source, to, detail)
+			wantTarHoles(t, to+"/sparse")
+		})
+	}
+}
+
+func TestWhatMacOSAddsIsLeftOut(t *testing.T) {
+	testenv.NeedRoot(t)
+	const double = "\x00\x05\x16\x07\x00\x02\x00\x00Mac OS X        "
+	source, to := testenv.TempDir(t), testenv.TempDir(t)
+	for name, content := range map[string]string{"._.": double, "._d": double, "d/._f": double, "d/f": "data", "._alone": double, "._g": "mine", "g": ""} {
+		testenv.Write(t, source+"/"+name, content)
+	}
+	leftOut, err := unpackTar(t, runTar(t, nil, "bsdtar", "-cnf", "-", "-C", source, "._.", ".", "._d", "d", "d/._f", "d/f", "._alone", "._g", "g"), to)
+	testenv.Must(t, err)
+	testenv.Must(t, testenv.Holds(to, "._alone", "._g", "d", "g"))
+	testenv.Must(t, testenv.Holds(to+"/d", "f"))
+	if !maps.Equal(leftOut, LeftOut{tarCompanions: 3}) {
+		t.Errorf("left out %v", leftOut)
+	}
+
+	// The same files are a user's own when they come from a volume or from GNU tar.
+	for _, packed := range [][]byte{packTar(t, source), runTar(t, nil, "tar", "-cf", "-", "-C", source, "d/._f", "d/f")} {
+		to = testenv.TempDir(t)
+		_, err = unpackTar(t, packed, to)
+		testenv.Must(t, err)
+		testenv.WantFile(t, to+"/d/._f", double)
+	}
+
+	to = testenv.TempDir(t)
+	leftOut, err = unpackTar(t, craftTar(t, tar.Header{Name: "f", Linkname: "data", PAXRecords: map[string]string{
+		"LIBARCHIVE.xattr.com.apple.provenance": "AQIA", "SCHILY.xattr.com.apple.provenance": "\x01\x02\x00", "SCHILY.fflags": "hidden",
+	}}), to)
+	testenv.Must(t, err)
+	testenv.WantFile(t, to+"/f", "data")
+	if !maps.Equal(leftOut, LeftOut{tarForeignAttributes: 1}) {
+		t.Errorf("left out %v", leftOut)
+	}
+}
+
+func TestRandomTreesSurviveAnArchive(t *testing.T) {
+	testenv.NeedRoot(t)
+	names := rapid.Map(rapid.SliceOfN(rapid.ByteRange(1, 255), 1, 130), func(name []byte) string { return strings.ReplaceAll(string(name), "/", "_") })
+	rapid.Check(t, func(r *rapid.T) {
+		source, to := testenv.TempDir(t), testenv.TempDir(t)
+		dirs, files := []string{source}, []string(nil)
+		for i := range rapid.IntRange(0, 25).Draw(r, "entries") {
+			path := rapid.SampledFrom(dirs).Draw(r, "parent") + "/" + names.Draw(r, "name") + fmt.Sprint("-", i)
+			switch kind := rapid.SampledFrom([]string{"file", "dir", "symlink", "link", "fifo"}).Draw(r, "kind"); {
+			case kind == "link" && len(files) > 0:
+				testenv.Must(t, os.Link(rapid.SampledFrom(files).Draw(r, "target"), path))
+			case kind == "symlink":
+				testenv.Must(t, os.Symlink("./"+names.Draw(r, "text"), path))
+				files = append(files, path)
+			case kind == "fifo":
+				testenv.Must(t, unix.Mkfifo(path, 0o600))
+			case kind == "dir":
+				testenv.Must(t, os.Mkdir(path, 0o700))
+				dirs = append(dirs, path)
+				drawTarAttributes(t, r, path)
+			default:
+				drawTarFile(t, r, path)
+				files = append(files, path)
+				drawTarAttributes(t, r, path)
+			}
+			when := unix.NsecToTimespec(rapid.Int64Range(-1e18, 2e18).Draw(r, "time"))
+			testenv.Must(t, unix.UtimesNanoAt(unix.AT_FDCWD, path, []unix.Timespec{when, when}, unix.AT_SYMLINK_NOFOLLOW))
+		}
+		if _, err := unpackTar(t, packTar(t, source), to); err != nil {
+			r.Fatal(err)
+		}
+		if differences := tarDifferences(tarListing(t, source, tarExact), tarListing(t, to, tarExact)); differences != "" {
+			r.Fatal(differences)
+		}
+	})
+}
+
+func drawTarFile(t *testing.T, r *rapid.T, path string) {
+	file, err := os.Create(path)
+	testenv.Must(t, err)
+	defer file.Close()
+	testenv.Must(t, file.Truncate(rapid.Int64Range(0, 1<<17).Draw(r, "size")))
+	for _, offset := range rapid.SliceOfN(rapid.Int64Range(0, 1<<17), 0, 4).Draw(r, "offsets") {
+		_, err := file.WriteAt(rapid.SliceOf(rapid.Byte()).Draw(r, "data"), offset)
+		testenv.Must(t, err)
+	}
+}
+
+func drawTarAttributes(t *testing.T, r *rapid.T, path string) {
+	owner := rapid.IntRange(0, 1<<32-2)
+	testenv.Must(t, os.Chown(path, owner.Draw(r, "uid"), owner.Draw(r, "gid")))
+	if rapid.Bool().Draw(r, "xattrs") {
+		name := "user." + rapid.StringMatching(`[a-z=%é\n ]{1,9}(%3D)?`).Draw(r, "xattr")
+		testenv.Must(t, unix.Setxattr(path, name, rapid.SliceOf(rapid.Byte()).Draw(r, "value"), 0))
+		testenv.Must(t, unix.Setxattr(path, archive.AccessACL, []byte(tarSampleACL), 0))
+	}
+	testenv.Must(t, unix.Chmod(path, rapid.Uint32Range(0, 0o7777).Draw(r, "mode")))
+}
+
+func TestAPathLongerThanLinuxTakesSurvivesAnArchive(t *testing.T) {
+	testenv.NeedRoot(t)
+	deep := strings.Repeat(strings.Repeat("d", 50)+"/", 200) + "file"
+	first, second := testenv.TempDir(t), testenv.TempDir(t)
+	_, err := unpackTar(t, craftTar(t, tar.Header{Name: deep, Linkname: "bottom"}, tar.Header{Name: "top", Typeflag: tar.TypeLink, Linkname: deep}), first)
+	testenv.Must(t, err)
+	_, err = unpackTar(t, packTar(t, first), second)
+	testenv.Must(t, err)
+	testenv.WantFile(t, second+"/top", "bottom")
+	if names := testenv.Run(t, "find", second, "-links", "2", "-type", "f", "-printf", "%P\n"); !strings.Contains(names, deep) {
+		t.Errorf("the deep name is gone: %q", names)
+	}
+}
+
+func TestAnImageSurvivesAnArchive(t *testing.T) {
+	source, to := tarSample(t), testenv.TempDir(t)
+	from, image := tarPlace(t, source), tarPlace(t, to)
+	from.Name, image.Name = "sparse", "image"
+	var packed bytes.Buffer
+	_, err := WriteTar(t.Context(), &packed, from, archive.Label{Size: tarSparseBytes, Block: true})
+	testenv.Must(t, err)
+	want, err := os.ReadFile(source + "/sparse")
+	testenv.Must(t, err)
+	if !bytes.Equal(runTar(t, packed.Bytes(), "tar", "-xOf", "-", "./disk.img"), want) {
+		t.Error("tar gives another image")
+	}
+	for _, c := range []struct {
+		packed  []byte
+		size    int64
+		refusal string
+	}{
+		{packed.Bytes(), tarSparseBytes, ""},
+		{packed.Bytes(), tarSparseBytes - 1, "no space"},
+		{packTar(t, source), tarSparseBytes, "one file"},
+		{craftTar(t), tarSparseBytes, "no image"},
+	} {
+		testenv.Write(t, to+"/image", "")
+		testenv.Must(t, os.Truncate(to+"/image", c.size))
+		_, err := ReadTar(t.Context(), bytes.NewReader(c.packed), image, nil)
+		if got, _ := os.ReadFile(to + "/image"); c.refusal == "" && (err != nil || !bytes.Equal(got, want)) {
+			t.Errorf("the image differs (%v)", err)
+		} else if !strings.Contains(fmt.Sprint(err), c.refusal) {
+			t.Errorf("got %v, want %q", err, c.refusal)
+		}
+	}
+}
