@@ -109,7 +109,7 @@ func TestAFilesystemThawsAtTheLimit(t *testing.T) {
 			return os.WriteFile(filepath.Join(disk.Path, "stuck until the thaw"), nil, 0o600)
 		})
 		wantError(t, err, ErrTooLong, "300ms")
-		_, err = disk.pause(p, time.Microsecond, never(t))
+		_, err = disk.pause(p, time.Nanosecond, never(t))
 		wantError(t, err, ErrTooLong, "")
 		w.wantRunning()
 	})
