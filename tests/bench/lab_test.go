@@ -27,12 +27,15 @@ type lab struct {
 	nodes []*harness.Node
 }
 
-func startLab(b *testing.B) *lab {
+func startLab(b *testing.B, beforeInstall ...func(*harness.Cluster) error) *lab {
 	cluster, err := harness.Start()
 	check(b, err)
 	b.Cleanup(func() { check(b, cluster.Close()) })
 	s := cluster.Scenario(b)
 	s.NeedLab("it loads images and reads the nodes' files")
+	for _, step := range beforeInstall {
+		check(b, step(cluster))
+	}
 	check(b, cluster.InstallDriver())
 	return &lab{s, b, s.SharedNodes(2)}
 }
