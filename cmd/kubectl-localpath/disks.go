@@ -39,7 +39,7 @@ func (a *app) disksCommand() *cobra.Command {
 			}
 			slices.SortStableFunc(list.Items, func(a, b inventory.Disk) int { return strings.Compare(a.Node, b.Node) })
 		}
-		headings := []string{"NODE", "PATH", "STATE", "SIZE", "FREE", "RESERVED", "TRASH", "USAGE", "VOLUMES", "+ROOM", "+PURGES", "+ID"}
+		headings := []string{"NODE", "PATH", "STATE", "SIZE", "FREE", "RESERVED", "TRASH", "USAGE", "VOLUMES", "+SNAPSHOTS", "+ROOM", "+PURGES", "+ID"}
 		err = printList(a, list, "No disks are configured.", headings, diskRow)
 		for _, disk := range list.Items {
 			for _, problem := range disk.Problems {
@@ -53,10 +53,10 @@ func (a *app) disksCommand() *cobra.Command {
 
 func diskRow(d inventory.Disk) []string {
 	if d.State == api.DiskOffline || d.State == inventory.Unknown {
-		return []string{d.Node, d.Path, d.State, "", "", "", "", "", "", "", "", string(d.ID)}
+		return []string{d.Node, d.Path, d.State, "", "", "", "", "", "", "", "", "", string(d.ID)}
 	}
 	return []string{
 		d.Node, d.Path, d.State, volume.FormatBytes(d.Size), volume.FormatBytes(d.Free), volume.FormatBytes(d.Reserved), volume.FormatBytes(d.Trashed),
-		bar(d.Size-d.Free, d.Size), strconv.Itoa(d.Volumes), volume.FormatBytes(d.Room), strconv.Itoa(d.Purges), string(d.ID),
+		bar(d.Size-d.Free, d.Size), strconv.Itoa(d.Volumes), volume.FormatBytes(d.Snapshots), volume.FormatBytes(d.Room), strconv.Itoa(d.Purges), string(d.ID),
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"slices"
 	"text/tabwriter"
 
 	"github.com/spf13/cobra"
@@ -70,10 +71,10 @@ func disksCommand() *cobra.Command {
 }
 
 func volumesCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "volumes", Short: "List this node's volumes, and what else lies on its disks", Args: cobra.NoArgs}
+	cmd := &cobra.Command{Use: "volumes", Short: "List this node's volumes and snapshots, and what else lies on its disks", Args: cobra.NoArgs}
 	return adminCommand(cmd, admin.Volumes, noRequest, func(w io.Writer, found api.Inventory) {
 		row(w, "ID\tCLAIM\tUSED\tSIZE\tPATH")
-		for _, v := range found.Volumes {
+		for _, v := range slices.Concat(found.Volumes, found.Snapshots) {
 			row(w, "%s\t%s\t%s\t%s\t%s", v.ID, v.Claim, volume.FormatBytes(v.Used), volume.FormatBytes(v.Size), v.Path)
 		}
 		for _, stray := range found.Strays {

@@ -25,7 +25,7 @@ func repairCommands() []*cobra.Command {
 			func(w io.Writer, v api.Volume) { row(w, "Its data is at %s.", v.Path) }),
 		adminCommand(takes(1, "purge ID", "Erase a volume in the trash now"), admin.Purge, firstArgument, done),
 		adminCommand(takes(2, "assign ID NAMESPACE/CLAIM", "Note which claim a volume is for"), admin.Assign, assignment, done),
-		adminCommand(takes(1, "delete ID", "Delete a volume, whether or not a PV names it"), admin.Delete, firstArgument, done),
+		adminCommand(takes(1, "delete ID", "Delete a volume or snapshot, whether or not the cluster still names it"), admin.Delete, firstArgument, done),
 		adminCommand(takes(1, "remove-stray PATH", "Erase a directory that belongs to no volume"), admin.RemoveStray, firstArgument, done),
 		adminCommand(takes(0, "adopt", "Record the directories described on standard input as volumes"), admin.Adopt, adoptions, showAdopted),
 		adminCommand(takes(1, "disown ID", "Drop an adopted volume's record, and leave its directory"), admin.Disown, firstArgument, done),

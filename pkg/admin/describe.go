@@ -10,7 +10,7 @@ func disks(e *engine.Engine) []api.Disk {
 	for _, d := range e.Disks() {
 		disk := api.Disk{
 			Path: d.Path, ID: d.ID, State: api.DiskOnline,
-			Size: d.Size, Free: d.Free, Reserved: d.Reserved, Room: d.Room, Trashed: d.Trashed,
+			Size: d.Size, Free: d.Free, Reserved: d.Reserved, Room: d.Room, Trashed: d.Trashed, Snapshots: d.Snapshots,
 			Volumes: d.Volumes, Purges: d.Purges, Problems: d.Damage,
 		}
 		if d.Offline != nil {
@@ -33,6 +33,9 @@ func inventory(e *engine.Engine) (api.Inventory, error) {
 		}
 		found.Volumes = append(found.Volumes, described)
 	}
+	for _, v := range e.Snapshots() {
+		found.Snapshots = append(found.Snapshots, describeVolume(v))
+	}
 	return found, err
 }
 
@@ -47,7 +50,7 @@ func trash(e *engine.Engine) []api.Trashed {
 func describeVolume(v engine.Volume) api.Volume {
 	return api.Volume{
 		ID: v.ID, Name: v.Name, Claim: v.Claim, Disk: v.Disk, Path: v.HostPath(), Backend: v.Backend,
-		Block: v.Block, FSType: v.FSType, Adopted: v.Adopted,
+		Block: v.Block, FSType: v.FSType, Adopted: v.Adopted, Source: v.Source,
 		Size: v.Size, Used: v.UsedBytes, UsedInodes: v.UsedInodes, Unmeasured: v.Unmeasured, Since: v.Since,
 	}
 }

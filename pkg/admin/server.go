@@ -1,6 +1,7 @@
 package admin
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"net/http"
@@ -51,7 +52,7 @@ func Handler(e *engine.Engine) http.Handler {
 		if !id.Valid() { // to CSI that is a success, but a person has made a slip
 			return e.Check(id)
 		}
-		return e.Delete(id)
+		return cmp.Or(e.Delete(id), e.DeleteSnapshot(id)) // each leaves the other kind alone
 	}))
 	RemoveStray.serve(mux, act(e.RemoveStray))
 	Adopt.serve(mux, func(ctx context.Context, adoptions []api.Adoption) ([]api.Adopted, error) {

@@ -51,6 +51,12 @@ type Backend interface {
 	// Release frees what is still held for data with no Users, and fails if something else holds it.
 	Release(data Data) error
 
+	// Open calls use with the content: the top directory as a pod sees it, or the file of a raw device.
+	// It must not begin while Mount or another Open of this data does.
+	Open(data Data, use func(tree.Place) error) error
+	// Flush lets the content show all that pods have written.
+	Flush(data Data) error
+
 	// Measure says how much the data holds. If that takes a walk, it calls pace as tree.Measure does.
 	Measure(data Data, pace func(entries int) error) (Use, error)
 	// CanGrow says why Grow cannot work on this node, or gives nil.

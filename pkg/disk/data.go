@@ -15,6 +15,9 @@ import (
 // Draft is where a new volume's data is built. The directory is the disk's: do not close it.
 func (d *Disk) Draft(v *volume.Volume) (parent *linux.Dir, name string) { return d.tmp, string(v.ID) }
 
+// CanClone reports whether files on the disk can share blocks.
+func (d *Disk) CanClone() bool { return d.tmp.CanClone() }
+
 // Locate opens the directory that holds a volume's data, and gives the data's name in it.
 func (d *Disk) Locate(v *volume.Volume) (parent *linux.Dir, name string, err error) {
 	parent, err = d.root.Sub(path.Dir(v.Path))
@@ -24,9 +27,13 @@ func (d *Disk) Locate(v *volume.Volume) (parent *linux.Dir, name string, err err
 // Place durably moves a volume's finished draft to its path. It fails with fs.ErrExist if something is there.
 func (d *Disk) Place(v *volume.Volume) error { return d.moveIn(d.tmp, v) }
 
-// Unmake durably removes what a creation that did not finish has made, and then its record.
-func (d *Disk) Unmake(ctx context.Context, v *volume.Volume) error {
-	unplaced, err := d.tmp.Has(string(v.ID))
+// HasDraft reports whether a new volume's data is begun and not yet placed.
+func (d *Disk) HasDraft(v *volume.Volume) (bool, error) { return d.tmp.Has(string(v.ID)) }
+
+// Unmake durably takes a creation that did not finish off its path, and removes its record.
+// Its draft is the proof that the path is not ours, so the caller removes that afterwards.
+func (d *Disk) Unmake(v *volume.Volume) error {
+	unplaced, err := d.HasDraft(v)
 	if err != nil {
 		return err
 	}
@@ -38,11 +45,7 @@ func (d *Disk) Unmake(ctx context.Context, v *volume.Volume) error {
 	if err := d.removeParents(v); err != nil {
 		return err
 	}
-	// The record goes before the draft, whose presence is the proof that the path is not ours.
-	if err := d.Drop(v); err != nil {
-		return err
-	}
-	return tree.Remove(ctx, d.tmp, string(v.ID))
+	return d.Drop(v)
 }
 
 // unplace removes a new volume from its path. Such a volume was never mounted, so a directory with files is not it.

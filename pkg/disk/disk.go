@@ -95,11 +95,13 @@ func (d *Disk) openFolders() (err error) {
 	if d.trash, err = d.meta.EnsureSub(trashDir, 0o700); err != nil {
 		return err
 	}
-	images, err := d.meta.EnsureSub(volume.ImagesDir, 0o700)
-	if err != nil {
-		return err
+	for _, name := range []string{volume.ImagesDir, volume.SnapshotsDir} {
+		folder, err := d.meta.EnsureSub(name, 0o700)
+		if err != nil {
+			return err
+		}
+		folder.Close()
 	}
-	images.Close()
 	// A driver that was killed may have left changes that can be seen but are not yet durable.
 	return errors.Join(d.root.Sync(), d.meta.Sync(), d.volumes.Sync(), d.trash.Sync())
 }

@@ -27,6 +27,9 @@ func (*controller) ControllerGetCapabilities(context.Context, *csi.ControllerGet
 		csi.ControllerServiceCapability_RPC_GET_VOLUME,
 		csi.ControllerServiceCapability_RPC_GET_CAPACITY,
 		csi.ControllerServiceCapability_RPC_SINGLE_NODE_MULTI_WRITER,
+		csi.ControllerServiceCapability_RPC_CLONE_VOLUME,
+		csi.ControllerServiceCapability_RPC_CREATE_DELETE_SNAPSHOT,
+		csi.ControllerServiceCapability_RPC_LIST_SNAPSHOTS,
 	), nil
 }
 
@@ -44,8 +47,8 @@ func (c *controller) CreateVolume(ctx context.Context, request *csi.CreateVolume
 	switch {
 	case len(request.GetVolumeCapabilities()) == 0:
 		return nil, missing("volume_capabilities")
-	case request.GetVolumeContentSource() != nil:
-		return nil, volume.ErrInvalid.Errorf("clones and snapshots are not supported: remove the claim's dataSource, and copy the files with a pod")
+	case request.GetVolumeContentSource() != nil && sourceOf(request.GetVolumeContentSource()).ID == "":
+		return nil, missing("the id in volume_content_source")
 	case len(request.GetMutableParameters()) > 0:
 		return nil, volume.ErrInvalid.Errorf("mutable parameters are not supported: remove the claim's volumeAttributesClassName")
 	}
@@ -59,12 +62,21 @@ func (c *controller) CreateVolume(ctx context.Context, request *csi.CreateVolume
 	}
 	created, err := c.engine.Create(ctx, engine.Request{
 		Name: request.GetName(), Size: sizeRange(request.GetCapacityRange()), Class: class,
-		MixedAccess: asked.readers && asked.writers,
+		MixedAccess: asked.readers && asked.writers, Source: sourceOf(request.GetVolumeContentSource()),
 	})
 	if err != nil {
 		return nil, err
 	}
-	return &csi.CreateVolumeResponse{Volume: c.describe(created)}, nil
+	described := c.describe(created)
+	described.ContentSource = request.GetVolumeContentSource() // without it the provisioner deletes the volume
+	return &csi.CreateVolumeResponse{Volume: described}, nil
+}
+
+func sourceOf(source *csi.VolumeContentSource) engine.Source {
+	if snapshot := source.GetSnapshot(); snapshot != nil {
+		return engine.Source{ID: volume.ID(snapshot.GetSnapshotId()), Snapshot: true}
+	}
+	return engine.Source{ID: volume.ID(source.GetVolume().GetVolumeId())}
 }
 
 func sizeRange(r *csi.CapacityRange) engine.SizeRange {
@@ -136,27 +148,29 @@ func unsupported(v engine.Volume, request *csi.ValidateVolumeCapabilitiesRequest
 	return v.CheckMode(asked.block)
 }
 
-// ListVolumes uses the last id of a page as its token, which stays good when volumes come and go.
 func (c *controller) ListVolumes(_ context.Context, request *csi.ListVolumesRequest) (*csi.ListVolumesResponse, error) {
-	after, limit := volume.ID(request.GetStartingToken()), int(request.GetMaxEntries())
-	if limit < 0 {
-		return nil, volume.ErrInvalid.Errorf("max_entries is negative: use 0 for all")
-	}
-	if after != "" && !after.Valid() {
-		return nil, volume.ErrBusy.Errorf("starting_token %.140q is not from this driver: list again from the start", after)
-	}
-	response := &csi.ListVolumesResponse{}
-	for _, v := range c.engine.List() {
-		if v.ID <= after {
-			continue
-		}
-		if limit > 0 && len(response.Entries) == limit {
-			response.NextToken = response.Entries[limit-1].GetVolume().GetVolumeId()
-			break
-		}
+	volumes, next, err := page(c.engine.List(), request.GetStartingToken(), request.GetMaxEntries())
+	response := &csi.ListVolumesResponse{NextToken: next}
+	for _, v := range volumes {
 		response.Entries = append(response.Entries, &csi.ListVolumesResponse_Entry{Volume: c.describe(v)})
 	}
-	return response, nil
+	return response, err
+}
+
+// page uses the last id of a page as its token, which stays good when volumes come and go.
+func page(sorted []engine.Volume, token string, limit int32) (part []engine.Volume, next string, err error) {
+	after := volume.ID(token)
+	if limit < 0 {
+		return nil, "", volume.ErrInvalid.Errorf("max_entries is negative: use 0 for all")
+	}
+	if after != "" && !after.Valid() {
+		return nil, "", volume.ErrBusy.Errorf("starting_token %.140q is not from this driver: list again from the start", after)
+	}
+	part = slices.DeleteFunc(sorted, func(v engine.Volume) bool { return v.ID <= after })
+	if limit == 0 || len(part) <= int(limit) {
+		return part, "", nil
+	}
+	return part[:limit], string(part[limit-1].ID), nil
 }
 
 // GetCapacity never fails, since an error would leave the last published figure standing.

@@ -1,7 +1,9 @@
 package engine
 
 import (
+	"context"
 	"sync"
+	"time"
 
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
@@ -16,6 +18,18 @@ func (b *busySet) try(kind, name string) (release func(), err error) {
 		return nil, volume.ErrBusy.Errorf("another call is working on %s %s: try again", kind, name)
 	}
 	return func() { b.keys.Delete(key) }, nil
+}
+
+// wait is try for background work, which has no caller to retry it.
+func (b *busySet) wait(ctx context.Context, kind, name string) (release func(), err error) {
+	for {
+		if release, err = b.try(kind, name); err == nil {
+			return sync.OnceFunc(release), nil
+		}
+		if !sleep(ctx, 5*time.Millisecond) {
+			return nil, ctx.Err()
+		}
+	}
 }
 
 func (b *busySet) has(kind, name string) bool {

@@ -96,7 +96,7 @@ func (s *store) occupied(v *volume.Volume) error {
 // It reports whether one of the others holds no volume of ours.
 func (s *store) planParents(v *volume.Volume) (foreign bool, err error) {
 	v.MadeParents = 0
-	if v.Backend == volume.Image {
+	if v.FixedPath() != "" {
 		return false, nil
 	}
 	for i, p := range v.Parents() {

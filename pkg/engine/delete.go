@@ -12,10 +12,15 @@ import (
 
 // Delete durably takes a volume out of service; its files are erased in the background.
 // Deleting a volume that does not exist succeeds, unless its disk is away.
-func (e *Engine) Delete(id volume.ID) error {
+func (e *Engine) Delete(id volume.ID) error { return e.delete(id, false) }
+
+// DeleteSnapshot is Delete for a snapshot.
+func (e *Engine) DeleteSnapshot(id volume.ID) error { return e.delete(id, true) }
+
+func (e *Engine) delete(id volume.ID, snapshot bool) error {
 	err := e.change(id, func(s *store) error {
 		v, err := s.get(id)
-		if err != nil {
+		if err != nil || v.Snapshot != snapshot {
 			return err
 		}
 		return s.retire(v)
@@ -51,15 +56,21 @@ func (s *store) retire(v *volume.Volume) error {
 	if err := s.undisputed(v); err != nil {
 		return err
 	}
-	if v.State == volume.Creating {
-		return s.unmake(v)
+	if v.State == volume.Creating || v.State == volume.Placing {
+		if drafted, err := s.disk.HasDraft(v); err != nil {
+			return err
+		} else if drafted || v.State == volume.Creating {
+			return s.unmake(v)
+		}
 	}
 	if err := s.unused(v); err != nil {
 		return err
 	}
-	if v.State == volume.Ready {
+	if was := v.State; was != volume.Deleting {
 		// Memory goes first: if the write fails it may still have landed, so the volume must mount no more.
-		v = withState(v, volume.Deleting)
+		if v = withState(v, volume.Deleting); was != volume.Ready {
+			v.KeepSeconds = 0 // no claim has lost it
+		}
 		s.set(v)
 	}
 	// On a full btrfs or ZFS even an overwrite fails, but a rename works. It is safe by itself:
@@ -78,7 +89,10 @@ func (s *store) retire(v *volume.Volume) error {
 		s.forget(v)
 		s.purgeLater(v, usage)
 	}
-	klog.InfoS("Deleted volume", "volume", v.ID, "claim", v.Claim.String(), "path", s.hostPath(v))
+	if v.Backend == volume.Quota {
+		s.unshareAllLater(func(snapshot *volume.Volume) bool { return snapshot.Source == v.ID })
+	}
+	klog.InfoS("Deleted "+noun(v), "volume", v.ID, "claim", v.Claim.String(), "path", s.hostPath(v))
 	return nil
 }
 
@@ -86,6 +100,9 @@ func isFull(err error) bool { return errors.Is(err, unix.ENOSPC) || errors.Is(er
 
 // unused fails if anything uses a volume, and otherwise frees what the node still holds for it. Missing data has no users.
 func (s *store) unused(v *volume.Volume) error {
+	if s.beingRead(v) {
+		return volume.ErrRefused.Errorf("%s %s is being copied: try again when that is done", noun(v), v.ID)
+	}
 	err := s.withData(v, func(b backend.Backend, data backend.Data) error {
 		users, err := b.Users(data)
 		if err != nil {

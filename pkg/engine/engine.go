@@ -18,6 +18,7 @@ import (
 	"github.com/localpath-csi/localpath-csi/pkg/disk"
 	"github.com/localpath-csi/localpath-csi/pkg/linux"
 	"github.com/localpath-csi/localpath-csi/pkg/nodestate"
+	"github.com/localpath-csi/localpath-csi/pkg/pause"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
 
@@ -47,7 +48,10 @@ type Engine struct {
 	options Options
 	host    *linux.Dir
 	state   *nodestate.State
+	pauser  *pause.Pauser
 	busy    busySet
+	jobs    jobSet
+	direct  sync.Map // a directRead of a volume that no pod uses, to that volume's id
 	config  atomic.Pointer[config.Config]
 
 	placing    sync.Mutex   // held from reading a disk's room until it is reserved
@@ -76,8 +80,15 @@ func Open(options Options) (*Engine, error) {
 		host.Close()
 		return nil, err
 	}
+	// Pods that a killed driver left frozen come before all else.
+	pauser, err := pause.Open(host, options.StateDir)
+	if err != nil {
+		state.Close()
+		host.Close()
+		return nil, err
+	}
 	ctx, stop := context.WithCancel(context.Background())
-	e := &Engine{options: options, host: host, state: state, stop: stop}
+	e := &Engine{options: options, host: host, state: state, pauser: pauser, stop: stop, jobs: jobSet{ctx: ctx, byKey: map[string]*job{}}}
 	if err := e.openDisks(); err != nil {
 		e.Close()
 		return nil, err
@@ -91,10 +102,12 @@ func Open(options Options) (*Engine, error) {
 // Close waits for running calls and releases the disks. Mounts stay, so pods notice nothing.
 func (e *Engine) Close() {
 	e.stop()
+	e.jobs.wait()
 	e.background.Wait()
 	for _, slot := range e.allSlots() {
 		slot.close()
 	}
+	e.pauser.Close()
 	e.state.Close()
 	e.host.Close()
 }

@@ -43,6 +43,16 @@ func (disks survey) release() {
 	}
 }
 
+// releaseOthers lets the other disks come and go during long work on one.
+func (disks survey) releaseOthers(kept *store) {
+	for i, d := range disks {
+		if d.store != nil && d.store != kept {
+			d.store.release()
+			disks[i].store = nil
+		}
+	}
+}
+
 // offer is what one disk can give a class.
 type offer struct {
 	store  *store

@@ -60,6 +60,7 @@ func (e *Engine) publish(b backend.Backend, data backend.Data, target target, p 
 	if err := e.Confirm(p.ID); err != nil {
 		return err
 	}
+	e.interruptReads(p.ID)
 	made, err := target.prepare(p.Block)
 	if err != nil {
 		return err

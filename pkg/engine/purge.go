@@ -30,6 +30,7 @@ type purgeJob struct {
 	due     time.Time
 	backoff time.Duration
 	running bool
+	chore   bool // it erases nothing
 
 	kept     bool // until it is due, and can be restored until then
 	usage    measurement
@@ -64,6 +65,10 @@ func (s *store) purgeLater(v *volume.Volume, usage measurement) {
 // retireLater tries again to end a creation or deletion that was cut short.
 func (s *store) retireLater(v *volume.Volume) {
 	s.enqueue(&purgeJob{volume: v, due: time.Now().Add(firstPurgeRetry), run: s.whileRecorded(v, s.retire)})
+}
+
+func (s *store) removeDraftLater(id volume.ID) {
+	s.enqueue(&purgeJob{volume: &volume.Volume{ID: id}, run: func() error { return s.disk.RemoveDraft(s.ctx, string(id)) }})
 }
 
 func (s *store) eraseInPlaceLater(v *volume.Volume) {
@@ -139,7 +144,9 @@ func (s *store) nextPurge() (*purgeJob, time.Duration) {
 }
 
 func (s *store) finishPurge(job *purgeJob, err error) {
-	if err == nil {
+	if job.chore {
+		klog.V(1).InfoS("Tried to give a snapshot blocks of its own", "snapshot", job.volume.ID, "err", err)
+	} else if err == nil {
 		klog.V(1).InfoS("Erased volume", "volume", job.volume.ID)
 	} else if s.ctx.Err() == nil {
 		klog.ErrorS(err, "Cannot erase a volume yet", "volume", job.volume.ID)

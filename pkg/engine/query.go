@@ -52,11 +52,16 @@ func (s *store) describeEntry(found entry) Volume {
 }
 
 // List describes the ready volumes of every disk that is online, in order of id.
-func (e *Engine) List() []Volume {
+func (e *Engine) List() []Volume { return e.list(false) }
+
+// Snapshots is List for snapshots.
+func (e *Engine) Snapshots() []Volume { return e.list(true) }
+
+func (e *Engine) list(snapshots bool) []Volume {
 	var volumes []Volume
 	e.eachStore(func(s *store) {
 		for _, found := range s.entries() {
-			if found.volume.State == volume.Ready {
+			if found.volume.State == volume.Ready && found.volume.Snapshot == snapshots {
 				volumes = append(volumes, s.describeEntry(found))
 			}
 		}
@@ -76,6 +81,7 @@ type Disk struct {
 	Reserved   int64 // by its hard volumes
 	Room       int64 // that hard volumes may still reserve on its filesystem
 	Trashed    int64 // taken by volumes that can be restored
+	Snapshots  int64 // held by snapshots, which may share some of it with their sources
 	Volumes    int
 	Purges     int      // deleted volumes that are not yet erased
 	Damage     []string // one message for each damaged record
@@ -106,11 +112,16 @@ func (s *store) fillIn(d *Disk) error {
 	d.Size, d.Free, d.Damage = space.Total, space.Available, s.damage()
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	d.Volumes, d.Reserved = len(s.volumes), s.ledger.reserved
+	d.Reserved = s.ledger.reserved
+	for _, found := range s.volumes {
+		if d.Snapshots += found.volume.Used; !found.volume.Snapshot {
+			d.Volumes++
+		}
+	}
 	for _, job := range s.purges.jobs {
 		if job.restorable() {
 			d.Trashed += job.usage.Taken
-		} else {
+		} else if !job.chore {
 			d.Purges++
 		}
 	}

@@ -3,6 +3,7 @@ package engine
 import (
 	"context"
 	"slices"
+	"strings"
 	"sync"
 
 	"k8s.io/klog/v2"
@@ -31,7 +32,7 @@ func openStore(e *Engine, d *disk.Disk) (*store, error) {
 	s := &store{
 		engine: e, disk: d, filesystem: filesystem, keepFreePercent: e.keepFreePercent(filesystem), closed: make(chan struct{}),
 		volumes: make(map[string]*entry, len(keys)), damaged: map[string]damagedRecord{},
-		paths: newPathIndex(), purges: newPurgeQueue(),
+		paths: newPathIndex(), purges: newPurgeQueue(), canClone: sync.OnceValue(d.CanClone),
 	}
 	s.ctx, s.stop = context.WithCancel(context.Background())
 	s.load(keys)
@@ -65,7 +66,7 @@ func (s *store) resume(drafts []string) {
 	for _, found := range s.entries() {
 		v := found.volume
 		if v.State == volume.Ready {
-			if v.Block {
+			if v.Block && !v.Snapshot {
 				s.releaseIfUnused(v)
 			}
 			continue
@@ -77,10 +78,13 @@ func (s *store) resume(drafts []string) {
 		}
 	}
 	for _, name := range drafts {
-		if err := s.disk.RemoveDraft(s.ctx, name); err != nil {
+		if !strings.HasSuffix(name, ".json") {
+			s.removeDraftLater(volume.ID(name)) // it may be most of a large copy
+		} else if err := s.disk.RemoveDraft(s.ctx, name); err != nil {
 			klog.ErrorS(err, "Cannot remove a draft", "disk", s.disk.Path())
 		}
 	}
+	s.unshareAllLater(func(*volume.Volume) bool { return true })
 	trash, damage := s.disk.Trash()
 	if damage != nil {
 		klog.ErrorS(damage, "Part of the trash is left alone", "disk", s.disk.Path())

@@ -51,7 +51,7 @@ func (e *entry) ledger() ledger {
 	if e.volume.State == volume.Deleting {
 		return ledger{reserved: reserved}
 	}
-	return ledger{reserved: reserved, owed: max(reserved-e.usage.Taken, 0)}
+	return ledger{reserved: reserved, owed: max(reserved-e.usage.Taken, 0) + e.granted + e.volume.Shared}
 }
 
 func (l *ledger) add(other ledger, sign int64) {

@@ -26,7 +26,8 @@ type store struct {
 	background sync.WaitGroup
 	closed     chan struct{}
 
-	unable sync.Map // a kind of image, to its inability
+	unable   sync.Map // a kind of image, to its inability
+	canClone func() bool
 
 	mu      sync.Mutex
 	volumes map[string]*entry        // by key
@@ -41,6 +42,8 @@ type entry struct {
 	volume    *volume.Volume
 	usage     measurement
 	growingTo int64 // reserved while a growth is under way
+	granted   int64 // to a copy that is being made, and not yet taken from the filesystem
+	readers   int   // copies that are being made of it
 }
 
 type damagedRecord struct {
@@ -129,7 +132,9 @@ func (s *store) admit(key string, v *volume.Volume, err error) error {
 // insert adds a volume to memory. The caller holds s.mu.
 func (s *store) insert(v *volume.Volume) {
 	added := &entry{volume: v}
-	if v.Backend == volume.Image && v.State == volume.Ready {
+	if v.Snapshot {
+		added.usage = usageOfSnapshot(v)
+	} else if v.Backend == volume.Image && v.State == volume.Ready {
 		added.usage.Taken = footprint(v, v.Size) // until it is measured
 	}
 	s.volumes[v.ID.Key()] = added
@@ -147,12 +152,16 @@ func (s *store) get(id volume.ID) (*volume.Volume, error) {
 }
 
 // ready finds the volume with this id, if it may be used.
-func (s *store) ready(id volume.ID) (*volume.Volume, error) {
+func (s *store) ready(id volume.ID) (*volume.Volume, error) { return s.readyAs(Source{ID: id}) }
+
+// readyAs is ready for a volume or a snapshot. Neither passes for the other.
+func (s *store) readyAs(source Source) (*volume.Volume, error) {
+	id := source.ID
 	v, err := s.get(id)
 	if err != nil {
 		return nil, err
 	}
-	if v.State != volume.Ready {
+	if v.State != volume.Ready || v.Snapshot != source.Snapshot {
 		return nil, s.noSuchVolume(id)
 	}
 	return v, s.undisputed(v)
@@ -176,7 +185,7 @@ func (s *store) undisputed(v *volume.Volume) error {
 
 func (s *store) noSuchVolume(id volume.ID) error {
 	options := s.engine.options
-	return volume.ErrNotFound.Errorf("disk %s on node %s has no volume %s: `%s` lists them",
+	return volume.ErrNotFound.Errorf("disk %s on node %s has no volume or snapshot %s: `%s` lists them",
 		s.disk.Path(), options.Node, id, options.Command("volumes"))
 }
 

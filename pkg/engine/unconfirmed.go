@@ -10,8 +10,8 @@ import (
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
 
-// In a cluster, a volume that Create made empty is unconfirmed until its PV is seen or it is first mounted.
-// Only such a volume, which can hold nothing, is ever deleted without being asked for.
+// In a cluster, a new volume is unconfirmed until its PV is seen or it is first mounted.
+// Only such a volume, which no pod has written to, is ever deleted without being asked for.
 
 // Unconfirmed describes the unconfirmed volumes of the disks that are online.
 func (e *Engine) Unconfirmed() (volumes []Volume) {
@@ -39,7 +39,7 @@ func (e *Engine) Abandon(id volume.ID) error {
 		if unconfirmed, err := e.state.IsNew(id); err != nil || !unconfirmed {
 			return err
 		}
-		if v.Backend != volume.Image && s.withData(v, isEmpty) != nil {
+		if v.Backend != volume.Image && !v.Filled && s.withData(v, isEmpty) != nil {
 			return e.state.ClearNew(id) // someone has put files there by hand
 		}
 		klog.InfoS("Volume never got its PV", "volume", id, "claim", v.Claim.String())

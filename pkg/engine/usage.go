@@ -91,7 +91,7 @@ func (e *Engine) runLane(ctx context.Context, l *lane) {
 			defer context.AfterFunc(s.ctx, cancel)()
 			l.working = time.Now()
 			for _, found := range s.entries() {
-				if found.volume.State == volume.Ready && found.usage.large == l.large && l.pace(ctx) == nil {
+				if found.volume.State == volume.Ready && !found.volume.Snapshot && found.usage.large == l.large && l.pace(ctx) == nil {
 					s.measure(found.volume, func(entries int) error {
 						if err := withinSmallLane(entries); err != nil && !l.large {
 							return err

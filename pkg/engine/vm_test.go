@@ -4,6 +4,7 @@ package engine
 
 import (
 	"fmt"
+	"strings"
 	"sync"
 	"testing"
 
@@ -45,5 +46,25 @@ func TestVMFiftyQuotaVolumesGetFiftyProjects(t *testing.T) {
 			t.Fatalf("grew to %d: %v", size, err)
 		}
 		testenv.Write(t, n.target("full/more"), string(make([]byte, 3*mebibyte)))
+	}
+}
+
+func TestVMCopiesKeepTheirInstantBetweenQuotasAndDirectories(t *testing.T) {
+	for _, fstype := range []string{"xfs", "ext4"} {
+		copiesBetweenKinds(t, testenv.NewFilesystem(t, fstype, 512*mebibyte, "prjquota").Path+"/disk", nil, hard)
+	}
+}
+
+func TestVMASnapshotLeavesAQuotaItsUnusedRoom(t *testing.T) {
+	for _, fstype := range []string{"xfs", "ext4"} {
+		n := newNode(t, testenv.NewFilesystem(t, fstype, 320*mebibyte, "prjquota").Path+"/disk")
+		n.options.KeepFreePercent = new(int64(0))
+		n.restart()
+		v, err := n.tryCreate("v", n.hardCapacity().Largest-12*mebibyte, hard...)
+		testenv.Must(t, err)
+		n.put(v, strings.Repeat("x", 8*mebibyte))
+		n.snapshotOf(v, "fits")
+		_, err = n.trySnapshot("does-not", v)
+		wantError(t, err, volume.ErrRefused, "no room")
 	}
 }

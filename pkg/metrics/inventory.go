@@ -48,6 +48,7 @@ var (
 		diskGauge("free_bytes", "Free space on the disk's filesystem.", func(d engine.Disk) int64 { return d.Free }),
 		diskGauge("reserved_bytes", "Space that the disk's hard volumes have reserved.", func(d engine.Disk) int64 { return d.Reserved }),
 		diskGauge("reservable_bytes", "Space that hard volumes may still reserve.", func(d engine.Disk) int64 { return d.Room }),
+		diskGauge("snapshot_bytes", "Space that the disk's snapshots hold.", func(d engine.Disk) int64 { return d.Snapshots }),
 		diskGauge("nearly_full", "1 if less than a tenth of the disk is free.", func(d engine.Disk) int64 { return oneIf(NearlyFull(d)) }),
 		diskGauge("volumes", "Volumes on the disk.", func(d engine.Disk) int64 { return int64(d.Volumes) }),
 		diskGauge("damaged_records", "Volume records that cannot be read.", func(d engine.Disk) int64 { return int64(len(d.Damage)) }),

@@ -60,6 +60,7 @@ var classParameters = map[string]func(*Class, string) error{
 	"uid":             func(c *Class, text string) error { return readOwner(&c.Root.UID, text) },
 	"gid":             func(c *Class, text string) error { return readOwner(&c.Root.GID, text) },
 	"keepDeletedFor":  readKeep,
+	maxPauseKey:       func(_ *Class, text string) error { _, err := parseMaxPause(text); return err },
 	"archiveOnDelete": func(c *Class, text string) error { return readBool(&c.archive, text) },
 }
 

@@ -39,11 +39,22 @@ func (v *Volume) Parents() (parents []string) {
 // ImagePath is the Path of an image.
 func ImagePath(id ID) string { return MetaDir + "/" + ImagesDir + "/" + string(id) + ".img" }
 
+// FixedPath is the Path of data that lies among the driver's own files, or "" for a directory that users see.
+func (v *Volume) FixedPath() string {
+	switch {
+	case v.Snapshot:
+		return SnapshotPath(v.ID)
+	case v.Backend == Image:
+		return ImagePath(v.ID)
+	}
+	return ""
+}
+
 // CheckPath refuses a Path that is the disk itself, leaves it, or enters the driver's own files.
 func (v *Volume) CheckPath() error {
-	if v.Backend == Image {
-		if v.Path != ImagePath(v.ID) || v.MadeParents != 0 {
-			return fmt.Errorf("the image's path must be %q", ImagePath(v.ID))
+	if fixed := v.FixedPath(); fixed != "" {
+		if v.Path != fixed || v.MadeParents != 0 {
+			return fmt.Errorf("its path must be %q", fixed)
 		}
 		return nil
 	}

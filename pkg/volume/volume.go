@@ -16,6 +16,7 @@ type State string
 // Only a Ready volume is mounted.
 const (
 	Creating State = "creating"
+	Placing  State = "placing" // whole, and on its way from tmp to its path
 	Ready    State = "ready"
 	Deleting State = "deleting"
 	Purging  State = "purging" // in the trash, and past restoring
@@ -31,7 +32,7 @@ const (
 	Image Backend = "image" // a file on a loop device
 )
 
-// Volume is what a disk records of one volume. Its JSON is a stored format: add fields, never change them.
+// Volume is what a disk records of one volume or snapshot. Its JSON is a stored format: add fields, never change them.
 type Volume struct {
 	State State     `json:"state,omitempty"`
 	Since time.Time `json:"since,omitzero"` // when it entered State
@@ -54,6 +55,15 @@ type Volume struct {
 	KeepSeconds int64 `json:"keepSeconds,omitempty"`
 	Adopted     bool  `json:"adopted,omitempty"`
 
+	// Filled marks one that began with content, and Source is the volume or snapshot that it came from, if any.
+	Filled bool `json:"filled,omitempty"`
+	Source ID   `json:"source,omitempty"`
+	// A Snapshot is never mounted for a pod and never changes. Its Size and Claim are its source's.
+	Snapshot bool `json:"snapshot,omitempty"`
+	// Used is how much a snapshot holds, and Shared how much of that is still blocks of a hard volume.
+	Used   int64 `json:"used,omitempty"`
+	Shared int64 `json:"shared,omitempty"`
+
 	// MixedAccess marks a claim that has a read-only access mode beside a writing one.
 	// The kubelet passes on the first mode only, so for this claim the mode says nothing about a mount.
 	MixedAccess bool `json:"mixedAccess,omitempty"`
@@ -74,7 +84,7 @@ func (v *Volume) Expires() time.Time {
 }
 
 // Hard reports whether the volume's size is reserved and enforced.
-func (v *Volume) Hard() bool { return v.Backend != Dir }
+func (v *Volume) Hard() bool { return v.Backend != Dir && !v.Snapshot }
 
 // CheckMode refuses to use a raw device as a filesystem, or a filesystem as a raw device.
 func (v *Volume) CheckMode(block bool) error {

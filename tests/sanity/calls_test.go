@@ -61,7 +61,7 @@ func TestBadCreatesAreRefusedAndLeaveNothing(t *testing.T) {
 		}, codes.InvalidArgument, "volumeMode: Filesystem"},
 		{func(r *request) {
 			r.VolumeContentSource = &csi.VolumeContentSource{Type: &csi.VolumeContentSource_Volume{Volume: &csi.VolumeContentSource_VolumeSource{VolumeId: "x"}}}
-		}, codes.InvalidArgument, "dataSource"},
+		}, codes.NotFound, "not the id of a volume"},
 		{func(r *request) {
 			r.AccessibilityRequirements = &csi.TopologyRequirement{Requisite: []*csi.Topology{{Segments: map[string]string{"localpath.csi/node": "node2"}}}}
 		}, codes.ResourceExhausted, "another node"},

@@ -47,7 +47,7 @@ func runSanity(t *testing.T, filesystem *testenv.Filesystem, cases ...sanityCase
 
 // pristine reports any trace of a volume on a disk.
 func pristine(disk string) error {
-	for _, folder := range []string{"volumes", "images", "tmp", "trash"} {
+	for _, folder := range []string{"volumes", "images", "snapshots", "tmp", "trash"} {
 		if err := testenv.Holds(filepath.Join(disk, ".localpath", folder)); err != nil {
 			return err
 		}

@@ -17,17 +17,18 @@ const (
 
 // Disk is one of a node's disks.
 type Disk struct {
-	Path     string        `json:"path"`
-	ID       volume.DiskID `json:"id,omitempty"`
-	State    string        `json:"state"`
-	Size     int64         `json:"sizeBytes"`
-	Free     int64         `json:"freeBytes"`
-	Reserved int64         `json:"reservedBytes"`
-	Room     int64         `json:"roomBytes"` // that hard volumes may still reserve
-	Trashed  int64         `json:"trashedBytes"`
-	Volumes  int           `json:"volumes"`
-	Purges   int           `json:"pendingPurges"`
-	Problems []string      `json:"problems,omitempty"`
+	Path      string        `json:"path"`
+	ID        volume.DiskID `json:"id,omitempty"`
+	State     string        `json:"state"`
+	Size      int64         `json:"sizeBytes"`
+	Free      int64         `json:"freeBytes"`
+	Reserved  int64         `json:"reservedBytes"`
+	Room      int64         `json:"roomBytes"` // that hard volumes may still reserve
+	Trashed   int64         `json:"trashedBytes"`
+	Snapshots int64         `json:"snapshotBytes"`
+	Volumes   int           `json:"volumes"`
+	Purges    int           `json:"pendingPurges"`
+	Problems  []string      `json:"problems,omitempty"`
 }
 
 // Volume is one of a node's volumes.
@@ -41,6 +42,7 @@ type Volume struct {
 	Block      bool           `json:"block,omitempty"`
 	FSType     string         `json:"fsType,omitempty"`
 	Adopted    bool           `json:"adopted,omitempty"` // it was local-path's
+	Source     volume.ID      `json:"source,omitempty"`  // the volume or snapshot that it was copied from
 	Size       int64          `json:"sizeBytes"`
 	Used       int64          `json:"usedBytes"`
 	UsedInodes int64          `json:"usedInodes"`
@@ -51,7 +53,8 @@ type Volume struct {
 
 // Inventory is what lies on a node's online disks.
 type Inventory struct {
-	Volumes []Volume `json:"volumes"`
+	Volumes   []Volume `json:"volumes"`
+	Snapshots []Volume `json:"snapshots,omitempty"`
 	// Strays are the paths that belong to no volume.
 	Strays []string `json:"strays,omitempty"`
 }

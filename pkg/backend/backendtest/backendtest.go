@@ -37,6 +37,7 @@ func Run(t *testing.T, s Subject) {
 		"starts empty, as asked":   startsEmpty,
 		"measures its own data":    measures,
 		"keeps to its size, grows": keepsToItsSize,
+		"opens what pods see":      opensContent,
 		"make replaces nothing":    makeReplacesNothing,
 	} {
 		t.Run(name, func(t *testing.T) { test(t, s) })

@@ -43,6 +43,11 @@ func (Backend) Users(data backend.Data) (mountPoints []string, err error) {
 	return mountPoints, err
 }
 
+// Open implements backend.Backend.
+func (Backend) Open(data backend.Data, use func(tree.Place) error) error {
+	return data.WithDir(func(root *linux.Dir) error { return use(tree.Place{Dir: root}) })
+}
+
 // Measure implements backend.Backend.
 func (Backend) Measure(data backend.Data, pace func(entries int) error) (backend.Use, error) {
 	size, err := tree.Measure(data.Parent, data.Name, pace)
@@ -65,6 +70,9 @@ func (Backend) Unmounted(linux.Stat) error { return nil }
 
 // Release implements backend.Backend.
 func (Backend) Release(backend.Data) error { return nil }
+
+// Flush implements backend.Backend.
+func (Backend) Flush(backend.Data) error { return nil }
 
 // CanGrow implements backend.Backend.
 func (Backend) CanGrow(*volume.Volume) error { return nil }

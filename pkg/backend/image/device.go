@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"time"
 
 	"github.com/localpath-csi/localpath-csi/pkg/backend"
@@ -95,7 +96,7 @@ func attach(data backend.Data, readOnly bool) (*linux.Loop, error) {
 		return nil, err
 	}
 	defer file.Close()
-	options := linux.LoopOptions{Label: filesystemLabel}
+	options := linux.LoopOptions{Label: filesystemLabel, ReadOnly: readOnly}
 	if data.Volume.Block {
 		options = linux.LoopOptions{Label: rawLabel, Raw: true, ReadOnly: readOnly}
 	}
@@ -114,9 +115,13 @@ func detachIfUnmounted(loop *linux.Loop) error {
 }
 
 func withFilesystem(data backend.Data, use func(*linux.Filesystem) error) error {
-	return withDevice(data, false, func(loop *linux.Loop) error {
+	return withDevice(data, data.Volume.Snapshot, func(loop *linux.Loop) error {
 		f := formatOf(data.Volume)
-		filesystem, err := linux.OpenFilesystem(f.name, loop.Path(), f.mountOptions...)
+		options := f.mountOptions
+		if data.Volume.Snapshot {
+			options = append(slices.Clip(options), "ro")
+		}
+		filesystem, err := linux.OpenFilesystem(f.name, loop.Path(), options...)
 		if err != nil {
 			return fmt.Errorf("image %s is left as it is (the node's dmesg says more; check a copy of it with fsck): %w", data.Parent.Path(data.Name), err)
 		}
