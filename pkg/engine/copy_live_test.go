@@ -3,7 +3,9 @@ package engine
 import (
 	"encoding/binary"
 	"os"
+	"os/exec"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 	"unsafe"
@@ -14,45 +16,45 @@ import (
 	"github.com/localpath-csi/localpath-csi/tests/testenv"
 )
 
-// count writes rising numbers through shared mappings, to file a and then to file b. At any instant a is b or b+1.
+const counterVariable = "LOCALPATH_TEST_COUNT_IN"
+
+// count starts a process that writes rising numbers through shared mappings, to file a and then to file b. At any instant a is b or b+1.
+// A fault on a frozen filesystem stalls the whole process, so the engine that thaws it must be in another.
 func count(t *testing.T, dir string) (stop func()) {
-	var maps [][]byte
 	for _, name := range []string{"/a", "/b"} {
 		testenv.Write(t, dir+name, string(make([]byte, 4096)))
-		file, err := os.OpenFile(dir+name, os.O_RDWR, 0)
-		testenv.Must(t, err)
-		mapped, err := unix.Mmap(int(file.Fd()), 0, 4096, unix.PROT_WRITE|unix.PROT_READ, unix.MAP_SHARED)
-		testenv.Must(t, err)
-		testenv.Must(t, file.Close())
-		maps = append(maps, mapped)
 	}
-	writer := startCounter(maps)
-	return sync.OnceFunc(func() {
-		writer()
-		for _, mapped := range maps {
-			testenv.Must(t, unix.Munmap(mapped))
-		}
-	})
+	writer := exec.Command("/proc/self/exe")
+	writer.Env, writer.Stderr = append(os.Environ(), counterVariable+"="+dir), os.Stderr
+	started, err := writer.StdoutPipe()
+	testenv.Must(t, err)
+	testenv.Must(t, writer.Start())
+	stop = sync.OnceFunc(func() { _, _ = writer.Process.Kill(), writer.Wait() })
+	t.Cleanup(stop)
+	_, err = started.Read([]byte{0})
+	testenv.Must(t, err)
+	return stop
 }
 
-func startCounter(maps [][]byte) (stop func()) {
-	ended := make(chan struct{})
-	var writer sync.WaitGroup
-	writer.Go(func() {
-		for i := uint64(1); ; i++ {
-			for _, mapped := range maps {
-				// Through the kernel: a goroutine that faults on a frozen filesystem would stall the collector, and so the thaw.
-				_, _ = unix.ProcessVMWritev(os.Getpid(), []unix.Iovec{{Base: &binary.LittleEndian.AppendUint64(nil, i)[0], Len: 8}},
-					[]unix.RemoteIovec{{Base: uintptr(unsafe.Pointer(&mapped[0])), Len: 8}}, 0)
-			}
-			select {
-			case <-ended:
-				return
-			case <-time.After(50 * time.Microsecond):
-			}
+func countForever(dir string) {
+	var numbers []*uint64
+	for _, name := range []string{"/a", "/b"} {
+		fd, _ := unix.Open(dir+name, unix.O_RDWR, 0)
+		mapped, err := unix.Mmap(fd, 0, 4096, unix.PROT_WRITE|unix.PROT_READ, unix.MAP_SHARED)
+		if err != nil {
+			panic(err)
 		}
-	})
-	return func() { close(ended); writer.Wait() }
+		numbers = append(numbers, (*uint64)(unsafe.Pointer(&mapped[0])))
+	}
+	for i, parent := uint64(1), os.Getppid(); os.Getppid() == parent; i++ {
+		for _, number := range numbers {
+			atomic.StoreUint64(number, i)
+			time.Sleep(50 * time.Microsecond)
+		}
+		if i == 1 {
+			_, _ = os.Stdout.WriteString("counting")
+		}
+	}
 }
 
 func wantOneInstant(t *testing.T, dir string) {
@@ -74,7 +76,6 @@ func TestAFrozenImageGivesOneInstantOfAMappedWriter(t *testing.T) {
 		testenv.Must(t, err)
 		stop := count(t, n.mount(v, "pod"))
 		defer stop()
-		time.Sleep(10 * time.Millisecond)
 		restored, err := n.tryCopy("restored", n.snapshotOf(v, "s"), 0)
 		stop()
 		testenv.Must(t, err)
@@ -87,7 +88,6 @@ func TestAWriterThatCannotBeHeldNeverGivesATornCopy(t *testing.T) {
 	v := n.create("v")
 	stop := count(t, n.mount(v, "no-pod"))
 	defer stop()
-	time.Sleep(10 * time.Millisecond)
 	for advice, limit := range map[string]time.Duration{"maxPause is 0": 0, "cannot be paused": time.Minute} {
 		// On a busy machine the writer may stall for a whole pass, and that is an instant too.
 		if made, err := n.CreateSnapshot(t.Context(), advice, v.ID, volume.SnapshotClass{MaxPause: &limit}); err == nil {

@@ -19,6 +19,10 @@ import (
 )
 
 func TestMain(m *testing.M) {
+	if dir := os.Getenv(counterVariable); dir != "" {
+		countForever(dir)
+		return
+	}
 	flags := flag.NewFlagSet("klog", flag.PanicOnError)
 	klog.InitFlags(flags)
 	_ = flags.Parse([]string{"-logtostderr=false", "-stderrthreshold=FATAL"})

@@ -36,7 +36,7 @@ const (
 type Result struct {
 	// Exact says that the destination now equals the source at one instant. It is false in any doubt.
 	Exact bool
-	// Changed counts the entries that the pass had to make, remove or alter.
+	// Changed counts the entries that the pass had to copy or compare.
 	Changed int64
 	// Bytes and Entries are of the whole source: file data without holes, and hard links once.
 	Bytes, Entries int64

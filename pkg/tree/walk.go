@@ -1,4 +1,4 @@
-// Package tree measures and removes directory trees whose contents are hostile.
+// Package tree copies, streams, measures and removes directory trees whose contents are hostile.
 // It works from descriptors, takes any depth, follows no link and enters no other mount.
 package tree
 
@@ -28,6 +28,11 @@ type enteringVisitor interface {
 	entered(fd int, name string) error
 }
 
+// listingVisitor is a visitor that also hears when a directory's entries are through, before the walk goes into any.
+type listingVisitor interface {
+	listed(fd int) error
+}
+
 type frame struct {
 	fd      int // -1 while closed
 	name    string
@@ -40,7 +45,6 @@ type walk struct {
 	visitor visitor
 	stack   []frame
 	buffer  []byte
-	names   []string
 }
 
 // walkTree visits name, which is an entry of the directory parent, and all below it.
@@ -85,26 +89,39 @@ func (w *walk) down() error {
 			return err
 		}
 	}
-	return w.read(w.top())
+	if err := readNames(fd, w.buffer, w.visit); err != nil {
+		return err
+	}
+	if v, wants := w.visitor.(listingVisitor); wants {
+		return v.listed(fd)
+	}
+	return nil
 }
 
-func (w *walk) read(dir *frame) error {
+func (w *walk) visit(name string) error {
+	dir := w.top()
+	descend, err := w.visitor.entry(dir.fd, name)
+	if descend {
+		dir.pending = append(dir.pending, name)
+	}
+	return err
+}
+
+// readNames lists a directory from its descriptor's position.
+func readNames(fd int, buffer []byte, each func(name string) error) error {
+	var names []string
 	for {
-		n, err := unix.Getdents(dir.fd, w.buffer)
+		n, err := unix.Getdents(fd, buffer)
 		if n == 0 || errors.Is(err, unix.ENOENT) { // ENOENT: removed meanwhile
 			return nil
 		}
 		if err != nil {
-			return fmt.Errorf("read directory %q: %w", dir.name, err)
+			return fmt.Errorf("read a directory: %w", err)
 		}
-		_, _, w.names = unix.ParseDirent(w.buffer[:n], -1, w.names[:0])
-		for _, name := range w.names {
-			descend, err := w.visitor.entry(dir.fd, name)
-			if err != nil {
+		_, _, names = unix.ParseDirent(buffer[:n], -1, names[:0])
+		for _, name := range names {
+			if err := each(name); err != nil {
 				return err
-			}
-			if descend {
-				dir.pending = append(dir.pending, name)
 			}
 		}
 	}

@@ -1,0 +1,133 @@
+package tree
+
+import (
+	"hash/maphash"
+	"maps"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+const (
+	// A write moves a file's times when it starts, and its data may land later. These cover that.
+	landing      = time.Second
+	largeLanding = 10 * time.Second // large files take direct writes, which no lock or sync waits for
+	largeFile    = 1 << 20
+
+	clockSlack = 100 * time.Millisecond
+)
+
+// A version stands for one state of an inode. It is even, and never unsettled.
+type version uint64
+
+const unsettled version = 0
+
+// ledger remembers, in 16 bytes a path, which version of it the destination is sure to hold.
+// Only the pass before counts: a path that it did not reach may have been removed from the destination.
+type ledger struct {
+	seed maphash.Seed
+
+	mu       sync.Mutex
+	versions map[pathKey]version // the lowest bit is that of the pass which wrote it
+	pass     version
+}
+
+type pathKey uint64
+
+func newLedger() *ledger {
+	return &ledger{seed: maphash.MakeSeed(), versions: map[pathKey]version{}}
+}
+
+func (l *ledger) nextPass() {
+	maps.DeleteFunc(l.versions, func(_ pathKey, v version) bool { return v&1 != l.pass })
+	l.pass ^= 1
+}
+
+func (l *ledger) key(parent pathKey, name string) pathKey {
+	return pathKey(maphash.Comparable(l.seed, [2]uint64{uint64(parent), maphash.String(l.seed, name)}))
+}
+
+func (l *ledger) version(s *unix.Stat_t) version {
+	fields := [...]int64{int64(s.Dev), int64(s.Ino), s.Size, int64(s.Mode), s.Ctim.Sec, s.Ctim.Nsec, s.Mtim.Sec, s.Mtim.Nsec}
+	return version(maphash.Comparable(l.seed, fields))&^1 | 2
+}
+
+// take gives the version that a path had, and leaves it unsettled. A changing directory may list a name twice.
+func (l *ledger) take(key pathKey) (had version, again bool) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	had, known := l.versions[key]
+	if known && had&1 == l.pass {
+		return unsettled, true
+	}
+	l.versions[key] = l.pass
+	return had &^ 1, false
+}
+
+func (l *ledger) settle(key pathKey, v version) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.versions[key] = v | l.pass
+}
+
+// watch tells from an inode's change time, read after its content, whether it has held still since a pass began.
+type watch struct {
+	start time.Time
+	held  bool
+	// timesTell is set where a write to a clean mapped page moves the file's times.
+	timesTell bool
+}
+
+func startWatch(fd int, mode Mode) (watch, error) {
+	var fs unix.Statfs_t
+	if err := unix.Fstatfs(fd, &fs); err != nil {
+		return watch{}, err
+	}
+	w := watch{start: time.Now(), held: mode == Held}
+	switch uint32(fs.Type) {
+	case unix.EXT4_SUPER_MAGIC, unix.XFS_SUPER_MAGIC, unix.BTRFS_SUPER_MAGIC, unix.F2FS_SUPER_MAGIC:
+		w.timesTell = true
+	}
+	if !w.held {
+		return w, unix.Syncfs(fd) // makes every mapped page clean
+	}
+	// Files are stamped from a coarse clock. Once that has passed the start, any change shows.
+	for {
+		var coarse unix.Timespec
+		if err := unix.ClockGettime(unix.CLOCK_REALTIME_COARSE, &coarse); err != nil || coarse.Nano() > w.start.UnixNano() || w.clockWentBack() {
+			return w, err
+		}
+		time.Sleep(time.Millisecond)
+	}
+}
+
+// still says that the inode has not changed since the pass began.
+func (w watch) still(s *unix.Stat_t) bool {
+	if w.held {
+		return w.changedBefore(s, 0)
+	}
+	return w.changedBefore(s, landing) && (w.timesTell || !isFile(s) || s.Size == 0)
+}
+
+// settled says that any later change will give the inode another version.
+func (w watch) settled(s *unix.Stat_t) bool {
+	return !w.held && w.still(s) && (s.Size < largeFile || w.changedBefore(s, largeLanding))
+}
+
+func (w watch) changedBefore(s *unix.Stat_t, margin time.Duration) bool {
+	changed := time.Unix(s.Ctim.Unix())
+	if s.Ctim.Nsec == 0 && !w.held { // the filesystem may keep whole seconds
+		margin += time.Second
+	}
+	// A time to come was stamped before the clock was set back, or on another machine.
+	return !changed.After(w.start.Add(-margin)) || time.Until(changed) > landing
+}
+
+func (w watch) clockWentBack() bool {
+	now := time.Now()
+	return now.Round(0).Sub(w.start.Round(0)) < now.Sub(w.start)-clockSlack
+}
+
+func isFile(s *unix.Stat_t) bool { return s.Mode&unix.S_IFMT == unix.S_IFREG }
+func isDir(s *unix.Stat_t) bool  { return s.Mode&unix.S_IFMT == unix.S_IFDIR }
