@@ -219,3 +219,10 @@ func TestDisabledTeardownIsNamedInThePlan(t *testing.T) {
 		t.Fatalf("got %q", plan.Differences)
 	}
 }
+
+func TestFlagsAreReadAsTheDriverGetsThem(t *testing.T) {
+	pod := corev1.PodSpec{Containers: []corev1.Container{{Args: []string{"--data-dir=/a$$b", "--data-dir", "/c", "--config-json={}"}}}}
+	if got := flagValues(pod, "--data-dir"); !slices.Equal(got, []string{"/a$b", "/c"}) {
+		t.Fatalf("got %q", got)
+	}
+}
