@@ -3,6 +3,7 @@ package explain
 import (
 	"cmp"
 	"fmt"
+	"regexp"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
@@ -182,12 +183,15 @@ func (in *inquiry) selectedNodeFails(claim *corev1.PersistentVolumeClaim, name s
 	return in.nodeDown(named(all, name)) || in.driverDown(name)
 }
 
+// outdated matches the provisioner's words for a class or a source that, having passed the checks before, has come since.
+var outdated = regexp.MustCompile(`" not found$|is not Ready$|snapshot \S+ not bound$`)
+
 func (in *inquiry) provisioningFailed(claim *corev1.PersistentVolumeClaim) bool {
 	message := in.event(claim, "ProvisioningFailed")
-	if message == "" || strings.HasSuffix(message, `" not found`) { // of a class or a source that has come since
+	if message == "" || outdated.MatchString(message) {
 		return false
 	}
-	return in.add(Finding{
+	return in.copyUnderWay(claim, message) || in.add(Finding{
 		Reason: NotProvisioned, Cause: fmt.Sprintf("The volume of claim %s could not be made.", claim.Name), Details: quoted("The provisioner", message),
 		Remedy: "Mend what that names. It is tried again by itself.",
 	})

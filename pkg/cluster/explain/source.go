@@ -3,79 +3,182 @@ package explain
 import (
 	"encoding/json"
 	"fmt"
+	"regexp"
+	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
+
+	"github.com/localpath-csi/localpath-csi/pkg/cluster/locate"
+	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
 
-const snapshotGroup = "snapshot.storage.k8s.io"
+const (
+	snapshotGroup = "snapshot.storage.k8s.io"
+	// csi-provisioner sets this on a snapshot when a restore begins. Only such a restore goes on after a deletion.
+	restoreFinalizer = "provisioner.storage.kubernetes.io/volumesnapshot-as-source-protection"
+)
 
-// badSource looks at the claim or snapshot of which a claim is to be a copy.
+var (
+	copyProgress = regexp.MustCompile(`still copying \((.*?)\)`)
+	sidecarNoise = regexp.MustCompile(`(?s)^.*?"rpc error: code = \w+ desc = (.*)"$`)
+)
+
+// source is the claim or snapshot of which a claim is to be a copy.
+type source struct {
+	unready string // what it is, if it cannot be copied yet
+	details []string
+	// node finds the node that has its data, or gives nil.
+	node func() *corev1.Node
+}
+
+// badSource says what keeps a claim from being copied from its source.
 func (in *inquiry) badSource(claim *corev1.PersistentVolumeClaim) bool {
-	source := claim.Spec.DataSourceRef // the API server fills it in from dataSource
-	if source == nil {
+	ref := claim.Spec.DataSourceRef // the API server fills it in from dataSource
+	if ref == nil {
 		return false
 	}
-	namespace, group := ptr.Deref(source.Namespace, claim.Namespace), ptr.Deref(source.APIGroup, "")
-	var kind, unready string
+	namespace, group := ptr.Deref(ref.Namespace, claim.Namespace), ptr.Deref(ref.APIGroup, "")
+	var kind, look string
+	var from source
 	var err error
 	switch {
-	case group == "" && source.Kind == "PersistentVolumeClaim":
-		kind = "claim"
-		unready, err = in.claimUnready(namespace, source.Name)
-	case group == snapshotGroup && source.Kind == "VolumeSnapshot":
-		kind = "snapshot"
-		unready, err = in.snapshotUnready(namespace, source.Name)
+	case group == "" && ref.Kind == "PersistentVolumeClaim":
+		kind, look = "claim", "localpath explain"
+		from, err = in.sourceClaim(namespace, ref.Name)
+	case group == snapshotGroup && ref.Kind == "VolumeSnapshot":
+		kind, look = "snapshot", "describe volumesnapshot"
+		from, err = in.sourceSnapshot(namespace, ref.Name)
 	default:
 		return in.add(Finding{
-			Reason: SourceNotReady, Cause: fmt.Sprintf("Claim %s is to be filled from %s %s, which is the work of a volume populator.", claim.Name, source.Kind, source.Name),
+			Reason: SourceNotReady, Cause: fmt.Sprintf("Claim %s is to be filled from %s %s, which is the work of a volume populator.", claim.Name, ref.Kind, ref.Name),
 			Remedy: "Check that the populator for that kind runs, and that the object exists.",
 		})
 	}
-	copyOf := fmt.Sprintf("Claim %s is to be a copy of %s %s", claim.Name, kind, source.Name)
-	if apierrors.IsNotFound(err) {
+	copyOf := fmt.Sprintf("Claim %s is to be a copy of %s %s", claim.Name, kind, ref.Name)
+	switch {
+	case apierrors.IsNotFound(err):
 		return in.add(Finding{
 			Reason: SourceMissing, Cause: copyOf + ", which does not exist.",
 			Remedy: fmt.Sprintf("Create that %s in namespace %s, or make the claim again with another dataSource.", kind, namespace),
 		})
+	case !in.readable("the claim's source", err):
+		return false
+	case from.unready == statusTerminating:
+		return in.add(Finding{
+			Reason: SourceMissing, Cause: copyOf + ", which is being deleted.",
+			Remedy: "No copy of it can begin now. Delete this claim, and make it again with another dataSource.",
+		})
+	case from.unready != "":
+		return in.add(Finding{
+			Reason: SourceNotReady, Cause: copyOf + ", which is " + from.unready + ".", Details: from.details,
+			Remedy: "The copy waits for its source. See what holds that up:", Command: fmt.Sprintf("kubectl %s %s -n %s", look, ref.Name, namespace),
+		})
 	}
-	return in.readable("the claim's source", err) && unready != "" && in.add(Finding{
-		Reason: SourceNotReady, Cause: copyOf + ", which is " + unready + ".",
-		Remedy:  "The copy waits for its source. See what holds that up:",
-		Command: map[string]string{"claim": "kubectl localpath explain ", "snapshot": "kubectl describe volumesnapshot "}[kind] + source.Name + " -n " + namespace,
+	return in.sourceElsewhere(claim, from, copyOf)
+}
+
+// sourceElsewhere finds a claim that the scheduler, which does not look at sources, has sent to another node.
+func (in *inquiry) sourceElsewhere(claim *corev1.PersistentVolumeClaim, from source, copyOf string) bool {
+	selected := claim.Annotations[locate.SelectedNode]
+	if selected == "" {
+		return false
+	}
+	node := from.node()
+	return node != nil && node.Name != selected && in.add(Finding{
+		Reason: SourceElsewhere, Cause: fmt.Sprintf("%s, which is on node %s, but was sent to node %s.", copyOf, node.Name, selected),
+		Remedy:  "A copy is made on its source's node. Let the claim's pod run there, and send the claim there:",
+		Command: in.kubectl("annotate pvc %s --overwrite %s=%s", claim.Name, locate.SelectedNode, node.Name),
 	})
 }
 
-func (in *inquiry) claimUnready(namespace, name string) (string, error) {
-	source, err := in.Kube.CoreV1().PersistentVolumeClaims(namespace).Get(in.ctx, name, metav1.GetOptions{})
+func (in *inquiry) sourceClaim(namespace, name string) (from source, err error) {
+	claim, err := in.Kube.CoreV1().PersistentVolumeClaims(namespace).Get(in.ctx, name, metav1.GetOptions{})
 	if err != nil {
-		return "", err
+		return from, err
 	}
-	if state := status(source, string(source.Status.Phase)); state != string(corev1.ClaimBound) {
-		return state, nil
+	if state := status(claim, string(claim.Status.Phase)); state != string(corev1.ClaimBound) {
+		from.unready = state
 	}
-	return "", nil
+	from.node = func() *corev1.Node {
+		pvs, _ := in.pvs()
+		if pv := named(pvs, claim.Spec.VolumeName); pv != nil && locate.ID(pv) != "" {
+			if found := in.nodesOf(pv); len(found) == 1 {
+				return found[0]
+			}
+		}
+		return nil
+	}
+	return from, nil
 }
 
-func (in *inquiry) snapshotUnready(namespace, name string) (string, error) {
-	text, err := in.Kube.CoreV1().RESTClient().Get().AbsPath("/apis", snapshotGroup, "v1").
-		Namespace(namespace).Resource("volumesnapshots").Name(name).SetHeader("Accept", "application/json").DoRaw(in.ctx)
-	if err != nil {
-		return "", err
+// snapshotObject has what is read of a VolumeSnapshot, or of its content.
+type snapshotObject struct {
+	metav1.ObjectMeta `json:"metadata"`
+
+	Status struct {
+		Content    string `json:"boundVolumeSnapshotContentName"`
+		ReadyToUse bool
+		Error      struct{ Message string }
 	}
-	var snapshot struct {
-		Status struct {
-			ReadyToUse bool
-			Error      struct{ Message string }
+}
+
+func (in *inquiry) readSnapshotObject(resource, namespace, name string) (*snapshotObject, error) {
+	text, err := in.Kube.CoreV1().RESTClient().Get().AbsPath("/apis", snapshotGroup, "v1").NamespaceIfScoped(namespace, namespace != "").
+		Resource(resource).Name(name).SetHeader("Accept", "application/json").DoRaw(in.ctx)
+	if err != nil {
+		return nil, err
+	}
+	object := &snapshotObject{}
+	return object, json.Unmarshal(text, object)
+}
+
+func (in *inquiry) sourceSnapshot(namespace, name string) (from source, err error) {
+	snapshot, err := in.readSnapshotObject("volumesnapshots", namespace, name)
+	if err != nil {
+		return from, err
+	}
+	from.node = func() *corev1.Node { return in.nodeOfContent(snapshot.Status.Content) }
+	switch {
+	case snapshot.DeletionTimestamp != nil && !slices.Contains(snapshot.Finalizers, restoreFinalizer):
+		from.unready = statusTerminating
+	case !snapshot.Status.ReadyToUse:
+		from.unready, from.details = "not ready", snapshot.whyNotReady()
+	}
+	return from, nil
+}
+
+func (s *snapshotObject) whyNotReady() []string {
+	switch message := s.Status.Error.Message; {
+	case message != "":
+		return quoted("Its status", sidecarNoise.ReplaceAllString(message, "$1"))
+	case s.Status.Content == "":
+		return []string{"No snapshot-controller has taken it up. The cluster needs one: see docs/install.md."}
+	}
+	return []string{"It is being copied, unless its volume's node is down or the driver was installed without snapshots."}
+}
+
+func (in *inquiry) nodeOfContent(name string) *corev1.Node {
+	content, err := in.readSnapshotObject("volumesnapshotcontents", "", name)
+	if !in.readable("the snapshot's content", err) {
+		return nil
+	}
+	all, _ := in.nodes()
+	for _, node := range all {
+		if volume.TopologyValue(node.Name) == content.Labels[volume.TopologyKey] {
+			return node
 		}
 	}
-	switch err := json.Unmarshal(text, &snapshot); {
-	case err != nil || snapshot.Status.ReadyToUse:
-		return "", err
-	case snapshot.Status.Error.Message != "":
-		return "not ready: " + snapshot.Status.Error.Message, nil
+	return nil
+}
+
+// copyUnderWay finds a copy's progress, which the provisioner reports as a failure.
+func (in *inquiry) copyUnderWay(claim *corev1.PersistentVolumeClaim, message string) bool {
+	if progress := copyProgress.FindStringSubmatch(message); progress != nil {
+		in.waiting("Claim %s is being copied from its source: %s.", claim.Name, progress[1])
+		return true
 	}
-	return "not ready", nil
+	return false
 }

@@ -15,12 +15,16 @@ import (
 	"github.com/localpath-csi/localpath-csi/pkg/cluster/inventory"
 )
 
-// The test cluster has no snapshot API, so a server stands in for it.
 func TestSnapshotAsSource(t *testing.T) {
+	const deleted = `"metadata": {"deletionTimestamp": "2026-01-01T00:00:00Z"`
 	for snapshot, want := range map[string]string{
 		`{"status": {"readyToUse": true}}`: "",
-		`{}`:                               "snapshot nightly, which is not ready.",
-		`{"status": {"readyToUse": false, "error": {"message": "no space"}}}`: "which is not ready: no space.",
+		`{}`:                               "snapshot nightly, which is not ready. No snapshot-controller",
+		`{"status": {"boundVolumeSnapshotContentName": "c"}}`:                                            "not ready. It is being copied",
+		`{"status": {"error": {"message": "no class"}}}`:                                                 "Its status says: no class",
+		`{"status": {"error": {"message": "Failed: \"rpc error: code = Internal desc = no room\""}}}`:    "Its status says: no room",
+		`{` + deleted + `}, "status": {"readyToUse": true}}`:                                             "which is being deleted.",
+		`{` + deleted + `, "finalizers": ["` + restoreFinalizer + `"]}, "status": {"readyToUse": true}}`: "",
 	} {
 		mux := http.NewServeMux()
 		mux.HandleFunc("GET /apis/snapshot.storage.k8s.io/v1/namespaces/shop/volumesnapshots/nightly", func(w http.ResponseWriter, _ *http.Request) {
@@ -36,7 +40,7 @@ func TestSnapshotAsSource(t *testing.T) {
 				DataSourceRef: &corev1.TypedObjectReference{APIGroup: new(snapshotGroup), Kind: "VolumeSnapshot", Name: "nightly"},
 			},
 		})
-		if bad != (want != "") || len(in.report.Unchecked) > 0 || bad && !strings.HasSuffix(in.report.Findings[0].Cause, want) {
+		if bad != (want != "") || len(in.report.Unchecked) > 0 || bad && !strings.Contains(in.report.Findings[0].Cause+" "+strings.Join(in.report.Findings[0].Details, " "), want) {
 			t.Errorf("%s: got %+v, want %q", snapshot, in.report, want)
 		}
 	}
