@@ -90,6 +90,13 @@ rules:
   - apiGroups: [""]
     resources: [events]
     verbs: [create, patch]
+  # Lets a deleted VolumeSnapshot go while its disk is away.
+  - apiGroups: [snapshot.storage.k8s.io]
+    resources: [volumesnapshotcontents]
+    verbs: [list, watch]
+  - apiGroups: [snapshot.storage.k8s.io]
+    resources: [volumesnapshots]
+    verbs: [get, patch]
 ---
 # What the driver and its sidecars need on each node. None reads a Secret.
 apiVersion: rbac.authorization.k8s.io/v1
@@ -130,6 +137,10 @@ rules:
   - apiGroups: [snapshot.storage.k8s.io]
     resources: [volumesnapshotclasses]
     verbs: [list, watch]
+  # update: csi-provisioner's finalizer, which lets a restore finish when its snapshot is deleted meanwhile.
+  - apiGroups: [snapshot.storage.k8s.io]
+    resources: [volumesnapshots]
+    verbs: [get, list, watch, update]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -357,6 +368,8 @@ spec:
             - --capacity-poll-interval=15s
             - --kube-api-capacity-qps=10
             - --kube-api-capacity-burst=30
+            # How soon a snapshot can go after a claim that was to be restored from it is deleted.
+            - --snapshot-orphan-sweep-interval=10s
           env: *pod-identity
           resources:
             limits:
@@ -477,6 +490,7 @@ spec:
             - controller
             - --endpoint=unix:///csi/csi.sock
             - --http-endpoint=:9809
+            - --snapshots
           env:
             - name: NAMESPACE
               valueFrom: {fieldRef: {fieldPath: metadata.namespace}}

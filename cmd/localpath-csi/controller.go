@@ -14,6 +14,7 @@ import (
 	"github.com/localpath-csi/localpath-csi/pkg/cluster/kube"
 	"github.com/localpath-csi/localpath-csi/pkg/cluster/pinned"
 	"github.com/localpath-csi/localpath-csi/pkg/cluster/rebind"
+	"github.com/localpath-csi/localpath-csi/pkg/cluster/snapshots"
 	"github.com/localpath-csi/localpath-csi/pkg/driver"
 	"github.com/localpath-csi/localpath-csi/pkg/metrics"
 )
@@ -27,6 +28,7 @@ var reconcilers = []func(context.Context, *kube.Client){
 type controllerFlags struct {
 	serveFlags
 	namespace string
+	snapshots bool
 }
 
 func controllerCommand() *cobra.Command {
@@ -40,6 +42,7 @@ func controllerCommand() *cobra.Command {
 	}
 	f.add(cmd)
 	cmd.Flags().StringVar(&f.namespace, "namespace", os.Getenv("NAMESPACE"), "the namespace of the node plugins (default: $NAMESPACE)")
+	cmd.Flags().BoolVar(&f.snapshots, "snapshots", false, "let deleted VolumeSnapshots go while their disk is away")
 	return cmd
 }
 
@@ -58,6 +61,9 @@ func (f *controllerFlags) run(ctx context.Context) error {
 	services := []service{background(func(ctx context.Context) { rebind.Run(ctx, client, f.namespace) })}
 	for _, reconcile := range reconcilers {
 		services = append(services, background(func(ctx context.Context) { reconcile(ctx, client) }))
+	}
+	if f.snapshots {
+		services = append(services, background(func(ctx context.Context) { snapshots.Release(ctx, client) }))
 	}
 	measured := metrics.New()
 	server := driver.NewResizerServer(growth.Checker{Client: client, Namespace: f.namespace}.Check, version, measured.CountCalls())

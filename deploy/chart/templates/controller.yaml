@@ -53,6 +53,9 @@ spec:
             - controller
             - --endpoint=unix:///csi/csi.sock
             - --http-endpoint=:9809
+            {{- if .Values.snapshots.enabled }}
+            - --snapshots
+            {{- end }}
           env:
             - name: NAMESPACE
               valueFrom: {fieldRef: {fieldPath: metadata.namespace}}

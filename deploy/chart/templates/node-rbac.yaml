@@ -46,6 +46,10 @@ rules:
   - apiGroups: [snapshot.storage.k8s.io]
     resources: [volumesnapshotclasses]
     verbs: [list, watch]
+  # update: csi-provisioner's finalizer, which lets a restore finish when its snapshot is deleted meanwhile.
+  - apiGroups: [snapshot.storage.k8s.io]
+    resources: [volumesnapshots]
+    verbs: [get, list, watch, update]
   {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

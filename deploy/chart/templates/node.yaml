@@ -138,6 +138,10 @@ spec:
             - --capacity-poll-interval=15s
             - --kube-api-capacity-qps=10
             - --kube-api-capacity-burst=30
+            {{- if .Values.snapshots.enabled }}
+            # How soon a snapshot can go after a claim that was to be restored from it is deleted.
+            - --snapshot-orphan-sweep-interval=10s
+            {{- end }}
           env: *pod-identity
           resources:
             {{- toYaml .Values.resources.provisioner | nindent 12 }}

@@ -38,7 +38,7 @@ func New(config rest.Config) (*Client, error) {
 	if err := errors.Join(corev1.AddToScheme(scheme), storagev1.AddToScheme(scheme)); err != nil {
 		return nil, err
 	}
-	scheme.AddKnownTypes(snapshotVersion, &VolumeSnapshotContent{}, &VolumeSnapshotContentList{})
+	scheme.AddKnownTypes(snapshotVersion, &VolumeSnapshot{}, &VolumeSnapshotContent{}, &VolumeSnapshotContentList{})
 	metav1.AddToGroupVersion(scheme, snapshotVersion)
 	config.APIPath, config.GroupVersion = "/api", &corev1.SchemeGroupVersion
 	config.NegotiatedSerializer = serializer.NewCodecFactory(scheme).WithoutConversion()

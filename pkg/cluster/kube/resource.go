@@ -74,7 +74,16 @@ func (r Resource[Object, List]) Delete(ctx context.Context, object Object) error
 
 // Label sets some labels of an object, unless it has changed since it was read.
 func (r Resource[Object, List]) Label(ctx context.Context, object metav1.Object, labels map[string]string) error {
-	patch, err := json.Marshal(map[string]any{"metadata": map[string]any{"resourceVersion": object.GetResourceVersion(), "labels": labels}})
+	return r.patchMetadata(ctx, object, "labels", labels)
+}
+
+// SetFinalizers replaces an object's finalizers, unless it has changed since it was read.
+func (r Resource[Object, List]) SetFinalizers(ctx context.Context, object metav1.Object, finalizers []string) error {
+	return r.patchMetadata(ctx, object, "finalizers", finalizers)
+}
+
+func (r Resource[Object, List]) patchMetadata(ctx context.Context, object metav1.Object, field string, value any) error {
+	patch, err := json.Marshal(map[string]any{"metadata": map[string]any{"resourceVersion": object.GetResourceVersion(), field: value}})
 	if err != nil {
 		return err
 	}

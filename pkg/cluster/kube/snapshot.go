@@ -60,3 +60,19 @@ func (l *VolumeSnapshotContentList) DeepCopyObject() runtime.Object {
 func (c *Client) SnapshotContents() Resource[*VolumeSnapshotContent, *VolumeSnapshotContentList] {
 	return resource[VolumeSnapshotContent, VolumeSnapshotContentList](c.snapshot, "volumesnapshotcontents", "")
 }
+
+// VolumeSnapshot has only its metadata, so it may be patched and never updated.
+type VolumeSnapshot struct {
+	metav1.TypeMeta   `json:",inline"`
+	metav1.ObjectMeta `json:"metadata"`
+}
+
+// DeepCopyObject makes it a runtime.Object.
+func (s *VolumeSnapshot) DeepCopyObject() runtime.Object {
+	return &VolumeSnapshot{TypeMeta: s.TypeMeta, ObjectMeta: *s.DeepCopy()}
+}
+
+// Snapshots are a namespace's VolumeSnapshots, to be had by name.
+func (c *Client) Snapshots(namespace string) Resource[*VolumeSnapshot, *metav1.List] {
+	return resource[VolumeSnapshot, metav1.List](c.snapshot, "volumesnapshots", namespace)
+}

@@ -1,5 +1,5 @@
-// Package snapshots does for a node what the stock snapshot-controller leaves undone: it hands each
-// VolumeSnapshotContent to the csi-snapshotter beside its disk, and tells the VolumeSnapshot of failures.
+// Package snapshots does what the stock snapshot-controller leaves undone for local disks: it hands each VolumeSnapshotContent to the
+// csi-snapshotter beside its disk, tells the VolumeSnapshot of failures, and lets a deleted one go while that disk is away.
 package snapshots
 
 import (
@@ -48,7 +48,7 @@ type Router struct {
 
 // Run routes until ctx ends. It waits for the CRDs, and looks at every content again when a disk comes or goes.
 func (r Router) Run(ctx context.Context) {
-	r.waitForCRD(ctx)
+	waitForCRD(ctx, r.Client)
 	for ctx.Err() == nil {
 		round := &round{Router: r, online: r.disks()}
 		ctx, cancel := context.WithCancel(ctx)
@@ -64,14 +64,14 @@ func (r Router) Run(ctx context.Context) {
 	}
 }
 
-func (r Router) waitForCRD(ctx context.Context) {
+func waitForCRD(ctx context.Context, client *kube.Client) {
 	complain := sync.OnceFunc(func() {
 		klog.ErrorS(nil, "Snapshots are on, but the cluster lacks their CRDs: install those and a snapshot-controller. All else works meanwhile")
 	})
 	_ = wait.PollUntilContextCancel(ctx, 5*pollInterval, true, func(ctx context.Context) (bool, error) {
 		ctx, cancel := context.WithTimeout(ctx, listPatience)
 		defer cancel()
-		_, err := r.Client.SnapshotContents().List(ctx, metav1.ListOptions{Limit: 1})
+		_, err := client.SnapshotContents().List(ctx, metav1.ListOptions{Limit: 1})
 		if apierrors.IsNotFound(err) {
 			complain()
 			return false, nil

@@ -1,0 +1,53 @@
+package snapshots
+
+import (
+	"errors"
+	"io"
+	"net/http"
+	"testing"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/localpath-csi/localpath-csi/pkg/cluster/kube"
+	"github.com/localpath-csi/localpath-csi/pkg/cluster/kube/kubetest"
+)
+
+func TestWhichSnapshotsAreReleased(t *testing.T) {
+	type (
+		content  = kube.VolumeSnapshotContent
+		snapshot = kube.VolumeSnapshot
+	)
+	long, notYet := metav1.NewTime(time.Now().Add(-time.Hour)), metav1.NewTime(time.Now().Add(time.Hour))
+	for name, c := range map[string]struct {
+		change func(*content, *snapshot)
+		patch  string
+		err    error
+	}{
+		"stuck":                     {func(*content, *snapshot) {}, `{"metadata":{"finalizers":["backup"],"resourceVersion":"3"}}`, nil},
+		"just deleted":              {func(c *content, _ *snapshot) { c.DeletionTimestamp = &notYet }, "", kube.ErrWaiting},
+		"retained":                  {func(c *content, _ *snapshot) { c.DeletionTimestamp = nil }, "", nil},
+		"still being restored from": {func(c *content, _ *snapshot) { c.Annotations = nil }, "", nil},
+		"another driver's":          {func(c *content, _ *snapshot) { c.Spec.Driver = "other.csi" }, "", nil},
+		"gone":                      {func(c *content, _ *snapshot) { c.Spec.Snapshot.Name = "gone" }, "", nil},
+		"a later one of that name":  {func(_ *content, s *snapshot) { s.UID = "later" }, "", nil},
+		"not deleted":               {func(_ *content, s *snapshot) { s.DeletionTimestamp = nil }, "", nil},
+		"released already":          {func(_ *content, s *snapshot) { s.Finalizers = []string{"backup"} }, "", nil},
+	} {
+		stuck := newContent("there", "pod", theVolume, theSnapshot)
+		stuck.DeletionTimestamp, stuck.Annotations = &long, map[string]string{beingDeleted: "yes"}
+		held := &snapshot{ObjectMeta: metav1.ObjectMeta{
+			Name: "nightly", UID: "snapshot-uid", ResourceVersion: "3", DeletionTimestamp: &long, Finalizers: []string{boundFinalizer, "backup"},
+		}}
+		c.change(stuck, held)
+		const path = " /apis/snapshot.storage.k8s.io/v1/namespaces/shop/volumesnapshots/nightly"
+		var patch []byte
+		api := http.NewServeMux()
+		api.Handle("GET"+path, kubetest.Object(held))
+		api.HandleFunc("PATCH"+path, func(_ http.ResponseWriter, r *http.Request) { patch, _ = io.ReadAll(r.Body) })
+
+		if err := release(t.Context(), kubetest.Client(t, api), stuck); !errors.Is(err, c.err) || string(patch) != c.patch {
+			t.Errorf("%s: sent %q with error %v, want %q and %v", name, patch, err, c.patch, c.err)
+		}
+	}
+}
