@@ -17,6 +17,7 @@ apiVersion: v1
 kind: Pod
 metadata:
   name: hello
+  labels: {app: hello}
 spec:
   containers:
     - name: hello

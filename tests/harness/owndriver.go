@@ -10,9 +10,20 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
-// SetDiskFlags gives the driver on a node that has not yet booted other flags for its disks, and leaves the
-// other nodes alone. It makes the node's driver pod ahead of the DaemonSet, which then adopts it.
+// SetDiskFlags is ChangeDriverPod for the flags that name the disks.
 func (n *Node) SetDiskFlags(flags ...string) {
+	n.s.t.Helper()
+	n.ChangeDriverPod(func(pod *corev1.Pod) {
+		driver := &pod.Spec.Containers[0]
+		driver.Args = append(slices.DeleteFunc(driver.Args, func(arg string) bool {
+			return strings.HasPrefix(arg, "--data-dir=") || strings.HasPrefix(arg, "--config")
+		}), flags...)
+	})
+}
+
+// ChangeDriverPod changes the driver on a node that has not yet booted, and leaves the other nodes alone.
+// It makes the node's driver pod ahead of the DaemonSet, which then adopts it.
+func (n *Node) ChangeDriverPod(change PodOption) {
 	s := n.s
 	s.t.Helper()
 	n.needOwn()
@@ -21,10 +32,7 @@ func (n *Node) SetDiskFlags(flags ...string) {
 	pod := &corev1.Pod{ObjectMeta: set.Spec.Template.ObjectMeta, Spec: set.Spec.Template.Spec}
 	pod.Name, pod.Spec.NodeName = DaemonSetName+"-"+n.Hostname, n.Name
 	pod.Labels[appsv1.ControllerRevisionHashLabelKey] = s.SharedNodes(1)[0].DriverPod().Labels[appsv1.ControllerRevisionHashLabelKey]
-	driver := &pod.Spec.Containers[0]
-	driver.Args = append(slices.DeleteFunc(driver.Args, func(arg string) bool {
-		return strings.HasPrefix(arg, "--data-dir=") || strings.HasPrefix(arg, "--config")
-	}), flags...)
+	change(pod)
 	_, err = s.Client.CoreV1().Pods(DriverNamespace).Create(s.Ctx, pod, metav1.CreateOptions{})
 	s.Must(err)
 

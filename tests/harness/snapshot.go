@@ -90,7 +90,7 @@ func (s *Scenario) RemoveSnapshotController() {
 // CreateSnapshotClass makes a VolumeSnapshotClass with a maxPause and a deletionPolicy, and returns its name.
 func (s *Scenario) CreateSnapshotClass(maxPause, deletionPolicy string) string {
 	s.t.Helper()
-	s.needSnapshots()
+	s.NeedSnapshots()
 	name := s.Namespace + "-" + rand.String(3)
 	s.Must(s.Apply(fmt.Sprintf(`{apiVersion: %s/v1, kind: VolumeSnapshotClass, metadata: {name: %q},
 		driver: %s, deletionPolicy: %s, parameters: {maxPause: %q}}`, snapshotGroup, name, DriverName, deletionPolicy, maxPause)))
@@ -104,7 +104,7 @@ func (s *Scenario) CreateSnapshotClass(maxPause, deletionPolicy string) string {
 // CreateSnapshot asks for a snapshot of a claim, of a class such as ShippedSnapshotClass.
 func (s *Scenario) CreateSnapshot(name, claim, class string) {
 	s.t.Helper()
-	s.needSnapshots()
+	s.NeedSnapshots()
 	s.Must(s.Apply(fmt.Sprintf(`{apiVersion: %s/v1, kind: VolumeSnapshot, metadata: {name: %q, namespace: %q},
 		spec: {volumeSnapshotClassName: %q, source: {persistentVolumeClaimName: %q}}}`, snapshotGroup, name, s.Namespace, class, claim)))
 }
@@ -154,7 +154,8 @@ func CloneOf(source string) ClaimOption {
 	}
 }
 
-func (s *Scenario) needSnapshots() {
+// NeedSnapshots skips the test on a cluster that cannot take any.
+func (s *Scenario) NeedSnapshots() {
 	s.t.Helper()
 	if !s.snapshots {
 		s.t.Skip("needs a cluster with the snapshot CRDs and a snapshot-controller")
