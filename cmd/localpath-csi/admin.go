@@ -19,28 +19,43 @@ func adminCommand[Request, Answer any](
 	cmd *cobra.Command, call admin.Call[Request, Answer],
 	request func(cmd *cobra.Command, args []string) (Request, error), show func(io.Writer, Answer),
 ) *cobra.Command {
-	stateDir := cmd.Flags().String("state-dir", defaultStateDir, "the running driver's state folder")
-	output := cmd.Flags().StringP("output", "o", "", "json, in place of text")
+	flags := addAdminFlags(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		if *output != "" && *output != "json" {
-			return fmt.Errorf("--output is %q: use json, or leave it out", *output)
-		}
-		asked, err := request(cmd, args)
-		if err != nil {
-			return err
-		}
-		answer, err := call.Do(cmd.Context(), *stateDir, asked)
-		if err != nil {
-			return err
-		}
-		if *output == "json" {
-			return json.NewEncoder(cmd.OutOrStdout()).Encode(answer)
-		}
-		table := tabwriter.NewWriter(cmd.OutOrStdout(), 0, 0, 3, ' ', 0)
-		show(table, answer)
-		return table.Flush()
+		return answer(flags, cmd.OutOrStdout(), func() (none Answer, _ error) {
+			asked, err := request(cmd, args)
+			if err != nil {
+				return none, err
+			}
+			return call.Do(cmd.Context(), flags.stateDir, asked)
+		}, show)
 	}
 	return cmd
+}
+
+type adminFlags struct{ stateDir, output string }
+
+func addAdminFlags(cmd *cobra.Command) *adminFlags {
+	flags := &adminFlags{}
+	cmd.Flags().StringVar(&flags.stateDir, "state-dir", defaultStateDir, "the running driver's state folder")
+	cmd.Flags().StringVarP(&flags.output, "output", "o", "", "json, in place of text")
+	return flags
+}
+
+// answer prints what ask gives, as JSON or through show.
+func answer[Answer any](flags *adminFlags, to io.Writer, ask func() (Answer, error), show func(io.Writer, Answer)) error {
+	if flags.output != "" && flags.output != "json" {
+		return fmt.Errorf("--output is %q: use json, or leave it out", flags.output)
+	}
+	result, err := ask()
+	if err != nil {
+		return err
+	}
+	if flags.output == "json" {
+		return json.NewEncoder(to).Encode(result)
+	}
+	table := tabwriter.NewWriter(to, 0, 0, 3, ' ', 0)
+	show(table, result)
+	return table.Flush()
 }
 
 func noRequest(*cobra.Command, []string) (admin.None, error) { return admin.None{}, nil }

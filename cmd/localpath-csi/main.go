@@ -45,5 +45,6 @@ func rootCommand() *cobra.Command {
 	root.PersistentFlags().AddGoFlag(logFlags.Lookup("v"))
 	root.AddCommand(nodeCommand(), controllerCommand(), disksCommand(), volumesCommand(), acceptDiskCommand())
 	root.AddCommand(repairCommands()...)
+	root.AddCommand(exportCommand(), importCommand())
 	return root
 }

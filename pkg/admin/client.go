@@ -2,6 +2,7 @@ package admin
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -17,21 +18,32 @@ func (c Call[Request, Answer]) Do(ctx context.Context, stateDir string, request 
 	if err != nil {
 		return answer, err
 	}
-	post, err := http.NewRequestWithContext(ctx, http.MethodPost, "http://node"+c.path, bytes.NewReader(body))
+	response, err := post(ctx, stateDir, c.path, bytes.NewReader(body))
 	if err != nil {
 		return answer, err
 	}
-	response, err := transport(stateDir).RoundTrip(post)
-	if err != nil {
-		return answer, fmt.Errorf("no driver answers in %s (%w): check that it runs, that --state-dir is its own, and that you are root", stateDir, err)
-	}
-	defer func() { _ = response.Body.Close() }()
-	if response.StatusCode != http.StatusOK {
-		message, _ := io.ReadAll(response.Body)
-		return answer, errors.New(string(bytes.TrimSpace(message)))
-	}
+	defer response.Body.Close()
 	err = json.NewDecoder(response.Body).Decode(&answer)
 	return answer, err
+}
+
+// post gives a response only if the driver did not refuse.
+func post(ctx context.Context, stateDir, path string, body io.Reader) (*http.Response, error) {
+	request, err := http.NewRequestWithContext(ctx, http.MethodPost, "http://node"+path, body)
+	if err != nil {
+		return nil, err
+	}
+	response, err := transport(stateDir).RoundTrip(request)
+	if err != nil {
+		return nil, cmp.Or(context.Cause(ctx),
+			fmt.Errorf("no driver answers in %s (%w): check that it runs, that --state-dir is its own, and that you are root", stateDir, err))
+	}
+	if response.StatusCode != http.StatusOK {
+		defer response.Body.Close()
+		message, _ := io.ReadAll(response.Body)
+		return nil, errors.New(string(bytes.TrimSpace(message)))
+	}
+	return response, nil
 }
 
 func transport(stateDir string) *http.Transport {

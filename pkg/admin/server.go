@@ -47,7 +47,14 @@ func Handler(e *engine.Engine) http.Handler {
 		return describeVolume(restored), nil
 	})
 	Purge.serve(mux, act(e.Purge))
-	Assign.serve(mux, act(func(a api.Assignment) error { return e.Assign(a.ID, a.Claim) }))
+	Assign.serve(mux, act(func(a api.Assignment) error {
+		if a.ID.Valid() { // first, so that success means that a new volume is there to stay
+			if err := e.Confirm(a.ID); err != nil {
+				return err
+			}
+		}
+		return e.Assign(a.ID, a.Claim)
+	}))
 	Delete.serve(mux, act(func(id volume.ID) error {
 		if !id.Valid() { // to CSI that is a success, but a person has made a slip
 			return e.Check(id)
@@ -59,6 +66,8 @@ func Handler(e *engine.Engine) http.Handler {
 		return adoptAll(ctx, e, adoptions)
 	})
 	Disown.serve(mux, act(e.Disown))
+	mux.Handle("POST "+exportPath, serveExport(e))
+	mux.Handle("POST "+importPath, serveImport(e))
 	return mux
 }
 

@@ -15,6 +15,8 @@ type Request struct {
 	Class       volume.Class
 	MixedAccess bool
 	Source      Source // if it has an id, the volume begins as a copy of that
+	// Unclaimed stands in for a claim that will be made only after the volume.
+	Unclaimed *volume.ClaimDetails
 
 	mustBeNew bool
 }

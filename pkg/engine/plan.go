@@ -31,6 +31,9 @@ type plan struct {
 func (e *Engine) plan(ctx context.Context, request Request) (p plan, err error) {
 	class := request.Class
 	details := sync.OnceValues(func() (volume.ClaimDetails, error) {
+		if request.Unclaimed != nil {
+			return *request.Unclaimed, nil
+		}
 		if e.options.Cluster == nil || class.Claim == (volume.Claim{}) {
 			return volume.ClaimDetails{}, volume.ErrInvalid.Errorf("a claim's class, labels, annotations and UID are known only in a cluster")
 		}
