@@ -55,7 +55,7 @@ func BenchmarkSocketCopyLarge(b *testing.B) {
 // compareWithCp times snapshots of an idle volume against cp -a and a sync.
 func compareWithCp(b *testing.B, d *daemon.Daemon, volume *csi.Volume, keepCopies bool) (ours, cp time.Duration) {
 	took := takeTurns(b, copyRounds, func() time.Duration {
-		settle(b)
+		warm(b, pathOf(b, volume))
 		id, took := takeSnapshot(b, d, volume)
 		if !keepCopies {
 			deleteSnapshot(b, d, id)
@@ -63,7 +63,7 @@ func compareWithCp(b *testing.B, d *daemon.Daemon, volume *csi.Volume, keepCopie
 		return took
 	}, func() time.Duration {
 		to := filepath.Join(scratch(b), "copy")
-		settle(b)
+		warm(b, pathOf(b, volume))
 		took := timed(func() {
 			testenv.Run(b, "cp", "-a", pathOf(b, volume), to)
 			settle(b)
@@ -74,6 +74,26 @@ func compareWithCp(b *testing.B, d *daemon.Daemon, volume *csi.Volume, keepCopie
 		return took
 	})
 	return took[0], took[1]
+}
+
+// warm leaves a tree in the page cache and its disk synced. A virtual machine may give idle pages back to its host.
+func warm(b *testing.B, root string) {
+	var files []string
+	check(b, filepath.WalkDir(root, func(name string, entry os.DirEntry, err error) error {
+		if err == nil && !entry.IsDir() {
+			files = append(files, name)
+		}
+		return err
+	}))
+	inParallel(b, manyCallers, len(files), func(i int) error {
+		file, err := os.Open(files[i])
+		if err != nil {
+			return err
+		}
+		_, err = io.Copy(io.Discard, file)
+		return errors.Join(err, file.Close())
+	})
+	settle(b)
 }
 
 // BenchmarkSocketCopyReflink snapshots a mounted image that is four fifths full, on an XFS of its own.
