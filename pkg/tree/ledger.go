@@ -9,12 +9,14 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-const (
-	// A write moves a file's times when it starts, and its data may land later. These cover that.
+// A write moves a file's times when it starts, and its data may land this much later. Tests shorten them.
+var (
 	landing      = time.Second
 	largeLanding = 10 * time.Second // large files take direct writes, which no lock or sync waits for
-	largeFile    = 1 << 20
+)
 
+const (
+	largeFile  = 1 << 20
 	clockSlack = 100 * time.Millisecond
 )
 

@@ -9,6 +9,7 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+	"time"
 
 	"golang.org/x/sys/unix"
 	"pgregory.net/rapid"
@@ -19,6 +20,7 @@ import (
 
 func TestMain(m *testing.M) {
 	testenv.SeedProperties(40)
+	landing, largeLanding = 20*time.Millisecond, 20*time.Millisecond
 	m.Run()
 }
 

@@ -1,0 +1,277 @@
+package tree
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"os"
+	"strconv"
+	"strings"
+	"sync/atomic"
+	"testing"
+
+	"golang.org/x/sys/unix"
+	"pgregory.net/rapid"
+
+	"github.com/localpath-csi/localpath-csi/tests/testenv"
+)
+
+func eachWay(t *testing.T, test func(t *testing.T, p *pair, start func(Options) passer)) {
+	parent := ownFilesystem(t, "ext4")
+	for name, way := range ways {
+		t.Run(name, func(t *testing.T) {
+			p := newPair(t, parent)
+			test(t, p, func(options Options) passer {
+				c, stop := way(p, options)
+				t.Cleanup(func() { _ = stop() })
+				return c
+			})
+		})
+	}
+}
+
+func TestACopyKeepsEverything(t *testing.T) {
+	eachWay(t, func(t *testing.T, p *pair, start func(Options) passer) {
+		s, odd := p.source, "/\x01\xff\n*"+strings.Repeat("n", 251)
+		testenv.Write(t, s+"/d/setuid", "program")
+		testenv.Write(t, s+odd, "")
+		capability := "\x01\x00\x00\x02\x00\x04\x00\x00" + strings.Repeat("\x00", 12)
+		testenv.Must(t, errors.Join(
+			os.Chown(s+"/d/setuid", 70, 80), unix.Chmod(s+"/d/setuid", 0o6751), unix.Setxattr(s+"/d/setuid", "security.capability", []byte(capability), 0),
+			unix.Setxattr(s+"/d", "system.posix_acl_default", []byte(userACL), 0), unix.Setxattr(s+odd, "system.posix_acl_access", []byte(userACL), 0),
+			unix.Setxattr(s, "user.empty", nil, 0), os.Chown(s, 1, 2), unix.Chmod(s, 0o3770),
+			os.Symlink("../decoy", s+"/out"), os.Lchown(s+"/out", 5, 6), unix.Lsetxattr(s+"/out", "trusted.note", []byte("of a link"), 0),
+			unix.Mkfifo(s+"/fifo", 0o640), unix.Mknod(s+"/socket", unix.S_IFSOCK|0o600, 0), unix.Mknod(s+"/whiteout", unix.S_IFCHR, 0),
+			os.Link(s+"/d/setuid", s+"/again"), os.Link(s+"/fifo", s+"/d/fifo"),
+			overwrite(s+"/sparse", []byte("middle"), 20<<20), os.Truncate(s+"/sparse", 40<<20),
+		))
+		decoy := inventory(t, p.base+"/decoy")
+		if result := mustPass(t, start(Options{}), Held); !result.Exact || result.Entries != 9 || result.Bytes != 7+4096 {
+			t.Errorf("the result is %+v", result)
+		}
+		p.wantEqual(t)
+		if taken := blocksOf(t, p.destination+"/sparse"); taken != 4096 {
+			t.Errorf("a file with one block of data takes %d bytes", taken)
+		}
+		if after := inventory(t, p.base+"/decoy"); strings.Join(after, "") != strings.Join(decoy, "") {
+			t.Errorf("the decoy changed: %q", after)
+		}
+	})
+}
+
+// change makes one random change among few names, so that they often meet. Many fail, which is fine.
+func change(r *rapid.T, root string) {
+	path := func() string {
+		return root + "/" + strings.Join(rapid.SliceOfN(rapid.SampledFrom([]string{"a", "b", "c"}), 1, 3).Draw(r, "path"), "/")
+	}
+	size := func() int64 { return rapid.SampledFrom([]int64{0, 1, 4096, 70_000, 1<<20 + 5}).Draw(r, "size") }
+	switch at := path(); rapid.IntRange(0, 14).Draw(r, "change") {
+	case 0, 1:
+		_ = os.MkdirAll(at, 0o755)
+	case 2, 3, 4:
+		_ = overwrite(at, bytes.Repeat([]byte{rapid.Byte().Draw(r, "byte")}, int(size())), size())
+	case 5, 6:
+		_ = os.Link(path(), at)
+	case 7:
+		_ = unix.Rename(path(), at)
+	case 8:
+		_ = unix.Renameat2(unix.AT_FDCWD, path(), unix.AT_FDCWD, at, unix.RENAME_EXCHANGE)
+	case 9:
+		_ = os.RemoveAll(at)
+	case 10:
+		_ = os.Truncate(at, size())
+	case 11:
+		_ = os.Symlink("nowhere", at)
+	case 12:
+		_ = unix.Lsetxattr(at, rapid.SampledFrom([]string{"user.x", "system.posix_acl_default", "system.posix_acl_access"}).Draw(r, "xattr"), []byte(userACL), 0)
+	case 13:
+		_, _ = unix.Lremovexattr(at, "user.x"), os.Lchown(at, int(size()), 1)
+	case 14:
+		if fd, err := unix.Open(at, unix.O_WRONLY, 0); err == nil {
+			_, _ = unix.Fallocate(fd, unix.FALLOC_FL_PUNCH_HOLE|unix.FALLOC_FL_KEEP_SIZE, size(), size()+1), unix.Close(fd)
+		}
+	}
+}
+
+func TestEachPassCatchesUpWithRandomChanges(t *testing.T) {
+	for _, setting := range []string{"ext4 local", "ext4 stream", "xfs local"} {
+		t.Run(setting, func(t *testing.T) {
+			t.Parallel()
+			fstype, way, _ := strings.Cut(setting, " ")
+			parent := ownFilesystem(t, fstype)
+			rapid.Check(t, func(r *rapid.T) {
+				p := newPair(t, parent)
+				defer os.RemoveAll(p.base) //nolint:errcheck // it only makes room
+				c, stop := ways[way](p, Options{Reflink: true})
+				defer stop() //nolint:errcheck // the passes say what went wrong
+				for _, changes := range []int{40, 4, 1, 4, 10} {
+					for range changes {
+						change(r, p.source)
+					}
+					settle()
+					result, err := c.Pass(t.Context(), rapid.SampledFrom([]Mode{Live, Live, Live, Held, Thorough}).Draw(r, "mode"))
+					if difference := p.difference(t); err != nil || !result.Exact || difference != "" {
+						r.Fatalf("%+v, %v, %s", result, err, difference)
+					}
+				}
+			})
+		})
+	}
+}
+
+func TestSwappedDirectoriesDoNotMixUpLinkedFiles(t *testing.T) {
+	eachWay(t, func(t *testing.T, p *pair, start func(Options) passer) {
+		for _, name := range []string{"a", "b"} {
+			testenv.Write(t, p.source+"/"+name+"/f", strings.Repeat(name, 2*smallFile))
+			testenv.Must(t, os.Link(p.source+"/"+name+"/f", p.source+"/link-"+name))
+		}
+		c := start(Options{})
+		for range 3 {
+			settle()
+			mustPass(t, c, Live)
+			p.wantEqual(t)
+			testenv.Must(t, unix.Renameat2(unix.AT_FDCWD, p.source+"/a", unix.AT_FDCWD, p.source+"/b", unix.RENAME_EXCHANGE))
+		}
+	})
+}
+
+func TestALaterPassTouchesOnlyWhatChangedAndAThoroughOneAll(t *testing.T) {
+	eachWay(t, func(t *testing.T, p *pair, start func(Options) passer) {
+		for i := range 600 {
+			testenv.Write(t, p.source+"/d"+strconv.Itoa(i%2)+"/"+strconv.Itoa(i), "content")
+		}
+		c := start(Options{})
+		settle()
+		mustPass(t, c, Live)
+		testenv.Must(t, overwrite(p.source+"/d1/1", []byte("C"), 0))
+		if result := mustPass(t, c, Held); result.Changed != 1 || result.Entries != 603 || !result.Exact {
+			t.Errorf("after one change the result is %+v", result)
+		}
+		p.wantEqual(t)
+		testenv.Must(t, overwrite(p.destination+"/d0/0", []byte("rot"), 0))
+		mustPass(t, c, Thorough)
+		p.wantEqual(t)
+	})
+}
+
+func TestAnyDepthTakesFewDescriptors(t *testing.T) {
+	eachWay(t, func(t *testing.T, p *pair, start func(Options) passer) {
+		const depth = 3000
+		bottom := func(root int, create bool) int {
+			fd, _ := duplicate(root)
+			for range depth {
+				if create {
+					testenv.Must(t, unix.Mkdirat(fd, "deeper", 0o755))
+				}
+				next, err := openDir(fd, "deeper", 0)
+				testenv.Must(t, errors.Join(err, unix.Close(fd)))
+				fd = next
+			}
+			t.Cleanup(func() { _ = unix.Close(fd) })
+			return fd
+		}
+		source := bottom(p.from.Dir.Fd(), true)
+		testenv.Must(t, errors.Join(unix.Mknodat(source, "one", unix.S_IFREG, 0), unix.Linkat(source, "one", source, "two", 0)))
+		var most, calls atomic.Int64
+		mustPass(t, start(Options{Reserve: func(int64, bool) error {
+			if calls.Add(1)%500 == 0 {
+				most.Store(max(most.Load(), int64(openDescriptors(t))))
+			}
+			return nil
+		}}), Held)
+		var stat unix.Stat_t
+		if err := unix.Fstatat(bottom(p.to.Dir.Fd(), false), "two", &stat, 0); err != nil || stat.Nlink != 2 || most.Load() > 200 {
+			t.Errorf("at the bottom: %v, %d links, with %d descriptors open", err, stat.Nlink, most.Load())
+		}
+	})
+}
+
+func TestARawImageKeepsItsSizeAndItsBlocks(t *testing.T) {
+	eachWay(t, func(t *testing.T, p *pair, start func(Options) passer) {
+		p.from.Name, p.to.Name = "image", "image"
+		source, destination := p.source+"/image", p.destination+"/image"
+		testenv.Must(t, errors.Join(overwrite(source, bytes.Repeat([]byte("x"), 3<<20), 1<<20), os.Truncate(source, 8<<20)))
+		testenv.Run(t, "fallocate", "-l", "16MiB", destination)
+		c := start(Options{Reflink: true})
+		mustPass(t, c, Live)
+		testenv.Run(t, "fallocate", "-p", "-o", "2MiB", "-l", "1MiB", source)
+		testenv.Must(t, overwrite(source, []byte("late"), 7<<20))
+		result := mustPass(t, c, Held)
+		testenv.Run(t, "cmp", "-n", "8MiB", source, destination)
+		if taken := blocksOf(t, destination); taken < 16<<20 || !result.Exact {
+			t.Errorf("the destination has %d bytes of blocks after %+v", taken, result)
+		}
+	})
+}
+
+func TestRoomIsAskedForFirstAndGivenBack(t *testing.T) {
+	eachWay(t, func(t *testing.T, p *pair, start func(Options) passer) {
+		errFull := errors.New("no more room")
+		var taken atomic.Int64
+		c := start(Options{Reserve: func(bytes int64, _ bool) error {
+			if taken.Add(bytes) > 12<<20 {
+				return errFull
+			}
+			return nil
+		}})
+		for _, name := range []string{"/a", "/a", "/b"} {
+			_ = os.RemoveAll(p.source + "/a")
+			mustPass(t, c, Held)
+			testenv.Write(t, p.source+name+"/f", strings.Repeat("x", 10<<20))
+			mustPass(t, c, Held)
+			if got := taken.Load(); got < 10<<20 || got > 10<<20+16<<10 {
+				t.Fatalf("10 MiB took %d bytes", got)
+			}
+		}
+		testenv.Write(t, p.source+"/more", strings.Repeat("x", 10<<20))
+		if _, err := c.Pass(t.Context(), Held); err == nil || !strings.Contains(err.Error(), errFull.Error()) || blocksOf(t, p.destination+"/more") > 2<<20 {
+			t.Errorf("past its room the copy gave %v", err)
+		}
+	})
+}
+
+func TestReflinksAreUsedOnlyWhenAllowed(t *testing.T) {
+	parent := ownFilesystem(t, "xfs")
+	for _, reflink := range []bool{true, false} {
+		p := newPair(t, parent)
+		testenv.Write(t, p.source+"/f", strings.Repeat("x", 32<<20))
+		free := func() int64 {
+			testenv.Must(t, p.to.Dir.SyncFilesystem())
+			space, err := p.to.Dir.Space()
+			testenv.Must(t, err)
+			return space.Free
+		}
+		var shared atomic.Int64
+		before := free()
+		mustPass(t, NewCopy(p.from, p.to, Options{Reflink: reflink, Reserve: func(bytes int64, isShared bool) error {
+			if isShared {
+				shared.Add(bytes)
+			}
+			return nil
+		}}), Held)
+		p.wantEqual(t)
+		if took := before - free(); (took < 1<<20) != reflink || (shared.Load() == 32<<20) != reflink {
+			t.Errorf("with Reflink %v the copy took %d bytes and shared %d", reflink, took, shared.Load())
+		}
+	}
+}
+
+func TestACancelledPassLeaksNothingAndCanBeRepeated(t *testing.T) {
+	p := newPair(t, ownFilesystem(t, "ext4"))
+	for i := range 2000 {
+		testenv.Write(t, p.source+"/d"+strconv.Itoa(i%50)+"/"+strconv.Itoa(i), "content")
+	}
+	ctx, cancel := context.WithCancel(t.Context())
+	var files atomic.Int64
+	c := NewCopy(p.from, p.to, Options{Progress: func(int64) {
+		if files.Add(1) == 300 {
+			cancel()
+		}
+	}})
+	before := openDescriptors(t)
+	if _, err := c.Pass(ctx, Live); !errors.Is(err, context.Canceled) || files.Load() > 400 || openDescriptors(t) > before {
+		t.Fatalf("%v, after %d files, with %d more descriptors", err, files.Load(), openDescriptors(t)-before)
+	}
+	mustPass(t, c, Held)
+	p.wantEqual(t)
+}
