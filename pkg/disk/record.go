@@ -52,7 +52,7 @@ func readRecord(dir *linux.Dir, name string) (*volume.Volume, error) {
 	switch {
 	case !v.ID.Valid() || v.ID.Key() != volume.Key(v.Name):
 		return nil, fmt.Errorf("id %q does not fit name %q", v.ID, v.Name)
-	case !slices.Contains([]volume.State{volume.Creating, volume.Placing, volume.Ready, volume.Deleting, volume.Purging}, v.State):
+	case !v.State.Moving() && !slices.Contains([]volume.State{volume.Creating, volume.Placing, volume.Ready, volume.Deleting, volume.Purging}, v.State):
 		return nil, fmt.Errorf("unknown state %q", v.State)
 	case v.Block && v.Backend != volume.Image:
 		return nil, errors.New("only an image can be a raw device")

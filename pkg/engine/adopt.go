@@ -147,7 +147,7 @@ func (e *Engine) Regrouped(ctx context.Context, v Volume, gid uint32, onRootMism
 // Disown drops an adopted volume's record and leaves its directory. It succeeds if that has been done.
 func (e *Engine) Disown(id volume.ID) error {
 	err := e.change(id, func(s *store) error {
-		v, err := s.ready(id)
+		v, err := s.staying(id)
 		if err != nil {
 			return err
 		}
@@ -172,7 +172,7 @@ func (e *Engine) Assign(id volume.ID, claim volume.Claim) error {
 		return err
 	}
 	return e.change(id, func(s *store) error {
-		v, err := s.ready(id)
+		v, err := s.staying(id)
 		if err != nil {
 			return err
 		}

@@ -19,6 +19,7 @@ type Request struct {
 	Unclaimed *volume.ClaimDetails
 
 	mustBeNew bool
+	move      string
 }
 
 // SizeRange bounds a size in bytes. Zero leaves that end open.

@@ -23,8 +23,16 @@ func (e *Engine) delete(id volume.ID, snapshot bool) error {
 		if err != nil || v.Snapshot != snapshot {
 			return err
 		}
+		if v.State.Moving() {
+			return beingMoved(v)
+		}
 		return s.retire(v)
 	})
+	return unlessGone(err)
+}
+
+// unlessGone lets a removal succeed if its volume does not exist.
+func unlessGone(err error) error {
 	if errors.Is(err, errOtherDisk) {
 		// Success would remove the PV and strand the data on the node that has it.
 		return volume.ErrRefused.Errorf("%s", err.Error())
@@ -56,10 +64,10 @@ func (s *store) retire(v *volume.Volume) error {
 	if err := s.undisputed(v); err != nil {
 		return err
 	}
-	if v.State == volume.Creating || v.State == volume.Placing {
+	if v.State == volume.Creating || v.State == volume.Incoming || v.State == volume.Placing {
 		if drafted, err := s.disk.HasDraft(v); err != nil {
 			return err
-		} else if drafted || v.State == volume.Creating {
+		} else if drafted || v.State != volume.Placing {
 			return s.unmake(v)
 		}
 	}

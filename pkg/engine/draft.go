@@ -23,7 +23,7 @@ func (s *store) build(ctx context.Context, v *volume.Volume) error {
 	if err := s.disk.Add(v); err != nil {
 		return err
 	}
-	if s.engine.options.Cluster != nil && v.Claim != (volume.Claim{}) {
+	if s.engine.options.Cluster != nil && v.Claim != (volume.Claim{}) && v.Move == "" {
 		_ = s.engine.state.MarkNew(v.ID) // a full state folder must not stop a disk that has room
 	}
 	b, data := backends[v.Backend], s.draft(v)
@@ -52,6 +52,9 @@ func (s *store) finish(ctx context.Context, v *volume.Volume) (Volume, error) {
 		}
 	}
 	ready := withState(v, volume.Ready)
+	if v.Move != "" {
+		ready.State = volume.Arrived
+	}
 	if err == nil {
 		err = s.disk.SetState(ready)
 	}
@@ -79,7 +82,7 @@ func (s *store) abort(ctx context.Context, v *volume.Volume, cause error) error 
 // unmake undoes a creation that was never acknowledged.
 func (s *store) unmake(v *volume.Volume) error {
 	// A failed sync may have left "ready" in the record, which must not outlast the data.
-	if stored, err := s.disk.Read(v.ID.Key()); err == nil && stored.ID == v.ID && stored.State == volume.Ready {
+	if stored, err := s.disk.Read(v.ID.Key()); err == nil && stored.ID == v.ID && (stored.State == volume.Ready || stored.State == volume.Arrived) {
 		if err := s.disk.SetState(v); err != nil {
 			return err
 		}

@@ -37,6 +37,7 @@ type Options struct {
 	// NodeRunning, if set, keeps this node from taking the disk of another that runs while that one's driver restarts.
 	NodeRunning func(name string) bool
 	Cluster     Cluster // nil without Kubernetes
+	Peers       Peers   // nil if no other node can be reached
 	// Command is how a user runs one of the driver's subcommands for this node. Messages quote it.
 	Command func(args ...string) string
 

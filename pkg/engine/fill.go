@@ -59,6 +59,10 @@ func (s *store) whileOnline(ctx context.Context) (context.Context, context.Cance
 func (e *Engine) copyOf(source Source, j *job) content {
 	return func(ctx context.Context, request *Request) (filler, func(), error) {
 		o, err := e.pin(ctx, source)
+		if errors.Is(err, errOtherDisk) && e.options.Peers != nil {
+			fill, err := e.fetch(ctx, source, request, j)
+			return fill, func() {}, err
+		}
 		if errors.Is(err, errOtherDisk) && e.options.Cluster != nil {
 			return nil, nil, volume.ErrRefused.Errorf("the source %s is on another node than %s: run the claim's pod on that one", source.ID, e.options.Node)
 		}

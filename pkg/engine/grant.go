@@ -84,6 +84,10 @@ func (g *grant) noRoom() error {
 }
 
 func (g *grant) tooSmall() error {
+	if g.v.Move != "" {
+		return volume.ErrOutOfRange.Errorf("the content does not fit in a hard size of %s on node %s: grow the claim, and move it again",
+			volume.FormatBytes(g.v.Size), g.s.engine.options.Node)
+	}
 	return volume.ErrOutOfRange.Errorf("the content does not fit in a hard size of %s: make the claim again with a larger request", volume.FormatBytes(g.v.Size))
 }
 

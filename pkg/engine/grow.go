@@ -42,7 +42,7 @@ func (e *Engine) Grow(id volume.ID, publishedAt string, size SizeRange) (grown i
 	disks := e.survey()
 	defer disks.release()
 	err = e.change(id, func(s *store) error {
-		v, err := s.ready(id)
+		v, err := s.staying(id)
 		if err != nil {
 			return err
 		}

@@ -134,8 +134,12 @@ func (e *Engine) place(ctx context.Context, disks survey, p plan) (*store, *volu
 		if err != nil {
 			return nil, nil, err
 		}
-		if class.Hard && size > o.room {
-			refusals = append(refusals, fmt.Sprintf("disk %s has room for %s, not %s", o.store.disk.Path(), volume.FormatBytes(o.room), volume.FormatBytes(size)))
+		needs := p.holds
+		if class.Hard {
+			needs = size
+		}
+		if needs > o.room {
+			refusals = append(refusals, fmt.Sprintf("disk %s has room for %s, not %s", o.store.disk.Path(), volume.FormatBytes(o.room), volume.FormatBytes(needs)))
 			continue
 		}
 		v := p.volume(o.store, o.volume, size)

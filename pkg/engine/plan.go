@@ -24,6 +24,7 @@ type plan struct {
 	Request
 	directory string
 	filled    bool
+	holds     int64    // what it will be filled with, if that is known
 	paths     []string // the disks that it may go to
 	nowhere   string   // why there are none
 }
@@ -88,6 +89,6 @@ func (p *plan) volume(s *store, like volume.Volume, size int64) *volume.Volume {
 	v, class := withState(&like, volume.Creating), p.Class
 	v.ID, v.Name, v.Path, v.Size, v.MixedAccess = volume.NewID(s.disk.ID(), p.Name), p.Name, p.directory, size, p.MixedAccess
 	v.Root, v.Claim, v.Parameters, v.KeepSeconds = class.Root, class.Claim, class.Parameters, class.KeepSeconds
-	v.Filled, v.Source = p.filled, p.Source.ID
+	v.Filled, v.Source, v.Move = p.filled, p.Source.ID, p.move
 	return v
 }

@@ -52,6 +52,9 @@ func (e *Engine) publish(b backend.Backend, data backend.Data, target target, p 
 	} else if mounted != nil {
 		return checkPublished(b, data, target, *mounted, p.Flags)
 	}
+	if data.Volume.State == volume.Fenced {
+		return beingMoved(data.Volume)
+	}
 	if p.Exclusive {
 		if err := e.checkExclusive(b, data); err != nil {
 			return err

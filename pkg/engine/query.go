@@ -51,17 +51,21 @@ func (s *store) describeEntry(found entry) Volume {
 	return Volume{Volume: found.volume, Disk: s.disk.Path(), UsedBytes: found.usage.Bytes, UsedInodes: found.usage.Inodes, Unmeasured: !found.usage.known}
 }
 
-// List describes the ready volumes of every disk that is online, in order of id.
-func (e *Engine) List() []Volume { return e.list(false) }
+// List describes the volumes in service on every disk that is online, in order of id.
+func (e *Engine) List() []Volume {
+	return e.list(func(v *volume.Volume) bool { return v.State.InService() && !v.Snapshot })
+}
 
 // Snapshots is List for snapshots.
-func (e *Engine) Snapshots() []Volume { return e.list(true) }
+func (e *Engine) Snapshots() []Volume {
+	return e.list(func(v *volume.Volume) bool { return v.State.InService() && v.Snapshot })
+}
 
-func (e *Engine) list(snapshots bool) []Volume {
+func (e *Engine) list(wanted func(*volume.Volume) bool) []Volume {
 	var volumes []Volume
 	e.eachStore(func(s *store) {
 		for _, found := range s.entries() {
-			if found.volume.State == volume.Ready && found.volume.Snapshot == snapshots {
+			if wanted(found.volume) {
 				volumes = append(volumes, s.describeEntry(found))
 			}
 		}
@@ -141,5 +145,10 @@ func (e *Engine) Users(id volume.ID) (mountPoints []string, err error) {
 
 // Check says why a volume cannot be mounted, or gives nil.
 func (e *Engine) Check(id volume.ID) error {
-	return e.inspect(id, func(s *store, v *volume.Volume) error { return s.checkData(v) })
+	return e.inspect(id, func(s *store, v *volume.Volume) error {
+		if v.State == volume.Fenced {
+			return beingMoved(v)
+		}
+		return s.checkData(v)
+	})
 }

@@ -65,7 +65,7 @@ func (s *store) resume(drafts []string) {
 	unsettled := map[volume.ID]bool{}
 	for _, found := range s.entries() {
 		v := found.volume
-		if v.State == volume.Ready {
+		if v.State.InService() || v.State == volume.Arrived {
 			if v.Block && !v.Snapshot {
 				s.releaseIfUnused(v)
 			}
@@ -73,6 +73,9 @@ func (s *store) resume(drafts []string) {
 		}
 		unsettled[v.ID] = true
 		drafts = slices.DeleteFunc(drafts, func(name string) bool { return name == string(v.ID) })
+		if v.State == volume.Incoming {
+			continue
+		}
 		if err := s.retire(v); err != nil {
 			s.retireLater(v)
 		}

@@ -134,7 +134,7 @@ func (s *store) insert(v *volume.Volume) {
 	added := &entry{volume: v}
 	if v.Snapshot {
 		added.usage = usageOfSnapshot(v)
-	} else if v.Backend == volume.Image && v.State == volume.Ready {
+	} else if v.Backend == volume.Image && (v.State == volume.Ready || v.State.Moving()) {
 		added.usage.Taken = footprint(v, v.Size) // until it is measured
 	}
 	s.volumes[v.ID.Key()] = added
@@ -151,8 +151,17 @@ func (s *store) get(id volume.ID) (*volume.Volume, error) {
 	return v, err
 }
 
-// ready finds the volume with this id, if it may be used.
+// ready finds the volume with this id, if it is in service.
 func (s *store) ready(id volume.ID) (*volume.Volume, error) { return s.readyAs(Source{ID: id}) }
+
+// staying is ready for a call that would mount or change the volume.
+func (s *store) staying(id volume.ID) (*volume.Volume, error) {
+	v, err := s.ready(id)
+	if err == nil && v.State == volume.Fenced {
+		return nil, beingMoved(v)
+	}
+	return v, err
+}
 
 // readyAs is ready for a volume or a snapshot. Neither passes for the other.
 func (s *store) readyAs(source Source) (*volume.Volume, error) {
@@ -161,7 +170,10 @@ func (s *store) readyAs(source Source) (*volume.Volume, error) {
 	if err != nil {
 		return nil, err
 	}
-	if v.State != volume.Ready || v.Snapshot != source.Snapshot {
+	if v.State == volume.Arrived {
+		return nil, beingMoved(v)
+	}
+	if !v.State.InService() || v.Snapshot != source.Snapshot {
 		return nil, s.noSuchVolume(id)
 	}
 	return v, s.undisputed(v)

@@ -32,7 +32,7 @@ func (e *Engine) Confirm(id volume.ID) error { return e.state.ClearNew(id) }
 // Abandon deletes a volume if it is still unconfirmed.
 func (e *Engine) Abandon(id volume.ID) error {
 	return e.change(id, func(s *store) error {
-		v, err := s.ready(id)
+		v, err := s.staying(id)
 		if err != nil {
 			return err
 		}

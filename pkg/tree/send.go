@@ -10,6 +10,7 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
 )
 
 // Enough to keep a network busy while some wait for answers.
@@ -38,7 +39,7 @@ func (s *Send) Pass(ctx context.Context, mode Mode) (Result, error) {
 		return result, ctx.Err()
 	}
 	if err != nil {
-		s.Fail(err)
+		s.Fail(ctx, err)
 	}
 	return result, err
 }
@@ -54,10 +55,30 @@ func (s *Send) Finish(ctx context.Context) error {
 }
 
 // Fail tells the receiver why it will get no more.
-func (s *Send) Fail(cause error) {
+func (s *Send) Fail(ctx context.Context, cause error) {
+	defer context.AfterFunc(ctx, func() { _ = s.to.conn.Close() })()
 	s.to.writing.Lock()
 	defer s.to.writing.Unlock()
 	s.to.wire.fail(cause)
+}
+
+// Refuse is Fail for a stream that never began. It closes the connection.
+func Refuse(ctx context.Context, conn io.ReadWriteCloser, cause error) {
+	s := NewSend(Place{}, conn, Options{})
+	defer s.Close()
+	s.Fail(ctx, cause)
+}
+
+// Wait sleeps between passes, and fails at once if the stream breaks.
+func (s *Send) Wait(ctx context.Context, duration time.Duration) error {
+	select {
+	case <-time.After(duration):
+		return nil
+	case <-s.to.broken:
+		return s.to.cause
+	case <-ctx.Done():
+		return ctx.Err()
+	}
 }
 
 // Close closes the connection.

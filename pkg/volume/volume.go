@@ -20,7 +20,18 @@ const (
 	Ready    State = "ready"
 	Deleting State = "deleting"
 	Purging  State = "purging" // in the trash, and past restoring
+
+	// These are of a move, and outlast a restart: only the cluster knows how it ends.
+	Incoming State = "incoming" // being filled from another node
+	Arrived  State = "arrived"  // whole, and waiting for its PV
+	Fenced   State = "fenced"   // leaving, so it gets no new mount
 )
+
+// Moving reports whether the state is one of a move.
+func (s State) Moving() bool { return s == Incoming || s == Arrived || s == Fenced }
+
+// InService reports whether pods may have a volume in this state mounted.
+func (s State) InService() bool { return s == Ready || s == Fenced }
 
 // Backend names a way to keep a volume's data.
 type Backend string
@@ -58,6 +69,8 @@ type Volume struct {
 	// Filled marks one that began with content, and Source is the volume or snapshot that it came from, if any.
 	Filled bool `json:"filled,omitempty"`
 	Source ID   `json:"source,omitempty"`
+	// Move names the move that brought it from its Source.
+	Move string `json:"move,omitempty"`
 	// A Snapshot is never mounted for a pod and never changes. Its Size and Claim are its source's.
 	Snapshot bool `json:"snapshot,omitempty"`
 	// Used is how much a snapshot holds, and Shared how much of that is still blocks of a hard volume.

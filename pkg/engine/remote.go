@@ -1,0 +1,83 @@
+package engine
+
+import (
+	"context"
+	"io"
+
+	"github.com/localpath-csi/localpath-csi/pkg/tree"
+	"github.com/localpath-csi/localpath-csi/pkg/volume"
+)
+
+// Peers reaches the node that has the source of a claim's clone or restore.
+type Peers interface {
+	Describe(ctx context.Context, source Source, claim volume.Claim) (*volume.Volume, error)
+	// Fetch gives a connection at whose far end SendCopy runs.
+	Fetch(ctx context.Context, source Source, claim volume.Claim) (io.ReadWriteCloser, error)
+}
+
+// Describe is Get for a volume or a snapshot whose data is there.
+func (e *Engine) Describe(source Source) (Volume, error) {
+	s, err := e.storeOf(source.ID)
+	if err != nil {
+		return Volume{}, err
+	}
+	defer s.release()
+	v, err := s.readyAs(source)
+	if err != nil {
+		return Volume{}, err
+	}
+	return s.describe(v), s.checkData(v)
+}
+
+// SendCopy streams one instant of a source, as Read gives it, and closes the connection.
+func (e *Engine) SendCopy(ctx context.Context, source Source, conn io.ReadWriteCloser) error {
+	defer conn.Close()
+	began := false
+	err := e.read(ctx, source, func(ctx context.Context, _ Volume, from tree.Place) error {
+		began = true
+		send := tree.NewSend(from, conn, tree.Options{})
+		defer send.Close()
+		return lastPass(ctx, send, func() error { return nil })
+	})
+	if err != nil && !began {
+		tree.Refuse(ctx, conn, err)
+	}
+	return err
+}
+
+// lastPass ends a stream of a source that nothing should be writing to, unless check objects.
+func lastPass(ctx context.Context, send *tree.Send, check func() error) error {
+	result, err := send.Pass(ctx, tree.Held)
+	if err != nil {
+		return err
+	}
+	if err = check(); err == nil && !result.Exact {
+		err = volume.ErrRefused.Errorf("something that is not one of its pods writes to the volume: stop that")
+	}
+	if err != nil {
+		send.Fail(ctx, err)
+		return err
+	}
+	return send.Finish(ctx)
+}
+
+// fetch asks for the source's data only once there is room for it, since that may pause its writers.
+func (e *Engine) fetch(ctx context.Context, source Source, request *Request, j *job) (filler, error) {
+	peers, claim := e.options.Peers, request.Class.Claim
+	v, err := peers.Describe(ctx, source, claim)
+	if err == nil {
+		err = request.fit(v)
+	}
+	if err != nil {
+		return nil, err
+	}
+	j.expected.Store(v.Used)
+	return func(ctx context.Context, to tree.Place, g *grant) error {
+		conn, err := peers.Fetch(ctx, source, claim)
+		if err != nil {
+			return err
+		}
+		defer conn.Close()
+		return tree.Receive(ctx, conn, to, tree.Options{Reserve: g.reserve, Progress: func(bytes int64) { j.copied.Add(bytes) }})
+	}, nil
+}
