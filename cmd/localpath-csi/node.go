@@ -20,6 +20,7 @@ import (
 	"github.com/localpath-csi/localpath-csi/pkg/cluster/kube"
 	"github.com/localpath-csi/localpath-csi/pkg/cluster/leftover"
 	"github.com/localpath-csi/localpath-csi/pkg/cluster/node"
+	"github.com/localpath-csi/localpath-csi/pkg/cluster/snapshots"
 	"github.com/localpath-csi/localpath-csi/pkg/driver"
 	"github.com/localpath-csi/localpath-csi/pkg/engine"
 	"github.com/localpath-csi/localpath-csi/pkg/metrics"
@@ -32,6 +33,7 @@ type nodeFlags struct {
 	diskFlags
 	name, stateDir, hostRoot string
 	keepFree                 *int64
+	snapshots                bool
 }
 
 func nodeCommand() *cobra.Command {
@@ -51,6 +53,7 @@ func nodeCommand() *cobra.Command {
 	flags.StringVar(&f.stateDir, "state-dir", "", "where the node remembers its disks; it must outlive a reboot (default: the socket's folder)")
 	flags.Func("keep-free-percent", "the `share` of each disk that hard volumes may not reserve (default: 16 on the system's filesystem, else 10)", f.setKeepFree)
 	flags.StringVar(&f.hostRoot, "host-root", "/", "where this process sees the host's /")
+	flags.BoolVar(&f.snapshots, "snapshots", false, "hand this node's VolumeSnapshotContents to the csi-snapshotter whose NODE_NAME is $POD_NAME")
 	return cmd
 }
 
@@ -96,6 +99,9 @@ func (f *nodeFlags) run(ctx context.Context) error {
 		services = append(services, background(node.NewWarner(client, f.name, options.StateDir, e).Run))
 		services = append(services, background(leftover.Sweeper{Client: client, Engine: e, Node: f.name, HostRoot: filepath.Clean(f.hostRoot)}.Run))
 		services = append(services, background(func(ctx context.Context) { cluster.ClearAbandoned(ctx, e) }))
+	}
+	if client != nil && f.snapshots {
+		services = append(services, background(snapshots.Router{Client: client, Engine: e, Node: f.name, Sidecar: os.Getenv("POD_NAME")}.Run))
 	}
 	measured := metrics.ForNode(f.name, e)
 	pages := map[string]http.Handler{"/metrics": measured.Handler(), growth.Path: growth.Handler(e.CheckGrowth)}

@@ -24,6 +24,20 @@ func TestExamplePod(t *testing.T) {
 	s.WaitErased(volume)
 }
 
+func TestExampleSnapshot(t *testing.T) {
+	s := parallel(t)
+	s.NeedSnapshots()
+	example := func(verb, file string) {
+		kubectl(s, verb, "--namespace", s.Namespace, "--filename", s.Path("deploy/examples/"+file))
+	}
+	example("apply", "pod.yaml")
+	waitStarts(s, "hello", 1)
+	example("apply", "snapshot.yaml")
+	s.WaitRunning("restored")
+	equal(t, "the restored file", s.Exec("restored", "cat /data/starts"), s.Exec("hello", "cat /data/starts"))
+	example("delete", "snapshot.yaml")
+}
+
 func TestExampleStatefulSetKeepsEachReplicasFiles(t *testing.T) {
 	s := parallel(t)
 	kubectl(s, "--namespace", s.Namespace, "apply", "--filename", s.Path("deploy/examples/statefulset.yaml"))

@@ -48,7 +48,10 @@ func run(m *testing.M) (err error) {
 	if err != nil {
 		return err
 	}
-	if err = cluster.InstallDriver(); err == nil {
+	if err = cluster.UseSnapshots(); err == nil {
+		err = cluster.InstallDriver()
+	}
+	if err == nil {
 		m.Run()
 	}
 	return errors.Join(err, cluster.Close())
