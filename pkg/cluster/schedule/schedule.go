@@ -1,0 +1,125 @@
+// Package schedule says whether a pod could run on a node, by the rules that the default scheduler must keep.
+// It knows nothing of volumes, of devices, or of preemption.
+package schedule
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	scheduling "k8s.io/component-helpers/scheduling/corev1"
+	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
+	"k8s.io/klog/v2"
+)
+
+// Cluster is which pods run where. It is a value: With and Without leave it as it was.
+type Cluster struct {
+	nodes      map[string]*corev1.Node
+	namespaces map[string]labels.Set
+	pods       map[string][]*corev1.Pod // by node
+}
+
+// New takes a cluster's objects, and keeps pointers into them.
+func New(nodes []corev1.Node, namespaces []corev1.Namespace, pods []corev1.Pod) Cluster {
+	c := Cluster{nodes: map[string]*corev1.Node{}, namespaces: map[string]labels.Set{}, pods: map[string][]*corev1.Pod{}}
+	for i := range nodes {
+		c.nodes[nodes[i].Name] = &nodes[i]
+	}
+	for _, namespace := range namespaces {
+		c.namespaces[namespace.Name] = namespace.Labels
+	}
+	for i := range pods {
+		if pod := &pods[i]; c.nodes[pod.Spec.NodeName] != nil && !Finished(pod) {
+			c.pods[pod.Spec.NodeName] = append(c.pods[pod.Spec.NodeName], pod)
+		}
+	}
+	return c
+}
+
+// Finished reports whether a pod has ended for good.
+func Finished(pod *corev1.Pod) bool {
+	return pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed
+}
+
+// With is the cluster once a pod runs on a node.
+func (c Cluster) With(pod *corev1.Pod, node string) Cluster {
+	c.pods = maps.Clone(c.pods)
+	c.pods[node] = append(slices.Clip(c.pods[node]), pod)
+	return c
+}
+
+// Without is the cluster once a pod has left the node that it names.
+func (c Cluster) Without(pod *corev1.Pod) Cluster {
+	c.pods = maps.Clone(c.pods)
+	c.pods[pod.Spec.NodeName] = slices.DeleteFunc(slices.Clone(c.pods[pod.Spec.NodeName]), func(other *corev1.Pod) bool {
+		return other.Namespace == pod.Namespace && other.Name == pod.Name
+	})
+	return c
+}
+
+// Obstacle says in a clause what keeps a new pod off a node, or gives "". The pod has a nodeName only if its author set one.
+func (c Cluster) Obstacle(pod *corev1.Pod, node *corev1.Node) string {
+	checks := []func(*corev1.Pod, *corev1.Node) string{NodeObstacle, c.lacksResources, c.portTaken}
+	if pod.Spec.NodeName == "" { // the kubelet's own admission stops short of these
+		checks = append(checks, c.repelled, c.lacksCompany, c.skewed)
+	}
+	for _, check := range checks {
+		if obstacle := check(pod, node); obstacle != "" {
+			return obstacle
+		}
+	}
+	return ""
+}
+
+// NodeObstacle is the part of Obstacle that does not depend on other pods.
+func NodeObstacle(pod *corev1.Pod, node *corev1.Node) string {
+	direct := pod.Spec.NodeName != ""
+	selector := labels.SelectorFromSet(pod.Spec.NodeSelector)
+	switch {
+	case direct && pod.Spec.NodeName != node.Name:
+		return "its nodeName is " + pod.Spec.NodeName
+	case !Ready(node):
+		return "the node is not ready"
+	case !selector.Matches(labels.Set(node.Labels)):
+		return fmt.Sprintf("its nodeSelector, %s, excludes the node", selector)
+	case !affinityAllows(pod, node):
+		return "its node affinity excludes the node"
+	case !direct && node.Spec.Unschedulable && !tolerates(pod, corev1.Taint{Key: corev1.TaintNodeUnschedulable, Effect: corev1.TaintEffectNoSchedule}):
+		return "the node is cordoned"
+	}
+	for _, taint := range node.Spec.Taints {
+		if bars := taint.Effect == corev1.TaintEffectNoExecute || !direct && taint.Effect == corev1.TaintEffectNoSchedule; bars && !tolerates(pod, taint) {
+			return "it does not tolerate the taint " + taint.ToString()
+		}
+	}
+	return ""
+}
+
+// Ready reports whether a node says that it is.
+func Ready(node *corev1.Node) bool {
+	return slices.ContainsFunc(node.Status.Conditions, func(condition corev1.NodeCondition) bool {
+		return condition.Type == corev1.NodeReady && condition.Status == corev1.ConditionTrue
+	})
+}
+
+func affinityAllows(pod *corev1.Pod, node *corev1.Node) bool {
+	matches, _ := nodeaffinity.GetRequiredNodeAffinity(pod).Match(node) // a bad term matches nothing
+	return matches
+}
+
+func tolerates(pod *corev1.Pod, taint corev1.Taint) bool {
+	return scheduling.TolerationsTolerateTaint(klog.Background(), pod.Spec.Tolerations, &taint, true)
+}
+
+// nameFrom names another pod as a message about this one would.
+func nameFrom(pod, other *corev1.Pod) string {
+	if pod.Namespace == other.Namespace {
+		return other.Name
+	}
+	return other.Namespace + "/" + other.Name
+}
+
+func orZero[T any](pointer *T) T { return *cmp.Or(pointer, new(T)) }
