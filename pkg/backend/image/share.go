@@ -38,6 +38,10 @@ func Share(from, to backend.Data) error {
 		}
 		defer file.Close()
 		linux.OverwriteInPlace(file) // btrfs shares only between files that agree on this
+		// btrfs reports never-written ranges as data unless the file has been preallocated once.
+		if err := unix.Fallocate(int(file.Fd()), unix.FALLOC_FL_KEEP_SIZE, 0, 1); err != nil {
+			return err
+		}
 		return linux.Clone(file, source)
 	})
 }
