@@ -199,7 +199,11 @@ rules:
     verbs: [list, watch, create, update, delete]
   - apiGroups: [""]
     resources: [pods]
-    verbs: [get]
+    verbs: [get, list, watch]
+  # Each node publishes its transfer key as an annotation of its own pod.
+  - apiGroups: [""]
+    resources: [pods/status]
+    verbs: [patch]
   - apiGroups: [""]
     resources: [configmaps]
     resourceNames: [localpath-config]
@@ -299,6 +303,7 @@ spec:
             - --state-dir=/var/lib/localpath-state
             - --host-root=/host
             - --http-endpoint=:9809
+            - --transfer-endpoint=:9810
             - --snapshots
           env: &pod-identity
             - name: NODE_NAME
@@ -310,6 +315,8 @@ spec:
           ports:
             - name: http
               containerPort: 9809
+            - name: transfer
+              containerPort: 9810
           startupProbe:
             httpGet: {path: /healthz, port: http}
             periodSeconds: 1

@@ -178,7 +178,11 @@ rules:
     verbs: [list, watch, create, update, delete]
   - apiGroups: [""]
     resources: [pods]
-    verbs: [get]
+    verbs: [get, list, watch]
+  # Each node publishes its transfer key as an annotation of its own pod.
+  - apiGroups: [""]
+    resources: [pods/status]
+    verbs: [patch]
   - apiGroups: [""]
     resources: [configmaps]
     resourceNames: [localpath-config]
@@ -278,6 +282,7 @@ spec:
             - --state-dir=/var/lib/localpath-state
             - --host-root=/host
             - --http-endpoint=:9809
+            - --transfer-endpoint=:9810
           env: &pod-identity
             - name: NODE_NAME
               valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
@@ -288,6 +293,8 @@ spec:
           ports:
             - name: http
               containerPort: 9809
+            - name: transfer
+              containerPort: 9810
           startupProbe:
             httpGet: {path: /healthz, port: http}
             periodSeconds: 1

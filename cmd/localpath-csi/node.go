@@ -32,6 +32,7 @@ type nodeFlags struct {
 	serveFlags
 	diskFlags
 	name, stateDir, hostRoot string
+	transferEndpoint         string
 	keepFree                 *int64
 	snapshots                bool
 }
@@ -53,6 +54,7 @@ func nodeCommand() *cobra.Command {
 	flags.StringVar(&f.stateDir, "state-dir", "", "where the node remembers its disks; it must outlive a reboot (default: the socket's folder)")
 	flags.Func("keep-free-percent", "the `share` of each disk that hard volumes may not reserve (default: 16 on the system's filesystem, else 10)", f.setKeepFree)
 	flags.StringVar(&f.hostRoot, "host-root", "/", "where this process sees the host's /")
+	flags.StringVar(&f.transferEndpoint, "transfer-endpoint", "", "where other nodes of the cluster fetch volumes, such as :9810 (default: nowhere)")
 	flags.BoolVar(&f.snapshots, "snapshots", false, "hand this node's VolumeSnapshotContents to the csi-snapshotter whose NODE_NAME is $POD_NAME")
 	return cmd
 }
@@ -80,6 +82,10 @@ func (f *nodeFlags) run(ctx context.Context) error {
 	if client != nil {
 		options.NodeRunning, options.Cluster = node.Running(client), cluster
 	}
+	link, err := f.transfersIfAny(client)
+	if err != nil {
+		return err
+	}
 	var follow follower
 	if options.Config, follow, err = f.load(ctx, client); err != nil {
 		return err
@@ -102,6 +108,9 @@ func (f *nodeFlags) run(ctx context.Context) error {
 	}
 	if client != nil && f.snapshots {
 		services = append(services, background(snapshots.Router{Client: client, Engine: e, Node: f.name, Sidecar: os.Getenv("POD_NAME")}.Run))
+	}
+	if link != nil {
+		services = append(services, link.serve, background(link.publish))
 	}
 	measured := metrics.ForNode(f.name, e)
 	pages := map[string]http.Handler{"/metrics": measured.Handler(), growth.Path: growth.Handler(e.CheckGrowth)}

@@ -33,7 +33,7 @@ type Directory interface {
 }
 
 // A Handler decides whether peerNode, which is authenticated, may have what it asks for.
-// A stream that is not nil runs after the answer has been sent, and the connection is closed when it returns.
+// Its ctx ends when it returns. A stream that is not nil runs once the answer has been sent, and then the connection is closed.
 type Handler func(ctx context.Context, peerNode string, request json.RawMessage) (answer any, stream func(context.Context, io.ReadWriteCloser) error, err error)
 
 // Endpoint is one node's end of all transfers. It is safe for concurrent use.

@@ -81,7 +81,11 @@ rules:
     verbs: [list, watch, create, update, delete]
   - apiGroups: [""]
     resources: [pods]
-    verbs: [get]
+    verbs: [get, list, watch]
+  # Each node publishes its transfer key as an annotation of its own pod.
+  - apiGroups: [""]
+    resources: [pods/status]
+    verbs: [patch]
   - apiGroups: [""]
     resources: [configmaps]
     resourceNames: [localpath-config]

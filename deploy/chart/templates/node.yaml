@@ -72,6 +72,7 @@ spec:
             - --state-dir=/var/lib/localpath-state
             - --host-root=/host
             - --http-endpoint=:9809
+            - --transfer-endpoint=:9810
             {{- if .Values.snapshots.enabled }}
             - --snapshots
             {{- end }}
@@ -85,6 +86,8 @@ spec:
           ports:
             - name: http
               containerPort: 9809
+            - name: transfer
+              containerPort: 9810
           startupProbe:
             httpGet: {path: /healthz, port: http}
             periodSeconds: 1

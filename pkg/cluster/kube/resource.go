@@ -92,7 +92,12 @@ func (r Resource[Object, List]) patchMetadata(ctx context.Context, object metav1
 
 // Annotate sets one annotation of an object, through a subresource if one is given.
 func (r Resource[Object, List]) Annotate(ctx context.Context, name, key, value string, subresource ...string) error {
-	patch, err := json.Marshal(map[string]any{"metadata": map[string]any{"annotations": map[string]string{key: value}}})
+	return r.SetAnnotation(ctx, name, key, &value, subresource...)
+}
+
+// SetAnnotation is Annotate, where a nil value removes the annotation.
+func (r Resource[Object, List]) SetAnnotation(ctx context.Context, name, key string, value *string, subresource ...string) error {
+	patch, err := json.Marshal(map[string]any{"metadata": map[string]any{"annotations": map[string]*string{key: value}}})
 	if err != nil {
 		return err
 	}
