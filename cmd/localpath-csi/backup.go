@@ -66,13 +66,12 @@ func importCommand() *cobra.Command {
 		if term.IsTerminal(int(os.Stdin.Fd())) {
 			return errors.New("an archive does not come from a terminal: redirect the input from a file")
 		}
-		return answer(flags, cmd.OutOrStdout(), func() (_ api.Imported, err error) {
+		return answer(flags, cmd.OutOrStdout(), func() (api.Imported, error) {
 			content := archive.Interruptible(ctx, os.Stdin)
 			if *whole != "" {
-				err = json.Unmarshal([]byte(*whole), &request)
-			} else {
-				content, err = completeImport(&request, args, *size, content)
+				return importForPlugin(ctx, flags.stateDir, *whole, content)
 			}
+			content, err := completeImport(&request, args, *size, content)
 			if err != nil {
 				return api.Imported{}, err
 			}
@@ -83,6 +82,20 @@ func importCommand() *cobra.Command {
 		})
 	}
 	return cmd
+}
+
+// importForPlugin does not end while input is on its way: the exec would stall, and lose the error.
+// Any output tells the plugin to send no more.
+func importForPlugin(ctx context.Context, stateDir, asked string, content io.Reader) (imported api.Imported, err error) {
+	var request api.Import
+	if err = json.Unmarshal([]byte(asked), &request); err == nil {
+		imported, err = admin.Import(ctx, stateDir, request, content)
+	}
+	if err != nil {
+		fmt.Println()
+		_, _ = io.Copy(io.Discard, content)
+	}
+	return imported, err
 }
 
 // completeImport takes what the flags leave open from the archive's start, and gives all of the archive.

@@ -99,7 +99,7 @@ func TestAFailedImportOrExportLeavesNothing(t *testing.T) {
 	}
 	onDisk := func(wanted bool) {
 		s.Eventually(fmt.Sprint("the node's having a part of the import to be ", wanted), func() error {
-			found := node.Run(`cd "$1/.localpath"; ls -d tmp/*/"$2" trash/*/"$2" 2>/dev/null; grep -ls "\"$3\"" volumes/*; true`,
+			found := node.Run(`cd "$1/.localpath"; set +e; ls -d tmp/*/"$2" trash/*/"$2" 2>/dev/null; grep -ls "\"$3\"" volumes/*; true`,
 				harness.DefaultDisk, marker, s.Namespace)
 			if wanted && !strings.Contains(found, marker) || !wanted && found != "" {
 				return fmt.Errorf("it has %q", found)

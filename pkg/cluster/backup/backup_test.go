@@ -74,6 +74,20 @@ func TestAFailureToReadTheArchiveIsNotBlamedOnIt(t *testing.T) {
 	}
 }
 
+func TestARefusalEndsAnInputThatHasStalled(t *testing.T) {
+	stalled, _ := io.Pipe()
+	defer stalled.Close()
+	p := &Plan{class: &storagev1.StorageClass{}}
+	err := p.Apply(t.Context(), streamFunc(func(stdin io.Reader, stdout io.Writer) ([]byte, error) {
+		fmt.Fprintln(stdout)
+		_, _ = io.Copy(io.Discard, stdin)
+		return nil, &nodes.RefusalError{Message: "no room"}
+	}), stalled)
+	if !strings.Contains(fmt.Sprint(err), "no room") {
+		t.Error(err)
+	}
+}
+
 // oneDiskEach answers for nodes by their names.
 type oneDiskEach map[string]api.Disk
 

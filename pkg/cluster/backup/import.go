@@ -1,7 +1,6 @@
 package backup
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"encoding/json"
@@ -115,16 +114,29 @@ func (p *Plan) send(ctx context.Context, streamer Streamer, content io.Reader) (
 	if err != nil {
 		return imported, err
 	}
-	var answer bytes.Buffer
-	input := &watchedReader{from: content}
+	sending, stop := context.WithCancelCause(ctx)
+	defer stop(io.EOF)
+	input, answer := &watchedReader{from: archive.Interruptible(sending, content)}, answerWriter{begun: stop}
 	_, err = streamer.Stream(ctx, p.Node, input, &answer, "import", "--request", string(request))
 	if failure := input.failure.Load(); failure != nil {
 		return imported, fmt.Errorf("read the archive: %w", *failure)
 	}
-	if err == nil && json.Unmarshal(answer.Bytes(), &imported) != nil {
+	if err == nil && json.Unmarshal(answer.text, &imported) != nil {
 		err = errors.New("it gave no answer")
 	}
 	return imported, onNode(p.Node, err)
+}
+
+// answerWriter ends the input when the node speaks. A node that has refused waits for that.
+type answerWriter struct {
+	text  []byte
+	begun context.CancelCauseFunc
+}
+
+func (a *answerWriter) Write(p []byte) (int, error) {
+	a.begun(io.EOF)
+	a.text = append(a.text, p...)
+	return len(p), nil
 }
 
 // watchedReader keeps a failure to read, which an exec passes off as the end of the input.
