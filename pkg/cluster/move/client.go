@@ -1,0 +1,28 @@
+package move
+
+import (
+	"context"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/kubernetes"
+	typedcorev1 "k8s.io/client-go/kubernetes/typed/core/v1"
+
+	"github.com/localpath-csi/localpath-csi/pkg/cluster/nodes"
+	"github.com/localpath-csi/localpath-csi/pkg/cluster/rebind"
+)
+
+// New reaches the moves of a cluster through a clientset.
+func New(client kubernetes.Interface) Cluster {
+	typed := client.CoreV1().ConfigMaps(nodes.Namespace)
+	return Cluster{Journals: configMaps{rebind.Typed[*corev1.ConfigMap]{Client: typed}, typed}}
+}
+
+type configMaps struct {
+	rebind.Objects[*corev1.ConfigMap]
+	typed typedcorev1.ConfigMapInterface
+}
+
+func (c configMaps) List(ctx context.Context, options metav1.ListOptions) (*corev1.ConfigMapList, error) {
+	return c.typed.List(ctx, options)
+}
