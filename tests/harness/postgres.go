@@ -149,7 +149,8 @@ func (c *Committer) session(ctx context.Context) error {
 	defer silence.Stop()
 
 	s := c.p.s
-	cmd := exec.CommandContext(ctx, s.lab.script, "run", "kubectl", "--namespace", s.Namespace, "exec", "--stdin", c.p.Pod, "--", "sh", "-c", "exec "+psql+" 2>&1")
+	// No 2>&1 in the pod: containerd closes the input as soon as either output is closed.
+	cmd := exec.CommandContext(ctx, s.lab.script, "run", "kubectl", "--namespace", s.Namespace, "exec", "--stdin", c.p.Pod, "--", "sh", "-c", "exec "+psql)
 	cmd.Env = s.lab.environment()
 	in, inErr := cmd.StdinPipe()
 	out, outErr := cmd.StdoutPipe()
