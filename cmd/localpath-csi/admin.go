@@ -89,11 +89,34 @@ func volumesCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "volumes", Short: "List this node's volumes and snapshots, and what else lies on its disks", Args: cobra.NoArgs}
 	return adminCommand(cmd, admin.Volumes, noRequest, func(w io.Writer, found api.Inventory) {
 		row(w, "ID\tCLAIM\tUSED\tSIZE\tPATH")
-		for _, v := range slices.Concat(found.Volumes, found.Snapshots) {
+		for _, v := range slices.Concat(found.Volumes, found.Arriving, found.Snapshots) {
+			if v.Moving != "" {
+				v.Path += " (" + string(v.Moving) + ")"
+			}
 			row(w, "%s\t%s\t%s\t%s\t%s", v.ID, v.Claim, volume.FormatBytes(v.Used), volume.FormatBytes(v.Size), v.Path)
 		}
 		for _, stray := range found.Strays {
 			row(w, "%q belongs to no volume, and is left alone", stray)
+		}
+	})
+}
+
+func offersCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "offers", Short: "Say which disks could take the kinds of volume on standard input", Args: cobra.NoArgs}
+	wishes := func(cmd *cobra.Command, _ []string) (asked []api.Wish, err error) {
+		if err := json.NewDecoder(cmd.InOrStdin()).Decode(&asked); err != nil {
+			return nil, fmt.Errorf("standard input must be a JSON list of wishes (`kubectl localpath move` writes it): %w", err)
+		}
+		return asked, nil
+	}
+	return adminCommand(cmd, admin.Offers, wishes, func(w io.Writer, answers []api.Offers) {
+		for i, answer := range answers {
+			for _, offer := range answer.Disks {
+				row(w, "%d\t%s\t%s", i+1, offer.Disk, volume.FormatBytes(offer.Room))
+			}
+			if answer.Refusal != "" {
+				row(w, "%d\t%s", i+1, answer.Refusal)
+			}
 		}
 	})
 }

@@ -36,6 +36,11 @@ func inventory(e *engine.Engine) (api.Inventory, error) {
 	for _, v := range e.Snapshots() {
 		found.Snapshots = append(found.Snapshots, describeVolume(v))
 	}
+	for _, v := range e.Moving() {
+		if !v.State.InService() {
+			found.Arriving = append(found.Arriving, describeVolume(v))
+		}
+	}
 	return found, err
 }
 
@@ -48,9 +53,13 @@ func trash(e *engine.Engine) []api.Trashed {
 }
 
 func describeVolume(v engine.Volume) api.Volume {
-	return api.Volume{
+	described := api.Volume{
 		ID: v.ID, Name: v.Name, Claim: v.Claim, Disk: v.Disk, Path: v.HostPath(), Backend: v.Backend,
-		Block: v.Block, FSType: v.FSType, Adopted: v.Adopted, Source: v.Source,
+		Block: v.Block, FSType: v.FSType, Adopted: v.Adopted, Source: v.Source, Parameters: v.Parameters,
 		Size: v.Size, Used: v.UsedBytes, UsedInodes: v.UsedInodes, Unmeasured: v.Unmeasured, Since: v.Since,
 	}
+	if v.State.Moving() {
+		described.Moving = v.State
+	}
+	return described
 }

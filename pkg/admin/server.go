@@ -21,6 +21,7 @@ type None struct{}
 var (
 	Disks       = Call[None, []api.Disk]{"/disks"}
 	Volumes     = Call[None, api.Inventory]{"/volumes"}
+	Offers      = Call[[]api.Wish, []api.Offers]{"/offers"}
 	AcceptDisk  = Call[string, None]{"/accept-disk"}
 	Trash       = Call[None, []api.Trashed]{"/trash"}
 	Restore     = Call[volume.ID, api.Volume]{"/restore"}
@@ -37,6 +38,7 @@ func Handler(e *engine.Engine) http.Handler {
 	mux := http.NewServeMux()
 	Disks.serve(mux, func(context.Context, None) ([]api.Disk, error) { return disks(e), nil })
 	Volumes.serve(mux, func(context.Context, None) (api.Inventory, error) { return inventory(e) })
+	Offers.serve(mux, func(_ context.Context, wishes []api.Wish) ([]api.Offers, error) { return offers(e, wishes), nil })
 	AcceptDisk.serve(mux, act(e.AcceptDisk))
 	Trash.serve(mux, func(context.Context, None) ([]api.Trashed, error) { return trash(e), nil })
 	Restore.serve(mux, func(ctx context.Context, id volume.ID) (api.Volume, error) {
@@ -58,6 +60,13 @@ func Handler(e *engine.Engine) http.Handler {
 	Delete.serve(mux, act(func(id volume.ID) error {
 		if !id.Valid() { // to CSI that is a success, but a person has made a slip
 			return e.Check(id)
+		}
+		for _, v := range e.Moving() {
+			if v.ID == id && v.State == volume.Fenced {
+				return e.Depart(id)
+			} else if v.ID == id {
+				return e.Discard(id)
+			}
 		}
 		return cmp.Or(e.Delete(id), e.DeleteSnapshot(id)) // each leaves the other kind alone
 	}))

@@ -49,12 +49,17 @@ type Volume struct {
 	Unmeasured bool           `json:"unmeasured,omitempty"` // the use is not known yet
 	Since      time.Time      `json:"since"`                // when it became ready or, in the trash, was deleted
 	Problem    string         `json:"problem,omitempty"`    // why it cannot be mounted
+
+	Parameters map[string]string `json:"parameters,omitempty"` // of its class
+	Moving     volume.State      `json:"moving,omitempty"`     // fenced, incoming or arrived, during a move
 }
 
 // Inventory is what lies on a node's online disks.
 type Inventory struct {
 	Volumes   []Volume `json:"volumes"`
 	Snapshots []Volume `json:"snapshots,omitempty"`
+	// Arriving are the incoming and arrived copies of moves. A fenced source is among the Volumes.
+	Arriving []Volume `json:"arriving,omitempty"`
 	// Strays are the paths that belong to no volume.
 	Strays []string `json:"strays,omitempty"`
 }
