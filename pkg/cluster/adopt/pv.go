@@ -20,8 +20,7 @@ import (
 
 const (
 	provisionedByAnnotation = "pv.kubernetes.io/provisioned-by"
-	// originAnnotation keeps, on an adopted PV or class, what an undo needs.
-	originAnnotation = volume.DriverName + "/adopted-from"
+	originAnnotation        = locate.AdoptedFrom
 )
 
 // origin is what a PV was before its adoption. Its JSON is a stored format.

@@ -103,3 +103,26 @@ func (r Resource[Object, List]) SetAnnotation(ctx context.Context, name, key str
 	}
 	return r.at(r.client.Patch(types.MergePatchType)).Name(name).SubResource(subresource...).Body(patch).Do(ctx).Error()
 }
+
+// Remove deletes an object in whatever state it is, unless another has taken its name. A nil grace is the object's own.
+func (r Resource[Object, List]) Remove(ctx context.Context, object metav1.Object, graceSeconds *int64) error {
+	options := &metav1.DeleteOptions{Preconditions: &metav1.Preconditions{UID: new(object.GetUID())}, GracePeriodSeconds: graceSeconds}
+	return r.at(r.client.Delete()).Name(object.GetName()).Body(options).Do(ctx).Error()
+}
+
+// Evict asks the eviction API to delete a pod. Its body is written by hand, since the policy API would be linked for one type.
+func (r Resource[Object, List]) Evict(ctx context.Context, pod metav1.Object, dryRun bool) error {
+	options := metav1.DeleteOptions{Preconditions: &metav1.Preconditions{UID: new(pod.GetUID())}}
+	if dryRun {
+		options.DryRun = []string{metav1.DryRunAll}
+	}
+	body, err := json.Marshal(map[string]any{
+		"apiVersion": "policy/v1", "kind": "Eviction", "metadata": map[string]string{"name": pod.GetName()}, "deleteOptions": options,
+	})
+	if err != nil {
+		return err
+	}
+	// A refusal may say when to try again, and the client would wait for that.
+	request := r.at(r.client.Post()).Name(pod.GetName()).SubResource("eviction").MaxRetries(0)
+	return request.SetHeader("Content-Type", runtime.ContentTypeJSON).Body(body).Do(ctx).Error()
+}

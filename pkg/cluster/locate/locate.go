@@ -18,6 +18,9 @@ const SelectedNode = "volume.kubernetes.io/selected-node"
 // LocalPathNode is the annotation by which local-path names the node of a PV.
 const LocalPathNode = "local.path.provisioner/selected-node"
 
+// AdoptedFrom is the annotation that keeps, on an adopted PV or class, what an undo needs.
+const AdoptedFrom = volume.DriverName + "/adopted-from"
+
 // ID is the volume that a PV of this driver names. It is empty for any other PV.
 func ID(pv *corev1.PersistentVolume) volume.ID {
 	if pv.Spec.CSI == nil || pv.Spec.CSI.Driver != volume.DriverName {

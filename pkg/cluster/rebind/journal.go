@@ -54,6 +54,7 @@ const (
 type Journal struct {
 	Version   int       `json:"version"`
 	Operation Operation `json:"operation"`
+	Owner     string    `json:"owner,omitempty"` // of a Move
 	Phase     phase     `json:"phase"`
 	Refusal   string    `json:"refusal,omitempty"`
 

@@ -33,11 +33,22 @@ type RefusalError string
 
 func (r RefusalError) Error() string { return string(r) }
 
+const (
+	errDeleted RefusalError = "the PV was deleted meanwhile"
+	errTaken   RefusalError = "someone else made a PV of this name meanwhile"
+)
+
+// errOwned is for a journal that its owner drives.
+var errOwned = errors.New("owned")
+
 // Advance takes a journal as far as it can go now. It gives nil once nothing is left to do.
 func (c Cluster) Advance(ctx context.Context, name string) error {
 	j, err := c.load(ctx, name)
 	if err != nil {
 		return ignoreNotFound(err)
+	}
+	if j.Operation == Move {
+		return c.unlockIfDisowned(ctx, j)
 	}
 	if j.Operation != Adopt && j.Operation != Undo {
 		return fmt.Errorf("%w in ConfigMap %s: operation %q needs a newer driver", ErrUnreadable, name, j.Operation)
@@ -80,7 +91,7 @@ func (c Cluster) removeStep(ctx context.Context, j *Journal) error {
 	gone := err != nil || pv.UID != j.Old.UID
 	switch {
 	case gone && j.Phase == requested:
-		return c.refuse(ctx, j, "the PV was deleted meanwhile")
+		return c.refuse(ctx, j, errDeleted.Error())
 	case gone:
 		return c.enter(ctx, j, creating)
 	case pv.DeletionTimestamp != nil && j.Phase == removing && j.holds(pv):
@@ -106,6 +117,9 @@ func (c Cluster) removeStep(ctx context.Context, j *Journal) error {
 	case slices.ContainsFunc(pv.Finalizers, func(f string) bool { return f != protectionFinalizer }):
 		return fmt.Errorf("%w for the provisioner of %s to see Retain", ErrWaiting, pv.Name)
 	case j.Phase == requested:
+		if j.Operation == Move {
+			j.refresh(pv)
+		}
 		return c.enter(ctx, j, removing)
 	}
 	return c.Volumes.Delete(ctx, pv)
@@ -149,7 +163,7 @@ func (c Cluster) Create(ctx context.Context, j *Journal) error {
 		return err
 	}
 	if !j.replacedBy(pv) {
-		if err := c.refuse(ctx, j, "someone else made a PV of this name meanwhile"); err != nil {
+		if err := c.refuse(ctx, j, errTaken.Error()); err != nil {
 			return err
 		}
 		return RefusalError(j.Refusal)

@@ -15,27 +15,45 @@ const pollInterval = 100 * time.Millisecond
 // Begin asks the controller to put replacement in the place of old, which is the PV as it was read.
 // It fails if another replacement of that PV is under way.
 func (c Cluster) Begin(ctx context.Context, operation Operation, old, replacement *corev1.PersistentVolume) (*Journal, error) {
-	if err := checkPair(old, replacement); err != nil {
+	j := &Journal{Operation: operation, Old: old.DeepCopy(), New: replacement.DeepCopy()}
+	if err := c.begin(ctx, j); err != nil {
 		return nil, err
 	}
-	j := &Journal{Version: formatVersion, Operation: operation, Phase: requested, Old: old.DeepCopy(), New: replacement.DeepCopy()}
+	return j, nil
+}
+
+func (c Cluster) begin(ctx context.Context, j *Journal) error {
+	if err := checkPair(j.Old, j.New); err != nil {
+		return err
+	}
+	j.Version, j.Phase = formatVersion, requested
 	j.Old.ManagedFields, j.New.ManagedFields = nil, nil
 	stored, err := j.encode()
 	if err != nil {
-		return nil, err
+		return err
 	}
 	switch earlier, err := c.load(ctx, stored.Name); {
 	case apierrors.IsNotFound(err):
 	case err != nil:
-		return nil, err
+		return err
 	case earlier.Active():
-		return nil, fmt.Errorf("another %s of PV %s is under way: try again when it is done", earlier.Operation, old.Name)
+		return LockedError{earlier.Operation, j.Old.Name}
 	default:
 		if err := ignoreNotFound(c.Journals.Delete(ctx, earlier.stored)); err != nil {
-			return nil, err
+			return err
 		}
 	}
-	return j, c.Journals.Create(ctx, stored)
+	return c.Journals.Create(ctx, stored)
+}
+
+// LockedError says that another replacement of a PV is under way.
+type LockedError struct {
+	operation Operation
+	pv        string
+}
+
+func (e LockedError) Error() string {
+	return fmt.Sprintf("another %s of PV %s is under way: try again when it is done", e.operation, e.pv)
 }
 
 // Wait gives the new PV once the controller is done, or a RefusalError. Ending ctx does not stop the controller.

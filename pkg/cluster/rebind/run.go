@@ -15,13 +15,18 @@ import (
 // eagerness is how long a journal is polled before it falls back on the queue's back-off. Its claim may be Lost meanwhile.
 const eagerness = 10 * time.Second
 
-// Run carries out the journals of a namespace until ctx ends.
-func Run(ctx context.Context, client *kube.Client, namespace string) {
-	cluster := Cluster{
+// Through is the Cluster that the daemon's client reaches, with its journals in a namespace.
+func Through(client *kube.Client, namespace string) Cluster {
+	return Cluster{
 		Journals: client.ConfigMaps(namespace),
 		Volumes:  client.Volumes(),
 		Claims:   func(namespace string) Objects[*corev1.PersistentVolumeClaim] { return client.Claims(namespace) },
 	}
+}
+
+// Run carries out the journals of a namespace until ctx ends.
+func Run(ctx context.Context, client *kube.Client, namespace string) {
+	cluster := Through(client, namespace)
 	client.ConfigMaps(namespace).Run(ctx, kube.Reconciler[*corev1.ConfigMap]{
 		Job:       "replace a PV",
 		Labels:    JournalLabel,
@@ -35,6 +40,9 @@ func (c Cluster) carryOut(ctx context.Context, name string) error {
 		if errors.Is(err, ErrUnreadable) {
 			klog.ErrorS(err, "Leaving a journal alone")
 			return nil
+		}
+		if errors.Is(err, errOwned) {
+			return kube.ErrWaiting // to look again whether the owner is still there
 		}
 		if soon := errors.Is(err, ErrWaiting) || apierrors.IsConflict(err) || apierrors.IsNotFound(err); !soon || time.Since(start) > eagerness {
 			return err

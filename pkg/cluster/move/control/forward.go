@@ -1,0 +1,152 @@
+package control
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"github.com/localpath-csi/localpath-csi/pkg/cluster/locate"
+	"github.com/localpath-csi/localpath-csi/pkg/cluster/move/internal/journal"
+	"github.com/localpath-csi/localpath-csi/pkg/cluster/rebind"
+)
+
+// start locks the PVs.
+func (s *step) start(ctx context.Context) error {
+	for _, e := range s.j.Volumes {
+		if err := s.lock(ctx, e); err != nil {
+			return err
+		}
+	}
+	if _, err := s.check(ctx); err != nil {
+		return err
+	}
+	// An earlier move lets go of its locks before its nodes are done.
+	others, err := journal.Store{ConfigMaps: s.c.Journals}.List(ctx)
+	if err != nil && !errors.Is(err, rebind.ErrUnreadable) {
+		return err
+	}
+	for _, other := range others {
+		if other.Live() && !s.every(func(e journal.Entry) bool { return other.Entry(e.PV) == nil }) {
+			s.await(fmt.Sprintf("for %s to end", other.Name))
+			return nil
+		}
+	}
+	s.announce(ctx, corev1.EventTypeNormal, "MoveStarted", fmt.Sprintf("Moving the volume from node %s to node %s (%s)", s.j.From, s.j.To, s.name))
+	s.j.Enter(journal.Copying)
+	return nil
+}
+
+func (s *step) lock(ctx context.Context, e journal.Entry) error {
+	if lock, err := s.c.Rebind.Locked(ctx, s.name, e.PV); err != nil || lock != nil {
+		return err
+	}
+	pv, err := s.c.Rebind.Volumes.Get(ctx, e.PV)
+	if err != nil && !apierrors.IsNotFound(err) {
+		return err
+	}
+	if err != nil || pv.UID != e.UID || locate.ID(pv) != e.Source || locate.Claim(pv) != e.Claim {
+		return failure(fmt.Sprintf("PV %s changed meanwhile: try again", e.PV))
+	}
+	err = s.c.Rebind.Lock(ctx, s.name, pv)
+	if errors.As(err, new(rebind.LockedError)) || errors.Is(err, rebind.ErrUnreadable) {
+		return failure(err.Error())
+	}
+	return err
+}
+
+// copy touches nothing until every copy has caught up and every pod may be evicted.
+func (s *step) copy(ctx context.Context) error {
+	if _, err := s.check(ctx); err != nil {
+		return err
+	}
+	if err := s.listen(); err != nil || s.stuck {
+		return err
+	}
+	if !s.every(func(e journal.Entry) bool { return s.source(e).Stage == journal.CaughtUp }) {
+		if s.every(func(e journal.Entry) bool { return s.source(e).Stage != "" && s.source(e).Stage != journal.FirstPass }) {
+			s.await("for the copy to be checked by content")
+		}
+		return nil
+	}
+	pods, err := s.podsToStop(ctx)
+	if err != nil {
+		return err
+	}
+	for _, pod := range pods {
+		if pod.DeletionTimestamp == nil {
+			s.evict(ctx, pod, true)
+		}
+	}
+	if !s.stuck {
+		s.j.Enter(journal.Fencing)
+	}
+	return nil
+}
+
+// fence waits until no pod can begin to use the source, and notes those that may have.
+func (s *step) fence(ctx context.Context) error {
+	if _, err := s.check(ctx); err != nil {
+		return err
+	}
+	if err := s.listen(); err != nil {
+		return err
+	}
+	if !s.every(func(e journal.Entry) bool { return s.source(e).Fenced }) {
+		s.stall(troubleOn(s.j.From, ""))
+	}
+	if s.stuck {
+		return nil
+	}
+	pods, err := s.podsToStop(ctx)
+	if err != nil {
+		return err
+	}
+	for _, pod := range pods {
+		s.j.Pods = append(s.j.Pods, pod.UID)
+	}
+	s.j.Enter(journal.Stopping)
+	return nil
+}
+
+// stop removes the PVs, so that the pods' successors stay unscheduled, evicts the pods, and commits once every copy is whole.
+func (s *step) stop(ctx context.Context) error {
+	locks, err := s.check(ctx)
+	if err != nil {
+		return err
+	}
+	if err := s.listen(); err != nil {
+		return err
+	}
+	removed := true
+	for i, lock := range locks {
+		if err := s.c.Rebind.Remove(ctx, lock); errors.Is(err, rebind.ErrWaiting) {
+			s.stall(s.waitForKubernetes(err))
+			removed = false
+		} else if err != nil {
+			return failIfRefused(s.j.Volumes[i], err)
+		}
+	}
+	switch {
+	case !removed || s.stuck:
+		return nil
+	case !s.every(s.arrived):
+		return s.stopPods(ctx)
+	}
+	for i, e := range s.j.Volumes {
+		s.j.Volumes[i].Copy = s.destination(e).Arrived
+	}
+	s.j.Enter(journal.Committed)
+	return nil
+}
+
+func (s *step) arrived(e journal.Entry) bool { return s.destination(e).Arrived.ID.Valid() }
+
+// waitForKubernetes takes a rebind.ErrWaiting, and has the next step follow soon.
+func (s *step) waitForKubernetes(err error) string {
+	s.pause = eagerPoll
+	return strings.TrimPrefix(err.Error(), rebind.ErrWaiting.Error()+" ")
+}
