@@ -111,7 +111,7 @@ func (set *jobSet) wait() {
 
 func (j *job) stillRunning() error {
 	copied, expected := j.copied.Load(), j.expected.Load()
-	if expected < copied {
+	if expected <= copied {
 		return volume.ErrBusy.Errorf("still copying (%s so far): this needs no action", volume.FormatBytes(copied))
 	}
 	return volume.ErrBusy.Errorf("still copying (%s of %s): this needs no action", volume.FormatBytes(copied), volume.FormatBytes(expected))
