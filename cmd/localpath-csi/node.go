@@ -16,6 +16,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/localpath-csi/localpath-csi/pkg/admin"
+	"github.com/localpath-csi/localpath-csi/pkg/cluster/fetch"
 	"github.com/localpath-csi/localpath-csi/pkg/cluster/growth"
 	"github.com/localpath-csi/localpath-csi/pkg/cluster/kube"
 	"github.com/localpath-csi/localpath-csi/pkg/cluster/leftover"
@@ -86,6 +87,9 @@ func (f *nodeFlags) run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	if link != nil {
+		options.Peers = fetch.Fetcher{Directory: link.directory, Endpoint: link.endpoint, Node: f.name}
+	}
 	var follow follower
 	if options.Config, follow, err = f.load(ctx, client); err != nil {
 		return err
@@ -110,6 +114,7 @@ func (f *nodeFlags) run(ctx context.Context) error {
 		services = append(services, background(snapshots.Router{Client: client, Engine: e, Node: f.name, Sidecar: os.Getenv("POD_NAME")}.Run))
 	}
 	if link != nil {
+		fetch.Serve(link.endpoint, client, e)
 		services = append(services, link.serve, background(link.publish))
 	}
 	measured := metrics.ForNode(f.name, e)

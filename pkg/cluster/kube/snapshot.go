@@ -61,15 +61,19 @@ func (c *Client) SnapshotContents() Resource[*VolumeSnapshotContent, *VolumeSnap
 	return resource[VolumeSnapshotContent, VolumeSnapshotContentList](c.snapshot, "volumesnapshotcontents", "")
 }
 
-// VolumeSnapshot has only its metadata, so it may be patched and never updated.
+// VolumeSnapshot has only the fields that the driver reads, so it may be patched and never updated.
 type VolumeSnapshot struct {
 	metav1.TypeMeta   `json:",inline"`
 	metav1.ObjectMeta `json:"metadata"`
+
+	Status struct {
+		Content string `json:"boundVolumeSnapshotContentName"`
+	} `json:"status"`
 }
 
 // DeepCopyObject makes it a runtime.Object.
 func (s *VolumeSnapshot) DeepCopyObject() runtime.Object {
-	return &VolumeSnapshot{TypeMeta: s.TypeMeta, ObjectMeta: *s.DeepCopy()}
+	return &VolumeSnapshot{TypeMeta: s.TypeMeta, ObjectMeta: *s.DeepCopy(), Status: s.Status}
 }
 
 // Snapshots are a namespace's VolumeSnapshots, to be had by name.
