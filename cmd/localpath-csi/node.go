@@ -106,7 +106,9 @@ func (f *nodeFlags) run(ctx context.Context) error {
 	}
 	services := []service{httpService(adminListener, admin.Handler(e)), background(func(ctx context.Context) { follow(ctx, e.Configure) })}
 	if client != nil {
-		services = append(services, background(node.NewWarner(client, f.name, options.StateDir, e).Run))
+		keeper, warner := node.NewKeeper(cluster, e), node.NewWarner(client, f.name, options.StateDir, e)
+		warner.Orphans = keeper.Orphans
+		services = append(services, background(keeper.Run), background(warner.Run))
 		services = append(services, background(leftover.Sweeper{Client: client, Engine: e, Node: f.name, HostRoot: filepath.Clean(f.hostRoot)}.Run))
 		services = append(services, background(func(ctx context.Context) { cluster.ClearAbandoned(ctx, e) }))
 	}

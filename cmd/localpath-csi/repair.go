@@ -29,6 +29,7 @@ func repairCommands() []*cobra.Command {
 		adminCommand(takes(1, "remove-stray PATH", "Erase a directory that belongs to no volume"), admin.RemoveStray, firstArgument, done),
 		adminCommand(takes(0, "adopt", "Record the directories described on standard input as volumes"), admin.Adopt, adoptions, showAdopted),
 		adminCommand(takes(1, "disown ID", "Drop an adopted volume's record, and leave its directory"), admin.Disown, firstArgument, done),
+		adminCommand(takes(1, "keep-copy ID", "Put in service a volume that an abandoned move left fenced or arrived"), admin.KeepCopy, firstArgument, done),
 	}
 }
 

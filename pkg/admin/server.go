@@ -31,6 +31,7 @@ var (
 	RemoveStray = Call[string, None]{"/remove-stray"}
 	Adopt       = Call[[]api.Adoption, []api.Adopted]{"/adopt"}
 	Disown      = Call[volume.ID, None]{"/disown"}
+	KeepCopy    = Call[volume.ID, None]{"/keep-copy"}
 )
 
 // Handler serves every call from an engine.
@@ -75,6 +76,12 @@ func Handler(e *engine.Engine) http.Handler {
 		return adoptAll(ctx, e, adoptions)
 	})
 	Disown.serve(mux, act(e.Disown))
+	KeepCopy.serve(mux, act(func(id volume.ID) error {
+		if v, err := e.Get(id); err == nil && v.State == volume.Fenced {
+			return e.Unfence(id)
+		}
+		return e.Activate(id)
+	}))
 	mux.Handle("POST "+exportPath, serveExport(e))
 	mux.Handle("POST "+importPath, serveImport(e))
 	return mux

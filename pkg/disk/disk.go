@@ -33,6 +33,7 @@ type Disk struct {
 	parents sync.RWMutex // keeps an empty parent from going just as a volume moves into it
 
 	lock     *os.File
+	traveled bool
 	identity linux.Stat // of the identity file, when the disk was opened
 }
 

@@ -39,6 +39,10 @@ func (d *Disk) takeLock(options Options) (err error) {
 	if holder != "" && !options.Accept && options.NodeRunning != nil && options.NodeRunning(holder) {
 		return &HeldError{Node: holder, Idle: true}
 	}
+	d.traveled = holder != ""
 	_, _ = d.lock.WriteAt([]byte(options.Node+"\n"), 0) // a full disk must still open
 	return nil
 }
+
+// Traveled reports whether another node was the last to use the disk.
+func (d *Disk) Traveled() bool { return d.traveled }

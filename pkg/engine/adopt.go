@@ -165,24 +165,3 @@ func (e *Engine) Disown(id volume.ID) error {
 	}
 	return err
 }
-
-// Assign notes which claim a volume is for now.
-func (e *Engine) Assign(id volume.ID, claim volume.Claim) error {
-	if err := claim.Check(); err != nil {
-		return err
-	}
-	return e.change(id, func(s *store) error {
-		v, err := s.staying(id)
-		if err != nil {
-			return err
-		}
-		assigned := *v
-		assigned.Claim = claim
-		if err := s.disk.Update(&assigned); err != nil {
-			return err
-		}
-		s.set(&assigned)
-		klog.InfoS("Assigned volume", "volume", id, "claim", claim.String())
-		return nil
-	})
-}

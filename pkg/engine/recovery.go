@@ -21,6 +21,12 @@ func openStore(e *Engine, d *disk.Disk) (*store, error) {
 	if err != nil {
 		return nil, err
 	}
+	if d.Traveled() {
+		// Pods may have written there to a volume that this node never saw in use.
+		if err := e.state.ClearAllNew(string(d.ID())); err != nil {
+			return nil, err
+		}
+	}
 	drafts, err := d.Drafts()
 	if err != nil {
 		return nil, err

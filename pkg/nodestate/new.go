@@ -2,10 +2,13 @@ package nodestate
 
 import (
 	"os"
+	"strings"
 
 	"github.com/localpath-csi/localpath-csi/pkg/linux"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
+
+const membershipFile = "membership"
 
 // MarkNew notes that a volume has been neither used nor given a PV. It is not synced: without it a volume is only safer.
 func (s *State) MarkNew(id volume.ID) error {
@@ -34,4 +37,26 @@ func (s *State) NewVolumes() (ids []volume.ID, err error) {
 		ids = append(ids, volume.ID(name))
 	}
 	return ids, err
+}
+
+// ClearAllNew is ClearNew for every id with this prefix.
+func (s *State) ClearAllNew(prefix string) error {
+	ids, err := s.NewVolumes()
+	for _, id := range ids {
+		if err == nil && strings.HasPrefix(string(id), prefix) {
+			err = s.ClearNew(id)
+		}
+	}
+	return err
+}
+
+// SetMembership notes which Node of which cluster this is. Marks from an earlier membership are cleared.
+func (s *State) SetMembership(membership string) error {
+	if last, err := s.dir.ReadFile(membershipFile, maxFileBytes); err == nil && string(last) == membership {
+		return nil
+	}
+	if err := s.ClearAllNew(""); err != nil {
+		return err
+	}
+	return s.dir.ReplaceFile(membershipFile, []byte(membership))
 }

@@ -60,6 +60,9 @@ type Volume struct {
 	Claim      Claim             `json:"claim,omitzero"`
 	Parameters map[string]string `json:"parameters,omitempty"`
 
+	// Binding is what it takes to make the claim again when the cluster is lost. It is nil until the node has seen the claim bound.
+	Binding *Binding `json:"binding,omitempty"`
+
 	// MadeParents is how many of the directories above it, from the nearest, the driver made and so may remove.
 	MadeParents int `json:"madeParents,omitempty"`
 	// KeepSeconds is how long it stays in the trash, or Forever.
@@ -137,6 +140,15 @@ func (c Claim) Check() error {
 		return ErrInvalid.Errorf("claim %q is not allowed: use names with no slash or control character", c)
 	}
 	return nil
+}
+
+// Binding is what only Kubernetes knows of a volume and its claim.
+type Binding struct {
+	Class        string            `json:"storageClass"`
+	AccessModes  []string          `json:"accessModes"`
+	MountOptions []string          `json:"mountOptions,omitempty"`
+	Labels       map[string]string `json:"labels,omitempty"`    // of the claim
+	Ephemeral    bool              `json:"ephemeral,omitempty"` // the claim is a pod's own, and goes with it
 }
 
 // Usage is how much of a volume is taken and how much more it can take.

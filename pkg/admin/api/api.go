@@ -52,6 +52,7 @@ type Volume struct {
 
 	Parameters map[string]string `json:"parameters,omitempty"` // of its class
 	Moving     volume.State      `json:"moving,omitempty"`     // fenced, incoming or arrived, during a move
+	Binding    *volume.Binding   `json:"binding,omitempty"`
 }
 
 // Inventory is what lies on a node's online disks.

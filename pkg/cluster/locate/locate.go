@@ -21,6 +21,9 @@ const LocalPathNode = "local.path.provisioner/selected-node"
 // AdoptedFrom is the annotation that keeps, on an adopted PV or class, what an undo needs.
 const AdoptedFrom = volume.DriverName + "/adopted-from"
 
+// Forgotten is the annotation with the time at which `forget` last took a Node's PVs.
+const Forgotten = volume.DriverName + "/forgotten"
+
 // ID is the volume that a PV of this driver names. It is empty for any other PV.
 func ID(pv *corev1.PersistentVolume) volume.ID {
 	if pv.Spec.CSI == nil || pv.Spec.CSI.Driver != volume.DriverName {

@@ -21,12 +21,15 @@ type NewVolumes interface {
 	Unconfirmed() []engine.Volume
 	Confirm(volume.ID) error
 	Abandon(volume.ID) error
+	SetMembership(string) error
 }
 
 // ClearAbandoned deletes, until ctx ends, each new volume that will never get a PV. The provisioner leaves such a one
 // if it is restarted before it hears the answer, and the claim is deleted or goes to another node meanwhile.
 func (c Cluster) ClearAbandoned(ctx context.Context, volumes NewVolumes) {
+	joined := false
 	wait.UntilWithContext(ctx, func(ctx context.Context) {
+		joined = joined || c.join(ctx, volumes) == nil
 		for _, v := range volumes.Unconfirmed() {
 			if err := c.settle(ctx, volumes, v.Volume); err != nil {
 				klog.V(1).InfoS("Cannot tell yet whether a volume has a PV", "volume", v.ID, "err", err)
@@ -46,13 +49,31 @@ func (c Cluster) settle(ctx context.Context, volumes NewVolumes, v *volume.Volum
 		if wanted, err := c.claimWants(ctx, v); err != nil || wanted {
 			return err
 		}
-		return volumes.Abandon(v.ID)
+		return c.abandon(ctx, volumes, v.ID)
 	}
 	if err != nil {
 		return err
 	}
 	if id := locate.ID(pv); id != "" && id != v.ID {
-		return volumes.Abandon(v.ID)
+		return c.abandon(ctx, volumes, v.ID)
 	}
 	return volumes.Confirm(v.ID)
+}
+
+func (c Cluster) abandon(ctx context.Context, volumes NewVolumes, id volume.ID) error {
+	if err := c.join(ctx, volumes); err != nil {
+		return err
+	}
+	return volumes.Abandon(id)
+}
+
+// join spares the volumes from before a new cluster, a new name or `forget`, all of which take PVs from data that is wanted.
+func (c Cluster) join(ctx context.Context, volumes NewVolumes) error {
+	ctx, cancel := context.WithTimeout(ctx, sendPatience)
+	defer cancel()
+	node, err := c.Client.Nodes().Get(ctx, c.Node)
+	if err != nil {
+		return err
+	}
+	return volumes.SetMembership(string(node.UID) + node.Annotations[locate.Forgotten])
 }

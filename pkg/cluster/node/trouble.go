@@ -13,6 +13,7 @@ const (
 	diskOffline    = "DiskOffline"
 	diskNearlyFull = "DiskNearlyFull"
 	volumeOverSize = "VolumeOverSize"
+	dataOrphaned   = "DataOrphaned"
 )
 
 // Trouble ends at a safer level than it begins, so that a figure which hovers at the limit is one episode.
@@ -80,6 +81,18 @@ func (f *findings) addSoftVolume(v engine.Volume) {
 			volume.FormatBytes(v.UsedBytes), volume.FormatBytes(v.Size), v.Disk)})
 	case !metrics.Measured(v) || v.UsedBytes > v.Size/100*recoveredUsedPercent:
 		f.lingering[over] = true
+	}
+}
+
+// addOrphans is one warning for the node, however many they are.
+func (f *findings) addOrphans(count int, settled bool) {
+	orphaned := trouble{Reason: dataOrphaned}
+	switch {
+	case !settled || count == 0 && len(f.offline) > 0:
+		f.lingering[orphaned] = true
+	case count > 0:
+		f.warnings = append(f.warnings, warning{trouble: orphaned, message: fmt.Sprintf(
+			"no PV leads to %d of this node's volumes. Their data is kept: see `kubectl localpath recover --dry-run` and `kubectl localpath volumes --orphans`", count)})
 	}
 }
 

@@ -34,6 +34,9 @@ var errNoClaim = errors.New("the volume is bound to no claim")
 
 // Warner raises one Warning event for each episode of trouble on a node.
 type Warner struct {
+	// Orphans, if set, is Keeper.Orphans.
+	Orphans func() (count int, settled bool)
+
 	client    *kube.Client
 	node      string
 	inventory metrics.Inventory
@@ -42,7 +45,7 @@ type Warner struct {
 
 // NewWarner takes up the episodes that an earlier driver left in stateDir.
 func NewWarner(client *kube.Client, node, stateDir string, inventory metrics.Inventory) *Warner {
-	return &Warner{client, node, inventory, loadEpisodes(filepath.Join(stateDir, episodesFile), time.Now())}
+	return &Warner{client: client, node: node, inventory: inventory, episodes: loadEpisodes(filepath.Join(stateDir, episodesFile), time.Now())}
 }
 
 // Run watches the node until ctx ends.
@@ -52,6 +55,9 @@ func (w *Warner) Run(ctx context.Context) {
 
 func (w *Warner) poll(ctx context.Context, now time.Time) {
 	found := examine(w.inventory)
+	if w.Orphans != nil {
+		found.addOrphans(w.Orphans())
+	}
 	w.episodes.update(found, now)
 	w.episodes.save()
 	defer w.episodes.save()

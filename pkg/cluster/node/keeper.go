@@ -1,0 +1,151 @@
+package node
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/klog/v2"
+
+	"github.com/localpath-csi/localpath-csi/pkg/cluster/locate"
+	"github.com/localpath-csi/localpath-csi/pkg/engine"
+	"github.com/localpath-csi/localpath-csi/pkg/volume"
+)
+
+const (
+	// A bound volume is looked at this often, and at once when its record changes.
+	slowestLook  = time.Hour
+	looksPerPoll = 100
+	// A restore or an import has a record for a moment before it has a PV.
+	orphanAfter = 10 * time.Second
+)
+
+// Records is the part of the engine whose records a Keeper keeps true.
+type Records interface {
+	List() []engine.Volume
+	Bind(volume.ID, volume.Claim, *volume.Binding) error
+}
+
+// Keeper copies into each volume's record what recovery needs of its PV and claim, and so learns which have none.
+type Keeper struct {
+	cluster Cluster
+	records Records
+	seen    map[volume.ID]*sighting
+
+	mu      sync.Mutex
+	orphans int
+	settled bool
+}
+
+// sighting is what is known of one version of a record.
+type sighting struct {
+	record      *volume.Volume
+	next        time.Time
+	pause       time.Duration
+	orphanSince time.Time
+	settled     bool // it is known whether it is an orphan
+}
+
+// NewKeeper makes a Keeper that has looked at nothing yet.
+func NewKeeper(cluster Cluster, records Records) *Keeper {
+	return &Keeper{cluster: cluster, records: records}
+}
+
+// Run keeps the records until ctx ends.
+func (k *Keeper) Run(ctx context.Context) {
+	wait.UntilWithContext(ctx, func(ctx context.Context) { k.poll(ctx, time.Now()) }, pollInterval)
+}
+
+// Orphans counts the volumes to which no PV leads. It is settled once that is known of every volume.
+func (k *Keeper) Orphans() (count int, settled bool) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	return k.orphans, k.settled
+}
+
+func (k *Keeper) poll(ctx context.Context, now time.Time) {
+	ctx, cancel := context.WithTimeout(ctx, sendPatience)
+	defer cancel()
+	seen, looks, orphans, settled := map[volume.ID]*sighting{}, 0, 0, true
+	for _, v := range k.records.List() {
+		s := k.seen[v.ID]
+		if s == nil || s.record != v.Volume {
+			s = &sighting{record: v.Volume}
+		}
+		if !now.Before(s.next) && looks < looksPerPoll && ctx.Err() == nil {
+			looks++
+			k.look(ctx, s, now)
+		}
+		if s.settled && !s.orphanSince.IsZero() {
+			orphans++
+		}
+		seen[v.ID], settled = s, settled && s.settled
+	}
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	k.seen, k.orphans, k.settled = seen, orphans, settled
+}
+
+func (k *Keeper) look(ctx context.Context, s *sighting, now time.Time) {
+	s.pause = min(max(2*s.pause, pollInterval), slowestLook)
+	pv, orphan, err := k.find(ctx, s.record)
+	switch {
+	case err != nil:
+		s.pause = min(s.pause, retryInterval)
+	case orphan:
+		if s.orphanSince.IsZero() {
+			s.orphanSince, s.pause = now, orphanAfter
+		}
+		s.settled = now.Sub(s.orphanSince) >= orphanAfter
+	default:
+		s.orphanSince, s.settled = time.Time{}, true
+		if pv != nil && pv.Status.Phase == corev1.VolumeBound {
+			if err = k.note(ctx, s.record.ID, pv); err == nil {
+				s.pause = slowestLook
+			}
+		}
+	}
+	if s.next = now.Add(s.pause); err != nil {
+		klog.V(1).InfoS("Cannot bring a record up to date yet", "volume", s.record.ID, "err", err)
+	}
+}
+
+// find gives the PV that leads to a volume. One with none is no orphan while a claim waits for it, or local-path has it.
+func (k *Keeper) find(ctx context.Context, v *volume.Volume) (_ *corev1.PersistentVolume, orphan bool, _ error) {
+	pv, err := k.cluster.Client.Volumes().Get(ctx, v.Name)
+	if apierrors.IsNotFound(err) {
+		wanted, err := k.cluster.claimWants(ctx, v)
+		return nil, !wanted, err
+	}
+	if err != nil || locate.ID(pv) == "" {
+		return nil, false, err
+	}
+	if locate.ID(pv) != v.ID {
+		return nil, v.State != volume.Fenced, nil // a move erases its source after it has made the PV
+	}
+	if node := locate.PinnedTo(pv); node != "" && node != volume.TopologyValue(k.cluster.Node) {
+		return nil, true, nil
+	}
+	return pv, false, nil
+}
+
+func (k *Keeper) note(ctx context.Context, id volume.ID, pv *corev1.PersistentVolume) error {
+	name := locate.Claim(pv)
+	claim, err := k.cluster.Client.Claims(name.Namespace).Get(ctx, name.Name)
+	if err != nil || claim.UID != pv.Spec.ClaimRef.UID {
+		return err
+	}
+	owner := metav1.GetControllerOf(claim)
+	binding := &volume.Binding{
+		Class: pv.Spec.StorageClassName, MountOptions: pv.Spec.MountOptions, Labels: claim.Labels,
+		Ephemeral: owner != nil && owner.Kind == "Pod",
+	}
+	for _, mode := range pv.Spec.AccessModes {
+		binding.AccessModes = append(binding.AccessModes, string(mode))
+	}
+	return k.records.Bind(id, name, binding)
+}

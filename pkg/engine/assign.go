@@ -1,0 +1,50 @@
+package engine
+
+import (
+	"reflect"
+
+	"k8s.io/klog/v2"
+
+	"github.com/localpath-csi/localpath-csi/pkg/volume"
+)
+
+// Assign notes which claim a volume is for now.
+func (e *Engine) Assign(id volume.ID, claim volume.Claim) error {
+	return e.amend(id, claim, func(v *volume.Volume) {
+		if v.Binding != nil && v.Claim != claim {
+			v.Binding = new(*v.Binding)
+			v.Binding.Labels, v.Binding.Ephemeral = nil, false // they were the old claim's
+		}
+	})
+}
+
+// Bind is Assign with all else that the cluster knows. It leaves a record that says so already, and its volume, undisturbed.
+func (e *Engine) Bind(id volume.ID, claim volume.Claim, binding *volume.Binding) error {
+	if v, err := e.Get(id); err != nil || v.Claim == claim && reflect.DeepEqual(v.Binding, binding) {
+		return err
+	}
+	return e.amend(id, claim, func(v *volume.Volume) { v.Binding = binding })
+}
+
+func (e *Engine) amend(id volume.ID, claim volume.Claim, change func(*volume.Volume)) error {
+	if err := claim.Check(); err != nil {
+		return err
+	}
+	return e.change(id, func(s *store) error {
+		v, err := s.staying(id)
+		if err != nil {
+			return err
+		}
+		amended := *v
+		change(&amended)
+		amended.Claim = claim
+		if err := s.disk.Update(&amended); err != nil {
+			return err
+		}
+		s.set(&amended)
+		if v.Claim != claim {
+			klog.InfoS("Assigned volume", "volume", id, "claim", claim.String())
+		}
+		return nil
+	})
+}
