@@ -17,6 +17,9 @@ const (
 	controllerFinalizer  = "kubernetes.io/pv-controller" // like the provisioner's, it goes under Retain
 )
 
+// ErrGrowing is the last of Check's reasons.
+var ErrGrowing = errors.New("its claim is growing: let that finish, which takes a pod that mounts it")
+
 // Check says why a PV cannot be replaced now, if so. The claim is the one of the name in its claimRef, or nil.
 func Check(pv *corev1.PersistentVolume, claim *corev1.PersistentVolumeClaim) error {
 	if pv.DeletionTimestamp != nil {
@@ -40,7 +43,7 @@ func Check(pv *corev1.PersistentVolume, claim *corev1.PersistentVolumeClaim) err
 	case claim.Spec.VolumeName != pv.Name || claim.Status.Phase != corev1.ClaimBound || pv.Status.Phase != corev1.VolumeBound:
 		return errors.New("it is not yet bound to its claim: try again once it is")
 	case growing(pv, claim):
-		return errors.New("its claim is growing: let that finish, which takes a pod that mounts it")
+		return ErrGrowing
 	}
 	return nil
 }

@@ -38,6 +38,8 @@ type Operation string
 const (
 	Adopt Operation = "adopt"
 	Undo  Operation = "undo"
+	// Recover follows a disk to another node.
+	Recover Operation = "recover"
 )
 
 // A phase is written before the step that it names.

@@ -50,7 +50,7 @@ func (c Cluster) Advance(ctx context.Context, name string) error {
 	if j.Operation == Move {
 		return c.unlockIfDisowned(ctx, j)
 	}
-	if j.Operation != Adopt && j.Operation != Undo {
+	if j.Operation != Adopt && j.Operation != Undo && j.Operation != Recover {
 		return fmt.Errorf("%w in ConfigMap %s: operation %q needs a newer driver", ErrUnreadable, name, j.Operation)
 	}
 	if err = c.Remove(ctx, j); err == nil {
@@ -133,7 +133,11 @@ func (j *Journal) obstacle(pv *corev1.PersistentVolume, claim *corev1.Persistent
 	if !equality.Semantic.DeepEqual(asPlanned.Spec, j.Old.Spec) || j.holds(pv) && !retained(pv) {
 		return errors.New("the PV changed meanwhile: try again")
 	}
-	return Check(asPlanned, claim)
+	// No pod can finish a growth on a node that has lost the disk. The new PV has the true size, so the growth starts over.
+	if err := Check(asPlanned, claim); j.Operation != Recover || !errors.Is(err, ErrGrowing) {
+		return err
+	}
+	return nil
 }
 
 // unprotect must follow the delete: before it, Kubernetes puts the finalizer back.
