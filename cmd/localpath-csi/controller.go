@@ -12,6 +12,7 @@ import (
 
 	"github.com/localpath-csi/localpath-csi/pkg/cluster/growth"
 	"github.com/localpath-csi/localpath-csi/pkg/cluster/kube"
+	"github.com/localpath-csi/localpath-csi/pkg/cluster/move/control"
 	"github.com/localpath-csi/localpath-csi/pkg/cluster/pinned"
 	"github.com/localpath-csi/localpath-csi/pkg/cluster/rebind"
 	"github.com/localpath-csi/localpath-csi/pkg/cluster/snapshots"
@@ -58,7 +59,10 @@ func (f *controllerFlags) run(ctx context.Context) error {
 	if f.namespace == "" {
 		return errors.New("give the namespace of the node plugins with --namespace")
 	}
-	services := []service{background(func(ctx context.Context) { rebind.Run(ctx, client, f.namespace) })}
+	services := []service{
+		background(func(ctx context.Context) { rebind.Run(ctx, client, f.namespace) }),
+		background(func(ctx context.Context) { control.Run(ctx, client, f.namespace) }),
+	}
 	for _, reconcile := range reconcilers {
 		services = append(services, background(func(ctx context.Context) { reconcile(ctx, client) }))
 	}

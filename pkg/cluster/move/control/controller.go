@@ -71,16 +71,14 @@ func (c *Controller) Notice(ctx context.Context, stored *corev1.ConfigMap) {
 // Hear takes the reports from a node plugin's pod.
 func (c *Controller) Hear(pod *corev1.Pod) {
 	heard := &hearing{}
-	if json.Unmarshal([]byte(pod.Annotations[journal.ReportsAnnotation]), &heard.Reports) != nil {
-		return // it has said nothing yet
-	}
+	silent := json.Unmarshal([]byte(pod.Annotations[journal.ReportsAnnotation]), &heard.Reports) != nil
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.nodes == nil {
 		c.nodes = map[string]*hearing{}
 	}
 	before := c.nodes[pod.Spec.NodeName]
-	if before != nil && before.At.Equal(heard.At) {
+	if before != nil && (silent || before.At.Equal(heard.At)) {
 		return
 	}
 	if before != nil {
@@ -88,7 +86,7 @@ func (c *Controller) Hear(pod *corev1.Pod) {
 	}
 	c.nodes[pod.Spec.NodeName] = heard
 	for key, report := range heard.Volumes {
-		if before == nil || before.Volumes[key] != report {
+		if before == nil || !before.present() || before.Volumes[key] != report {
 			name, _ := journal.SplitKey(key)
 			c.crew.Nudge(name)
 		}

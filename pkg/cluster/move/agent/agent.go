@@ -1,0 +1,181 @@
+// Package agent is a node's part in moves. It reads journals, acts on its own volumes, and reports on its own pod.
+// Each volume has one goroutine, which reads the journals afresh before each step.
+package agent
+
+import (
+	"context"
+	"errors"
+	"io"
+	"sync"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/wait"
+
+	"github.com/localpath-csi/localpath-csi/pkg/cluster/move/internal/crew"
+	"github.com/localpath-csi/localpath-csi/pkg/cluster/move/internal/journal"
+	"github.com/localpath-csi/localpath-csi/pkg/cluster/rebind"
+	"github.com/localpath-csi/localpath-csi/pkg/engine"
+	"github.com/localpath-csi/localpath-csi/pkg/transfer"
+	"github.com/localpath-csi/localpath-csi/pkg/volume"
+)
+
+const (
+	apiPatience  = 10 * time.Second
+	recheck      = 10 * time.Second // a change of a journal is noticed at once
+	firstRetry   = 100 * time.Millisecond
+	slowestRetry = 3 * time.Second
+)
+
+// Engine is the part of the engine that moves volumes.
+type Engine interface {
+	Describe(engine.Source) (engine.Volume, error)
+	SendMove(context.Context, volume.ID, io.ReadWriteCloser, engine.MoveWatcher) error
+	Fence(volume.ID) error
+	Unfence(volume.ID) error
+	Depart(volume.ID) error
+
+	Expect(context.Context, engine.Arrival) (engine.Volume, error)
+	Receive(context.Context, volume.ID, io.ReadWriteCloser) error
+	Activate(volume.ID) error
+	Discard(volume.ID) error
+
+	Moving() []engine.Volume
+}
+
+// Endpoint is the transfer port.
+type Endpoint interface {
+	Handle(kind string, h transfer.Handler)
+	Call(ctx context.Context, node, kind string, request, answer any) (io.ReadWriteCloser, error)
+}
+
+// Volumes are the cluster's PVs.
+type Volumes interface {
+	Get(ctx context.Context, name string) (*corev1.PersistentVolume, error)
+	List(ctx context.Context, options metav1.ListOptions) (*corev1.PersistentVolumeList, error)
+}
+
+// Options are what an Agent works with.
+type Options struct {
+	Node     string
+	Engine   Engine
+	Endpoint Endpoint
+	Journals journal.ConfigMaps
+	Volumes  Volumes
+	// Annotate sets or removes an annotation of the node plugin's pod.
+	Annotate func(ctx context.Context, key string, value *string) error
+	// Warn raises one event for a volume.
+	Warn func(ctx context.Context, id volume.ID, message string) error
+}
+
+// Agent serves the moves of one node.
+type Agent struct {
+	Options
+	crew  crew.Crew
+	board *board
+
+	mu     sync.Mutex
+	orders map[string]*order // of this node's live moves, by name
+	offers map[volume.ID]*offer
+}
+
+// order is what a journal last asked of this node.
+type order struct {
+	phase journal.Phase
+	pace  *pace
+}
+
+// New makes an agent, which answers at the endpoint from now on.
+func New(options Options) *Agent {
+	a := &Agent{Options: options, board: newBoard(), orders: map[string]*order{}, offers: map[volume.ID]*offer{}}
+	a.Endpoint.Handle(describeKind, a.describe)
+	a.Endpoint.Handle(sendKind, a.send)
+	return a
+}
+
+// Notice takes a journal that is new or has changed, and has its work done until ctx ends.
+func (a *Agent) Notice(ctx context.Context, stored *corev1.ConfigMap) {
+	j, err := journal.Read(stored)
+	if err != nil || j.From != a.Node && j.To != a.Node || !a.note(j) {
+		return
+	}
+	for _, e := range j.Volumes {
+		if key := journal.Key(j.Name, e.PV); j.From == a.Node {
+			a.crew.Wake(ctx, string(e.Source), a.hireSender(e.Source))
+		} else {
+			a.crew.Wake(ctx, key, a.hireReceiver(key))
+		}
+	}
+}
+
+// note applies a move's rate, and reports whether its phase is news.
+func (a *Agent) note(j *journal.Journal) bool {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if !j.Live() {
+		_, known := a.orders[j.Name]
+		delete(a.orders, j.Name)
+		return known
+	}
+	known := a.orderOf(j)
+	known.pace.follow(j)
+	news := known.phase != j.Phase
+	known.phase = j.Phase
+	return news
+}
+
+// orderOf needs the lock.
+func (a *Agent) orderOf(j *journal.Journal) *order {
+	if a.orders[j.Name] == nil {
+		a.orders[j.Name] = &order{pace: newPace()}
+		a.orders[j.Name].pace.follow(j)
+	}
+	return a.orders[j.Name]
+}
+
+// Run publishes the reports, and looks after the moving volumes that no journal has brought up, until ctx ends.
+// It returns once the work of Notice has stopped too.
+func (a *Agent) Run(ctx context.Context) {
+	var publishing sync.WaitGroup
+	publishing.Go(func() { a.board.publish(ctx, a.Annotate) })
+	wait.UntilWithContext(ctx, func(ctx context.Context) {
+		for _, v := range a.Engine.Moving() {
+			if v.State == volume.Fenced {
+				a.crew.Ensure(ctx, string(v.ID), a.hireSender(v.ID))
+			} else {
+				a.crew.Ensure(ctx, v.Move, a.hireReceiver(v.Move))
+			}
+		}
+	}, recheck)
+	publishing.Wait()
+	a.crew.Wait()
+}
+
+// live finds the live journal with an entry that matches. It gives nil only if there is surely none.
+func (a *Agent) live(ctx context.Context, matches func(*journal.Journal, journal.Entry) bool) (*journal.Journal, journal.Entry, error) {
+	ctx, cancel := context.WithTimeout(ctx, apiPatience)
+	defer cancel()
+	all, err := journal.Store{ConfigMaps: a.Journals}.List(ctx)
+	if err != nil && !errors.Is(err, rebind.ErrUnreadable) {
+		return nil, journal.Entry{}, err
+	}
+	for _, j := range all {
+		for _, e := range j.Volumes {
+			if j.Live() && matches(j, e) {
+				return j, e, nil
+			}
+		}
+	}
+	return nil, journal.Entry{}, err
+}
+
+// moving finds the volume, among those that are moving, that matches.
+func (a *Agent) moving(matches func(*volume.Volume) bool) (found engine.Volume, exists bool) {
+	for _, v := range a.Engine.Moving() {
+		if matches(v.Volume) {
+			return v, true
+		}
+	}
+	return found, false
+}

@@ -1,0 +1,63 @@
+package agent
+
+import (
+	"errors"
+	"slices"
+	"strings"
+	"time"
+	"unicode"
+
+	"k8s.io/klog/v2"
+
+	"github.com/localpath-csi/localpath-csi/pkg/cluster/move/internal/journal"
+	"github.com/localpath-csi/localpath-csi/pkg/volume"
+)
+
+const (
+	// Even room, or a name that is taken, may be freed in a moment: by the end of the move before this one.
+	lastingAfter    = 15 * time.Second
+	maxTroubleRunes = 500
+)
+
+var lastingKinds = []error{volume.ErrInvalid, volume.ErrNotFound, volume.ErrExists, volume.ErrNoSpace, volume.ErrOutOfRange}
+
+// tries paces the retries of one piece of work, and reports its trouble.
+type tries struct {
+	pause   time.Duration
+	logged  string
+	hopeful time.Time // when a row of failures of the lasting kinds began
+}
+
+// failed gives the time until the next try.
+func (t *tries) failed(err error, what string, edit func(func(*journal.Report))) time.Duration {
+	t.pause = min(max(2*t.pause, firstRetry), slowestRetry)
+	if errors.Is(err, volume.ErrBusy) && t.pause < slowestRetry {
+		return t.pause
+	}
+	if err.Error() != t.logged {
+		t.logged = err.Error()
+		klog.ErrorS(err, "Will try again", "move", what)
+	}
+	if !slices.ContainsFunc(lastingKinds, func(kind error) bool { return errors.Is(err, kind) }) {
+		t.hopeful = time.Time{}
+	} else if t.hopeful.IsZero() {
+		t.hopeful = time.Now()
+	}
+	edit(func(r *journal.Report) {
+		r.Trouble, r.Lasting = trouble(err), !t.hopeful.IsZero() && time.Since(t.hopeful) > lastingAfter
+	})
+	return t.pause
+}
+
+// trouble is short, and safe to print although it may hold the name of a file.
+func trouble(err error) string {
+	text := []rune(err.Error())
+	return strings.Map(func(r rune) rune {
+		if unicode.IsPrint(r) {
+			return r
+		}
+		return '?'
+	}, string(text[:min(len(text), maxTroubleRunes)]))
+}
+
+func untroubled(r *journal.Report) { r.Trouble, r.Lasting = "", false }

@@ -1,0 +1,91 @@
+package agent
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/localpath-csi/localpath-csi/pkg/cluster/move/internal/crew"
+	"github.com/localpath-csi/localpath-csi/pkg/cluster/move/internal/journal"
+	"github.com/localpath-csi/localpath-csi/pkg/volume"
+)
+
+// sender is all that fences, unfences or erases one source, so a late step of one move cannot cross a step of the next.
+type sender struct {
+	*Agent
+	id volume.ID
+
+	key   string        // of its report
+	done  journal.Phase // the last whose step it has taken
+	tries tries
+	stray stray
+}
+
+func (a *Agent) hireSender(id volume.ID) func() crew.Worker {
+	return func() crew.Worker { return &sender{Agent: a, id: id} }
+}
+
+func (s *sender) report(change func(*journal.Report)) {
+	if s.key != "" {
+		s.board.edit(s.key, change)
+	}
+}
+
+func (s *sender) Stop() {
+	s.withdraw(s.id)
+	s.board.erase(s.key)
+	s.key, s.done = "", ""
+}
+
+func (s *sender) Step(ctx context.Context) time.Duration {
+	j, e, err := s.live(ctx, func(_ *journal.Journal, e journal.Entry) bool { return e.Source == s.id })
+	switch {
+	case err != nil:
+		return s.tries.failed(err, string(s.id), func(func(*journal.Report)) {})
+	case j == nil:
+		s.Stop()
+		return s.stray.settle(ctx, s.Agent, func(v *volume.Volume) bool { return v.ID == s.id && v.State == volume.Fenced })
+	}
+	if key := journal.Key(j.Name, e.PV); key != s.key {
+		s.Stop()
+		s.key, s.tries, s.stray = key, tries{}, stray{}
+	}
+	if s.done != j.Phase {
+		if err := s.obey(j); err != nil {
+			return s.tries.failed(err, s.key, s.report)
+		}
+		s.done, s.tries = j.Phase, tries{}
+	}
+	return recheck
+}
+
+func (s *sender) obey(j *journal.Journal) error {
+	if j.Phase.Undoable() {
+		// An earlier move may have left its fence. No stream may start under that, since it would be taken for the last pass.
+		turn, fenced := s.Engine.Unfence, j.Phase != journal.Copying
+		if fenced {
+			turn = s.Engine.Fence
+		}
+		if err := turn(s.id); err != nil {
+			return err
+		}
+		s.report(func(r *journal.Report) { r.Fenced = fenced; untroubled(r) })
+		s.offer(s.id, s.key, j)
+		return nil
+	}
+	s.withdraw(s.id)
+	var err error
+	switch j.Phase {
+	case journal.Cleaning:
+		err = s.Engine.Depart(s.id)
+	case journal.Undoing:
+		if err = s.Engine.Unfence(s.id); errors.Is(err, volume.ErrNotFound) {
+			err = nil // its claim was deleted
+		}
+	default:
+	}
+	if err == nil {
+		s.report(func(r *journal.Report) { *r = journal.Report{Done: j.Phase} })
+	}
+	return err
+}
