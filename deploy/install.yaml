@@ -65,7 +65,7 @@ metadata:
   labels:
     app.kubernetes.io/name: localpath-csi
 rules:
-  # create, update, delete: adoption replaces a PV under the same name.
+  # create, update, delete: adoptions and moves replace a PV under the same name.
   - apiGroups: [""]
     resources: [persistentvolumes]
     verbs: [get, list, watch, patch, create, update, delete]
@@ -80,10 +80,19 @@ rules:
     resources: [persistentvolumeclaims/status]
     verbs: [patch]
   # Finds a node's driver, the pods of a claim that grows, and pods that name their node.
+  # delete: a pod that a move has left stuck, with no container running.
   - apiGroups: [""]
     resources: [pods]
-    verbs: [list, watch]
-  # Annotates those pods, which wakes their kubelet. Through the status it cannot change what a pod runs.
+    verbs: [list, watch, delete]
+  # A move stops the pods of its claims.
+  - apiGroups: [""]
+    resources: [pods/eviction]
+    verbs: [create]
+  # Whether the nodes of a move still exist.
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [get]
+  # Annotates the pods of a claim that grows, which wakes their kubelet. Through the status it cannot change what a pod runs.
   - apiGroups: [""]
     resources: [pods/status]
     verbs: [patch]
@@ -151,7 +160,7 @@ subjects:
     name: localpath-csi-node
     namespace: localpath-system
 ---
-# The journals of PVs that are being replaced.
+# The journals of moves, and of PVs that are being replaced.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
@@ -162,7 +171,7 @@ metadata:
 rules:
   - apiGroups: [""]
     resources: [configmaps]
-    verbs: [get, list, watch, update, delete]
+    verbs: [get, list, watch, create, update, delete]
 ---
 # Each node publishes its free space, in objects that its own pod owns.
 apiVersion: rbac.authorization.k8s.io/v1
@@ -179,13 +188,13 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [get, list, watch]
-  # Each node publishes its transfer key as an annotation of its own pod.
+  # Each node publishes its transfer key and its reports on moves as annotations of its own pod.
   - apiGroups: [""]
     resources: [pods/status]
     verbs: [patch]
+  # The config, and the journals of moves.
   - apiGroups: [""]
     resources: [configmaps]
-    resourceNames: [localpath-config]
     verbs: [get, list, watch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1

@@ -20,6 +20,7 @@ import (
 	"github.com/localpath-csi/localpath-csi/pkg/cluster/growth"
 	"github.com/localpath-csi/localpath-csi/pkg/cluster/kube"
 	"github.com/localpath-csi/localpath-csi/pkg/cluster/leftover"
+	"github.com/localpath-csi/localpath-csi/pkg/cluster/move/agent"
 	"github.com/localpath-csi/localpath-csi/pkg/cluster/node"
 	"github.com/localpath-csi/localpath-csi/pkg/cluster/snapshots"
 	"github.com/localpath-csi/localpath-csi/pkg/driver"
@@ -117,7 +118,8 @@ func (f *nodeFlags) run(ctx context.Context) error {
 	}
 	if link != nil {
 		fetch.Serve(link.endpoint, client, e)
-		services = append(services, link.serve, background(link.publish))
+		moves := agent.Serve(link.endpoint, client, e, agent.Plugin{Node: f.name, Namespace: link.directory.Namespace, Pod: link.pod})
+		services = append(services, link.serve, background(link.publish), background(moves))
 	}
 	measured := metrics.ForNode(f.name, e)
 	pages := map[string]http.Handler{"/metrics": measured.Handler(), growth.Path: growth.Handler(e.CheckGrowth)}

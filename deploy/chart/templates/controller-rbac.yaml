@@ -14,7 +14,7 @@ metadata:
   labels:
     app.kubernetes.io/name: localpath-csi
 rules:
-  # create, update, delete: adoption replaces a PV under the same name.
+  # create, update, delete: adoptions and moves replace a PV under the same name.
   - apiGroups: [""]
     resources: [persistentvolumes]
     verbs: [get, list, watch, patch, create, update, delete]
@@ -29,10 +29,19 @@ rules:
     resources: [persistentvolumeclaims/status]
     verbs: [patch]
   # Finds a node's driver, the pods of a claim that grows, and pods that name their node.
+  # delete: a pod that a move has left stuck, with no container running.
   - apiGroups: [""]
     resources: [pods]
-    verbs: [list, watch]
-  # Annotates those pods, which wakes their kubelet. Through the status it cannot change what a pod runs.
+    verbs: [list, watch, delete]
+  # A move stops the pods of its claims.
+  - apiGroups: [""]
+    resources: [pods/eviction]
+    verbs: [create]
+  # Whether the nodes of a move still exist.
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [get]
+  # Annotates the pods of a claim that grows, which wakes their kubelet. Through the status it cannot change what a pod runs.
   - apiGroups: [""]
     resources: [pods/status]
     verbs: [patch]
@@ -64,7 +73,7 @@ subjects:
     name: localpath-csi-controller
     namespace: localpath-system
 ---
-# The journals of PVs that are being replaced.
+# The journals of moves, and of PVs that are being replaced.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
@@ -75,7 +84,7 @@ metadata:
 rules:
   - apiGroups: [""]
     resources: [configmaps]
-    verbs: [get, list, watch, update, delete]
+    verbs: [get, list, watch, create, update, delete]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

@@ -82,13 +82,13 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [get, list, watch]
-  # Each node publishes its transfer key as an annotation of its own pod.
+  # Each node publishes its transfer key and its reports on moves as annotations of its own pod.
   - apiGroups: [""]
     resources: [pods/status]
     verbs: [patch]
+  # The config, and the journals of moves.
   - apiGroups: [""]
     resources: [configmaps]
-    resourceNames: [localpath-config]
     verbs: [get, list, watch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
