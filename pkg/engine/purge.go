@@ -144,11 +144,12 @@ func (s *store) nextPurge() (*purgeJob, time.Duration) {
 }
 
 func (s *store) finishPurge(job *purgeJob, err error) {
-	if job.chore {
+	switch {
+	case job.chore:
 		klog.V(1).InfoS("Tried to give a snapshot blocks of its own", "snapshot", job.volume.ID, "err", err)
-	} else if err == nil {
+	case err == nil:
 		klog.V(1).InfoS("Erased volume", "volume", job.volume.ID)
-	} else if s.ctx.Err() == nil {
+	case s.ctx.Err() == nil:
 		klog.ErrorS(err, "Cannot erase a volume yet", "volume", job.volume.ID)
 	}
 	s.mu.Lock()

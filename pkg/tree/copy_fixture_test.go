@@ -101,14 +101,14 @@ func inventory(t testing.TB, root string) []string {
 			line += fmt.Sprintf(" %d bytes %x", len(content), sha256.Sum256(content))
 		}
 		target, _ := os.Readlink(path)
-		buffer := make([]byte, 4096)
+		parts, buffer := []string{line, target}, make([]byte, 4096)
 		n, _ := unix.Llistxattr(path, buffer)
 		for _, name := range slices.Sorted(strings.SplitSeq(string(buffer[:n]), "\x00")) {
 			if n, err := unix.Lgetxattr(path, name, buffer); err == nil && !strings.HasPrefix(name, "trusted.SGI") {
-				line += fmt.Sprintf(" %s=%q", name, buffer[:n])
+				parts = append(parts, fmt.Sprintf("%s=%q", name, buffer[:n]))
 			}
 		}
-		lines = append(lines, line+" -> "+target)
+		lines = append(lines, strings.Join(parts, " "))
 		return nil
 	}))
 	return lines
