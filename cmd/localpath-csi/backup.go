@@ -10,6 +10,7 @@ import (
 	"maps"
 	"os"
 	"slices"
+	"time"
 
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
@@ -30,18 +31,26 @@ func exportCommand() *cobra.Command {
 		if term.IsTerminal(int(os.Stdout.Fd())) {
 			return errors.New("an archive is not for a terminal: redirect the output to a file")
 		}
+		ctx, cancel := context.WithCancel(cmd.Context())
+		defer cancel()
 		if *tied {
-			go func() { // the export may be stuck in a write that nobody will read
+			go func() {
 				_, _ = io.Copy(io.Discard, os.Stdin)
-				os.Exit(1)
+				cancel()
+				time.Sleep(time.Minute)
+				os.Exit(1) // the export is stuck in a write that nobody will read
 			}()
 		}
-		return answer(flags, cmd.ErrOrStderr(), func() (api.Exported, error) {
-			return admin.Export(cmd.Context(), flags.stateDir, volume.ID(args[0]), os.Stdout)
+		err := answer(flags, cmd.ErrOrStderr(), func() (api.Exported, error) {
+			return admin.Export(ctx, flags.stateDir, volume.ID(args[0]), os.Stdout)
 		}, func(w io.Writer, result api.Exported) {
 			showLeftOut(w, result.LeftOut)
 			row(w, "Exported %s.", volume.FormatBytes(result.Bytes))
 		})
+		if *tied && err == nil {
+			<-ctx.Done() // an exec that ends drops the output that a slow reader has not taken
+		}
+		return err
 	}
 	return cmd
 }

@@ -3,7 +3,6 @@
 package e2e
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 	"io"
@@ -11,6 +10,7 @@ import (
 	"os/exec"
 	"strings"
 	"testing"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -138,13 +138,22 @@ func TestAFailedImportOrExportLeavesNothing(t *testing.T) {
 	s.Must(err)
 	equal(t, "the claims and PVs", len(claims.Items)+len(s.PVs()), 0)
 
-	// A volume cannot be deleted while an export holds it, so this shows that the node notices a lost connection.
 	s.Must(os.WriteFile(dir+"/whole.tar", whole, 0o600))
 	admin.run("import", "data", "-f", dir+"/whole.tar")
 	imported := s.WaitVolume("data")
+
+	// A reader that is far behind when the node has sent everything still gets the end.
+	slow, _, late := start("export", "data", "-n", s.Namespace)
+	_, err = io.CopyN(io.Discard, late, 22<<20)
+	s.Must(err)
+	time.Sleep(12 * time.Second) // two of the client's pings, which a closed connection answers with a reset
+	_, err = io.Copy(io.Discard, late)
+	s.Must(errors.Join(err, slow.Wait()))
+
+	// A volume cannot be deleted while an export holds it, so this shows that the node notices a lost connection.
 	node.Run(`dd if=/dev/zero of="$1/more" bs=1M count=100`, imported.Path)
 	exporting, _, output := start("export", "data", "-n", s.Namespace)
-	_, err = io.CopyN(new(bytes.Buffer), output, 1<<20)
+	_, err = io.CopyN(io.Discard, output, 1<<20)
 	s.Must(errors.Join(err, exporting.Process.Kill()))
 	_ = exporting.Wait() // it was killed
 	s.DeleteClaim("data")

@@ -151,7 +151,7 @@ func TestAnExportThatIsCutOffSaysSoAndFreesItsVolume(t *testing.T) {
 	d := daemon.Start(t, daemon.Options{})
 	packed, _ := archiveOfNoise(t)
 	for name, cut := range map[string]func(id string, lifeline io.Closer){
-		"caller": func(_ string, lifeline io.Closer) { testenv.Must(t, lifeline.Close()) },
+		"caller": func(id string, lifeline io.Closer) { testenv.Must(t, lifeline.Close()); deleteOnceFree(t, d, id) },
 		"driver": func(string, io.Closer) { d.Kill(); d.Restart() },
 		"pod": func(id string, _ io.Closer) {
 			_, err := d.NodePublishVolume(t.Context(), &csi.NodePublishVolumeRequest{VolumeId: id, TargetPath: d.Dir + "/target", VolumeCapability: mountCapability()})
@@ -172,25 +172,30 @@ func TestAnExportThatIsCutOffSaysSoAndFreesItsVolume(t *testing.T) {
 		testenv.Must(t, err)
 
 		cut(id, lifeline)
-		if name != "caller" { // who reads no more
-			_, err = io.Copy(&received, output)
-			testenv.Must(t, err)
-		}
+		_, err = io.Copy(&received, output)
+		testenv.Must(t, err)
 		exporting.failed(t, exporting.Wait(), map[string]string{"driver": "try again", "pod": "try again"}[name])
 		list := exec.CommandContext(t.Context(), "tar", "-tf", "-")
 		list.Stdin = &received
 		if complaint, err := list.CombinedOutput(); err == nil || !bytes.Contains(complaint, []byte("Unexpected EOF")) {
 			t.Errorf("cut off by the %s, tar says %v: %s", name, err, complaint)
 		}
-		testenv.Eventually(t, func() error {
-			if said, err := d.Admin("delete", id); err != nil {
-				return fmt.Errorf("%w: %s", err, said)
-			}
-			return nil
-		})
+		if name != "caller" {
+			deleteOnceFree(t, d, id)
+		}
 	}
 	unknown := newStreamCommand(t, d, nil, "export", "../decoy")
 	if unknown.failed(t, unknown.Run(), "localpath-csi volumes"); unknown.out.Len() > 0 {
 		t.Errorf("a refused export wrote %d bytes", unknown.out.Len())
 	}
+}
+
+func deleteOnceFree(t *testing.T, d *daemon.Daemon, id string) {
+	t.Helper()
+	testenv.Eventually(t, func() error {
+		if said, err := d.Admin("delete", id); err != nil {
+			return fmt.Errorf("%w: %s", err, said)
+		}
+		return nil
+	})
 }

@@ -52,8 +52,10 @@ func TestAnExportIsWholeOnlyIfItsNodeVouchesForEveryByte(t *testing.T) {
 		{whole[:1024], "", &nodes.RefusalError{Message: "the disk is offline"}, "node n: the disk is offline"},
 	} {
 		var got bytes.Buffer
-		_, err := Source{Node: "n"}.Export(t.Context(), streamFunc(func(_ io.Reader, stdout io.Writer) ([]byte, error) {
-			_, _ = stdout.Write(c.sent)
+		_, err := Source{Node: "n"}.Export(t.Context(), streamFunc(func(lifeline io.Reader, stdout io.Writer) ([]byte, error) {
+			if _, _ = stdout.Write(c.sent); c.failure == "" {
+				_, _ = io.Copy(io.Discard, lifeline) // as a node does that is done
+			}
 			return []byte(c.report), c.err
 		}), &got)
 		_, _, unreadable := archive.Measure(&got)

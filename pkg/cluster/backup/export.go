@@ -67,7 +67,7 @@ func Find(ctx context.Context, c inventory.Cluster, name volume.Claim) (Source, 
 func (s Source) Export(ctx context.Context, streamer Streamer, to io.Writer) (result api.Exported, err error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	// A runtime tells the command of a lost connection only by ending its input.
+	// A runtime tells the command of a lost connection only by ending its input. The command also waits for that when it is done.
 	lifeline, cut := io.Pipe()
 	defer cut.Close()
 	received, sent := io.Pipe()
@@ -79,6 +79,7 @@ func (s Source) Export(ctx context.Context, streamer Streamer, to io.Writer) (re
 		sent.CloseWithError(onNode(s.Node, err))
 	}()
 	err = archive.Relay(to, received, func(length int64) error {
+		_ = cut.Close()
 		if _, err := io.Copy(io.Discard, received); err != nil {
 			return err
 		}
