@@ -2,8 +2,10 @@ package engine
 
 import (
 	"encoding/binary"
+	"fmt"
 	"os"
 	"os/exec"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -100,4 +102,24 @@ func TestAWriterThatCannotBeHeldNeverGivesATornCopy(t *testing.T) {
 	}
 	stop()
 	wantOneInstant(t, n.snapshotOf(v, "quiet").HostPath())
+}
+
+func TestAMappedWriterOfAVolumeWithNoMountNeverGivesATornCopy(t *testing.T) {
+	from, to := startApart(t), startApart(t)
+	peer := &neighbour{node: from}
+	defer peer.sending.Wait()
+	to.options.Peers = peer
+	to.restart()
+	v := from.create("v")
+	for i := range 300 { // so that time passes between the reading of a and of b
+		testenv.Write(t, fmt.Sprint(v.HostPath(), "/", i), "filler")
+	}
+	defer count(t, v.HostPath())()
+	for _, n := range []*node{from, to} {
+		if made, err := n.tryCopy("clone", v, 0); err == nil {
+			wantOneInstant(t, made.HostPath())
+		} else if !strings.Contains(err.Error(), "not one of its pods") {
+			t.Error(err)
+		}
+	}
 }

@@ -137,7 +137,7 @@ func (d *departure) run(ctx context.Context) error {
 	if err := d.backend.Flush(d.data); err != nil {
 		return err
 	}
-	return lastPass(ctx, d.send, func() error {
+	return lastPass(ctx, d.send, tree.Held, func() error {
 		// Each change of state replaces the record in memory.
 		if now, err := d.s.get(d.v.ID); err != nil || now != fenced {
 			return volume.ErrRefused.Errorf("volume %s was put back in service", d.v.ID)

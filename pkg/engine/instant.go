@@ -83,8 +83,7 @@ func (c *catchUp) firstMode() (tree.Mode, error) {
 	if err != nil || len(users) > 0 || c.passes > 0 {
 		return tree.Live, err
 	}
-	// Once its pages are clean, a process of the node that has a file mapped cannot write unseen.
-	return tree.Held, c.from.Dir.SyncFilesystem()
+	return tree.Idle, nil
 }
 
 func (c *catchUp) pass(ctx context.Context, mode tree.Mode) (tree.Result, error) {
@@ -105,8 +104,8 @@ func (c *catchUp) worthAPause(lastPass time.Duration) bool {
 
 // pausedPass gives a result that is not exact if the writers could not be held, or not for long enough.
 func (c *catchUp) pausedPass(ctx context.Context) (result tree.Result, err error) {
-	err = c.hold(ctx, c.limit, c.job, func(ctx context.Context) (err error) {
-		result, err = c.pass(ctx, tree.Held)
+	err = c.hold(ctx, c.limit, c.job, func(ctx context.Context, mode tree.Mode) (err error) {
+		result, err = c.pass(ctx, mode)
 		return err
 	})
 	switch {
@@ -123,7 +122,7 @@ func (c *catchUp) pausedPass(ctx context.Context) (result tree.Result, err error
 }
 
 // hold runs work while no pod can write to the origin, or mount it.
-func (o opened) hold(ctx context.Context, limit time.Duration, j *job, work func(context.Context) error) error {
+func (o opened) hold(ctx context.Context, limit time.Duration, j *job, work func(context.Context, tree.Mode) error) error {
 	release, err := o.exclusively(ctx)
 	if err != nil {
 		return err
@@ -134,13 +133,14 @@ func (o opened) hold(ctx context.Context, limit time.Duration, j *job, work func
 		return err
 	}
 	var paused time.Duration
+	held := func(ctx context.Context) error { return work(ctx, tree.Held) }
 	switch pauser := o.s.engine.pauser; {
 	case len(users) == 0:
-		return work(ctx)
+		return work(ctx, tree.Idle)
 	case o.v.Backend == volume.Image && !o.v.Block:
-		paused, err = pauser.Filesystem(ctx, o.from.Dir, users, limit, work)
+		paused, err = pauser.Filesystem(ctx, o.from.Dir, users, limit, held)
 	default:
-		paused, err = pauser.Pods(ctx, users, limit, work)
+		paused, err = pauser.Pods(ctx, users, limit, held)
 	}
 	j.paused.Add(int64(paused))
 	return err

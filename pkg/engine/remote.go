@@ -37,7 +37,11 @@ func (e *Engine) SendCopy(ctx context.Context, source Source, conn io.ReadWriteC
 		began = true
 		send := tree.NewSend(from, conn, tree.Options{})
 		defer send.Close()
-		return lastPass(ctx, send, func() error { return nil })
+		mode := tree.Idle
+		if source.Snapshot {
+			mode = tree.Held
+		}
+		return lastPass(ctx, send, mode, func() error { return nil })
 	})
 	if err != nil && !began {
 		tree.Refuse(ctx, conn, err)
@@ -46,8 +50,8 @@ func (e *Engine) SendCopy(ctx context.Context, source Source, conn io.ReadWriteC
 }
 
 // lastPass ends a stream of a source that nothing should be writing to, unless check objects.
-func lastPass(ctx context.Context, send *tree.Send, check func() error) error {
-	result, err := send.Pass(ctx, tree.Held)
+func lastPass(ctx context.Context, send *tree.Send, mode tree.Mode, check func() error) error {
+	result, err := send.Pass(ctx, mode)
 	if err != nil {
 		return err
 	}

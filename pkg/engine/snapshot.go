@@ -159,7 +159,7 @@ func (o *origin) shareImage(ctx context.Context, g *grant, limit time.Duration, 
 		return g.reserve(bytes-g.shared, true)
 	}
 	err = o.open(ctx, func(ctx context.Context, o opened) error {
-		share := func(context.Context) error {
+		share := func() error {
 			if err := o.backend.Flush(o.data); err != nil {
 				return err
 			}
@@ -175,10 +175,10 @@ func (o *origin) shareImage(ctx context.Context, g *grant, limit time.Duration, 
 		}
 		err := pause.ErrCannotHold
 		if limit > 0 {
-			err = o.hold(ctx, limit, j, share)
+			err = o.hold(ctx, limit, j, func(context.Context, tree.Mode) error { return share() })
 		}
 		if errors.Is(err, pause.ErrCannotHold) || errors.Is(err, pause.ErrTooLong) {
-			err = share(ctx)
+			err = share()
 		}
 		return cmp.Or(err, o.checkSize())
 	})

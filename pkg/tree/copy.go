@@ -95,7 +95,7 @@ func (c *Copy) Pass(ctx context.Context, mode Mode) (Result, error) {
 }
 
 func (p *pass) run(mode Mode) (err error) {
-	if mode != Held { // or a source whose writers have just gone quiet would fail pass after pass
+	if mode.expectsWriters() { // or a source whose writers have just gone quiet would fail pass after pass
 		select {
 		case <-time.After(min(time.Until(time.Unix(0, p.lastChange.Load()).Add(landing)), landing)):
 		case <-p.ctx.Done():

@@ -62,6 +62,15 @@ func TestAChangeDuringAPassMakesItInexact(t *testing.T) {
 	}
 }
 
+func TestAnIdlePassSeesWritesToAPageThatWasDirty(t *testing.T) {
+	p := newPair(t, ownFilesystem(t, "ext4"))
+	mapped := mapFile(t, p.source+"/f")
+	mapped[0] = 'w'
+	if mustPass(t, NewCopy(p.from, p.to, Options{Progress: func(int64) { mapped[0] = 'x' }}), Idle).Exact {
+		t.Error("a file was written after it was read, and the pass is exact")
+	}
+}
+
 func TestSwappingNamesCannotLeadACopyOutside(t *testing.T) {
 	eachWay(t, func(t *testing.T, p *pair, start func(Options) passer) {
 		s := p.source
@@ -105,5 +114,42 @@ func TestAMountInsideIsRefusedByName(t *testing.T) {
 	testenv.Must(t, errors.Join(os.Mkdir(p.source+"/point", 0o755), unix.Mount(p.base+"/decoy", p.source+"/point", "", unix.MS_BIND, "")))
 	if _, err := NewCopy(p.from, p.to, Options{}).Pass(t.Context(), Held); err == nil || !strings.Contains(err.Error(), `mounted on "point"`) {
 		t.Errorf("the error is %v", err)
+	}
+}
+
+// exchanging calls exchange when a pass goes into a directory.
+type exchanging struct {
+	*target
+	exchange func()
+}
+
+func (e exchanging) down(name string) error {
+	e.exchange()
+	return e.target.down(name)
+}
+
+// XFS moves the times of neither inode when it exchanges two names of one directory.
+func TestNamesThatAreExchangedAfterTheirListingMakeAPassInexact(t *testing.T) {
+	parent := ownFilesystem(t, "xfs")
+	for _, below := range []string{"", "/f"} {
+		p := newPair(t, parent)
+		for _, name := range []string{"a", "b"} {
+			testenv.Write(t, p.source+"/"+name+below, name)
+		}
+		testenv.Must(t, os.Mkdir(p.source+"/directory", 0o755))
+		settle()
+		var failed error
+		exchanged := make(chan struct{})
+		exchange := sync.OnceFunc(func() {
+			failed = unix.Renameat2(p.from.Dir.Fd(), "a", p.from.Dir.Fd(), "b", unix.RENAME_EXCHANGE)
+			close(exchanged)
+		})
+		c := newCopy(p.from, exchanging{newTarget(p.to, Options{}), exchange}, 1, Options{Progress: func(int64) { <-exchanged }})
+		exact := mustPass(t, c, Live).Exact
+		if testenv.Must(t, failed); exact {
+			t.Errorf("the pass is exact, and made %q", inventory(t, p.destination))
+		}
+		mustPass(t, c, Held)
+		p.wantEqual(t)
 	}
 }

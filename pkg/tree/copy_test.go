@@ -109,7 +109,7 @@ func TestEachPassCatchesUpWithRandomChanges(t *testing.T) {
 						change(r, p.source)
 					}
 					settle()
-					result, err := c.Pass(t.Context(), rapid.SampledFrom([]Mode{Live, Live, Live, Held, Thorough}).Draw(r, "mode"))
+					result, err := c.Pass(t.Context(), rapid.SampledFrom([]Mode{Live, Live, Live, Held, Thorough, Idle}).Draw(r, "mode"))
 					if difference := p.difference(t); err != nil || !result.Exact || difference != "" {
 						r.Fatalf("%+v, %v, %s", result, err, difference)
 					}

@@ -69,7 +69,7 @@ func (p *pass) copyEntry(dir *heldDir, e entry) error {
 	if err := unix.Fstat(fd, &before); err != nil {
 		return err
 	}
-	if isDir(&before) {
+	if isDir(&before) || before.Ino != e.inode {
 		p.torn.Store(true)
 		return nil
 	}

@@ -86,19 +86,26 @@ func startWatch(fd int, mode Mode) (watch, error) {
 	if err := unix.Fstatfs(fd, &fs); err != nil {
 		return watch{}, err
 	}
-	w := watch{start: time.Now(), held: mode == Held}
+	w := watch{start: time.Now(), held: !mode.expectsWriters()}
 	switch uint32(fs.Type) {
 	case unix.EXT4_SUPER_MAGIC, unix.XFS_SUPER_MAGIC, unix.BTRFS_SUPER_MAGIC, unix.F2FS_SUPER_MAGIC:
 		w.timesTell = true
 	}
-	if !w.held {
-		return w, unix.Syncfs(fd) // makes every mapped page clean
+	if w.held {
+		if err := w.awaitTick(); err != nil || mode == Held {
+			return w, err
+		}
 	}
-	// Files are stamped from a coarse clock. Once that has passed the start, any change shows.
+	// This makes every mapped page clean. It follows the start, so that a page which is dirtied again shows as a change.
+	return w, unix.Syncfs(fd)
+}
+
+// awaitTick waits until the coarse clock that files are stamped from has passed the start. From then on any change shows.
+func (w watch) awaitTick() error {
 	for {
 		var coarse unix.Timespec
 		if err := unix.ClockGettime(unix.CLOCK_REALTIME_COARSE, &coarse); err != nil || coarse.Nano() > w.start.UnixNano() || w.clockWentBack() {
-			return w, err
+			return err
 		}
 		time.Sleep(time.Millisecond)
 	}

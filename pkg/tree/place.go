@@ -26,11 +26,15 @@ type Mode int
 const (
 	// Live is for a source whose writers may be running.
 	Live Mode = iota
-	// Held is for a source that the caller believes nothing writes to. The pass is as short as can be.
+	// Held is for a source whose writers are stopped. The pass is as short as can be, and may miss a write through a mapping.
 	Held
 	// Thorough is as Live, and compares every file by content whatever is known of it.
 	Thorough
+	// Idle is as Held, for a source whose writers are only believed to be absent. It syncs the source first, and so sees mapped writes.
+	Idle
 )
+
+func (m Mode) expectsWriters() bool { return m == Live || m == Thorough }
 
 // Result is what a pass found.
 type Result struct {

@@ -112,7 +112,7 @@ func (r *receiver) take(m message) error {
 	switch m.Op {
 	case opEnd:
 		r.closeAll()
-		if r.passes++; r.mode != Held { // so that little is left to sync while a pod is down
+		if r.passes++; r.mode.expectsWriters() { // so that little is left to sync while a pod is down
 			if err := r.to.Dir.SyncFilesystem(); err != nil {
 				return err
 			}

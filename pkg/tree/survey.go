@@ -17,6 +17,8 @@ type survey struct {
 	*pass
 	path     []*place
 	followed int // how much of path the sink has gone down
+	// unentered has the inodes of the listed directories that the walk has yet to go into, which it does from the last.
+	unentered []uint64
 
 	// These are of the directory that is being listed.
 	before  unix.Stat_t
@@ -41,9 +43,11 @@ func (at *place) pathOf(name string) string {
 	return strings.Join(names, "/")
 }
 
+// entry is a name as it was listed. Its inode is checked when it is opened, since XFS exchanges two names without moving their times.
 type entry struct {
-	name string
-	key  pathKey
+	name  string
+	key   pathKey
+	inode uint64
 }
 
 type batch struct {
@@ -90,6 +94,13 @@ func (s *survey) abandon() {
 
 func (s *survey) here() *place { return s.path[len(s.path)-1] }
 
+func (s *survey) nextDirectory() (inode uint64) {
+	if last := len(s.unentered) - 1; last >= 0 {
+		inode, s.unentered = s.unentered[last], s.unentered[:last]
+	}
+	return inode
+}
+
 // A directory's own version has a key beside that of its name, which its parent's listing takes.
 func (s *survey) entered(fd int, name string) error {
 	at := &place{name: name}
@@ -99,6 +110,9 @@ func (s *survey) entered(fd int, name string) error {
 	s.path = append(s.path, at)
 	if err := unix.Fstat(fd, &s.before); err != nil {
 		return err
+	}
+	if at.parent != nil && s.nextDirectory() != s.before.Ino {
+		s.torn.Store(true)
 	}
 	s.count(&s.before)
 	if s.had, _ = s.ledger.take(at.key); s.inPlace(s.had, &s.before) {
@@ -132,13 +146,14 @@ func (s *survey) entry(dirfd int, name string) (bool, error) {
 		}
 	}
 	if isDir(&stat) {
+		s.unentered = append(s.unentered, stat.Ino)
 		return true, nil
 	}
 	if s.inPlace(had, &stat) && s.leaveAlone(s.here(), name, &stat) {
 		s.ledger.settle(key, had)
 		return false, nil
 	}
-	if s.pending = append(s.pending, entry{name, key}); len(s.pending) < batchEntries && stat.Size < largeFile {
+	if s.pending = append(s.pending, entry{name, key, stat.Ino}); len(s.pending) < batchEntries && stat.Size < largeFile {
 		return false, nil
 	}
 	return false, s.dispatch(dirfd)
@@ -182,6 +197,7 @@ func (s *survey) listed(fd int) error {
 
 func (s *survey) left(_ int, name string, cause error) error {
 	if cause != nil {
+		s.nextDirectory()
 		return s.unlessGone(name, cause)
 	}
 	s.path = s.path[:len(s.path)-1]
