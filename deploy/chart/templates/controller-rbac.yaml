@@ -52,7 +52,7 @@ rules:
   # Lets a deleted VolumeSnapshot go while its disk is away.
   - apiGroups: [snapshot.storage.k8s.io]
     resources: [volumesnapshotcontents]
-    verbs: [list, watch]
+    verbs: [list, watch, patch]
   - apiGroups: [snapshot.storage.k8s.io]
     resources: [volumesnapshots]
     verbs: [get, patch]

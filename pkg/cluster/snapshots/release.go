@@ -18,6 +18,8 @@ const (
 	beingDeleted = "snapshot.storage.kubernetes.io/volumesnapshot-being-deleted"
 	// This keeps a VolumeSnapshot until its content has gone.
 	boundFinalizer = "snapshot.storage.kubernetes.io/volumesnapshot-bound-protection"
+	// This keeps a content until a csi-snapshotter has had its data erased.
+	contentFinalizer = "snapshot.storage.kubernetes.io/volumesnapshotcontent-bound-protection"
 	// A node that is well has erased a snapshot long before this.
 	releaseAfter = 10 * time.Second
 )
@@ -41,6 +43,9 @@ func release(ctx context.Context, client *kube.Client, content *kube.VolumeSnaps
 	if time.Since(content.DeletionTimestamp.Time) < releaseAfter {
 		return kube.ErrWaiting
 	}
+	if at := slices.Index(content.Finalizers, contentFinalizer); at >= 0 && neverBegun(content) {
+		return client.SnapshotContents().SetFinalizers(ctx, content, slices.Delete(slices.Clone(content.Finalizers), at, at+1))
+	}
 	bound := content.Spec.Snapshot
 	snapshots := client.Snapshots(bound.Namespace)
 	snapshot, err := snapshots.Get(ctx, bound.Name)
@@ -53,4 +58,9 @@ func release(ctx context.Context, client *kube.Client, content *kube.VolumeSnaps
 	}
 	klog.InfoS("Letting a deleted snapshot go while its content waits for its disk", "snapshot", klog.KObj(snapshot), "content", content.Name)
 	return snapshots.SetFinalizers(ctx, snapshot, slices.Delete(snapshot.Finalizers, at, at+1))
+}
+
+// neverBegun is true of a content that no csi-snapshotter has seen, and so has no data to erase.
+func neverBegun(content *kube.VolumeSnapshotContent) bool {
+	return content.Labels[managedByLabel] == "" && content.Status.SnapshotHandle == "" && content.Spec.Source.SnapshotHandle == ""
 }

@@ -25,6 +25,8 @@ func TestWhichSnapshotsAreReleased(t *testing.T) {
 		err    error
 	}{
 		"stuck":                     {func(*content, *snapshot) {}, `{"metadata":{"finalizers":["backup"],"resourceVersion":"3"}}`, nil},
+		"never begun":               {func(c *content, _ *snapshot) { c.Labels, c.Status.SnapshotHandle = nil, "" }, `{"metadata":{"finalizers":[],"resourceVersion":"7"}}`, nil},
+		"perhaps begun":             {func(c *content, _ *snapshot) { c.Status.SnapshotHandle = "" }, `{"metadata":{"finalizers":["backup"],"resourceVersion":"3"}}`, nil},
 		"just deleted":              {func(c *content, _ *snapshot) { c.DeletionTimestamp = &notYet }, "", kube.ErrWaiting},
 		"retained":                  {func(c *content, _ *snapshot) { c.DeletionTimestamp = nil }, "", nil},
 		"still being restored from": {func(c *content, _ *snapshot) { c.Annotations = nil }, "", nil},
@@ -36,6 +38,7 @@ func TestWhichSnapshotsAreReleased(t *testing.T) {
 	} {
 		stuck := newContent("there", "pod", theVolume, theSnapshot)
 		stuck.DeletionTimestamp, stuck.Annotations = &long, map[string]string{beingDeleted: "yes"}
+		stuck.Finalizers = []string{contentFinalizer}
 		held := &snapshot{ObjectMeta: metav1.ObjectMeta{
 			Name: "nightly", UID: "snapshot-uid", ResourceVersion: "3", DeletionTimestamp: &long, Finalizers: []string{boundFinalizer, "backup"},
 		}}
@@ -44,7 +47,8 @@ func TestWhichSnapshotsAreReleased(t *testing.T) {
 		var patch []byte
 		api := http.NewServeMux()
 		api.Handle("GET"+path, kubetest.Object(held))
-		api.HandleFunc("PATCH"+path, func(_ http.ResponseWriter, r *http.Request) { patch, _ = io.ReadAll(r.Body) })
+		api.HandleFunc("PATCH /", func(_ http.ResponseWriter, r *http.Request) { patch, _ = io.ReadAll(r.Body) })
+		api.Handle("GET /", http.NotFoundHandler())
 
 		if err := release(t.Context(), kubetest.Client(t, api), stuck); !errors.Is(err, c.err) || string(patch) != c.patch {
 			t.Errorf("%s: sent %q with error %v, want %q and %v", name, patch, err, c.patch, c.err)
