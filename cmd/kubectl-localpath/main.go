@@ -67,6 +67,7 @@ func (a *app) rootCommand() *cobra.Command {
 	a.addKubeFlags(root)
 	root.AddCommand(a.adoptCommand(), a.explainCommand(), a.volumesCommand(), a.disksCommand(), a.trashCommand(), a.rebindCommand())
 	root.AddCommand(a.exportCommand(), a.importCommand())
+	root.AddCommand(a.recoverCommand(), a.forgetCommand())
 	return root
 }
 

@@ -89,7 +89,8 @@ The claim is made if it does not exist; one that is Pending is used as it is. If
   kubectl localpath trash restore data data-old`,
 		Args: takes(1, 2, "a deleted claim or its volume, and at most one new claim"),
 	}
-	made := a.addClaimFlags(cmd, "the one most like the volume")
+	made := a.addClaimFlags(cmd, "as it was")
+	cmd.Flag("access-mode").DefValue = "as it was"
 	flags := a.addNodeFlags(cmd)
 	a.addOutput(cmd)
 	a.addConfirmation(cmd)
@@ -99,7 +100,10 @@ The claim is made if it does not exist; one that is Pending is used as it is. If
 		if err != nil {
 			return err
 		}
-		r := reclaim.Restore{Namespace: a.namespace, Name: pvName(claimName(args[0])), Class: made.class, AccessMode: access}
+		r := reclaim.Restore{Namespace: a.namespace, Name: pvName(claimName(args[0])), Class: made.class}
+		if cmd.Flags().Changed("access-mode") {
+			r.AccessMode = access
+		}
 		if _, given, _ := a.kubeconfig.Namespace(); given {
 			r.To.Namespace = a.namespace
 		}

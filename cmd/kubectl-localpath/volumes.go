@@ -117,9 +117,12 @@ func (a *app) removeOrphans(ctx context.Context, c inventory.Cluster, names []st
 		}
 	}
 	for _, o := range doomed {
-		if o.Kind == inventory.OrphanRecord {
+		switch o.Kind {
+		case inventory.OrphanRecord:
 			a.note("Will delete volume %s, and its files in %s on node %s.", o.Volume, o.Path, o.Node)
-		} else {
+		case inventory.OrphanSnapshot:
+			a.note("Will erase a snapshot of claim %s, in %s on node %s.", o.Claim, o.Path, o.Node)
+		default:
 			a.note("Will erase %s on node %s, and all that is in it.", o.Path, o.Node)
 		}
 	}

@@ -33,7 +33,7 @@ func TestExplainPodKeptOffItsNode(t *testing.T) {
 	kubectl(s, "cordon", node.Name)
 	s.CreatePod("app", harness.Mount("data"), harness.Tolerate(node))
 	admin.explains("data", "NodeCordoned", "Pod app", node.Name)
-	admin.follow(admin.explains("pod/app", "NodeCordoned", node.Name))
+	admin.follow(admin.explains("pod/app", "NodeCordoned", node.Name, "localpath move data --to "))
 	s.WaitRunning("app")
 	contains(t, "the explanation", admin.run("explain", "pod/app"), "Nothing is wrong")
 }
@@ -45,7 +45,7 @@ func TestExplainPodWithClaimsOnTwoNodes(t *testing.T) {
 	provision(s, "right", nodes[1])
 	s.CreatePod("app", harness.Mount("left"), harness.Mount("right"))
 
-	asAdmin(t, s).explains("pod/app", "ClaimsApart", "left is on "+nodes[0].Name, "right is on "+nodes[1].Name)
+	asAdmin(t, s).explains("pod/app", "ClaimsApart", "left is on "+nodes[0].Name, "right is on "+nodes[1].Name, "move right --to "+nodes[0].Name)
 	asTenant(t, s).explains("pod/app", "ClaimsApart", nodes[0].Name, nodes[1].Name)
 }
 
@@ -129,10 +129,11 @@ func TestExplainNodeThatDiesAndGoes(t *testing.T) {
 	gone := admin.explains("pod/app", "NodeGone", node.Name)
 	contains(t, "the list", admin.run("volumes"), "Bound,unreachable")
 
-	admin.follow(gone)
-	s.WaitPV(lost.PV.Name, corev1.VolumeReleased)
 	s.DeletePod("app")
+	s.DeleteClaim("lost")
+	s.WaitPV(lost.PV.Name, corev1.VolumeReleased)
 	admin.explains("lost", "NodeGone", lost.PV.Name)
-	admin.follow(admin.explains("pv/"+lost.PV.Name, "NodeGone", node.Name))
+	admin.explains("pv/"+lost.PV.Name, "NodeGone", gone.Command)
+	admin.shell(gone.Command + " --yes")
 	waitPVGone(s, lost.PV.Name)
 }

@@ -98,7 +98,7 @@ func (in *inquiry) absentClaim(name string) bool {
 			in.unboundPV(pv)
 		}
 	}
-	if len(in.report.Findings) > 0 {
+	if len(in.report.Findings) > 0 || in.recoverable(name) {
 		return true
 	}
 	// A claim that was refused when someone applied it leaves no trace but the quota.
@@ -121,6 +121,9 @@ func (in *inquiry) claimMissingFor(pod *corev1.Pod, name string) {
 				Remedy: "It is tried again by itself.",
 			})
 		}
+		return
+	}
+	if in.recoverable(name) {
 		return
 	}
 	f := Finding{

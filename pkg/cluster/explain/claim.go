@@ -26,11 +26,7 @@ func (in *inquiry) claim(claim *corev1.PersistentVolumeClaim, pods []*corev1.Pod
 		in.boundClaim(claim, pods)
 	case claim.DeletionTimestamp != nil:
 	case claim.Status.Phase == corev1.ClaimLost:
-		in.add(Finding{
-			Reason: PVMissing, Cause: fmt.Sprintf("Claim %s has lost its PV, %s.", claim.Name, claim.Spec.VolumeName),
-			Remedy:  "During an adoption this passes by itself. Otherwise the data may still be on its node: delete the claim, and make it again with",
-			Command: in.kubectl("localpath trash restore %s", claim.Spec.VolumeName),
-		})
+		in.lostClaim(claim)
 	case claim.Spec.VolumeName != "":
 		in.namedPV(claim)
 	default:

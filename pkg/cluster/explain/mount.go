@@ -36,6 +36,8 @@ func (in *inquiry) boundClaim(claim *corev1.PersistentVolumeClaim, pods []*corev
 			Remedy:  "If the node comes back under that name with its disk, all goes on. If it is gone for good, so is the data: delete the claim and its pods to start empty.",
 			Command: in.kubectl("delete pvc %s", claim.Name),
 		})
+	} else {
+		in.beingMoved(chain.Volume) // its claim is about to be Lost
 	}
 	in.report.Volumes = append(in.report.Volumes, chain)
 }
@@ -59,22 +61,32 @@ func mountPaths(pod *corev1.Pod, claim string) []string {
 	return slices.Compact(paths)
 }
 
-// follow fills in a chain from its PV on, and reports the first broken link. ifGone has the remedy for a node that is gone.
+// follow fills in a chain from its PV on, and reports the first broken link. ifGone has the remedy for another provisioner's PV whose node is gone.
 func (in *inquiry) follow(pv *corev1.PersistentVolume, chain *Chain, ifGone Finding) (broken bool) {
 	chain.Policy, chain.Path = string(pv.Spec.PersistentVolumeReclaimPolicy), locate.Path(pv)
 	if !locate.Pinned(pv) {
 		return false
 	}
 	found := in.nodesOf(pv)
+	if in.beingMoved(pv.Name) {
+		_, chain.Node = locate.NewIndex(nil).Node(pv)
+		return true
+	}
 	if _, known := in.nodes(); len(found) == 0 {
 		_, chain.Node = locate.NewIndex(nil).Node(pv)
+		if known && in.diskMoved(locate.ID(pv), chain) {
+			return true
+		}
 		if known {
+			if locate.ID(pv) != "" {
+				ifGone = recoverOrForget(chain.Node)
+			}
 			ifGone.Reason, ifGone.Cause = NodeGone, fmt.Sprintf("The data of PV %s is on node %s, which is not in the cluster.", pv.Name, chain.Node)
 			return in.add(ifGone)
 		}
 	} else if len(found) == 1 {
 		chain.Node = found[0].Name
-		if in.nodeDown(found[0]) {
+		if !ready(found[0]) && in.diskMoved(locate.ID(pv), chain) || in.nodeDown(found[0]) {
 			return true
 		}
 	}
@@ -103,6 +115,9 @@ func (in *inquiry) dataFails(id volume.ID, chain *Chain) bool {
 			chain.Used = &v.Used
 		}
 		return false
+	}
+	if in.diskMoved(id, chain) {
+		return true
 	}
 	disks, err := askNode[[]api.Disk](in, "disks", chain.Node)
 	if err != nil {

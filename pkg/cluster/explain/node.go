@@ -34,6 +34,10 @@ func ready(node *corev1.Node) bool {
 func notReady(node *corev1.Node) Finding {
 	return Finding{
 		Reason: NodeNotReady, Cause: fmt.Sprintf("Node %s is not ready, and its volumes are on no other node.", node.Name),
+		Details: []string{
+			"If its disk is in another node now, `kubectl localpath recover` binds its claims there",
+			"If it is gone for good, `kubectl localpath forget " + node.Name + "` frees them",
+		},
 		Remedy: "Bring the node back, and all goes on by itself. See what ails it:", Command: "kubectl describe node " + node.Name,
 	}
 }

@@ -24,7 +24,7 @@ func (in *inquiry) pod(pod *corev1.Pod) {
 			in.claimMissingFor(pod, name)
 		}
 	}
-	if pod.Status.Phase != corev1.PodPending || pod.DeletionTimestamp != nil {
+	if pod.Status.Phase != corev1.PodPending || pod.DeletionTimestamp != nil || in.changingNodes() {
 		return
 	}
 	in.pinned(pod)
@@ -73,7 +73,7 @@ func (in *inquiry) pinned(pod *corev1.Pod) bool {
 		places = append(places, fmt.Sprintf("%s is on %s", h.claim, allowed[0].Name))
 	}
 	if len(common) == 0 {
-		return in.claimsApart(pod, places)
+		return in.claimsApart(pod, places, in.moveTogether(held))
 	}
 	found := false
 	for _, h := range held {
@@ -96,14 +96,18 @@ func (in *inquiry) apartByAnnotations(pod *corev1.Pod) bool {
 			places = append(places, fmt.Sprintf("%s was made on %s", name, claim.Annotations[locate.SelectedNode]))
 		}
 	}
-	return len(seen) > 1 && in.claimsApart(pod, places)
+	return len(seen) > 1 && in.claimsApart(pod, places, "")
 }
 
-func (in *inquiry) claimsApart(pod *corev1.Pod, places []string) bool {
-	return in.add(Finding{
+func (in *inquiry) claimsApart(pod *corev1.Pod, places []string, move string) bool {
+	f := Finding{
 		Reason: ClaimsApart, Cause: fmt.Sprintf("The claims of pod %s are on different nodes, and it can run on only one.", pod.Name), Details: places,
 		Remedy: "Mount them in separate pods, or copy one's files into a new claim on the other's node.",
-	})
+	}
+	if move != "" {
+		f.Remedy, f.Command = "Mount them in separate pods, or move one to the other's node:", move
+	}
+	return in.add(f)
 }
 
 // keptOff reports what bars a pod from the nodes of a PV, if each of them is barred.
@@ -115,6 +119,9 @@ func (in *inquiry) keptOff(pod *corev1.Pod, claim string, pv *corev1.PersistentV
 	for _, f := range obstacles(pod, allowed[0]) {
 		if f.Reason != NodeNotReady {
 			f.Cause = fmt.Sprintf("Pod %s must run on node %s, which has the data of claim %s, but %s.", pod.Name, allowed[0].Name, claim, f.Cause)
+			if locate.ID(pv) != "" {
+				f.Details = []string{fmt.Sprintf("To run it elsewhere, move the data: `%s`", in.kubectl("localpath move %s --to %s", claim, in.otherNode(pod, allowed[0])))}
+			}
 		}
 		in.add(f)
 	}

@@ -52,6 +52,7 @@ type Reason string
 // The reasons for which a claim does not exist or does not bind.
 const (
 	ClaimMissing    Reason = "ClaimMissing"
+	Recoverable     Reason = "Recoverable"
 	QuotaExceeded   Reason = "QuotaExceeded"
 	NoPod           Reason = "NoPod"
 	ClassMissing    Reason = "ClassMissing"
@@ -79,6 +80,7 @@ const (
 	PodMissing       Reason = "PodMissing"
 	DriverNotRunning Reason = "DriverNotRunning"
 	DiskOffline      Reason = "DiskOffline"
+	DiskMoved        Reason = "DiskMoved"
 	DataMissing      Reason = "DataMissing"
 	MountFailed      Reason = "MountFailed"
 )
@@ -91,5 +93,8 @@ const (
 	DeleteFailed Reason = "DeleteFailed"
 )
 
-// Waiting is the reason when nothing is wrong, and a step is under way.
-const Waiting Reason = "Waiting"
+// The reasons when nothing is wrong, and something is under way.
+const (
+	Waiting Reason = "Waiting"
+	Moving  Reason = "Moving"
+)

@@ -16,9 +16,10 @@ import (
 const (
 	OrphanRecord    = "record"    // a volume with no PV
 	OrphanDirectory = "directory" // or a file, with no record
+	OrphanSnapshot  = "snapshot"  // with no VolumeSnapshotContent
 )
 
-// Orphan is data on a disk that nothing in the cluster names. Only a record has the fields after Path.
+// Orphan is data on a disk that nothing in the cluster names. A directory has no field after Path.
 type Orphan struct {
 	Name   string       `json:"name"` // NODE:PATH, by which it is removed
 	Kind   string       `json:"kind"`
@@ -39,8 +40,13 @@ func (c Cluster) suspects(ctx context.Context) (List[Orphan], error) {
 	answers, unreachable, err := askAll[api.Inventory](ctx, c, "volumes")
 	list := newList[Orphan](unreachable)
 	for node, answer := range answers {
-		for _, v := range answer.Volumes {
+		for _, v := range slices.Concat(answer.Volumes, answer.Arriving) {
 			list.Items = append(list.Items, fromRecord(node, v))
+		}
+		for _, v := range answer.Snapshots {
+			snapshot := fromRecord(node, v)
+			snapshot.Kind = OrphanSnapshot
+			list.Items = append(list.Items, snapshot)
 		}
 		for _, stray := range answer.Strays {
 			list.Items = append(list.Items, Orphan{Name: node + ":" + stray, Kind: OrphanDirectory, Node: node, Path: stray})
@@ -56,7 +62,7 @@ func (c Cluster) Orphans(ctx context.Context) (List[Orphan], error) {
 	if err != nil {
 		return list, err
 	}
-	owners, err := c.readOwners(ctx)
+	owners, err := c.readOwners(ctx, list.Items...)
 	if err != nil {
 		return list, err
 	}
@@ -91,7 +97,7 @@ func (c Cluster) CheckUnowned(ctx context.Context, r Record) error {
 }
 
 func (c Cluster) checkUnowned(ctx context.Context, o Orphan) error {
-	owners, err := c.readOwners(ctx)
+	owners, err := c.readOwners(ctx, o)
 	if err != nil {
 		return err
 	}
@@ -106,7 +112,7 @@ func (c Cluster) RemoveOrphan(ctx context.Context, o Orphan) error {
 	if err := c.checkUnowned(ctx, o); err != nil {
 		return err
 	}
-	if o.Kind == OrphanRecord {
+	if o.Kind != OrphanDirectory {
 		return c.Nodes.Run(ctx, o.Node, nil, nil, "delete", string(o.ID))
 	}
 	return c.Nodes.Run(ctx, o.Node, nil, nil, "remove-stray", o.Path)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"path"
+	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
@@ -21,11 +22,12 @@ type owners struct {
 	claims   []corev1.PersistentVolumeClaim
 	journals []corev1.ConfigMap
 	nodes    []corev1.Node
+	contents []Content
 }
 
 // readOwners reads the PVs both first and last. Data passes from a claim or a journal to a PV and back,
 // and so cannot slip between the lists.
-func (c Cluster) readOwners(ctx context.Context) (_ *owners, err error) {
+func (c Cluster) readOwners(ctx context.Context, of ...Orphan) (_ *owners, err error) {
 	defer func() {
 		if err != nil {
 			err = fmt.Errorf("cannot tell which data is in use: %w", err)
@@ -61,13 +63,23 @@ func (c Cluster) readOwners(ctx context.Context) (_ *owners, err error) {
 			o.byID[id] = o.pvs[i].Name
 		}
 	}
-	return o, nil
+	if slices.ContainsFunc(of, func(data Orphan) bool { return data.Kind == OrphanSnapshot }) {
+		o.contents, err = c.Contents(ctx)
+	}
+	return o, err
 }
 
 // of says what owns the data, or nothing for an orphan.
 func (o *owners) of(data Orphan) string {
 	if name := o.byID[data.ID]; name != "" {
 		return "it is the volume of PV " + name
+	}
+	for i := range o.contents {
+		// Until the snapshot is taken, only the UID in its name leads to it.
+		content := &o.contents[i]
+		if data.Kind == OrphanSnapshot && (content.ID() == data.ID || strings.HasSuffix(data.Volume, "-"+string(content.Spec.Snapshot.UID))) {
+			return "it is the snapshot of VolumeSnapshotContent " + content.Name
+		}
 	}
 	for i := range o.pvs {
 		pv := &o.pvs[i]

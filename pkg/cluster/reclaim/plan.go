@@ -41,6 +41,7 @@ type Plan struct {
 	cluster inventory.Cluster
 	pv      *corev1.PersistentVolume // as it is or, when restoring, as it will be
 	restore bool                     // the PV is yet to be made
+	labels  map[string]string        // of a claim that has to be made
 }
 
 // PlanRebind checks that a PV can go to a claim, and changes nothing.
@@ -159,6 +160,8 @@ func (p *Plan) checkFit(claim *corev1.PersistentVolumeClaim) error {
 		why = "already has PV " + asked.VolumeName
 	case claim.Status.Phase == corev1.ClaimBound:
 		return nil
+	case claim.Status.Phase == corev1.ClaimLost && pv.ClaimRef != nil && pv.ClaimRef.UID == claim.UID:
+		return nil
 	case claim.Status.Phase == corev1.ClaimLost:
 		why = "is Lost, and Kubernetes binds only a new claim by its name"
 	case asked.Resources.Requests.Storage().Cmp(*pv.Capacity.Storage()) > 0:
@@ -175,7 +178,7 @@ func (p *Plan) checkFit(claim *corev1.PersistentVolumeClaim) error {
 
 func (p *Plan) createClaim(ctx context.Context, dryRun ...string) error {
 	_, err := p.cluster.Kube.CoreV1().PersistentVolumeClaims(p.Claim.Namespace).Create(ctx, &corev1.PersistentVolumeClaim{
-		ObjectMeta: metav1.ObjectMeta{Name: p.Claim.Name},
+		ObjectMeta: metav1.ObjectMeta{Name: p.Claim.Name, Labels: p.labels},
 		Spec: corev1.PersistentVolumeClaimSpec{
 			VolumeName: p.Volume, StorageClassName: &p.pv.Spec.StorageClassName,
 			AccessModes: p.pv.Spec.AccessModes, VolumeMode: p.pv.Spec.VolumeMode,

@@ -26,7 +26,7 @@ type Restore struct {
 	Namespace, Name string       // as inventory.Called takes them
 	To              volume.Claim // an empty field is as the volume had it
 
-	// A node records neither of these. They are for a claim that has to be made.
+	// These are for a claim that has to be made. By default they are as the volume had them.
 	Class      string
 	AccessMode corev1.PersistentVolumeAccessMode
 
@@ -105,8 +105,12 @@ func planNewPV(ctx context.Context, c inventory.Cluster, r Restore, v inventory.
 		return nil, err
 	}
 	ours := slices.DeleteFunc(classes.Items, func(class storagev1.StorageClass) bool { return class.Provisioner != volume.DriverName })
-	p.pv = newPV(v, cmp.Or(r.AccessMode, corev1.ReadWriteOnce))
-	p.pv.Spec.StorageClassName = cmp.Or(r.Class, likeliestClass(ours, v.Volume, kept))
+	p.pv = newPV(v, corev1.ReadWriteOnce)
+	p.pv.Spec.StorageClassName = likeliestClass(ours, v.Volume, kept)
+	p.asRecorded(v)
+	if p.pv.Spec.StorageClassName = cmp.Or(r.Class, p.pv.Spec.StorageClassName); r.AccessMode != "" {
+		p.pv.Spec.AccessModes = []corev1.PersistentVolumeAccessMode{r.AccessMode}
+	}
 	if claim != nil {
 		p.pv.Spec.StorageClassName, p.pv.Spec.AccessModes = ptr.Deref(claim.Spec.StorageClassName, ""), writersFirst(claim.Spec.AccessModes)
 	}

@@ -98,9 +98,9 @@ func NodeObstacle(pod *corev1.Pod, node *corev1.Node) string {
 	return ""
 }
 
-// Ready reports whether a node says that it is.
+// Ready reports whether a node, which may be nil, says that it is.
 func Ready(node *corev1.Node) bool {
-	return slices.ContainsFunc(node.Status.Conditions, func(condition corev1.NodeCondition) bool {
+	return node != nil && slices.ContainsFunc(node.Status.Conditions, func(condition corev1.NodeCondition) bool {
 		return condition.Type == corev1.NodeReady && condition.Status == corev1.ConditionTrue
 	})
 }
