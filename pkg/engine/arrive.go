@@ -18,7 +18,8 @@ type Arrival struct {
 	Claim     volume.Claim // that it is bound to now
 }
 
-// Expect makes the Incoming volume of a move, as its class would make a new one. Called again, it gives that volume in whatever state it has.
+// Expect makes the Incoming volume of a move, as its class would make a new one. Called again, it gives that volume in whatever state it has,
+// unless that is still Incoming and its source has outgrown it.
 func (e *Engine) Expect(ctx context.Context, a Arrival) (Volume, error) {
 	request, err := a.request()
 	if err != nil {
@@ -32,7 +33,14 @@ func (e *Engine) Expect(ctx context.Context, a Arrival) (Volume, error) {
 	disks := e.survey()
 	defer disks.release()
 	if s, v := disks.broughtBy(a); v != nil {
-		return s.describe(v), s.disk.SetState(v)
+		if v.State != volume.Incoming || v.Size >= a.Like.Size {
+			return s.describe(v), s.disk.SetState(v)
+		}
+		// The source has grown since, and its copy must have the size that the claim now has.
+		if err := s.retire(v); err != nil {
+			return Volume{}, err
+		}
+		_ = s.disk.RemoveDraft(ctx, string(v.ID)) // so that the new one finds the room; the purge takes what is left
 	}
 	if _, err := disks.madeBefore(request.Name, func(v *volume.Volume) error {
 		return volume.ErrExists.Errorf("node %s has another volume named %s: see `kubectl localpath volumes --orphans`", e.options.Node, v.Name)

@@ -256,3 +256,15 @@ func TestReadHoldsStillOrFails(t *testing.T) {
 	}))
 	n.wantOnly("v")
 }
+
+func TestReadFailsIfSomethingThatIsNoPodWrites(t *testing.T) {
+	n := startApart(t)
+	v := n.create("v")
+	testenv.Write(t, v.HostPath()+"/deep/er/file", "before")
+	for _, name := range []string{"/deep/er/file", "/new"} {
+		wantError(t, n.Read(t.Context(), v.ID, func(context.Context, Volume, tree.Place) error {
+			return os.WriteFile(v.HostPath()+name, []byte("after!"), 0o644)
+		}), volume.ErrRefused, "not one of its pods")
+		testenv.Must(t, n.Read(t.Context(), v.ID, func(context.Context, Volume, tree.Place) error { return nil }))
+	}
+}

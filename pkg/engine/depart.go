@@ -158,6 +158,10 @@ func (d *departure) catchUp(ctx context.Context) (*volume.Volume, error) {
 		if err != nil {
 			return nil, err
 		}
+		if err := d.checkSize(); err != nil { // early, so that the copy starts again while the pod still runs
+			d.send.Fail(ctx, err)
+			return nil, err
+		}
 		if now.State == volume.Fenced {
 			if users, err := d.users(); err != nil || len(users) == 0 {
 				return now, err

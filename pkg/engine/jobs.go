@@ -2,6 +2,7 @@ package engine
 
 import (
 	"context"
+	"errors"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -97,9 +98,37 @@ func (set *jobSet) run(key string, j *job, work func(context.Context, *job) (Vol
 	}
 	if err == nil {
 		delete(set.byKey, key)
-	} else if took, paused := time.Since(start), time.Duration(j.paused.Load()); took > costlyWork && j.copied.Load() > 0 {
-		j.rested = j.rested.Add(min(max(restPerWork*took, restPerPause*paused), longestRest))
+		return
 	}
+	rest := j.restForPauses()
+	if took := time.Since(start); took > costlyWork && j.copied.Load() > 0 {
+		rest = max(rest, min(restPerWork*took, longestRest))
+	}
+	j.rested = j.rested.Add(rest)
+}
+
+func (j *job) restForPauses() time.Duration {
+	return min(restPerPause*time.Duration(j.paused.Load()), longestRest)
+}
+
+// paced runs work for another node, which cannot know of its pauses. A refusal that cost some stands for a while.
+func (set *jobSet) paced(source volume.ID, work func(*job) error) error {
+	key := "/" + string(source) // which no volume's key is
+	set.mu.Lock()
+	last := set.byKey[key]
+	set.mu.Unlock()
+	if last != nil && time.Now().Before(last.rested) {
+		return last.err
+	}
+	j := &job{}
+	j.err = work(j)
+	set.mu.Lock()
+	defer set.mu.Unlock()
+	delete(set.byKey, key)
+	if rest := j.restForPauses(); rest > 0 && errors.Is(j.err, volume.ErrRefused) {
+		j.rested, set.byKey[key] = time.Now().Add(rest), j
+	}
+	return j.err
 }
 
 // wait is called once ctx has ended.

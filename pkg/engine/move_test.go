@@ -126,6 +126,25 @@ func TestAMoveIsRefusedWhereItDoesNotFitOrWouldReplaceAVolume(t *testing.T) {
 	to.wantIntact(other)
 }
 
+func TestAVolumeThatGrowsDuringItsMoveArrivesWithItsNewSize(t *testing.T) {
+	from, to := startApart(t), startApart(t)
+	v, err := from.tryBlock("v", 4*mebibyte)
+	testenv.Must(t, err)
+	from.put(v, "content")
+	_, err = to.expect(v)
+	testenv.Must(t, errors.Join(err, from.Publish(Publication{ID: v.ID, Target: from.target("pod"), Block: true})))
+	_, err = from.Grow(v.ID, from.target("pod"), SizeRange{Required: 8 * mebibyte})
+	testenv.Must(t, errors.Join(err, from.Unpublish(v.ID, from.target("pod")), from.Fence(v.ID)))
+	v, err = from.Get(v.ID)
+	testenv.Must(t, err)
+	arriving, err := to.expect(v)
+	if testenv.Must(t, err); arriving.Size != 8*mebibyte || len(to.Moving()) != 1 {
+		t.Fatalf("the copy has %d bytes, and %d volumes are moving", arriving.Size, len(to.Moving()))
+	}
+	testenv.Must(t, errors.Join(transfer(t.Context(), from, to, v, arriving, nil), to.Activate(arriving.ID)))
+	to.wantContent(arriving, "content")
+}
+
 func TestArrivingSurvivesAFaultAtEveryStep(t *testing.T) {
 	from := startApart(t)
 	v := from.create("v")

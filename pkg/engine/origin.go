@@ -97,17 +97,26 @@ func (o *origin) checkSize() error {
 	return err
 }
 
-var errMounted = errors.New("a pod mounted the volume while it was being read: try again")
+var (
+	errMounted  = errors.New("a pod mounted the volume while it was being read: try again")
+	errStranger = volume.ErrRefused.Errorf("something that is not one of its pods writes to the volume: stop that")
+)
 
 type directRead struct{ interrupt context.CancelCauseFunc }
 
 // Read calls use with one instant of a volume, which holds still until use returns.
-// That is a temporary snapshot if pods use the volume. Otherwise it takes no room, and fails if a pod starts.
+// That is a temporary snapshot if pods use the volume. Otherwise it takes no room, and fails if a pod starts or anything else writes.
 func (e *Engine) Read(ctx context.Context, id volume.ID, use func(ctx context.Context, v Volume, from tree.Place) error) error {
-	return e.read(ctx, Source{ID: id}, use)
+	err := e.read(ctx, Source{ID: id}, &job{}, func(ctx context.Context, v Volume, from tree.Place) error {
+		return tree.Undisturbed(ctx, from, func() error { return use(ctx, v, from) })
+	})
+	if errors.Is(err, tree.ErrDisturbed) {
+		return errStranger
+	}
+	return err
 }
 
-func (e *Engine) read(ctx context.Context, source Source, use func(ctx context.Context, v Volume, from tree.Place) error) error {
+func (e *Engine) read(ctx context.Context, source Source, j *job, use func(ctx context.Context, v Volume, from tree.Place) error) error {
 	o, err := e.pin(ctx, source)
 	if err != nil {
 		return err
@@ -137,7 +146,7 @@ func (e *Engine) read(ctx context.Context, source Source, use func(ctx context.C
 	if err != nil || !inUse {
 		return err
 	}
-	return o.withTemporarySnapshot(ctx, func(ctx context.Context, from tree.Place) error { return use(ctx, described, from) })
+	return o.withTemporarySnapshot(ctx, j, func(ctx context.Context, from tree.Place) error { return use(ctx, described, from) })
 }
 
 // interruptReads comes before a mount. A pod matters more than a copy, which can be made again.

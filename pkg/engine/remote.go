@@ -33,15 +33,17 @@ func (e *Engine) Describe(source Source) (Volume, error) {
 func (e *Engine) SendCopy(ctx context.Context, source Source, conn io.ReadWriteCloser) error {
 	defer conn.Close()
 	began := false
-	err := e.read(ctx, source, func(ctx context.Context, _ Volume, from tree.Place) error {
-		began = true
-		send := tree.NewSend(from, conn, tree.Options{})
-		defer send.Close()
-		mode := tree.Idle
-		if source.Snapshot {
-			mode = tree.Held
-		}
-		return lastPass(ctx, send, mode, func() error { return nil })
+	mode := tree.Idle
+	if source.Snapshot {
+		mode = tree.Held
+	}
+	err := e.jobs.paced(source.ID, func(j *job) error {
+		return e.read(ctx, source, j, func(ctx context.Context, _ Volume, from tree.Place) error {
+			began = true
+			send := tree.NewSend(from, conn, tree.Options{})
+			defer send.Close()
+			return lastPass(ctx, send, mode, func() error { return nil })
+		})
 	})
 	if err != nil && !began {
 		tree.Refuse(ctx, conn, err)
@@ -56,7 +58,7 @@ func lastPass(ctx context.Context, send *tree.Send, mode tree.Mode, check func()
 		return err
 	}
 	if err = check(); err == nil && !result.Exact {
-		err = volume.ErrRefused.Errorf("something that is not one of its pods writes to the volume: stop that")
+		err = errStranger
 	}
 	if err != nil {
 		send.Fail(ctx, err)

@@ -78,10 +78,10 @@ func (e *Engine) snapshot(ctx context.Context, name string, source volume.ID, cl
 }
 
 // withTemporarySnapshot uses a snapshot that never leaves its draft, so that a restart sweeps it away.
-func (o *origin) withTemporarySnapshot(ctx context.Context, use func(context.Context, tree.Place) error) error {
+func (o *origin) withTemporarySnapshot(ctx context.Context, j *job, use func(context.Context, tree.Place) error) error {
 	ctx, cancel := o.s.whileOnline(ctx)
 	defer cancel()
-	v, err := o.draftSnapshot(ctx, volume.SnapshotName("temporary-"+string(volume.NewDiskID())), o.v.MaxPause(), &job{})
+	v, err := o.draftSnapshot(ctx, volume.SnapshotName("temporary-"+string(volume.NewDiskID())), o.v.MaxPause(), j)
 	if err != nil {
 		return err
 	}

@@ -13,7 +13,13 @@ import (
 // Open implements backend.Backend. A snapshot is mounted read-only.
 func (Backend) Open(data backend.Data, use func(tree.Place) error) error {
 	if data.Volume.Block {
-		return use(tree.Place{Dir: data.Parent, Name: data.Name})
+		// A sync tells each descriptor of a failed write once, so one that copies share would tell only the first of them.
+		own, err := data.Parent.Sub(".")
+		if err != nil {
+			return err
+		}
+		defer own.Close()
+		return use(tree.Place{Dir: own, Name: data.Name})
 	}
 	return withRoot(data, func(root *linux.Dir) error { return use(tree.Place{Dir: root}) })
 }
