@@ -53,7 +53,7 @@ func TestPluginRestoresFromTheTrashAfterARestart(t *testing.T) {
 	equal(t, "the trash", len(kept), 1)
 	equal(t, "its entry", kept[0].Name+" "+kept[0].Claim.Name, v.PV.Name+" data")
 	contains(t, "the list", admin.run("trash", "list"), v.PV.Name)
-	equal(t, "the orphans", len(admin.list("volumes", "--orphans")), 0)
+	equal(t, "the orphans", len(admin.list("volumes", "--orphans", "--node", node.Name)), 0)
 
 	admin.refuses("pass --yes", "trash", "restore", "data")
 	admin.refuses("cannot be made", "trash", "restore", "data", "Bad_Name", "--yes")

@@ -18,6 +18,8 @@ import (
 	"github.com/localpath-csi/localpath-csi/tests/harness"
 )
 
+const retainPatch = `--patch={"spec": {"persistentVolumeReclaimPolicy": "Retain"}}`
+
 type recoveryPlan struct {
 	Items []struct {
 		Name, Action, Reason string
@@ -96,7 +98,10 @@ func TestRecoverFollowsADiskToANodeOfAnotherName(t *testing.T) {
 	killAndTell(s, old)
 	s.DeleteClaim("deleted")
 	s.WaitPV(deleted.PV.Name, corev1.VolumeReleased)
-	for state, v := range halfway { // as a move leaves them
+	for state, v := range halfway { // as a move leaves them when its cluster is lost
+		kubectl(s, "patch", "pv", v.PV.Name, retainPatch)
+		s.DeleteClaim(v.PV.Spec.ClaimRef.Name)
+		deletePV(s, v.PV.Name)
 		record, err := os.ReadFile(old.File(recordFile(v)))
 		s.Must(err)
 		s.Must(os.WriteFile(old.File(recordFile(v)), bytes.Replace(record, []byte(`"ready", "since": `), []byte(state+`"since":`), 1), 0o600))
@@ -116,13 +121,15 @@ func TestRecoverFollowsADiskToANodeOfAnotherName(t *testing.T) {
 	equal(t, "the policy", s.WaitBound("data-db-0").Spec.PersistentVolumeReclaimPolicy, corev1.PersistentVolumeReclaimDelete)
 	equal(t, "the policy with no claim", s.WaitPV(deleted.PV.Name, corev1.VolumeReleased).Spec.PersistentVolumeReclaimPolicy, corev1.PersistentVolumeReclaimRetain)
 
-	admin.recovers("arrived rebind true, fenced rebind true", "arrived", "fenced")
+	admin.recovers("arrived create true, fenced create true", "arrived", "fenced")
 	admin.recovers("")
 	s.CreateClaim("restored", harness.FromSnapshot("before"))
 	s.RunPod("reader", harness.Mount("restored"), harness.Mount("arrived"), harness.Mount("fenced"), harness.On(heir))
 	equal(t, "the snapshot's file", s.Exec("reader", "cat /restored/file"), "precious")
+	onDisk := nameOnDisk(s, "before")
+	contains(t, "the snapshot's traces", heir.Traces(harness.DefaultDisk, onDisk), onDisk)
 	s.DeleteSnapshot("before")
-	s.WaitNoTrace(heir, harness.DefaultDisk, "snapshot~")
+	s.WaitNoTrace(heir, harness.DefaultDisk, onDisk)
 }
 
 func TestRecoverMakesTheClaimsOfALostClusterAgain(t *testing.T) {
@@ -135,7 +142,7 @@ func TestRecoverMakesTheClaimsOfALostClusterAgain(t *testing.T) {
 		fill(s, "waiting", node), fill(s, "remade", node),
 	}
 	for _, v := range volumes {
-		kubectl(s, "patch", "pv", v.PV.Name, `--patch={"spec": {"persistentVolumeReclaimPolicy": "Retain"}}`)
+		kubectl(s, "patch", "pv", v.PV.Name, retainPatch)
 		s.Eventually("the record to know its claim", func() error {
 			_, err := node.TryRun(`grep -q accessModes "$1"`, recordFile(v))
 			return err

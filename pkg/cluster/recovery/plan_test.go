@@ -1,0 +1,174 @@
+package recovery
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"regexp"
+	"strings"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/localpath-csi/localpath-csi/pkg/admin/api"
+	"github.com/localpath-csi/localpath-csi/pkg/cluster/locate"
+	"github.com/localpath-csi/localpath-csi/pkg/volume"
+)
+
+func copiedDisk(s *site, v *api.Volume) { s.bound(s.put("a", v), "gone"); s.put("b", v) }
+func twoRecords(s *site, v *api.Volume) { s.put("a", v); s.put("b", newVolume("older", "data")) }
+
+func bothEnds(s *site, v *api.Volume) {
+	s.put("a", v).Moving = volume.Fenced
+	s.put("b", newVolume("pv", "data")).Moving = volume.Arrived
+}
+
+func TestPlans(t *testing.T) {
+	for _, c := range []struct {
+		name   string
+		set    func(s *site, v *api.Volume) // v is named pv, and was made for claim data
+		chosen string
+		want   string // a pattern for all of the plan
+	}{
+		{"a volume that works", func(s *site, v *api.Volume) { s.bound(s.put("a", v), "a") }, "data", ``},
+		{"a Released volume", func(s *site, v *api.Volume) { s.released(s.put("a", v), "a") }, "", ``},
+		{"a node that is merely unreachable", func(s *site, v *api.Volume) { s.node("c", corev1.ConditionUnknown); s.bound(v, "c") }, "", ``},
+		{"a node that is gone with its disk", func(s *site, v *api.Volume) { s.bound(v, "gone") }, "", `node gone is not in the cluster.*forget gone.*`},
+		{"a renamed node", func(s *site, v *api.Volume) {
+			s.bound(s.put("a", v), "gone")
+			s.pod("stuck", "data", "gone", corev1.PodRunning)
+			s.pod("ended", "data", "gone", corev1.PodSucceeded)
+			s.pod("unplaced", "data", "", corev1.PodPending)
+			s.pod("other", "other", "gone", corev1.PodRunning)
+		}, "", `a:/disk/pv rebind \[shop/stuck\].*`},
+		{"a long name", func(s *site, v *api.Volume) {
+			s.bound(s.put("a", v), strings.Repeat("n", 70))
+			s.pod("stuck", "data", strings.Repeat("n", 70), corev1.PodPending)
+		}, "", `a:/disk/pv rebind \[shop/stuck\].*`},
+		{"the disk of an unreachable node", func(s *site, v *api.Volume) { s.node("c", corev1.ConditionUnknown); s.bound(s.put("a", v), "c") }, "", `\S+ rebind .*`},
+		{"the disk of a node that says it has lost it", func(s *site, v *api.Volume) { s.bound(s.put("a", v), "b") }, "", `\S+ rebind .*`},
+		{"the same, under a running pod", func(s *site, v *api.Volume) {
+			s.bound(s.put("a", v), "b")
+			s.pod("db", "data", "b", corev1.PodRunning)
+		}, "data", `\S+ skip \[\] Pod shop/db runs.*`},
+		{"a Ready node whose driver is down", func(s *site, v *api.Volume) { delete(s.held, "b"); s.bound(s.put("a", v), "b") }, "data", `\S+ skip .*is Ready and does not answer.*`},
+		{"a copy of a disk that works", func(s *site, v *api.Volume) { s.bound(s.put("a", v), "a"); s.put("b", v) }, "b:/disk/pv", `b:\S+ skip .*node a still serves.*`},
+		{"a copied disk", copiedDisk, "", `a:\S+ skip .*one of 2.*recover a:/disk/pv\]\nb:\S+ skip .*`},
+		{"a name that fits both copies", copiedDisk, "pv", `a:\S+ skip .*\nb:\S+ skip .*`},
+		{"a chosen copy", copiedDisk, "b:/disk/pv", `b:\S+ rebind .*`},
+		{"both copies chosen", copiedDisk, "a:/disk/pv b:/disk/pv", `error: .*only one of them`},
+		{"a growing claim", func(s *site, v *api.Volume) {
+			_, claim := s.bound(s.put("a", v), "gone")
+			claim.Spec.Resources.Requests = size(2 << 20)
+		}, "", `\S+ rebind .*`},
+		{"a claim that is being deleted", func(s *site, v *api.Volume) {
+			_, claim := s.bound(s.put("a", v), "gone")
+			claim.DeletionTimestamp = new(metav1.Now())
+		}, "", `\S+ skip .*being deleted.*`},
+		{"a deleted claim", func(s *site, v *api.Volume) { s.released(s.put("a", v), "gone") }, "", `\S+ rebind .*kept under Retain.*`},
+		{"pods left by an interruption", func(s *site, v *api.Volume) {
+			pv, _ := s.bound(s.put("a", v), "a")
+			pv.Annotations = map[string]string{recoveredFrom: "gone"}
+			s.pod("stuck", "data", "gone", corev1.PodRunning)
+			s.pod("well", "data", "a", corev1.PodRunning)
+		}, "", `\S+ finish \[shop/stuck\].*`},
+		{"a move under way", func(s *site, v *api.Volume) {
+			bothEnds(s, v)
+			s.moving = append(s.moving, newSite(s.t).released(v, "a"))
+		}, "a:/disk/pv", `\S+ skip .*while it is in move-.*`},
+
+		{"a lost cluster", func(s *site, v *api.Volume) { s.put("a", v) }, "", `a:/disk/pv create .*`},
+		{"a claim that waits", func(s *site, v *api.Volume) { s.put("a", v); s.claim("data", "", corev1.ClaimPending) }, "", `\S+ create .*`},
+		{"a Lost claim", func(s *site, v *api.Volume) { s.put("a", v); s.claim("data", "pv", corev1.ClaimLost) }, "", `\S+ create .*`},
+		{"a claim that asks for more", func(s *site, v *api.Volume) {
+			s.put("a", v)
+			s.claim("data", "", corev1.ClaimPending).Spec.Resources.Requests = size(2 << 20)
+		}, "", `\S+ skip \[\] Its claim shop/data asks for 2Mi, and the volume has 1Mi\. Run.*`},
+		{"a claim that was made again", func(s *site, v *api.Volume) { s.put("a", v); s.bound(s.put("b", newVolume("new", "data")), "b") },
+			"a:/disk/pv", `\S+ skip .*made again.*trash restore \S+ data-old -n shop.*`},
+		{"a volume being provisioned", func(s *site, _ *api.Volume) {
+			s.put("a", newVolume("pvc-"+string(s.claim("data", "", corev1.ClaimPending).UID), "data"))
+		}, "", ``},
+		{"two records of one claim", twoRecords, "data", `a:\S+ skip .*one of 2.*\nb:\S+ skip .*one of 2.*`},
+		{"one of them chosen", twoRecords, "older", `b:/disk/older create .*`},
+		{"both of them chosen", twoRecords, "older pv", `error: .*both for claim shop/data.*`},
+		{"a claim that is spoken for", func(s *site, v *api.Volume) {
+			twoRecords(s, v)
+			s.released(v, "a").Spec.ClaimRef.UID = ""
+		}, "older", `\S+ skip .*PV pv is reserved.*`},
+		{"both ends of a move", bothEnds, "", `a:\S+ skip .*is fenced.*\nb:\S+ skip .*is arrived.*`},
+		{"the source chosen", bothEnds, "a:/disk/pv", `a:\S+ create .*`},
+		{"the destination chosen", bothEnds, "b:/disk/pv", `b:\S+ create .*`},
+		{"one end alone", func(s *site, v *api.Volume) { s.put("a", v).Moving = volume.Fenced }, "", `\S+ skip .*may have newer data.*`},
+		{"half a copy", func(s *site, v *api.Volume) { s.put("a", v).Moving = volume.Incoming }, "pv", `error: no node.*`},
+		{"the end that was not chosen", func(s *site, v *api.Volume) { s.bound(s.put("a", v), "a"); s.put("b", newVolume("pv", "data")) },
+			"b:/disk/pv", `\S+ skip .*another copy, on node a.*`},
+		{"an ephemeral volume", func(s *site, v *api.Volume) { s.put("a", v).Binding = &volume.Binding{Ephemeral: true} }, "", `\S+ skip .*ephemeral.*`},
+		{"missing data", func(s *site, v *api.Volume) { s.put("a", v).Problem = "it is missing" }, "data", `\S+ skip .*it is missing.*`},
+		{"a directory that local-path has back", func(s *site, v *api.Volume) {
+			pv := s.released(s.put("a", v), "a")
+			pv.Spec.CSI, pv.Spec.HostPath = nil, &corev1.HostPathVolumeSource{Path: v.Path}
+		}, "", `\S+ skip .*not the driver's.*`},
+		{"a path that a shell would read", func(s *site, v *api.Volume) { v.Path = "/disk/$(it's)"; twoRecords(s, v) }, "", `.*recover 'a:/disk/\$\(it'\\''s\)'\]\n.*`},
+	} {
+		t.Run(c.name, func(t *testing.T) {
+			s := newSite(t)
+			c.set(s, newVolume("pv", "data"))
+			if got := s.plan(strings.Fields(c.chosen)...); !regexp.MustCompile(`\A` + c.want + `\z`).MatchString(got) {
+				t.Errorf("got\n%s\nwant\n%s", got, c.want)
+			}
+		})
+	}
+}
+
+func TestAGrowthThatMissedTheDiskStartsOver(t *testing.T) {
+	s, v := newSite(t), newVolume("pv", "data")
+	pv, _ := s.bound(s.put("a", v), "gone")
+	pv.Spec.Capacity = size(2 << 20)
+	c, _ := s.cluster()
+	p, err := PlanRecovery(t.Context(), c, Request{})
+	if err != nil {
+		t.Fatal(err)
+	}
+	if got := p.Items[0].relocated(pv); got.Spec.Capacity.Storage().Value() != v.Size || locate.PinnedTo(got) != "a" || locate.Path(got) != v.Path {
+		t.Errorf("got %v", got.Spec)
+	}
+}
+
+func TestNoPlanTakesAClaimThatWorksOrBindsOneTwice(t *testing.T) {
+	for seed := range uint64(300) {
+		random, s := rand.New(rand.NewPCG(seed, 0)), newSite(t)
+		one := func(of ...string) string { return of[random.IntN(len(of))] }
+		works, claimed := map[string]bool{}, map[string]bool{}
+		var names []string
+		for i := range 4 {
+			v, home := newVolume(fmt.Sprint("pv", i), one("x", "y", "z")), one("a", "b", "gone", "")
+			bound := home != "" && !claimed[v.Claim.Name]
+			if bound {
+				s.bound(v, home)
+				claimed[v.Claim.Name] = true
+			}
+			for _, node := range strings.Split(one("a", "b", "a b"), " ") {
+				s.put(node, v)
+				works[v.Claim.Name] = works[v.Claim.Name] || bound && node == home
+				if seed%2 == 0 && random.IntN(2) == 0 {
+					names = append(names, node+":"+v.Path)
+				}
+			}
+		}
+		c, _ := s.cluster()
+		p, err := PlanRecovery(t.Context(), c, Request{Names: names})
+		if err != nil {
+			if !strings.Contains(err.Error(), "only one of them") {
+				t.Fatalf("seed %d: %v", seed, err)
+			}
+			continue
+		}
+		for _, item := range p.Items {
+			if item.Action != Skip && (works[item.Claim.Name] || item.Action == Create && claimed[item.Claim.Name]) {
+				t.Fatalf("seed %d: %+v", seed, item)
+			}
+			works[item.Claim.Name] = works[item.Claim.Name] || item.Action != Skip
+		}
+	}
+}
