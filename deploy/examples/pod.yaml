@@ -17,7 +17,6 @@ apiVersion: v1
 kind: Pod
 metadata:
   name: hello
-  labels: {app: hello}
 spec:
   containers:
     - name: hello

@@ -34,13 +34,6 @@ kind: Pod
 metadata:
   name: restored
 spec:
-  # A copy is made on its source's node, which the scheduler does not know.
-  affinity:
-    podAffinity:
-      requiredDuringSchedulingIgnoredDuringExecution:
-        - topologyKey: localpath.csi/node
-          labelSelector:
-            matchLabels: {app: hello}
   containers:
     - name: restored
       image: busybox

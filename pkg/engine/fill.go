@@ -64,8 +64,7 @@ func (e *Engine) copyOf(source Source, j *job) content {
 			return fill, func() {}, err
 		}
 		if errors.Is(err, errOtherDisk) && e.options.Cluster != nil {
-			return nil, nil, volume.ErrRefused.Errorf("the source %s is on another node than %s, and a copy is made on its source's node: "+
-				"`kubectl localpath explain` on this claim shows how to send it there", source.ID, e.options.Node)
+			return nil, nil, volume.ErrRefused.Errorf("the source %s is on another node than %s: start the driver with --transfer-endpoint", source.ID, e.options.Node)
 		}
 		if err != nil {
 			return nil, nil, err

@@ -32,13 +32,9 @@ var (
 )
 
 func BenchmarkSocketCopySmall(b *testing.B) {
-	const perFolder, fileBytes = 100, 4096
 	d := startDriver(b)
-	volume := createSized(b, d, int64(2*smallFiles*fileBytes), nil)
-	path := pathOf(b, volume)
-	inParallel(b, 4, smallFiles, func(i int) error {
-		return writeNoise(filepath.Join(path, strconv.Itoa(i/perFolder), strconv.Itoa(i)), 1+int64(i)*997%fileBytes)
-	})
+	volume := createSized(b, d, int64(2*smallFiles*smallFileBytes), nil)
+	fillSmall(b, pathOf(b, volume))
 	// The copies stay: an ext4 without a journal is slow to make files where some were just deleted.
 	ours, cp := compareWithCp(b, d, volume, true)
 	reportWithin(fmt.Sprintf("Copy, %d small files", smallFiles), ours, "cp -a", cp, 0.8)
@@ -126,13 +122,18 @@ func BenchmarkSocketCopyMemory(b *testing.B) {
 	b.Logf("the snapshot took %s", short(took))
 	process, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", d.Pid()))
 	check(b, err)
-	peak := peakLine.FindSubmatch(process)
+	reportPeak(b, "copying", string(process))
+}
+
+// reportPeak takes the text of the driver's /proc/PID/status.
+func reportPeak(b *testing.B, doing, process string) {
+	peak := peakLine.FindStringSubmatch(process)
 	if peak == nil {
 		b.Fatalf("no VmHWM in the driver's status:\n%s", process)
 	}
-	kibibytes, err := strconv.ParseFloat(string(peak[1]), 64)
+	kibibytes, err := strconv.ParseFloat(peak[1], 64)
 	check(b, err)
-	reportUnder(fmt.Sprintf("Peak memory, copying %d files", manyFiles), kibibytes*1024/1e6, 150, "MB")
+	reportUnder(fmt.Sprintf("Peak memory, %s %d files", doing, manyFiles), kibibytes*1024/1e6, 150, "MB")
 }
 
 // takeSnapshot asks again, as the sidecar does, while the driver answers that the copy goes on.
@@ -175,6 +176,15 @@ func pathOf(b *testing.B, volume *csi.Volume) string {
 		b.Fatalf("the driver gave %q as the volume's path", path)
 	}
 	return path
+}
+
+const smallFileBytes = 4096
+
+func fillSmall(b *testing.B, dir string) {
+	const perFolder = 100
+	inParallel(b, 4, smallFiles, func(i int) error {
+		return writeNoise(filepath.Join(dir, strconv.Itoa(i/perFolder), strconv.Itoa(i)), 1+int64(i)*997%smallFileBytes)
+	})
 }
 
 func fillLarge(b *testing.B, dir string, bytes int64) {

@@ -7,8 +7,6 @@ import (
 	"strconv"
 	"testing"
 
-	corev1 "k8s.io/api/core/v1"
-
 	"github.com/localpath-csi/localpath-csi/tests/harness"
 )
 
@@ -110,35 +108,15 @@ spec: {source: {volumeSnapshotContentName: %[1]s}}`, s.Namespace, handle)))
 	s.WaitNoTrace(node, source.Disk(), name)
 }
 
-func TestCopyWaitsForASourceOnAnotherNode(t *testing.T) {
-	s := parallel(t)
-	nodes := s.SharedNodes(2)
-	fill(s, "source", nodes[0])
-	s.TakeSnapshot("snapshot", "source")
-	for name, source := range map[string]harness.ClaimOption{"clone": harness.CloneOf("source"), "restored": harness.FromSnapshot("snapshot")} {
-		s.CreateClaim(name, source, harness.SelectedNode(nodes[1]))
-		s.CreatePod(name, harness.Mount(name))
-	}
-	admin := asAdmin(t, s)
-	for _, name := range []string{"clone", "restored"} {
-		t.Log(s.WaitEvent(name, "ProvisioningFailed", "is on another node"))
-		equal(t, "the phase of "+name, s.Claim(name).Status.Phase, corev1.ClaimPending)
-		admin.follow(admin.explains(name, "SourceElsewhere", "is on node "+nodes[0].Name))
-	}
-	for _, name := range []string{"clone", "restored"} {
-		s.WaitRunning(name)
-		equal(t, "the file of "+name, s.Exec(name, `cat "/$1/file"`, name), "source")
-	}
-}
-
 func TestDeletedSnapshotStaysOnlyForItsClaims(t *testing.T) {
 	s := parallel(t)
-	nodes := s.SharedNodes(2)
-	s.CreateClaim("source", harness.SelectedNode(nodes[0]))
+	node := s.SharedNodes(1)[0]
+	s.CreateClaim("source", harness.SelectedNode(node))
 	s.WaitBound("source")
 	s.TakeSnapshot("snapshot", "source")
-	s.CreateClaim("begun", harness.FromSnapshot("snapshot"), harness.SelectedNode(nodes[1]))
-	s.WaitEvent("begun", "ProvisioningFailed", "is on another node")
+	never := s.CreateClass(harness.Parameters(map[string]string{"misspelt": "yes"}))
+	s.CreateClaim("begun", harness.Class(never), harness.FromSnapshot("snapshot"), harness.SelectedNode(node))
+	s.WaitEvent("begun", "ProvisioningFailed", "misspelt")
 
 	kubectl(s, "--namespace", s.Namespace, "delete", "volumesnapshot", "snapshot", "--wait=false")
 	s.WaitEvent("snapshot", "SnapshotDeletePending")

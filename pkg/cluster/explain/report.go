@@ -51,20 +51,19 @@ type Reason string
 
 // The reasons for which a claim does not exist or does not bind.
 const (
-	ClaimMissing    Reason = "ClaimMissing"
-	Recoverable     Reason = "Recoverable"
-	QuotaExceeded   Reason = "QuotaExceeded"
-	NoPod           Reason = "NoPod"
-	ClassMissing    Reason = "ClassMissing"
-	NoDefaultClass  Reason = "NoDefaultClass"
-	BadClass        Reason = "BadClass"
-	NoRoom          Reason = "NoRoom"
-	SourceMissing   Reason = "SourceMissing"
-	SourceNotReady  Reason = "SourceNotReady"
-	SourceElsewhere Reason = "SourceElsewhere"
-	NoMatchingPV    Reason = "NoMatchingPV"
-	NotProvisioned  Reason = "NotProvisioned"
-	PVMissing       Reason = "PVMissing"
+	ClaimMissing   Reason = "ClaimMissing"
+	Recoverable    Reason = "Recoverable"
+	QuotaExceeded  Reason = "QuotaExceeded"
+	NoPod          Reason = "NoPod"
+	ClassMissing   Reason = "ClassMissing"
+	NoDefaultClass Reason = "NoDefaultClass"
+	BadClass       Reason = "BadClass"
+	NoRoom         Reason = "NoRoom"
+	SourceMissing  Reason = "SourceMissing"
+	SourceNotReady Reason = "SourceNotReady"
+	NoMatchingPV   Reason = "NoMatchingPV"
+	NotProvisioned Reason = "NotProvisioned"
+	PVMissing      Reason = "PVMissing"
 )
 
 // The reasons for which a pod does not start.

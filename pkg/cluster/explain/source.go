@@ -10,9 +10,6 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
-
-	"github.com/localpath-csi/localpath-csi/pkg/cluster/locate"
-	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
 
 const (
@@ -23,6 +20,7 @@ const (
 
 var (
 	copyProgress = regexp.MustCompile(`still copying \((.*?)\)`)
+	copyWaits    = regexp.MustCompile(`the copy waits for its source: (.*)`)
 	sidecarNoise = regexp.MustCompile(`(?s)^.*?"rpc error: code = \w+ desc = (.*)"$`)
 )
 
@@ -30,8 +28,6 @@ var (
 type source struct {
 	unready string // what it is, if it cannot be copied yet
 	details []string
-	// node finds the node that has its data, or gives nil.
-	node func() *corev1.Node
 }
 
 // badSource says what keeps a claim from being copied from its source.
@@ -77,21 +73,7 @@ func (in *inquiry) badSource(claim *corev1.PersistentVolumeClaim) bool {
 			Remedy: "The copy waits for its source. See what holds that up:", Command: fmt.Sprintf("kubectl %s %s -n %s", look, ref.Name, namespace),
 		})
 	}
-	return in.sourceElsewhere(claim, from, copyOf)
-}
-
-// sourceElsewhere finds a claim that the scheduler, which does not look at sources, has sent to another node.
-func (in *inquiry) sourceElsewhere(claim *corev1.PersistentVolumeClaim, from source, copyOf string) bool {
-	selected := claim.Annotations[locate.SelectedNode]
-	if selected == "" {
-		return false
-	}
-	node := from.node()
-	return node != nil && node.Name != selected && in.add(Finding{
-		Reason: SourceElsewhere, Cause: fmt.Sprintf("%s, which is on node %s, but was sent to node %s.", copyOf, node.Name, selected),
-		Remedy:  "A copy is made on its source's node. Let the claim's pod run there, and send the claim there:",
-		Command: in.kubectl("annotate pvc %s --overwrite %s=%s", claim.Name, locate.SelectedNode, node.Name),
-	})
+	return false
 }
 
 func (in *inquiry) sourceClaim(namespace, name string) (from source, err error) {
@@ -102,19 +84,10 @@ func (in *inquiry) sourceClaim(namespace, name string) (from source, err error) 
 	if state := status(claim, string(claim.Status.Phase)); state != string(corev1.ClaimBound) {
 		from.unready = state
 	}
-	from.node = func() *corev1.Node {
-		pvs, _ := in.pvs()
-		if pv := named(pvs, claim.Spec.VolumeName); pv != nil && locate.ID(pv) != "" {
-			if found := in.nodesOf(pv); len(found) == 1 {
-				return found[0]
-			}
-		}
-		return nil
-	}
 	return from, nil
 }
 
-// snapshotObject has what is read of a VolumeSnapshot, or of its content.
+// snapshotObject has what is read of a VolumeSnapshot.
 type snapshotObject struct {
 	metav1.ObjectMeta `json:"metadata"`
 
@@ -125,9 +98,9 @@ type snapshotObject struct {
 	}
 }
 
-func (in *inquiry) readSnapshotObject(resource, namespace, name string) (*snapshotObject, error) {
-	text, err := in.Kube.CoreV1().RESTClient().Get().AbsPath("/apis", snapshotGroup, "v1").NamespaceIfScoped(namespace, namespace != "").
-		Resource(resource).Name(name).SetHeader("Accept", "application/json").DoRaw(in.ctx)
+func (in *inquiry) readSnapshot(namespace, name string) (*snapshotObject, error) {
+	text, err := in.Kube.CoreV1().RESTClient().Get().AbsPath("/apis", snapshotGroup, "v1").Namespace(namespace).
+		Resource("volumesnapshots").Name(name).SetHeader("Accept", "application/json").DoRaw(in.ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -136,11 +109,10 @@ func (in *inquiry) readSnapshotObject(resource, namespace, name string) (*snapsh
 }
 
 func (in *inquiry) sourceSnapshot(namespace, name string) (from source, err error) {
-	snapshot, err := in.readSnapshotObject("volumesnapshots", namespace, name)
+	snapshot, err := in.readSnapshot(namespace, name)
 	if err != nil {
 		return from, err
 	}
-	from.node = func() *corev1.Node { return in.nodeOfContent(snapshot.Status.Content) }
 	switch {
 	case snapshot.DeletionTimestamp != nil && !slices.Contains(snapshot.Finalizers, restoreFinalizer):
 		from.unready = statusTerminating
@@ -160,25 +132,15 @@ func (s *snapshotObject) whyNotReady() []string {
 	return []string{"It is being copied, unless its volume's node is down or the driver was installed without snapshots."}
 }
 
-func (in *inquiry) nodeOfContent(name string) *corev1.Node {
-	content, err := in.readSnapshotObject("volumesnapshotcontents", "", name)
-	if !in.readable("the snapshot's content", err) {
-		return nil
-	}
-	all, _ := in.nodes()
-	for _, node := range all {
-		if volume.TopologyValue(node.Name) == content.Labels[volume.TopologyKey] {
-			return node
-		}
-	}
-	return nil
-}
-
-// copyUnderWay finds a copy's progress, which the provisioner reports as a failure.
+// copyUnderWay finds a copy's progress, or its wait for another node, which the provisioner reports as a failure.
 func (in *inquiry) copyUnderWay(claim *corev1.PersistentVolumeClaim, message string) bool {
 	if progress := copyProgress.FindStringSubmatch(message); progress != nil {
 		in.waiting("Claim %s is being copied from its source: %s.", claim.Name, progress[1])
 		return true
 	}
-	return false
+	why := copyWaits.FindStringSubmatch(message)
+	return why != nil && in.add(Finding{
+		Reason: SourceNotReady, Cause: fmt.Sprintf("The source of claim %s is out of reach.", claim.Name), Details: quoted("The driver", why[1]),
+		Remedy: "Bring the source's node and disk back, and the copy is made by itself. Or make the claim again with another dataSource.",
+	})
 }
