@@ -65,10 +65,11 @@ func runSetOn(s *harness.Scenario, node *harness.Node, others ...*harness.Node) 
 	return volume
 }
 
-// killAndTell spares a test the 50 s that Kubernetes takes to notice.
+// killAndTell spares a test the 50 s that Kubernetes takes to notice, and each command its wait for the dead driver.
 func killAndTell(s *harness.Scenario, node *harness.Node) {
 	node.Kill()
 	kubectl(s, "patch", "node", node.Name, "--subresource=status", `--patch={"status": {"conditions": [{"type": "Ready", "status": "Unknown"}]}}`)
+	kubectl(s, "--namespace", harness.DriverNamespace, "delete", "pods", "--force", "--field-selector=spec.nodeName="+node.Name)
 }
 
 func waitRunningAwayFrom(s *harness.Scenario, pod string, node *harness.Node) *corev1.Pod {
@@ -200,10 +201,10 @@ func TestForgetFreesWhatANodeStrandedAndKeepsItsData(t *testing.T) {
 	s.WaitEvent("unmade", "ExternalProvisioning")
 
 	var plan struct{ Volumes, Pods, Snapshots, WaitingClaims []any }
-	s.Must(admin.with("--node-timeout=15s").decode(&plan, "forget", node.Name, "--dry-run"))
+	s.Must(admin.decode(&plan, "forget", node.Name, "--dry-run"))
 	equal(t, "the plan", fmt.Sprint(len(plan.Volumes), len(plan.Pods), len(plan.Snapshots), len(plan.WaitingClaims)), "101 1 1 1")
 	equal(t, "the PVs after a dry run", len(s.PVs()), 102)
-	admin.with("--node-timeout=15s").run("forget", node.Name, "--yes")
+	admin.run("forget", node.Name, "--yes")
 
 	waitRunningAwayFrom(s, "db-0", node)
 	equal(t, "the new volume's files", s.Exec("db-0", "ls /data"), "")
