@@ -97,7 +97,7 @@ func (s *store) unmake(v *volume.Volume) error {
 	if v.Filled || s.disk.RemoveDraft(s.ctx, string(v.ID)) != nil {
 		s.removeDraftLater(v.ID)
 	}
-	klog.InfoS("Undid an unfinished "+noun(v), "volume", v.ID)
+	klog.InfoS("Dropped the draft of a "+noun(v), "volume", v.ID)
 	return nil
 }
 

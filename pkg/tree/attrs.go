@@ -141,3 +141,8 @@ func openPath(dirfd int, name string) (int, error) {
 	how := unix.OpenHow{Flags: unix.O_PATH | unix.O_NOFOLLOW | unix.O_CLOEXEC, Resolve: unix.RESOLVE_BENEATH | unix.RESOLVE_NO_XDEV}
 	return unix.Openat2(dirfd, name, &how)
 }
+
+// reopen opens for reading what openPath has shown to be a regular file. It does not wait for a lease.
+func reopen(fd int) (int, error) {
+	return unix.Open(linux.ProcPath(fd), unix.O_RDONLY|unix.O_NOATIME|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
+}

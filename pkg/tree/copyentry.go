@@ -4,8 +4,6 @@ import (
 	"fmt"
 
 	"golang.org/x/sys/unix"
-
-	"github.com/localpath-csi/localpath-csi/pkg/linux"
 )
 
 // linkedFile is the first name that a pass met of a file with several. The others are linked to it.
@@ -75,7 +73,7 @@ func (p *pass) copyEntry(dir *heldDir, e entry) error {
 	}
 	in := inode{fd: fd, pathOnly: true}
 	if isFile(&before) {
-		if in.fd, err = unix.Open(linux.ProcPath(fd), unix.O_RDONLY|unix.O_NOATIME|unix.O_NONBLOCK|unix.O_CLOEXEC, 0); err != nil {
+		if in.fd, err = reopen(fd); err != nil {
 			return p.unlessGone(e.name, err)
 		}
 		defer unix.Close(in.fd)

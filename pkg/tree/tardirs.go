@@ -63,7 +63,7 @@ func (u *tarUnpacker) makeParents(dir string, e *archive.Entry) error {
 
 // move makes a directory below from the open one. path is its name from the root.
 func (u *tarUnpacker) move(from int, relative, path string) error {
-	fd, err := tarOpen(from, relative)
+	fd, err := openDeep(from, relative)
 	if err != nil {
 		return err
 	}
@@ -85,25 +85,4 @@ func (u *tarUnpacker) leave() error {
 	u.at = nil
 	defer unix.Close(at.fd)
 	return unix.UtimesNanoAt(at.fd, ".", at.times, 0)
-}
-
-// tarOpen opens a directory by a relative path of any length, which may hold no link.
-func tarOpen(from int, relative string) (int, error) {
-	for fd := from; ; {
-		part, rest := relative, ""
-		if len(relative) >= unix.PathMax {
-			cut := strings.LastIndexByte(relative[:unix.PathMax], '/')
-			if cut > 0 {
-				part, rest = relative[:cut], relative[cut+1:]
-			}
-		}
-		next, err := openDir(fd, part, unix.RESOLVE_BENEATH)
-		if fd != from {
-			_ = unix.Close(fd)
-		}
-		if err != nil || rest == "" {
-			return next, err
-		}
-		fd, relative = next, rest
-	}
 }

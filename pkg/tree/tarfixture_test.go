@@ -125,11 +125,13 @@ func tarListing(t *testing.T, root string, detail tarDetail) map[string]string {
 		if detail.xattrs {
 			n, err := unix.Llistxattr(path, buffer)
 			testenv.Must(t, err)
+			parts := []string{line}
 			for _, xattr := range slices.Sorted(strings.FieldsFuncSeq(string(buffer[:n]), func(r rune) bool { return r == 0 })) {
 				n, err := unix.Lgetxattr(path, xattr, buffer)
 				testenv.Must(t, err)
-				line += fmt.Sprintf(" %s=%q", xattr, buffer[:n])
+				parts = append(parts, fmt.Sprintf("%s=%q", xattr, buffer[:n]))
 			}
+			line = strings.Join(parts, " ")
 		}
 		listing[name] = line
 		return nil

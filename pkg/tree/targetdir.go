@@ -52,7 +52,7 @@ func (d *targetDir) special(name string, a *attrs) error {
 }
 
 func (d *targetDir) link(name, to string) error {
-	parent, err := tarOpen(d.to.Dir.Fd(), path.Dir(to))
+	parent, err := openDeep(d.to.Dir.Fd(), path.Dir(to))
 	if err != nil {
 		return err
 	}

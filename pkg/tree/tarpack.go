@@ -30,7 +30,7 @@ type LeftOut map[string]int64
 func WriteTar(ctx context.Context, w io.Writer, from Place, label archive.Label) (LeftOut, error) {
 	p := tarPacker{
 		ctx: ctx, out: archive.NewWriter(w, label), leftOut: LeftOut{},
-		linked: map[linux.FileID]*tarLinked{}, buffer: make([]byte, tarXattrBytes),
+		linked: map[linux.FileID]*tarLinked{}, buffer: make([]byte, unix.PathMax),
 	}
 	var err error
 	if from.Name == "" {
@@ -90,7 +90,7 @@ func (p *tarPacker) entered(fd int, name string) error {
 	var stat unix.Stat_t
 	err := unix.Fstat(fd, &stat)
 	if err == nil {
-		err = p.addWithXattrs(linux.ProcPath(fd)+"/.", tarEntry(p.path(name), &stat), nil)
+		err = p.addWithXattrs(fd, ".", tarEntry(p.path(name), &stat), nil)
 	}
 	err = p.failed(name, err)
 	p.at = append(append(p.at, name...), '/')
@@ -142,7 +142,7 @@ func (p *tarPacker) add(dirfd int, name string, stat *unix.Stat_t) (err error) {
 	if e.Type == tar.TypeReg {
 		err = p.file(dirfd, name, e)
 	} else {
-		err = p.addWithXattrs(linux.ProcPath(dirfd)+"/"+name, e, nil)
+		err = p.addWithXattrs(dirfd, name, e, nil)
 	}
 	if err == nil && stat.Nlink > 1 {
 		p.linked[id] = &tarLinked{path: e.Path, names: uint64(stat.Nlink) - 1} //nolint:unconvert // 32 bits on arm64
@@ -151,54 +151,48 @@ func (p *tarPacker) add(dirfd int, name string, stat *unix.Stat_t) (err error) {
 }
 
 func (p *tarPacker) file(dirfd int, name string, e *archive.Entry) error {
-	fd, err := unix.Openat2(dirfd, name, &unix.OpenHow{
-		Flags:   unix.O_RDONLY | unix.O_NONBLOCK | unix.O_NOATIME | unix.O_NOCTTY | unix.O_CLOEXEC,
-		Resolve: unix.RESOLVE_BENEATH | unix.RESOLVE_NO_SYMLINKS | unix.RESOLVE_NO_XDEV,
-	})
+	seen, err := openPath(dirfd, name)
+	if err != nil {
+		return err
+	}
+	defer unix.Close(seen)
+	var stat unix.Stat_t
+	if err := unix.Fstat(seen, &stat); err != nil {
+		return err
+	}
+	if !isFile(&stat) {
+		return errors.New("it was replaced meanwhile")
+	}
+	fd, err := reopen(seen)
 	if err != nil {
 		return err
 	}
 	file := os.NewFile(uintptr(fd), name)
 	defer file.Close()
-	var stat unix.Stat_t
-	if err := unix.Fstat(fd, &stat); err != nil {
+	var data archive.Extents
+	add := func(offset, length int64) error {
+		data.Add(archive.Extent{Offset: offset, Length: length})
+		return nil
+	}
+	if err := stretches(p.ctx, fd, 0, stat.Size, stat.Size, add, skip); err != nil {
 		return err
 	}
-	if stat.Mode&unix.S_IFMT != unix.S_IFREG {
-		return errors.New("it was replaced meanwhile")
-	}
-	e.Size = stat.Size
-	if e.Data, err = tarExtents(fd, e.Size); err != nil {
-		return err
-	}
-	err = p.addWithXattrs(linux.ProcPath(dirfd)+"/"+name, e, file)
+	e.Size, e.Data = stat.Size, data.List
+	err = p.addWithXattrs(dirfd, name, e, file)
 	if errors.Is(err, io.EOF) {
 		return errors.New("it shrank meanwhile")
 	}
 	return err
 }
 
-func (p *tarPacker) addWithXattrs(path string, e *archive.Entry, content io.ReaderAt) (err error) {
-	if e.Xattrs, err = tarReadXattrs(path, p.buffer); err != nil {
+func (p *tarPacker) addWithXattrs(dirfd int, name string, e *archive.Entry, content io.ReaderAt) error {
+	xattrs, err := entryXattrs(dirfd, name)
+	if err != nil {
 		return err
 	}
-	return p.out.Add(e, content)
-}
-
-func tarExtents(fd int, size int64) ([]archive.Extent, error) {
-	var data archive.Extents
-	for end := int64(0); end < size; {
-		start, err := unix.Seek(fd, end, unix.SEEK_DATA)
-		if errors.Is(err, unix.ENXIO) || start >= size {
-			break
-		}
-		if err == nil {
-			end, err = unix.Seek(fd, start, unix.SEEK_HOLE)
-		}
-		if err != nil {
-			return nil, err
-		}
-		data.Add(archive.Extent{Offset: start, Length: min(end, size) - start})
+	e.Xattrs = make(map[string]string, len(xattrs))
+	for _, x := range xattrs {
+		e.Xattrs[x.name] = x.value
 	}
-	return data.List, nil
+	return p.out.Add(e, content)
 }

@@ -174,7 +174,7 @@ func (u *tarUnpacker) eachChunk(e *archive.Entry, write func(chunk []byte, offse
 }
 
 func (u *tarUnpacker) link(name, target string) error {
-	dirfd, err := tarOpen(u.to.Dir.Fd(), path.Dir(target))
+	dirfd, err := openDeep(u.to.Dir.Fd(), path.Dir(target))
 	if err == nil {
 		defer unix.Close(dirfd)
 		err = unix.Linkat(dirfd, path.Base(target), u.at.fd, name, 0)

@@ -5,6 +5,7 @@ package tree
 import (
 	"errors"
 	"fmt"
+	"strings"
 
 	"golang.org/x/sys/unix"
 )
@@ -186,5 +187,26 @@ func openDir(dirfd int, name string, resolve uint64) (int, error) {
 		if fd, err := unix.Openat2(dirfd, name, &how); !errors.Is(err, unix.EINTR) {
 			return fd, err
 		}
+	}
+}
+
+// openDeep opens a directory by a relative path of any length, which may hold no link.
+func openDeep(from int, relative string) (int, error) {
+	for fd := from; ; {
+		part, rest := relative, ""
+		if len(relative) >= unix.PathMax {
+			cut := strings.LastIndexByte(relative[:unix.PathMax], '/')
+			if cut > 0 {
+				part, rest = relative[:cut], relative[cut+1:]
+			}
+		}
+		next, err := openDir(fd, part, unix.RESOLVE_BENEATH)
+		if fd != from {
+			_ = unix.Close(fd)
+		}
+		if err != nil || rest == "" {
+			return next, err
+		}
+		fd, relative = next, rest
 	}
 }

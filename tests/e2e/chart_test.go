@@ -64,7 +64,7 @@ func TestHelmLeavesDataAndConfigurationAlone(t *testing.T) {
 	})
 	s.Cleanup(restore)
 
-	helm("install", "localpath-csi", chart, "--take-ownership", "--force-conflicts", "--set=snapshots.enabled=true")
+	helm("install", "localpath-csi", chart, "--take-ownership", "--server-side=false", "--set=snapshots.enabled=true")
 	values := t.TempDir() + "/values.yaml"
 	s.Must(os.WriteFile(values, []byte(`{snapshots: {enabled: true}, defaultClass: fast, classes: {fast: {parameters: {mode: "0750"}}},
   config: {nodePathMap: [{node: DEFAULT_PATH_FOR_NON_LISTED_NODES, paths: ["/srv/$(NODE_NAME) disk"]}]}}`), 0o644))
