@@ -51,7 +51,7 @@ func (a *app) rootCommand() *cobra.Command {
 	root := &cobra.Command{
 		Use:         "kubectl-localpath",
 		Annotations: map[string]string{cobra.CommandDisplayNameAnnotation: "kubectl localpath"},
-		Short:       "Explain, list, back up and repair the volumes of localpath-csi",
+		Short:       "Explain, list, move, back up and repair the volumes of localpath-csi",
 		Example: `  # Why is this claim Pending?
   kubectl localpath explain data-db-0
 
@@ -66,7 +66,7 @@ func (a *app) rootCommand() *cobra.Command {
 	root.SetFlagErrorFunc(usageError)
 	a.addKubeFlags(root)
 	root.AddCommand(a.adoptCommand(), a.explainCommand(), a.volumesCommand(), a.disksCommand(), a.trashCommand(), a.rebindCommand())
-	root.AddCommand(a.exportCommand(), a.importCommand())
+	root.AddCommand(a.exportCommand(), a.importCommand(), a.moveCommand())
 	root.AddCommand(a.recoverCommand(), a.forgetCommand())
 	return root
 }

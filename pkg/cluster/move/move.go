@@ -23,6 +23,9 @@ import (
 // MaxVolumes is how many volumes can move together.
 const MaxVolumes = 64
 
+// Cancelled is the Reason of a move that Cancel has turned back.
+const Cancelled = "it was cancelled"
+
 // ErrCommitted is the answer to a Cancel that comes too late.
 var ErrCommitted = errors.New("the move is past its point of no return: let it end, and move the claim back")
 
@@ -93,7 +96,7 @@ func (s Spec) journal() (*journal.Journal, error) {
 func (c Cluster) Cancel(ctx context.Context, name string) error {
 	return c.change(ctx, name, func(j *journal.Journal) error {
 		if j.Phase.Undoable() {
-			j.Undo("it was cancelled")
+			j.Undo(Cancelled)
 		}
 		if j.Undone == "" {
 			return ErrCommitted

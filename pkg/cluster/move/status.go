@@ -31,7 +31,7 @@ type Status struct {
 	Name     string
 	From, To string
 	PVs      []string
-	Claims   []volume.Claim // of those PVs that are bound
+	Claims   []volume.Claim // one for each PV, and empty if that is not bound
 	Phase    Phase
 	Began    time.Time
 
@@ -84,9 +84,10 @@ func statusOf(j *journal.Journal) Status {
 	}
 	for _, entry := range j.Volumes {
 		s.PVs = append(s.PVs, entry.PV)
-		if entry.ClaimUID != "" {
-			s.Claims = append(s.Claims, entry.Claim)
+		if entry.ClaimUID == "" {
+			entry.Claim = volume.Claim{}
 		}
+		s.Claims = append(s.Claims, entry.Claim)
 	}
 	return s
 }

@@ -4,11 +4,14 @@ package moveplan
 
 import (
 	"context"
+	"fmt"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/localpath-csi/localpath-csi/pkg/cluster/inventory"
+	"github.com/localpath-csi/localpath-csi/pkg/cluster/locate"
 	"github.com/localpath-csi/localpath-csi/pkg/cluster/move"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
@@ -143,4 +146,22 @@ func (step *Step) Follow(status move.Status) {
 	if status.Note != "" && !slices.Contains(step.Warnings, status.Note) {
 		step.Warnings = append(step.Warnings, status.Note)
 	}
+}
+
+// Settle learns from the PVs how a move ended whose journal has gone.
+func (step *Step) Settle(ctx context.Context, c inventory.Cluster) error {
+	state := Moved
+	for _, v := range step.Volumes {
+		pv, err := c.Kube.CoreV1().PersistentVolumes().Get(ctx, v.Name, metav1.GetOptions{})
+		if err != nil {
+			return fmt.Errorf("%s has no journal any more, and its outcome is unknown: %w", step.Move, err)
+		}
+		if locate.PinnedTo(pv) != volume.TopologyValue(step.To) {
+			state = Undone
+		}
+	}
+	if step.State, step.Waiting = state, ""; state == Undone && len(step.Reasons) == 0 {
+		step.Reasons = []string{"the claim's events say why"}
+	}
+	return nil
 }

@@ -1,0 +1,200 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/localpath-csi/localpath-csi/pkg/cluster/inventory"
+	"github.com/localpath-csi/localpath-csi/pkg/cluster/move"
+	"github.com/localpath-csi/localpath-csi/pkg/cluster/moveplan"
+	"github.com/localpath-csi/localpath-csi/pkg/volume"
+)
+
+const reasonsShown = 12
+
+// moveRun is one run of the move command.
+type moveRun struct {
+	*app
+	request   moveplan.Request
+	rate      rateFlag
+	moves     move.Cluster
+	inventory inventory.Cluster
+}
+
+func anyStep(steps []*moveplan.Step, state moveplan.State) bool {
+	return slices.ContainsFunc(steps, func(step *moveplan.Step) bool { return step.State == state })
+}
+
+func (r *moveRun) move(ctx context.Context) error {
+	plan, err := asking(r.app, func() (*moveplan.Plan, error) { return moveplan.Make(ctx, r.inventory, r.request) })
+	if err != nil {
+		return err
+	}
+	steps := plan.Steps
+	for _, step := range steps {
+		r.tellPlan(step)
+	}
+	for _, note := range plan.Notes {
+		r.note("%s", note)
+	}
+	goOn := !r.dryRun
+	switch {
+	case len(steps) == 0:
+		r.note("Node %s has no volume to move.", r.request.From)
+	case r.request.From == "" && anyStep(steps, moveplan.Refused):
+		goOn, err = false, errors.New("nothing was changed")
+	case anyStep(steps, moveplan.Planned):
+		if goOn, err = r.confirm(ctx, "Go on?"); err != nil {
+			return err
+		}
+	}
+	if goOn {
+		err = r.carryOut(ctx, steps)
+	}
+	var left []string
+	for _, step := range steps {
+		if step.State == moveplan.Refused || step.State == moveplan.Undone || goOn && step.State == moveplan.Planned {
+			left = append(left, volumesOf(step))
+		}
+	}
+	if err == nil && len(left) > 0 {
+		err = fmt.Errorf("left on the old node: %s", strings.Join(left, ", "))
+	}
+	return errors.Join(err, r.report(steps, plan.Notes, func() {}))
+}
+
+func (r *moveRun) report(steps []*moveplan.Step, notes []string, text func()) error {
+	return r.print(moveReport{append([]*moveplan.Step{}, steps...), notes, r.dryRun}, text)
+}
+
+// carryOut takes one step at a time, so that at most one group of pods is down.
+func (r *moveRun) carryOut(ctx context.Context, steps []*moveplan.Step) error {
+	for i, step := range steps {
+		err := r.take(ctx, step, r.yes && i == 0)
+		if err != nil && step.State == moveplan.Moving {
+			r.note("The move of %s goes on without this command. To turn it back: kubectl localpath move --cancel %s", volumesOf(step), step.Move)
+		}
+		// Whoever cancels one move does not want the next.
+		if cancelled := step.State == moveplan.Undone && slices.Contains(step.Reasons, move.Cancelled); err != nil || cancelled {
+			for _, rest := range steps[i:] {
+				if rest.State == moveplan.Planned {
+					r.note("The move of %s has not begun.", volumesOf(rest))
+				}
+			}
+			return err
+		}
+	}
+	// Only now, so that a command which is cut off and run again finds the moves that it had finished.
+	for _, step := range steps {
+		if step.State == moveplan.Moved {
+			_ = r.moves.Acknowledge(ctx, step.Move) // otherwise the controller does
+		}
+	}
+	return nil
+}
+
+func (r *moveRun) take(ctx context.Context, step *moveplan.Step, justPlanned bool) error {
+	if step.State == moveplan.Planned && !justPlanned {
+		if err := step.Recheck(ctx, r.inventory); err != nil {
+			return err
+		}
+		if step.State != moveplan.Planned {
+			r.tellPlan(step)
+		}
+	}
+	switch {
+	case step.State == moveplan.Planned:
+		// An interrupt must not leave it unknown whether the move began.
+		begin, stop := context.WithTimeout(context.WithoutCancel(ctx), time.Minute)
+		defer stop()
+		name, err := r.moves.Begin(begin, step.Spec(r.rate.bytes))
+		if err != nil {
+			return err
+		}
+		step.State, step.Move = moveplan.Moving, name
+	case step.State == moveplan.Moving && r.rate.given:
+		if err := r.moves.SetRate(ctx, step.Move, r.rate.bytes); err != nil {
+			return err
+		}
+	}
+	return r.follow(ctx, step)
+}
+
+// follow waits until a step's move has ended, and says how.
+func (r *moveRun) follow(ctx context.Context, step *moveplan.Step) error {
+	told := len(step.Warnings)
+	if step.State == moveplan.Moving {
+		if err := r.watch(ctx, step); err != nil {
+			return err
+		}
+	}
+	say := r.say
+	if r.structured() {
+		say = r.note
+	}
+	switch {
+	case step.State == moveplan.Moved && step.DowntimeSeconds > 0:
+		say("Moved %s to %s, with %.1fs of downtime.", volumesOf(step), step.To, step.DowntimeSeconds)
+	case step.State == moveplan.Moved:
+		say("Moved %s to %s.", volumesOf(step), step.To)
+	case step.State == moveplan.Undone:
+		say("Did not move %s from %s: %s.", volumesOf(step), step.From, strings.TrimSuffix(strings.Join(step.Reasons, "; "), "."))
+	}
+	for _, warning := range step.Warnings[told:] {
+		r.note("  warning: %s", warning)
+	}
+	return nil
+}
+
+func (r *moveRun) tellPlan(step *moveplan.Step) {
+	switch step.State {
+	case moveplan.Planned:
+		stops := ""
+		if len(step.Pods) > 0 {
+			stops = ", and evict pod " + strings.Join(step.Pods, " and pod ")
+		}
+		r.note("Will move %s from %s to %s%s.", withUse(step), step.From, step.To, stops)
+	case moveplan.Refused:
+		r.note("Cannot move %s from %s:", volumesOf(step), step.From)
+		for i, reason := range step.Reasons {
+			if i == reasonsShown {
+				r.note("  and %d more, which -o yaml shows", len(step.Reasons)-i)
+				break
+			}
+			r.note("  %s", reason)
+		}
+	case moveplan.Unchanged:
+		r.note("Already on %s: %s.", step.To, volumesOf(step))
+	case moveplan.Moving:
+		r.note("Already moving %s from %s to %s, as %s.", volumesOf(step), step.From, step.To, step.Move)
+	default:
+		r.note("An earlier command began %s, which has ended.", step.Move)
+	}
+	for _, warning := range step.Warnings {
+		r.note("  warning: %s", warning)
+	}
+}
+
+func volumesOf(step *moveplan.Step) string {
+	var names []string
+	for _, v := range step.Volumes {
+		names = append(names, v.String())
+	}
+	return strings.Join(names, ", ")
+}
+
+func withUse(step *moveplan.Step) string {
+	var names []string
+	for _, v := range step.Volumes {
+		name := v.String()
+		if v.Used != nil {
+			name += " (" + volume.FormatBytes(*v.Used) + ")"
+		}
+		names = append(names, name)
+	}
+	return strings.Join(names, ", ")
+}
