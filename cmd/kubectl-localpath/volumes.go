@@ -5,6 +5,7 @@ import (
 	"errors"
 	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -79,6 +80,9 @@ func (a *app) listVolumes(ctx context.Context, c inventory.Cluster) error {
 		if v.Used != nil {
 			usage, inodes = bar(*v.Used, v.Size), strconv.FormatInt(*v.UsedInodes, 10)
 		}
+		if v.Moving != "" {
+			status = strings.TrimPrefix(status+","+string(v.Moving), ",")
+		}
 		if v.Health != inventory.Healthy {
 			status += "," + v.Health
 		}
@@ -101,7 +105,7 @@ func (a *app) listOrphans(ctx context.Context, c inventory.Cluster) error {
 		return err
 	}
 	return printList(a, list, "No orphans.", []string{"NAME", "KIND", "CLAIM", "USED", "+ID"}, func(o inventory.Orphan) []string {
-		return []string{o.Name, o.Kind, o.Claim.String(), amount(o.Used), string(o.ID)}
+		return []string{o.Name, strings.TrimSuffix(o.Kind+","+string(o.Moving), ","), o.Claim.String(), amount(o.Used), string(o.ID)}
 	})
 }
 

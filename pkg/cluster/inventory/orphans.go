@@ -29,10 +29,11 @@ type Orphan struct {
 	Volume string       `json:"volume,omitempty"`
 	Claim  volume.Claim `json:"claim,omitzero"`
 	Used   *int64       `json:"usedBytes,omitempty"`
+	Moving volume.State `json:"moving,omitempty"` // in which a move left it
 }
 
 func fromRecord(node string, v api.Volume) Orphan {
-	return Orphan{Name: node + ":" + v.Path, Kind: OrphanRecord, Node: node, Path: v.Path, ID: v.ID, Volume: v.Name, Claim: v.Claim, Used: used(v)}
+	return Orphan{Name: node + ":" + v.Path, Kind: OrphanRecord, Node: node, Path: v.Path, ID: v.ID, Volume: v.Name, Claim: v.Claim, Used: used(v), Moving: v.Moving}
 }
 
 // suspects is all that lies on the disks, orphan or not.

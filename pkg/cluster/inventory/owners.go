@@ -11,6 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/localpath-csi/localpath-csi/pkg/cluster/locate"
+	"github.com/localpath-csi/localpath-csi/pkg/cluster/move"
 	"github.com/localpath-csi/localpath-csi/pkg/cluster/nodes"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
@@ -94,7 +95,14 @@ func (o *owners) of(data Orphan) string {
 			return fmt.Sprintf("claim %s/%s %s", o.claims[i].Namespace, o.claims[i].Name, why)
 		}
 	}
+	return o.journalOf(data)
+}
+
+func (o *owners) journalOf(data Orphan) string {
 	for _, journal := range o.journals {
+		if move.Names(&journal, data.ID) {
+			return "it is in " + journal.Name + ": see `kubectl localpath move --list`"
+		}
 		mentioned := data.namedFor(journal.Name) || data.Volume != "" && strings.HasSuffix(journal.Name, data.Volume)
 		for _, text := range journal.Data {
 			mentioned = mentioned || strings.Contains(text, data.Path)

@@ -13,6 +13,7 @@ import (
 
 	"github.com/localpath-csi/localpath-csi/pkg/admin/api"
 	"github.com/localpath-csi/localpath-csi/pkg/cluster/locate"
+	"github.com/localpath-csi/localpath-csi/pkg/cluster/move"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
 
@@ -39,6 +40,8 @@ type Volume struct {
 	Created    time.Time                    `json:"created"`
 	Health     string                       `json:"health"`
 	Problem    string                       `json:"problem,omitempty"`
+	// Moving is fenced, incoming or arrived. A copy that no PV names yet, or any more, has no phase.
+	Moving volume.State `json:"moving,omitempty"`
 }
 
 // Volumes lists the driver's PVs whose claims are, or were, in a namespace. An empty one takes them all.
@@ -66,6 +69,14 @@ func (c Cluster) Volumes(ctx context.Context, namespace string) (List[Volume], e
 	if c.Node != "" && len(present) == 0 && !slices.ContainsFunc(all, func(n corev1.Node) bool { return n.Name == c.Node }) {
 		return list, fmt.Errorf("there is no node %q: see `kubectl get nodes`", c.Node)
 	}
+	moves, _ := move.New(c.Kube).List(ctx) // a user who may not read them cannot ask the nodes either
+	for _, m := range moves {
+		for _, name := range []string{m.From, m.To} {
+			if m.Phase != move.Ended && (c.Node == "" || c.Node == name) {
+				present[name] = len(all) == 0 || slices.ContainsFunc(all, func(n corev1.Node) bool { return n.Name == name })
+			}
+		}
+	}
 	var toAsk []string
 	for _, name := range slices.Sorted(maps.Keys(present)) {
 		if present[name] {
@@ -77,7 +88,8 @@ func (c Cluster) Volumes(ctx context.Context, namespace string) (List[Volume], e
 	answers, unreachable := ask[api.Inventory](ctx, c, toAsk, "volumes")
 	list.Unreachable = append(list.Unreachable, unreachable...)
 	addRecords(list.Items, answers)
-	slices.SortFunc(list.Items, func(a, b Volume) int {
+	list.Items = append(list.Items, copies(list.Items, answers, namespace)...)
+	slices.SortStableFunc(list.Items, func(a, b Volume) int {
 		return cmp.Or(cmp.Compare(a.Claim.Namespace, b.Claim.Namespace), cmp.Compare(a.Claim.Name, b.Claim.Name), cmp.Compare(a.Name, b.Name))
 	})
 	return list, ctx.Err()
@@ -91,6 +103,21 @@ func fromPV(pv *corev1.PersistentVolume, node string) Volume {
 	}
 }
 
+// copies lists the moving volumes that none of the listed PVs names.
+func copies(listed []Volume, answers map[string]api.Inventory, namespace string) (found []Volume) {
+	for _, node := range slices.Sorted(maps.Keys(answers)) {
+		for _, v := range slices.Concat(answers[node].Volumes, answers[node].Arriving) {
+			if v.Moving == "" || namespace != "" && v.Claim.Namespace != namespace || slices.ContainsFunc(listed, func(l Volume) bool { return l.ID == v.ID }) {
+				continue
+			}
+			found = append(found, Volume{
+				Name: v.Name, Claim: v.Claim, Node: node, ID: v.ID, Path: v.Path, Backend: v.Backend, Size: v.Size, Created: v.Since, Health: Healthy, Moving: v.Moving,
+			})
+		}
+	}
+	return found
+}
+
 func addRecords(volumes []Volume, answers map[string]api.Inventory) {
 	type key struct {
 		node string
@@ -98,7 +125,7 @@ func addRecords(volumes []Volume, answers map[string]api.Inventory) {
 	}
 	records := map[key]api.Volume{}
 	for node, answer := range answers {
-		for _, record := range answer.Volumes {
+		for _, record := range slices.Concat(answer.Volumes, answer.Arriving) {
 			records[key{node, record.ID}] = record
 		}
 	}
@@ -107,7 +134,7 @@ func addRecords(volumes []Volume, answers map[string]api.Inventory) {
 		_, answered := answers[v.Node]
 		switch record, recorded := records[key{v.Node, v.ID}]; {
 		case recorded && record.Problem == "":
-			v.Health, v.Path, v.Backend = Healthy, record.Path, record.Backend
+			v.Health, v.Path, v.Backend, v.Moving = Healthy, record.Path, record.Backend, record.Moving
 			if !record.Unmeasured {
 				v.Used, v.UsedInodes = &record.Used, &record.UsedInodes
 			}

@@ -6,6 +6,8 @@ import (
 	"slices"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+
 	"github.com/localpath-csi/localpath-csi/pkg/cluster/move/internal/journal"
 	"github.com/localpath-csi/localpath-csi/pkg/cluster/rebind"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
@@ -68,6 +70,16 @@ func (c Cluster) List(ctx context.Context) ([]Status, error) {
 	}
 	slices.SortStableFunc(all, func(a, b Status) int { return a.Began.Compare(b.Began) })
 	return all, nil
+}
+
+// Names reports whether a ConfigMap is the journal of a move under way, of which a volume is a source or a copy.
+// One that this version cannot read may be.
+func Names(stored *corev1.ConfigMap, id volume.ID) bool {
+	if _, labelled := stored.Labels[journal.Label]; !labelled || !id.Valid() {
+		return false
+	}
+	j, err := journal.Read(stored)
+	return err != nil || j.Phase != Ended && slices.ContainsFunc(j.Volumes, func(e journal.Entry) bool { return e.Source.Key() == id.Key() })
 }
 
 func statusOf(j *journal.Journal) Status {

@@ -16,6 +16,7 @@ import (
 	"github.com/localpath-csi/localpath-csi/pkg/cluster/inventory"
 	"github.com/localpath-csi/localpath-csi/pkg/cluster/locate"
 	"github.com/localpath-csi/localpath-csi/pkg/cluster/nodes"
+	"github.com/localpath-csi/localpath-csi/pkg/cluster/schedule"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
 
@@ -35,7 +36,7 @@ func (s *survey) askNodes(ctx context.Context, c inventory.Cluster, groups []*gr
 	if _, err := c.Nodes.Drivers(ctx); err != nil {
 		return err
 	}
-	names := s.candidates(s.To)
+	names := slices.DeleteFunc(s.candidates(s.To), func(name string) bool { return !schedule.Ready(s.node(name)) })
 	var pvs []*corev1.PersistentVolume
 	for _, g := range groups {
 		pvs = slices.Concat(pvs, g.pvs, s.remade(g))
