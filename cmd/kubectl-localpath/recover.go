@@ -19,8 +19,8 @@ func (a *app) recoverCommand() *cobra.Command {
 		Long: `Read the records on every node's disks, and bind their volumes where they are now.
 
 A volume whose disk is in another node gets a PV there, and keeps its claim. One with no PV gets a Retain PV, and a claim
-and namespace of the old names. Nothing is erased, and no claim is taken from a volume that works. Of two copies neither
-is bound until you name one. It takes in all namespaces unless -n is given. If it is interrupted, run it again.`,
+and namespace of the old names. No claim is taken from a volume that works, and of two copies neither is bound
+until you name one. It takes in all namespaces unless -n is given. If it is interrupted, run it again.`,
 		Example: `  # See what the disks hold that the cluster does not lead to
   kubectl localpath recover --dry-run
 

@@ -92,7 +92,7 @@ func TestRecoverFollowsADiskToANodeOfAnotherName(t *testing.T) {
 	admin, old, heir := asAdmin(t, s), s.AddNode(harness.NodeConfig{}), s.NewNode(harness.NodeConfig{})
 	runSetOn(s, old, heir)
 	s.TakeSnapshot("before", "data-db-0")
-	halfway := map[string]harness.Volume{`"fenced", `: provision(s, "fenced", old), `"arrived",`: provision(s, "arrived", old)}
+	halfway := map[string]harness.Volume{"fenced": provision(s, "fenced", old), "arrived": provision(s, "arrived", old)}
 	deleted, uid := provision(s, "deleted", old), s.Claim("data-db-0").UID
 	admin.recovers("")
 
@@ -105,7 +105,8 @@ func TestRecoverFollowsADiskToANodeOfAnotherName(t *testing.T) {
 		deletePV(s, v.PV.Name)
 		record, err := os.ReadFile(old.File(recordFile(v)))
 		s.Must(err)
-		s.Must(os.WriteFile(old.File(recordFile(v)), bytes.Replace(record, []byte(`"ready", "since": `), []byte(state+`"since":`), 1), 0o600))
+		sameLength := fmt.Appendf(nil, `%-10s"since":`, `"`+state+`",`)
+		s.Must(os.WriteFile(old.File(recordFile(v)), bytes.Replace(record, []byte(`"ready", "since": `), sameLength, 1), 0o600))
 	}
 	s.Must(os.Rename(old.File(harness.DefaultDisk), heir.File(harness.DefaultDisk)))
 	heir.Boot()

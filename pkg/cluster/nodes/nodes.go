@@ -174,7 +174,7 @@ func (c *Client) exec(ctx context.Context, pod *corev1.Pod, command []string, st
 	if err != nil && ctx.Err() != nil {
 		return context.Cause(ctx)
 	}
-	if _, dial, failed := strings.Cut(fmt.Sprint(err), "dial tcp "); failed && apierrors.IsInternalError(err) {
+	if _, dial, failed := strings.Cut(fmt.Sprint(err), "dial tcp "); failed && strings.Contains(err.Error(), "Internal error occurred") {
 		return errors.New("the API server cannot reach its kubelet at " + dial) // in place of the whole URL
 	}
 	return err

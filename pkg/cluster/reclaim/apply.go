@@ -12,11 +12,15 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/localpath-csi/localpath-csi/pkg/cluster/locate"
+	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
 
 const (
 	pollInterval = 200 * time.Millisecond
 	bindPatience = 3 * time.Minute
+	// After a lost race, and for a Lost claim, Kubernetes looks again only in up to 15 s, or when the claim changes.
+	nudgeAfter = 2 * time.Second
+	nudgeMark  = volume.DriverName + "/rebound-to"
 )
 
 // Apply carries the plan out. After any failure the data is safe, and the same command finishes the work.
@@ -26,8 +30,9 @@ func (p *Plan) Apply(ctx context.Context) error {
 			return err
 		}
 	}
+	start := time.Now()
 	err := wait.PollUntilContextTimeout(ctx, pollInterval, bindPatience, true, func(ctx context.Context) (bool, error) {
-		done, err := p.step(ctx)
+		done, err := p.step(ctx, time.Since(start) > nudgeAfter)
 		if apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) {
 			return false, nil
 		}
@@ -47,7 +52,7 @@ func (p *Plan) Apply(ctx context.Context) error {
 }
 
 // step reads the PV and the claim, checks both anew, and makes the next change. Each write names the version that it read.
-func (p *Plan) step(ctx context.Context) (done bool, err error) {
+func (p *Plan) step(ctx context.Context, overdue bool) (done bool, err error) {
 	core := p.cluster.Kube.CoreV1()
 	pv, err := core.PersistentVolumes().Get(ctx, p.Volume, metav1.GetOptions{})
 	if err != nil {
@@ -76,6 +81,9 @@ func (p *Plan) step(ctx context.Context) (done bool, err error) {
 			_, err = core.PersistentVolumes().Update(ctx, pv, metav1.UpdateOptions{})
 		}
 		return err == nil, err
+	case overdue && claim != nil && claim.Spec.VolumeName == p.Volume && locate.Claim(pv) == p.Claim && claim.Annotations[nudgeMark] != string(pv.UID):
+		metav1.SetMetaDataAnnotation(&claim.ObjectMeta, nudgeMark, string(pv.UID))
+		_, err = core.PersistentVolumeClaims(claim.Namespace).Update(ctx, claim, metav1.UpdateOptions{})
 	case paired:
 	case locate.Claim(pv) != p.Claim || ref.UID != "" || pv.Annotations[pendingPolicy] == "":
 		p.reserve(pv)

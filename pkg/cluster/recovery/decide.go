@@ -124,6 +124,11 @@ func (w *world) decideWithoutPV(item *Item) {
 		if w.decideClaim(item); item.Action == Create && len(rivals) > 0 && !item.chosen {
 			item.skipAsOneOf(rivals)
 		}
+		for _, r := range rivals {
+			if item.Action == Create && r.Moving == volume.Arrived && r.Source == v.ID {
+				item.Reason = "Node " + r.Node + " then erases the copy that a move made of it, which was never in service."
+			}
+		}
 	}
 }
 

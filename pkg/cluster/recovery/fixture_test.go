@@ -118,7 +118,7 @@ func (s *site) Run(_ context.Context, node string, _, answer any, args ...string
 }
 
 func (s *site) cluster() (inventory.Cluster, *fake.Clientset) {
-	client := fake.NewSimpleClientset(s.objects...) //nolint:staticcheck // the other one takes seconds to load its schemas
+	client := fake.NewSimpleClientset(s.objects...)
 	if len(s.moving) > 0 {
 		if _, err := move.New(client).Begin(s.t.Context(), move.Spec{From: "a", To: "b", Volumes: s.moving}); err != nil {
 			s.t.Fatal(err)

@@ -65,14 +65,14 @@ func TestForgetListsOnlyWhatIsTheNodes(t *testing.T) {
 	c, _ := s.cluster()
 	f, err := forgetting(t, c, "c", contents...)
 	testenv.Must(t, err)
-	got := fmt.Sprint(f.Pods)
+	got := []string{fmt.Sprint(f.Pods)}
 	for _, v := range f.Volumes {
-		got += fmt.Sprint(" ", v.Name, ":", v.DeletesClaim)
+		got = append(got, fmt.Sprint(v.Name, ":", v.DeletesClaim))
 	}
 	for _, snapshot := range f.Snapshots {
-		got += " " + snapshot.Content
+		got = append(got, snapshot.Content)
 	}
-	if want := "[shop/on-it shop/unplaced] bound:true released:false 0 1"; got != want {
+	if want := "[shop/on-it shop/unplaced] bound:true released:false 0 1"; strings.Join(got, " ") != want {
 		t.Errorf("got %s, want %s", got, want)
 	}
 }

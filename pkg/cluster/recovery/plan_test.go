@@ -20,7 +20,8 @@ func twoRecords(s *site, v *api.Volume) { s.put("a", v); s.put("b", newVolume("o
 
 func bothEnds(s *site, v *api.Volume) {
 	s.put("a", v).Moving = volume.Fenced
-	s.put("b", newVolume("pv", "data")).Moving = volume.Arrived
+	arrived := s.put("b", newVolume("pv", "data"))
+	arrived.Moving, arrived.Source = volume.Arrived, v.ID
 }
 
 func TestPlans(t *testing.T) {
@@ -97,7 +98,7 @@ func TestPlans(t *testing.T) {
 			s.released(v, "a").Spec.ClaimRef.UID = ""
 		}, "older", `\S+ skip .*PV pv is reserved.*`},
 		{"both ends of a move", bothEnds, "", `a:\S+ skip .*is fenced.*\nb:\S+ skip .*is arrived.*`},
-		{"the source chosen", bothEnds, "a:/disk/pv", `a:\S+ create .*`},
+		{"the source chosen", bothEnds, "a:/disk/pv", `a:\S+ create .*Node b then erases.*`},
 		{"the destination chosen", bothEnds, "b:/disk/pv", `b:\S+ create .*`},
 		{"one end alone", func(s *site, v *api.Volume) { s.put("a", v).Moving = volume.Fenced }, "", `\S+ skip .*may have newer data.*`},
 		{"half a copy", func(s *site, v *api.Volume) { s.put("a", v).Moving = volume.Incoming }, "pv", `error: no node.*`},
@@ -135,27 +136,33 @@ func TestAGrowthThatMissedTheDiskStartsOver(t *testing.T) {
 	}
 }
 
-func TestNoPlanTakesAClaimThatWorksOrBindsOneTwice(t *testing.T) {
-	for seed := range uint64(300) {
-		random, s := rand.New(rand.NewPCG(seed, 0)), newSite(t)
-		one := func(of ...string) string { return of[random.IntN(len(of))] }
-		works, claimed := map[string]bool{}, map[string]bool{}
-		var names []string
-		for i := range 4 {
-			v, home := newVolume(fmt.Sprint("pv", i), one("x", "y", "z")), one("a", "b", "gone", "")
-			bound := home != "" && !claimed[v.Claim.Name]
-			if bound {
-				s.bound(v, home)
-				claimed[v.Claim.Name] = true
-			}
-			for _, node := range strings.Split(one("a", "b", "a b"), " ") {
-				s.put(node, v)
-				works[v.Claim.Name] = works[v.Claim.Name] || bound && node == home
-				if seed%2 == 0 && random.IntN(2) == 0 {
-					names = append(names, node+":"+v.Path)
-				}
+// scatter puts volumes and their copies on the nodes, and under even seeds names some of them.
+func scatter(s *site, seed uint64) (works, claimed map[string]bool, names []string) {
+	random := rand.New(rand.NewPCG(seed, 0))
+	one := func(of ...string) string { return of[random.IntN(len(of))] }
+	works, claimed = map[string]bool{}, map[string]bool{}
+	for i := range 4 {
+		v, home := newVolume(fmt.Sprint("pv", i), one("x", "y", "z")), one("a", "b", "gone", "")
+		bound := home != "" && !claimed[v.Claim.Name]
+		if bound {
+			s.bound(v, home)
+			claimed[v.Claim.Name] = true
+		}
+		for node := range strings.SplitSeq(one("a", "b", "a b"), " ") {
+			s.put(node, v)
+			works[v.Claim.Name] = works[v.Claim.Name] || bound && node == home
+			if seed%2 == 0 && random.IntN(2) == 0 {
+				names = append(names, node+":"+v.Path)
 			}
 		}
+	}
+	return works, claimed, names
+}
+
+func TestNoPlanTakesAClaimThatWorksOrBindsOneTwice(t *testing.T) {
+	for seed := range uint64(300) {
+		s := newSite(t)
+		works, claimed, names := scatter(s, seed)
 		c, _ := s.cluster()
 		p, err := PlanRecovery(t.Context(), c, Request{Names: names})
 		if err != nil {
