@@ -15,7 +15,9 @@ import (
 
 const (
 	// Even room, or a name that is taken, may be freed in a moment: by the end of the move before this one.
-	lastingAfter    = 15 * time.Second
+	lastingAfter = 15 * time.Second
+	// So many failures in a row, with the peer and the disk within reach, are lasting whatever their kind.
+	maxFailures     = 20
 	maxTroubleRunes = 500
 )
 
@@ -25,6 +27,7 @@ var lastingKinds = []error{volume.ErrInvalid, volume.ErrNotFound, volume.ErrExis
 type tries struct {
 	pause   time.Duration
 	logged  string
+	row     int
 	hopeful time.Time // when a row of failures of the lasting kinds began
 }
 
@@ -43,8 +46,11 @@ func (t *tries) failed(err error, what string, edit func(func(*journal.Report)))
 	} else if t.hopeful.IsZero() {
 		t.hopeful = time.Now()
 	}
+	if t.row++; errors.Is(err, volume.ErrOffline) || errors.Is(err, volume.ErrBusy) {
+		t.row = 0
+	}
 	edit(func(r *journal.Report) {
-		r.Trouble, r.Lasting = trouble(err), !t.hopeful.IsZero() && time.Since(t.hopeful) > lastingAfter
+		r.Trouble, r.Lasting = trouble(err), t.row >= maxFailures || !t.hopeful.IsZero() && time.Since(t.hopeful) > lastingAfter
 	})
 	return t.pause
 }

@@ -24,6 +24,8 @@ const (
 	podPoll   = 250 * time.Millisecond
 	slowPoll  = time.Second
 
+	checkEvery = 5 * time.Second // while copying; later phases check at each step
+
 	stepPatience  = 30 * time.Second
 	silence       = 4 * journal.Heartbeat // after which a node counts as away
 	stallPatience = 2 * time.Minute       // in all, once the source is being fenced
@@ -86,11 +88,16 @@ func (c *Controller) Hear(pod *corev1.Pod) {
 	}
 	c.nodes[pod.Spec.NodeName] = heard
 	for key, report := range heard.Volumes {
-		if before == nil || !before.present() || before.Volumes[key] != report {
+		if before == nil || !before.present() || news(before.Volumes[key], report) {
 			name, _ := journal.SplitKey(key)
 			c.crew.Nudge(name)
 		}
 	}
+}
+
+func news(before, after journal.Report) bool {
+	before.Bytes = after.Bytes
+	return before != after
 }
 
 // Wait returns once all work has stopped, after the context of Notice has ended.
@@ -111,6 +118,7 @@ type run struct {
 	name  string
 	began time.Time
 
+	checked   time.Time // when a long copy was last compared with the cluster
 	stalled   time.Duration
 	stalledAt time.Time // the last step, if it found the move stalled
 }

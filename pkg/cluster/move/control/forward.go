@@ -60,8 +60,11 @@ func (s *step) lock(ctx context.Context, e journal.Entry) error {
 
 // copy touches nothing until every copy has caught up and every pod may be evicted.
 func (s *step) copy(ctx context.Context) error {
-	if _, err := s.check(ctx); err != nil {
-		return err
+	if time.Since(s.checked) > checkEvery {
+		if _, err := s.check(ctx); err != nil {
+			return err
+		}
+		s.checked = time.Now()
 	}
 	if err := s.listen(); err != nil || s.stuck {
 		return err
@@ -81,10 +84,13 @@ func (s *step) copy(ctx context.Context) error {
 			s.evict(ctx, pod, true)
 		}
 	}
-	if !s.stuck {
+	if s.stuck {
+		return nil
+	}
+	if _, err = s.check(ctx); err == nil {
 		s.j.Enter(journal.Fencing)
 	}
-	return nil
+	return err
 }
 
 // fence waits until no pod can begin to use the source, and notes those that may have.
@@ -133,6 +139,9 @@ func (s *step) stop(ctx context.Context) error {
 	switch {
 	case !removed || s.stuck:
 		return nil
+	case !s.every(s.ready):
+		s.await("for the copy to catch up") // its stream has been broken
+		return nil
 	case !s.every(s.arrived):
 		return s.stopPods(ctx)
 	}
@@ -144,6 +153,11 @@ func (s *step) stop(ctx context.Context) error {
 }
 
 func (s *step) arrived(e journal.Entry) bool { return s.destination(e).Arrived.ID.Valid() }
+
+func (s *step) ready(e journal.Entry) bool {
+	stage := s.source(e).Stage
+	return s.arrived(e) || stage == journal.CaughtUp || stage == journal.LastPass
+}
 
 // waitForKubernetes takes a rebind.ErrWaiting, and has the next step follow soon.
 func (s *step) waitForKubernetes(err error) string {
