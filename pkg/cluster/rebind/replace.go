@@ -47,7 +47,7 @@ func (c Cluster) Advance(ctx context.Context, name string) error {
 	if err != nil {
 		return ignoreNotFound(err)
 	}
-	if j.Operation == Move {
+	if j.Operation == Move && j.Owner != "" {
 		return c.unlockIfDisowned(ctx, j)
 	}
 	if j.Operation != Adopt && j.Operation != Undo && j.Operation != Recover {
