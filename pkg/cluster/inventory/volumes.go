@@ -69,13 +69,8 @@ func (c Cluster) Volumes(ctx context.Context, namespace string) (List[Volume], e
 	if c.Node != "" && len(present) == 0 && !slices.ContainsFunc(all, func(n corev1.Node) bool { return n.Name == c.Node }) {
 		return list, fmt.Errorf("there is no node %q: see `kubectl get nodes`", c.Node)
 	}
-	moves, _ := move.New(c.Kube).List(ctx) // a user who may not read them cannot ask the nodes either
-	for _, m := range moves {
-		for _, name := range []string{m.From, m.To} {
-			if m.Phase != move.Ended && (c.Node == "" || c.Node == name) {
-				present[name] = len(all) == 0 || slices.ContainsFunc(all, func(n corev1.Node) bool { return n.Name == name })
-			}
-		}
+	for _, name := range c.nodesOfMoves(ctx, namespace) {
+		present[name] = len(all) == 0 || slices.ContainsFunc(all, func(n corev1.Node) bool { return n.Name == name })
 	}
 	var toAsk []string
 	for _, name := range slices.Sorted(maps.Keys(present)) {
@@ -101,6 +96,17 @@ func fromPV(pv *corev1.PersistentVolume, node string) Volume {
 		ID: locate.ID(pv), Path: locate.Path(pv), Backend: volume.Backend(pv.Spec.CSI.VolumeAttributes["backend"]),
 		Size: pv.Spec.Capacity.Storage().Value(), Created: pv.CreationTimestamp.UTC(), Health: Unknown,
 	}
+}
+
+// nodesOfMoves names both ends of the moves under way, since either may have a copy that no PV leads to.
+func (c Cluster) nodesOfMoves(ctx context.Context, namespace string) (names []string) {
+	moves, _ := move.New(c.Kube).List(ctx) // a user who may not read them cannot ask the nodes either
+	for _, m := range moves {
+		if m.Phase != move.Ended && (namespace == "" || slices.ContainsFunc(m.Claims, func(claim volume.Claim) bool { return claim.Namespace == namespace })) {
+			names = append(names, m.From, m.To)
+		}
+	}
+	return slices.DeleteFunc(names, func(name string) bool { return c.Node != "" && c.Node != name })
 }
 
 // copies lists the moving volumes that none of the listed PVs names.

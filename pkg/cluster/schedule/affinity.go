@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"sync"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -26,11 +27,14 @@ func selectorOf(written *metav1.LabelSelector) labels.Selector {
 
 func (c Cluster) terms(owner *corev1.Pod, written []corev1.PodAffinityTerm) (terms []term) {
 	for _, w := range written {
-		pods, namespaces, named := selectorOf(w.LabelSelector), selectorOf(w.NamespaceSelector), w.Namespaces
+		// Most terms are ruled out by their domain, and never need their selectors.
+		selectors := sync.OnceValues(func() (_, _ labels.Selector) { return selectorOf(w.LabelSelector), selectorOf(w.NamespaceSelector) })
+		named := w.Namespaces
 		if len(named) == 0 && w.NamespaceSelector == nil {
 			named = []string{owner.Namespace}
 		}
 		terms = append(terms, term{w.TopologyKey, func(pod *corev1.Pod) bool {
+			pods, namespaces := selectors()
 			return (slices.Contains(named, pod.Namespace) || namespaces.Matches(c.namespaces[pod.Namespace])) && pods.Matches(labels.Set(pod.Labels))
 		}})
 	}
