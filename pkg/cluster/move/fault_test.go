@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/localpath-csi/localpath-csi/pkg/cluster/move"
+	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
 
 // atEveryStep runs a move from a to b once for each of its writes, to the API server or to a disk, with a fault right after that write.
@@ -151,4 +152,26 @@ func TestRandomFaults(t *testing.T) {
 	if moved == 0 {
 		t.Error("no move went through")
 	}
+}
+
+// A stream under the old fence would be taken for the last pass, and miss all that the pod writes once that fence is lifted.
+func TestAFenceThatAnEarlierMoveLeftIsLiftedFirst(t *testing.T) {
+	simulate(t, 1, func(w *world) {
+		w.do(func() {
+			w.stop("a", false)
+			for _, v := range w.data {
+				v.State = volume.Fenced
+			}
+			w.budgetSpent = true
+		})
+		name := w.begin(w.spec("a", "b"))
+		w.awaitPhase(name, move.Copying)
+		w.do(func() { w.start("a") })
+		w.await("the pod to run on a", func() bool { return w.podRunsOn("a") })
+		time.Sleep(10 * time.Second)
+		w.do(func() { w.budgetSpent = false })
+		if status := w.finish(name); !status.Moved {
+			w.t.Errorf("it ended with %+v", status)
+		}
+	})
 }
