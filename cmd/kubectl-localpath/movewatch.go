@@ -18,6 +18,7 @@ import (
 const (
 	movePoll     = 250 * time.Millisecond
 	pollPatience = 15 * time.Second
+	worthTelling = time.Second // a move has many brief waits
 	rateWindow   = 10 * time.Second
 	logEvery     = 10 * time.Second // with no terminal
 )
@@ -81,6 +82,8 @@ type moveMeter struct {
 	terminal bool
 
 	last    string // the last lasting line
+	pending string // what the move is doing, which may soon pass
+	since   time.Time
 	logged  time.Time
 	width   int // of the line that is being redrawn
 	samples []sample
@@ -94,9 +97,14 @@ type sample struct {
 func (m *moveMeter) show(s move.Status, now time.Time) {
 	if s.Phase != move.Copying || s.Waiting != "" {
 		m.samples = nil
-		m.tell("  " + doing(s))
+		if line := "  " + doing(s); line != m.pending {
+			m.pending, m.since = line, now
+		} else if now.Sub(m.since) >= worthTelling {
+			m.tell(line)
+		}
 		return
 	}
+	m.pending = ""
 	if s.Total == 0 {
 		return
 	}
