@@ -132,10 +132,10 @@ type step struct {
 	stuck    bool // it waits for something that may never come
 }
 
-// failure is a reason to undo a move.
-type failure string
+// undoError is a reason to undo a move.
+type undoError string
 
-func (f failure) Error() string { return string(f) }
+func (f undoError) Error() string { return string(f) }
 
 func (r *run) Stop() {}
 
@@ -189,7 +189,7 @@ func (s *step) take(ctx context.Context) {
 		journal.Starting: s.start, journal.Copying: s.copy, journal.Fencing: s.fence, journal.Stopping: s.stop,
 		journal.Committed: s.bind, journal.Cleaning: s.clean, journal.Undoing: s.undo,
 	}[j.Phase](ctx)
-	var reason failure
+	var reason undoError
 	switch {
 	case err == nil:
 	case errors.As(err, &reason) && j.Phase.Undoable():

@@ -50,11 +50,11 @@ func (s *step) lock(ctx context.Context, e journal.Entry) error {
 		return err
 	}
 	if err != nil || pv.UID != e.UID || locate.ID(pv) != e.Source || locate.Claim(pv) != e.Claim {
-		return failure(fmt.Sprintf("PV %s changed meanwhile: try again", e.PV))
+		return undoError(fmt.Sprintf("PV %s changed meanwhile: try again", e.PV))
 	}
 	err = s.c.Rebind.Lock(ctx, s.name, pv)
 	if errors.As(err, new(rebind.LockedError)) || errors.Is(err, rebind.ErrUnreadable) {
-		return failure(err.Error())
+		return undoError(err.Error())
 	}
 	return err
 }

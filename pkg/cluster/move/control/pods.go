@@ -56,7 +56,7 @@ func (s *step) podsToStop(ctx context.Context) ([]*corev1.Pod, error) {
 	pods, err := s.pods(ctx, s.j.From)
 	for _, pod := range pods {
 		if pod.DeletionTimestamp == nil && !recreated(pod) && !s.j.Force {
-			return nil, failure(fmt.Sprintf("nothing would make pod %s again once it is stopped: delete it, or use --force", klog.KObj(pod)))
+			return nil, undoError(fmt.Sprintf("nothing would make pod %s again once it is stopped: delete it, or use --force", klog.KObj(pod)))
 		}
 	}
 	return pods, err

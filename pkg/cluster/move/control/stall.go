@@ -52,10 +52,13 @@ func (s *step) away(h hearing) bool {
 // listen fails the move if a node has, and stalls it while a node that is needed is silent or in trouble.
 func (s *step) listen() error {
 	j := s.j
-	j.Bytes, j.Total = 0, 0
+	var bytes, total int64
 	for _, e := range j.Volumes {
 		sent := s.source(e)
-		j.Bytes, j.Total = j.Bytes+sent.Bytes, j.Total+max(sent.Bytes, sent.Total)
+		bytes, total = bytes+sent.Bytes, total+max(sent.Bytes, sent.Total)
+	}
+	if total > 0 { // a source that has restarted may go straight to the last pass, which it does not count
+		j.Bytes, j.Total = bytes, total
 	}
 	if !s.to.present() {
 		s.stall("for the driver on node " + j.To)
@@ -72,7 +75,7 @@ func (s *step) listen() error {
 			journal.Report
 		}{{j.From, s.source(e)}, {j.To, s.destination(e)}} {
 			if said.Lasting {
-				return failure(fmt.Sprintf("node %s says: %s", said.node, said.Trouble))
+				return undoError(fmt.Sprintf("node %s says: %s", said.node, said.Trouble))
 			}
 			if said.Trouble != "" {
 				s.stall(troubleOn(said.node, said.Trouble))
@@ -93,7 +96,7 @@ func troubleOn(node, trouble string) string {
 func (s *step) check(ctx context.Context) (locks []*rebind.Journal, err error) {
 	for _, node := range []string{s.j.From, s.j.To} {
 		if _, err := s.c.Node(ctx, node); apierrors.IsNotFound(err) {
-			return nil, failure(fmt.Sprintf("node %s is not in the cluster", node))
+			return nil, undoError(fmt.Sprintf("node %s is not in the cluster", node))
 		} else if err != nil {
 			return nil, err
 		}
@@ -107,7 +110,7 @@ func (s *step) check(ctx context.Context) (locks []*rebind.Journal, err error) {
 			return nil, err
 		}
 		if lock == nil {
-			return nil, failure(fmt.Sprintf("ConfigMap %s, its lock, was deleted", rebind.JournalName(e.PV)))
+			return nil, undoError(fmt.Sprintf("ConfigMap %s, its lock, was deleted", rebind.JournalName(e.PV)))
 		}
 		if err := s.c.Rebind.Obstacle(ctx, lock); err != nil {
 			return nil, failIfRefused(e, err)
@@ -126,17 +129,17 @@ func (s *step) checkClaim(ctx context.Context, e journal.Entry) error {
 		return err
 	}
 	if err != nil || claim.UID != e.ClaimUID || claim.DeletionTimestamp != nil {
-		return failure(fmt.Sprintf("claim %s was deleted", e.Claim))
+		return undoError(fmt.Sprintf("claim %s was deleted", e.Claim))
 	}
 	if owner := metav1.GetControllerOf(claim); owner != nil && owner.Kind == "Pod" {
-		return failure(fmt.Sprintf("claim %s is ephemeral, and would be deleted with pod %s", e.Claim, owner.Name))
+		return undoError(fmt.Sprintf("claim %s is ephemeral, and would be deleted with pod %s", e.Claim, owner.Name))
 	}
 	return nil
 }
 
 func failIfRefused(e journal.Entry, err error) error {
 	if errors.As(err, new(rebind.RefusalError)) {
-		return failure(fmt.Sprintf("PV %s cannot be replaced: %s", e.PV, err))
+		return undoError(fmt.Sprintf("PV %s cannot be replaced: %s", e.PV, err))
 	}
 	return err
 }
