@@ -79,16 +79,16 @@ func (w *world) claim(name, node string, used int64) (*corev1.PersistentVolumeCl
 	return claim, pv
 }
 
-// pod makes one of a ReplicaSet, and any of its claims that are new, on its node.
-func (w *world) pod(name, node string, claims ...string) *corev1.Pod {
-	pod := &corev1.Pod{ObjectMeta: meta(name), Spec: corev1.PodSpec{NodeName: node}}
+// pod makes one of a ReplicaSet, and any of its claims that are new, on node a.
+func (w *world) pod(name string, claims ...string) *corev1.Pod {
+	pod := &corev1.Pod{ObjectMeta: meta(name), Spec: corev1.PodSpec{NodeName: "a"}}
 	pod.OwnerReferences, pod.Labels = ownedBy("ReplicaSet", name), map[string]string{"name": name}
 	for _, claim := range claims {
 		if !slices.ContainsFunc(w.objects, func(o runtime.Object) bool {
 			known, is := o.(*corev1.PersistentVolumeClaim)
 			return is && known.Name == claim
 		}) {
-			w.claim(claim, node, 1)
+			w.claim(claim, "a", 1)
 		}
 		pod.Spec.Volumes = append(pod.Spec.Volumes, corev1.Volume{VolumeSource: corev1.VolumeSource{
 			PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: claim},
@@ -101,7 +101,7 @@ func (w *world) pod(name, node string, claims ...string) *corev1.Pod {
 // cluster takes the objects as they are at its first call.
 func (w *world) cluster() inventory.Cluster {
 	if w.kube == nil {
-		w.kube = fake.NewSimpleClientset(w.objects...) //nolint:staticcheck // the other kind rewrites managedFields
+		w.kube = fake.NewSimpleClientset(w.objects...) // the other kind rewrites managedFields
 	}
 	return inventory.Cluster{Kube: w.kube, Nodes: w, Patience: time.Minute}
 }

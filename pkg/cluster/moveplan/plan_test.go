@@ -17,11 +17,11 @@ import (
 
 func TestClaimsThatPodsTieMoveTogether(t *testing.T) {
 	w := newWorld(t)
-	w.pod("one", "a", "x", "y")
-	w.pod("two", "a", "y", "z")
-	w.pod("done", "a", "z", "alone").Status.Phase = corev1.PodSucceeded
+	w.pod("one", "x", "y")
+	w.pod("two", "y", "z")
+	w.pod("done", "z", "alone").Status.Phase = corev1.PodSucceeded
 	w.claim("far", "c", 1)
-	w.pod("torn", "a", "near", "far").Spec.NodeName = ""
+	w.pod("torn", "near", "far").Spec.NodeName = ""
 	w.wants(toNode("b", "x", "z"), "planned a>b x y z", "[shop/one shop/two]")
 	w.wants(toNode("a", "x"), "unchanged a>a x y z")
 	w.wants(toNode("", "near"), "planned a>c near")
@@ -74,7 +74,7 @@ func TestRefusals(t *testing.T) {
 		"claim theirs cannot follow": func(w *world, _ *corev1.Pod) {
 			_, pv := w.claim("theirs", "a", 1)
 			pv.Spec.CSI.Driver = "other"
-			w.pod("mixed", "a", "x", "theirs")
+			w.pod("mixed", "x", "theirs")
 		},
 		"allowedTopologies": func(w *world, _ *corev1.Pod) {
 			w.objects = append(w.objects, &storagev1.StorageClass{AllowedTopologies: []corev1.TopologySelectorTerm{{
@@ -84,7 +84,7 @@ func TestRefusals(t *testing.T) {
 	} {
 		t.Run(reason, func(t *testing.T) {
 			w := newWorld(t)
-			change(w, w.pod("app", "a", "x"))
+			change(w, w.pod("app", "x"))
 			w.wants(toNode("b", "x"), "refused a>b x", reason)
 		})
 	}
@@ -92,7 +92,7 @@ func TestRefusals(t *testing.T) {
 
 func TestWhatDoesNotComeAlongIsTold(t *testing.T) {
 	w := newWorld(t)
-	pod := w.pod("app", "a", "x")
+	pod := w.pod("app", "x")
 	scratch, _ := w.claim("app-tmp", "a", 500)
 	pod.OwnerReferences, scratch.OwnerReferences = nil, ownedBy("Pod", "app")
 	pod.Spec.Volumes = append(pod.Spec.Volumes, corev1.Volume{Name: "tmp", VolumeSource: corev1.VolumeSource{Ephemeral: &corev1.EphemeralVolumeSource{}}})
@@ -117,9 +117,9 @@ func TestEmptyingANodeSumsRoom(t *testing.T) {
 func TestEmptyingANodeCountsOnThePodsThatGoFirst(t *testing.T) {
 	w := newWorld(t)
 	w.room["c"] = 10
-	w.pod("follower", "a", "f").Spec.Affinity = seeks("rival")
-	w.pod("leader", "a", "l")
-	w.pod("rival", "a", "r").Spec.Affinity = avoids("leader")
+	w.pod("follower", "f").Spec.Affinity = seeks("rival")
+	w.pod("leader", "l")
+	w.pod("rival", "r").Spec.Affinity = avoids("leader")
 	w.wants(Request{From: "a"}, "planned a>b l; planned a>c r; planned a>c f")
 }
 
@@ -133,7 +133,7 @@ func TestAClosedNodeIsNeverChosen(t *testing.T) {
 
 func TestAPlanFindsItsMoveAgain(t *testing.T) {
 	w := newWorld(t)
-	w.pod("app", "a", "x", "y")
+	w.pod("app", "x", "y")
 	step := w.wants(toNode("c", "x"), "planned a>c x y").Steps[0]
 	name, err := move.New(w.kube).Begin(t.Context(), step.Spec(0))
 	if err == nil { // as while the pod stops
@@ -159,11 +159,11 @@ func TestAPlanFindsItsMoveAgain(t *testing.T) {
 func TestARecheckRefusesWhatWasNotConfirmed(t *testing.T) {
 	for want, change := range map[State]func(*world){
 		Planned:   func(*world) {},
-		Refused:   func(w *world) { w.pod("late", "a", "x", "y") },
+		Refused:   func(w *world) { w.pod("late", "x", "y") },
 		Unchanged: func(w *world) { w.objects[4].(*corev1.PersistentVolume).Spec.NodeAffinity = locate.Affinity("b") }, //nolint:errcheck // after three nodes and a claim
 	} {
 		w := newWorld(t)
-		w.pod("app", "a", "x")
+		w.pod("app", "x")
 		step := w.wants(toNode("b", "x"), "planned a>b x").Steps[0]
 		change(w)
 		w.kube = nil
