@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"path"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -153,7 +154,7 @@ func putNumber(field []byte, n int64) {
 	if n>>(3*len(digits)) != 0 {
 		base, digits, zero, field[0] = 256, field[1:], 0, 0x80
 	}
-	for i := len(digits) - 1; i >= 0; i-- {
+	for i := range slices.Backward(digits) {
 		digits[i], n = zero+byte(n%base), n/base
 	}
 }

@@ -145,12 +145,12 @@ func (n *node) setFrozen(name string, frozen bool) {
 	must(n.t, linux.IgnoreMissing(os.WriteFile(filepath.Join(n.cgroups, name, file), []byte(value[frozen]), 0)))
 }
 
-func (n *node) isFrozen(name string) bool {
+func (n *node) groupAFrozen() bool {
 	file := "cgroup.freeze"
 	if n.v1 {
 		file = "freezer.self_freezing"
 	}
-	text, err := os.ReadFile(filepath.Join(n.cgroups, name, file))
+	text, err := os.ReadFile(filepath.Join(n.cgroups, groupA, file))
 	must(n.t, err)
 	return string(text) == "1\n"
 }

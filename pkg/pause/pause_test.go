@@ -17,7 +17,7 @@ import (
 func TestWritersRunAgainHoweverTheWorkEnds(t *testing.T) {
 	onEachVersion(t, func(t *testing.T, n *node) {
 		pod, p := n.startPod(groupA), n.open()
-		stuck := func(ctx context.Context) error {
+		stuck := func(ctx context.Context) error { //nolint:unparam // late work fails even if it reports success
 			<-ctx.Done()
 			pod.wantRunning()
 			return nil
@@ -116,7 +116,7 @@ func TestAFullStateFolder(t *testing.T) {
 		n.makeGroup(groupA)
 		_, err := n.open().Pods(t.Context(), mountsOf(uidA), ample, never(t))
 		wantError(t, err, ErrCannotHold, "make room")
-		if n.isFrozen(groupA) {
+		if n.groupAFrozen() {
 			t.Fatal("the pod is frozen")
 		}
 	})

@@ -141,7 +141,7 @@ func TestAnotherProgramsFreezeIsKept(t *testing.T) {
 		_, kill := n.startDriver(uidA, "")
 		kill()
 		n.open()
-		if !n.isFrozen(groupA) {
+		if !n.groupAFrozen() {
 			t.Fatal("the pod was thawed")
 		}
 	})
@@ -168,8 +168,8 @@ func TestPodsOfAKilledDriverRunAgain(t *testing.T) {
 		}
 		pod.wantStill()
 		n.open()
-		if n.isFrozen(groupA) || n.noted() {
-			t.Fatalf("after Open: frozen %t, noted %t", n.isFrozen(groupA), n.noted())
+		if n.groupAFrozen() || n.noted() {
+			t.Fatalf("after Open: frozen %t, noted %t", n.groupAFrozen(), n.noted())
 		}
 		pod.wantRunning()
 	})
@@ -184,8 +184,8 @@ func TestANoteDoesNotThawALaterCgroupOfTheSameName(t *testing.T) {
 		n.makeGroup(groupA)
 		n.setFrozen(groupA, true)
 		n.open()
-		if !n.isFrozen(groupA) || n.noted() {
-			t.Fatalf("after Open: frozen %t, noted %t", n.isFrozen(groupA), n.noted())
+		if !n.groupAFrozen() || n.noted() {
+			t.Fatalf("after Open: frozen %t, noted %t", n.groupAFrozen(), n.noted())
 		}
 	})
 }
