@@ -1,6 +1,8 @@
 package nodestate
 
 import (
+	"errors"
+	"io/fs"
 	"os"
 	"strings"
 
@@ -21,10 +23,19 @@ func (s *State) MarkNew(id volume.ID) error {
 
 // ClearNew durably removes the mark, if there is one.
 func (s *State) ClearNew(id volume.ID) error {
+	s.clearing.Add(1)
 	if err := s.fresh.Unlink(string(id)); err != nil {
-		return linux.IgnoreMissing(err)
+		// A mark that is missing may have been removed by a call whose sync is still to come, or has failed.
+		if others := s.clearing.Add(-1); others == 0 || !errors.Is(err, fs.ErrNotExist) {
+			return linux.IgnoreMissing(err)
+		}
+		return s.fresh.Sync()
 	}
-	return s.fresh.Sync()
+	err := s.fresh.Sync()
+	if err == nil {
+		s.clearing.Add(-1)
+	}
+	return err
 }
 
 // IsNew reports whether a volume has the mark.

@@ -11,6 +11,7 @@ import (
 	"os"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/localpath-csi/localpath-csi/pkg/linux"
@@ -28,6 +29,7 @@ const (
 type State struct {
 	dir, mounts, fresh *linux.Dir
 	lock               *os.File
+	clearing           atomic.Int64 // calls of ClearNew that run, or whose sync has failed
 
 	mu    sync.Mutex
 	known knownDisks
@@ -71,6 +73,10 @@ func (s *State) open(folder string, hook linux.Hook) (err error) {
 		return err
 	}
 	if s.fresh, err = s.dir.EnsureSub("new", 0o700); err != nil {
+		return err
+	}
+	// A driver that was killed may have left changes that can be seen but are not yet durable.
+	if err := errors.Join(s.dir.Sync(), s.fresh.Sync()); err != nil {
 		return err
 	}
 	return s.read()
