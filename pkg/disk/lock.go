@@ -22,7 +22,7 @@ func (e *HeldError) Error() string {
 		"use a folder for each node (with kind, a hostPath for each node's extraMounts)", e.Node)
 }
 
-// takeLock locks the disk, and leaves the node's name in the lock file for the next driver that tries.
+// takeLock locks the disk, and reads from the lock file which node had it last.
 func (d *Disk) takeLock(options Options) (err error) {
 	if d.lock, err = d.meta.Open(lockFile, os.O_RDWR|os.O_CREATE); err != nil {
 		return err
@@ -40,9 +40,12 @@ func (d *Disk) takeLock(options Options) (err error) {
 		return &HeldError{Node: holder, Idle: true}
 	}
 	d.traveled = holder != ""
-	_, _ = d.lock.WriteAt([]byte(options.Node+"\n"), 0) // a full disk must still open
 	return nil
 }
+
+// Sign durably leaves the node's name in the lock file, for the next driver that tries.
+// The next Open then finds that the disk has not traveled, so act on that first.
+func (d *Disk) Sign(node string) error { return d.meta.Overwrite(lockFile, []byte(node+"\n")) }
 
 // Traveled reports whether another node was the last to use the disk.
 func (d *Disk) Traveled() bool { return d.traveled }

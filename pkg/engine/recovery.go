@@ -27,6 +27,9 @@ func openStore(e *Engine, d *disk.Disk) (*store, error) {
 			return nil, err
 		}
 	}
+	if err := d.Sign(e.options.Node); err != nil && !isFull(err) { // a full disk must still open
+		return nil, err
+	}
 	drafts, err := d.Drafts()
 	if err != nil {
 		return nil, err
