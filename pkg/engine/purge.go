@@ -45,11 +45,13 @@ func (s *store) purgeLater(v *volume.Volume, usage measurement) {
 	if job.kept {
 		job.due = cmp.Or(v.Expires(), never)
 	}
-	marked := !job.kept
+	// A state that was read as purging may be one that a killed driver never synced.
+	marked := v.KeepSeconds == 0
 	job.run = func() error {
 		// Else a crash, and a clock that is set back, could get half of it restored.
 		if !marked {
-			if err := s.disk.SetTrashState(withState(v, volume.Purging)); err != nil {
+			// A full btrfs refuses the write, and must not keep what is past restoring already.
+			if err := s.disk.SetTrashState(withState(v, volume.Purging)); err != nil && (v.State != volume.Purging || !isFull(err)) {
 				return err
 			}
 			marked = true
