@@ -115,7 +115,7 @@ func (s *store) adopt(v *volume.Volume, dryRun bool) (Volume, error) {
 		return Volume{Volume: v, Disk: s.disk.Path()}, s.checkDirectory(v)
 	}
 	v.ID = volume.NewID(s.disk.ID(), v.Name)
-	if err := s.record(v); err != nil {
+	if err := s.record(v, volume.Ready); err != nil {
 		return Volume{}, err
 	}
 	klog.InfoS("Adopted volume", "volume", v.ID, "claim", v.Claim.String(), "path", s.hostPath(v))

@@ -70,7 +70,7 @@ func (s *store) takeOver(ctx context.Context, v *volume.Volume) error {
 			return err
 		}
 	}
-	if err := s.record(v); err != nil {
+	if err := s.record(v, volume.Ready); err != nil {
 		return err
 	}
 	klog.InfoS("Reused a directory", "volume", v.ID, "claim", v.Claim.String(), "path", s.hostPath(v))
@@ -92,9 +92,9 @@ func (s *store) checkDirectory(v *volume.Volume) error {
 	return err
 }
 
-// record makes an existing directory a ready volume, in one step and without touching it.
-func (s *store) record(v *volume.Volume) error {
-	*v = *withState(v, volume.Ready)
+// record makes an existing directory a volume, in one step and without touching it.
+func (s *store) record(v *volume.Volume, state volume.State) error {
+	*v = *withState(v, state)
 	if err := s.checkDirectory(v); err != nil {
 		return err
 	}

@@ -32,7 +32,7 @@ func (s *store) strays() ([]string, error) {
 	return slices.DeleteFunc(strays, func(p string) bool { return errors.Is(s.checkPath(&volume.Volume{Path: p}), volume.ErrRefused) }), err
 }
 
-// RemoveStray erases one directory of Strays. It records it as a volume and deletes that, so the rules of deletion hold.
+// RemoveStray erases one directory of Strays. It records it as a volume that is being deleted, so the rules of deletion hold.
 func (e *Engine) RemoveStray(hostPath string) error {
 	hostPath = path.Clean(hostPath)
 	base, _, err := e.baseOf(Adoption{Path: hostPath})
@@ -65,8 +65,11 @@ func (e *Engine) RemoveStray(hostPath string) error {
 	if err := s.unused(v); err != nil {
 		return err
 	}
-	if err := s.record(v); err != nil {
-		return err
+	if err = s.record(v, volume.Deleting); err == nil {
+		err = s.retire(v)
 	}
-	return s.retire(v)
+	if err != nil && s.remembers(v.ID.Key()) {
+		s.retireLater(v) // no caller knows its id
+	}
+	return err
 }
