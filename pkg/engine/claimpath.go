@@ -99,14 +99,15 @@ func (s *store) planParents(v *volume.Volume) (foreign bool, err error) {
 	if v.FixedPath() != "" {
 		return false, nil
 	}
+	// Else a parent could be seen on the disk, and its last volume be gone before the index is asked.
+	s.mu.Lock()
+	defer s.mu.Unlock()
 	for i, p := range v.Parents() {
 		exists, err := s.disk.Exists(p)
 		if err != nil {
 			return false, err
 		}
-		s.mu.Lock()
 		made, known := s.paths.made[p] > 0, len(s.paths.below[p]) > 0
-		s.mu.Unlock()
 		if (!exists || made) && v.MadeParents == i {
 			v.MadeParents++
 		}
