@@ -133,7 +133,7 @@ func (e *Engine) Unpublish(id volume.ID, targetPath string) error {
 		return err
 	}
 	if noted == "" || noted != id {
-		if ours, err := e.claimTarget(id, target); err != nil || !ours {
+		if ours, err := e.claimTarget(id, target, noted); err != nil || !ours {
 			return err
 		}
 	}
@@ -164,8 +164,11 @@ func (e *Engine) unmount(id volume.ID, target target) error {
 }
 
 // claimTarget decides by the mount itself whether a target with no note is the volume's, as after a loss of the state folder.
-func (e *Engine) claimTarget(id volume.ID, target target) (bool, error) {
+func (e *Engine) claimTarget(id volume.ID, target target, noted volume.ID) (bool, error) {
 	mounted, err := target.mounted()
+	if err == nil && mounted == nil && noted == "" {
+		return e.state.Noted(target.path) // a power cut ends the mount, and may empty its note
+	}
 	if err != nil || mounted == nil {
 		return false, err
 	}

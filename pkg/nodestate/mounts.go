@@ -32,6 +32,9 @@ func (s *State) MountedAt(target string) (volume.ID, error) {
 	return volume.ID(id), linux.IgnoreMissing(err)
 }
 
+// Noted reports whether a target has a note, even one that a power cut has left empty.
+func (s *State) Noted(target string) (bool, error) { return s.mounts.Has(noteName(target)) }
+
 // ForgetMount is called once the target is gone.
 func (s *State) ForgetMount(target string) error {
 	return linux.IgnoreMissing(s.mounts.Unlink(noteName(target)))
