@@ -126,6 +126,19 @@ func OpenLoop(number int) (*Loop, error) {
 	return nil, err
 }
 
+// DetachUnboundLoop detaches a loop device unless it is mounted or bound. Unlike OpenLoop, it works when the file's disk has failed.
+func DetachUnboundLoop(number int) error {
+	l, err := openLoopNode(number)
+	if err != nil {
+		return err
+	}
+	if points, err := l.MountPoints(); err != nil || len(points) > 0 {
+		l.Close()
+		return err
+	}
+	return l.Detach()
+}
+
 // LoopNumber says which of the driver's loop devices has a device number.
 func LoopNumber(device uint64) (number int, ours bool) {
 	link, _ := os.Readlink(fmt.Sprintf("/sys/dev/block/%d:%d", unix.Major(device), unix.Minor(device)))

@@ -1,6 +1,10 @@
 package image
 
 import (
+	"errors"
+
+	"golang.org/x/sys/unix"
+
 	"github.com/localpath-csi/localpath-csi/pkg/backend"
 	"github.com/localpath-csi/localpath-csi/pkg/linux"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
@@ -60,6 +64,10 @@ func (Backend) Unmounted(was linux.Stat) error {
 	}
 	if was.IsBlockDevice() {
 		loop, err := linux.OpenLoop(number)
+		if errors.Is(err, unix.EIO) {
+			// The kernel tells nothing of a device on an XFS that has shut down, and it would keep that from being unmounted.
+			return linux.DetachUnboundLoop(number)
+		}
 		if loop == nil {
 			return err
 		}
