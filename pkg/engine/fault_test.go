@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/localpath-csi/localpath-csi/tests/soak"
 	"github.com/localpath-csi/localpath-csi/tests/testenv"
 )
 
@@ -19,12 +20,23 @@ type fault struct {
 	failAt  int // counted from 1; 0 fails none
 	err     error
 	lasting bool
+	strike  func() // if set, it comes before that step
 }
+
+// The rows of the soak run's table.
+const (
+	crashAtStep   = "a crash at one step of an operation"
+	ioErrorAtStep = "EIO at one step of an operation"
+	noSpaceAtStep = "ENOSPC at one step of an operation"
+)
 
 func (f *fault) hook(op, path string) error {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	f.steps = append(f.steps, op+" "+path)
+	if len(f.steps) == f.failAt && f.strike != nil {
+		f.strike()
+	}
 	if f.failAt > 0 && (len(f.steps) == f.failAt || f.lasting && len(f.steps) > f.failAt) {
 		return f.err
 	}
@@ -40,15 +52,31 @@ func (f *fault) arm(step int) []string {
 	return steps
 }
 
+// become changes what the fault does.
+func (f *fault) become(err error, lasting bool, strike func()) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.err, f.lasting, f.strike = err, lasting, strike
+}
+
+func (f *fault) struck() bool {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return f.failAt > 0 && len(f.steps) >= f.failAt
+}
+
 // atEveryStep runs a scenario with each of its steps failing in turn, until one run ends untouched.
 // The scenario calls during with the operation under test; afterwards faults are off and, after a crash, the engine is new.
 func atEveryStep(t *testing.T, scenario func(n *node, during func(operation func()))) {
 	for name, kind := range map[string]struct {
+		row     string
 		err     error
 		lasting bool
-	}{"crash": {unix.EIO, true}, "EIO": {unix.EIO, false}, "ENOSPC": {unix.ENOSPC, false}} {
+	}{"crash": {crashAtStep, unix.EIO, true}, "EIO": {ioErrorAtStep, unix.EIO, false}, "ENOSPC": {noSpaceAtStep, unix.ENOSPC, false}} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
+			struck := 0
+			defer func() { soak.Survived(t, kind.row, struck) }()
 			for step, reached := 1, true; reached && !t.Failed(); step++ {
 				reached = false
 				t.Run(fmt.Sprint(step), func(t *testing.T) {
@@ -64,6 +92,7 @@ func atEveryStep(t *testing.T, scenario func(n *node, during func(operation func
 						}
 						steps := f.arm(0)
 						if reached = len(steps) >= step; reached {
+							struck++
 							t.Log("failed: ", steps[step-1])
 						}
 						if kind.lasting {

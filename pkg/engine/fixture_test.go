@@ -70,13 +70,17 @@ func (n *node) stop() {
 
 func (n *node) restart() {
 	n.t.Helper()
+	testenv.Must(n.t, n.tryRestart())
+}
+
+func (n *node) tryRestart() error {
 	n.stop()
 	options := n.options
 	everywhere, err := config.Everywhere(n.disks)
 	testenv.Must(n.t, err)
 	options.Config = cmp.Or(options.Config, everywhere)
 	n.Engine, err = Open(options)
-	testenv.Must(n.t, err)
+	return err
 }
 
 func (n *node) request(name string, size int64, parameters ...string) Request {

@@ -11,7 +11,9 @@ import (
 // Change runs one step that alters the entry name, after the hook has allowed it.
 func (d *Dir) Change(op, name string, step func() error) error {
 	if d.hook != nil {
-		if err := d.hook(op, d.Path(name)); err != nil {
+		if err := d.hook(op, d.Path(name)); errors.Is(err, ErrSkipStep) {
+			return nil
+		} else if err != nil {
 			return d.failed(op, name, err)
 		}
 	}

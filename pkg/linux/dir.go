@@ -14,6 +14,9 @@ import (
 // Hook sees each change made through a Dir before it happens, and can fail it. Tests stop operations with it.
 type Hook func(op, path string) error
 
+// ErrSkipStep, from a Hook, leaves the change out and reports success. Tests show with it that they would miss a sync.
+var ErrSkipStep = errors.New("skip this step")
+
 // Dir is an open directory. Names given to its methods are single path elements unless a method says otherwise.
 type Dir struct {
 	fd   int

@@ -26,8 +26,21 @@ type Filesystem struct {
 func NewFilesystem(t testing.TB, fstype string, bytes int64, mountOptions ...string) *Filesystem {
 	t.Helper()
 	NeedRoot(t)
-	NeedProgram(t, "mkfs."+fstype)
+	return newFilesystem(t, TempDir(t), fstype, bytes, mountOptions)
+}
+
+// NewFilesystemInMemory is NewFilesystem with its image on a tmpfs, so that its syncs wait for no disk.
+func NewFilesystemInMemory(t testing.TB, fstype string, bytes int64) *Filesystem {
+	t.Helper()
+	NeedRoot(t)
 	dir := TempDir(t)
+	Must(t, unix.Mount("tmpfs", dir, "tmpfs", 0, fmt.Sprint("mode=0700,size=", bytes)))
+	return newFilesystem(t, dir, fstype, bytes, nil)
+}
+
+func newFilesystem(t testing.TB, dir, fstype string, bytes int64, mountOptions []string) *Filesystem {
+	t.Helper()
+	NeedProgram(t, "mkfs."+fstype)
 	f := &Filesystem{
 		Path: filepath.Join(dir, "mnt"), image: filepath.Join(dir, "image"),
 		t: t, options: strings.Join(append(mountOptions, "loop"), ","),
@@ -100,17 +113,4 @@ func fill(dir string) (written int64, err error) {
 		}
 	}
 	return written, nil
-}
-
-// NoLoops reports any loop device whose file is at or below path.
-func NoLoops(t testing.TB, path string) error {
-	t.Helper()
-	attached, err := filepath.Glob("/sys/block/loop*/loop/backing_file")
-	Must(t, err)
-	for _, entry := range attached {
-		if file, _ := os.ReadFile(entry); strings.HasPrefix(string(file), path) {
-			return fmt.Errorf("%s is still %s", entry, file)
-		}
-	}
-	return nil
 }

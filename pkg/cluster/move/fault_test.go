@@ -7,13 +7,21 @@ import (
 
 	"github.com/localpath-csi/localpath-csi/pkg/cluster/move"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
+	"github.com/localpath-csi/localpath-csi/tests/soak"
 )
 
 // atEveryStep runs a move from a to b once for each of its writes, to the API server or to a disk, with a fault right after that write.
-// Faults that last for minutes are costly to simulate, and take a stride of several writes.
+// Faults that last for minutes are costly to simulate, and take a stride of several writes in the short run.
 func atEveryStep(t *testing.T, stride int, fault func(w *world, name string), check func(w *world, name string)) {
 	t.Helper()
 	t.Parallel()
+	if soak.Long() {
+		stride = 1
+	}
+	struck := 0
+	defer func() {
+		soak.Survived(t, "an outage, a cancel or a deleted pod at one step of a simulated move", struck)
+	}()
 	for step, reached := 2, true; reached && !t.Failed(); step += stride {
 		simulate(t, uint64(step), func(w *world) {
 			name := w.begin(w.spec("a", "b"))
@@ -29,6 +37,7 @@ func atEveryStep(t *testing.T, stride int, fault func(w *world, name string), ch
 			w.await("the fault, or the end", func() bool { return reached || len(w.events) == 2*len(claimNames) })
 			w.do(func() { w.afterWrite = func() {} })
 			if reached {
+				struck++
 				check(w, name)
 			} else if step < 30 {
 				w.t.Errorf("a move takes only %d writes", step)
@@ -118,8 +127,12 @@ func TestNoPodIsLeftStuck(t *testing.T) {
 // Each move begins as soon as the last has ended, while a node may still hold what that one left.
 func TestRandomFaults(t *testing.T) {
 	t.Parallel()
-	moved := 0
-	for seed := range uint64(20) {
+	moved, stories := 0, uint64(20)
+	if soak.Long() {
+		stories = 250
+	}
+	first := uint64(soak.Seed(t)-1) * stories
+	for seed := first; seed-first < stories; seed++ {
 		simulate(t, seed, func(w *world) {
 			w.do(func() {
 				w.lossy = true
@@ -152,6 +165,7 @@ func TestRandomFaults(t *testing.T) {
 	if moved == 0 {
 		t.Error("no move went through")
 	}
+	soak.Survived(t, "a simulated move among random outages and lost answers", 4*int(stories))
 }
 
 // A stream under the old fence would be taken for the last pass, and miss all that the pod writes once that fence is lifted.
