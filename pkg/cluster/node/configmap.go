@@ -22,7 +22,7 @@ import (
 
 const (
 	configKey      = "config.json"
-	lastGoodFile   = "last-config.json"
+	lastGoodFile   = "last-config.json" // empty if there was no ConfigMap
 	configPatience = 5 * time.Second
 )
 
@@ -48,7 +48,9 @@ func (m *ConfigMap) Load(ctx context.Context) *config.Config {
 		Source: fmt.Sprintf("%s in ConfigMap %s/%s", configKey, m.Namespace, m.Name),
 		Apply:  m.keep, Report: func(problem string) { m.problem = problem },
 	}
-	if saved, err := config.ReadFile(filepath.Join(m.StateDir, lastGoodFile)); err == nil {
+	if saved, err := config.ReadFile(filepath.Join(m.StateDir, lastGoodFile)); err == nil && len(saved) == 0 {
+		m.current = m.Fallback
+	} else if err == nil {
 		m.current, _, _ = config.Parse(saved)
 	}
 	if err := m.read(ctx); err != nil {
@@ -114,6 +116,9 @@ func (m *ConfigMap) gone() error {
 	m.reloader.Reset()
 	m.problem = ""
 	m.use(m.Fallback)
+	if m.save(nil) == nil {
+		return nil
+	}
 	return linux.IgnoreMissing(os.Remove(filepath.Join(m.StateDir, lastGoodFile)))
 }
 
@@ -121,6 +126,10 @@ func (m *ConfigMap) gone() error {
 func (m *ConfigMap) keep(c *config.Config, text []byte) {
 	m.problem = ""
 	m.use(c)
+	_ = m.save(text) // it logs
+}
+
+func (m *ConfigMap) save(text []byte) error {
 	err := os.MkdirAll(m.StateDir, 0o700)
 	dir, openErr := linux.OpenDir(m.StateDir, nil)
 	if err = errors.Join(err, openErr); err == nil {
@@ -130,6 +139,7 @@ func (m *ConfigMap) keep(c *config.Config, text []byte) {
 	if err != nil {
 		klog.ErrorS(err, "Cannot save the configuration")
 	}
+	return err
 }
 
 func (m *ConfigMap) use(c *config.Config) {
