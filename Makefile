@@ -2,8 +2,9 @@
 IMAGE := $(shell bash -c '. tests/lab/common.sh && driver_image')
 VERSION := $(lastword $(subst :, ,$(IMAGE)))
 BUILD := CGO_ENABLED=0 go build -ldflags '-s -w -X main.version=$(VERSION)' -o bin/
+DIST := dist
 
-.PHONY: help build driver plugin image manifests kind demo test e2e bench lint clean
+.PHONY: help build driver plugin image buildah manifests dist kind demo test e2e soak bench lint clean
 .NOTPARALLEL:
 
 help: ## List the targets
@@ -21,8 +22,14 @@ plugin: ## Build only the plugin, for this system
 image: driver ## Write the driver's image to bin/image.tar, with no Docker (IMAGE=name)
 	@deploy/image/archive bin/localpath-csi '$(IMAGE)' bin/image.tar
 
+buildah: ## Build the Dockerfile into bin/buildah.tar, with no Docker and no registry (IMAGE=name)
+	@deploy/image/buildah '$(IMAGE)' bin/buildah.tar
+
 manifests: ## Write deploy/install.yaml and deploy/install-snapshots.yaml from the chart
 	@deploy/manifests
+
+dist: ## Write the plugin's archives, the chart, the manifests and checksums to dist/ (PLATFORMS=linux_amd64)
+	@deploy/dist '$(DIST)' $(PLATFORMS)
 
 kind: ## Build the image and install it in a kind cluster (KIND_CLUSTER=name)
 	@deploy/kind up
@@ -33,14 +40,17 @@ demo: ## Show the driver at work on a throwaway cluster
 test: ## Run lint, unit tests, csi-sanity and the cluster tests
 	@tests/run
 
-e2e: ## Run the cluster tests (RUN=regexp, E2E_KUBECONFIG=file)
+e2e: ## Run the cluster tests (RUN=regexp, E2E_IMAGE=archive, E2E_KUBECONFIG=file)
 	@tests/run e2e
+
+soak: ## Inject faults at length, and print those survived (SOAK=regexp, SEED=number)
+	@tests/soak/run
 
 bench: ## Measure speed and memory against their targets (BENCH=regexp, QUICK=1)
 	@tests/bench/run
 
-lint: ## Run shellcheck, promtool, helm lint, go vet and golangci-lint
+lint: ## Run shellcheck, actionlint, promtool, helm lint, go vet and golangci-lint
 	@tests/lint
 
-clean: ## Remove bin/
-	rm -rf bin
+clean: ## Remove bin/ and dist/
+	rm -rf bin dist

@@ -1,4 +1,4 @@
-# The plugin's krew manifest. deploy/krew/package builds the archives, and fills in each @NAME@.
+# The plugin's krew manifest. deploy/dist builds the archives, and fills in each @NAME@.
 apiVersion: krew.googlecontainertools.github.com/v1alpha2
 kind: Plugin
 metadata:
