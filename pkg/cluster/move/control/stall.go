@@ -65,6 +65,10 @@ func (s *step) listen() error {
 	}
 	for _, e := range j.Volumes {
 		if s.arrived(e) {
+			// The id goes into the PV, and a clone of the claim gets whatever volume that names.
+			if id := s.destination(e).Arrived.ID; !e.Source.Valid() || id.Key() != e.Source.Key() {
+				return undoError(fmt.Sprintf("node %s reports %s, which is no copy of volume %s", j.To, id, e.Source))
+			}
 			continue
 		}
 		if !s.from.present() {
