@@ -11,6 +11,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/localpath-csi/localpath-csi/pkg/cluster/locate"
+	"github.com/localpath-csi/localpath-csi/pkg/cluster/schedule"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
 
@@ -30,7 +31,7 @@ func (in *inquiry) claim(claim *corev1.PersistentVolumeClaim, pods []*corev1.Pod
 	case claim.Spec.VolumeName != "":
 		in.namedPV(claim)
 	default:
-		in.pendingClaim(claim, where(pods, func(pod *corev1.Pod) bool { return !finished(pod) }))
+		in.pendingClaim(claim, where(pods, func(pod *corev1.Pod) bool { return !schedule.Finished(pod) }))
 	}
 }
 

@@ -173,10 +173,6 @@ func (in *inquiry) users(claim string) []*corev1.Pod {
 	return where(pods, func(pod *corev1.Pod) bool { return slices.Contains(claimsOf(pod), claim) })
 }
 
-func finished(pod *corev1.Pod) bool {
-	return pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed
-}
-
 func where[T any](items []T, keep func(T) bool) []T {
 	return slices.DeleteFunc(slices.Clone(items), func(item T) bool { return !keep(item) })
 }

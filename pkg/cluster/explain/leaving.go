@@ -9,6 +9,7 @@ import (
 	"github.com/localpath-csi/localpath-csi/pkg/admin/api"
 	"github.com/localpath-csi/localpath-csi/pkg/cluster/locate"
 	"github.com/localpath-csi/localpath-csi/pkg/cluster/move"
+	"github.com/localpath-csi/localpath-csi/pkg/cluster/schedule"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
 
@@ -65,7 +66,7 @@ func (in *inquiry) holder(wanted func(node string, v api.Volume) bool) (node str
 	all, _ := in.nodes()
 	var names []string
 	for _, node := range all {
-		if ready(node) && node.Labels[volume.TopologyKey] != "" {
+		if schedule.Ready(node) && node.Labels[volume.TopologyKey] != "" {
 			names = append(names, node.Name)
 		}
 	}

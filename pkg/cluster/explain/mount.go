@@ -12,6 +12,7 @@ import (
 	"github.com/localpath-csi/localpath-csi/pkg/admin/api"
 	"github.com/localpath-csi/localpath-csi/pkg/cluster/locate"
 	"github.com/localpath-csi/localpath-csi/pkg/cluster/nodes"
+	"github.com/localpath-csi/localpath-csi/pkg/cluster/schedule"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
 
@@ -86,7 +87,7 @@ func (in *inquiry) follow(pv *corev1.PersistentVolume, chain *Chain, ifGone Find
 		}
 	} else if len(found) == 1 {
 		chain.Node = found[0].Name
-		if !ready(found[0]) && in.diskMoved(locate.ID(pv), chain) || in.nodeDown(found[0]) {
+		if !schedule.Ready(found[0]) && in.diskMoved(locate.ID(pv), chain) || in.nodeDown(found[0]) {
 			return true
 		}
 	}

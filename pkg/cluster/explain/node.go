@@ -7,6 +7,7 @@ import (
 
 	"github.com/localpath-csi/localpath-csi/pkg/cluster/locate"
 	"github.com/localpath-csi/localpath-csi/pkg/cluster/nodes"
+	"github.com/localpath-csi/localpath-csi/pkg/cluster/schedule"
 )
 
 // nodesOf lists the nodes that have a PV's data. It is empty also when the nodes cannot be read.
@@ -22,15 +23,6 @@ func (in *inquiry) nodesOf(pv *corev1.PersistentVolume) []*corev1.Node {
 	})
 }
 
-func ready(node *corev1.Node) bool {
-	for _, condition := range node.Status.Conditions {
-		if condition.Type == corev1.NodeReady {
-			return condition.Status == corev1.ConditionTrue
-		}
-	}
-	return false
-}
-
 func notReady(node *corev1.Node) Finding {
 	return Finding{
 		Reason: NodeNotReady, Cause: fmt.Sprintf("Node %s is not ready, and its volumes are on no other node.", node.Name),
@@ -44,7 +36,7 @@ func notReady(node *corev1.Node) Finding {
 
 // nodeDown takes nil for a node that could not be read.
 func (in *inquiry) nodeDown(node *corev1.Node) bool {
-	return node != nil && !ready(node) && in.add(notReady(node))
+	return node != nil && !schedule.Ready(node) && in.add(notReady(node))
 }
 
 // driverDown goes by the status of the driver's pod.

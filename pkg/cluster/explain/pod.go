@@ -6,12 +6,9 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/labels"
-	scheduling "k8s.io/component-helpers/scheduling/corev1"
-	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
-	"k8s.io/klog/v2"
 
 	"github.com/localpath-csi/localpath-csi/pkg/cluster/locate"
+	"github.com/localpath-csi/localpath-csi/pkg/cluster/schedule"
 )
 
 func (in *inquiry) pod(pod *corev1.Pod) {
@@ -130,7 +127,7 @@ func (in *inquiry) keptOff(pod *corev1.Pod, claim string, pv *corev1.PersistentV
 
 // obstacles lists what keeps a pod off a node. Each cause but NodeNotReady's is a clause about the node.
 func obstacles(pod *corev1.Pod, node *corev1.Node) (found []Finding) {
-	if !ready(node) {
+	if !schedule.Ready(node) {
 		found = append(found, notReady(node))
 	}
 	if assigned := pod.Spec.NodeName; assigned != "" {
@@ -141,18 +138,14 @@ func obstacles(pod *corev1.Pod, node *corev1.Node) (found []Finding) {
 		}
 		return found
 	}
-	tolerates := func(taint corev1.Taint) bool {
-		return scheduling.TolerationsTolerateTaint(klog.Background(), pod.Spec.Tolerations, &taint, true)
-	}
-	if node.Spec.Unschedulable && !tolerates(corev1.Taint{Key: corev1.TaintNodeUnschedulable, Effect: corev1.TaintEffectNoSchedule}) {
+	if schedule.CordonBars(pod, node) {
 		found = append(found, Finding{
 			Reason: NodeCordoned, Cause: "that node is cordoned", Remedy: "When the work on the node is done:", Command: "kubectl uncordon " + node.Name,
 		})
 	}
-	for _, taint := range node.Spec.Taints {
-		told := slices.Contains([]string{corev1.TaintNodeUnschedulable, corev1.TaintNodeNotReady, corev1.TaintNodeUnreachable}, taint.Key)
-		if told || taint.Effect == corev1.TaintEffectPreferNoSchedule || tolerates(taint) {
-			continue
+	for _, taint := range schedule.BarringTaints(pod, node) {
+		if slices.Contains([]string{corev1.TaintNodeUnschedulable, corev1.TaintNodeNotReady, corev1.TaintNodeUnreachable}, taint.Key) {
+			continue // told above
 		}
 		f := Finding{
 			Reason: NodeTainted, Cause: "the pod does not tolerate its taint " + taint.ToString(),
@@ -163,11 +156,7 @@ func obstacles(pod *corev1.Pod, node *corev1.Node) (found []Finding) {
 		}
 		found = append(found, f)
 	}
-	if matches, _ := nodeaffinity.GetRequiredNodeAffinity(pod).Match(node); !matches {
-		rule := "node affinity"
-		if selector := labels.SelectorFromSet(pod.Spec.NodeSelector); !selector.Matches(labels.Set(node.Labels)) {
-			rule = "nodeSelector, " + selector.String() + ","
-		}
+	if rule := schedule.ExcludingRule(pod, node); rule != "" {
 		found = append(found, Finding{
 			Reason: NodeExcluded, Cause: "the pod's own " + rule + " excludes that node", Remedy: "Change the pod to allow that node, or label the node to match.",
 		})
@@ -180,7 +169,7 @@ func (in *inquiry) heldByOther(pod *corev1.Pod, claim *corev1.PersistentVolumeCl
 		return
 	}
 	for _, other := range in.users(claim.Name) {
-		holds := other.Status.Phase == corev1.PodRunning || pod.Spec.NodeName == "" && other.Spec.NodeName != "" && !finished(other)
+		holds := other.Status.Phase == corev1.PodRunning || pod.Spec.NodeName == "" && other.Spec.NodeName != "" && !schedule.Finished(other)
 		if holds && other.Name != pod.Name {
 			in.add(Finding{
 				Reason: ClaimHeld, Cause: fmt.Sprintf("Claim %s is ReadWriteOncePod, and pod %s holds it, so pod %s must wait.", claim.Name, other.Name, pod.Name),

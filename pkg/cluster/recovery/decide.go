@@ -95,8 +95,7 @@ func (w *world) addStuckPods(item *Item, node string) {
 		return
 	}
 	for _, pod := range w.users[item.Claim] {
-		ended := pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed
-		if at := pod.Spec.NodeName; (at == node || volume.TopologyValue(at) == node) && (!ended || pod.DeletionTimestamp != nil) {
+		if at := pod.Spec.NodeName; (at == node || volume.TopologyValue(at) == node) && (!schedule.Finished(pod) || pod.DeletionTimestamp != nil) {
 			item.Pods = addPod(item.Pods, pod)
 		}
 	}

@@ -4,15 +4,11 @@ package schedule
 
 import (
 	"cmp"
-	"fmt"
 	"maps"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/labels"
-	scheduling "k8s.io/component-helpers/scheduling/corev1"
-	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
-	"k8s.io/klog/v2"
 )
 
 // Cluster is which pods run where. It is a value: With and Without leave it as it was.
@@ -72,46 +68,6 @@ func (c Cluster) Obstacle(pod *corev1.Pod, node *corev1.Node) string {
 		}
 	}
 	return ""
-}
-
-// NodeObstacle is the part of Obstacle that does not depend on other pods.
-func NodeObstacle(pod *corev1.Pod, node *corev1.Node) string {
-	direct := pod.Spec.NodeName != ""
-	selector := labels.SelectorFromSet(pod.Spec.NodeSelector)
-	switch {
-	case direct && pod.Spec.NodeName != node.Name:
-		return "its nodeName is " + pod.Spec.NodeName
-	case !Ready(node):
-		return "the node is not ready"
-	case !selector.Matches(labels.Set(node.Labels)):
-		return fmt.Sprintf("its nodeSelector, %s, excludes the node", selector)
-	case !affinityAllows(pod, node):
-		return "its node affinity excludes the node"
-	case !direct && node.Spec.Unschedulable && !tolerates(pod, corev1.Taint{Key: corev1.TaintNodeUnschedulable, Effect: corev1.TaintEffectNoSchedule}):
-		return "the node is cordoned"
-	}
-	for _, taint := range node.Spec.Taints {
-		if bars := taint.Effect == corev1.TaintEffectNoExecute || !direct && taint.Effect == corev1.TaintEffectNoSchedule; bars && !tolerates(pod, taint) {
-			return "it does not tolerate the taint " + taint.ToString()
-		}
-	}
-	return ""
-}
-
-// Ready reports whether a node, which may be nil, says that it is.
-func Ready(node *corev1.Node) bool {
-	return node != nil && slices.ContainsFunc(node.Status.Conditions, func(condition corev1.NodeCondition) bool {
-		return condition.Type == corev1.NodeReady && condition.Status == corev1.ConditionTrue
-	})
-}
-
-func affinityAllows(pod *corev1.Pod, node *corev1.Node) bool {
-	matches, _ := nodeaffinity.GetRequiredNodeAffinity(pod).Match(node) // a bad term matches nothing
-	return matches
-}
-
-func tolerates(pod *corev1.Pod, taint corev1.Taint) bool {
-	return scheduling.TolerationsTolerateTaint(klog.Background(), pod.Spec.Tolerations, &taint, true)
 }
 
 // nameFrom names another pod as a message about this one would.
