@@ -35,19 +35,6 @@ func isOurs(pv *corev1.PersistentVolume) bool {
 	return locate.ID(pv) != ""
 }
 
-// directoryOf is the host path that a PV names, or "".
-func directoryOf(source corev1.PersistentVolumeSource) string {
-	switch {
-	case source.HostPath != nil:
-		return source.HostPath.Path
-	case source.Local != nil:
-		return source.Local.Path
-	case source.CSI != nil && source.CSI.Driver == volume.DriverName:
-		return source.CSI.VolumeAttributes["path"]
-	}
-	return ""
-}
-
 // checkShape refuses a PV that local-path would not have made for one node's disk.
 func checkShape(pv *corev1.PersistentVolume) error {
 	switch {
@@ -120,13 +107,13 @@ func handedBack(ours *corev1.PersistentVolume, node *corev1.Node) (*corev1.Persi
 	if err := json.Unmarshal([]byte(ours.Annotations[originAnnotation]), &from); err != nil || from.Affinity == nil || from.Affinity.Required == nil {
 		return nil, fmt.Errorf("its annotation %s is damaged", originAnnotation)
 	}
-	if from.Node != node.Name || path.Clean(directoryOf(from.Source)) != directoryOf(ours.Spec.PersistentVolumeSource) {
-		return nil, fmt.Errorf("it is no longer at %s on node %s, where local-path had it", directoryOf(from.Source), from.Node)
-	}
 	pv := ours.DeepCopy()
 	delete(pv.Annotations, originAnnotation)
 	pv.Annotations[provisionedByAnnotation] = from.Provisioner
 	pv.Spec.PersistentVolumeSource, pv.Spec.NodeAffinity = from.Source, from.Affinity
+	if from.Node != node.Name || path.Clean(locate.Path(pv)) != locate.Path(ours) {
+		return nil, fmt.Errorf("it is no longer at %s on node %s, where local-path had it", locate.Path(pv), from.Node)
+	}
 	if slices.ContainsFunc(from.Affinity.Required.NodeSelectorTerms, func(t corev1.NodeSelectorTerm) bool { return len(t.MatchFields) > 0 }) {
 		// The scheduler ignores matchFields in a PV, and would send pods to other nodes.
 		pv.Spec.NodeAffinity = pinned(corev1.LabelHostname, cmp.Or(node.Labels[corev1.LabelHostname], node.Name))

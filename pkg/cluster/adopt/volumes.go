@@ -72,7 +72,7 @@ func (m *Migration) selectVolumes(s *survey) (selected []*Volume) {
 	for _, name := range slices.Compact(names) {
 		v := &Volume{PV: name, Outcome: Outcome{Refused, "there is no such PV"}}
 		if pv := known[name]; pv != nil {
-			v.Claim, v.Path, v.old, v.journal = locate.Claim(pv).String(), directoryOf(pv.Spec.PersistentVolumeSource), pv, s.journals[name]
+			v.Claim, v.Path, v.old, v.journal = locate.Claim(pv).String(), locate.Path(pv), pv, s.journals[name]
 			v.Outcome = Outcome{Status: Planned}
 		}
 		selected = append(selected, v)
@@ -164,7 +164,7 @@ type place struct {
 func (s *survey) places() (places []place) {
 	for _, name := range slices.Sorted(maps.Keys(s.pvs)) {
 		pv := s.pvs[name]
-		if directory := directoryOf(pv.Spec.PersistentVolumeSource); directory != "" {
+		if directory := locate.Path(pv); directory != "" {
 			p := place{pv: name, path: path.Clean(directory), owned: pv.Annotations[provisionedByAnnotation] != "" || isOurs(pv)}
 			if node, err := nodeOf(pv, s.nodes); err == nil {
 				p.node = node.Name
