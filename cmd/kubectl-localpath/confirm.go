@@ -48,6 +48,15 @@ func (a *app) confirm(ctx context.Context, question string) (bool, error) {
 	}
 }
 
+// carryOut applies a plan once that is confirmed. In a dry run it does nothing.
+func (a *app) carryOut(ctx context.Context, question, doing string, apply func(context.Context) error) error {
+	if goOn, err := a.confirm(ctx, question); !goOn {
+		return err
+	}
+	defer a.progress("%s", doing)()
+	return apply(ctx)
+}
+
 // progress shows on a terminal how long some work has taken, once that is over a second. Print nothing until after done.
 func (a *app) progress(format string, args ...any) (done func()) {
 	what := fmt.Sprintf(format, args...)

@@ -43,13 +43,7 @@ If this is interrupted, run it again.`,
 			return a.print(plan, func() { a.note("Nothing is stranded on a node named %s.", node) })
 		}
 		a.noteForgetting(plan)
-		goOn, err := a.confirm(ctx, "Is the node off, and gone for good?")
-		if goOn {
-			done := a.progress("Freeing")
-			err = plan.Apply(ctx)
-			done()
-		}
-		if err != nil {
+		if err := a.carryOut(ctx, "Is the node off, and gone for good?", "Freeing", plan.Apply); err != nil {
 			return err
 		}
 		return a.print(plan, func() {

@@ -48,13 +48,7 @@ func (a *app) giveToClaim(ctx context.Context, makePlan func() (*reclaim.Plan, e
 	}
 	a.note("Will give volume %s, on node %s, to the %s claim %s.", plan.Volume, plan.Node, which, plan.Claim)
 	a.note("It will have size %s, class %q and reclaim policy %s.", volume.FormatBytes(plan.Size), plan.Class, plan.Policy)
-	goOn, err := a.confirm(ctx, "Go on?")
-	if goOn {
-		done := a.progress("Binding")
-		err = plan.Apply(ctx)
-		done()
-	}
-	if err != nil {
+	if err := a.carryOut(ctx, "Go on?", "Binding", plan.Apply); err != nil {
 		return err
 	}
 	return a.print(plan, func() {

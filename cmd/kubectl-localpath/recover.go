@@ -66,13 +66,7 @@ func (a *app) recoverable(ctx context.Context, c inventory.Cluster) (found []str
 func (a *app) carryOutRecovery(ctx context.Context, plan *recovery.Plan, named bool) error {
 	a.noteRecovery(plan)
 	if plan.Pending() > 0 {
-		goOn, err := a.confirm(ctx, "Go on?")
-		if goOn {
-			done := a.progress("Binding")
-			err = plan.Apply(ctx)
-			done()
-		}
-		if err != nil {
+		if err := a.carryOut(ctx, "Go on?", "Binding", plan.Apply); err != nil {
 			return err
 		}
 	}
