@@ -82,7 +82,7 @@ func (a *app) connect() error {
 		return err
 	}
 	config.QPS = -1 // the server has its own fair queueing
-	config.UserAgent = "kubectl-localpath/" + version
+	config.UserAgent = "kubectl-localpath/" + builtVersion()
 	config.WarningHandler = rest.NoWarnings{}
 	config.AcceptContentTypes = runtime.ContentTypeProtobuf + "," + runtime.ContentTypeJSON
 	if a.kube, err = kubernetes.NewForConfig(config); err != nil {

@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/signal"
 	"path/filepath"
+	"runtime/debug"
 	"strings"
 	"syscall"
 
@@ -15,7 +16,18 @@ import (
 	"k8s.io/klog/v2"
 )
 
-var version = "dev" // set by the build
+var version string // set by make
+
+// builtVersion falls back on what `go install` notes: the tag or commit of the source.
+func builtVersion() string {
+	if version != "" {
+		return version
+	}
+	if info, ok := debug.ReadBuildInfo(); ok && strings.HasPrefix(info.Main.Version, "v") {
+		return info.Main.Version
+	}
+	return "dev"
+}
 
 func main() {
 	klog.SetSlogLogger(slog.New(slog.DiscardHandler)) // client-go also returns what it logs, and logs it unescaped
@@ -57,7 +69,7 @@ func (a *app) rootCommand() *cobra.Command {
 
   # Where is every volume, and how full?
   kubectl localpath volumes -A`,
-		Version:       version,
+		Version:       builtVersion(),
 		SilenceUsage:  true,
 		SilenceErrors: true,
 	}
