@@ -136,7 +136,7 @@ func TestPodsEndAndLetGoOfADiskThatHasFailed(t *testing.T) {
 			}
 			r.cutPower()
 			for _, p := range tenant.promises {
-				testenv.Must(t, r.Unpublish(p.id, r.podOf(p.id)))
+				testenv.Must(t, r.endPod(p.id, r.podOf(p.id)))
 			}
 			testenv.Must(t, testenv.Holds(r.base, "state"))
 			testenv.Eventually(t, func() error { return testenv.NoLoops(t, r.disk) })

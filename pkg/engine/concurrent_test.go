@@ -47,18 +47,17 @@ func TestConcurrentRepeatedAndReorderedCallsAgreeWithAModel(t *testing.T) {
 			t.Parallel()
 			random := rand.New(rand.NewPCG(uint64(seed), uint64(i)))
 			h := &history{node: startNode(t, testenv.NewFilesystemInMemory(t, []string{"ext4", "xfs"}[i%2], 2<<30).Path+"/disk")}
-			h.record(call{verb: "create", name: "a", size: 8 * mebibyte, alone: true})
+			h.recordAlone(call{verb: "create", name: "a", size: 8 * mebibyte})
 			raced := 0
 			for range roundsPerNode {
 				calls := h.race(random)
 				raced += len(calls)
-				h.record(call{verb: "list", alone: true})
+				h.recordAlone(call{verb: "list"})
 				h.restart()
 				for _, i := range random.Perm(len(calls)) {
-					calls[i].alone = true
-					h.record(calls[i])
+					h.recordAlone(calls[i])
 				}
-				h.record(call{verb: "list", alone: true})
+				h.recordAlone(call{verb: "list"})
 			}
 			h.check()
 			h.wantNoLeaks()
@@ -119,6 +118,11 @@ func (h *history) draw(random *rand.Rand) call {
 		c.text = fmt.Sprint(h.clock.Add(1), " ")
 	}
 	return c
+}
+
+func (h *history) recordAlone(c call) {
+	c.alone = true
+	_ = h.patiently(func() error { return h.record(c) }) // the model judges the answer
 }
 
 func (h *history) record(c call) error {
@@ -182,7 +186,9 @@ func (h *history) asPod(c call, pod string) (a answer) {
 			file.Close()
 		}
 	}
-	testenv.Eventually(h.t, func() error { return h.Unpublish(c.id, pod) })
+	if err := h.endPod(c.id, pod); err != nil {
+		h.t.Error(err)
+	}
 	return a
 }
 

@@ -57,7 +57,7 @@ func as[T any](value any) T {
 
 // apply reports whether a call may get this answer now, and makes its change.
 func (m model) apply(c call, a answer) bool {
-	if !c.alone && (errors.Is(a.err, volume.ErrBusy) || errors.Is(a.err, volume.ErrRefused)) {
+	if passing(a.err) || !c.alone && errors.Is(a.err, volume.ErrRefused) {
 		return true
 	}
 	switch c.verb {

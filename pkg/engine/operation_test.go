@@ -176,7 +176,7 @@ func (n *node) offerToMove(name string, p promise) (Volume, error) {
 		return Volume{}, err
 	}
 	p.id = v.ID
-	if err := cmp.Or(n.writeAt(p, p.content, 0), n.Unpublish(v.ID, n.podOf(v.ID)), n.Fence(v.ID)); err != nil {
+	if err := cmp.Or(n.writeAt(p, p.content, 0), n.endPod(v.ID, n.podOf(v.ID)), n.Fence(v.ID)); err != nil {
 		return Volume{}, err
 	}
 	return v, nil

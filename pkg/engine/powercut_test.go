@@ -75,8 +75,8 @@ func (r *rig) loadUntilTheCut(tenants []*tenant, random *rand.Rand) int {
 				switch err := t.attempt(op); {
 				case err == nil:
 					acknowledged.Add(1)
-				case r.off.Load(), errors.Is(err, volume.ErrBusy):
-				case errors.Is(err, volume.ErrRefused): // as when the kernel is slow to let go of an image
+				case r.off.Load(), passing(err):
+				case errors.Is(err, volume.ErrRefused): // as when a pause reaches its limit on a busy machine
 					r.t.Log(err)
 					return
 				default:

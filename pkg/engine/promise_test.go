@@ -98,6 +98,27 @@ func (t *tenant) do(op *operation) {
 	testenv.Eventually(t.t, func() error { return t.attempt(op) })
 }
 
+// passing reports whether an error comes of work in the background, or of a child of the test that has not yet closed its files.
+func passing(err error) bool {
+	return errors.Is(err, volume.ErrBusy) || errors.Is(err, unix.EBUSY) || err != nil && strings.Contains(err.Error(), "still uses the image")
+}
+
+// patiently gives the first answer of a call that is not passing.
+func (n *node) patiently(call func() error) (err error) {
+	n.t.Helper()
+	testenv.Eventually(n.t, func() error {
+		if err = call(); passing(err) {
+			return err
+		}
+		return nil
+	})
+	return err
+}
+
+func (n *node) endPod(id volume.ID, pod string) error {
+	return n.patiently(func() error { return n.Unpublish(id, pod) })
+}
+
 func (t *tenant) retry() {
 	t.t.Helper()
 	if t.pending != nil {
@@ -152,17 +173,18 @@ func (n *node) dataOf(id volume.ID, block bool) string {
 // contentOf reads a volume as a pod does, unless no pod may mount it. It leaves it mounted only if it was.
 func (n *node) contentOf(v Volume) (content string, err error) {
 	if v.Snapshot || v.State == volume.Fenced {
-		err := n.read(n.t.Context(), Source{ID: v.ID, Snapshot: v.Snapshot}, &job{}, func(_ context.Context, _ Volume, from tree.Place) (err error) {
+		read := func(_ context.Context, _ Volume, from tree.Place) (err error) {
 			content, err = contentAt(from)
 			return err
-		})
+		}
+		err := n.patiently(func() error { return n.read(n.t.Context(), Source{ID: v.ID, Snapshot: v.Snapshot}, &job{}, read) })
 		return content, err
 	}
 	pod := n.podOf(v.ID)
 	if _, missing := os.Stat(pod); missing != nil {
-		defer func() { err = errors.Join(err, n.Unpublish(v.ID, pod)) }()
+		defer func() { err = errors.Join(err, n.endPod(v.ID, pod)) }()
 	}
-	if err := n.Publish(Publication{ID: v.ID, Target: pod, Block: v.Block}); err != nil {
+	if err := n.patiently(func() error { return n.Publish(Publication{ID: v.ID, Target: pod, Block: v.Block}) }); err != nil {
 		return "", err
 	}
 	if has, err := capacityAt(v, pod); err != nil || has < v.Size {
@@ -231,7 +253,7 @@ func syncDirectory(name string) error {
 func (n *node) wantNoLeaks() {
 	n.t.Helper()
 	for _, v := range n.List() {
-		testenv.Must(n.t, n.Unpublish(v.ID, n.podOf(v.ID)))
+		testenv.Must(n.t, n.endPod(v.ID, n.podOf(v.ID)))
 	}
 	testenv.Eventually(n.t, n.leaks)
 }

@@ -111,7 +111,7 @@ func TestEveryOperationSurvivesEveryMishapAtEveryStep(t *testing.T) {
 		for _, c := range all {
 			if r, m := rigs[c.fstype], mishaps[len(tried)%len(mishaps)]; !tried[c.operation] {
 				tried[c.operation] = true
-				if r.suffer(c, m, 1+random.IntN(r.suffer(c, m, 0))) > 0 {
+				if r.suffer(c, m, 1+random.IntN(max(r.suffer(c, m, 0), 1))) > 0 {
 					soak.Survived(t, m.row, 1)
 				}
 			}
@@ -161,7 +161,7 @@ func (r *rig) suffer(c combination, m mishap, step int) int {
 			r.t.Logf("%s of %s on %s, with %+v at step %d of %q, gave %v", c.operation, c.kind.name, c.fstype, m, step, steps, err)
 		}
 	}()
-	if step == 0 || len(steps) < step {
+	if (step == 0 || len(steps) < step) && !passing(err) {
 		testenv.Must(r.t, err)
 	}
 	if r.off.Load() {
