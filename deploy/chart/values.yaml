@@ -24,6 +24,9 @@ snapshots:
   # Needs the VolumeSnapshot CRDs and a snapshot-controller in the cluster.
   enabled: false
 
+# Keeps one node from posing as another: see docs/security.md. Needs Kubernetes 1.30 or later.
+admissionPolicy: true
+
 image:
   # The driver is REGISTRY/localpath-csi:TAG. With no tag, it is the chart's appVersion.
   registry: ghcr.io/localpath-csi

@@ -16,6 +16,7 @@ classes:
 defaultClass: fast
 kubeletDir: /var/lib/k0s/kubelet
 snapshots: {enabled: true}
+admissionPolicy: false
 image:
   registry: registry.example.com:5000/storage
   tag: v9

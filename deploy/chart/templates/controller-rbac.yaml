@@ -7,6 +7,7 @@ metadata:
     app.kubernetes.io/name: localpath-csi
 ---
 # What the controller and csi-resizer need.
+# An audit log may show a watch with no list: a client lists first only where the API server cannot stream lists.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -29,7 +30,7 @@ rules:
     resources: [persistentvolumeclaims/status]
     verbs: [patch]
   # Finds a node's driver, the pods of a claim that grows, and pods that name their node.
-  # delete: a pod that a move has left stuck, with no container running.
+  # delete: a pod that a move has left stuck, with no container running. That takes a race, so an audit log seldom shows it.
   - apiGroups: [""]
     resources: [pods]
     verbs: [list, watch, delete]

@@ -6,7 +6,8 @@ metadata:
   labels:
     app.kubernetes.io/name: localpath-csi
 ---
-# What the driver and its sidecars need on each node. None reads a Secret.
+# What the driver and its sidecars need on each node. None reads a Secret. The admission policy narrows the writes.
+# An audit log may show a watch with no list: a client lists first only where the API server cannot stream lists.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
