@@ -20,6 +20,8 @@ const reservedTaint = "e2e.localpath.csi/reserved"
 type NodeConfig struct {
 	Name       string
 	KubeletDir string
+	// NoBackOff has the kubelet restart a container within a second, however often it has ended.
+	NoBackOff bool
 }
 
 // AddNode gives the test a node of its own to disrupt, with the driver serving on it.
@@ -46,6 +48,10 @@ func (s *Scenario) NewNode(config NodeConfig) *Node {
 		"--node-labels="+corev1.LabelHostname+"="+id,
 		"--register-with-taints="+reservedTaint+"="+id+":NoSchedule",
 		"--root-dir="+cmp.Or(config.KubeletDir, "/var/lib/kubelet")))
+	if config.NoBackOff {
+		s.Must(appendLines(filepath.Join(s.lab.dir, id, "kubelet.yaml"),
+			"featureGates: {KubeletCrashLoopBackOffMax: true}", "crashLoopBackOff: {maxContainerRestartPeriod: 1s}"))
+	}
 	return n
 }
 
@@ -71,6 +77,22 @@ func (n *Node) Boot() {
 func (n *Node) Kill() {
 	n.s.t.Helper()
 	n.change("kill")
+}
+
+// KillDuringCopies is Kill for a node whose driver may have frozen an image's filesystem. A real crash ends the
+// freeze. Here the kernel lives on, and a process that waits to write there could not die.
+func (n *Node) KillDuringCopies() {
+	n.s.t.Helper()
+	n.needOwn()
+	n.Run(`PATH=$PATH:/usr/sbin:/sbin
+		for driver in $(pgrep --exact localpath-csi); do
+			kill -STOP "$driver" || continue
+			while grep -qsv ') [TZ] ' /proc/"$driver"/task/*/stat; do sleep 0.01; done
+		done
+		findmnt --list --noheadings --output SOURCE,TARGET | while read -r source target; do
+			case "$source $target" in /dev/loop*" /var/lib/kubelet/pods/"*) fsfreeze --unfreeze "$target" || true ;; esac
+		done`)
+	n.Kill()
 }
 
 // RestartKubelet restarts the node's kubelet and leaves its containers running.

@@ -35,6 +35,7 @@ const (
 	rowsPerCheckpoint = 25
 	// answerPatience gives up a session whose node has gone silent.
 	answerPatience = time.Minute
+	reconnectAfter = time.Second
 )
 
 // PostgresOn has a pod run PostgreSQL on a claim of 256Mi or more, with settings such as "shared_buffers=1GB".
@@ -70,6 +71,10 @@ func (s *Scenario) loadPostgres() error {
 // Postgres is the server in whichever pod has a name, so it outlasts the pod's replacement.
 type Postgres struct {
 	Pod string
+	// Nodes, if set, are where the pod may run. A Committer then reaches it there, and needs no API server.
+	Nodes []*Node
+	// Rest is how long a Committer waits after each row.
+	Rest time.Duration
 
 	s *Scenario
 }
@@ -134,7 +139,7 @@ func (p *Postgres) StartCommitting() *Committer {
 	c := &Committer{p: p, stop: func() { cancel(); running.Wait() }}
 	c.broke.Store(new(errors.New("no session has ended")))
 	running.Go(func() {
-		for ; ctx.Err() == nil && c.lost.Load() == nil; time.Sleep(pollInterval) {
+		for ; ctx.Err() == nil && c.lost.Load() == nil; time.Sleep(reconnectAfter) {
 			c.broke.Store(new(c.session(ctx)))
 		}
 	})
@@ -148,10 +153,13 @@ func (c *Committer) session(ctx context.Context) error {
 	silence := time.AfterFunc(answerPatience, cancel)
 	defer silence.Stop()
 
-	s := c.p.s
+	enter, err := c.p.entrance()
+	if err != nil {
+		return err
+	}
 	// No 2>&1 in the pod: containerd closes the input as soon as either output is closed.
-	cmd := exec.CommandContext(ctx, s.lab.script, "run", "kubectl", "--namespace", s.Namespace, "exec", "--stdin", c.p.Pod, "--", "sh", "-c", "exec "+psql)
-	cmd.Env = s.lab.environment()
+	cmd := exec.CommandContext(ctx, c.p.s.lab.script, append(enter, "sh", "-c", "exec "+psql)...)
+	cmd.Env = c.p.s.lab.environment()
 	in, inErr := cmd.StdinPipe()
 	out, outErr := cmd.StdoutPipe()
 	cmd.Stderr = cmd.Stdout
@@ -159,6 +167,7 @@ func (c *Committer) session(ctx context.Context) error {
 		return err
 	}
 	defer func() { cancel(); _ = cmd.Wait() }()
+	context.AfterFunc(ctx, func() { _ = out.Close() }) // on a node, the command's children outlive it
 
 	for answers := bufio.NewScanner(out); ; silence.Reset(answerPatience) {
 		if c.acknowledged.Load()%rowsPerCheckpoint == 0 {
@@ -176,7 +185,22 @@ func (c *Committer) session(ctx context.Context) error {
 			return err
 		}
 		c.acknowledged.Store(n)
+		time.Sleep(c.p.Rest)
 	}
+}
+
+// entrance is the arguments of tests/lab/cluster that run a command in the pod.
+func (p *Postgres) entrance() (args []string, err error) {
+	if len(p.Nodes) == 0 {
+		return []string{"run", "kubectl", "--namespace", p.s.Namespace, "exec", "--stdin", p.Pod, "--"}, nil
+	}
+	for _, node := range p.Nodes {
+		var task Task
+		if task, err = node.FindTask(p.s.Namespace, p.Pod, "main"); err == nil {
+			return append([]string{"on", node.Hostname}, task.exec()...), nil
+		}
+	}
+	return nil, err
 }
 
 // Acknowledged is the number of the last row whose commit the server has confirmed.
