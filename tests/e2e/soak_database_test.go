@@ -77,16 +77,16 @@ func TestSoakPostgresOutlivesFaults(t *testing.T) {
 	}
 }
 
-// plan gives the trials of each round. A long round has every fault once, and four rounds pair each with all its operations.
+// plan gives the trials of each round. A long round has every fault once and every operation, and four rounds have every pair.
 func (c *chaos) plan() (rounds [][]trial) {
 	if !soak.Long() {
 		return [][]trial{c.shuffled([]trial{{driverKill, snapshotting}, {nodeCrash, restoring}, {outageAndDriverKill, moving}, {controllerKill, growing}})}
 	}
 	rounds = make([][]trial, number(c.Scenario, cmp.Or(os.Getenv("SOAK_ROUNDS"), "2")))
-	for _, f := range allFaults {
-		first := c.random.IntN(len(f.during))
+	offset := c.random.IntN(len(allOperations))
+	for place, f := range allFaults {
 		for i := range rounds {
-			rounds[i] = append(rounds[i], trial{f, f.during[(first+i)%len(f.during)]})
+			rounds[i] = append(rounds[i], trial{f, f.during[(offset+place+i)%len(f.during)]})
 		}
 	}
 	for _, round := range rounds {

@@ -27,15 +27,17 @@ var (
 	nodeCrash           = fault{"whole node killed", allOperations, (*chaos).aimCrash}
 	outageAndDriverKill = fault{"API server away, and the node plugin killed meanwhile", allOperations, (*chaos).aimOutageAndDriverKill}
 
+	// Neighbours take different operations, so those that can disturb any stand together.
 	allFaults = []fault{
-		driverKill, controllerKill, nodeCrash, outageAndDriverKill,
+		driverKill, nodeCrash, outageAndDriverKill,
+		{"API server away", allOperations, (*chaos).aimOutage},
+		{"driver upgraded", allOperations, (*chaos).aimUpgrade},
+		controllerKill,
 		{"csi-provisioner killed", []operation{restoring}, killOnNode("provisioner")},
 		{"node-driver-registrar killed", []operation{moving, restoring}, killOnNode("registrar")},
 		{"csi-snapshotter killed", []operation{snapshotting}, killOnNode("snapshotter")},
 		{"csi-resizer killed", []operation{growing}, killIn((*harness.Scenario).ControllerPod, "resizer")},
 		{"snapshot-controller killed", []operation{snapshotting}, killIn((*harness.Scenario).SnapshotControllerPod, "main")},
-		{"API server away", allOperations, (*chaos).aimOutage},
-		{"driver upgraded", allOperations, (*chaos).aimUpgrade},
 	}
 )
 
