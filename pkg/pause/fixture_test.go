@@ -96,8 +96,11 @@ func (n *node) withCgroups(at string) *node {
 	i := slices.IndexFunc(mounts, func(m *mountinfo.Info) bool {
 		return n.v1 && m.FSType == "cgroup" && strings.Contains(m.VFSOptions, "freezer") || !n.v1 && m.FSType == "cgroup2"
 	})
+	if i < 0 && n.v1 {
+		n.t.Skip("this machine was booted without cgroup v1, which nothing can install")
+	}
 	if i < 0 {
-		testenv.Missing(n.t, "needs this version of the freezer under /sys/fs/cgroup")
+		testenv.Missing(n.t, "needs cgroup v2 under /sys/fs/cgroup")
 	}
 	own, err := os.MkdirTemp(mounts[i].Mountpoint, "localpath-test")
 	must(n.t, err)
