@@ -103,9 +103,9 @@ func decoyObject(s *harness.Scenario, resource schema.GroupVersionResource, text
 }
 
 // pluginOf is the plugin of a node that need not exist. It has the extra info that its token would give.
-func pluginOf(s *harness.Scenario, node, pod string) dynamic.Interface {
+func pluginOf(s *harness.Scenario, node string) dynamic.Interface {
 	return s.As(rest.ImpersonationConfig{UserName: harness.PluginUser, Extra: map[string][]string{
-		"authentication.kubernetes.io/node-name": {node}, "authentication.kubernetes.io/pod-name": {pod},
+		"authentication.kubernetes.io/node-name": {node}, "authentication.kubernetes.io/pod-name": {"decoy"},
 	}})
 }
 

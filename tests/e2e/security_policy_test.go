@@ -43,7 +43,7 @@ func TestANodeSpeaksOnlyForItself(t *testing.T) {
 		return fmt.Errorf("%s has published none", driver.Name)
 	})
 	long := strings.Repeat("long.node-name", 5)
-	longNamed, dotted := pluginOf(s, long, "decoy"), pluginOf(s, "a.b", "decoy")
+	longNamed, dotted := pluginOf(s, long), pluginOf(s, "a.b")
 
 	checkTwins(t, s, map[string]twins{
 		"another's transfer key":     {pod.patch(own, key, "status"), pod.patch(other, key, "status"), "its own pod"},
@@ -198,7 +198,7 @@ func TestANodeCannotRedirectOrEraseOthersSnapshots(t *testing.T) {
 	}
 	// These belong to a node that does not exist, so that no sidecar gives them an id.
 	const uid = "de000000-0000-4000-8000-0000000000c0"
-	absent := pluginOf(s, "decoy", "decoy")
+	absent := pluginOf(s, "decoy")
 	idFor := func(uid string) string { return decoyID + volume.Key(volume.SnapshotName("snapshot-"+uid)) }
 	unmade := func(name, driver, source string) apiObject {
 		return decoyObject(s, contentResource, fmt.Sprintf(`{apiVersion: snapshot.storage.k8s.io/v1, kind: VolumeSnapshotContent,

@@ -21,7 +21,7 @@ func TestWhatTheNodesTokenStillAllows(t *testing.T) {
 
 	begins := strings.Repeat("n", 63)
 	capacity := apiObject{s: s, resource: capacityResource, namespace: harness.DriverNamespace}
-	s.Must(capacity.create(pluginOf(s, begins+"a", "decoy"), capacityText(volume.TopologyValue(begins+"b")))())
+	s.Must(capacity.create(pluginOf(s, begins+"a"), capacityText(volume.TopologyValue(begins+"b")))())
 }
 
 func TestWhatTheControllersTokenAllows(t *testing.T) {
