@@ -23,6 +23,7 @@ type grant struct {
 	mu            sync.Mutex
 	taken, shared int64
 	ahead         int64 // set aside and not yet taken
+	measured      bool
 }
 
 // reserve is a tree.Options.Reserve.
@@ -55,6 +56,10 @@ func (g *grant) extend(bytes int64) error {
 	e := g.s.engine
 	disks := e.survey()
 	defer disks.release()
+	if !g.measured {
+		disks.remeasureQuotas(g.s.filesystem)
+		g.measured = true
+	}
 	e.placing.Lock()
 	defer e.placing.Unlock()
 	g.setAside(0)

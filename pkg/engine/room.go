@@ -85,6 +85,20 @@ func (disks survey) room(s *store) (room, error) {
 	return roomIn(space, promised, s.keepFreePercent), nil
 }
 
+// remeasureQuotas keeps what a quota volume has just written from counting twice, and what it has just freed from being given away.
+func (disks survey) remeasureQuotas(filesystem uint64) {
+	for _, d := range disks {
+		if d.store == nil || d.store.filesystem != filesystem {
+			continue
+		}
+		for _, found := range d.store.entries() {
+			if v := found.volume; v.Backend == volume.Quota && v.State == volume.Ready {
+				d.store.remeasure(v)
+			}
+		}
+	}
+}
+
 func roomIn(space linux.Space, promised ledger, keepFreePercent int64) room {
 	soft := space.Available - promised.owed
 	// The second bound holds even if a volume has freed blocks since it was last measured.
