@@ -41,7 +41,7 @@ func TestCopiesOutlastTheSidecarsTimeouts(t *testing.T) {
 		}
 		return nil
 	})
-	equal(t, "readyToUse meanwhile", s.SnapshotStatus("snapshot", "readyToUse"), "false")
+	equal(t, "readyToUse meanwhile", s.SnapshotReady("snapshot"), false)
 	equal(t, "the clone's phase meanwhile", s.Claim("clone").Status.Phase, corev1.ClaimPending)
 
 	thaw()
@@ -64,7 +64,7 @@ func TestDiskFillsDuringACopy(t *testing.T) {
 
 	s.CreateSnapshot("large", "source", harness.ShippedSnapshotClass)
 	t.Log(s.WaitEvent("large", "SnapshotFailed", source.Disk()))
-	equal(t, "readyToUse", s.SnapshotStatus("large", "readyToUse"), "false")
+	equal(t, "readyToUse", s.SnapshotReady("large"), false)
 	s.DeleteSnapshot("large")
 	s.Eventually("the disk to be as it was", func() error {
 		if now := node.Run(listDisk, source.Disk()); now != before {

@@ -149,7 +149,7 @@ func TestSnapshotThatMayNotPauseWaitsForItsWriterToStop(t *testing.T) {
 	s.CreateSnapshot("patient", w.name, s.CreateSnapshotClass("0", "Delete"))
 
 	t.Log(s.WaitEvent("patient", "SnapshotFailed", "maxPause"))
-	equal(t, "readyToUse under the writer", s.SnapshotStatus("patient", "readyToUse"), "false")
+	equal(t, "readyToUse under the writer", s.SnapshotReady("patient"), false)
 
 	last := w.now()
 	s.DeletePod(w.name)

@@ -116,6 +116,12 @@ func (s *Scenario) TakeSnapshot(name, claim string) {
 	s.WaitSnapshot(name)
 }
 
+// SnapshotReady is false too while snapshot-controller has yet to write a status.
+func (s *Scenario) SnapshotReady(name string) bool {
+	s.t.Helper()
+	return s.SnapshotStatus(name, "readyToUse") == "true"
+}
+
 // SnapshotStatus reads one field of a snapshot's status, such as "readyToUse" or "error.message".
 func (s *Scenario) SnapshotStatus(name, field string) string {
 	s.t.Helper()
