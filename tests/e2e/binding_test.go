@@ -27,13 +27,23 @@ func TestPodWithNodeNameGetsItsVolumesThere(t *testing.T) {
 			equal(t, "the node of "+claim, volume.Node.Name, node.Name)
 			equal(t, "the file of "+claim, volume.ReadFile("file"), "here")
 		}
-		s.Eventually("the pod to be nudged", func() error {
-			if s.Pod(name).Annotations["localpath.csi/claims-bound"] == "" {
-				return errors.New("it has no annotation")
-			}
-			return nil
-		})
 	}
+}
+
+// The pod has no image, so it stays Pending. One that the kubelet's own retry starts first needs no nudge.
+func TestPodWithNodeNameIsNudgedOnceItsClaimIsBound(t *testing.T) {
+	s := parallel(t)
+	s.CreateClaim("data")
+	s.CreatePod("app", nodeName(s.SharedNodes(1)[0]), harness.Mount("data"), func(pod *corev1.Pod) {
+		pod.Spec.Containers[0].Image, pod.Spec.Containers[0].ImagePullPolicy = "localhost/absent:1", corev1.PullNever
+	})
+	s.WaitBound("data")
+	s.Eventually("the pod to be nudged", func() error {
+		if s.Pod("app").Annotations["localpath.csi/claims-bound"] == "" {
+			return errors.New("it has no annotation")
+		}
+		return nil
+	})
 }
 
 func TestPodWithNodeNameHearsThatItsNodeHasNoRoom(t *testing.T) {
