@@ -297,6 +297,7 @@ spec:
             type: Directory
         - name: state
           hostPath:
+            # The state folder on the node. The container sees it at --state-dir, wherever it is.
             path: /var/lib/localpath-state
             type: DirectoryOrCreate
       # Every container sets limits as well as requests, so that any ResourceQuota can admit the pod.

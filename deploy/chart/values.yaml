@@ -17,6 +17,9 @@ classes:
 # Which of those classes serves claims that name none.
 defaultClass: ""
 
+# Where each node remembers its disks and mounts. It must outlive a reboot.
+stateDir: /var/lib/localpath-state
+
 # The kubelet's --root-dir.
 kubeletDir: /var/lib/kubelet
 

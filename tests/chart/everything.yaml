@@ -14,6 +14,7 @@ classes:
     volumeBindingMode: Immediate
     mountOptions: [noatime]
 defaultClass: fast
+stateDir: /usr/local/localpath-state
 kubeletDir: /var/lib/k0s/kubelet
 snapshots: {enabled: true}
 admissionPolicy: false

@@ -49,7 +49,8 @@ spec:
             type: Directory
         - name: state
           hostPath:
-            path: /var/lib/localpath-state
+            # The state folder on the node. The container sees it at --state-dir, wherever it is.
+            path: {{ .Values.stateDir | default "/var/lib/localpath-state" }}
             type: DirectoryOrCreate
       # Every container sets limits as well as requests, so that any ResourceQuota can admit the pod.
       containers:
