@@ -4,7 +4,9 @@
 # shellcheck disable=SC2034 # for the scripts that source this file
 repo=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
 cache=${XDG_CACHE_HOME:-$HOME/.cache}/localpath-csi
-PATH=$cache/bin:$PATH
+kubernetes_version=${LAB_KUBERNETES:-1.34.3}
+kubernetes=$cache/kubernetes/$kubernetes_version
+PATH=$kubernetes/bin:$cache/bin:$PATH
 
 have() { command -v "$1" >/dev/null; }
 say() { printf '%s\n' "$*" >&2; }
@@ -16,6 +18,9 @@ die() {
 
 # The driver's image, and so its version, as the chart has written it into the manifest.
 driver_image() { awk '/image: .*\/localpath-csi:/ {gsub(/"/, ""); print $NF; exit}' "$repo/deploy/install.yaml"; }
+
+# The release that tests/lab/tools/kubernetes builds.
+newest_kubernetes() { sed -n 's|.*k8s.io/kubernetes v\([0-9.]*\).*|\1|p' "$repo/tests/lab/tools/kubernetes/go.mod"; }
 
 # The comment at the top of a script is its manual.
 usage() {
