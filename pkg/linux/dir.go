@@ -36,7 +36,7 @@ const (
 func OpenDir(name string, hook Hook) (*Dir, error) {
 	fd, err := openat2(unix.AT_FDCWD, name, dirFlags, 0, 0)
 	if errors.Is(err, unix.ENOSYS) {
-		return nil, errors.New("this kernel has no openat2: use Linux 5.12 or later")
+		return nil, errors.New("this kernel has no openat2: use Linux 5.10 or later")
 	}
 	if err != nil {
 		return nil, &fs.PathError{Op: "open", Path: name, Err: err}

@@ -41,7 +41,7 @@ func mountError(target string, err error) error {
 	case err == nil:
 		return nil
 	case errors.Is(err, unix.ENOSYS):
-		err = fmt.Errorf("%w: use Linux 5.12 or later", err)
+		err = fmt.Errorf("%w: use Linux 5.10 or later", err)
 	case errors.Is(err, unix.EPERM):
 		err = fmt.Errorf("%w: run the driver as root, in a privileged container", err)
 	}
