@@ -9,6 +9,13 @@ groups:
         annotations:
           summary: "Disk {{ $labels.disk }} on {{ $labels.node }} is offline"
           description: "Its volumes cannot be mounted. Run `localpath-csi disks` in that node's driver pod for the cause."
+      - alert: LocalpathDiskUnfit
+        expr: localpath_disk_state{state="unfit"} == 1
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "Disk {{ $labels.disk }} on {{ $labels.node }} is unfit for volumes"
+          description: "It gets no new volumes, and any that it has are at risk. `kubectl localpath disks` gives the cause and the fix."
       - alert: LocalpathDiskNearlyFull
         expr: localpath_disk_nearly_full == 1
         for: 5m

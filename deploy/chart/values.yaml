@@ -3,6 +3,9 @@
 # The folders that hold volumes, on every node.
 disks: [/var/lib/localpath]
 
+# Disks that lie in memory on purpose, and are empty after each boot. Any other such disk gets no volumes.
+memoryDisks: []
+
 # Paths by node and by class, in the form of local-path's config.json. If set, it replaces disks.
 # The ConfigMap localpath-config, which this chart never writes, replaces both while it exists.
 config: {}

@@ -1,6 +1,8 @@
 # Sets every value of the chart, for helm lint.
 disks: [/srv/a, "/srv/with space"]
+memoryDisks: [/srv/a]
 config:
+  memoryDisks: [/srv/a]
   nodePathMap:
     - {node: DEFAULT_PATH_FOR_NON_LISTED_NODES, paths: [/srv/a]}
   storageClassConfigs:

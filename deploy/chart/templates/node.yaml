@@ -68,6 +68,9 @@ spec:
             - {{ include "localpath.argument" (print "--data-dir=" .) }}
             {{- end }}
             {{- end }}
+            {{- range .Values.memoryDisks }}
+            - {{ include "localpath.argument" (print "--memory-disk=" .) }}
+            {{- end }}
             # If you create this ConfigMap, its config.json replaces the disks above: see docs/disks.md.
             - --config-map=localpath-config
             - --state-dir=/var/lib/localpath-state
