@@ -408,7 +408,7 @@ spec:
           volumeMounts:
             - *socket
         - name: registrar
-          image: registry.k8s.io/sig-storage/csi-node-driver-registrar:v2.17.0
+          image: registry.k8s.io/sig-storage/csi-node-driver-registrar:v2.18.1
           imagePullPolicy: IfNotPresent
           args:
             - --csi-address=/csi/csi.sock

@@ -163,7 +163,7 @@ spec:
           volumeMounts:
             - *socket
         - name: registrar
-          image: {{ .Values.image.sidecarRegistry }}/csi-node-driver-registrar:v2.17.0
+          image: {{ .Values.image.sidecarRegistry }}/csi-node-driver-registrar:v2.18.1
           imagePullPolicy: IfNotPresent
           args:
             - --csi-address=/csi/csi.sock
