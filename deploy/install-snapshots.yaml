@@ -8,12 +8,28 @@ metadata:
   annotations:
     # localpath-config lives here, and is not Helm's to delete.
     helm.sh/resource-policy: keep
+    # OpenShift's default node selector would keep the driver off some nodes.
+    openshift.io/node-selector: ""
   labels:
     app.kubernetes.io/name: localpath-csi
     # The driver mounts directories into pods, which takes a privileged container.
     pod-security.kubernetes.io/enforce: privileged
     pod-security.kubernetes.io/audit: privileged
     pod-security.kubernetes.io/warn: privileged
+---
+# This limits nothing. GKE admits a pod of a system priority class only where a quota covers that class.
+apiVersion: v1
+kind: ResourceQuota
+metadata:
+  name: localpath-csi-critical-pods
+  namespace: localpath-system
+  labels:
+    app.kubernetes.io/name: localpath-csi
+spec:
+  hard: {pods: 1M}
+  scopeSelector:
+    matchExpressions:
+      - {scopeName: PriorityClass, operator: In, values: [system-node-critical, system-cluster-critical]}
 ---
 apiVersion: v1
 kind: ServiceAccount
@@ -183,7 +199,6 @@ subjects:
     name: localpath-csi-node
     namespace: localpath-system
 ---
-# The journals of moves, and of PVs that are being replaced.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
@@ -192,9 +207,15 @@ metadata:
   labels:
     app.kubernetes.io/name: localpath-csi
 rules:
+  # The journals of moves, and of PVs that are being replaced.
   - apiGroups: [""]
     resources: [configmaps]
     verbs: [get, list, watch, create, update, delete]
+  # Lets OpenShift admit the pod with its own user id. It means nothing elsewhere.
+  - apiGroups: [security.openshift.io]
+    resources: [securitycontextconstraints]
+    resourceNames: [nonroot-v2]
+    verbs: [use]
 ---
 # Each node publishes its free space, in objects that its own pod owns.
 apiVersion: rbac.authorization.k8s.io/v1
@@ -219,6 +240,11 @@ rules:
   - apiGroups: [""]
     resources: [configmaps]
     verbs: [get, list, watch]
+  # Lets OpenShift admit the pod. It means nothing elsewhere.
+  - apiGroups: [security.openshift.io]
+    resources: [securitycontextconstraints]
+    resourceNames: [privileged]
+    verbs: [use]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

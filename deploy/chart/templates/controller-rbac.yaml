@@ -74,7 +74,6 @@ subjects:
     name: localpath-csi-controller
     namespace: localpath-system
 ---
-# The journals of moves, and of PVs that are being replaced.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
@@ -83,9 +82,15 @@ metadata:
   labels:
     app.kubernetes.io/name: localpath-csi
 rules:
+  # The journals of moves, and of PVs that are being replaced.
   - apiGroups: [""]
     resources: [configmaps]
     verbs: [get, list, watch, create, update, delete]
+  # Lets OpenShift admit the pod with its own user id. It means nothing elsewhere.
+  - apiGroups: [security.openshift.io]
+    resources: [securitycontextconstraints]
+    resourceNames: [nonroot-v2]
+    verbs: [use]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

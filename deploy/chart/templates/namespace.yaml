@@ -7,6 +7,8 @@ metadata:
   annotations:
     # localpath-config lives here, and is not Helm's to delete.
     helm.sh/resource-policy: keep
+    # OpenShift's default node selector would keep the driver off some nodes.
+    openshift.io/node-selector: ""
   labels:
     app.kubernetes.io/name: localpath-csi
     # The driver mounts directories into pods, which takes a privileged container.
