@@ -4,11 +4,11 @@ VERSION := $(lastword $(subst :, ,$(IMAGE)))
 BUILD := CGO_ENABLED=0 go build -ldflags '-s -w -X main.version=$(VERSION)' -o bin/
 DIST := dist
 
-.PHONY: help build driver plugin image buildah manifests dist kind demo test e2e soak bench lint clean
+.PHONY: help build driver plugin image buildah manifests dist kind demo test e2e kind-test conformance soak bench lint clean
 .NOTPARALLEL:
 
 help: ## List the targets
-	@awk -F ':.*## ' '/^[a-z0-9]+:.*## / {printf "make %-9s %s\n", $$1, $$2}' Makefile
+	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "make %-11s %s\n", $$1, $$2}' Makefile
 
 build: driver plugin ## Build the driver and the kubectl plugin into bin/
 
@@ -42,6 +42,12 @@ test: ## Run lint, unit tests, csi-sanity and the cluster tests
 
 e2e: ## Run the cluster tests (RUN=regexp, E2E_IMAGE=archive, E2E_KUBECONFIG=file)
 	@tests/run e2e
+
+kind-test: ## Follow the README on real kind, in an emulated guest (CHAPTERS=names)
+	@tests/kind/run $(CHAPTERS)
+
+conformance: ## Run Kubernetes' External Storage suite against each backend
+	@tests/conformance/run
 
 soak: ## Inject faults at length, and print those survived (SOAK=regexp, SEED=number)
 	@tests/soak/run

@@ -4,6 +4,7 @@
 # shellcheck disable=SC2034 # for the scripts that source this file
 repo=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
 cache=${XDG_CACHE_HOME:-$HOME/.cache}/localpath-csi
+kind_version=0.33.0
 kubernetes_version=${LAB_KUBERNETES:-1.34.3}
 kubernetes=$cache/kubernetes/$kubernetes_version
 PATH=$kubernetes/bin:$cache/bin:$PATH
@@ -21,6 +22,15 @@ driver_image() { awk '/image: .*\/localpath-csi:/ {gsub(/"/, ""); print $NF; exi
 
 # The release that tests/lab/tools/kubernetes builds.
 newest_kubernetes() { sed -n 's|.*k8s.io/kubernetes v\([0-9.]*\).*|\1|p' "$repo/tests/lab/tools/kubernetes/go.mod"; }
+
+# The mirror that serves this machine's own release of Debian.
+debian_mirror() {
+  local release
+  release=$(sed -n 's/^VERSION_CODENAME=//p' /etc/os-release)
+  # shellcheck disable=SC2016 # apt's variable
+  apt-get indextargets --no-release-info --format '$(REPO_URI)' "Release: $release" 'Component: main' | sed -n 1p | grep . ||
+    die "apt has no source for Debian $release"
+}
 
 # The comment at the top of a script is its manual.
 usage() {
@@ -54,6 +64,15 @@ progress() {
   [[ $status == 0 ]] || { tail -n 40 "$step_log" >&2 && say "Failed: $title"; }
   rm -f "$step_log"
   return "$status"
+}
+
+# once NAME VERSION TITLE CMD...: run CMD unless it has already succeeded for this VERSION.
+once() {
+  local stamp=$cache/stamps/$1 version=$2 title=$3
+  shift 3
+  [[ $(cat "$stamp" 2>/dev/null) != "$version" ]] || return 0
+  progress "$title" "$@"
+  echo "$version" >"$stamp"
 }
 
 # A script redefines this to clean up. It runs however the script ends, and Ctrl-C cannot cut it short.
