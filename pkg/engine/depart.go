@@ -97,7 +97,7 @@ func (e *Engine) SendMove(ctx context.Context, id volume.ID, conn io.ReadWriteCl
 		err = o.open(ctx, func(ctx context.Context, o opened) error {
 			began = true
 			d := &departure{opened: o, watcher: watcher}
-			d.send = tree.NewSend(o.from, conn, tree.Options{Progress: d.progress})
+			d.send = tree.NewSend(o.from, conn, tree.Options{Progress: d.progress, Stamping: o.stamping()})
 			defer d.send.Close()
 			return d.run(ctx)
 		})

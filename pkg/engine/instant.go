@@ -24,7 +24,7 @@ const (
 func (o *origin) copyTo(ctx context.Context, to tree.Place, options tree.Options, limit time.Duration, j *job) (result tree.Result, err error) {
 	err = o.open(ctx, func(ctx context.Context, o opened) error {
 		c := catchUp{opened: o, limit: limit, job: j}
-		options.Progress = c.progress
+		options.Progress, options.Stamping = c.progress, o.stamping()
 		c.copy = tree.NewCopy(o.from, to, options)
 		j.expected.Store(o.s.usageOf(o.v).Bytes)
 		if result, err = c.run(ctx); err != nil {

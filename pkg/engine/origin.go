@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 
+	"k8s.io/klog/v2"
+
 	"github.com/localpath-csi/localpath-csi/pkg/backend"
 	"github.com/localpath-csi/localpath-csi/pkg/tree"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
@@ -86,6 +88,18 @@ func (o *origin) open(ctx context.Context, use func(context.Context, opened) err
 			return use(ctx, opened{origin: o, backend: b, data: data, from: from})
 		})
 	})
+}
+
+// stamping finds out which files a later pass may skip. The probe's file passes for a draft, so a restart clears it away.
+func (o *origin) stamping() tree.Stamping {
+	if o.v.Snapshot { // it takes one pass
+		return tree.StampsUnknown
+	}
+	stamping, err := tree.ProbeStamping(o.s.disk.Draft(o.v))
+	if stamping == tree.StampsUnknown {
+		klog.InfoS("File times on this disk may miss a write, so each pass reads all files", "disk", o.s.disk.Path(), "err", err)
+	}
+	return stamping
 }
 
 // checkSize fails if the origin has grown, since a copy of it would then be recorded or made too small.

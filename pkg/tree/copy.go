@@ -48,6 +48,7 @@ type Copy struct {
 	to       sink
 	workers  int
 	progress func(int64)
+	stamping Stamping
 	ledger   *ledger
 	// lastChange is the latest change time that made a pass inexact, in nanoseconds.
 	lastChange atomic.Int64
@@ -67,7 +68,7 @@ func newCopy(from Place, to sink, workers int, options Options) *Copy {
 	if options.Progress == nil {
 		options.Progress = func(int64) {}
 	}
-	return &Copy{from: from, to: to, workers: workers, progress: options.Progress, ledger: newLedger()}
+	return &Copy{from: from, to: to, workers: workers, progress: options.Progress, stamping: options.Stamping, ledger: newLedger()}
 }
 
 // pass is one walk of the source.
@@ -102,7 +103,12 @@ func (p *pass) run(mode Mode) (err error) {
 			return p.ctx.Err()
 		}
 	}
-	if p.watch, err = startWatch(p.from.Dir.Fd(), mode); err != nil {
+	if !mode.expectsWriters() {
+		if err := p.flushAll(); err != nil {
+			return err
+		}
+	}
+	if p.watch, err = startWatch(p.from.Dir.Fd(), mode, p.stamping); err != nil {
 		return err
 	}
 	if err := p.to.begin(p.ctx, mode); err != nil {
@@ -159,6 +165,10 @@ func (p *pass) image() error {
 	if err := unix.Fstat(fd, &before); err != nil {
 		return err
 	}
+	if err := p.flushBeforeRead(fd); err != nil {
+		return err
+	}
+	p.doubt(&before)
 	p.entries.Add(1)
 	if err := stretches(p.ctx, fd, 0, before.Size, before.Size, func(_, n int64) error { p.bytes.Add(n); return nil }, skip); err != nil {
 		return err
@@ -201,6 +211,7 @@ func (p *pass) judge(before, after *unix.Stat_t) version {
 func (p *pass) count(s *unix.Stat_t) {
 	p.entries.Add(1)
 	if isFile(s) {
+		p.doubt(s)
 		p.bytes.Add(min(s.Size, s.Blocks*512))
 	}
 }

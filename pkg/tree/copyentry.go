@@ -78,6 +78,9 @@ func (p *pass) copyEntry(dir *heldDir, e entry) error {
 		}
 		defer unix.Close(in.fd)
 		in.pathOnly = false
+		if err := p.flushBeforeRead(in.fd); err != nil {
+			return p.unlessGone(e.name, err)
+		}
 	}
 	p.changed.Add(1)
 	var v version

@@ -75,22 +75,20 @@ func (l *ledger) settle(key pathKey, v version) {
 
 // watch tells from an inode's change time, read after its content, whether it has held still since a pass began.
 type watch struct {
-	start time.Time
-	held  bool
-	// timesTell is set where a write to a clean mapped page moves the file's times.
-	timesTell bool
+	start    time.Time
+	held     bool
+	stamping Stamping
 }
 
-func startWatch(fd int, mode Mode) (watch, error) {
-	var fs unix.Statfs_t
-	if err := unix.Fstatfs(fd, &fs); err != nil {
+func startWatch(fd int, mode Mode, stamping Stamping) (watch, error) {
+	filesystem, err := filesystemType(fd)
+	if err != nil {
 		return watch{}, err
 	}
-	w := watch{start: time.Now(), held: !mode.expectsWriters()}
-	switch uint32(fs.Type) {
-	case unix.EXT4_SUPER_MAGIC, unix.XFS_SUPER_MAGIC, unix.BTRFS_SUPER_MAGIC, unix.F2FS_SUPER_MAGIC:
-		w.timesTell = true
+	if wellKnown(filesystem) {
+		stamping = StampsOnWrite
 	}
+	w := watch{start: time.Now(), held: !mode.expectsWriters(), stamping: stamping}
 	if w.held {
 		if err := w.awaitTick(); err != nil || mode == Held {
 			return w, err
@@ -111,12 +109,12 @@ func (w watch) awaitTick() error {
 	}
 }
 
-// still says that the inode has not changed since the pass began.
+// still says that the inode has not changed since the pass began, but for writes that wait for a flush to be stamped.
 func (w watch) still(s *unix.Stat_t) bool {
 	if w.held {
 		return w.changedBefore(s, 0)
 	}
-	return w.changedBefore(s, landing) && (w.timesTell || !isFile(s) || s.Size == 0)
+	return w.changedBefore(s, landing) && (w.stamping != StampsUnknown || !isFile(s) || s.Size == 0)
 }
 
 // settled says that any later change will give the inode another version.

@@ -18,6 +18,8 @@ type Options struct {
 	Reserve func(bytes int64, shared bool) error
 	// Progress hears of each stretch of the source's file data that was copied or found equal.
 	Progress func(bytes int64)
+	// Stamping is what ProbeStamping found on the source's filesystem.
+	Stamping Stamping
 }
 
 // Mode says what a pass may assume of the source's writers.

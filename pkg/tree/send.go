@@ -23,7 +23,7 @@ type Send struct {
 	exact bool
 }
 
-// NewSend takes over the connection. Of the options it heeds Progress.
+// NewSend takes over the connection. Of the options it heeds Progress and Stamping.
 func NewSend(from Place, conn io.ReadWriteCloser, options Options) *Send {
 	to := &remote{conn: conn, wire: newWire(conn), waiting: map[uint32]chan message{}, broken: make(chan struct{})}
 	_, _ = to.wire.out.WriteString(greeting)

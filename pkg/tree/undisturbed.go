@@ -12,7 +12,7 @@ var ErrDisturbed = errors.New("it changed while it was read")
 
 // Undisturbed calls read, and then gives ErrDisturbed if anything in the place has changed meanwhile. It sees what an Idle pass would.
 func Undisturbed(ctx context.Context, place Place, read func() error) error {
-	w, err := startWatch(place.Dir.Fd(), Idle)
+	w, err := startWatch(place.Dir.Fd(), Idle, StampsUnknown)
 	if err != nil {
 		return err
 	}
