@@ -93,7 +93,7 @@ func (a *app) listVolumes(ctx context.Context, c inventory.Cluster) error {
 	})
 	for _, v := range list.Items {
 		if v.Problem != "" {
-			a.note("warning: PV %s is unavailable: %s", v.Name, v.Problem)
+			a.note("warning: PV %s is %s: %s", v.Name, v.Health, v.Problem)
 		}
 	}
 	return err

@@ -15,7 +15,7 @@ import (
 
 // diskFlags say where a node learns its disks from.
 type diskFlags struct {
-	dataDirs                          []string
+	dataDirs, memoryDisks             []string
 	configJSON, configFile, configMap string
 }
 
@@ -25,6 +25,7 @@ type follower func(ctx context.Context, apply func(*config.Config))
 func (f *diskFlags) add(cmd *cobra.Command) {
 	flags := cmd.Flags()
 	flags.StringArrayVar(&f.dataDirs, "data-dir", []string{"/var/lib/localpath"}, "a folder of the host to keep volumes in; repeat it for several disks")
+	flags.StringArrayVar(&f.memoryDisks, "memory-disk", nil, "a disk that lies in memory on purpose, and is empty after each boot; repeat it for several")
 	flags.StringVar(&f.configJSON, "config-json", "", "the `text` of a config.json, in place of --data-dir")
 	flags.StringVar(&f.configFile, "config", "", "local-path's config.json, in place of --data-dir and --config-map; it is reloaded when it changes")
 	flags.StringVar(&f.configMap, "config-map", "", "a ConfigMap in the pod's namespace whose config.json, while it exists, replaces --data-dir and --config-json")

@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"errors"
+	"fmt"
 	"net/http"
 	"os"
 	"path/filepath"
@@ -23,8 +24,10 @@ import (
 	"github.com/localpath-csi/localpath-csi/pkg/cluster/move/agent"
 	"github.com/localpath-csi/localpath-csi/pkg/cluster/node"
 	"github.com/localpath-csi/localpath-csi/pkg/cluster/snapshots"
+	"github.com/localpath-csi/localpath-csi/pkg/config"
 	"github.com/localpath-csi/localpath-csi/pkg/driver"
 	"github.com/localpath-csi/localpath-csi/pkg/engine"
+	"github.com/localpath-csi/localpath-csi/pkg/linux"
 	"github.com/localpath-csi/localpath-csi/pkg/metrics"
 )
 
@@ -98,7 +101,7 @@ func (f *nodeFlags) run(ctx context.Context) error {
 	// The engine's locks come first, so that a second driver never takes the socket of a running one.
 	e, err := engine.Open(options)
 	if err != nil {
-		return err
+		return errors.Join(options.Unfit, err)
 	}
 	defer e.Close()
 	adminListener, err := admin.Listen(options.StateDir)
@@ -112,6 +115,7 @@ func (f *nodeFlags) run(ctx context.Context) error {
 		services = append(services, background(keeper.Run), background(warner.Run))
 		services = append(services, background(leftover.Sweeper{Client: client, Engine: e, Node: f.name, HostRoot: filepath.Clean(f.hostRoot)}.Run))
 		services = append(services, background(func(ctx context.Context) { cluster.ClearAbandoned(ctx, e) }))
+		services = append(services, background(func(ctx context.Context) { cluster.WarnWaitingClaims(ctx, e) }))
 	}
 	if client != nil && f.snapshots {
 		services = append(services, background(snapshots.Router{Client: client, Engine: e, Node: f.name, Sidecar: os.Getenv("POD_NAME")}.Run))
@@ -140,13 +144,21 @@ func (f *nodeFlags) engineOptions(socket string) (options engine.Options, err er
 	if f.name == "" || len(f.name) > maxNodeIDBytes {
 		return options, errors.New("give the node's name, of at most 256 bytes, with --node-id")
 	}
-	if f.stateDir == "" {
+	memoryDisks, err := config.CleanPaths(f.memoryDisks)
+	if err != nil {
+		return options, fmt.Errorf("--memory-disk: %w", err)
+	}
+	stateDirIsDefault := f.stateDir == ""
+	if stateDirIsDefault {
 		f.stateDir = filepath.Dir(socket)
 	}
 	if f.stateDir, err = filepath.Abs(f.stateDir); err != nil {
 		return options, err
 	}
-	return engine.Options{Node: f.name, HostRoot: f.hostRoot, StateDir: f.stateDir, Command: f.command, KeepFreePercent: f.keepFree}, nil
+	return engine.Options{
+		Node: f.name, HostRoot: f.hostRoot, StateDir: f.stateDir, StateDirIsDefault: stateDirIsDefault,
+		MemoryDisks: memoryDisks, Unfit: linux.CheckKernel(), Command: f.command, KeepFreePercent: f.keepFree,
+	}, nil
 }
 
 var shellSafe = regexp.MustCompile(`^[\w./=-]+$`)

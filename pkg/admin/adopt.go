@@ -2,6 +2,7 @@ package admin
 
 import (
 	"context"
+	"errors"
 
 	"github.com/localpath-csi/localpath-csi/pkg/admin/api"
 	"github.com/localpath-csi/localpath-csi/pkg/engine"
@@ -16,7 +17,7 @@ func adoptAll(ctx context.Context, e *engine.Engine, adoptions []api.Adoption) (
 		}
 		answer, err := adopt(ctx, e, a)
 		if err != nil {
-			answer = api.Adopted{Refusal: err.Error()}
+			answer = api.Adopted{Refusal: err.Error(), Unfit: errors.As(err, new(*engine.UnfitError))}
 		}
 		answers = append(answers, answer)
 	}

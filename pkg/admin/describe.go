@@ -3,20 +3,22 @@ package admin
 import (
 	"github.com/localpath-csi/localpath-csi/pkg/admin/api"
 	"github.com/localpath-csi/localpath-csi/pkg/engine"
+	"github.com/localpath-csi/localpath-csi/pkg/metrics"
 )
 
 func disks(e *engine.Engine) []api.Disk {
 	described := []api.Disk{}
 	for _, d := range e.Disks() {
 		disk := api.Disk{
-			Path: d.Path, ID: d.ID, State: api.DiskOnline,
+			Path: d.Path, ID: d.ID, State: metrics.DiskState(d),
 			Size: d.Size, Free: d.Free, Reserved: d.Reserved, Room: d.Room, Trashed: d.Trashed, Snapshots: d.Snapshots,
 			Volumes: d.Volumes, Purges: d.Purges, Problems: d.Damage,
 		}
 		if d.Offline != nil {
-			disk.State, disk.Problems = api.DiskOffline, []string{d.Offline.Error()}
-		} else if !d.Configured {
-			disk.State = api.DiskDraining
+			disk.Problems = []string{d.Offline.Error()}
+		}
+		if d.Unfit != nil {
+			disk.Unfit, disk.Problems = d.Unfit.Error(), append(disk.Problems, d.Unfit.Error())
 		}
 		described = append(described, disk)
 	}
@@ -26,8 +28,13 @@ func disks(e *engine.Engine) []api.Disk {
 func inventory(e *engine.Engine) (api.Inventory, error) {
 	strays, err := e.Strays()
 	found := api.Inventory{Volumes: []api.Volume{}, Strays: strays}
+	risks := map[string]string{}
+	for _, d := range disks(e) {
+		risks[d.Path] = d.Unfit
+	}
 	for _, v := range e.List() {
 		described := describeVolume(v)
+		described.Risk = risks[v.Disk]
 		if problem := e.Check(v.ID); problem != nil {
 			described.Problem = problem.Error()
 		}

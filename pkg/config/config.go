@@ -18,13 +18,14 @@ const anyNode = "DEFAULT_PATH_FOR_NON_LISTED_NODES"
 type Config struct {
 	shared  nodePaths // nil if the file has only entries for classes
 	byClass map[string]nodePaths
+	memory  []string
 }
 
 type nodePaths map[string][]string
 
 // Everywhere is the configuration that gives every node the same paths.
 func Everywhere(paths []string) (*Config, error) {
-	cleaned, err := cleanPaths(paths)
+	cleaned, err := CleanPaths(paths)
 	return &Config{shared: nodePaths{anyNode: cleaned}}, err
 }
 
@@ -37,6 +38,9 @@ func (c *Config) Paths(node string) []string {
 	slices.Sort(paths)
 	return slices.Compact(paths)
 }
+
+// IsMemoryDisk reports whether a path is listed in memoryDisks.
+func (c *Config) IsMemoryDisk(diskPath string) bool { return slices.Contains(c.memory, diskPath) }
 
 // PerClass reports whether the paths depend on the class.
 func (c *Config) PerClass() bool { return len(c.byClass) > 0 }
@@ -60,7 +64,8 @@ func (n nodePaths) of(node string) []string {
 	return n[anyNode]
 }
 
-func cleanPaths(paths []string) ([]string, error) {
+// CleanPaths checks the paths of disks, and gives each in its shortest form.
+func CleanPaths(paths []string) ([]string, error) {
 	var cleaned []string
 	for _, p := range paths {
 		clean := path.Clean(p)

@@ -17,7 +17,7 @@ var (
 	classShape = shape{"nodepathmap": nodeShape, "sharedfilesystempath": nil}
 	fileShape  = shape{
 		"nodepathmap": nodeShape, "sharedfilesystempath": nil, "storageclassconfigs": {anyKey: classShape},
-		"setupcommand": nil, "teardowncommand": nil, "cmdtimeoutseconds": nil,
+		"setupcommand": nil, "teardowncommand": nil, "cmdtimeoutseconds": nil, "memorydisks": nil,
 	}
 )
 

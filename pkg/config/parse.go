@@ -24,6 +24,7 @@ const MaxBytes = 1 << 20
 type file struct {
 	classEntry
 	StorageClassConfigs map[string]classEntry
+	MemoryDisks         []string
 	SetupCommand        string
 	TeardownCommand     string
 }
@@ -118,6 +119,9 @@ func (f *file) unsupported() error {
 
 func (f *file) config() (config *Config, err error) {
 	config = &Config{byClass: map[string]nodePaths{}}
+	if config.memory, err = CleanPaths(f.MemoryDisks); err != nil {
+		return nil, fmt.Errorf("memoryDisks: %w", err)
+	}
 	if f.NodePathMap != nil {
 		if config.shared, err = f.nodePaths(); err != nil {
 			return nil, err
@@ -142,7 +146,7 @@ func (e classEntry) nodePaths() (nodePaths, error) {
 		if _, twice := nodes[node]; twice {
 			return nil, fmt.Errorf("node %q is listed twice: join its entries", node)
 		}
-		paths, err := cleanPaths(entry.Paths)
+		paths, err := CleanPaths(entry.Paths)
 		if err != nil {
 			return nil, fmt.Errorf("node %q: %w", node, err)
 		}

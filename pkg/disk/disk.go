@@ -144,6 +144,9 @@ func (d *Disk) Path() string { return d.path }
 // Root is the disk's folder, for questions about its filesystem.
 func (d *Disk) Root() *linux.Dir { return d.root }
 
+// Memory names what keeps the disk in memory, or is empty.
+func (d *Disk) Memory() string { return d.tmp.Memory() }
+
 // Present reports whether the disk's path still leads to this disk, through the same mount.
 func (d *Disk) Present() bool {
 	now, err := d.host.ResolveStat(path.Join(d.path, metaDir, identityFile))

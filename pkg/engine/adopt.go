@@ -41,6 +41,12 @@ func (e *Engine) Adopt(a Adoption) (Volume, error) {
 	if err != nil {
 		return Volume{}, err
 	}
+	// A base that is refused must not become a disk, and an unfit kernel may not get as far as opening it.
+	if !known || e.options.Unfit != nil {
+		if err := e.unfit(base, e.memoryAt(base)); err != nil {
+			return Volume{}, refuseUnfit(err)
+		}
+	}
 	v := &volume.Volume{
 		Name: a.Name, Path: strings.TrimPrefix(path.Clean(a.Path), base+"/"), Size: a.Size,
 		Backend: volume.Dir, Claim: a.Claim, MixedAccess: a.MixedAccess, Adopted: true,
@@ -111,6 +117,8 @@ func (s *store) adopt(v *volume.Volume, dryRun bool) (Volume, error) {
 			err = s.disk.SetState(before)
 		}
 		return s.describe(before), err
+	case s.unfit() != nil:
+		return Volume{}, refuseUnfit(s.unfit())
 	case dryRun:
 		return Volume{Volume: v, Disk: s.disk.Path()}, s.checkDirectory(v)
 	}

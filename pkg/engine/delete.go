@@ -28,6 +28,9 @@ func (e *Engine) delete(id volume.ID, snapshot bool) error {
 		}
 		return s.retire(v)
 	})
+	if errors.Is(err, errOtherDisk) && e.forgetsAtReboot() {
+		return nil // its PV would otherwise stay for ever
+	}
 	return unlessGone(err)
 }
 

@@ -14,6 +14,8 @@ import (
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
 
+const lostWithMemory = "was kept in memory, which has been emptied, as by a reboot: delete its claim and its pod to start afresh"
+
 var errOtherDisk = errors.New("which this node does not have")
 
 // Configure says which paths get new volumes. Any other disk that the node remembers is served until it is empty.
@@ -127,8 +129,12 @@ func (e *Engine) storeOf(id volume.ID) (*store, error) {
 	switch {
 	case offline != nil:
 		return nil, offline
+	case e.state.Replaced(id.Disk()) && e.state.Disposable(id.Disk()):
+		return nil, volume.ErrNotFound.Errorf("volume %s %s", id, lostWithMemory)
 	case e.state.Replaced(id.Disk()):
 		return nil, volume.ErrNotFound.Errorf("volume %s was on a disk that has been replaced: delete its claim to start afresh", id)
+	case e.forgetsAtReboot():
+		return nil, volume.ErrNotFound.Errorf("volume %s is on disk %s, %w. If it was here, it %s", id, id.Disk(), errOtherDisk, lostWithMemory)
 	default:
 		return nil, volume.ErrNotFound.Errorf("volume %s is on disk %s, %w: check that its PV has the affinity of the node with that disk",
 			id, id.Disk(), errOtherDisk)

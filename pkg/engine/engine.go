@@ -32,6 +32,12 @@ type Options struct {
 	Config   *config.Config // until Configure gives another
 	HostRoot string         // where this process sees the host's /; empty for its own
 	StateDir string
+	// StateDirIsDefault says that no one chose StateDir, as in a trial without Kubernetes. It may then lie in memory.
+	StateDirIsDefault bool
+	// MemoryDisks are paths that may lie in memory, besides those that Config names.
+	MemoryDisks []string
+	// Unfit, if set, says why no disk of this node is fit for volumes.
+	Unfit error
 	// KeepFreePercent is the share of each disk that hard volumes may not reserve. If nil, it depends on the disk.
 	KeepFreePercent *int64
 	// NodeRunning, if set, keeps this node from taking the disk of another that runs while that one's driver restarts.
@@ -54,6 +60,8 @@ type Engine struct {
 	jobs    jobSet
 	direct  sync.Map // a directRead of a volume that no pod uses, to that volume's id
 	config  atomic.Pointer[config.Config]
+
+	stateMemory string // what keeps the state folder in memory
 
 	placing    sync.Mutex   // held from reading a disk's room until it is reserved
 	allocating sync.RWMutex // see reserving
@@ -90,6 +98,7 @@ func Open(options Options) (*Engine, error) {
 	}
 	ctx, stop := context.WithCancel(context.Background())
 	e := &Engine{options: options, host: host, state: state, pauser: pauser, stop: stop, jobs: jobSet{ctx: ctx, byKey: map[string]*job{}}}
+	e.checkStateFolder()
 	if err := e.openDisks(); err != nil {
 		e.Close()
 		return nil, err

@@ -51,6 +51,9 @@ func newNode(t *testing.T, disks ...string) *node {
 		Node: "node1", StateDir: base + "/state",
 		Command: func(args ...string) string { return "localpath-csi " + strings.Join(args, " ") },
 	}}
+	if testenv.InMemory(t, base) {
+		n.options.StateDirIsDefault, n.options.MemoryDisks = true, disks
+	}
 	t.Cleanup(n.stop)
 	return n
 }

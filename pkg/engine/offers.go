@@ -16,10 +16,7 @@ type Offer struct {
 
 // Offers lists the disks that could take a volume of a class now, or says why there are none. It reserves nothing.
 func (e *Engine) Offers(class volume.Class, className string) ([]Offer, error) {
-	if class.ConfigEntry == "" && e.config.Load().PerClass() {
-		class.ConfigEntry = className
-	}
-	p, err := e.planDisks(class)
+	p, err := e.planClass(class, className)
 	if err != nil {
 		return nil, err
 	}
@@ -34,4 +31,12 @@ func (e *Engine) Offers(class volume.Class, className string) ([]Offer, error) {
 		offers[i] = Offer{Disk: o.store.disk.Path(), Filesystem: o.store.filesystem, Room: o.room, Overhead: o.limits().Overhead}
 	}
 	return offers, nil
+}
+
+// planClass finds the disks of a class whose name is known.
+func (e *Engine) planClass(class volume.Class, className string) (plan, error) {
+	if class.ConfigEntry == "" && e.config.Load().PerClass() {
+		class.ConfigEntry = className
+	}
+	return e.planDisks(class)
 }

@@ -21,6 +21,7 @@ type candidate struct {
 	slotFacts
 	store   *store // nil if offline
 	offline error
+	unfit   error
 }
 
 type survey []candidate
@@ -30,7 +31,13 @@ func (e *Engine) survey() survey {
 	var disks survey
 	for _, slot := range e.allSlots() {
 		s, err := slot.acquire()
-		disks = append(disks, candidate{path: slot.path, slotFacts: slot.describe(), store: s, offline: err})
+		found := candidate{path: slot.path, slotFacts: slot.describe(), store: s, offline: err}
+		if s != nil {
+			found.unfit = s.unfit()
+		} else {
+			found.unfit = e.unfit(slot.path, "")
+		}
+		disks = append(disks, found)
 	}
 	return disks
 }
@@ -79,8 +86,8 @@ func (disks survey) offers(p plan) (offers []offer, refusals []string) {
 }
 
 func (disks survey) offer(d candidate, class volume.Class) (offer, error) {
-	if d.store == nil {
-		return offer{}, d.offline
+	if d.store == nil || d.unfit != nil {
+		return offer{}, cmp.Or(d.unfit, d.offline)
 	}
 	o := offer{store: d.store, volume: volume.Volume{Backend: volume.Dir}}
 	room, err := disks.room(d.store)

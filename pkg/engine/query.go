@@ -79,6 +79,7 @@ type Disk struct {
 	Path       string
 	ID         volume.DiskID
 	Configured bool  // if not, it gets no new volumes
+	Unfit      error // an UnfitError
 	Offline    error // if set, the fields below are empty
 
 	Size, Free int64
@@ -97,7 +98,7 @@ func (e *Engine) Disks() []Disk {
 	defer found.release()
 	var disks []Disk
 	for _, c := range found {
-		d := Disk{Path: c.path, ID: c.id, Configured: c.configured, Offline: c.offline}
+		d := Disk{Path: c.path, ID: c.id, Configured: c.configured, Unfit: c.unfit, Offline: c.offline}
 		if c.store != nil {
 			room, _ := found.room(c.store) // a full disk has none
 			d.Room, d.Offline = room.hard, c.store.fillIn(&d)

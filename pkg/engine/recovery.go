@@ -16,7 +16,7 @@ import (
 const recordReaders = 8
 
 // openStore reads a disk's records, and finishes or undoes what was under way on it.
-func openStore(e *Engine, d *disk.Disk) (*store, error) {
+func openStore(e *Engine, d *disk.Disk, memory string) (*store, error) {
 	keys, err := d.Keys()
 	if err != nil {
 		return nil, err
@@ -39,7 +39,7 @@ func openStore(e *Engine, d *disk.Disk) (*store, error) {
 		return nil, err
 	}
 	s := &store{
-		engine: e, disk: d, filesystem: filesystem, keepFreePercent: e.keepFreePercent(filesystem), closed: make(chan struct{}),
+		engine: e, disk: d, filesystem: filesystem, memory: memory, keepFreePercent: e.keepFreePercent(filesystem), closed: make(chan struct{}),
 		volumes: make(map[string]*entry, len(keys)), damaged: map[string]damagedRecord{},
 		paths: newPathIndex(), purges: newPurgeQueue(), canClone: sync.OnceValue(d.CanClone),
 	}

@@ -23,6 +23,9 @@ func (e *Engine) reuse(ctx context.Context, disks survey, p plan) (*Volume, erro
 		if exists, err := d.store.disk.Exists(p.directory); err != nil || !exists {
 			continue // making it will say what is wrong
 		}
+		if d.unfit != nil {
+			return nil, refuseUnfit(d.unfit) // on another disk the claim would start without these files
+		}
 		v := p.volume(d.store, volume.Volume{Backend: volume.Dir}, p.Size.Required)
 		if err := d.store.takeOver(ctx, v); err != nil {
 			return nil, err

@@ -73,6 +73,7 @@ func (s *slot) refresh(options disk.Options) error {
 	}
 	if s.store != nil {
 		if s.store.disk.Present() && s.successor() == nil {
+			s.store.noteDisposable()
 			return nil
 		}
 		s.detach()
@@ -81,6 +82,10 @@ func (s *slot) refresh(options disk.Options) error {
 	if cause == nil {
 		s.offline = nil
 		klog.InfoS("Disk is online", "path", s.path, "disk", s.store.disk.ID(), "volumes", s.store.count())
+		s.store.noteDisposable()
+		if err := s.store.unfit(); err != nil {
+			klog.ErrorS(err, "Disk gets no new volumes", "path", s.path)
+		}
 		return nil
 	}
 	if err := s.explain(cause); s.offline == nil || s.offline.Error() != err.Error() {
@@ -118,6 +123,10 @@ func (s *slot) attach(options disk.Options) error {
 	}
 	options.Want, options.Node, options.NodeRunning = s.describe().id, e.options.Node, e.options.NodeRunning
 	d, err := disk.Open(e.host, s.path, options)
+	if errors.Is(err, disk.ErrIdentity) && s.mayStartAfresh() {
+		options.Want = ""
+		d, err = disk.Open(e.host, s.path, options)
+	}
 	if err != nil {
 		return err
 	}
@@ -140,7 +149,13 @@ func (s *slot) serve(d *disk.Disk, accepted bool) error {
 	if err := e.state.Remember(s.path, d.ID()); err != nil {
 		return err
 	}
-	s.store, err = openStore(e, d)
+	memory := d.Memory()
+	if memory == "" { // it may have been copied out of memory
+		if err := e.state.SetDisposable(d.ID(), false); err != nil {
+			return err
+		}
+	}
+	s.store, err = openStore(e, d, memory)
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	s.facts.id, s.facts.root, s.facts.served, s.facts.last = d.ID(), root.FileID, s.store, nil

@@ -67,6 +67,9 @@ func (e *Engine) snapshot(ctx context.Context, name string, source volume.ID, cl
 		return Volume{}, err
 	}
 	defer o.unpin()
+	if err := o.s.unfit(); err != nil {
+		return Volume{}, refuseUnfit(err)
+	}
 	v, err := o.draftSnapshot(ctx, name, *cmp.Or(class.MaxPause, new(o.v.MaxPause())), j)
 	if err != nil {
 		return Volume{}, err

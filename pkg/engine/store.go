@@ -18,6 +18,7 @@ type store struct {
 	engine          *Engine
 	disk            *disk.Disk
 	filesystem      uint64
+	memory          string // what keeps it in memory
 	keepFreePercent int64
 
 	users      sync.RWMutex // read-held by each call, so that the disk's descriptors outlive it
@@ -72,6 +73,10 @@ func (s *store) idleAndEmpty() bool {
 		return false
 	}
 	defer s.users.Unlock()
+	return s.empty()
+}
+
+func (s *store) empty() bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return len(s.volumes)+len(s.damaged)+len(s.purges.jobs) == 0

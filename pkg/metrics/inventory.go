@@ -15,6 +15,19 @@ type Inventory interface {
 	List() []engine.Volume
 }
 
+// DiskState is the gravest of the states that a disk is in.
+func DiskState(d engine.Disk) string {
+	switch {
+	case d.Offline != nil:
+		return api.DiskOffline
+	case d.Unfit != nil:
+		return api.DiskUnfit
+	case !d.Configured:
+		return api.DiskDraining
+	}
+	return api.DiskOnline
+}
+
 // NearlyFull reports whether an online disk has less than a tenth free.
 func NearlyFull(d engine.Disk) bool { return d.Free < d.Size/10 }
 
@@ -88,11 +101,10 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 }
 
 func collectDisk(out chan<- prometheus.Metric, d engine.Disk, path string) {
-	online := d.Offline == nil
-	for state, holds := range map[string]bool{api.DiskOnline: online && d.Configured, api.DiskDraining: online && !d.Configured, api.DiskOffline: !online} {
-		out <- sample(diskState, oneIf(holds), path, state)
+	for _, state := range []string{api.DiskOnline, api.DiskDraining, api.DiskUnfit, api.DiskOffline} {
+		out <- sample(diskState, oneIf(DiskState(d) == state), path, state)
 	}
-	if online {
+	if d.Offline == nil {
 		for _, g := range diskGauges {
 			out <- sample(g.desc, g.value(d), path)
 		}

@@ -30,6 +30,7 @@ func (holdings) Disks() []engine.Disk {
 		{Path: "/a", Configured: true, Size: 1000, Free: 99, Reserved: 300, Room: 7, Volumes: 4, Purges: 2, Damage: []string{"one"}},
 		{Path: "/old\xff", Size: 1000, Free: 100},
 		{Path: "/gone", Configured: true, Offline: errors.New("gone")},
+		{Path: "/ram", Configured: true, Unfit: errors.New("in memory")},
 	}
 }
 
@@ -61,6 +62,7 @@ func TestDisksAndVolumes(t *testing.T) {
 		"disk_volumes"+a+"4", "disk_pending_purges"+a+"2", "disk_damaged_records"+a+"1", "disk_nearly_full"+a+"1",
 		`disk_state{disk="/a",node="n",state="online"} 1`, `disk_state{disk="/a",node="n",state="offline"} 0`,
 		`disk_state{disk="/gone",node="n",state="offline"} 1`, "disk_state{disk=\"/old\uFFFD\",node=\"n\",state=\"draining\"} 1",
+		`disk_state{disk="/ram",node="n",state="unfit"} 1`, `disk_state{disk="/ram",node="n",state="online"} 0`,
 		"disk_nearly_full{disk=\"/old\uFFFD\",node=\"n\"} 0",
 		"volume_used_bytes"+claim+`"soft"} 11`, "volume_used_inodes"+claim+`"soft"} 3`, "volume_size_bytes"+claim+`"new"} 10`,
 		"volume_over_size"+claim+`"soft"} 1`, "volume_over_size"+claim+`"hard"} 0`)

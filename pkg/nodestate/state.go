@@ -42,6 +42,8 @@ type knownDisks struct {
 	Replaced []volume.DiskID `json:"replaced,omitempty"`
 	// Copies are paths that hold the same identity as a disk which was served after or beside them.
 	Copies []string `json:"copies,omitempty"`
+	// Disposable are disks in memory whose place another may take unasked.
+	Disposable []volume.DiskID `json:"disposable,omitempty"`
 }
 
 // Open opens the state folder, making it if need be.
@@ -133,7 +135,7 @@ func (s *State) Remember(path string, id volume.DiskID) error {
 	if before == id && !slices.Contains(s.known.Copies, path) {
 		return nil
 	}
-	next := knownDisks{Format: formatVersion, Disks: map[string]volume.DiskID{}}
+	next := knownDisks{Format: formatVersion, Disks: map[string]volume.DiskID{}, Disposable: s.known.Disposable}
 	maps.Copy(next.Disks, s.known.Disks)
 	if next.Disks[path] = id; id == "" {
 		delete(next.Disks, path)

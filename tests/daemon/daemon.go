@@ -127,6 +127,9 @@ func (d *Daemon) TryStart() error {
 	args := []string{"node", "--endpoint", "unix://" + d.Socket, "--node-id", d.Node}
 	for _, disk := range d.Disks {
 		args = append(args, "--data-dir", disk)
+		if testenv.InMemory(d.t, os.TempDir()) {
+			args = append(args, "--memory-disk", disk)
+		}
 	}
 	log, err := os.OpenFile(filepath.Join(d.Dir, "log"), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
 	if err != nil {

@@ -53,7 +53,7 @@ func SeedProperties(checks int) {
 // TempDir makes a folder with a path short enough for a socket. At the end it unmounts all that is below, and removes it.
 func TempDir(t testing.TB) string {
 	t.Helper()
-	dir, err := os.MkdirTemp("", "lp")
+	dir, err := os.MkdirTemp(tempParent(t), "lp")
 	Must(t, err)
 	dir, err = filepath.EvalSymlinks(dir)
 	Must(t, err)

@@ -13,6 +13,7 @@ const (
 	DiskOnline   = "online"
 	DiskDraining = "draining" // no longer configured: it serves its volumes and gets no new ones
 	DiskOffline  = "offline"
+	DiskUnfit    = "unfit" // not to be trusted with data: it serves its volumes and gets no new ones
 )
 
 // Disk is one of a node's disks.
@@ -29,6 +30,7 @@ type Disk struct {
 	Volumes   int           `json:"volumes"`
 	Purges    int           `json:"pendingPurges"`
 	Problems  []string      `json:"problems,omitempty"`
+	Unfit     string        `json:"unfit,omitempty"` // the one of the Problems that makes it unfit, even while it is offline
 }
 
 // Volume is one of a node's volumes.
@@ -49,6 +51,7 @@ type Volume struct {
 	Unmeasured bool           `json:"unmeasured,omitempty"` // the use is not known yet
 	Since      time.Time      `json:"since"`                // when it became ready or, in the trash, was deleted
 	Problem    string         `json:"problem,omitempty"`    // why it cannot be mounted
+	Risk       string         `json:"risk,omitempty"`       // why its disk is unfit
 
 	Parameters map[string]string `json:"parameters,omitempty"` // of its class
 	Moving     volume.State      `json:"moving,omitempty"`     // fenced, incoming or arrived, during a move
@@ -104,4 +107,5 @@ type Adopted struct {
 	Volume    Volume `json:"volume,omitzero"`     // in a dry run it has no id, unless it was adopted before
 	Regrouped string `json:"regrouped,omitempty"` // one file that fsGroup would change
 	Refusal   string `json:"refusal,omitempty"`
+	Unfit     bool   `json:"unfit,omitempty"` // the refusal is that of an unfit disk
 }

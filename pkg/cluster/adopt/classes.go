@@ -112,6 +112,9 @@ func (m *Migration) planTranslations(ctx context.Context, s *survey, classes []*
 		if err == nil {
 			t, err = translate(class.wanted, s.peer.scripts["setup"], s.nodes)
 		}
+		if err == nil {
+			err = m.checkFit(ctx, s, class.Name)
+		}
 		var changed bool
 		if err == nil {
 			changed, err = c.add(class.Name, entry)

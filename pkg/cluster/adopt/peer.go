@@ -30,6 +30,7 @@ type peerConfig struct {
 type configFile struct {
 	configEntry
 	StorageClassConfigs map[string]configEntry `json:"storageClassConfigs,omitempty"`
+	MemoryDisks         []string               `json:"memoryDisks,omitempty"`
 	SetupCommand        string                 `json:"setupCommand,omitempty"`
 	TeardownCommand     string                 `json:"teardownCommand,omitempty"`
 }

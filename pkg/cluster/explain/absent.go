@@ -39,7 +39,7 @@ func (in *inquiry) statefulSet(set *appsv1.StatefulSet) {
 		if pod := named(pods, name); pod != nil {
 			in.pod(pod)
 		} else if known {
-			if len(in.report.Findings) == 0 || set.Spec.PodManagementPolicy == appsv1.ParallelPodManagement {
+			if !in.blocked() || set.Spec.PodManagementPolicy == appsv1.ParallelPodManagement {
 				in.missingReplica(set, name)
 			}
 			return // the rest wait for this one, or share its fate
@@ -98,7 +98,7 @@ func (in *inquiry) absentClaim(name string) bool {
 			in.unboundPV(pv)
 		}
 	}
-	if len(in.report.Findings) > 0 || in.recoverable(name) {
+	if in.blocked() || in.recoverable(name) {
 		return true
 	}
 	// A claim that was refused when someone applied it leaves no trace but the quota.

@@ -40,6 +40,9 @@ func (in *inquiry) boundClaim(claim *corev1.PersistentVolumeClaim, pods []*corev
 	} else {
 		in.beingMoved(chain.Volume) // its claim is about to be Lost
 	}
+	if !chain.sound && !in.blocked() {
+		in.riskByEvents(claim, &chain)
+	}
 	in.report.Volumes = append(in.report.Volumes, chain)
 }
 
@@ -112,6 +115,9 @@ func (in *inquiry) dataFails(id volume.ID, chain *Chain) bool {
 				Remedy: "Mend what that names, and its pods start.",
 			})
 		}
+		if v.Risk != "" {
+			in.add(dataAtRisk(chain, v.Risk))
+		}
 		if chain.sound = true; !v.Unmeasured {
 			chain.Used = &v.Used
 		}
@@ -135,7 +141,7 @@ func (in *inquiry) dataFails(id volume.ID, chain *Chain) bool {
 		}
 	}
 	if chain.Disk == "" {
-		details = []string{"The disk that held it has been replaced, or is no longer one of the node's"}
+		details = []string{"The disk that held it has been replaced, was in memory before a reboot, or is no longer one of the node's"}
 	}
 	return in.add(Finding{
 		Reason: DataMissing, Cause: fmt.Sprintf("Node %s has no record of the volume of PV %s.", chain.Node, chain.Volume), Details: details,
@@ -188,6 +194,11 @@ func (in *inquiry) mountByEvents(pod *corev1.Pod) {
 		in.waiting("The volume of pod %s is back, and the kubelet tries again within two minutes.", pod.Name)
 	case has("is offline"):
 		in.add(diskOffline(node, details))
+	case has("was kept in memory"):
+		in.add(Finding{
+			Reason: DataMissing, Cause: fmt.Sprintf("A volume of pod %s was in memory, and is gone.", pod.Name), Details: details,
+			Remedy: "Delete the claim and its pod, and make them again to start empty.",
+		})
 	case has("is missing"):
 		in.add(dataMissing(node, in.report.Volumes[i].Volume, details))
 	default:

@@ -26,7 +26,7 @@ func (in *inquiry) pod(pod *corev1.Pod) {
 	}
 	in.pinned(pod)
 	switch {
-	case len(in.report.Findings) > 0: // the others' messages would only repeat it
+	case in.blocked(): // the others' messages would only repeat it
 	case pod.Spec.NodeName == "":
 		in.unplaced([]*corev1.Pod{pod})
 	default:

@@ -59,6 +59,7 @@ const (
 	NoDefaultClass Reason = "NoDefaultClass"
 	BadClass       Reason = "BadClass"
 	NoRoom         Reason = "NoRoom"
+	DiskUnfit      Reason = "DiskUnfit"
 	SourceMissing  Reason = "SourceMissing"
 	SourceNotReady Reason = "SourceNotReady"
 	NoMatchingPV   Reason = "NoMatchingPV"
@@ -91,6 +92,9 @@ const (
 	Released     Reason = "Released"
 	DeleteFailed Reason = "DeleteFailed"
 )
+
+// DataAtRisk is the reason when a volume works, and is on an unfit disk.
+const DataAtRisk Reason = "DataAtRisk"
 
 // The reasons when nothing is wrong, and something is under way.
 const (

@@ -15,6 +15,9 @@ import (
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
 
+// noRoomPublished is all that is known of a node that the user may not ask.
+const noRoomPublished = "has no room"
+
 // noRoom goes through the nodes on which the claim's pod could run, and says what each one lacks.
 func (in *inquiry) noRoom(claim *corev1.PersistentVolumeClaim, class *storagev1.StorageClass, pods []*corev1.Pod) bool {
 	all, _ := in.nodes()
@@ -29,7 +32,7 @@ func (in *inquiry) noRoom(claim *corev1.PersistentVolumeClaim, class *storagev1.
 	}
 	askNodes[[]api.Disk](in, "disks", where(names, func(name string) bool { return in.published(class, name) == nil })...)
 	var details []string
-	driverRuns := false
+	driverRuns, unfit, hidden := false, true, false
 	for _, name := range names {
 		lack, known := in.lack(claim, class, name)
 		if !known {
@@ -39,12 +42,16 @@ func (in *inquiry) noRoom(claim *corev1.PersistentVolumeClaim, class *storagev1.
 			return false
 		}
 		driverRuns = driverRuns || lack != nodes.ErrNoDriver.Error()
+		unfit, hidden = unfit && strings.Contains(lack, "is unfit for volumes"), hidden || lack == noRoomPublished
 		details = append(details, name+": "+lack)
 	}
 	if !driverRuns {
 		return in.driverDown(names[0])
 	}
-	return in.reportNoRoom(claim, details)
+	if unfit {
+		return in.reportUnfit(claim, details)
+	}
+	return hidden && in.unfitByEvents(claim) || in.reportNoRoom(claim, details)
 }
 
 // canRun reports whether a pod is allowed on a node, by the node itself and by the volumes that the pod already has.
@@ -85,7 +92,7 @@ func (in *inquiry) lack(claim *corev1.PersistentVolumeClaim, class *storagev1.St
 	disks, err := askNode[[]api.Disk](in, "disks", node)
 	switch {
 	case errors.Is(err, nodes.ErrForbidden):
-		return "has no room", published != nil
+		return noRoomPublished, published != nil
 	case err != nil:
 		return cmp.Or(errors.Unwrap(err), err).Error(), true
 	}
@@ -102,6 +109,8 @@ func diskLack(disks []api.Disk, class volume.Class, asked int64) string {
 	for _, disk := range disks {
 		switch {
 		case class.NodePath != "" && class.NodePath != disk.Path:
+		case disk.Unfit != "":
+			lacks = append(lacks, disk.Unfit)
 		case disk.State != api.DiskOnline:
 			lacks = append(lacks, fmt.Sprintf("disk %s is %s", disk.Path, disk.State))
 		case class.Hard && disk.Room < asked:
@@ -119,6 +128,9 @@ func diskLack(disks []api.Disk, class volume.Class, asked int64) string {
 }
 
 func (in *inquiry) schedulerSeesNoRoom(claim *corev1.PersistentVolumeClaim, pods []*corev1.Pod) bool {
+	if in.unfitByEvents(claim) {
+		return true
+	}
 	for _, pod := range pods {
 		if message := schedulerMessage(pod); strings.Contains(message, "enough free storage") {
 			return in.reportNoRoom(claim, quoted("The scheduler", message))

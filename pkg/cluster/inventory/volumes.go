@@ -20,6 +20,7 @@ import (
 // The values of Volume.Health.
 const (
 	Healthy     = "ok"
+	AtRisk      = "at-risk"     // it is on an unfit disk
 	Unavailable = "unavailable" // its node says that it cannot be mounted
 	Unknown     = "unreachable" // its node did not answer
 )
@@ -141,6 +142,9 @@ func addRecords(volumes []Volume, answers map[string]api.Inventory) {
 		switch record, recorded := records[key{v.Node, v.ID}]; {
 		case recorded && record.Problem == "":
 			v.Health, v.Path, v.Backend, v.Moving = Healthy, record.Path, record.Backend, record.Moving
+			if record.Risk != "" {
+				v.Health, v.Problem = AtRisk, record.Risk
+			}
 			if !record.Unmeasured {
 				v.Used, v.UsedInodes = &record.Used, &record.UsedInodes
 			}

@@ -1,12 +1,14 @@
 package node
 
 import (
+	"cmp"
 	"context"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
 
 	"github.com/localpath-csi/localpath-csi/pkg/cluster/kube"
 	"github.com/localpath-csi/localpath-csi/pkg/cluster/locate"
@@ -30,14 +32,15 @@ func (c Cluster) Claim(ctx context.Context, name volume.Claim) (volume.ClaimDeta
 	}
 	details := volume.ClaimDetails{
 		UID: string(claim.UID), Labels: claim.Labels, Annotations: claim.Annotations,
-		Class: claim.Annotations[corev1.BetaStorageClassAnnotation],
-	}
-	if details.Class == "" && claim.Spec.StorageClassName != nil {
-		details.Class = *claim.Spec.StorageClassName
+		Class: className(claim),
 	}
 	class, err := c.Client.Classes().Get(ctx, details.Class)
 	details.ClassAnnotations = class.Annotations
 	return details, err
+}
+
+func className(claim *corev1.PersistentVolumeClaim) string {
+	return cmp.Or(claim.Annotations[corev1.BetaStorageClassAnnotation], ptr.Deref(claim.Spec.StorageClassName, ""))
 }
 
 // Owner names a claim or PV that still has a directory of this node, or the volume recorded there.

@@ -92,6 +92,15 @@ func (w *world) after(span time.Duration, want ...string) {
 	}
 }
 
+func TestAnUnfitDiskWarnsItsNodeAndItsClaims(t *testing.T) {
+	w := newWorld(t)
+	w.disk.Unfit = errors.New("in memory")
+	w.after(time.Hour, diskUnfit, dataAtRisk)
+	if node, claim := w.events[0].InvolvedObject, w.events[1].InvolvedObject; node.Name != "node1" || claim.UID != "claim-uid" {
+		t.Errorf("the events are about %v and %v", node, claim)
+	}
+}
+
 func TestAnEpisodeWarnsOnce(t *testing.T) {
 	for reason, set := range map[string]func(w *world, level int){ // from 0, well, to 2, in trouble
 		volumeOverSize: func(w *world, level int) { w.volume.UsedBytes = []int64{900, 1000, 1001}[level] },

@@ -11,6 +11,8 @@ import (
 // The reasons of the events.
 const (
 	diskOffline    = "DiskOffline"
+	diskUnfit      = "DiskUnfit"
+	dataAtRisk     = "DataAtRisk"
 	diskNearlyFull = "DiskNearlyFull"
 	volumeOverSize = "VolumeOverSize"
 	dataOrphaned   = "DataOrphaned"
@@ -46,10 +48,18 @@ type findings struct {
 
 func examine(inventory metrics.Inventory) findings {
 	found := findings{lingering: map[trouble]bool{}, offline: map[string]bool{}}
+	unfit := map[string]error{}
 	for _, d := range inventory.Disks() {
 		found.addDisk(d)
+		unfit[d.Path] = d.Unfit
 	}
 	for _, v := range inventory.List() {
+		if why := unfit[v.Disk]; why != nil {
+			found.warnings = append(found.warnings, warning{
+				trouble: trouble{Reason: dataAtRisk, Disk: v.Disk, Volume: v.ID}, pv: v.Name,
+				message: "export or move this volume before its node reboots, since " + why.Error(),
+			})
+		}
 		if !v.Hard() && v.Size > 0 {
 			found.addSoftVolume(v)
 		}
@@ -58,6 +68,9 @@ func examine(inventory metrics.Inventory) findings {
 }
 
 func (f *findings) addDisk(d engine.Disk) {
+	if d.Unfit != nil {
+		f.warnings = append(f.warnings, warning{trouble: trouble{Reason: diskUnfit, Disk: d.Path}, message: d.Unfit.Error()})
+	}
 	full := trouble{Reason: diskNearlyFull, Disk: d.Path}
 	switch {
 	case d.Offline != nil:
