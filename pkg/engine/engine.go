@@ -58,6 +58,7 @@ type Engine struct {
 	pauser  *pause.Pauser
 	busy    busySet
 	jobs    jobSet
+	labels  labelWatch
 	direct  sync.Map // a directRead of a volume that no pod uses, to that volume's id
 	config  atomic.Pointer[config.Config]
 
@@ -106,6 +107,7 @@ func Open(options Options) (*Engine, error) {
 	e.background.Go(func() { e.watchDisks(ctx) })
 	e.background.Go(func() { e.measureSmall(ctx) })
 	e.background.Go(func() { e.measureLarge(ctx) })
+	e.background.Go(func() { e.watchLabels(ctx) })
 	return e, nil
 }
 

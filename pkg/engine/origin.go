@@ -90,14 +90,16 @@ func (o *origin) open(ctx context.Context, use func(context.Context, opened) err
 	})
 }
 
-// stamping finds out which files a later pass may skip. The probe's file passes for a draft, so a restart clears it away.
+// stamping finds out which files a later pass may skip.
+// The probe's file passes for a draft, so a restart clears it away.
 func (o *origin) stamping() tree.Stamping {
 	if o.v.Snapshot { // it takes one pass
 		return tree.StampsUnknown
 	}
 	stamping, err := tree.ProbeStamping(o.s.disk.Draft(o.v))
 	if stamping == tree.StampsUnknown {
-		klog.InfoS("File times on this disk may miss a write, so each pass reads all files", "disk", o.s.disk.Path(), "err", err)
+		klog.InfoS("File times on this disk may miss a write, so each pass reads all files",
+			"disk", o.s.disk.Path(), "err", err)
 	}
 	return stamping
 }

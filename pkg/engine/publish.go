@@ -42,7 +42,11 @@ func (e *Engine) Publish(p Publication) error {
 		if p.ReaderOnly && !v.MixedAccess {
 			p.Flags |= volume.ReadOnly
 		}
-		return s.withData(v, func(b backend.Backend, data backend.Data) error { return e.publish(b, data, target, p) })
+		err = s.withData(v, func(b backend.Backend, data backend.Data) error { return e.publish(b, data, target, p) })
+		if err == nil {
+			e.labelForPod(s, v, p)
+		}
+		return err
 	})
 }
 

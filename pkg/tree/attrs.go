@@ -91,7 +91,7 @@ func (in inode) xattrs() ([]xattr, error) {
 
 // travels is false for a label, which belongs to the node and the pod, for XFS's second form of an ACL, and for btrfs's settings.
 func travels(xattr string) bool {
-	return xattr != "security.selinux" && !strings.HasPrefix(xattr, "trusted.SGI_ACL_") && !strings.HasPrefix(xattr, "btrfs.")
+	return xattr != labelXattr && !strings.HasPrefix(xattr, "trusted.SGI_ACL_") && !strings.HasPrefix(xattr, "btrfs.")
 }
 
 // describe gives an inode of the destination all its attributes, and takes away those that it inherited or had.

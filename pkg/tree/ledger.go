@@ -109,7 +109,8 @@ func (w watch) awaitTick() error {
 	}
 }
 
-// still says that the inode has not changed since the pass began, but for writes that wait for a flush to be stamped.
+// still says that the inode has not changed since the pass began,
+// but for writes that wait for a flush to be stamped.
 func (w watch) still(s *unix.Stat_t) bool {
 	if w.held {
 		return w.changedBefore(s, 0)

@@ -12,7 +12,8 @@ import (
 	"github.com/localpath-csi/localpath-csi/pkg/linux"
 )
 
-// Stamping says when a write through a shared mapping moves a file's times. A pass can skip only files whose times tell.
+// Stamping says when a write through a shared mapping moves a file's times.
+// A pass can skip only files whose times tell.
 type Stamping int
 
 const (
@@ -75,7 +76,8 @@ func ProbeStamping(scratch *linux.Dir, name string) (Stamping, error) {
 	switch {
 	case !p.stamps(flushFile, flushFile):
 		return StampsUnknown, p.err
-	// FUSE's syncfs does not wait for the server. And the first test leaves no write under way that could pass the second by landing late.
+	// FUSE's syncfs does not wait for the server.
+	// The first test leaves no write under way that could pass the second by landing late.
 	case filesystem != unix.FUSE_SUPER_MAGIC && p.stamps(flushFile, nothing) && p.stamps(unix.Syncfs, nothing):
 		return StampsOnWrite, nil
 	}
@@ -103,7 +105,8 @@ type probe struct {
 	err  error
 }
 
-// stamps reports whether a write to a page that was dirty sets the file's time to the present, with these steps around it.
+// stamps reports whether a write to a page that was dirty sets the file's time to the present,
+// with these steps around it.
 func (p *probe) stamps(before, after func(fd int) error) bool {
 	for range probeRounds {
 		var stat unix.Stat_t
