@@ -11,12 +11,17 @@ import (
 
 // Bind mounts what fd refers to at target, adding the MOUNT_ATTR flags in attributes.
 func Bind(fd int, target string, attributes uint64) error {
-	mount, err := unix.OpenTree(fd, "", unix.AT_EMPTY_PATH|unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC)
+	mount, err := cloneMount(fd)
 	if err != nil {
 		return mountError(target, err)
 	}
 	defer func() { _ = unix.Close(mount) }()
 	return attach(mount, target, attributes)
+}
+
+// cloneMount gives a detached bind mount of what fd refers to.
+func cloneMount(fd int) (int, error) {
+	return unix.OpenTree(fd, "", unix.AT_EMPTY_PATH|unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC)
 }
 
 // AtimeChosen marks attributes whose atime mode replaces the source's. Without it relatime, which is 0, could not be asked for.
@@ -30,7 +35,13 @@ func attach(mount int, target string, attributes uint64) error {
 	if attributes&AtimeChosen != 0 {
 		change.Attr_clr = unix.MOUNT_ATTR__ATIME
 	}
-	if err := unix.MountSetattr(mount, "", unix.AT_EMPTY_PATH, &change); err != nil {
+	err := unix.MountSetattr(mount, "", unix.AT_EMPTY_PATH, &change)
+	if errors.Is(err, unix.ENOSYS) {
+		if mount, err = cloneWithAttributes(mount, target, attributes); err == nil {
+			defer func() { _ = unix.Close(mount) }()
+		}
+	}
+	if err != nil {
 		return mountError(target, err)
 	}
 	return mountError(target, unix.MoveMount(mount, "", unix.AT_FDCWD, target, unix.MOVE_MOUNT_F_EMPTY_PATH))

@@ -1,0 +1,100 @@
+package linux
+
+import (
+	"runtime"
+
+	"golang.org/x/sys/unix"
+)
+
+// From linux/statfs.h.
+const stNoSymFollow = 0x2000
+
+// cloneWithAttributes stands in for mount_setattr, which came in Linux 5.12. Earlier kernels change only a mount that
+// is attached. So it attaches this one at target in a mount namespace that nothing else sees, changes it there, and
+// gives a detached clone, which has the same flags and is private too. A crash leaves nothing behind.
+func cloneWithAttributes(mount int, target string, attributes uint64) (clone int, err error) {
+	err = inScratchNamespace(func() error {
+		if err := unix.MoveMount(mount, "", unix.AT_FDCWD, target, unix.MOVE_MOUNT_F_EMPTY_PATH); err != nil {
+			return err
+		}
+		// The namespace outlives this call by a moment, and must not keep the filesystem mounted.
+		defer func() { _ = unix.Unmount(ProcPath(mount), unix.MNT_DETACH) }()
+		if err := unix.Mount("", ProcPath(mount), "", unix.MS_PRIVATE, ""); err != nil {
+			return err
+		}
+		if err := addAttributes(mount, attributes); err != nil {
+			return err
+		}
+		clone, err = cloneMount(mount)
+		return err
+	})
+	return clone, err
+}
+
+// addAttributes remounts an attached mount. That replaces all its flags, so those that it has are given again.
+func addAttributes(mount int, attributes uint64) error {
+	if attributes == 0 {
+		return nil // a remount would wait for any sync of the filesystem
+	}
+	var has unix.Statfs_t
+	if err := unix.Fstatfs(mount, &has); err != nil {
+		return err
+	}
+	flags := unix.MS_REMOUNT | unix.MS_BIND | atimeFlag(has.Flags, attributes)
+	for _, f := range []struct {
+		statfs    int64
+		attribute uint64
+		mount     uintptr
+	}{
+		{unix.ST_RDONLY, unix.MOUNT_ATTR_RDONLY, unix.MS_RDONLY},
+		{unix.ST_NOSUID, unix.MOUNT_ATTR_NOSUID, unix.MS_NOSUID},
+		{unix.ST_NODEV, unix.MOUNT_ATTR_NODEV, unix.MS_NODEV},
+		{unix.ST_NOEXEC, unix.MOUNT_ATTR_NOEXEC, unix.MS_NOEXEC},
+		{unix.ST_NODIRATIME, unix.MOUNT_ATTR_NODIRATIME, unix.MS_NODIRATIME},
+		{stNoSymFollow, unix.MOUNT_ATTR_NOSYMFOLLOW, unix.MS_NOSYMFOLLOW},
+	} {
+		if has.Flags&f.statfs != 0 || attributes&f.attribute != 0 {
+			flags |= f.mount
+		}
+	}
+	return unix.Mount("", ProcPath(mount), "", flags, "")
+}
+
+func atimeFlag(statfs int64, attributes uint64) uintptr {
+	never, relative := statfs&unix.ST_NOATIME != 0, statfs&unix.ST_RELATIME != 0
+	if attributes&AtimeChosen != 0 {
+		mode := attributes & unix.MOUNT_ATTR__ATIME
+		never, relative = mode == unix.MOUNT_ATTR_NOATIME, mode == unix.MOUNT_ATTR_RELATIME
+	}
+	switch {
+	case never:
+		return unix.MS_NOATIME
+	case relative:
+		return unix.MS_RELATIME
+	}
+	return unix.MS_STRICTATIME
+}
+
+// inScratchNamespace runs work in a copy of the mount namespace from which no mount propagates.
+func inScratchNamespace(work func() error) error {
+	done := make(chan error, 1)
+	go func() {
+		runtime.LockOSThread() // so that the thread, and with it the namespace, ends with the goroutine
+		if unix.Gettid() == unix.Getpid() {
+			// The main thread never ends, and /proc/self shows its mounts. While it is held here, another is chosen.
+			defer runtime.UnlockOSThread()
+			done <- inScratchNamespace(work)
+			return
+		}
+		err := unix.Unshare(unix.CLONE_NEWNS)
+		if err == nil {
+			// Slave and not private, so that an unmount elsewhere takes its copy here along.
+			err = unix.Mount("", "/", "", unix.MS_REC|unix.MS_SLAVE, "")
+		}
+		if err == nil {
+			err = work()
+		}
+		done <- err
+	}()
+	return <-done
+}
