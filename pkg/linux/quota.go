@@ -43,7 +43,7 @@ type Quota struct {
 	Bytes, Inodes       int64
 }
 
-// EnforcesProjectQuotas reports whether the directory's filesystem holds projects to their limits. It needs Linux 5.14.
+// EnforcesProjectQuotas reports whether the directory's filesystem holds projects to their limits.
 func (d *Dir) EnforcesProjectQuotas() bool {
 	state := struct {
 		version, _ int8
@@ -90,7 +90,16 @@ func (d *Dir) SetProject(project uint32) error {
 }
 
 func (d *Dir) quotactl(command, project uint32, argument unsafe.Pointer) error {
-	_, _, errno := unix.Syscall6(unix.SYS_QUOTACTL_FD, uintptr(d.fd), uintptr(command<<8|projectQuota), uintptr(project), uintptr(argument), 0, 0)
+	request := uintptr(command<<8 | projectQuota)
+	_, _, errno := unix.Syscall6(unix.SYS_QUOTACTL_FD, uintptr(d.fd), request, uintptr(project), uintptr(argument), 0, 0)
+	if errors.Is(errno, unix.ENOSYS) { // before Linux 5.14, only its device can name a filesystem
+		node, err := d.deviceNode()
+		if err != nil {
+			return err
+		}
+		_, _, errno = unix.Syscall6(unix.SYS_QUOTACTL,
+			request, uintptr(unsafe.Pointer(node)), uintptr(project), uintptr(argument), 0, 0)
+	}
 	if errno != 0 {
 		return os.NewSyscallError("quotactl", errno)
 	}

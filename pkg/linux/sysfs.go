@@ -38,7 +38,7 @@ func freshSysfs() (root int, err error) {
 		}
 		defer home.Close()
 		if err = unix.Unshare(unix.CLONE_NEWNET); err == nil {
-			root, err = mountSysfs()
+			root, err = mountDetached("sysfs")
 		}
 		if unix.Setns(int(home.Fd()), unix.CLONE_NEWNET) == nil {
 			runtime.UnlockOSThread()
@@ -48,8 +48,9 @@ func freshSysfs() (root int, err error) {
 	return root, err
 }
 
-func mountSysfs() (int, error) {
-	config, err := unix.Fsopen("sysfs", unix.FSOPEN_CLOEXEC)
+// mountDetached mounts a filesystem that needs no device.
+func mountDetached(fstype string) (int, error) {
+	config, err := unix.Fsopen(fstype, unix.FSOPEN_CLOEXEC)
 	if err != nil {
 		return -1, err
 	}
