@@ -43,6 +43,9 @@ type LoopOptions struct {
 func AttachLoop(file *os.File, options LoopOptions) (*Loop, error) {
 	config := unix.LoopConfig{Fd: uint32(file.Fd()), Size: 512, Info: unix.LoopInfo64{Flags: unix.LO_FLAGS_DIRECT_IO}}
 	copy(config.Info.File_name[:unix.LO_NAME_SIZE-1], options.Label)
+	// Before Linux 5.19, discards pass the limit of 0 that tune sets. Up to 5.15 a device that has a key refuses them,
+	// and with no cipher the key does nothing else. Later kernels ignore it.
+	config.Info.Encrypt_key_size = 1
 	if options.ReadOnly {
 		config.Info.Flags |= unix.LO_FLAGS_READ_ONLY
 	}
