@@ -123,7 +123,7 @@ func withFilesystem(data backend.Data, use func(*linux.Filesystem) error) error 
 		}
 		filesystem, err := linux.OpenFilesystem(f.name, loop.Path(), options...)
 		if err != nil {
-			return fmt.Errorf("image %s is left as it is (the node's dmesg says more; check a copy of it with fsck): %w", data.Parent.Path(data.Name), err)
+			return fmt.Errorf("image %s is left as it is (%s): %w", data.Parent.Path(data.Name), mountAdvice(data), err)
 		}
 		defer filesystem.Close()
 		return use(filesystem)

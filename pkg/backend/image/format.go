@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"slices"
 
 	"github.com/localpath-csi/localpath-csi/pkg/backend"
 	"github.com/localpath-csi/localpath-csi/pkg/linux"
@@ -23,6 +24,7 @@ type format struct {
 	name         string
 	limits       backend.Limits
 	mkfsArgs     []string
+	featureArgs  func(ctx context.Context) []string
 	mountOptions []string
 	grow         func(root *linux.Dir, blocks uint64) error
 	// used reads the first block of an image that is not mounted.
@@ -35,6 +37,7 @@ var ext4 = format{
 	limits: backend.Limits{MinSize: 8 << 20},
 	// A new file reads as zeros, so the journal and the inode tables need no clearing, now or after the mount.
 	mkfsArgs:     []string{"-q", "-F", "-T", "default", "-b", "4096", "-I", "256", "-i", "16384", "-m", "0", "-E", "nodiscard,lazy_itable_init=1,lazy_journal_init=1"},
+	featureArgs:  ext4FeatureArgs,
 	mountOptions: []string{"noinit_itable"},
 	grow:         (*linux.Dir).GrowExt4,
 	used: func(block []byte) tree.Size {
@@ -47,8 +50,9 @@ var ext4 = format{
 var xfs = format{
 	name: "xfs",
 	// mkfs.xfs wants 300 MiB, and its log of 64 MiB would take too much of a small volume.
-	limits:   backend.Limits{MinSize: 240 << 20, Overhead: 64 << 20},
-	mkfsArgs: []string{"-q", "-K", "-b", "size=4096", "-s", "size=4096", "-l", "size=64m", "-i", fmt.Sprint("maxpct=", xfsInodePercent)},
+	limits:      backend.Limits{MinSize: 240 << 20, Overhead: 64 << 20},
+	mkfsArgs:    []string{"-q", "-K", "-b", "size=4096", "-s", "size=4096", "-l", "size=64m", "-i", fmt.Sprint("maxpct=", xfsInodePercent)},
+	featureArgs: xfsFeatureArgs,
 	// Nodes that share a kernel may each mount a copy of one image.
 	mountOptions: []string{"nouuid"},
 	grow:         func(root *linux.Dir, blocks uint64) error { return root.GrowXFS(blocks, xfsInodePercent) },
@@ -68,7 +72,8 @@ func formatOf(v *volume.Volume) *format {
 
 // make formats through a descriptor, so that no path can lead mkfs to another file.
 func (f *format) make(ctx context.Context, file *os.File) error {
-	mkfs := exec.CommandContext(ctx, "mkfs."+f.name, append([]string{linux.ProcPath(3)}, f.mkfsArgs...)...)
+	args := slices.Concat([]string{linux.ProcPath(3)}, f.mkfsArgs, f.featureArgs(ctx))
+	mkfs := exec.CommandContext(ctx, "mkfs."+f.name, args...)
 	mkfs.ExtraFiles = []*os.File{file}
 	if mkfs.Err != nil {
 		return fmt.Errorf("%w: %w", errors.ErrUnsupported, mkfs.Err)
