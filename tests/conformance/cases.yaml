@@ -1,0 +1,48 @@
+# Which cases of the suite run where, and which we skip. The first row that matches a case's class and name decides.
+# A row with no classes is for all three. One with a skip gives the reason; any other names a lab:
+#
+#   native       two ordinary nodes
+#   guest        two nodes in QEMU
+#   disruptive   one ordinary node, whose kubelet the suite may stop; one case at a time
+full:
+  - classes: [soft]
+    match: \((ext4|xfs)\)
+    skip: A directory has its disk's filesystem, whatever `fstype` says
+  - classes: [quota]
+    match: \((ext4|block volmode)\)
+    skip: On an XFS disk these patterns get images, which the image class covers
+  - classes: [quota]
+    match: \(xfs\)\] (multiVolume|volume-expand)
+    skip: On an XFS disk these get the same volumes as the default pattern, which runs
+  - match: \(default fs\).* with any volume data source
+    skip: Needs the images of a sample populator, which the lab does not build
+  - match: remount stale subpath bind mount
+    skip: Needs `crictl` on the node
+  - classes: [quota]
+    match: \[Disruptive\]
+    skip: Stops the kubelet over ssh, which guest nodes do not serve
+
+  - match: \[Disruptive\]
+    lab: disruptive
+  # These link to the node's /bin, which is this machine's. A guest cannot change it.
+  - match: is outside the volume
+    lab: guest
+  # These grow ext4, which root in a container may not.
+  - classes: [image]
+    match: \(default fs\)\(allowExpansion\)|\(default fs\).* expansion of pvcs created for ephemeral
+    lab: guest
+  - classes: [quota]
+    lab: guest
+  - lab: native
+
+# The subset for CI. Cases that match no row are left out.
+quick:
+  - classes: [soft, image]
+    match: \(default fs\)\] (capacity|volumes .*allow exec|subPath .*support readOnly file|provisioning .*mount options)
+    lab: quick
+  - classes: [soft]
+    match: Ephemeral Snapshot \(delete policy\).*\(ephemeral\)|\(late-binding\).*expansion of pvcs
+    lab: quick
+  - classes: [image]
+    match: \(block volmode\)\] volumeMode .*unused volumes|delayed binding.*schedule a pod with AllowedTopologies
+    lab: quick
