@@ -31,14 +31,16 @@ func TestGrowthUnderAWritingPodAndPastTheDisk(t *testing.T) {
 	equal(t, "the annotation that woke the kubelet", after.Annotations["localpath.csi/growing"], "data=2Gi")
 
 	s.Request("data", "100Gi")
-	s.WaitEvent("data", "VolumeResizeFailed", "OutOfRange", harness.DefaultDisk, "not 100Gi", "lower the claim's request")
+	message := s.WaitEvent("data", "VolumeResizeFailed", "OutOfRange", harness.DefaultDisk, "not 100Gi", "lower the claim's request")
 	s.DeletePod("data")
 	s.RunPod("data", harness.Mount("data"), harness.Tolerate(node))
 	between(t, "the lines in a new pod", lines(), written, 1e9)
 	between(t, "the size that df shows after a refusal", dfSize(s, "data", "/data"), 2000*mebibyte, 2048*mebibyte)
 	equal(t, "the PV's size after a refusal", s.WaitBound("data").Spec.Capacity.Storage().String(), "2Gi")
 
+	withdrawGrowth(t, s, "data", message, node)
 	grow(t, s, "data", "2560Mi")
+	between(t, "the lines after a lower request", lines(), written, 1e9)
 	between(t, "the size that df shows after a lower request", dfSize(s, "data", "/data"), 2500*mebibyte, 2560*mebibyte)
 	equal(t, "the claim's conditions", len(s.Claim("data").Status.Conditions), 0)
 	erase(s, "data", volume)

@@ -3,7 +3,9 @@ package growth
 import (
 	"context"
 	"errors"
+	"fmt"
 	"net"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -53,11 +55,39 @@ func (c Checker) Check(ctx context.Context, id volume.ID, size int64) error {
 	switch {
 	case err != nil:
 		return volume.ErrOffline.Errorf("growth waits until node %s can be asked for room: %w", node, err)
+	case !reply.Fits && reply.Kind == volume.ErrOutOfRange && c.cannotLower(ctx, pv):
+		return reply.Kind.Errorf("%s. %s", reply.Reason, wayBack(pv))
 	case !reply.Fits:
 		return reply.Kind.Errorf("%s", reply.Reason)
 	default:
 		return nil
 	}
+}
+
+// cannotLower reports whether the API server would refuse a lower request, as it does by default before Kubernetes
+// 1.32. Such a server also drops the allocatedResources that csi-resizer has just written.
+func (c Checker) cannotLower(ctx context.Context, pv *corev1.PersistentVolume) bool {
+	ref := pv.Spec.ClaimRef
+	if ref == nil {
+		return false
+	}
+	claim, err := c.Client.Claims(ref.Namespace).Get(ctx, ref.Name)
+	return err == nil && len(claim.Status.AllocatedResources) == 0
+}
+
+// wayBack joins its commands with &&, since deleting the claim without the first would erase the data.
+// The pods stop only after that one, as a StatefulSet that is scaled down may delete its claims.
+func wayBack(pv *corev1.PersistentVolume) string {
+	claim := pv.Spec.ClaimRef.Name + " -n " + pv.Spec.ClaimRef.Namespace
+	commands := []string{"kubectl delete pvc " + claim, "kubectl localpath rebind " + pv.Name + " " + claim + " --yes"}
+	if policy := pv.Spec.PersistentVolumeReclaimPolicy; policy != corev1.PersistentVolumeReclaimRetain {
+		const patch = `kubectl patch pv %s -p '{"spec":{"persistentVolumeReclaimPolicy":"%s"}}'`
+		commands = slices.Concat([]string{fmt.Sprintf(patch, pv.Name, corev1.PersistentVolumeReclaimRetain)},
+			commands, []string{fmt.Sprintf(patch, pv.Name, policy)})
+	}
+	return "But this cluster lets no request be lowered (Kubernetes 1.32 does). The volume keeps working at its old size. " +
+		"To give up the growth and keep the data, run `" + strings.Join(commands, " && ") + "`, " +
+		"and stop the claim's pods when it waits for them"
 }
 
 // find gives nil if no PV has the volume. Only a PV that was written by hand is not named for its volume.
