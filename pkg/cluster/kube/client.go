@@ -38,7 +38,8 @@ func New(config rest.Config) (*Client, error) {
 	if err := errors.Join(corev1.AddToScheme(scheme), storagev1.AddToScheme(scheme)); err != nil {
 		return nil, err
 	}
-	scheme.AddKnownTypes(snapshotVersion, &VolumeSnapshot{}, &VolumeSnapshotContent{}, &VolumeSnapshotContentList{})
+	scheme.AddKnownTypes(snapshotVersion, &VolumeSnapshot{}, &VolumeSnapshotList{},
+		&VolumeSnapshotContent{}, &VolumeSnapshotContentList{}, &VolumeSnapshotClass{}, &VolumeSnapshotClassList{})
 	metav1.AddToGroupVersion(scheme, snapshotVersion)
 	config.APIPath, config.GroupVersion = "/api", &corev1.SchemeGroupVersion
 	config.NegotiatedSerializer = serializer.NewCodecFactory(scheme).WithoutConversion()
@@ -61,6 +62,11 @@ func New(config rest.Config) (*Client, error) {
 	return &Client{core: core, storage: storage, snapshot: snapshot}, nil
 }
 
+// Capacities are a namespace's CSIStorageCapacities.
+func (c *Client) Capacities(namespace string) Resource[*storagev1.CSIStorageCapacity, *storagev1.CSIStorageCapacityList] {
+	return resource[storagev1.CSIStorageCapacity, storagev1.CSIStorageCapacityList](c.storage, "csistoragecapacities", namespace)
+}
+
 // Claims are a namespace's PersistentVolumeClaims.
 func (c *Client) Claims(namespace string) Resource[*corev1.PersistentVolumeClaim, *corev1.PersistentVolumeClaimList] {
 	return resource[corev1.PersistentVolumeClaim, corev1.PersistentVolumeClaimList](c.core, "persistentvolumeclaims", namespace)
@@ -74,6 +80,11 @@ func (c *Client) Classes() Resource[*storagev1.StorageClass, *storagev1.StorageC
 // ConfigMaps are a namespace's ConfigMaps.
 func (c *Client) ConfigMaps(namespace string) Resource[*corev1.ConfigMap, *corev1.ConfigMapList] {
 	return resource[corev1.ConfigMap, corev1.ConfigMapList](c.core, "configmaps", namespace)
+}
+
+// Drivers are the cluster's CSIDrivers.
+func (c *Client) Drivers() Resource[*storagev1.CSIDriver, *storagev1.CSIDriverList] {
+	return resource[storagev1.CSIDriver, storagev1.CSIDriverList](c.storage, "csidrivers", "")
 }
 
 // Events are a namespace's Events.

@@ -76,7 +76,62 @@ func (s *VolumeSnapshot) DeepCopyObject() runtime.Object {
 	return &VolumeSnapshot{TypeMeta: s.TypeMeta, ObjectMeta: *s.DeepCopy(), Status: s.Status}
 }
 
-// Snapshots are a namespace's VolumeSnapshots, to be had by name.
-func (c *Client) Snapshots(namespace string) Resource[*VolumeSnapshot, *metav1.List] {
-	return resource[VolumeSnapshot, metav1.List](c.snapshot, "volumesnapshots", namespace)
+// VolumeSnapshotList is a list of them.
+type VolumeSnapshotList struct {
+	metav1.TypeMeta `json:",inline"`
+	metav1.ListMeta `json:"metadata"`
+
+	Items []VolumeSnapshot `json:"items"`
+}
+
+// DeepCopyObject makes it a runtime.Object.
+func (l *VolumeSnapshotList) DeepCopyObject() runtime.Object {
+	copied := &VolumeSnapshotList{TypeMeta: l.TypeMeta, ListMeta: *l.DeepCopy(), Items: slices.Clone(l.Items)}
+	for i := range l.Items {
+		l.Items[i].DeepCopyInto(&copied.Items[i].ObjectMeta)
+	}
+	return copied
+}
+
+// Snapshots are a namespace's VolumeSnapshots.
+func (c *Client) Snapshots(namespace string) Resource[*VolumeSnapshot, *VolumeSnapshotList] {
+	return resource[VolumeSnapshot, VolumeSnapshotList](c.snapshot, "volumesnapshots", namespace)
+}
+
+// VolumeSnapshotClass has no parameters here, so it may be created and never updated.
+type VolumeSnapshotClass struct {
+	metav1.TypeMeta   `json:",inline"`
+	metav1.ObjectMeta `json:"metadata"`
+
+	Driver         string `json:"driver"`
+	DeletionPolicy string `json:"deletionPolicy"`
+}
+
+// VolumeSnapshotClassList is a list of them.
+type VolumeSnapshotClassList struct {
+	metav1.TypeMeta `json:",inline"`
+	metav1.ListMeta `json:"metadata"`
+
+	Items []VolumeSnapshotClass `json:"items"`
+}
+
+// DeepCopyObject makes it a runtime.Object.
+func (c *VolumeSnapshotClass) DeepCopyObject() runtime.Object {
+	copied := *c
+	c.DeepCopyInto(&copied.ObjectMeta)
+	return &copied
+}
+
+// DeepCopyObject makes it a runtime.Object.
+func (l *VolumeSnapshotClassList) DeepCopyObject() runtime.Object {
+	copied := &VolumeSnapshotClassList{TypeMeta: l.TypeMeta, ListMeta: *l.DeepCopy(), Items: slices.Clone(l.Items)}
+	for i := range l.Items {
+		l.Items[i].DeepCopyInto(&copied.Items[i].ObjectMeta)
+	}
+	return copied
+}
+
+// SnapshotClasses are the cluster's VolumeSnapshotClasses.
+func (c *Client) SnapshotClasses() Resource[*VolumeSnapshotClass, *VolumeSnapshotClassList] {
+	return resource[VolumeSnapshotClass, VolumeSnapshotClassList](c.snapshot, "volumesnapshotclasses", "")
 }
