@@ -45,6 +45,6 @@ func rootCommand() *cobra.Command {
 	root.PersistentFlags().AddGoFlag(logFlags.Lookup("v"))
 	root.AddCommand(nodeCommand(), controllerCommand(), disksCommand(), volumesCommand(), offersCommand(), acceptDiskCommand())
 	root.AddCommand(repairCommands()...)
-	root.AddCommand(exportCommand(), importCommand())
+	root.AddCommand(exportCommand(), importCommand(), shareMountsCommand())
 	return root
 }
