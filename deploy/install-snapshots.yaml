@@ -92,7 +92,7 @@ rules:
     verbs: [get, list, watch, update]
   - apiGroups: [storage.k8s.io]
     resources: [storageclasses]
-    verbs: [get]
+    verbs: [get, list, watch]
   - apiGroups: [""]
     resources: [persistentvolumeclaims/status]
     verbs: [patch]
@@ -105,10 +105,10 @@ rules:
   - apiGroups: [""]
     resources: [pods/eviction]
     verbs: [create]
-  # Whether the nodes of a move still exist.
+  # Whether the nodes of a move still exist, and which nodes are real and no autoscaler's templates.
   - apiGroups: [""]
     resources: [nodes]
-    verbs: [get]
+    verbs: [get, list, watch]
   # Annotates the pods of a claim that grows, which wakes their kubelet. Through the status it cannot change what a pod runs.
   - apiGroups: [""]
     resources: [pods/status]
@@ -116,13 +116,21 @@ rules:
   - apiGroups: [""]
     resources: [events]
     verbs: [create, patch]
-  # Lets a deleted VolumeSnapshot go while its disk is away.
+  # Lets a deleted VolumeSnapshot go while its disk is away, or after a restore from it was given up.
   - apiGroups: [snapshot.storage.k8s.io]
     resources: [volumesnapshotcontents]
-    verbs: [list, watch, patch]
+    verbs: [get, list, watch, patch]
   - apiGroups: [snapshot.storage.k8s.io]
     resources: [volumesnapshots]
-    verbs: [get, patch]
+    verbs: [get, list, watch, patch]
+  # Makes the VolumeSnapshotClass if the CRDs come after the driver, with Helm's marks from the CSIDriver.
+  - apiGroups: [snapshot.storage.k8s.io]
+    resources: [volumesnapshotclasses]
+    verbs: [list, create]
+  - apiGroups: [storage.k8s.io]
+    resources: [csidrivers]
+    resourceNames: [localpath.csi]
+    verbs: [get]
 ---
 # What the driver and its sidecars need on each node. None reads a Secret. The admission policy narrows the writes.
 # An audit log may show a watch with no list: a client lists first only where the API server cannot stream lists.
@@ -167,7 +175,7 @@ rules:
   # update: csi-provisioner's finalizer, which lets a restore finish when its snapshot is deleted meanwhile.
   - apiGroups: [snapshot.storage.k8s.io]
     resources: [volumesnapshots]
-    verbs: [get, list, watch, update]
+    verbs: [get, update]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -211,6 +219,10 @@ rules:
   - apiGroups: [""]
     resources: [configmaps]
     verbs: [get, list, watch, create, update, delete]
+  # Room on the nodes that an autoscaler could add.
+  - apiGroups: [storage.k8s.io]
+    resources: [csistoragecapacities]
+    verbs: [list, watch, create, delete]
   # Lets OpenShift admit the pod with its own user id. It means nothing elsewhere.
   - apiGroups: [security.openshift.io]
     resources: [securitycontextconstraints]
@@ -326,7 +338,33 @@ spec:
             # The state folder on the node. The container sees it at --state-dir, wherever it is.
             path: /var/lib/localpath-state
             type: DirectoryOrCreate
+        - name: proc
+          hostPath:
+            path: /proc
+            type: Directory
       # Every container sets limits as well as requests, so that any ResourceQuota can admit the pod.
+      initContainers:
+        # The driver's view of the host needs the node's / to be a shared mount. Where it is not, as without systemd,
+        # this does `mount --make-rshared /`. Elsewhere it changes nothing.
+        - name: share-mounts
+          image: ghcr.io/localpath-csi/localpath-csi:v0.1.0
+          imagePullPolicy: IfNotPresent
+          args: [share-mounts, --host-proc=/host-proc]
+          resources:
+            limits:
+              cpu: "1"
+              memory: 512Mi
+            requests:
+              cpu: 10m
+              memory: 32Mi
+          securityContext:
+            privileged: true
+            readOnlyRootFilesystem: true
+          terminationMessagePolicy: FallbackToLogsOnError
+          volumeMounts:
+            - name: proc
+              mountPath: /host-proc
+              readOnly: true
       containers:
         - name: driver
           image: ghcr.io/localpath-csi/localpath-csi:v0.1.0
@@ -413,8 +451,8 @@ spec:
             - --capacity-poll-interval=15s
             - --kube-api-capacity-qps=10
             - --kube-api-capacity-burst=30
-            # How soon a snapshot can go after a claim that was to be restored from it is deleted.
-            - --snapshot-orphan-sweep-interval=10s
+            # The controller does this job, also where the snapshot CRDs come later.
+            - --snapshot-orphan-sweep-interval=0
           env: *pod-identity
           resources:
             limits:
@@ -539,6 +577,10 @@ spec:
           env:
             - name: NAMESPACE
               valueFrom: {fieldRef: {fieldPath: metadata.namespace}}
+            - name: POD_NAME
+              valueFrom: {fieldRef: {fieldPath: metadata.name}}
+            - name: POD_UID
+              valueFrom: {fieldRef: {fieldPath: metadata.uid}}
           ports:
             - name: http
               containerPort: 9809
@@ -820,7 +862,8 @@ spec:
   policyName: localpath-csi-node-label
   validationActions: [Deny]
 ---
-# If the cluster does not know this kind, install the snapshot CRDs and controller as in docs/install.md, and apply again.
+# If the cluster does not know this kind, install the snapshot CRDs and controller as in docs/install.md.
+# The driver then makes this class by itself.
 apiVersion: snapshot.storage.k8s.io/v1
 kind: VolumeSnapshotClass
 metadata:

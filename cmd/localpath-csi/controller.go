@@ -6,10 +6,13 @@ import (
 	"fmt"
 	"net/http"
 	"os"
+	"slices"
 
 	"github.com/spf13/cobra"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/klog/v2"
 
+	"github.com/localpath-csi/localpath-csi/pkg/cluster/autoscale"
 	"github.com/localpath-csi/localpath-csi/pkg/cluster/growth"
 	"github.com/localpath-csi/localpath-csi/pkg/cluster/kube"
 	"github.com/localpath-csi/localpath-csi/pkg/cluster/move/control"
@@ -24,6 +27,13 @@ import (
 var reconcilers = []func(context.Context, *kube.Client){
 	growth.Hasten,
 	pinned.SelectNodes,
+}
+
+// snapshotJobs run with --snapshots. Each waits for the snapshot CRDs.
+var snapshotJobs = []func(context.Context, *kube.Client){
+	snapshots.EnsureClass,
+	snapshots.Release,
+	snapshots.Unprotect,
 }
 
 type controllerFlags struct {
@@ -43,7 +53,7 @@ func controllerCommand() *cobra.Command {
 	}
 	f.add(cmd)
 	cmd.Flags().StringVar(&f.namespace, "namespace", os.Getenv("NAMESPACE"), "the namespace of the node plugins (default: $NAMESPACE)")
-	cmd.Flags().BoolVar(&f.snapshots, "snapshots", false, "let deleted VolumeSnapshots go while their disk is away")
+	cmd.Flags().BoolVar(&f.snapshots, "snapshots", false, "see that there is a VolumeSnapshotClass, and that deleted VolumeSnapshots go")
 	return cmd
 }
 
@@ -63,11 +73,16 @@ func (f *controllerFlags) run(ctx context.Context) error {
 		background(func(ctx context.Context) { rebind.Run(ctx, client, f.namespace) }),
 		background(func(ctx context.Context) { control.Run(ctx, client, f.namespace) }),
 	}
-	for _, reconcile := range reconcilers {
-		services = append(services, background(func(ctx context.Context) { reconcile(ctx, client) }))
-	}
+	jobs := reconcilers
 	if f.snapshots {
-		services = append(services, background(func(ctx context.Context) { snapshots.Release(ctx, client) }))
+		jobs = slices.Concat(jobs, snapshotJobs)
+	}
+	for _, job := range jobs {
+		services = append(services, background(func(ctx context.Context) { job(ctx, client) }))
+	}
+	if name, uid := os.Getenv("POD_NAME"), types.UID(os.Getenv("POD_UID")); name != "" && uid != "" {
+		publisher := autoscale.Publisher{Client: client, Namespace: f.namespace, PodName: name, PodUID: uid}
+		services = append(services, background(publisher.Run))
 	}
 	measured := metrics.New()
 	server := driver.NewResizerServer(growth.Checker{Client: client, Namespace: f.namespace}.Check, version, measured.CountCalls())

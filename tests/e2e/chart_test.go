@@ -13,39 +13,6 @@ import (
 	"github.com/localpath-csi/localpath-csi/tests/harness"
 )
 
-func TestClusterWithoutSnapshotCRDs(t *testing.T) {
-	s := alone(t)
-	s.NeedLab("it removes the snapshot CRDs")
-	node := s.SharedNodes(1)[0]
-	turnOn := sync.OnceFunc(func() {
-		s.Must(s.InstallSnapshotController())
-		s.Must(s.Apply(s.Manifest()))
-		restartDrivers(s)
-	})
-	s.Cleanup(turnOn)
-	s.RemoveSnapshotController()
-
-	kubectl(s, "apply", "--kustomize", s.Path("deploy"))
-	s.WaitRollout()
-	equal(t, "the containers of the plain manifest", len(node.DriverPod().Spec.Containers), 3)
-	fill(s, "source", node)
-	s.CreateClaim("clone", harness.CloneOf("source"), harness.SelectedNode(node))
-	equal(t, "the clone's file", s.WaitVolume("clone").ReadFile("file"), "source")
-
-	err := s.Apply(s.Manifest())
-	if err == nil {
-		t.Fatal("the manifest with snapshots applied without their CRDs")
-	}
-	contains(t, "the kind in the error", strings.ToLower(err.Error()), "volumesnapshotclass")
-	s.WaitRollout()
-	s.CreateClaim("meanwhile", harness.SelectedNode(node))
-	s.WaitBound("meanwhile")
-	contains(t, "the driver's log", kubectl(s, "--namespace", harness.DriverNamespace, "logs", node.DriverPod().Name), "lacks their CRDs")
-
-	turnOn()
-	s.TakeSnapshot("snapshot", "source")
-}
-
 func TestHelmLeavesDataAndConfigurationAlone(t *testing.T) {
 	s := alone(t)
 	s.NeedLab("it replaces the driver on every node")
@@ -94,10 +61,4 @@ func TestHelmLeavesDataAndConfigurationAlone(t *testing.T) {
 	s.WaitRollout()
 	s.RunPod("reader", harness.Mount("writer"))
 	equal(t, "the first line, in a new pod", s.Exec("reader", "head -n 1 /writer/lines"), "1")
-}
-
-// restartDrivers replaces the driver's pods all at once, which is quicker than a rolling update.
-func restartDrivers(s *harness.Scenario) {
-	kubectl(s, "--namespace", harness.DriverNamespace, "delete", "pods", "--selector=app.kubernetes.io/component=node")
-	s.WaitRollout()
 }

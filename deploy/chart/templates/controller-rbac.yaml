@@ -25,7 +25,7 @@ rules:
     verbs: [get, list, watch, update]
   - apiGroups: [storage.k8s.io]
     resources: [storageclasses]
-    verbs: [get]
+    verbs: [get, list, watch]
   - apiGroups: [""]
     resources: [persistentvolumeclaims/status]
     verbs: [patch]
@@ -38,10 +38,10 @@ rules:
   - apiGroups: [""]
     resources: [pods/eviction]
     verbs: [create]
-  # Whether the nodes of a move still exist.
+  # Whether the nodes of a move still exist, and which nodes are real and no autoscaler's templates.
   - apiGroups: [""]
     resources: [nodes]
-    verbs: [get]
+    verbs: [get, list, watch]
   # Annotates the pods of a claim that grows, which wakes their kubelet. Through the status it cannot change what a pod runs.
   - apiGroups: [""]
     resources: [pods/status]
@@ -50,13 +50,21 @@ rules:
     resources: [events]
     verbs: [create, patch]
   {{- if .Values.snapshots.enabled }}
-  # Lets a deleted VolumeSnapshot go while its disk is away.
+  # Lets a deleted VolumeSnapshot go while its disk is away, or after a restore from it was given up.
   - apiGroups: [snapshot.storage.k8s.io]
     resources: [volumesnapshotcontents]
-    verbs: [list, watch, patch]
+    verbs: [get, list, watch, patch]
   - apiGroups: [snapshot.storage.k8s.io]
     resources: [volumesnapshots]
-    verbs: [get, patch]
+    verbs: [get, list, watch, patch]
+  # Makes the VolumeSnapshotClass if the CRDs come after the driver, with Helm's marks from the CSIDriver.
+  - apiGroups: [snapshot.storage.k8s.io]
+    resources: [volumesnapshotclasses]
+    verbs: [list, create]
+  - apiGroups: [storage.k8s.io]
+    resources: [csidrivers]
+    resourceNames: [localpath.csi]
+    verbs: [get]
   {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -86,6 +94,10 @@ rules:
   - apiGroups: [""]
     resources: [configmaps]
     verbs: [get, list, watch, create, update, delete]
+  # Room on the nodes that an autoscaler could add.
+  - apiGroups: [storage.k8s.io]
+    resources: [csistoragecapacities]
+    verbs: [list, watch, create, delete]
   # Lets OpenShift admit the pod with its own user id. It means nothing elsewhere.
   - apiGroups: [security.openshift.io]
     resources: [securitycontextconstraints]

@@ -50,7 +50,7 @@ rules:
   # update: csi-provisioner's finalizer, which lets a restore finish when its snapshot is deleted meanwhile.
   - apiGroups: [snapshot.storage.k8s.io]
     resources: [volumesnapshots]
-    verbs: [get, list, watch, update]
+    verbs: [get, update]
   {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

@@ -52,7 +52,28 @@ spec:
             # The state folder on the node. The container sees it at --state-dir, wherever it is.
             path: {{ .Values.stateDir | default "/var/lib/localpath-state" }}
             type: DirectoryOrCreate
+        - name: proc
+          hostPath:
+            path: /proc
+            type: Directory
       # Every container sets limits as well as requests, so that any ResourceQuota can admit the pod.
+      initContainers:
+        # The driver's view of the host needs the node's / to be a shared mount. Where it is not, as without systemd,
+        # this does `mount --make-rshared /`. Elsewhere it changes nothing.
+        - name: share-mounts
+          image: {{ include "localpath.image" . }}
+          imagePullPolicy: IfNotPresent
+          args: [share-mounts, --host-proc=/host-proc]
+          resources:
+            {{- toYaml .Values.resources.driver | nindent 12 }}
+          securityContext:
+            privileged: true
+            readOnlyRootFilesystem: true
+          terminationMessagePolicy: FallbackToLogsOnError
+          volumeMounts:
+            - name: proc
+              mountPath: /host-proc
+              readOnly: true
       containers:
         - name: driver
           image: {{ include "localpath.image" . }}
@@ -145,10 +166,8 @@ spec:
             - --capacity-poll-interval=15s
             - --kube-api-capacity-qps=10
             - --kube-api-capacity-burst=30
-            {{- if .Values.snapshots.enabled }}
-            # How soon a snapshot can go after a claim that was to be restored from it is deleted.
-            - --snapshot-orphan-sweep-interval=10s
-            {{- end }}
+            # The controller does this job, also where the snapshot CRDs come later.
+            - --snapshot-orphan-sweep-interval=0
           env: *pod-identity
           resources:
             {{- toYaml .Values.resources.provisioner | nindent 12 }}

@@ -1,5 +1,6 @@
-{{- if .Values.snapshots.enabled }}
-# If the cluster does not know this kind, install the snapshot CRDs and controller as in docs/install.md, and apply again.
+{{- if and .Values.snapshots.enabled (.Capabilities.APIVersions.Has "snapshot.storage.k8s.io/v1") }}
+# If the cluster does not know this kind, install the snapshot CRDs and controller as in docs/install.md.
+# The driver then makes this class by itself.
 apiVersion: snapshot.storage.k8s.io/v1
 kind: VolumeSnapshotClass
 metadata:
