@@ -4,7 +4,7 @@ VERSION := $(lastword $(subst :, ,$(IMAGE)))
 BUILD := CGO_ENABLED=0 go build -ldflags '-s -w -X main.version=$(VERSION)' -o bin/
 DIST := dist
 
-.PHONY: help build driver plugin image buildah manifests dist kind demo test e2e kind-test conformance soak bench lint clean
+.PHONY: help build driver plugin image buildah manifests dist kind demo test e2e kind-test conformance oldkernel arm64 soak bench lint clean
 .NOTPARALLEL:
 
 help: ## List the targets
@@ -48,6 +48,12 @@ kind-test: ## Follow the README on real kind, in an emulated guest (CHAPTERS=nam
 
 conformance: ## Run Kubernetes' External Storage suite against each backend
 	@tests/conformance/run
+
+oldkernel: ## Run the unit tests under Linux 5.10, emulated (PACKAGES=./pkg/linux, RUN=regexp)
+	@tests/emulated oldkernel $(PACKAGES)
+
+arm64: ## Run the unit tests on arm64, emulated (PACKAGES=./pkg/linux, RUN=regexp)
+	@tests/emulated arm64 $(PACKAGES)
 
 soak: ## Inject faults at length, and print those survived (SOAK=regexp, SEED=number)
 	@tests/soak/run
