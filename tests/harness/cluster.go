@@ -114,7 +114,8 @@ func (c *Cluster) Kubectl(args ...string) (string, error) { return c.kubectl("",
 
 // Apply runs kubectl apply on the text of a manifest.
 func (c *Cluster) Apply(manifest string) error {
-	_, err := c.kubectl(manifest, "apply", "--filename=-")
+	// Without the marker, kubectl 1.30 takes YAML that begins with a brace for JSON.
+	_, err := c.kubectl("---\n"+manifest, "apply", "--filename=-")
 	return err
 }
 
