@@ -58,6 +58,11 @@ func (in *inquiry) driverDown(node string) bool {
 			f.Details = []string{fmt.Sprintf("Its pod %s is in %s", pod.Name, waiting.Reason)}
 		}
 	}
+	for _, container := range pod.Status.InitContainerStatuses {
+		if waiting := container.State.Waiting; waiting != nil {
+			f.Details = []string{fmt.Sprintf("Its pod %s is in Init:%s", pod.Name, waiting.Reason)}
+		}
+	}
 	return in.add(f)
 }
 
