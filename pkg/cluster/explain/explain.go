@@ -37,6 +37,7 @@ func Claim(ctx context.Context, c inventory.Cluster, namespace, name string) (*R
 		in.report.Status = status(claim, string(claim.Status.Phase))
 		in.claimAndPods(claim)
 	}
+	in.selinux()
 	return in.report, ctx.Err()
 }
 
@@ -56,6 +57,7 @@ func Pod(ctx context.Context, c inventory.Cluster, namespace, name string) (*Rep
 		in.report.Status = status(pod, string(pod.Status.Phase))
 		in.pod(pod)
 	}
+	in.selinux()
 	return in.report, ctx.Err()
 }
 
@@ -68,6 +70,7 @@ func StatefulSet(ctx context.Context, c inventory.Cluster, namespace, name strin
 	}
 	in.report.Status = status(set, fmt.Sprintf("%d/%d ready", set.Status.ReadyReplicas, replicas(set)))
 	in.statefulSet(set)
+	in.selinux()
 	return in.report, ctx.Err()
 }
 
@@ -83,6 +86,7 @@ func PV(ctx context.Context, c inventory.Cluster, name string) (*Report, error) 
 		in.namespace = pv.Spec.ClaimRef.Namespace
 	}
 	in.pv(pv)
+	in.selinux()
 	return in.report, ctx.Err()
 }
 
