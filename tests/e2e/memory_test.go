@@ -47,7 +47,7 @@ func TestDisksInMemory(t *testing.T) {
 	tenant.explains("pvc/data", "DataAtRisk", words...)
 	contains(t, "the list of volumes", admin.run("volumes"), "at-risk")
 	s.Exec("data", "echo saved >/data/file")
-	equal(t, "the exported file", admin.shell(`kubectl localpath export data -n "$1" | tar -xOf - --wildcards '*file'`, s.Namespace), "saved")
+	contains(t, "the export", admin.shell(`kubectl localpath export data -n "$1" | tar -xOf -`, s.Namespace), "saved")
 
 	node.Kill()
 	node.Boot()

@@ -25,7 +25,7 @@ func dataAtRisk(chain *Chain, why string) Finding {
 	return Finding{
 		Reason: DataAtRisk, Cause: fmt.Sprintf("The data of PV %s is at risk on node %s.", chain.Volume, chain.Node),
 		Details: quoted("The node", why),
-		Remedy:  "Before the node reboots, save the data with `kubectl localpath export` or `move`. Then mend what that names.",
+		Remedy:  "Mend what that names. If the disk is in memory, first save the data with `kubectl localpath export` or `move`.",
 	}
 }
 
