@@ -21,7 +21,8 @@ type Publication struct {
 }
 
 // Publish mounts a volume at a target, which it makes. If it fails, nothing is mounted or left there.
-func (e *Engine) Publish(p Publication) error {
+func (e *Engine) Publish(p Publication) (err error) {
+	defer func() { err = keepUnpublishable(p.Target, err) }()
 	target, err := newTarget(p.Target)
 	if err != nil {
 		return err

@@ -128,7 +128,11 @@ func TestAMemoryDiskStartsAfreshAfterAReboot(t *testing.T) {
 			n.rebootMemory(ram)
 			fresh := n.create("v")
 			wantError(t, n.Publish(Publication{ID: lost.ID, Target: n.target("pod")}), volume.ErrNotFound, "in memory", "delete its claim")
-			testenv.Must(t, n.Delete(lost.ID))
+			// A pod from before the reboot must not get a final error.
+			testenv.Write(t, n.target("old/"+kubeletNote), "{}")
+			testenv.Must(t, os.Mkdir(n.target("old/mount"), 0o750))
+			wantError(t, n.Publish(Publication{ID: lost.ID, Target: n.target("old/mount")}), volume.ErrOffline, "in memory")
+			testenv.Must(t, errors.Join(n.Unpublish(lost.ID, n.target("old/mount")), n.Delete(lost.ID)))
 			n.wantIntact(fresh)
 		})
 	}

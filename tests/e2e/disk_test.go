@@ -76,7 +76,7 @@ func TestReplacedDiskIsOfflineUntilAccepted(t *testing.T) {
 	equal(t, "the file in a new volume", s.WaitVolume("new").ReadFile("file"), "new")
 
 	// The old volume must not come back empty.
-	s.WaitEvent("lost", "FailedMount", "code = NotFound", "replaced")
+	s.WaitEvent("lost", "FailedMount", "replaced")
 	equal(t, "traces of the lost volume", node.Traces(harness.DefaultDisk, lost.PV.Name), "")
 }
 
