@@ -42,7 +42,11 @@ func TestGrowthUnderAWritingPodAndPastTheDisk(t *testing.T) {
 	grow(t, s, "data", "2560Mi")
 	between(t, "the lines after a lower request", lines(), written, 1e9)
 	between(t, "the size that df shows after a lower request", dfSize(s, "data", "/data"), 2500*mebibyte, 2560*mebibyte)
-	equal(t, "the claim's conditions", len(s.Claim("data").Status.Conditions), 0)
+	for _, condition := range s.Claim("data").Status.Conditions {
+		if condition.Type != "Unused" { // Kubernetes 1.37 gives that to every claim
+			t.Errorf("the claim is left with the condition %v", condition)
+		}
+	}
 	erase(s, "data", volume)
 	waitNoLoops(s, node)
 }
