@@ -37,7 +37,7 @@ func attach(mount int, target string, attributes uint64) error {
 	}
 	err := unix.MountSetattr(mount, "", unix.AT_EMPTY_PATH, &change)
 	if errors.Is(err, unix.ENOSYS) {
-		if mount, err = cloneWithAttributes(mount, target, attributes); err == nil {
+		if mount, err = cloneWithAttributes(mount, target, attributes, 0); err == nil {
 			defer func() { _ = unix.Close(mount) }()
 		}
 	}

@@ -124,3 +124,17 @@ func TestAFailedBindLeavesNoMount(t *testing.T) {
 		}
 	})
 }
+
+func TestOpenWritableWritesAndLeavesTheMountReadOnly(t *testing.T) {
+	testenv.NeedRoot(t)
+	r := newBindRig(t, 0)
+	testenv.Must(t, r.bind(unix.MOUNT_ATTR_RDONLY))
+	mkdir := func(name string) error {
+		return OpenWritable(r.target, func(d *Dir) error { return d.Mkdir(name, 0o755) })
+	}
+	testenv.Must(t, mkdir("new"))
+	testenv.Must(t, withoutCall(t, unix.SYS_MOUNT_SETATTR, unix.ENOSYS, func() error { return mkdir("old") }))
+	testenv.Must(t, testenv.Holds(r.source, "new", "old", "sub"))
+	wantOptions(t, r.target, "ro,relatime")
+	wantOptions(t, r.hostTarget, "ro,relatime")
+}

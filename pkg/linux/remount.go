@@ -12,7 +12,7 @@ const stNoSymFollow = 0x2000
 // cloneWithAttributes stands in for mount_setattr, which came in Linux 5.12. Earlier kernels change only a mount that
 // is attached. So it attaches this one at target in a mount namespace that nothing else sees, changes it there, and
 // gives a detached clone, which has the same flags and is private too. A crash leaves nothing behind.
-func cloneWithAttributes(mount int, target string, attributes uint64) (clone int, err error) {
+func cloneWithAttributes(mount int, target string, add, drop uint64) (clone int, err error) {
 	err = inScratchNamespace(func() error {
 		if err := unix.MoveMount(mount, "", unix.AT_FDCWD, target, unix.MOVE_MOUNT_F_EMPTY_PATH); err != nil {
 			return err
@@ -22,7 +22,7 @@ func cloneWithAttributes(mount int, target string, attributes uint64) (clone int
 		if err := unix.Mount("", ProcPath(mount), "", unix.MS_PRIVATE, ""); err != nil {
 			return err
 		}
-		if err := addAttributes(mount, attributes); err != nil {
+		if err := remount(mount, add, drop); err != nil {
 			return err
 		}
 		clone, err = cloneMount(mount)
@@ -31,16 +31,16 @@ func cloneWithAttributes(mount int, target string, attributes uint64) (clone int
 	return clone, err
 }
 
-// addAttributes remounts an attached mount. That replaces all its flags, so those that it has are given again.
-func addAttributes(mount int, attributes uint64) error {
-	if attributes == 0 {
+// remount changes an attached mount. The call replaces all its flags, so those that it has are given again.
+func remount(mount int, add, drop uint64) error {
+	if add|drop == 0 {
 		return nil // a remount would wait for any sync of the filesystem
 	}
 	var has unix.Statfs_t
 	if err := unix.Fstatfs(mount, &has); err != nil {
 		return err
 	}
-	flags := unix.MS_REMOUNT | unix.MS_BIND | atimeFlag(has.Flags, attributes)
+	flags := unix.MS_REMOUNT | unix.MS_BIND | atimeFlag(has.Flags, add)
 	for _, f := range []struct {
 		statfs    int64
 		attribute uint64
@@ -53,7 +53,7 @@ func addAttributes(mount int, attributes uint64) error {
 		{unix.ST_NODIRATIME, unix.MOUNT_ATTR_NODIRATIME, unix.MS_NODIRATIME},
 		{stNoSymFollow, unix.MOUNT_ATTR_NOSYMFOLLOW, unix.MS_NOSYMFOLLOW},
 	} {
-		if has.Flags&f.statfs != 0 || attributes&f.attribute != 0 {
+		if add&f.attribute != 0 || has.Flags&f.statfs != 0 && drop&f.attribute == 0 {
 			flags |= f.mount
 		}
 	}

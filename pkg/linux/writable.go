@@ -1,13 +1,14 @@
 package linux
 
 import (
+	"errors"
 	"io/fs"
 
 	"golang.org/x/sys/unix"
 )
 
 // OpenWritable opens a mount point so that it can be changed even if the mount is read-only.
-// That takes Linux 5.12. It goes through a copy of the mount, which nobody else sees and which ends with use.
+// It goes through a copy of the mount, which nobody else sees and which ends with use.
 func OpenWritable(mountPoint string, use func(*Dir) error) error {
 	space, err := SpaceAt(mountPoint)
 	if err != nil {
@@ -17,8 +18,13 @@ func OpenWritable(mountPoint string, use func(*Dir) error) error {
 	if space.ReadOnly {
 		mount, err := unix.OpenTree(unix.AT_FDCWD, mountPoint, unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC)
 		if err == nil {
-			defer func() { _ = unix.Close(mount) }()
+			defer func(first int) { _ = unix.Close(first) }(mount)
 			err = unix.MountSetattr(mount, "", unix.AT_EMPTY_PATH, &unix.MountAttr{Attr_clr: unix.MOUNT_ATTR_RDONLY})
+		}
+		if errors.Is(err, unix.ENOSYS) {
+			if mount, err = cloneWithAttributes(mount, mountPoint, 0, unix.MOUNT_ATTR_RDONLY); err == nil {
+				defer func() { _ = unix.Close(mount) }()
+			}
 		}
 		if err != nil {
 			return &fs.PathError{Op: "make a writable copy of the mount", Path: mountPoint, Err: err}
