@@ -44,10 +44,10 @@ func (e *Engine) Publish(p Publication) (err error) {
 			p.Flags |= volume.ReadOnly
 		}
 		err = s.withData(v, func(b backend.Backend, data backend.Data) error { return e.publish(b, data, target, p) })
-		if err == nil {
-			e.labelForPod(s, v, p)
+		if err != nil {
+			return err
 		}
-		return err
+		return e.labelForPod(s, v, p)
 	})
 }
 
@@ -133,6 +133,7 @@ func (e *Engine) Unpublish(id volume.ID, targetPath string) error {
 		}
 		defer release()
 	}
+	e.labels.labelled.Delete(targetPath)
 	noted, err := e.state.MountedAt(target.path)
 	if err != nil {
 		return err

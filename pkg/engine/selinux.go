@@ -43,6 +43,8 @@ type labelWatch struct {
 	mu      sync.Mutex
 	users   map[volume.ID]selinux.Users
 	watched map[volume.ID]bool
+
+	labelled sync.Map // the mounted read-only targets for which a walk has ended
 }
 
 // watchLabels notices mounts from before a restart, and those that have gone.
@@ -90,15 +92,17 @@ func (w *labelWatch) next(id volume.ID, idle bool) selinux.Users {
 	return nil
 }
 
-// labelForPod follows a mount, under the volume's lock. It fails no mount, since SELinux may not confine the pod.
-func (e *Engine) labelForPod(s *store, v *volume.Volume, p Publication) {
+// labelForPod follows a mount, under the volume's lock. A walk that fails does not fail the mount, since SELinux may
+// not confine the pod.
+func (e *Engine) labelForPod(s *store, v *volume.Volume, p Publication) error {
 	if !selinux.Enabled() {
-		return
+		return nil
 	}
 	ctx := e.jobs.ctx
 	users := e.findLabelUsers(ctx)[v.ID]
-	if len(users) == 0 || p.Flags&volume.ReadOnly == 0 {
-		return
+	// A walk can outlast the kubelet's call, and its retry must not begin another.
+	if _, done := e.labels.labelled.Load(p.Target); done || len(users) == 0 || p.Flags&volume.ReadOnly == 0 {
+		return nil
 	}
 	var levels map[string]string
 	if cluster, can := e.options.Cluster.(SELinuxCluster); can {
@@ -106,12 +110,15 @@ func (e *Engine) labelForPod(s *store, v *volume.Volume, p Publication) {
 		defer cancel()
 		var err error
 		if levels, err = cluster.PodLevels(asking); err != nil {
-			klog.ErrorS(err, "Cannot read the pods' SELinux levels, so the volume is labelled for any", "volume", v.ID)
+			// A guess would open a private volume to every container.
+			return volume.ErrBusy.Errorf("waiting for the API server to give the pods' SELinux levels: %w", err)
 		}
 	}
 	if label := users.ForReader(levels); label != "" {
 		e.reportRelabel(ctx, v.ID, s.relabel(ctx, v, users, label))
+		e.labels.labelled.Store(p.Target, true)
 	}
+	return nil
 }
 
 // relabel needs the volume's lock, which also keeps it out of a copy's pause.

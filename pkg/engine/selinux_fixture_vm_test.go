@@ -53,11 +53,17 @@ type podCluster struct {
 	mu     sync.Mutex
 	levels map[string]string
 	events map[volume.ID]string
+	// So many of the next questions about levels fail.
+	outage int
 }
 
 func (c *podCluster) PodLevels(context.Context) (map[string]string, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	if c.outage > 0 {
+		c.outage--
+		return nil, context.DeadlineExceeded
+	}
 	return maps.Clone(c.levels), nil
 }
 

@@ -60,7 +60,16 @@ func TestVMSELinuxPodsOfOneLevelStayIsolated(t *testing.T) {
 	n := startConfined(t)
 	for name, parameters := range labelledKinds {
 		v := n.filled(name, parameters...)
+		n.cluster.outage = 1
 		reader := n.run(v, podSpec{level: "s0:c3,c1", explicit: true, readOnly: true}) // OpenShift's order
+		// The kubelet's retry of a call that has done its work neither asks nor walks again.
+		n.cluster.outage = 1
+		testenv.Must(t, n.patiently(func() error {
+			return n.Publish(Publication{ID: v.ID, Target: reader.target, Flags: volume.ReadOnly})
+		}))
+		if n.cluster.outage == 0 {
+			t.Errorf("%s: a repeated mount labelled the volume again", name)
+		}
 		testenv.Must(t, reader.read())
 		wantDenied(t, reader.stranger().read())
 		writer := n.run(v, podSpec{level: levelA, explicit: true})
