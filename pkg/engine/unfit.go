@@ -33,8 +33,8 @@ func (e *Engine) unfit(diskPath, memory string) error {
 	// A memory disk has nothing that the state folder must remember past a reboot.
 	if e.stateMemory != "" && !onPurpose {
 		causes = append(causes, fmt.Sprintf("the node's state folder is kept in memory (%s), so after a reboot a disk "+
-			"that is not mounted would pass for a new one. Set the chart's stateDir (--state-dir) to a folder on "+
-			"persistent storage", e.stateMemory))
+			"that is not mounted would pass for a new one. Copy its files to a folder on persistent storage, "+
+			"and set the chart's stateDir (--state-dir) to that", e.stateMemory))
 	}
 	if causes == nil {
 		return nil

@@ -87,7 +87,8 @@ func wayBack(pv *corev1.PersistentVolume) string {
 	}
 	return "But this cluster lets no request be lowered (Kubernetes 1.32 does). The volume keeps working at its old size. " +
 		"To give up the growth and keep the data, run `" + strings.Join(commands, " && ") + "`, " +
-		"and stop the claim's pods when it waits for them"
+		"and when it waits for the claim's pods, scale their workload to 0 until it has ended: " +
+		"a pod that is only deleted may come back on a new, empty claim"
 }
 
 // find gives nil if no PV has the volume. Only a PV that was written by hand is not named for its volume.

@@ -57,7 +57,7 @@ func examine(inventory metrics.Inventory) findings {
 		if why := unfit[v.Disk]; why != nil {
 			found.warnings = append(found.warnings, warning{
 				trouble: trouble{Reason: dataAtRisk, Disk: v.Disk, Volume: v.ID}, pv: v.Name,
-				message: "export or move this volume before its node reboots, since " + why.Error(),
+				message: "this volume is at risk, since " + why.Error() + ". If the disk is in memory, first export or move the volume",
 			})
 		}
 		if !v.Hard() && v.Size > 0 {
