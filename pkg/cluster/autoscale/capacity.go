@@ -26,6 +26,8 @@ const (
 	waitingAfter = 5 * time.Second
 	// A node older than this says little of a new one.
 	newNodeAge = time.Hour
+	// A node that has no driver by this age gets none, and says nothing of those that do.
+	driverStartTimeout = 10 * time.Minute
 )
 
 // groupLabels tell which nodes are alike. A node goes by the first that it has. Templates have them too.
@@ -152,7 +154,9 @@ func (s clusterState) newEmptyNodes() map[nodeGroup][]string {
 	}
 	found := map[nodeGroup][]string{}
 	for _, node := range s.nodes {
-		if value := volume.TopologyValue(node.Name); !used[value] && s.now.Sub(node.CreationTimestamp.Time) < newNodeAge {
+		value, age := volume.TopologyValue(node.Name), s.now.Sub(node.CreationTimestamp.Time)
+		hasDriver := node.Labels[volume.TopologyKey] != ""
+		if !used[value] && age < newNodeAge && (hasDriver || age < driverStartTimeout) {
 			group := groupOf(node)
 			found[group] = append(found[group], value)
 		}

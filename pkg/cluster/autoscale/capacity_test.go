@@ -71,6 +71,8 @@ func TestRoomOfTemplates(t *testing.T) {
 	s.addNode("filled", time.Minute, 3, labels.Set{instanceType: "large", pool: "db"})
 	s.addVolume("filled")
 	s.addNode("bare", time.Minute, 50, nil)
+	s.addNode("excluded", 20*time.Minute, -1, labels.Set{instanceType: "gpu"})
+	s.addNode("full", 20*time.Minute, -1, labels.Set{instanceType: "tiny", volume.TopologyKey: "full"})
 
 	for name, c := range map[string]struct {
 		node labels.Set
@@ -81,6 +83,8 @@ func TestRoomOfTemplates(t *testing.T) {
 		"a group with empty new nodes":   {labels.Set{hostname: "t", instanceType: "medium"}, 120},
 		"a group whose driver is absent": {labels.Set{hostname: "t", instanceType: "large", pool: "web"}, 0},
 		"a group whose new node is used": {labels.Set{hostname: "t", instanceType: "large", pool: "db"}, unlimited},
+		"a group with an excluded node":  {labels.Set{hostname: "t", instanceType: "gpu"}, unlimited},
+		"a group whose node has no room": {labels.Set{hostname: "t", instanceType: "tiny"}, 0},
 		"nodes with no group":            {labels.Set{hostname: "t"}, 50},
 		"a real node that is full":       {s.nodes[0].Labels, 0},
 		"a real node with no driver":     {s.nodes[3].Labels, 0},
