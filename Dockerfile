@@ -1,4 +1,4 @@
-# docker buildx build --platform linux/amd64,linux/arm64 --build-arg VERSION=v0.1.0 .
+# docker buildx build --platform linux/amd64,linux/arm64 --build-arg VERSION=v0.2.0 .
 ARG GO_IMAGE=docker.io/library/golang:1.26
 ARG TOOLS_IMAGE=docker.io/library/debian:bookworm-slim
 

@@ -318,7 +318,7 @@ spec:
         # The driver's view of the host needs the node's / to be a shared mount. Where it is not, as without systemd,
         # this does `mount --make-rshared /`. Elsewhere it changes nothing.
         - name: share-mounts
-          image: ghcr.io/localpath-csi/localpath-csi:v0.1.0
+          image: ghcr.io/localpath-csi/localpath-csi:v0.2.0
           imagePullPolicy: IfNotPresent
           args: [share-mounts, --host-proc=/host-proc]
           resources:
@@ -338,7 +338,7 @@ spec:
               readOnly: true
       containers:
         - name: driver
-          image: ghcr.io/localpath-csi/localpath-csi:v0.1.0
+          image: ghcr.io/localpath-csi/localpath-csi:v0.2.0
           imagePullPolicy: IfNotPresent
           args:
             - node
@@ -507,7 +507,7 @@ spec:
           emptyDir: {}
       containers:
         - name: controller
-          image: ghcr.io/localpath-csi/localpath-csi:v0.1.0
+          image: ghcr.io/localpath-csi/localpath-csi:v0.2.0
           imagePullPolicy: IfNotPresent
           args:
             - controller

@@ -8,6 +8,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/util/retry"
 )
 
 // SetDiskFlags is ChangeDriverPod for the flags that name the disks.
@@ -33,8 +34,11 @@ func (n *Node) ChangeDriverPod(change PodOption) {
 	pod.Name, pod.Spec.NodeName = DaemonSetName+"-"+n.Hostname, n.Name
 	pod.Labels[appsv1.ControllerRevisionHashLabelKey] = s.SharedNodes(1)[0].DriverPod().Labels[appsv1.ControllerRevisionHashLabelKey]
 	change(pod)
-	_, err = s.Client.CoreV1().Pods(DriverNamespace).Create(s.Ctx, pod, metav1.CreateOptions{})
-	s.Must(err)
+	// Pods that are made at once race for the namespace's quota.
+	s.Must(retry.RetryOnConflict(retry.DefaultBackoff, func() error {
+		_, err := s.Client.CoreV1().Pods(DriverNamespace).Create(s.Ctx, pod, metav1.CreateOptions{})
+		return err
+	}))
 
 	// A pod whose Node does not exist is soon collected. The kubelet may admit it before it has reported its own room.
 	room := corev1.ResourceList{"pods": resource.MustParse("10"), "cpu": resource.MustParse("1"), "memory": resource.MustParse("1Gi")}
