@@ -11,6 +11,10 @@ full:
   - classes: [quota]
     match: \((ext4|block volmode)\)
     skip: On an XFS disk these patterns get images, which the image class covers
+  # The suite leaves this one out of the default pattern.
+  - classes: [quota]
+    match: \(xfs\)\] multiVolume .*restored snapshot
+    lab: guest
   - classes: [quota]
     match: \(xfs\)\] (multiVolume|volume-expand)
     skip: On an XFS disk these get the same volumes as the default pattern, which runs
