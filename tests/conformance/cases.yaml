@@ -8,6 +8,9 @@ full:
   - classes: [soft]
     match: \((ext4|xfs)\)
     skip: A directory has its disk's filesystem, whatever `fstype` says
+  - classes: [soft]
+    match: \(default fs\).* correct filesystem size when restoring snapshot
+    skip: Wants `df` to show the claim's size, and in a directory it shows the disk's
   - classes: [quota]
     match: \((ext4|block volmode)\)
     skip: On an XFS disk these patterns get images, which the image class covers
