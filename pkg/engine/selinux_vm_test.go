@@ -107,12 +107,12 @@ func TestVMSELinuxCopiesAreReadable(t *testing.T) {
 	defer other.sending.Wait()
 	n.options.Peers = other
 	n.restart()
-	unlabelled := other.node.create("far")
+	unlabelled := other.create("far")
 	testenv.Write(t, unlabelled.HostPath()+"/sub/data", "kept\n")
 	wantReadable(n.tryCopy("fetched", unlabelled, 0))
 
 	arriving, err := n.expect(unlabelled)
-	testenv.Must(t, errors.Join(err, other.node.Fence(unlabelled.ID)))
+	testenv.Must(t, errors.Join(err, other.Fence(unlabelled.ID)))
 	testenv.Must(t, transfer(t.Context(), other.node, n.node, unlabelled, arriving, func() {}))
 	wantReadable(arriving, n.Activate(arriving.ID))
 

@@ -56,7 +56,7 @@ func refuseUnfit(unfit error) error {
 func (e *Engine) UnfitFor(class volume.Class, className string) error {
 	p, err := e.planClass(class, className)
 	if err != nil {
-		return nil //nolint:nilerr // Create reports a bad class
+		return nil // Create reports a bad class
 	}
 	disks := e.survey()
 	defer disks.release()
