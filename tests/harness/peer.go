@@ -22,7 +22,7 @@ func (s *Scenario) PeerManifest() string {
 		if source, peer.err = s.moduleDir("local-path", "github.com/rancher/local-path-provisioner"); peer.err == nil {
 			text, peer.err = os.ReadFile(filepath.Join(source, "deploy/local-path-storage.yaml"))
 		}
-		peer.manifest = string(text)
+		peer.manifest = string(text) + peerQuota
 	})
 	s.Must(peer.err)
 	return peer.manifest
@@ -43,3 +43,17 @@ func (s *Scenario) LoadPeer() {
 	})
 	s.Must(s.lab.peerErr)
 }
+
+// peerQuota admits local-path's helper pods, which have a system priority class: the lab limits those as GKE does.
+const peerQuota = `
+---
+apiVersion: v1
+kind: ResourceQuota
+metadata:
+  name: local-path-helpers
+  namespace: local-path-storage
+spec:
+  hard: {pods: 1M}
+  scopeSelector:
+    matchExpressions: [{scopeName: PriorityClass, operator: In, values: [system-node-critical]}]
+`
