@@ -16,6 +16,7 @@ import (
 	typedstoragev1 "k8s.io/client-go/kubernetes/typed/storage/v1"
 
 	"github.com/localpath-csi/localpath-csi/pkg/cluster/adopt"
+	"github.com/localpath-csi/localpath-csi/pkg/cluster/nodes"
 	"github.com/localpath-csi/localpath-csi/pkg/cluster/rebind"
 	"github.com/localpath-csi/localpath-csi/tests/harness"
 )
@@ -115,6 +116,11 @@ func killAdoptionAtItsJournal(p *localPath, pv string) {
 	contains(p.t, "the notice", said, "controller, which replaces the PVs, is not running")
 }
 
+// silentNodes do not answer, which holds up no class.
+type silentNodes struct{ nodes.Runner }
+
+func (silentNodes) Run(context.Context, string, any, any, ...string) error { return nodes.ErrNoDriver }
+
 func TestAdoptAsK3sSetsItUp(t *testing.T) {
 	const k3sMark = "objectset.rio.cattle.io/owner-name"
 	p, old := distribution(t, peerSetup{
@@ -125,7 +131,7 @@ func TestAdoptAsK3sSetsItUp(t *testing.T) {
 	p.waitMount("old", "local-volume")
 
 	// A run that dies with the class deleted has not lost it.
-	broken := &adopt.Migration{Kube: classlessClient{s.Client}, Classes: true}
+	broken := &adopt.Migration{Kube: classlessClient{s.Client}, Nodes: silentNodes{}, Classes: true}
 	interrupted, err := broken.Plan(s.Ctx)
 	s.Must(err)
 	s.Must(broken.Apply(s.Ctx, interrupted, func(string, adopt.Outcome) {}))
