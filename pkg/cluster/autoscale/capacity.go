@@ -21,7 +21,6 @@ import (
 )
 
 const (
-	selectedNodeAnnotation = "volume.kubernetes.io/selected-node"
 	// Most claims get a node sooner than this, and then cost no writes.
 	waitingAfter = 5 * time.Second
 	// A node older than this says little of a new one.

@@ -9,6 +9,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 
+	"github.com/localpath-csi/localpath-csi/pkg/cluster/locate"
 	"github.com/localpath-csi/localpath-csi/pkg/engine"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
@@ -115,7 +116,7 @@ func TestOnlyAWaitingClaimGetsCapacityPublished(t *testing.T) {
 		"new":     {func(c *corev1.PersistentVolumeClaim, _ *storagev1.StorageClass) { c.ObjectMeta = aged("data", 0) }, 0},
 		"bound":   {func(c *corev1.PersistentVolumeClaim, _ *storagev1.StorageClass) { c.Spec.VolumeName = "pv" }, 0},
 		"placed": {func(c *corev1.PersistentVolumeClaim, _ *storagev1.StorageClass) {
-			c.Annotations = map[string]string{selectedNodeAnnotation: "old"}
+			c.Annotations = map[string]string{locate.SelectedNode: "old"}
 		}, 0},
 		"another driver's": {func(_ *corev1.PersistentVolumeClaim, c *storagev1.StorageClass) { c.Provisioner = "other" }, 0},
 		"immediate": {func(_ *corev1.PersistentVolumeClaim, c *storagev1.StorageClass) {

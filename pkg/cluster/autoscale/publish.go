@@ -17,6 +17,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/localpath-csi/localpath-csi/pkg/cluster/kube"
+	"github.com/localpath-csi/localpath-csi/pkg/cluster/locate"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
 
@@ -120,7 +121,7 @@ func trimNode(node *corev1.Node) *corev1.Node {
 // trimClaim leaves a class only to a claim that has neither a volume nor a node.
 func trimClaim(claim *corev1.PersistentVolumeClaim) *corev1.PersistentVolumeClaim {
 	trimmed := &corev1.PersistentVolumeClaim{ObjectMeta: identity(claim.ObjectMeta)}
-	if claim.Spec.VolumeName == "" && claim.Annotations[selectedNodeAnnotation] == "" {
+	if claim.Spec.VolumeName == "" && claim.Annotations[locate.SelectedNode] == "" {
 		trimmed.Spec.StorageClassName = claim.Spec.StorageClassName
 		if name, set := claim.Annotations[corev1.BetaStorageClassAnnotation]; set {
 			trimmed.Spec.StorageClassName = &name
