@@ -3,6 +3,7 @@ package snapshots
 import (
 	"context"
 	"slices"
+	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -16,11 +17,15 @@ import (
 // shippedClass is the name of the chart's VolumeSnapshotClass.
 const shippedClass = "localpath"
 
+// installerLead lets a kubectl or Helm that is at work make the class first: each fails if the class appears between
+// its look and its create, and the API server holds a create for 2 s while the CRD is new.
+const installerLead = 15 * time.Second
+
 // EnsureClass makes the chart's VolumeSnapshotClass, which an installation from before the CRDs could not.
 // It returns once the driver has a class of any name.
 func EnsureClass(ctx context.Context, client *kube.Client) {
 	waitForCRD(ctx, client)
-	_ = wait.PollUntilContextCancel(ctx, 5*pollInterval, true, func(ctx context.Context) (bool, error) {
+	_ = wait.PollUntilContextCancel(ctx, installerLead, false, func(ctx context.Context) (bool, error) {
 		ctx, cancel := context.WithTimeout(ctx, listPatience)
 		defer cancel()
 		err := ensureClass(ctx, client)
