@@ -223,6 +223,11 @@ rules:
   - apiGroups: [""]
     resources: [configmaps]
     verbs: [get, list, watch]
+  # Tells a ConfigMap that was deleted from one that went with its namespace.
+  - apiGroups: [""]
+    resources: [namespaces]
+    resourceNames: [localpath-system]
+    verbs: [get]
   # Lets OpenShift admit the pod. It means nothing elsewhere.
   - apiGroups: [security.openshift.io]
     resources: [securitycontextconstraints]

@@ -48,9 +48,10 @@ rules:
     resources: [volumesnapshotclasses]
     verbs: [list, watch]
   # update: csi-provisioner's finalizer, which lets a restore finish when its snapshot is deleted meanwhile.
+  # list, watch: a snapshot's record keeps its labels for `recover`.
   - apiGroups: [snapshot.storage.k8s.io]
     resources: [volumesnapshots]
-    verbs: [get, update]
+    verbs: [get, list, watch, update]
   {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -91,6 +92,11 @@ rules:
   - apiGroups: [""]
     resources: [configmaps]
     verbs: [get, list, watch]
+  # Tells a ConfigMap that was deleted from one that went with its namespace.
+  - apiGroups: [""]
+    resources: [namespaces]
+    resourceNames: [localpath-system]
+    verbs: [get]
   # Lets OpenShift admit the pod. It means nothing elsewhere.
   - apiGroups: [security.openshift.io]
     resources: [securitycontextconstraints]

@@ -23,6 +23,8 @@ type VolumeSnapshotContent struct {
 			VolumeHandle   string `json:"volumeHandle"`
 			SnapshotHandle string `json:"snapshotHandle"`
 		} `json:"source"`
+		Class          string `json:"volumeSnapshotClassName"`
+		DeletionPolicy string `json:"deletionPolicy"`
 	} `json:"spec"`
 	Status struct {
 		SnapshotHandle string `json:"snapshotHandle"`
