@@ -67,6 +67,9 @@ type Engine struct {
 	placing    sync.Mutex   // held from reading a disk's room until it is reserved
 	allocating sync.RWMutex // see reserving
 
+	filesystems sync.Map // a filesystem's id, to its *roomLocks
+	openings    openingLock
+
 	opening sync.Mutex // one disk is opened at a time, so that no two get one identity
 	mu      sync.Mutex
 	slots   []*slot
