@@ -9,6 +9,7 @@ import (
 	"slices"
 
 	"github.com/localpath-csi/localpath-csi/pkg/linux"
+	"github.com/localpath-csi/localpath-csi/pkg/stored"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
 
@@ -25,10 +26,16 @@ func header(v *volume.Volume) []byte {
 	return fmt.Appendf(nil, "%-*s\n", headerBytes-1, line)
 }
 
-func encodeRecord(v *volume.Volume) ([]byte, error) {
+// encodeRecord keeps the fields that a later release has put in the record as it was, which may be nil.
+func encodeRecord(v *volume.Volume, was []byte) ([]byte, error) {
 	rest := *v
 	rest.State, rest.Since = "", volume.Volume{}.Since
 	body, err := json.MarshalIndent(&rest, "", "  ")
+	if merged := stored.WithUnknown[volume.Volume](was, body); merged != nil {
+		delete(merged, "state")
+		delete(merged, "since")
+		body, err = json.MarshalIndent(merged, "", "  ")
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -37,6 +44,23 @@ func encodeRecord(v *volume.Volume) ([]byte, error) {
 		return nil, volume.ErrInvalid.Errorf("the class's parameters are over %s: shorten them", volume.FormatBytes(maxRecordBytes))
 	}
 	return record, nil
+}
+
+// differsOnlyInState reports whether a new header is all that a stored record needs to say what record does.
+func differsOnlyInState(was, record []byte) bool {
+	if len(was) < headerBytes {
+		return false
+	}
+	if bytes.Equal(was[headerBytes-1:], record[headerBytes-1:]) {
+		return true
+	}
+	// It may have fields, or an order of fields, from another release.
+	var v volume.Volume
+	if json.Unmarshal(was, &v) != nil || !bytes.HasPrefix(was, header(&v)) {
+		return false
+	}
+	known, err := encodeRecord(&v, nil)
+	return err == nil && bytes.Equal(known[headerBytes:], record[headerBytes:])
 }
 
 // readRecord reads one record, and refuses any that could lead to data which is not its own.

@@ -1,7 +1,6 @@
 package disk
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -41,15 +40,25 @@ func (d *Disk) Read(key string) (*volume.Volume, error) {
 }
 
 // Add durably records a new volume. It never replaces a record.
-func (d *Disk) Add(v *volume.Volume) error { return d.write(v, d.volumes, recordFile(v), d.tmp.Move) }
+func (d *Disk) Add(v *volume.Volume) error { return d.add(v, nil) }
+
+func (d *Disk) add(v *volume.Volume, was []byte) error {
+	return d.write(v, was, d.volumes, recordFile(v), d.tmp.Move)
+}
 
 // Update durably replaces a volume's record.
 func (d *Disk) Update(v *volume.Volume) error {
-	return d.write(v, d.volumes, recordFile(v), d.tmp.Replace)
+	was, err := d.volumes.ReadFile(recordFile(v), maxRecordBytes)
+	if linux.IgnoreMissing(err) != nil {
+		return err
+	}
+	return d.write(v, was, d.volumes, recordFile(v), d.tmp.Replace)
 }
 
-func (d *Disk) write(v *volume.Volume, dir *linux.Dir, name string, rename func(string, *linux.Dir, string) error) error {
-	record, err := encodeRecord(v)
+type renameFunc func(from string, dir *linux.Dir, to string) error
+
+func (d *Disk) write(v *volume.Volume, was []byte, dir *linux.Dir, name string, rename renameFunc) error {
+	record, err := encodeRecord(v, was)
 	if err != nil {
 		return err
 	}
@@ -67,13 +76,13 @@ func (d *Disk) write(v *volume.Volume, dir *linux.Dir, name string, rename func(
 func (d *Disk) SetState(v *volume.Volume) error { return d.setState(v, d.volumes, recordFile(v)) }
 
 func (d *Disk) setState(v *volume.Volume, dir *linux.Dir, name string) error {
-	record, err := encodeRecord(v)
+	record, err := encodeRecord(v, nil)
 	if err != nil {
 		return err
 	}
-	stored, err := dir.ReadFile(name, maxRecordBytes)
-	if err != nil || len(stored) != len(record) || !bytes.Equal(stored[headerBytes-1:], record[headerBytes-1:]) {
-		return d.write(v, dir, name, d.tmp.Replace) // edited or removed by hand
+	was, err := dir.ReadFile(name, maxRecordBytes)
+	if err != nil || !differsOnlyInState(was, record) {
+		return d.write(v, was, dir, name, d.tmp.Replace) // edited or removed by hand
 	}
 	return dir.Overwrite(name, record[:headerBytes])
 }

@@ -111,7 +111,11 @@ func (d *Disk) CheckTrashed(v *volume.Volume) error {
 
 // Revive durably undoes Discard. The record goes first, so that Discard can undo this after any failure.
 func (d *Disk) Revive(v *volume.Volume) error {
-	if err := d.Add(v); err != nil {
+	was, err := d.trash.ReadFile(trashRecord(v), maxRecordBytes)
+	if linux.IgnoreMissing(err) != nil {
+		return err
+	}
+	if err := d.add(v, was); err != nil {
 		return err
 	}
 	if err := d.trash.Unlink(trashRecord(v)); err != nil {

@@ -10,8 +10,6 @@ import (
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
 
-const membershipFile = "membership"
-
 // MarkNew notes that a volume has been neither used nor given a PV. It is not synced: without it a volume is only safer.
 func (s *State) MarkNew(id volume.ID) error {
 	mark, err := s.fresh.Open(string(id), os.O_WRONLY|os.O_CREATE)
@@ -59,15 +57,4 @@ func (s *State) ClearAllNew(prefix string) error {
 		}
 	}
 	return err
-}
-
-// SetMembership notes which Node of which cluster this is. Marks from an earlier membership are cleared.
-func (s *State) SetMembership(membership string) error {
-	if last, err := s.dir.ReadFile(membershipFile, maxFileBytes); err == nil && string(last) == membership {
-		return nil
-	}
-	if err := s.ClearAllNew(""); err != nil {
-		return err
-	}
-	return s.dir.ReplaceFile(membershipFile, []byte(membership))
 }

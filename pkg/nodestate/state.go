@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/localpath-csi/localpath-csi/pkg/linux"
+	"github.com/localpath-csi/localpath-csi/pkg/stored"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
 
@@ -30,9 +31,11 @@ type State struct {
 	dir, mounts, fresh *linux.Dir
 	lock               *os.File
 	clearing           atomic.Int64 // calls of ClearNew that run, or whose sync has failed
+	membership         sync.Mutex
 
-	mu    sync.Mutex
-	known knownDisks
+	mu      sync.Mutex
+	known   knownDisks
+	written []byte // disksFile, which may have fields of a later release
 }
 
 type knownDisks struct {
@@ -89,7 +92,7 @@ func (s *State) read() error {
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
 	}
-	if err == nil {
+	if s.written = data; err == nil {
 		err = json.Unmarshal(data, &s.known)
 	}
 	if s.known.Format > formatVersion {
@@ -175,12 +178,15 @@ func (s *State) IsCopy(path string) bool {
 
 func (s *State) save(next knownDisks) error {
 	data, err := json.MarshalIndent(next, "", "  ")
+	if merged := stored.WithUnknown[knownDisks](s.written, data); merged != nil {
+		data, err = json.MarshalIndent(merged, "", "  ")
+	}
 	if err != nil {
 		return err
 	}
 	if err := s.dir.ReplaceFile(disksFile, append(data, '\n')); err != nil {
 		return err
 	}
-	s.known = next
+	s.known, s.written = next, data
 	return nil
 }
