@@ -47,7 +47,9 @@ func (f *nodeFlags) load(ctx context.Context, client *kube.Client) (*config.Conf
 	if client == nil || os.Getenv("NAMESPACE") == "" {
 		return nil, nil, fmt.Errorf("--config-map %s needs a pod with a service account and with NAMESPACE set: elsewhere use --config", f.configMap)
 	}
-	source := &node.ConfigMap{Client: client, Namespace: os.Getenv("NAMESPACE"), Name: f.configMap, StateDir: f.stateDir, Fallback: fixed}
+	source := &node.ConfigMap{
+		Client: client, Namespace: os.Getenv("NAMESPACE"), Name: f.configMap, Node: f.name, StateDir: f.stateDir, Fallback: fixed,
+	}
 	return source.Load(ctx), source.Follow, nil
 }
 

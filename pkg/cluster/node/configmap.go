@@ -31,8 +31,8 @@ const (
 type ConfigMap struct {
 	Client          *kube.Client
 	Namespace, Name string
-	StateDir        string
-	// Fallback is in force while there is no such ConfigMap.
+	Node, StateDir  string
+	// Fallback is in force while there is no such ConfigMap, unless that went with its namespace.
 	Fallback *config.Config
 
 	mu       sync.Mutex
@@ -40,6 +40,8 @@ type ConfigMap struct {
 	current  *config.Config
 	apply    func(*config.Config)
 	problem  string
+	// seen says that this process has seen the ConfigMap, and so in the namespace that it runs in.
+	seen, originNoted bool
 }
 
 // Load gives the configuration to start with.
@@ -69,7 +71,7 @@ func (m *ConfigMap) Follow(ctx context.Context, apply func(*config.Config)) {
 	_ = wait.PollUntilContextCancel(ctx, time.Second, true, func(ctx context.Context) (bool, error) { return m.read(ctx) == nil, nil })
 	m.Client.ConfigMaps(m.Namespace).Run(ctx, kube.Reconciler[*corev1.ConfigMap]{
 		Job: "load the configuration", Fields: "metadata.name=" + m.Name,
-		Reconcile: m.offer, Gone: m.gone,
+		Reconcile: m.offer, Gone: func() error { return m.gone(ctx) },
 	})
 }
 
@@ -78,7 +80,7 @@ func (m *ConfigMap) read(ctx context.Context) error {
 	defer cancel()
 	found, err := m.Client.ConfigMaps(m.Namespace).Get(ctx, m.Name)
 	if apierrors.IsNotFound(err) {
-		return m.gone()
+		return m.gone(ctx)
 	}
 	if err == nil {
 		_ = m.offer(ctx, found) // the watch raises the event if this could not
@@ -97,6 +99,11 @@ func (m *ConfigMap) offer(ctx context.Context, found *corev1.ConfigMap) error {
 		m.reloader.Reset()
 		m.problem = m.reloader.Source + " is missing: add that key, or delete the ConfigMap"
 	}
+	m.seen = true
+	return errors.Join(m.reportProblem(ctx, found), m.noteOrigin(ctx))
+}
+
+func (m *ConfigMap) reportProblem(ctx context.Context, found *corev1.ConfigMap) error {
 	if m.problem == "" {
 		return nil
 	}
@@ -110,13 +117,18 @@ func (m *ConfigMap) offer(ctx context.Context, found *corev1.ConfigMap) error {
 	return err
 }
 
-func (m *ConfigMap) gone() error {
+func (m *ConfigMap) gone(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, configPatience)
+	defer cancel()
 	m.mu.Lock()
 	defer m.mu.Unlock()
+	if kept, err := m.outlivesConfigMap(ctx); err != nil || kept {
+		return err
+	}
 	m.reloader.Reset()
 	m.problem = ""
 	m.use(m.Fallback)
-	if m.save(nil) == nil {
+	if m.save(lastGoodFile, nil) == nil {
 		return nil
 	}
 	return linux.IgnoreMissing(os.Remove(filepath.Join(m.StateDir, lastGoodFile)))
@@ -126,15 +138,15 @@ func (m *ConfigMap) gone() error {
 func (m *ConfigMap) keep(c *config.Config, text []byte) {
 	m.problem = ""
 	m.use(c)
-	_ = m.save(text) // it logs
+	_ = m.save(lastGoodFile, text) // it logs
 }
 
-func (m *ConfigMap) save(text []byte) error {
+func (m *ConfigMap) save(name string, text []byte) error {
 	err := os.MkdirAll(m.StateDir, 0o700)
 	dir, openErr := linux.OpenDir(m.StateDir, nil)
 	if err = errors.Join(err, openErr); err == nil {
 		defer dir.Close()
-		err = dir.ReplaceFile(lastGoodFile, text)
+		err = dir.ReplaceFile(name, text)
 	}
 	if err != nil {
 		klog.ErrorS(err, "Cannot save the configuration")
