@@ -18,13 +18,14 @@ func (a *app) recoverCommand() *cobra.Command {
 		Short: "Bind the disks' volumes where they are now, after a node was renamed, a disk moved or the cluster lost",
 		Long: `Read the records on every node's disks, and bind their volumes where they are now.
 
-A volume whose disk is in another node gets a PV there, and keeps its claim. One with no PV gets a Retain PV, and a claim
-and namespace of the old names. No claim is taken from a volume that works, and of two copies neither is bound
-until you name one. It takes in all namespaces unless -n is given. If it is interrupted, run it again.`,
+A volume whose disk is in another node gets a PV there, and keeps its claim. One with no PV gets its PV, claim and
+namespace as they were, and so does a snapshot. A claim that was deleted on purpose comes back only if you name it.
+No claim is taken from a volume that works, and of two copies neither is bound until you name one.
+It takes in all namespaces unless -n is given. If it is interrupted, run it again.`,
 		Example: `  # See what the disks hold that the cluster does not lead to
   kubectl localpath recover --dry-run
 
-  # Bring back one namespace of a lost cluster, before its workloads are applied
+  # Bring back one namespace of a lost cluster
   kubectl localpath recover -n shop
 
   # Choose one of two copies
@@ -76,13 +77,23 @@ func (a *app) carryOutRecovery(ctx context.Context, plan *recovery.Plan, named b
 			failures = append(failures, fmt.Errorf("%s: %s", subject(item), item.Error))
 		}
 	}
-	if named && len(plan.Items) > plan.Pending() && !a.dryRun {
+	for _, item := range plan.Snapshots {
+		if item.Error != "" {
+			failures = append(failures, fmt.Errorf("snapshot %s: %s", item, item.Error))
+		}
+	}
+	if named && plan.Skipped() > 0 && !a.dryRun {
 		failures = append(failures, errors.New("not all that was named could be recovered"))
 	}
 	return errors.Join(errors.Join(failures...), a.print(plan, func() {
 		for _, item := range plan.Items {
 			if item.Done {
 				a.say("%s recovered, on node %s", subject(item), item.Node)
+			}
+		}
+		for _, item := range plan.Snapshots {
+			if item.Done {
+				a.say("snapshot %s recovered, on node %s", item, item.Node)
 			}
 		}
 	}))
@@ -120,13 +131,21 @@ func (a *app) noteRecovery(plan *recovery.Plan) {
 			a.note("  Will delete pod %s, which is stuck on the old node%s.", pod, unlessRecreated(pod))
 		}
 	}
+	for _, item := range plan.Snapshots {
+		if item.Action == recovery.Skip {
+			a.note("Will leave snapshot %s alone, at %s.", item, item.Name)
+			a.note("  %s", item.Reason)
+		} else {
+			a.note("Will make snapshot %s, with its data on node %s.", item, item.Node)
+		}
+	}
 	for _, warning := range plan.Warnings {
 		a.note("warning: %s", warning)
 	}
 	for _, u := range plan.Unreachable {
 		a.note("warning: node %s is unreachable, and may have volumes or copies of these: %s", u.Node, u.Reason)
 	}
-	if len(plan.Items) == 0 {
+	if len(plan.Items)+len(plan.Snapshots) == 0 {
 		a.note("Nothing to recover.")
 	}
 }

@@ -1,7 +1,10 @@
 package admin
 
 import (
+	"errors"
+
 	"github.com/localpath-csi/localpath-csi/pkg/admin/api"
+	"github.com/localpath-csi/localpath-csi/pkg/disk"
 	"github.com/localpath-csi/localpath-csi/pkg/engine"
 	"github.com/localpath-csi/localpath-csi/pkg/metrics"
 )
@@ -17,12 +20,20 @@ func disks(e *engine.Engine) []api.Disk {
 		if d.Offline != nil {
 			disk.Problems = []string{d.Offline.Error()}
 		}
+		disk.LastNode = lastNode(d.Offline)
 		if d.Unfit != nil {
 			disk.Unfit, disk.Problems = d.Unfit.Error(), append(disk.Problems, d.Unfit.Error())
 		}
 		described = append(described, disk)
 	}
 	return described
+}
+
+func lastNode(offline error) string {
+	if held, ok := errors.AsType[*disk.HeldError](offline); ok && held.Idle {
+		return held.Node
+	}
+	return ""
 }
 
 func inventory(e *engine.Engine) (api.Inventory, error) {
@@ -34,7 +45,7 @@ func inventory(e *engine.Engine) (api.Inventory, error) {
 	}
 	for _, v := range e.List() {
 		described := describeVolume(v)
-		described.Risk = risks[v.Disk]
+		described.Risk, described.AcceptedFrom = risks[v.Disk], e.AcceptedFrom(v.ID.Disk())
 		if problem := e.Check(v.ID); problem != nil {
 			described.Problem = problem.Error()
 		}
@@ -64,6 +75,7 @@ func describeVolume(v engine.Volume) api.Volume {
 		ID: v.ID, Name: v.Name, Claim: v.Claim, Disk: v.Disk, Path: v.HostPath(), Backend: v.Backend,
 		Block: v.Block, FSType: v.FSType, Adopted: v.Adopted, Source: v.Source, Parameters: v.Parameters,
 		Size: v.Size, Used: v.UsedBytes, UsedInodes: v.UsedInodes, Unmeasured: v.Unmeasured, Since: v.Since, Binding: v.Binding,
+		SnapshotBinding: v.SnapshotBinding,
 	}
 	if v.State.Moving() {
 		described.Moving = v.State

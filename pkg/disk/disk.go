@@ -32,9 +32,10 @@ type Disk struct {
 
 	parents sync.RWMutex // keeps an empty parent from going just as a volume moves into it
 
-	lock     *os.File
-	traveled bool
-	identity linux.Stat // of the identity file, when the disk was opened
+	lock         *os.File
+	traveled     bool
+	acceptedFrom string
+	identity     linux.Stat // of the identity file, when the disk was opened
 }
 
 // Options say which disk is expected at a path, and who opens it.

@@ -62,7 +62,7 @@ func TestADiskRemembersItsLastNodeAfterAPowerCut(t *testing.T) {
 	r.restart()
 	r.cutPower()
 	r.powerOn()
-	testenv.WantFile(t, r.disk+"/.localpath/lock", "other\n")
+	testenv.WantFile(t, r.disk+"/.localpath/lock", "other\n\n")
 }
 
 func TestTheFirstStartSurvivesAFaultAtEveryStep(t *testing.T) {

@@ -11,9 +11,13 @@ import (
 // Assign notes which claim a volume is for now.
 func (e *Engine) Assign(id volume.ID, claim volume.Claim) error {
 	return e.amend(id, claim, func(v *volume.Volume) {
-		if v.Binding != nil && v.Claim != claim {
-			v.Binding = new(*v.Binding)
-			v.Binding.Labels, v.Binding.Ephemeral = nil, false // they were the old claim's
+		if v.Binding == nil {
+			return
+		}
+		v.Binding = new(*v.Binding)
+		v.Binding.Released = false
+		if v.Claim != claim { // these were the old claim's
+			v.Binding.Labels, v.Binding.Annotations, v.Binding.Ephemeral = nil, nil, false
 		}
 	})
 }
@@ -24,6 +28,26 @@ func (e *Engine) Bind(id volume.ID, claim volume.Claim, binding *volume.Binding)
 		return err
 	}
 	return e.amend(id, claim, func(v *volume.Volume) { v.Binding = binding })
+}
+
+// BindSnapshot is Bind for a snapshot.
+func (e *Engine) BindSnapshot(id volume.ID, binding *volume.SnapshotBinding) error {
+	if v, err := e.GetSnapshot(id); err != nil || reflect.DeepEqual(v.SnapshotBinding, binding) {
+		return err
+	}
+	return e.change(id, func(s *store) error {
+		v, err := s.readyAs(Source{ID: id, Snapshot: true})
+		if err != nil {
+			return err
+		}
+		amended := *v
+		amended.SnapshotBinding = binding
+		if err := s.disk.Update(&amended); err != nil {
+			return err
+		}
+		s.set(&amended)
+		return nil
+	})
 }
 
 func (e *Engine) amend(id volume.ID, claim volume.Claim, change func(*volume.Volume)) error {

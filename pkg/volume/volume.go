@@ -44,6 +44,7 @@ const (
 )
 
 // Volume is what a disk records of one volume or snapshot. Its JSON is a stored format: add fields, never change them.
+// The first release drops the fields that it does not know, so a record must be safe without any that came later.
 type Volume struct {
 	State State     `json:"state,omitempty"`
 	Since time.Time `json:"since,omitzero"` // when it entered State
@@ -62,6 +63,8 @@ type Volume struct {
 
 	// Binding is what it takes to make the claim again when the cluster is lost. It is nil until the node has seen the claim bound.
 	Binding *Binding `json:"binding,omitempty"`
+	// SnapshotBinding is the same for a snapshot.
+	SnapshotBinding *SnapshotBinding `json:"snapshotBinding,omitempty"`
 
 	// MadeParents is how many of the directories above it, from the nearest, the driver made and so may remove.
 	MadeParents int `json:"madeParents,omitempty"`
@@ -140,15 +143,6 @@ func (c Claim) Check() error {
 		return ErrInvalid.Errorf("claim %q is not allowed: use names with no slash or control character", c)
 	}
 	return nil
-}
-
-// Binding is what only Kubernetes knows of a volume and its claim.
-type Binding struct {
-	Class        string            `json:"storageClass"`
-	AccessModes  []string          `json:"accessModes"`
-	MountOptions []string          `json:"mountOptions,omitempty"`
-	Labels       map[string]string `json:"labels,omitempty"`    // of the claim
-	Ephemeral    bool              `json:"ephemeral,omitempty"` // the claim is a pod's own, and goes with it
 }
 
 // Usage is how much of a volume is taken and how much more it can take.

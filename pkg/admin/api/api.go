@@ -31,6 +31,8 @@ type Disk struct {
 	Purges    int           `json:"pendingPurges"`
 	Problems  []string      `json:"problems,omitempty"`
 	Unfit     string        `json:"unfit,omitempty"` // the one of the Problems that makes it unfit, even while it is offline
+	// LastNode is the node that used an offline disk last, if it waits for a person to say that it is no copy.
+	LastNode string `json:"lastNode,omitempty"`
 }
 
 // Volume is one of a node's volumes.
@@ -56,6 +58,10 @@ type Volume struct {
 	Parameters map[string]string `json:"parameters,omitempty"` // of its class
 	Moving     volume.State      `json:"moving,omitempty"`     // fenced, incoming or arrived, during a move
 	Binding    *volume.Binding   `json:"binding,omitempty"`
+
+	SnapshotBinding *volume.SnapshotBinding `json:"snapshotBinding,omitempty"`
+	// AcceptedFrom is the node from which a person has said that its disk came.
+	AcceptedFrom string `json:"acceptedFrom,omitempty"`
 }
 
 // Inventory is what lies on a node's online disks.

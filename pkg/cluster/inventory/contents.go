@@ -65,7 +65,7 @@ func (c Cluster) AbandonContent(ctx context.Context, content *Content) error {
 	}
 	if ref.UID != "" {
 		sameSnapshot := fmt.Appendf(nil, `{"preconditions": {"uid": %q}}`, ref.UID)
-		err := snapshotAPI(client.Delete(), "volumesnapshots").Namespace(ref.Namespace).Name(ref.Name).
+		err := snapshotAPI(client.Delete(), snapshotsResource).Namespace(ref.Namespace).Name(ref.Name).
 			SetHeader("Content-Type", "application/json").Body(sameSnapshot).Do(ctx).Error()
 		if ignoreNotFound(err) != nil && !apierrors.IsConflict(err) {
 			return err

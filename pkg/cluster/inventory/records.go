@@ -16,23 +16,28 @@ type Record struct {
 }
 
 // Records lists the nodes' volumes, whether or not they have PVs.
-func (c Cluster) Records(ctx context.Context) (List[Record], error) { return c.records(ctx, false) }
-
-// Copies is Records with the whole copies that moves have brought and not put in service.
-func (c Cluster) Copies(ctx context.Context) (List[Record], error) { return c.records(ctx, true) }
-
-func (c Cluster) records(ctx context.Context, arrived bool) (List[Record], error) {
+func (c Cluster) Records(ctx context.Context) (List[Record], error) {
 	answers, unreachable, err := askAll[api.Inventory](ctx, c, "volumes")
 	list := newList[Record](unreachable)
+	list.Items = append(list.Items, recordsOf(answers, func(found api.Inventory) []api.Volume { return found.Volumes })...)
+	return list, err
+}
+
+// Copies is Records with the whole copies that moves have brought and not put in service. It also gives the snapshots.
+func (c Cluster) Copies(ctx context.Context) (volumes List[Record], snapshots []Record, err error) {
+	answers, unreachable, err := askAll[api.Inventory](ctx, c, "volumes")
+	volumes = newList[Record](unreachable)
+	volumes.Items = append(volumes.Items, recordsOf(answers, func(found api.Inventory) []api.Volume {
+		return append(found.Volumes, slices.DeleteFunc(found.Arriving, func(v api.Volume) bool { return v.Moving != volume.Arrived })...)
+	})...)
+	return volumes, recordsOf(answers, func(found api.Inventory) []api.Volume { return found.Snapshots }), err
+}
+
+func recordsOf(answers map[string]api.Inventory, pick func(api.Inventory) []api.Volume) (records []Record) {
 	for _, node := range slices.Sorted(maps.Keys(answers)) {
-		for _, v := range answers[node].Volumes {
-			list.Items = append(list.Items, Record{node, v})
-		}
-		for _, v := range answers[node].Arriving {
-			if arrived && v.Moving == volume.Arrived {
-				list.Items = append(list.Items, Record{node, v})
-			}
+		for _, v := range pick(answers[node]) {
+			records = append(records, Record{node, v})
 		}
 	}
-	return list, err
+	return records
 }

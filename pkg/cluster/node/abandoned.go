@@ -69,11 +69,16 @@ func (c Cluster) abandon(ctx context.Context, volumes NewVolumes, id volume.ID) 
 
 // join spares the volumes from before a new cluster, a new name or `forget`, all of which take PVs from data that is wanted.
 func (c Cluster) join(ctx context.Context, volumes NewVolumes) error {
-	ctx, cancel := context.WithTimeout(ctx, sendPatience)
-	defer cancel()
-	node, err := c.Client.Nodes().Get(ctx, c.Node)
+	membership, err := c.membership(ctx)
 	if err != nil {
 		return err
 	}
-	return volumes.SetMembership(string(node.UID) + node.Annotations[locate.Forgotten])
+	return volumes.SetMembership(membership)
+}
+
+func (c Cluster) membership(ctx context.Context) (string, error) {
+	ctx, cancel := context.WithTimeout(ctx, sendPatience)
+	defer cancel()
+	node, err := c.Client.Nodes().Get(ctx, c.Node)
+	return string(node.UID) + node.Annotations[locate.Forgotten], err
 }

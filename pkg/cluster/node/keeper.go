@@ -1,15 +1,16 @@
 package node
 
 import (
+	"cmp"
 	"context"
 	"sync"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/klog/v2"
+	"k8s.io/utils/ptr"
 
 	"github.com/localpath-csi/localpath-csi/pkg/cluster/locate"
 	"github.com/localpath-csi/localpath-csi/pkg/engine"
@@ -17,7 +18,7 @@ import (
 )
 
 const (
-	// A bound volume is looked at this often, and at once when its record changes.
+	// A bound volume is looked at this often, and at once when its record, its PV or its claim changes.
 	slowestLook  = time.Hour
 	looksPerPoll = 100
 	// A restore or an import has a record for a moment before it has a PV.
@@ -27,6 +28,7 @@ const (
 // Records is the part of the engine whose records a Keeper keeps true.
 type Records interface {
 	List() []engine.Volume
+	Confirm(volume.ID) error
 	Bind(volume.ID, volume.Claim, *volume.Binding) error
 }
 
@@ -34,6 +36,7 @@ type Records interface {
 type Keeper struct {
 	cluster Cluster
 	records Records
+	watch   *changeWatch
 	seen    map[volume.ID]*sighting
 
 	mu      sync.Mutex
@@ -47,16 +50,20 @@ type sighting struct {
 	next        time.Time
 	pause       time.Duration
 	orphanSince time.Time
-	settled     bool // it is known whether it is an orphan
+	settled     bool                     // it is known whether it is an orphan
+	released    *corev1.PersistentVolume // its PV as it was last seen, if the record has yet to say that the claim was deleted
 }
 
 // NewKeeper makes a Keeper that has looked at nothing yet.
 func NewKeeper(cluster Cluster, records Records) *Keeper {
-	return &Keeper{cluster: cluster, records: records}
+	return &Keeper{cluster: cluster, records: records, watch: &changeWatch{cluster: cluster, pending: newChanges()}}
 }
 
 // Run keeps the records until ctx ends.
 func (k *Keeper) Run(ctx context.Context) {
+	var watching sync.WaitGroup
+	defer watching.Wait()
+	watching.Go(func() { k.watch.run(ctx) })
 	wait.UntilWithContext(ctx, func(ctx context.Context) { k.poll(ctx, time.Now()) }, pollInterval)
 }
 
@@ -71,11 +78,9 @@ func (k *Keeper) poll(ctx context.Context, now time.Time) {
 	ctx, cancel := context.WithTimeout(ctx, sendPatience)
 	defer cancel()
 	seen, looks, orphans, settled := map[volume.ID]*sighting{}, 0, 0, true
+	changed := k.watch.take()
 	for _, v := range k.records.List() {
-		s := k.seen[v.ID]
-		if s == nil || s.record != v.Volume {
-			s = &sighting{record: v.Volume}
-		}
+		s := k.sight(v.Volume, changed)
 		if !now.Before(s.next) && looks < looksPerPoll && ctx.Err() == nil {
 			looks++
 			k.look(ctx, s, now)
@@ -90,9 +95,30 @@ func (k *Keeper) poll(ctx context.Context, now time.Time) {
 	k.seen, k.orphans, k.settled = seen, orphans, settled
 }
 
+// sight gives what is known of a volume, and has it looked at again if that is out of date.
+func (k *Keeper) sight(v *volume.Volume, changed changes) *sighting {
+	s := cmp.Or(k.seen[v.ID], &sighting{})
+	if s.record != v {
+		s = &sighting{record: v, released: s.released}
+	}
+	if changed.volumes[v.ID] {
+		s.released = changed.released[v.ID]
+	}
+	if changed.all || changed.volumes[v.ID] || changed.claims[v.Claim] {
+		s.next, s.pause = time.Time{}, 0
+	}
+	return s
+}
+
 func (k *Keeper) look(ctx context.Context, s *sighting, now time.Time) {
 	s.pause = min(max(2*s.pause, pollInterval), slowestLook)
 	pv, orphan, err := k.find(ctx, s.record)
+	if last := cmp.Or(pv, s.released); err == nil && last != nil && released(last) {
+		err = k.noteReleased(s.record, last)
+	}
+	if err == nil {
+		s.released = nil
+	}
 	switch {
 	case err != nil:
 		s.pause = min(s.pause, retryInterval)
@@ -116,7 +142,7 @@ func (k *Keeper) look(ctx context.Context, s *sighting, now time.Time) {
 
 // find gives the PV that leads to a volume. One with none is no orphan while a claim waits for it, or local-path has it.
 func (k *Keeper) find(ctx context.Context, v *volume.Volume) (_ *corev1.PersistentVolume, orphan bool, _ error) {
-	pv, err := k.cluster.Client.Volumes().Get(ctx, v.Name)
+	pv, err := k.cluster.Client.Volumes().Get(ctx, cmp.Or(k.watch.pvName(v.ID), v.Name))
 	if apierrors.IsNotFound(err) {
 		wanted, err := k.cluster.claimWants(ctx, v)
 		return nil, !wanted, err
@@ -127,25 +153,27 @@ func (k *Keeper) find(ctx context.Context, v *volume.Volume) (_ *corev1.Persiste
 	if locate.ID(pv) != v.ID {
 		return nil, v.State != volume.Fenced, nil // a move erases its source after it has made the PV
 	}
-	if node := locate.PinnedTo(pv); node != "" && node != volume.TopologyValue(k.cluster.Node) {
+	if !k.cluster.leadsHere(pv) {
 		return nil, true, nil
 	}
 	return pv, false, nil
 }
 
+func (k *Keeper) noteReleased(v *volume.Volume, pv *corev1.PersistentVolume) error {
+	if err := k.records.Confirm(v.ID); err != nil {
+		return err
+	}
+	return k.records.Bind(v.ID, cmp.Or(locate.Claim(pv), v.Claim), withVolume(ptr.Deref(v.Binding, volume.Binding{}), pv))
+}
+
 func (k *Keeper) note(ctx context.Context, id volume.ID, pv *corev1.PersistentVolume) error {
+	if err := k.records.Confirm(id); err != nil { // so that a volume whose record has a binding is there to stay
+		return err
+	}
 	name := locate.Claim(pv)
 	claim, err := k.cluster.Client.Claims(name.Namespace).Get(ctx, name.Name)
 	if err != nil || claim.UID != pv.Spec.ClaimRef.UID {
 		return err
 	}
-	owner := metav1.GetControllerOf(claim)
-	binding := &volume.Binding{
-		Class: pv.Spec.StorageClassName, MountOptions: pv.Spec.MountOptions, Labels: claim.Labels,
-		Ephemeral: owner != nil && owner.Kind == "Pod",
-	}
-	for _, mode := range pv.Spec.AccessModes {
-		binding.AccessModes = append(binding.AccessModes, string(mode))
-	}
-	return k.records.Bind(id, name, binding)
+	return k.records.Bind(id, name, bindingOf(pv, claim))
 }

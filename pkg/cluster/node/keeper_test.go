@@ -1,8 +1,10 @@
 package node
 
 import (
+	"maps"
 	"net/http"
 	"reflect"
+	"strings"
 	"testing"
 	"time"
 
@@ -87,6 +89,47 @@ func TestARecordFollowsItsClaim(t *testing.T) {
 	k.after(slowestLook)
 	if v := k.volume; v.Claim.Name != "by-hand" || !v.Binding.Ephemeral || k.reads > 4 {
 		t.Errorf("got %v and %+v, after %d reads", v.Claim, v.Binding, k.reads)
+	}
+}
+
+func TestAChangeReachesTheRecordAtTheNextPoll(t *testing.T) {
+	k := newKept(t)
+	k.keeper.watch.pvsListed([]*corev1.PersistentVolume{&k.pv})
+	k.after(time.Minute)
+	k.claim.Namespace, k.claim.Name = "shop", "data"
+	k.claim.Annotations = map[string]string{
+		"owner": "alice", locate.SelectedNode: "node1", volume.StartEmpty: "true", "long": strings.Repeat("x", maxAnnotationBytes),
+	}
+	k.keeper.watch.claimChanged(&k.claim, false)
+	if k.after(pollInterval); !maps.Equal(k.volume.Binding.Annotations, map[string]string{"owner": "alice"}) {
+		t.Errorf("got the annotations %.100v", k.volume.Binding.Annotations)
+	}
+	k.pv.Spec.PersistentVolumeReclaimPolicy = corev1.PersistentVolumeReclaimRetain
+	k.keeper.watch.pvChanged(&k.pv, false)
+	if k.after(pollInterval); k.volume.Binding.ReclaimPolicy != "Retain" {
+		t.Errorf("got %+v", k.volume.Binding)
+	}
+}
+
+func TestOnlyAClaimThatWasSeenToGoCountsAsDeleted(t *testing.T) {
+	for phase, want := range map[corev1.PersistentVolumePhase]bool{corev1.VolumeReleased: true, corev1.VolumeBound: false} {
+		k := newKept(t)
+		k.keeper.watch.pvsListed([]*corev1.PersistentVolume{&k.pv})
+		k.after(time.Minute)
+		k.pv.Status.Phase, k.noPV = phase, true
+		k.keeper.watch.pvChanged(&k.pv, true)
+		if k.after(pollInterval); k.volume.Binding.Released != want || k.volume.Binding.Labels["app"] != "db" {
+			t.Errorf("a PV that went while %s left %+v", phase, k.volume.Binding)
+		}
+	}
+}
+
+func TestARecordFollowsAPVOfAnotherName(t *testing.T) {
+	k := newKept(t)
+	k.volume.Name, k.pv.Name = "first", "pv"
+	k.keeper.watch.pvsListed([]*corev1.PersistentVolume{&k.pv})
+	if k.after(time.Minute); k.volume.Claim != shopData {
+		t.Errorf("got claim %v", k.volume.Claim)
 	}
 }
 

@@ -15,6 +15,7 @@ import (
 
 	"github.com/localpath-csi/localpath-csi/pkg/cluster/kube"
 	"github.com/localpath-csi/localpath-csi/pkg/cluster/kube/kubetest"
+	"github.com/localpath-csi/localpath-csi/pkg/cluster/locate"
 	"github.com/localpath-csi/localpath-csi/pkg/engine"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
@@ -189,8 +190,13 @@ func TestRunning(t *testing.T) {
 		}))
 	}
 	api.HandleFunc("GET /api/v1/nodes/unknown", func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusServiceUnavailable) })
+	pvs := &corev1.PersistentVolumeList{Items: []corev1.PersistentVolume{{}}}
+	pvs.Items[0].Spec.NodeAffinity = locate.Affinity("deleted-with-pvs")
+	api.Handle("GET /api/v1/persistentvolumes", kubetest.Object(pvs))
 	running := Running(kubetest.Client(t, api))
-	for name, want := range map[string]bool{"ready": true, "unknown": true, "silent": false, "deleted": false, "no/name": false} {
+	for name, want := range map[string]bool{
+		"ready": true, "unknown": true, "silent": true, "deleted-with-pvs": true, "deleted": false, "no/name": false,
+	} {
 		if got := running(name); got != want {
 			t.Errorf("%s: got %v, want %v", name, got, want)
 		}

@@ -2,16 +2,17 @@ package node
 
 import (
 	"context"
-	"slices"
 	"sync"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/klog/v2"
 
 	"github.com/localpath-csi/localpath-csi/pkg/cluster/kube"
+	"github.com/localpath-csi/localpath-csi/pkg/cluster/locate"
+	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
 
 // The engine asks each time it looks at a refused disk, and calls wait meanwhile.
@@ -20,7 +21,8 @@ const (
 	peerMemory   = 10 * time.Second
 )
 
-// Running gives a function that reports whether a Node exists and is Ready.
+// Running gives a function that reports whether a node may still have its disks: its Node exists, Ready or not, or a PV
+// names it. Nothing on a disk tells one that has moved from its copy, so only a person can give it to another node.
 // If the API server cannot say, the answer is yes: that leaves the other node's disk alone.
 func Running(client *kube.Client) func(name string) bool {
 	type answer struct {
@@ -45,15 +47,30 @@ func running(client *kube.Client, name string) bool {
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), peerPatience)
 	defer cancel()
-	node, err := client.Nodes().Get(ctx, name)
-	switch {
-	case apierrors.IsNotFound(err):
-		return false
-	case err != nil:
-		klog.ErrorS(err, "Cannot tell whether a disk's last node still runs, and assuming that it does", "node", name)
-		return true
+	_, err := client.Nodes().Get(ctx, name)
+	known := err == nil
+	if apierrors.IsNotFound(err) {
+		known, err = hasPVs(ctx, client, name)
 	}
-	return slices.ContainsFunc(node.Status.Conditions, func(c corev1.NodeCondition) bool {
-		return c.Type == corev1.NodeReady && c.Status == corev1.ConditionTrue
-	})
+	if err != nil {
+		klog.ErrorS(err, "Cannot tell whether a disk's last node is in the cluster, and assuming that it is", "node", name)
+	}
+	return known || err != nil
+}
+
+func hasPVs(ctx context.Context, client *kube.Client, node string) (bool, error) {
+	for options := (metav1.ListOptions{Limit: 500}); ; {
+		page, err := client.Volumes().List(ctx, options)
+		if err != nil {
+			return false, err
+		}
+		for i := range page.Items {
+			if locate.PinnedTo(&page.Items[i]) == volume.TopologyValue(node) {
+				return true, nil
+			}
+		}
+		if options.Continue = page.Continue; options.Continue == "" {
+			return false, nil
+		}
+	}
 }

@@ -67,7 +67,7 @@ func (p *Plan) checkFit(claim *corev1.PersistentVolumeClaim) error {
 
 func (p *Plan) createClaim(ctx context.Context, dryRun ...string) error {
 	_, err := p.cluster.Kube.CoreV1().PersistentVolumeClaims(p.Claim.Namespace).Create(ctx, &corev1.PersistentVolumeClaim{
-		ObjectMeta: metav1.ObjectMeta{Name: p.Claim.Name, Labels: p.labels},
+		ObjectMeta: metav1.ObjectMeta{Name: p.Claim.Name, Labels: p.labels, Annotations: p.annotations},
 		Spec: corev1.PersistentVolumeClaimSpec{
 			VolumeName: p.Volume, StorageClassName: &p.pv.Spec.StorageClassName,
 			AccessModes: p.pv.Spec.AccessModes, VolumeMode: p.pv.Spec.VolumeMode,

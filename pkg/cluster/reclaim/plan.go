@@ -40,7 +40,8 @@ type Plan struct {
 	cluster inventory.Cluster
 	pv      *corev1.PersistentVolume // as it is or, when restoring, as it will be
 	restore bool                     // the PV is yet to be made
-	labels  map[string]string        // of a claim that has to be made
+	// These are of a claim that has to be made.
+	labels, annotations map[string]string
 }
 
 // PlanRebind checks that a PV can go to a claim, and changes nothing.

@@ -9,12 +9,13 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/localpath-csi/localpath-csi/pkg/cluster/inventory"
+	"github.com/localpath-csi/localpath-csi/pkg/cluster/locate"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
 
 const recoveredMark = volume.DriverName + "/recovered"
 
-// ForRecord plans a Retain PV for a volume that has none, and the claim that its record names. It reads nothing:
+// ForRecord plans the PV and the claim that the record of a volume with no PV describes. It reads nothing:
 // claim is that claim if it exists, and the error says why it does not fit.
 func ForRecord(c inventory.Cluster, v inventory.Record, claim *corev1.PersistentVolumeClaim, classes []storagev1.StorageClass) (*Plan, error) {
 	p := &Plan{
@@ -29,6 +30,17 @@ func ForRecord(c inventory.Cluster, v inventory.Record, claim *corev1.Persistent
 		spec.StorageClassName, spec.MountOptions = classes[i].Name, classes[i].MountOptions
 	}
 	p.asRecorded(v)
+	if b := v.Binding; b != nil {
+		// A volume that has outlived its claim must not go with the next one unasked.
+		if b.ReclaimPolicy == string(corev1.PersistentVolumeReclaimDelete) && !b.Released {
+			p.Policy = corev1.PersistentVolumeReclaimDelete
+		}
+		annotations := p.pv.Annotations
+		p.pv.Labels, p.pv.Annotations = b.VolumeLabels, map[string]string{}
+		maps.Copy(p.pv.Annotations, b.VolumeAnnotations)
+		maps.Copy(p.pv.Annotations, annotations)
+	}
+	spec.PersistentVolumeReclaimPolicy = p.Policy
 	p.pv.Annotations[recoveredMark] = "true"
 	p.reserve(p.pv)
 	if p.Class = spec.StorageClassName; claim == nil {
@@ -38,6 +50,18 @@ func ForRecord(c inventory.Cluster, v inventory.Record, claim *corev1.Persistent
 	spec.StorageClassName, spec.AccessModes = p.Class, writersFirst(claim.Spec.AccessModes)
 	if claim.Status.Phase == corev1.ClaimLost {
 		spec.ClaimRef.UID = claim.UID // safe under Retain
+	}
+	return p, p.checkFit(claim)
+}
+
+// ForReleased is ForRecord for a volume that still has its PV, which is Released under Retain.
+func ForReleased(c inventory.Cluster, v inventory.Record, pv *corev1.PersistentVolume, claim *corev1.PersistentVolumeClaim) (*Plan, error) {
+	p := &Plan{
+		Volume: pv.Name, Node: v.Node, Path: v.Path, Size: v.Size, Claim: locate.Claim(pv), CreatesClaim: claim == nil,
+		Class: pv.Spec.StorageClassName, Policy: lastingPolicy(pv), cluster: c, pv: pv,
+	}
+	if p.claimAsRecorded(v); claim == nil {
+		return p, nil
 	}
 	return p, p.checkFit(claim)
 }
@@ -57,7 +81,11 @@ func (p *Plan) asRecorded(v inventory.Record) {
 	for _, mode := range v.Binding.AccessModes {
 		spec.AccessModes = append(spec.AccessModes, corev1.PersistentVolumeAccessMode(mode))
 	}
-	if p.Claim == v.Claim { // under another name they would pass it off as part of the old workload
-		p.labels = v.Binding.Labels
+	p.claimAsRecorded(v)
+}
+
+func (p *Plan) claimAsRecorded(v inventory.Record) {
+	if v.Binding != nil && p.Claim == v.Claim { // under another name they would pass it off as part of the old workload
+		p.labels, p.annotations = v.Binding.Labels, v.Binding.Annotations
 	}
 }

@@ -31,6 +31,7 @@ func (p *Plan) Apply(ctx context.Context) error {
 			return nil
 		})
 	}
+	_ = each(ctx, p.Snapshots, p.world.makeSnapshot)
 	return ctx.Err()
 }
 

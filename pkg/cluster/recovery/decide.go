@@ -54,11 +54,53 @@ func (w *world) decide(item *Item) {
 		w.decideElsewhere(item, home)
 	} else if reclaim.Unfinished(item.pv) && item.Claim == item.record.Claim {
 		w.decideClaim(item)
+	} else if retained(item.pv) && item.record.Moving == "" {
+		w.decideRetained(item)
 	} else if w.addStuckPods(item, item.pv.Annotations[recoveredFrom]); len(item.Pods) > 0 || item.record.Moving != "" {
 		item.Action = Finish
 	}
 	if item.Action != "" && item.Action != Skip && item.record.Moving != "" && !item.chosen {
 		item.skip("It is %s, from a move that the cluster does not know of. Its other end may have newer data. If this is the copy to use:", item.record.Moving).byName()
+	}
+}
+
+func retained(pv *corev1.PersistentVolume) bool {
+	return pv.Status.Phase == corev1.VolumeReleased && pv.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimRetain
+}
+
+// wantedBack reports whether a new claim waits for a volume that it would have found at its own path.
+func (w *world) wantedBack(r inventory.Record) bool {
+	claim := w.claims[r.Claim]
+	return claim != nil && claim.Spec.VolumeName == "" && volume.StablePath(r.Name, r.Path)
+}
+
+// givenUp reports whether a volume's claim was deleted on purpose, and no other waits for it.
+func (w *world) givenUp(r inventory.Record) bool {
+	pv := w.byID[r.ID]
+	return (pv == nil && r.Binding.IsReleased() || pv != nil && retained(pv)) && !w.wantedBack(r)
+}
+
+// seeksClaim reports whether a volume would go to the claim that its record names, if it had no rival.
+func (w *world) seeksClaim(r inventory.Record) bool {
+	pv := w.byID[r.ID]
+	return (pv == nil || retained(pv)) && !w.givenUp(r)
+}
+
+// decideRetained is for a volume that its Released PV keeps.
+func (w *world) decideRetained(item *Item) {
+	claim := w.claims[item.Claim]
+	if !item.chosen && !w.wantedBack(item.record) || claim != nil && claim.Spec.VolumeName != "" {
+		return
+	}
+	rivals := w.rivals(item, func(r inventory.Record) bool { return r.Claim == item.Claim && w.seeksClaim(r) })
+	plan, err := reclaim.ForReleased(w.cluster, item.record, item.pv, claim)
+	switch {
+	case item.record.Problem != "":
+		item.skip("It cannot be mounted: %s.", item.record.Problem)
+	case len(rivals) > 0 && !item.chosen:
+		item.skipAsOneOf(rivals)
+	default:
+		item.bindBy(plan, err)
 	}
 }
 
@@ -85,9 +127,17 @@ func (w *world) decideElsewhere(item *Item, home *corev1.Node) {
 		item.skip("Its PV cannot be replaced: %v.", obstacle)
 	case len(rivals) > 0 && !item.chosen:
 		item.skipAsOneOf(rivals)
+	case !item.chosen && !item.nodeChosen && !item.acceptedFromHome():
+		item.skip("Its PV names node %s, and no one has said that this is that node's disk and not a copy of it. If it is:", item.From).
+			run("localpath recover --node %s", item.Node)
 	default:
 		item.Action = Rebind
 	}
+}
+
+func (item *Item) acceptedFromHome() bool {
+	from := item.record.AcceptedFrom
+	return from != "" && (from == item.From || volume.TopologyValue(from) == item.From)
 }
 
 func (w *world) addStuckPods(item *Item, node string) {
@@ -103,7 +153,7 @@ func (w *world) addStuckPods(item *Item, node string) {
 
 func (w *world) decideWithoutPV(item *Item) {
 	v, claim, namesake := item.record, w.claims[item.Claim], w.byName[item.Volume]
-	rivals := w.rivals(item, func(r inventory.Record) bool { return r.Name == v.Name || r.Claim == v.Claim && w.byID[r.ID] == nil })
+	rivals := w.rivals(item, func(r inventory.Record) bool { return r.Name == v.Name || r.Claim == v.Claim && w.seeksClaim(r) })
 	switch foreign := w.foreignPV(v); {
 	case foreign != "":
 		item.skip("PV %s, which is not the driver's, leads to its directory.", foreign)
@@ -117,6 +167,9 @@ func (w *world) decideWithoutPV(item *Item) {
 		item.skip("It cannot be mounted: %s.", v.Problem)
 	case v.Claim == volume.Claim{}:
 		item.skip("It had no claim. To give it one:").run("localpath trash restore %s CLAIM", v.ID)
+	case w.givenUp(v) && !item.chosen:
+		item.skip("Its claim was deleted, and its data was kept. To have it again, run the first command. To erase it, run the second:").byName()
+		item.run("localpath volumes --orphans --remove %s", quote(item.Name))
 	case v.Binding != nil && v.Binding.Ephemeral && !item.chosen:
 		item.skip("It was a pod's ephemeral volume, and a claim of its name would block the next such pod. To have it all the same:").byName()
 	default:
@@ -147,13 +200,17 @@ func (w *world) decideClaim(item *Item) {
 			return
 		}
 	}
-	plan, err := reclaim.ForRecord(w.cluster, item.record, claim, w.classes)
+	item.bindBy(reclaim.ForRecord(w.cluster, item.record, claim, w.classes))
+}
+
+// bindBy takes a plan for the item's claim, or the reason why that claim does not fit.
+func (item *Item) bindBy(plan *reclaim.Plan, err error) {
 	if err != nil {
 		why, _, _ := strings.Cut(err.Error(), ": name a new claim")
 		item.skip("Its %s. Run this again when that claim is gone, and it is made to fit.", why)
 		return
 	}
-	item.Action, item.CreatesClaim, item.create = Create, claim == nil, plan
+	item.Action, item.CreatesClaim, item.create = Create, plan.CreatesClaim, plan
 }
 
 func (w *world) rivals(item *Item, competes func(inventory.Record) bool) (rivals []inventory.Record) {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -71,6 +72,10 @@ func (w *world) planForgetting(node string, contents []inventory.Content) (*Forg
 	}
 	if slices.ContainsFunc(w.disks, func(d inventory.Disk) bool { return d.Node == node }) {
 		return nil, fmt.Errorf("node %s is not Ready, but its driver answers: bring the node back, and then `kubectl localpath move --from %[1]s` empties it", node)
+	}
+	if i := slices.IndexFunc(w.disks, func(d inventory.Disk) bool { return f.is(d.LastNode) }); i >= 0 {
+		return nil, fmt.Errorf("node %s may have the data of node %s, which `kubectl localpath recover` can then bind there: %s",
+			w.disks[i].Node, node, strings.Join(w.disks[i].Problems, " "))
 	}
 	holder, disks := map[volume.ID]string{}, map[volume.DiskID]bool{}
 	for _, v := range w.records {

@@ -23,7 +23,7 @@ type Action string
 // The actions.
 const (
 	Rebind Action = "rebind" // its PV is replaced by one on the node that has it now
-	Create Action = "create" // it gets a PV, and a claim unless one waits
+	Create Action = "create" // it gets a PV unless it has a Released one, and a claim unless one waits
 	Finish Action = "finish" // its PV is right, and only its state or its old pods are not
 	Skip   Action = "skip"
 )
@@ -39,6 +39,7 @@ type Request struct {
 // Plan has an item for each volume that no working PV leads to. Its JSON is the plugin's output: add fields, never change them.
 type Plan struct {
 	Items       []*Item                 `json:"items"`
+	Snapshots   []*SnapshotItem         `json:"snapshots"`
 	Unreachable []inventory.Unreachable `json:"unreachableNodes"`
 	Warnings    []string                `json:"warnings"`
 
@@ -65,8 +66,10 @@ type Item struct {
 
 	record inventory.Record
 	chosen bool
-	pv     *corev1.PersistentVolume
-	create *reclaim.Plan
+	// nodeChosen says that a person has named its node as the one that has the disk now.
+	nodeChosen bool
+	pv         *corev1.PersistentVolume
+	create     *reclaim.Plan
 }
 
 // PlanRecovery compares the disks' records with the cluster, and changes nothing.
@@ -91,6 +94,9 @@ func PlanRecovery(ctx context.Context, c inventory.Cluster, r Request) (*Plan, e
 	slices.SortFunc(p.Items, func(a, b *Item) int {
 		return cmp.Or(cmp.Compare(a.Claim.String(), b.Claim.String()), cmp.Compare(a.Name, b.Name))
 	})
+	if p.Snapshots, err = w.planSnapshots(ctx, r, c.Node, items); err != nil {
+		return nil, err
+	}
 	return p, p.checkChoices()
 }
 
@@ -103,7 +109,7 @@ func (w *world) pick(r Request, node string) ([]*Item, error) {
 		if item.pv != nil && item.pv.Spec.ClaimRef != nil {
 			item.Claim = locate.Claim(item.pv)
 		}
-		if node == "" || node == v.Node {
+		if item.nodeChosen = node == v.Node; node == "" || item.nodeChosen {
 			all = append(all, item)
 		}
 	}
@@ -115,7 +121,10 @@ func (w *world) pick(r Request, node string) ([]*Item, error) {
 		found := slices.DeleteFunc(slices.Clone(all), func(item *Item) bool {
 			return word != item.Name && word != item.Volume && word != string(item.ID) && item.Claim != volume.Claim{Namespace: r.Namespace, Name: word}
 		})
-		if len(found) == 0 {
+		if current := slices.DeleteFunc(slices.Clone(found), func(item *Item) bool { return w.givenUp(item.record) }); len(current) > 0 {
+			found = current
+		}
+		if len(found) == 0 && !slices.ContainsFunc(w.snapshots, func(v inventory.Record) bool { return callsSnapshot(word, v) }) {
 			return nil, fmt.Errorf("no node that answered has a volume %q, or one of claim %s/%[1]s: see `kubectl localpath recover --dry-run`", word, r.Namespace)
 		}
 		for _, item := range found {
@@ -168,12 +177,22 @@ func (w *world) warnings() []string {
 	return warnings
 }
 
-// Pending counts the items that Apply would act on.
-func (p *Plan) Pending() (count int) {
+// Skipped counts the volumes that are left alone.
+func (p *Plan) Skipped() (count int) {
 	for _, item := range p.Items {
-		if item.Action != Skip {
+		if item.Action == Skip {
 			count++
 		}
 	}
 	return count
+}
+
+// Pending counts the volumes and snapshots that Apply would act on.
+func (p *Plan) Pending() (count int) {
+	for _, item := range p.Snapshots {
+		if item.Action != Skip {
+			count++
+		}
+	}
+	return count + len(p.Items) - p.Skipped()
 }

@@ -18,6 +18,22 @@ import (
 func copiedDisk(s *site, v *api.Volume) { s.bound(s.put("a", v), "gone"); s.put("b", v) }
 func twoRecords(s *site, v *api.Volume) { s.put("a", v); s.put("b", newVolume("older", "data")) }
 
+// from says that a person has accepted a volume's disk as that of a node.
+func from(node string, v *api.Volume) *api.Volume {
+	v.AcceptedFrom = node
+	return v
+}
+
+func deletedOnPurpose(s *site, v *api.Volume) {
+	s.put("a", v).Binding = &volume.Binding{Released: true}
+}
+
+func reinstalled(s *site, v *api.Volume) {
+	v.Path = "/disk/shop/data"
+	s.released(s.put("a", v), "a").Spec.PersistentVolumeReclaimPolicy = corev1.PersistentVolumeReclaimRetain
+	s.claim("data", "", corev1.ClaimPending)
+}
+
 func bothEnds(s *site, v *api.Volume) {
 	s.put("a", v).Moving = volume.Fenced
 	arrived := s.put("b", newVolume("pv", "data"))
@@ -36,18 +52,25 @@ func TestPlans(t *testing.T) {
 		{"a node that is merely unreachable", func(s *site, v *api.Volume) { s.node("c", corev1.ConditionUnknown); s.bound(v, "c") }, "", ``},
 		{"a node that is gone with its disk", func(s *site, v *api.Volume) { s.bound(v, "gone") }, "", `node gone is not in the cluster.*forget gone.*`},
 		{"a renamed node", func(s *site, v *api.Volume) {
-			s.bound(s.put("a", v), "gone")
+			s.bound(s.put("a", from("gone", v)), "gone")
 			s.pod("stuck", "data", "gone", corev1.PodRunning)
 			s.pod("ended", "data", "gone", corev1.PodSucceeded)
 			s.pod("unplaced", "data", "", corev1.PodPending)
 			s.pod("other", "other", "gone", corev1.PodRunning)
 		}, "", `a:/disk/pv rebind \[shop/stuck\].*`},
 		{"a long name", func(s *site, v *api.Volume) {
-			s.bound(s.put("a", v), strings.Repeat("n", 70))
+			s.bound(s.put("a", from(strings.Repeat("n", 70), v)), strings.Repeat("n", 70))
 			s.pod("stuck", "data", strings.Repeat("n", 70), corev1.PodPending)
 		}, "", `a:/disk/pv rebind \[shop/stuck\].*`},
-		{"the disk of an unreachable node", func(s *site, v *api.Volume) { s.node("c", corev1.ConditionUnknown); s.bound(s.put("a", v), "c") }, "", `\S+ rebind .*`},
-		{"the disk of a node that says it has lost it", func(s *site, v *api.Volume) { s.bound(s.put("a", v), "b") }, "", `\S+ rebind .*`},
+		{"the disk of an unreachable node", func(s *site, v *api.Volume) {
+			s.node("c", corev1.ConditionUnknown)
+			s.bound(s.put("a", from("c", v)), "c")
+		}, "", `\S+ rebind .*`},
+		{"what may be a clone of it", func(s *site, v *api.Volume) {
+			s.node("c", corev1.ConditionUnknown)
+			s.bound(s.put("a", v), "c")
+		}, "", `\S+ skip .*not a copy.*recover --node a\]`},
+		{"the disk of a node that says it has lost it", func(s *site, v *api.Volume) { s.bound(s.put("a", from("b", v)), "b") }, "", `\S+ rebind .*`},
 		{"the same, under a running pod", func(s *site, v *api.Volume) {
 			s.bound(s.put("a", v), "b")
 			s.pod("db", "data", "b", corev1.PodRunning)
@@ -59,14 +82,14 @@ func TestPlans(t *testing.T) {
 		{"a chosen copy", copiedDisk, "b:/disk/pv", `b:\S+ rebind .*`},
 		{"both copies chosen", copiedDisk, "a:/disk/pv b:/disk/pv", `error: .*only one of them`},
 		{"a growing claim", func(s *site, v *api.Volume) {
-			_, claim := s.bound(s.put("a", v), "gone")
+			_, claim := s.bound(s.put("a", from("gone", v)), "gone")
 			claim.Spec.Resources.Requests = size(2 << 20)
 		}, "", `\S+ rebind .*`},
 		{"a claim that is being deleted", func(s *site, v *api.Volume) {
 			_, claim := s.bound(s.put("a", v), "gone")
 			claim.DeletionTimestamp = new(metav1.Now())
 		}, "", `\S+ skip .*being deleted.*`},
-		{"a deleted claim", func(s *site, v *api.Volume) { s.released(s.put("a", v), "gone") }, "", `\S+ rebind .*kept under Retain.*`},
+		{"a deleted claim", func(s *site, v *api.Volume) { s.released(s.put("a", from("gone", v)), "gone") }, "", `\S+ rebind .*kept under Retain.*`},
 		{"pods left by an interruption", func(s *site, v *api.Volume) {
 			pv, _ := s.bound(s.put("a", v), "a")
 			pv.Annotations = map[string]string{recoveredFrom: "gone"}
@@ -79,6 +102,18 @@ func TestPlans(t *testing.T) {
 		}, "a:/disk/pv", `\S+ skip .*while it is in move-.*`},
 
 		{"a lost cluster", func(s *site, v *api.Volume) { s.put("a", v) }, "", `a:/disk/pv create .*`},
+		{"a claim deleted on purpose", deletedOnPurpose, "", `\S+ skip .*was deleted.*recover a:/disk/pv .*--remove.*`},
+		{"the same, by name", deletedOnPurpose, "data", `\S+ create .*`},
+		{"its successor", func(s *site, v *api.Volume) { deletedOnPurpose(s, v); s.put("b", newVolume("next", "data")) }, "data", `b:\S+ create .*`},
+		{"a chart that is installed again", reinstalled, "", `a:/disk/shop/data create .*`},
+		{"the same, with files on two nodes", func(s *site, v *api.Volume) {
+			reinstalled(s, v)
+			other := newVolume("other", "data")
+			other.Path = v.Path
+			deletedOnPurpose(s, other)
+			s.held["b"], s.held["a"] = s.held["a"][1:], s.held["a"][:1]
+		}, "data", `a:\S+ skip .*one of 2.*\nb:\S+ skip .*one of 2.*`},
+		{"a new claim beside a retained volume", func(s *site, v *api.Volume) { reinstalled(s, v); s.held["a"][0].Path = "/disk/pv" }, "", ``},
 		{"a claim that waits", func(s *site, v *api.Volume) { s.put("a", v); s.claim("data", "", corev1.ClaimPending) }, "", `\S+ create .*`},
 		{"a Lost claim", func(s *site, v *api.Volume) { s.put("a", v); s.claim("data", "pv", corev1.ClaimLost) }, "", `\S+ create .*`},
 		{"a claim that asks for more", func(s *site, v *api.Volume) {
@@ -149,7 +184,7 @@ func scatter(s *site, seed uint64) (works, claimed map[string]bool, names []stri
 			claimed[v.Claim.Name] = true
 		}
 		for node := range strings.SplitSeq(one("a", "b", "a b"), " ") {
-			s.put(node, v)
+			s.put(node, from(home, v))
 			works[v.Claim.Name] = works[v.Claim.Name] || bound && node == home
 			if seed%2 == 0 && random.IntN(2) == 0 {
 				names = append(names, node+":"+v.Path)

@@ -24,6 +24,7 @@ type world struct {
 	cluster inventory.Cluster
 
 	records     []inventory.Record // the whole copies
+	snapshots   []inventory.Record
 	disks       []inventory.Disk
 	unreachable []inventory.Unreachable
 	pvs         []corev1.PersistentVolume
@@ -58,8 +59,8 @@ func (w *world) askNodes(ctx context.Context) error {
 		w.disks = disks.Items
 		return err
 	})
-	copies, err := w.cluster.Copies(ctx)
-	w.records, w.unreachable = copies.Items, copies.Unreachable
+	copies, snapshots, err := w.cluster.Copies(ctx)
+	w.records, w.snapshots, w.unreachable = copies.Items, snapshots, copies.Unreachable
 	if waitErr := asking.Wait(); err == nil {
 		err = waitErr
 	}

@@ -5,6 +5,7 @@ package snapshots
 import (
 	"cmp"
 	"context"
+	"errors"
 	"maps"
 	"sync"
 	"time"
@@ -27,6 +28,8 @@ const (
 
 	pollInterval = 2 * time.Second
 	listPatience = 30 * time.Second
+	// A node that only remembers a disk, as the clone of a machine does, lets the one that has it go first.
+	takeAfter = 5 * time.Second
 )
 
 // Engine is the part of the engine that says what is on this node.
@@ -35,6 +38,7 @@ type Engine interface {
 	Replaced(volume.DiskID) bool
 	Get(volume.ID) (engine.Volume, error)
 	GetSnapshot(volume.ID) (engine.Volume, error)
+	BindSnapshot(volume.ID, *volume.SnapshotBinding) error
 }
 
 // Router serves one node.
@@ -55,6 +59,9 @@ func (r Router) Run(ctx context.Context) {
 		var running sync.WaitGroup
 		running.Go(func() {
 			r.Client.SnapshotContents().Run(ctx, kube.Reconciler[*kube.VolumeSnapshotContent]{Job: "route snapshots", Reconcile: round.reconcile})
+		})
+		running.Go(func() {
+			r.Client.Snapshots(kube.AllNamespaces).Run(ctx, kube.Reconciler[*kube.VolumeSnapshot]{Job: "record snapshots", Reconcile: round.snapshotChanged})
 		})
 		_ = wait.PollUntilContextCancel(ctx, pollInterval, false, func(context.Context) (bool, error) {
 			return !maps.Equal(round.online, r.disks()), nil
@@ -96,6 +103,8 @@ type round struct {
 	// taken has the UIDs of contents that came from other nodes. Each is taken once, or else two nodes with
 	// copies of one disk would pass it back and forth for ever.
 	taken sync.Map
+	// recorded has the UIDs of the VolumeSnapshots whose records this node keeps.
+	recorded sync.Map
 }
 
 func (r *round) reconcile(ctx context.Context, content *kube.VolumeSnapshotContent) error {
@@ -104,10 +113,13 @@ func (r *round) reconcile(ctx context.Context, content *kube.VolumeSnapshotConte
 	}
 	self, owner := volume.TopologyValue(r.Node), content.Labels[ownerLabel]
 	if owner == self && content.Labels[managedByLabel] == r.Sidecar {
-		return r.reportFailure(ctx, content)
+		return errors.Join(r.reportFailure(ctx, content), r.record(ctx, content))
 	}
 	if owner != self && !r.shouldTake(content) {
 		return nil
+	}
+	if id := idOf(content); owner == "" && !r.online[id.Disk()] && time.Since(content.CreationTimestamp.Time) < takeAfter {
+		return kube.ErrWaiting
 	}
 	err := r.Client.SnapshotContents().Label(ctx, content, map[string]string{ownerLabel: self, managedByLabel: r.Sidecar})
 	if apierrors.IsConflict(err) || apierrors.IsNotFound(err) {
@@ -120,9 +132,14 @@ func (r *round) reconcile(ctx context.Context, content *kube.VolumeSnapshotConte
 	return err
 }
 
+// idOf is a content's snapshot or, until that is taken, its volume.
+func idOf(content *kube.VolumeSnapshotContent) volume.ID {
+	return volume.ID(cmp.Or(content.Status.SnapshotHandle, content.Spec.Source.SnapshotHandle, content.Spec.Source.VolumeHandle))
+}
+
 func (r *round) shouldTake(content *kube.VolumeSnapshotContent) bool {
 	snapshot := cmp.Or(content.Status.SnapshotHandle, content.Spec.Source.SnapshotHandle)
-	id := volume.ID(cmp.Or(snapshot, content.Spec.Source.VolumeHandle))
+	id := idOf(content)
 	if !id.Valid() {
 		return false
 	}

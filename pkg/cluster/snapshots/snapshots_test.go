@@ -27,9 +27,10 @@ type fakeEngine struct{}
 func (fakeEngine) Disks() []engine.Disk {
 	return []engine.Disk{{ID: online}, {ID: online, Offline: volume.ErrOffline}, {ID: offline, Offline: volume.ErrOffline}}
 }
-func (fakeEngine) Replaced(id volume.DiskID) bool                  { return id == replaced }
-func (fakeEngine) Get(id volume.ID) (engine.Volume, error)         { return only(theVolume, id) }
-func (fakeEngine) GetSnapshot(id volume.ID) (engine.Volume, error) { return only(theSnapshot, id) }
+func (fakeEngine) Replaced(id volume.DiskID) bool                        { return id == replaced }
+func (fakeEngine) Get(id volume.ID) (engine.Volume, error)               { return only(theVolume, id) }
+func (fakeEngine) GetSnapshot(id volume.ID) (engine.Volume, error)       { return only(theSnapshot, id) }
+func (fakeEngine) BindSnapshot(volume.ID, *volume.SnapshotBinding) error { return nil }
 
 func only(held, id volume.ID) (engine.Volume, error) {
 	if id != held {

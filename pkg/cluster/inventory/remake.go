@@ -1,0 +1,77 @@
+package inventory
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/localpath-csi/localpath-csi/pkg/volume"
+)
+
+const snapshotsResource = "volumesnapshots"
+
+// SnapshotNameTaken reports whether a VolumeSnapshot of the recorded name exists, and asks for other than the recorded content.
+func (c Cluster) SnapshotNameTaken(ctx context.Context, b *volume.SnapshotBinding) (bool, error) {
+	text, err := snapshotAPI(c.Kube.CoreV1().RESTClient().Get(), snapshotsResource).Namespace(b.Namespace).Name(b.Name).DoRaw(ctx)
+	if err != nil {
+		return false, ignoreNotFound(err)
+	}
+	var snapshot struct {
+		Spec struct {
+			Source struct{ VolumeSnapshotContentName string }
+		}
+	}
+	err = json.Unmarshal(text, &snapshot)
+	return snapshot.Spec.Source.VolumeSnapshotContentName != b.Content, err
+}
+
+// MakeSnapshot makes the content and the VolumeSnapshot that a snapshot's record describes. It can be repeated.
+func (c Cluster) MakeSnapshot(ctx context.Context, v Record) error {
+	b, mode := v.SnapshotBinding, corev1.PersistentVolumeFilesystem
+	if v.Block {
+		mode = corev1.PersistentVolumeBlock
+	}
+	content := map[string]any{
+		"driver": volume.DriverName, "deletionPolicy": b.DeletionPolicy, "sourceVolumeMode": mode,
+		"source":            map[string]any{"snapshotHandle": v.ID},
+		"volumeSnapshotRef": corev1.ObjectReference{Namespace: b.Namespace, Name: b.Name},
+	}
+	snapshot := map[string]any{"source": map[string]any{"volumeSnapshotContentName": b.Content}}
+	if b.Class != "" {
+		content["volumeSnapshotClassName"], snapshot["volumeSnapshotClassName"] = b.Class, b.Class
+	}
+	err := c.createSnapshotObject(ctx, contentsResource, "VolumeSnapshotContent", metav1.ObjectMeta{Name: b.Content}, content)
+	if err != nil {
+		return err
+	}
+	meta := metav1.ObjectMeta{Namespace: b.Namespace, Name: b.Name, Labels: b.Labels, Annotations: b.Annotations}
+	if err := c.createSnapshotObject(ctx, snapshotsResource, "VolumeSnapshot", meta, snapshot); err != nil {
+		return err
+	}
+	taken, err := c.SnapshotNameTaken(ctx, b)
+	if taken && err == nil {
+		return errors.New("another VolumeSnapshot has taken its name: run this again when that one is gone")
+	}
+	return err
+}
+
+func (c Cluster) createSnapshotObject(ctx context.Context, resource, kind string, meta metav1.ObjectMeta, spec any) error {
+	body, err := json.Marshal(map[string]any{"apiVersion": "snapshot.storage.k8s.io/v1", "kind": kind, "metadata": meta, "spec": spec})
+	if err != nil {
+		return err
+	}
+	err = snapshotAPI(c.Kube.CoreV1().RESTClient().Post(), resource).NamespaceIfScoped(meta.Namespace, meta.Namespace != "").
+		SetHeader("Content-Type", "application/json").Body(body).Do(ctx).Error()
+	switch {
+	case apierrors.IsAlreadyExists(err):
+		return nil
+	case apierrors.IsNotFound(err):
+		return fmt.Errorf("a %s cannot be made: install the snapshot CRDs and a snapshot-controller, and run this again: %w", kind, err)
+	}
+	return err
+}
