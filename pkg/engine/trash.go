@@ -92,6 +92,10 @@ func (e *Engine) Restore(ctx context.Context, id volume.ID) (restored Volume, er
 // restore keeps the state "deleting" until its last step, so that a crash puts the volume back in the trash.
 func (s *store) restore(ctx context.Context, job *purgeJob) (Volume, error) {
 	v := new(*job.volume)
+	if class, err := volume.ParseClass(v.Parameters); err == nil && v.Spare && v.KeepSeconds == volume.SpareSeconds {
+		v.KeepSeconds = class.KeepSeconds
+	}
+	v.Spare = false
 	err := errors.Join(s.disk.CheckTrashed(v), s.engine.Confirm(v.ID))
 	if err == nil {
 		if err = s.claimFreePath(ctx, v); errors.Is(err, volume.ErrRefused) && v.Backend != volume.Image {

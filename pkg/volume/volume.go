@@ -72,6 +72,10 @@ type Volume struct {
 	KeepSeconds int64 `json:"keepSeconds,omitempty"`
 	Adopted     bool  `json:"adopted,omitempty"`
 
+	// Spare marks a copy in the trash whose successor was seen in service, so it gives way when room is needed.
+	// Without the mark it only stays until it expires.
+	Spare bool `json:"spare,omitempty"`
+
 	// Filled marks one that began with content, and Source is the volume or snapshot that it came from, if any.
 	Filled bool `json:"filled,omitempty"`
 	Source ID   `json:"source,omitempty"`
@@ -90,6 +94,9 @@ type Volume struct {
 
 // Forever is the KeepSeconds of a volume that is never purged unasked.
 const Forever = -1
+
+// SpareSeconds is the KeepSeconds of a Spare copy whose class keeps nothing.
+const SpareSeconds = 24 * 60 * 60
 
 // Expires is when a volume in the trash is purged, or zero for never.
 func (v *Volume) Expires() time.Time {
