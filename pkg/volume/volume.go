@@ -71,6 +71,9 @@ type Volume struct {
 	// KeepSeconds is how long it stays in the trash, or Forever.
 	KeepSeconds int64 `json:"keepSeconds,omitempty"`
 	Adopted     bool  `json:"adopted,omitempty"`
+	// OwnFilesystem marks an adopted directory that is a mount point. Without the mark, that mount is neither
+	// served nor erased.
+	OwnFilesystem bool `json:"ownFilesystem,omitempty"`
 
 	// Spare marks a copy in the trash whose successor was seen in service, so it gives way when room is needed.
 	// Without the mark it only stays until it expires.
