@@ -84,6 +84,9 @@ func (f *nodeFlags) run(ctx context.Context) error {
 	}
 	client := clusterIfAny()
 	cluster := node.Cluster{Client: client, Node: f.name}
+	if pod, namespace := os.Getenv("POD_NAME"), os.Getenv("NAMESPACE"); client != nil && pod != "" && namespace != "" {
+		cluster.Guard = node.NewGuard(cluster, namespace, pod)
+	}
 	if client != nil {
 		options.NodeRunning, options.Cluster = node.Running(client), cluster
 	}
@@ -113,6 +116,9 @@ func (f *nodeFlags) run(ctx context.Context) error {
 		keeper, warner := node.NewKeeper(cluster, e), node.NewWarner(client, f.name, options.StateDir, e)
 		warner.Orphans = keeper.Orphans
 		services = append(services, background(keeper.Run), background(warner.Run))
+		if cluster.Guard != nil {
+			services = append(services, background(func(ctx context.Context) { cluster.Guard.Run(ctx, e, keeper) }))
+		}
 		services = append(services, background(leftover.Sweeper{Client: client, Engine: e, Node: f.name, HostRoot: filepath.Clean(f.hostRoot)}.Run))
 		services = append(services, background(func(ctx context.Context) { cluster.ClearAbandoned(ctx, e) }))
 		services = append(services, background(func(ctx context.Context) { cluster.WarnWaitingClaims(ctx, e) }))
