@@ -74,12 +74,11 @@ func (e *Engine) create(ctx context.Context, request Request, content content) (
 	if err != nil {
 		return Volume{}, err
 	}
-	if p.filled = fill != nil; request.Class.Reuse && !p.filled {
-		if reused, err := e.reuse(ctx, disks, p); err != nil {
-			return Volume{}, err
-		} else if reused != nil {
-			return *reused, nil
-		}
+	p.filled = fill != nil
+	if reused, err := e.earlierData(ctx, disks, p); err != nil {
+		return Volume{}, err
+	} else if reused != nil {
+		return *reused, nil
 	}
 	s, v, err := e.begin(ctx, disks, p)
 	if err != nil {
