@@ -188,7 +188,7 @@ func (in *inquiry) provisioningFailed(claim *corev1.PersistentVolumeClaim) bool 
 	if message == "" || outdated.MatchString(message) {
 		return false
 	}
-	return in.copyUnderWay(claim, message) || in.add(Finding{
+	return in.copyUnderWay(claim, message) || in.waitsForItsData(claim, message) || in.add(Finding{
 		Reason: NotProvisioned, Cause: fmt.Sprintf("The volume of claim %s could not be made.", claim.Name), Details: quoted("The provisioner", message),
 		Remedy: "Mend what that names. It is tried again by itself.",
 	})
