@@ -47,18 +47,26 @@ func (m *Migration) applyVolumes(ctx context.Context, volumes []*Volume, finishe
 // applyVolume keeps the node's record for as long as any PV can name it: from before an adoption until after an undo.
 func (m *Migration) applyVolume(ctx context.Context, v *Volume) (err error) {
 	switch {
+	case v.journal != nil && m.Undo:
+		err = m.grantHandback(ctx, v.journal.New)
 	case v.journal != nil:
 	case !m.Undo:
 		v.journal, err = m.beginAdoption(ctx, v)
 	case v.handedBack != nil:
-		v.journal, err = m.rebinder().Begin(ctx, rebind.Undo, v.old, v.handedBack)
+		if err = m.grantHandback(ctx, v.handedBack); err == nil {
+			v.journal, err = m.rebinder().Begin(ctx, rebind.Undo, v.old, v.handedBack)
+		}
 	}
 	if err != nil {
 		return err
 	}
 	if v.journal != nil {
 		pv, err := m.rebinder().Wait(ctx, v.journal)
-		if !m.Undo && errors.As(err, new(rebind.RefusalError)) {
+		refused := errors.As(err, new(rebind.RefusalError))
+		if m.Undo && (err == nil || refused) {
+			m.revokeHandback(ctx, v.PV)
+		}
+		if !m.Undo && refused {
 			return errors.Join(err, m.disown(ctx, v, volume.ID(v.journal.New.Spec.CSI.VolumeHandle)))
 		}
 		if err != nil {
