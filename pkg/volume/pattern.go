@@ -3,6 +3,7 @@ package volume
 import (
 	"errors"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 	"sync"
@@ -15,6 +16,11 @@ type ClaimDetails struct {
 	Labels, Annotations map[string]string
 	// ClassAnnotations are those of its StorageClass.
 	ClassAnnotations map[string]string
+}
+
+type patternData struct {
+	PVName string
+	PVC    patternClaim
 }
 
 // patternClaim is .PVC in a pattern. Its methods ask the cluster only if the pattern uses them.
@@ -38,16 +44,11 @@ func (c patternClaim) Annotations() (map[string]string, error) {
 	return details.Annotations, err
 }
 
+// noValue is what a template prints for a missing key.
+const noValue = "<no value>"
+
 func parsePattern(text string) (*template.Template, error) {
-	// The built-in index gives "" for a missing key, which would send different claims to one directory.
-	index := func(values map[string]string, key string) (string, error) {
-		value, found := values[key]
-		if !found {
-			return "", fmt.Errorf("map has no entry for key %q", key)
-		}
-		return value, nil
-	}
-	return template.New("pathPattern").Option("missingkey=error").Funcs(template.FuncMap{"index": index}).Parse(text)
+	return template.New("pathPattern").Parse(text)
 }
 
 type boundedText struct{ strings.Builder }
@@ -68,18 +69,13 @@ func (c Class) Directory(name string, details func() (ClaimDetails, error)) (str
 		return "", ErrInvalid.Errorf("pathPattern needs the claim's name: run the provisioner with --extra-create-metadata")
 	}
 	details = sync.OnceValues(details)
-	var text boundedText
-	err := c.pattern.Execute(&text, struct {
-		PVName string
-		PVC    patternClaim
-	}{name, patternClaim{Name: c.Claim.Name, Namespace: c.Claim.Namespace, details: details}})
+	raw, err := c.expand(patternData{name, patternClaim{c.Claim.Name, c.Claim.Namespace, details}})
 	if errors.Is(err, ErrOffline) {
 		return "", err
 	}
 	if err != nil {
 		return "", ErrInvalid.Errorf("pathPattern fails for this claim: %s. Give the claim what it needs, or mend the pattern", err.Error())
 	}
-	raw := strings.TrimSpace(text.String())
 	elements := slices.DeleteFunc(strings.Split(raw, "/"), func(element string) bool { return element == "" || element == "." })
 	v := Volume{Path: strings.Join(elements, "/")}
 	if v.Path == "" {
@@ -89,6 +85,40 @@ func (c Class) Directory(name string, details func() (ClaimDetails, error)) (str
 		return "", ErrInvalid.Errorf("pathPattern: %w", err)
 	}
 	return v.Path, c.checkPrefix(raw, details)
+}
+
+// expand gives what local-path would, so a pattern can test for a label or annotation and fall back. It refuses two
+// results that would send different claims to one directory: "<no value>", and, outside the claim's own folder,
+// one whose last name is left out by a bare index, and which so is the parent of other claims' directories.
+func (c Class) expand(data patternData) (string, error) {
+	raw, err := execute(c.pattern, data)
+	lastNameMissing := strings.HasSuffix(raw, "/") && !strings.HasPrefix(raw, c.Claim.String()+"/") &&
+		endsInIndex.MatchString(c.Parameters["pathPattern"])
+	if err != nil || !lastNameMissing && !strings.Contains(raw, noValue) {
+		return raw, err
+	}
+	// A strict run names the key.
+	strict, err := c.pattern.Clone()
+	if err != nil {
+		return "", err
+	}
+	return execute(strict.Option("missingkey=error").Funcs(template.FuncMap{"index": strictIndex}), data)
+}
+
+var endsInIndex = regexp.MustCompile(`{{-?\s*index [^{}|]*}}[/\s]*$`)
+
+func strictIndex(values map[string]string, key string) (string, error) {
+	value, found := values[key]
+	if !found {
+		return "", fmt.Errorf("map has no entry for key %q", key)
+	}
+	return value, nil
+}
+
+func execute(pattern *template.Template, data patternData) (string, error) {
+	var text boundedText
+	err := pattern.Execute(&text, data)
+	return strings.TrimSpace(text.String()), err
 }
 
 // checkPrefix keeps one claim's author out of the directories of other claims.

@@ -5,6 +5,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"text/template"
 
 	"pgregory.net/rapid"
 )
@@ -40,7 +41,7 @@ func TestPatterns(t *testing.T) {
 		safePrefix + "../../other":                             `".." is not allowed`,
 		safePrefix + `{{ index .PVC.Annotations "a.io/dir" }}`: `".." is not allowed`,
 		safePrefix + "{{ .PVC.Labels.tier }}":                  `"tier"`,
-		safePrefix + `{{ index .PVC.Labels "tier" }}`:          `"tier"`,
+		`shared/{{ index .PVC.Labels "tier" }}`:                `"tier"`,
 		safePrefix + "{{ range 100000 }}x{{ end }}":            "at most 1024 bytes",
 		"{{ .PVC.Namespace }}/{{ .PVC.Name }}":                 unsafePatternKey,
 		"{{ .PVC.Name ":                                        "pathPattern",
@@ -48,6 +49,35 @@ func TestPatterns(t *testing.T) {
 	} {
 		if got, err := directory(pattern, details); !errors.Is(err, ErrInvalid) || !strings.Contains(err.Error(), want) {
 			t.Errorf("%q gives %q, %v; want an error with %q", pattern, got, err, want)
+		}
+	}
+}
+
+func TestAFallbackGivesThePathThatLocalPathDoes(t *testing.T) {
+	patterns := []string{
+		`{{ with .PVC.Labels.app }}{{ . }}{{ else }}none{{ end }}`,
+		`{{ if .PVC.Annotations.app }}{{ .PVC.Annotations.app }}/{{ end }}data`,
+		`{{ or .PVC.Labels.app .PVC.Annotations.app .PVName }}`,
+		`{{ or (index .PVC.Annotations "app") "none" }}/`,
+		`{{ with $app := index .PVC.Labels "app" }}{{ $app }}{{ end }}`,
+		`{{ if eq (index .PVC.Labels "app") "db" }}fast{{ else if not .PVC.Labels.app }}none{{ end }}`,
+		`data{{ index .PVC.Labels "app" }}`,
+		`{{ index .PVC.Labels "app" }}`,
+	}
+	values := []map[string]string{nil, {"other": "x"}, {"app": ""}, {"app": "db"}}
+	for _, pattern := range patterns {
+		for i := range len(values) * len(values) {
+			details := ClaimDetails{Labels: values[i%len(values)], Annotations: values[i/len(values)]}
+			// local-path runs a plain template on the claim's metadata.
+			var theirs strings.Builder
+			data := map[string]any{"PVName": "pvc-1", "PVC": details}
+			if err := template.Must(template.New("").Parse(pattern)).Execute(&theirs, data); err != nil {
+				t.Fatal(err)
+			}
+			want := filepath.Join("ns/claim", theirs.String())
+			if got, err := directory(safePrefix+pattern, details); got != want {
+				t.Errorf("%s gives %q, %v for %+v; want %q", pattern, got, err, details, want)
+			}
 		}
 	}
 }
