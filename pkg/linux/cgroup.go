@@ -77,20 +77,37 @@ func (c *Cgroup) HoldsThisProcess() (bool, error) {
 	return held, err
 }
 
+// EnsureChild opens a group directly below, which it makes if need be.
+func (c *Cgroup) EnsureChild(name string) (*Cgroup, error) {
+	if err := c.dir.Mkdir(name, 0o755); err != nil && !errors.Is(err, fs.ErrExist) {
+		return nil, err
+	}
+	dir, err := c.dir.Sub(name)
+	if err != nil {
+		return nil, err
+	}
+	return &Cgroup{dir: dir, v1: c.v1}, nil
+}
+
+// Add moves a process into the group.
+func (c *Cgroup) Add(pid int) error { return c.write("cgroup.procs", strconv.Itoa(pid)) }
+
 // SetFrozen asks for the group and all below it to be frozen or thawed. Frozen says when a freeze is complete.
 func (c *Cgroup) SetFrozen(frozen bool) error {
 	name, values := "cgroup.freeze", map[bool]string{true: "1", false: "0"}
 	if c.v1 {
 		name, values = "freezer.state", map[bool]string{true: "FROZEN", false: "THAWED"}
 	}
-	return c.dir.Change("write", name, func() error {
-		file, err := c.dir.Open(name, unix.O_WRONLY)
-		if err != nil {
-			return err
-		}
-		_, err = file.WriteString(values[frozen])
-		return errors.Join(err, file.Close())
-	})
+	return c.dir.Change("write", name, func() error { return c.write(name, values[frozen]) })
+}
+
+func (c *Cgroup) write(name, value string) error {
+	file, err := c.dir.Open(name, unix.O_WRONLY)
+	if err != nil {
+		return err
+	}
+	_, err = file.WriteString(value)
+	return errors.Join(err, file.Close())
 }
 
 // FreezeAsked reports whether a freeze is set on this very group.

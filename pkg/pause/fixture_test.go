@@ -39,6 +39,10 @@ func TestMain(m *testing.M) {
 		fmt.Println(pauseForEver(os.Args[2], os.Args[3], os.Args[4]))
 		return
 	}
+	if len(os.Args) == 3 && os.Args[1] == "mapper" {
+		fmt.Println(mapForEver(os.Args[2]))
+		return
+	}
 	testenv.SeedProperties(300)
 	goleak.VerifyTestMain(m)
 }
@@ -165,13 +169,15 @@ func (n *node) noted() bool {
 }
 
 // startDriver runs pauseForEver, in a cgroup if one is named, and gives the first line that it prints.
+// kill ends it and its watchdog, which leaves the thaw to the next driver.
 func (n *node) startDriver(what, group string) (said string, kill func()) {
 	driver := exec.Command(os.Args[0], "driver", n.root, n.state, what)
 	in, inErr := driver.StdinPipe()
 	out, outErr := driver.StdoutPipe()
 	must(n.t, errors.Join(inErr, outErr, driver.Start()))
-	kill = func() { _, _ = driver.Process.Kill(), driver.Wait() }
-	n.t.Cleanup(kill)
+	end := func() { _, _ = driver.Process.Kill(), driver.Wait() }
+	n.t.Cleanup(end)
+	kill = func() { killWatchdog(n.t, driver.Process.Pid); end() }
 	if group != "" {
 		n.join(group, driver.Process.Pid)
 		n.t.Cleanup(func() { n.setFrozen(filepath.Dir(group), false) })

@@ -3,6 +3,7 @@ package pause
 import (
 	"bytes"
 	"encoding/json"
+	"errors"
 	"os"
 
 	"k8s.io/klog/v2"
@@ -25,6 +26,16 @@ type note struct {
 }
 
 func (n note) empty() bool { return len(n.Cgroups) == 0 && n.Filesystem == nil }
+
+func (n note) thaw(host *linux.Dir) (err error) {
+	for _, group := range n.Cgroups {
+		err = errors.Join(err, group.thaw(host))
+	}
+	if n.Filesystem != nil {
+		err = errors.Join(err, n.Filesystem.thaw())
+	}
+	return err
+}
 
 type noteFile struct{ dir *linux.Dir }
 

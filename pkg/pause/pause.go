@@ -101,7 +101,7 @@ func (p *Pauser) run(ctx context.Context, limit time.Duration, prepare func() (h
 	if err := p.takeTurn(ctx); err != nil {
 		return 0, err
 	}
-	h, err := p.begin(prepare)
+	h, dog, err := p.begin(prepare, limit)
 	if err != nil {
 		p.endTurn()
 		return 0, cannotHold(err)
@@ -115,6 +115,7 @@ func (p *Pauser) run(ctx context.Context, limit time.Duration, prepare func() (h
 	var cutShort, broken, stuck error
 	release := sync.OnceFunc(func() {
 		defer p.endTurn()
+		defer dog.stop()
 		defer h.close()
 		cutShort = context.Cause(ctx)
 		broken, stuck = h.thaw()
@@ -133,20 +134,32 @@ func (p *Pauser) run(ctx context.Context, limit time.Duration, prepare func() (h
 	return held, errors.Join(cmp.Or(cutShort, err, cannotHold(broken)), stuck)
 }
 
-// begin makes a hold ready and notes it. Without a note there is no freeze.
-func (p *Pauser) begin(prepare func() (hold, error)) (hold, error) {
+// begin makes a hold ready. Without a note and a watchdog there is no freeze.
+func (p *Pauser) begin(prepare func() (hold, error), limit time.Duration) (hold, *watchdog, error) {
 	if err := p.thawLeft(); err != nil {
-		return nil, fmt.Errorf("an earlier pause could not be ended yet: %w", err)
+		return nil, nil, fmt.Errorf("an earlier pause could not be ended yet: %w", err)
+	}
+	// It starts first, since what prepare finds and flushes goes stale.
+	dog, err := startWatchdog(p.host)
+	if err != nil {
+		return nil, nil, fmt.Errorf("the process that guards a pause cannot start: %w", err)
 	}
 	h, err := prepare()
 	if err != nil {
-		return nil, err
+		dog.stop()
+		return nil, nil, err
 	}
-	if err := p.notes.write(h.note()); err != nil {
+	if err = dog.watch(h.note(), limit); err != nil {
+		err = fmt.Errorf("the process that guards a pause has ended: %w", err)
+	} else if err = p.notes.write(h.note()); err != nil {
+		err = fmt.Errorf("the pause cannot be noted in the state folder, so make room there: %w", err)
+	}
+	if err != nil {
 		h.close()
-		return nil, fmt.Errorf("the pause cannot be noted in the state folder, so make room there: %w", err)
+		dog.stop()
+		return nil, nil, err
 	}
-	return h, nil
+	return h, dog, nil
 }
 
 // settle clears the note after a thaw, or tries again after one that failed.
@@ -167,13 +180,7 @@ func (p *Pauser) thawLeft() error {
 	if p.left == nil {
 		return nil
 	}
-	var err error
-	for _, group := range p.left.Cgroups {
-		err = errors.Join(err, group.thaw(p.host))
-	}
-	if p.left.Filesystem != nil {
-		err = errors.Join(err, p.left.Filesystem.thaw())
-	}
+	err := p.left.thaw(p.host)
 	if err == nil {
 		p.left = nil
 		p.notes.clear()
