@@ -210,3 +210,22 @@ func TestPluginRebindAndPolicyDelete(t *testing.T) {
 	hasFilesOf(t, s, "new", v, corev1.PersistentVolumeReclaimDelete)
 	kubectl(s, "annotate", "pv", v.PV.Name, "pv.kubernetes.io/provisioned-by="+harness.DriverName, "--overwrite")
 }
+
+// So it is with the copy that a move leaves on the old node.
+func TestPluginRestoresAVolumeWhosePVNamesItsSuccessor(t *testing.T) {
+	s := parallel(t)
+	admin := asAdmin(t, s)
+	old := fill(s, "data", s.SharedNodes(1)[0], keeping(s, map[string]string{"keepDeletedFor": "10m"}))
+	discard(s, old)
+	id, successor := old.PV.Spec.CSI.VolumeHandle, &corev1.PersistentVolume{Spec: *old.PV.Spec.DeepCopy()}
+	successor.Name, successor.Spec.ClaimRef = old.PV.Name, &corev1.ObjectReference{Namespace: s.Namespace, Name: "data"}
+	successor.Spec.CSI.VolumeHandle, successor.Spec.CSI.VolumeAttributes = "0123456789abcdef-01234567-"+old.PV.Name, nil
+	_, err := s.Client.CoreV1().PersistentVolumes().Create(s.Ctx, successor, metav1.CreateOptions{})
+	s.Must(err)
+	s.Cleanup(func() { vanish(s, "pv/"+successor.Name) })
+
+	admin.run("trash", "restore", id, "before", "--yes")
+	admin.run("trash", "restore", id, "before", "--yes")
+	s.RunPod("reader", harness.Mount("before"))
+	equal(t, "the file", s.Exec("reader", "cat /before/file"), "data")
+}

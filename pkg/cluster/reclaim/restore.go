@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -47,14 +48,33 @@ func PlanRestore(ctx context.Context, c inventory.Cluster, r Restore) (*Plan, er
 		return nil, err
 	}
 	// While the old PV stands, the provisioner may repeat its delete.
-	if _, err := c.Kube.CoreV1().PersistentVolumes().Get(ctx, t.Name, metav1.GetOptions{}); !apierrors.IsNotFound(err) {
-		return nil, cmp.Or(err, fmt.Errorf("PV %s still exists: try again when it is gone, or see `kubectl localpath explain pv/%[1]s`", t.Name))
+	v := inventory.Record{Node: t.Node, Volume: t.Record}
+	name, _, err := findPV(ctx, c, v)
+	if !apierrors.IsNotFound(err) {
+		return nil, cmp.Or(err, fmt.Errorf("PV %s still exists: try again when it is gone, "+
+			"or see `kubectl localpath explain pv/%[1]s`", name))
 	}
+	v.Name = name
 	var kept time.Duration
 	if !t.Expires.IsZero() {
 		kept = t.Expires.Sub(t.Deleted)
 	}
-	return planNewPV(ctx, c, r, inventory.Record{Node: t.Node, Volume: t.Record}, kept)
+	return planNewPV(ctx, c, r, v, kept)
+}
+
+// findPV reads the PV that a volume has, or would have. The copy that a move leaves has its successor's name,
+// so its PV needs another.
+func findPV(ctx context.Context, c inventory.Cluster, v inventory.Record) (string, *corev1.PersistentVolume, error) {
+	pvs, otherName := c.Kube.CoreV1().PersistentVolumes(), v.Name+"-"+strings.Split(string(v.ID), "-")[1] // the id's nonce
+	other, otherErr := pvs.Get(ctx, otherName, metav1.GetOptions{})
+	if !apierrors.IsNotFound(otherErr) {
+		return otherName, other, otherErr
+	}
+	pv, err := pvs.Get(ctx, v.Name, metav1.GetOptions{})
+	if err == nil && locate.ID(pv) != "" && locate.ID(pv) != v.ID {
+		return otherName, nil, otherErr
+	}
+	return v.Name, pv, err
 }
 
 // planResume takes up a restore that got as far as emptying the trash. An orphaned record looks the same, and is served too.
@@ -71,13 +91,13 @@ func planResume(ctx context.Context, c inventory.Cluster, r Restore, notFound er
 		return nil, fmt.Errorf("%w\nTo finish a restore, name its volume's id, from `kubectl localpath volumes --orphans -o wide`", notFound)
 	}
 	v := found[0]
-	pv, err := c.Kube.CoreV1().PersistentVolumes().Get(ctx, v.Name, metav1.GetOptions{})
+	name, pv, err := findPV(ctx, c, v)
 	switch {
 	case apierrors.IsNotFound(err):
 		if err := c.CheckUnowned(ctx, v); err != nil {
 			return nil, err
 		}
-		r.mayBeOrphan = true
+		r.mayBeOrphan, v.Name = true, name
 		return planNewPV(ctx, c, r, v, 0)
 	case err != nil:
 		return nil, err
