@@ -48,7 +48,8 @@ func (f *nodeFlags) load(ctx context.Context, client *kube.Client) (*config.Conf
 		return nil, nil, fmt.Errorf("--config-map %s needs a pod with a service account and with NAMESPACE set: elsewhere use --config", f.configMap)
 	}
 	source := &node.ConfigMap{
-		Client: client, Namespace: os.Getenv("NAMESPACE"), Name: f.configMap, Node: f.name, StateDir: f.stateDir, Fallback: fixed,
+		Client: client, Namespace: os.Getenv("NAMESPACE"), Name: f.configMap,
+		Node: f.name, StateDir: f.stateDir, Fallback: fixed,
 	}
 	return source.Load(ctx), source.Follow, nil
 }

@@ -98,8 +98,8 @@ func (s *slot) refresh(options disk.Options) error {
 func (s *slot) explain(cause error) error {
 	options := s.engine.options
 	if held, ok := errors.AsType[*disk.HeldError](cause); ok && held.Idle {
-		cause = fmt.Errorf("%w. If it is a copy, empty the folder first. Then, or if the disk has moved here for good, run `%s`",
-			cause, options.Command("accept-disk", s.path))
+		cause = fmt.Errorf("%w. To start afresh in place of a copy, first move all that is in it elsewhere. "+
+			"Then, or if the disk has moved here for good, run `%s`", cause, options.Command("accept-disk", s.path))
 	} else if errors.Is(cause, disk.ErrIdentity) {
 		cause = fmt.Errorf("%w. Mount it and it comes back by itself; to go on with what is there now, run `%s`",
 			cause, options.Command("accept-disk", s.path))

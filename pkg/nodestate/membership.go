@@ -7,7 +7,8 @@ const (
 	joiningFile    = "joining" // exists from a change of membership until Joined
 )
 
-// SetMembership notes which Node of which cluster this is. The marks of new volumes from an earlier membership are cleared.
+// SetMembership notes which Node of which cluster this is. The marks of new volumes from an earlier membership are
+// cleared.
 func (s *State) SetMembership(membership string) error {
 	s.membership.Lock()
 	defer s.membership.Unlock()

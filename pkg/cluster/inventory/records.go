@@ -28,7 +28,8 @@ func (c Cluster) Copies(ctx context.Context) (volumes List[Record], snapshots []
 	answers, unreachable, err := askAll[api.Inventory](ctx, c, "volumes")
 	volumes = newList[Record](unreachable)
 	volumes.Items = append(volumes.Items, recordsOf(answers, func(found api.Inventory) []api.Volume {
-		return append(found.Volumes, slices.DeleteFunc(found.Arriving, func(v api.Volume) bool { return v.Moving != volume.Arrived })...)
+		whole := slices.DeleteFunc(found.Arriving, func(v api.Volume) bool { return v.Moving != volume.Arrived })
+		return append(found.Volumes, whole...)
 	})...)
 	return volumes, recordsOf(answers, func(found api.Inventory) []api.Volume { return found.Snapshots }), err
 }

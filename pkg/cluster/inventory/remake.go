@@ -15,9 +15,11 @@ import (
 
 const snapshotsResource = "volumesnapshots"
 
-// SnapshotNameTaken reports whether a VolumeSnapshot of the recorded name exists, and asks for other than the recorded content.
+// SnapshotNameTaken reports whether a VolumeSnapshot of the recorded name exists, and asks for other than the recorded
+// content.
 func (c Cluster) SnapshotNameTaken(ctx context.Context, b *volume.SnapshotBinding) (bool, error) {
-	text, err := snapshotAPI(c.Kube.CoreV1().RESTClient().Get(), snapshotsResource).Namespace(b.Namespace).Name(b.Name).DoRaw(ctx)
+	text, err := snapshotAPI(c.Kube.CoreV1().RESTClient().Get(), snapshotsResource).
+		Namespace(b.Namespace).Name(b.Name).DoRaw(ctx)
 	if err != nil {
 		return false, ignoreNotFound(err)
 	}
@@ -45,12 +47,12 @@ func (c Cluster) MakeSnapshot(ctx context.Context, v Record) error {
 	if b.Class != "" {
 		content["volumeSnapshotClassName"], snapshot["volumeSnapshotClassName"] = b.Class, b.Class
 	}
-	err := c.createSnapshotObject(ctx, contentsResource, "VolumeSnapshotContent", metav1.ObjectMeta{Name: b.Content}, content)
+	err := c.create(ctx, contentsResource, "VolumeSnapshotContent", metav1.ObjectMeta{Name: b.Content}, content)
 	if err != nil {
 		return err
 	}
 	meta := metav1.ObjectMeta{Namespace: b.Namespace, Name: b.Name, Labels: b.Labels, Annotations: b.Annotations}
-	if err := c.createSnapshotObject(ctx, snapshotsResource, "VolumeSnapshot", meta, snapshot); err != nil {
+	if err := c.create(ctx, snapshotsResource, "VolumeSnapshot", meta, snapshot); err != nil {
 		return err
 	}
 	taken, err := c.SnapshotNameTaken(ctx, b)
@@ -60,8 +62,11 @@ func (c Cluster) MakeSnapshot(ctx context.Context, v Record) error {
 	return err
 }
 
-func (c Cluster) createSnapshotObject(ctx context.Context, resource, kind string, meta metav1.ObjectMeta, spec any) error {
-	body, err := json.Marshal(map[string]any{"apiVersion": "snapshot.storage.k8s.io/v1", "kind": kind, "metadata": meta, "spec": spec})
+// create adds an object of the snapshot API, unless it exists.
+func (c Cluster) create(ctx context.Context, resource, kind string, meta metav1.ObjectMeta, spec any) error {
+	body, err := json.Marshal(map[string]any{
+		"apiVersion": "snapshot.storage.k8s.io/v1", "kind": kind, "metadata": meta, "spec": spec,
+	})
 	if err != nil {
 		return err
 	}
@@ -71,7 +76,7 @@ func (c Cluster) createSnapshotObject(ctx context.Context, resource, kind string
 	case apierrors.IsAlreadyExists(err):
 		return nil
 	case apierrors.IsNotFound(err):
-		return fmt.Errorf("a %s cannot be made: install the snapshot CRDs and a snapshot-controller, and run this again: %w", kind, err)
+		return fmt.Errorf("install the snapshot CRDs and a snapshot-controller, and run this again: %w", err)
 	}
 	return err
 }

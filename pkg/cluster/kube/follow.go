@@ -18,7 +18,8 @@ type Follower[Object runtime.Object] struct {
 
 // Follow serves a Follower until ctx ends. It waits out an API server that is away.
 func (r Resource[Object, List]) Follow(ctx context.Context, follower Follower[Object]) {
-	cache.NewReflector(r.listWatch(follower.Labels, ""), r.newObject(), followerStore[Object](follower), 0).RunWithContext(ctx)
+	store := followerStore[Object](follower)
+	cache.NewReflector(r.listWatch(follower.Labels, ""), r.newObject(), store, 0).RunWithContext(ctx)
 }
 
 type followerStore[Object runtime.Object] Follower[Object]

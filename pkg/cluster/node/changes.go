@@ -2,7 +2,6 @@ package node
 
 import (
 	"context"
-	"maps"
 	"sync"
 
 	corev1 "k8s.io/api/core/v1"
@@ -27,19 +26,31 @@ func newChanges() changes {
 	}
 }
 
+// knownPV is a PV that leads to one of this node's volumes.
+type knownPV struct {
+	name     string
+	reserved bool // for a claim that Kubernetes has yet to bind
+}
+
+func knownAs(pv *corev1.PersistentVolume) knownPV {
+	return knownPV{name: pv.Name, reserved: pv.Spec.ClaimRef != nil && pv.Spec.ClaimRef.UID == ""}
+}
+
 // changeWatch follows the cluster's PVs and claims. Of them it keeps only the names of this node's PVs.
 type changeWatch struct {
 	cluster Cluster
 
 	mu      sync.Mutex
-	names   map[volume.ID]string // nil until the PVs have been listed
+	pvs     map[volume.ID]knownPV // nil until the PVs have been listed
 	pending changes
 }
 
 func (w *changeWatch) run(ctx context.Context) {
 	var following sync.WaitGroup
 	following.Go(func() {
-		w.cluster.Client.Volumes().Follow(ctx, kube.Follower[*corev1.PersistentVolume]{Listed: w.pvsListed, Changed: w.pvChanged})
+		w.cluster.Client.Volumes().Follow(ctx, kube.Follower[*corev1.PersistentVolume]{
+			Listed: w.pvsListed, Changed: w.pvChanged,
+		})
 	})
 	w.cluster.Client.Claims(kube.AllNamespaces).Follow(ctx, kube.Follower[*corev1.PersistentVolumeClaim]{
 		Listed: w.claimsListed, Changed: w.claimChanged,
@@ -56,10 +67,10 @@ func (c Cluster) leadsHere(pv *corev1.PersistentVolume) bool {
 func (w *changeWatch) pvsListed(pvs []*corev1.PersistentVolume) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.names, w.pending.all = map[volume.ID]string{}, true
+	w.pvs, w.pending.all = map[volume.ID]knownPV{}, true
 	for _, pv := range pvs {
 		if w.cluster.leadsHere(pv) {
-			w.names[locate.ID(pv)] = pv.Name
+			w.pvs[locate.ID(pv)] = knownAs(pv)
 		}
 	}
 }
@@ -73,9 +84,9 @@ func (w *changeWatch) pvChanged(pv *corev1.PersistentVolume, deleted bool) {
 	id := locate.ID(pv)
 	w.pending.volumes[id] = true
 	if !deleted {
-		w.names[id] = pv.Name
-	} else if w.names[id] == pv.Name {
-		delete(w.names, id)
+		w.pvs[id] = knownAs(pv)
+	} else if w.pvs[id].name == pv.Name {
+		delete(w.pvs, id)
 	}
 	if released(pv) {
 		w.pending.released[id] = pv
@@ -109,17 +120,23 @@ func (w *changeWatch) take() changes {
 func (w *changeWatch) pvName(id volume.ID) string {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	return w.names[id]
+	return w.pvs[id].name
 }
 
-// pvNames gives pvName for all volumes, or nil if the PVs have yet to be listed.
-// A released PV counts until its volume's record can tell of it.
-func (w *changeWatch) pvNames() map[volume.ID]string {
+// withPVs gives the volumes that have a PV, or nil if the PVs have yet to be listed. A reserved PV does not count,
+// so that its claim is not provisioned meanwhile. A released one counts until its volume's record can tell of it.
+func (w *changeWatch) withPVs() map[volume.ID]bool {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	names := maps.Clone(w.names)
-	for id, pv := range w.pending.released {
-		names[id] = pv.Name
+	if w.pvs == nil {
+		return nil
 	}
-	return names
+	found := make(map[volume.ID]bool, len(w.pvs))
+	for id, pv := range w.pvs {
+		found[id] = !pv.reserved
+	}
+	for id := range w.pending.released {
+		found[id] = true
+	}
+	return found
 }

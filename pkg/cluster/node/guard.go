@@ -11,6 +11,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/klog/v2"
 
 	"github.com/localpath-csi/localpath-csi/pkg/cluster/kube"
@@ -82,25 +83,49 @@ func (g *Guard) check(ctx context.Context, name volume.Claim) error {
 		return volume.ErrOffline.Errorf("node %s cannot tell yet whether claim %s has data on some node: "+
 			"it has not been able to read its Node, the PVs and the driver's pods. See its driver's log", g.cluster.Node, name)
 	}
+	name, err := g.finalClaim(ctx, name)
+	if err != nil {
+		return err
+	}
 	holders, waitFor := g.lookUp(name)
 	holders = slices.DeleteFunc(holders, func(node string) bool { return g.goneForGood(ctx, node) })
 	if len(holders) == 0 && waitFor == "" {
 		return nil
 	}
-	claim, err := g.cluster.Client.Claims(name.Namespace).Get(ctx, name.Name)
-	if err != nil {
-		return volume.ErrOffline.Errorf("cannot read claim %s: %w", name, err)
+	if claim, err := g.read(ctx, name); err != nil || claim.Annotations[volume.StartEmpty] == "true" {
+		return err
 	}
-	if claim.Annotations[volume.StartEmpty] == "true" {
-		return nil
-	}
-	orEmpty := "For an empty volume, run `kubectl annotate pvc " + name.Name + " -n " + name.Namespace + " " + volume.StartEmpty + "=true`"
+	target := name.Name + " -n " + name.Namespace
+	orEmpty := "For an empty volume, run `kubectl annotate pvc " + target + " " + volume.StartEmpty + "=true`"
 	if len(holders) == 0 {
 		return volume.ErrOffline.Errorf("the driver is new in this cluster, and claim %s may have data from an earlier one. "+
 			"It waits for %s. %s", name, waitFor, orEmpty)
 	}
 	return volume.ErrRefused.Errorf("node %s has the data of an earlier claim %s. To give it to this one, run "+
-		"`kubectl localpath recover %s -n %s`. %s", strings.Join(holders, " and node "), name, name.Name, name.Namespace, orEmpty)
+		"`kubectl localpath recover %s`. %s", strings.Join(holders, " and node "), name, target, orEmpty)
+}
+
+// finalClaim is the claim that will have the volume. CDI fills one called prime-UID, which the final one owns.
+func (g *Guard) finalClaim(ctx context.Context, name volume.Claim) (volume.Claim, error) {
+	if !strings.HasPrefix(name.Name, "prime-") {
+		return name, nil
+	}
+	claim, err := g.read(ctx, name)
+	if err != nil {
+		return name, err
+	}
+	if owner := metav1.GetControllerOf(claim); owner != nil && owner.Kind == "PersistentVolumeClaim" {
+		name.Name = owner.Name
+	}
+	return name, nil
+}
+
+func (g *Guard) read(ctx context.Context, name volume.Claim) (*corev1.PersistentVolumeClaim, error) {
+	claim, err := g.cluster.Client.Claims(name.Namespace).Get(ctx, name.Name)
+	if err != nil {
+		return nil, volume.ErrOffline.Errorf("cannot read claim %s: %w", name, err)
+	}
+	return claim, nil
 }
 
 func (g *Guard) lookUp(claim volume.Claim) (holders []string, waitFor string) {
@@ -134,7 +159,7 @@ func (g *Guard) Run(ctx context.Context, e Holdings, keeper *Keeper) {
 			Labels: pluginLabels, Listed: g.podsListed, Changed: g.podChanged,
 		})
 	})
-	r := &reporter{Guard: g, engine: e, pvNames: keeper.watch.pvNames}
+	r := &reporter{Guard: g, engine: e, withPVs: keeper.watch.withPVs}
 	for {
 		select {
 		case <-ctx.Done():

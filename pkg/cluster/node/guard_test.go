@@ -102,8 +102,8 @@ func (f *fleet) add(name string) *member {
 
 func (f *fleet) start(name string) {
 	guard := NewGuard(Cluster{Client: kubetest.Client(f.t, f), Node: name}, "system", name)
-	noPVs := func() map[volume.ID]string { return map[volume.ID]string{} }
-	f.members[name].reporter = &reporter{Guard: guard, engine: f.members[name], pvNames: noPVs}
+	noPVs := func() map[volume.ID]bool { return map[volume.ID]bool{} }
+	f.members[name].reporter = &reporter{Guard: guard, engine: f.members[name], withPVs: noPVs}
 	f.pass(time.Second)
 }
 
@@ -228,6 +228,15 @@ func TestAClaimWaitsForItsDataUntilItsNodeIsGoneForGood(t *testing.T) {
 	f.want("data")
 	delete(f.members, "b")
 	f.want("data")
+}
+
+func TestAPopulatorWaitsWithTheClaimThatItFills(t *testing.T) {
+	f := newFleet(t)
+	f.add("a").withData()
+	f.start("a")
+	f.want("prime-1")
+	f.claim.OwnerReferences = []metav1.OwnerReference{{Kind: "PersistentVolumeClaim", Name: "data", Controller: new(true)}}
+	f.want("prime-1", "recover data -n shop")
 }
 
 func TestWhichVolumesAwaitTheirClaims(t *testing.T) {

@@ -51,7 +51,7 @@ type sighting struct {
 	pause       time.Duration
 	orphanSince time.Time
 	settled     bool                     // it is known whether it is an orphan
-	released    *corev1.PersistentVolume // its PV as it was last seen, if the record has yet to say that the claim was deleted
+	released    *corev1.PersistentVolume // its last PV, until the record says that the claim was deleted
 }
 
 // NewKeeper makes a Keeper that has looked at nothing yet.

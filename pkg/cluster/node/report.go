@@ -16,7 +16,8 @@ import (
 
 const reportAnnotation = volume.DriverName + "/kept-data"
 
-// report is what a node tells the others, in an annotation of its pod. They may run another release: add fields, never change them.
+// report is what a node tells the others, in an annotation of its pod. They may run another release: add fields, never
+// change them.
 type report struct {
 	// Claims has, for each disk, the sorted digests of the claims that must not start empty.
 	Claims map[volume.DiskID][]string `json:"claims,omitempty"`
@@ -46,8 +47,8 @@ func (r *report) keeps(claimDigest string) bool {
 	return false
 }
 
-// awaitsClaim reports whether the next claim of a volume's claim's name should have that volume.
-// One at a stable path counts also while it is bound, so that all nodes know before its claim is deleted and made again.
+// awaitsClaim reports whether the next claim of a volume's claim's name should have that volume. One at a stable path
+// counts also while it is bound, so that all nodes know before its claim is deleted and made again.
 func awaitsClaim(v *volume.Volume, hasPV bool) bool {
 	switch {
 	case v.Claim == volume.Claim{} || v.Binding != nil && v.Binding.Ephemeral:
@@ -60,7 +61,7 @@ func awaitsClaim(v *volume.Volume, hasPV bool) bool {
 }
 
 // newReport describes the node. A disk that is offline keeps its claims from the last report.
-func newReport(e Holdings, pvs map[volume.ID]string, last *report, joining bool) *report {
+func newReport(e Holdings, hasPV map[volume.ID]bool, last *report, joining bool) *report {
 	r := &report{Claims: map[volume.DiskID][]string{}, Disks: map[volume.DiskID]bool{}, Joining: joining}
 	disks := e.Disks() // first, so that no disk is reported without its claims
 	unused := map[volume.ID]bool{}
@@ -68,7 +69,7 @@ func newReport(e Holdings, pvs map[volume.ID]string, last *report, joining bool)
 		unused[v.ID] = true
 	}
 	for _, v := range e.List() {
-		if !unused[v.ID] && awaitsClaim(v.Volume, pvs[v.ID] != "") {
+		if !unused[v.ID] && awaitsClaim(v.Volume, hasPV[v.ID]) {
 			r.Claims[v.ID.Disk()] = append(r.Claims[v.ID.Disk()], digest(v.Claim))
 		}
 	}

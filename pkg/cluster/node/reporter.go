@@ -23,7 +23,7 @@ const joinTimeout = 10 * time.Minute
 type reporter struct {
 	*Guard
 	engine  Holdings
-	pvNames func() map[volume.ID]string
+	withPVs func() map[volume.ID]bool
 
 	started  time.Time // zero until the node's membership is known
 	joining  bool
@@ -35,7 +35,7 @@ type reporter struct {
 func (r *reporter) poll(ctx context.Context, now time.Time) time.Duration {
 	ctx, cancel := context.WithTimeout(ctx, sendPatience)
 	defer cancel()
-	plugins, pvs := r.view(), r.pvNames()
+	plugins, pvs := r.view(), r.withPVs()
 	if plugins == nil || pvs == nil {
 		return startInterval
 	}
@@ -85,7 +85,8 @@ func (r *reporter) publish(ctx context.Context, own *report, published string) {
 	}
 }
 
-// missing says whom a joining node has yet to hear from, or gives "". A cluster in which any node has joined waits for no one.
+// missing says whom a joining node has yet to hear from, or gives "". A cluster in which any node has joined waits for
+// no one.
 func (r *reporter) missing(ctx context.Context, plugins map[string]plugin, overdue bool) string {
 	var silent []string
 	online, awaited, unaccepted := map[volume.DiskID]bool{}, []volume.DiskID{}, ""

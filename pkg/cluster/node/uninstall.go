@@ -14,7 +14,8 @@ import (
 	"k8s.io/klog/v2"
 )
 
-// originFile has two lines: the UID of the namespace in which the ConfigMap was last seen, and the disks that the flags named then.
+// originFile has two lines: the UID of the namespace in which the ConfigMap was last seen, and the disks that the flags
+// named then.
 const originFile = "last-config.origin"
 
 func (m *ConfigMap) flagDisks() string { return fmt.Sprintf("%q", m.Fallback.Paths(m.Node)) }
@@ -32,8 +33,8 @@ func (m *ConfigMap) noteOrigin(ctx context.Context) error {
 	return nil
 }
 
-// outlivesConfigMap reports whether the configuration stays in force though its ConfigMap is missing. It does if that went
-// with its namespace, as in an uninstall: the flags would then send new volumes to disks that no one has chosen.
+// outlivesConfigMap reports whether the configuration stays in force though its ConfigMap is missing. It does if that
+// went with its namespace, as in an uninstall: the flags would then send new volumes to disks that no one has chosen.
 // The caller holds m.mu.
 func (m *ConfigMap) outlivesConfigMap(ctx context.Context) (bool, error) {
 	if m.current == nil || m.current == m.Fallback {
@@ -51,11 +52,13 @@ func (m *ConfigMap) outlivesConfigMap(ctx context.Context) (bool, error) {
 	if m.seen || known && (uid == string(namespace.UID) || flags != m.flagDisks()) {
 		return false, nil
 	}
-	message := fmt.Sprintf("ConfigMap %s/%s is gone since the driver was last installed. Node %s keeps to the disks that it named, %q, "+
-		"but a new node would not. Make it again, from %s in the node's state folder",
+	message := fmt.Sprintf("ConfigMap %s/%s is gone since the driver was last installed. "+
+		"Node %s keeps to the disks that it named, %q, but a new node would not. "+
+		"Make it again, from %s in the node's state folder",
 		m.Namespace, m.Name, m.Node, m.current.Paths(m.Node), lastGoodFile)
 	klog.InfoS(message)
 	about := corev1.ObjectReference{APIVersion: "v1", Kind: "Node", Name: m.Node, UID: types.UID(m.Node)}
-	_ = Warn(ctx, m.Client, sha256.Sum256(fmt.Append(nil, namespace.UID, m.Node)), about, "ConfigMissing", message) // the log has it
+	identity := sha256.Sum256(fmt.Append(nil, namespace.UID, m.Node))
+	_ = Warn(ctx, m.Client, identity, about, "ConfigMissing", message) // the log has it
 	return true, nil
 }

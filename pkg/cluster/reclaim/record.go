@@ -55,7 +55,9 @@ func ForRecord(c inventory.Cluster, v inventory.Record, claim *corev1.Persistent
 }
 
 // ForReleased is ForRecord for a volume that still has its PV, which is Released under Retain.
-func ForReleased(c inventory.Cluster, v inventory.Record, pv *corev1.PersistentVolume, claim *corev1.PersistentVolumeClaim) (*Plan, error) {
+func ForReleased(c inventory.Cluster, v inventory.Record, pv *corev1.PersistentVolume,
+	claim *corev1.PersistentVolumeClaim,
+) (*Plan, error) {
 	p := &Plan{
 		Volume: pv.Name, Node: v.Node, Path: v.Path, Size: v.Size, Claim: locate.Claim(pv), CreatesClaim: claim == nil,
 		Class: pv.Spec.StorageClassName, Policy: lastingPolicy(pv), cluster: c, pv: pv,

@@ -65,7 +65,8 @@ func (w *world) decide(item *Item) {
 }
 
 func retained(pv *corev1.PersistentVolume) bool {
-	return pv.Status.Phase == corev1.VolumeReleased && pv.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimRetain
+	return pv.Status.Phase == corev1.VolumeReleased &&
+		pv.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimRetain
 }
 
 // wantedBack reports whether a new claim waits for a volume that it would have found at its own path.
@@ -128,7 +129,8 @@ func (w *world) decideElsewhere(item *Item, home *corev1.Node) {
 	case len(rivals) > 0 && !item.chosen:
 		item.skipAsOneOf(rivals)
 	case !item.chosen && !item.nodeChosen && !item.acceptedFromHome():
-		item.skip("Its PV names node %s, and no one has said that this is that node's disk and not a copy of it. If it is:", item.From).
+		item.skip("Its PV names node %s, and no one has said that this is that node's disk and not a copy of it. "+
+			"If it is:", item.From).
 			run("localpath recover --node %s", item.Node)
 	default:
 		item.Action = Rebind
@@ -153,7 +155,9 @@ func (w *world) addStuckPods(item *Item, node string) {
 
 func (w *world) decideWithoutPV(item *Item) {
 	v, claim, namesake := item.record, w.claims[item.Claim], w.byName[item.Volume]
-	rivals := w.rivals(item, func(r inventory.Record) bool { return r.Name == v.Name || r.Claim == v.Claim && w.seeksClaim(r) })
+	rivals := w.rivals(item, func(r inventory.Record) bool {
+		return r.Name == v.Name || r.Claim == v.Claim && w.seeksClaim(r)
+	})
 	switch foreign := w.foreignPV(v); {
 	case foreign != "":
 		item.skip("PV %s, which is not the driver's, leads to its directory.", foreign)
@@ -168,7 +172,8 @@ func (w *world) decideWithoutPV(item *Item) {
 	case v.Claim == volume.Claim{}:
 		item.skip("It had no claim. To give it one:").run("localpath trash restore %s CLAIM", v.ID)
 	case w.givenUp(v) && !item.chosen:
-		item.skip("Its claim was deleted, and its data was kept. To have it again, run the first command. To erase it, run the second:").byName()
+		item.skip("Its claim was deleted, and its data was kept. " +
+			"To have it again, run the first command. To erase it, run the second:").byName()
 		item.run("localpath volumes --orphans --remove %s", quote(item.Name))
 	case v.Binding != nil && v.Binding.Ephemeral && !item.chosen:
 		item.skip("It was a pod's ephemeral volume, and a claim of its name would block the next such pod. To have it all the same:").byName()
@@ -178,7 +183,7 @@ func (w *world) decideWithoutPV(item *Item) {
 		}
 		for _, r := range rivals {
 			if item.Action == Create && r.Moving == volume.Arrived && r.Source == v.ID {
-				item.Reason = "Node " + r.Node + " then erases the copy that a move made of it, which was never in service."
+				item.Reason = "Node " + r.Node + " then puts in the trash a move's copy of it, which was never in service."
 			}
 		}
 	}

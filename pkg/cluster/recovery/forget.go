@@ -74,7 +74,7 @@ func (w *world) planForgetting(node string, contents []inventory.Content) (*Forg
 		return nil, fmt.Errorf("node %s is not Ready, but its driver answers: bring the node back, and then `kubectl localpath move --from %[1]s` empties it", node)
 	}
 	if i := slices.IndexFunc(w.disks, func(d inventory.Disk) bool { return f.is(d.LastNode) }); i >= 0 {
-		return nil, fmt.Errorf("node %s may have the data of node %s, which `kubectl localpath recover` can then bind there: %s",
+		return nil, fmt.Errorf("node %s may have the data of node %s, for `kubectl localpath recover`: %s",
 			w.disks[i].Node, node, strings.Join(w.disks[i].Problems, " "))
 	}
 	holder, disks := map[volume.ID]string{}, map[volume.DiskID]bool{}
@@ -90,8 +90,8 @@ func (w *world) planForgetting(node string, contents []inventory.Content) (*Forg
 		if holder[id] != "" {
 			return nil, fmt.Errorf("a disk of node %s is now in node %s, with the data of PV %s: run `kubectl localpath recover` first", node, holder[id], pv.Name)
 		}
-		if why := w.busy[pv.Name]; why != "" {
-			return nil, fmt.Errorf("PV %s cannot be freed while %s: let that end, or cancel it", pv.Name, why)
+		if err := w.checkIdle(pv.Name); err != nil {
+			return nil, err
 		}
 		if f.addVolume(pv); id.Valid() {
 			disks[id.Disk()] = true
@@ -114,6 +114,17 @@ func (w *world) planForgetting(node string, contents []inventory.Content) (*Forg
 	}
 	slices.SortFunc(f.Waiting, func(a, b volume.Claim) int { return cmp.Compare(a.String(), b.String()) })
 	return f, nil
+}
+
+func (w *world) checkIdle(pv string) error {
+	switch {
+	case w.moves[pv] != "":
+		return fmt.Errorf("PV %s cannot be freed while %s, whose other node may have its data: "+
+			"end that first, with `kubectl localpath move --cancel %s --force`", pv, w.busy[pv], w.moves[pv])
+	case w.busy[pv] != "":
+		return fmt.Errorf("PV %s cannot be freed while %s: let that end", pv, w.busy[pv])
+	}
+	return nil
 }
 
 // is takes the node's name also in the short form that PVs have.

@@ -121,10 +121,12 @@ func (w *world) pick(r Request, node string) ([]*Item, error) {
 		found := slices.DeleteFunc(slices.Clone(all), func(item *Item) bool {
 			return word != item.Name && word != item.Volume && word != string(item.ID) && item.Claim != volume.Claim{Namespace: r.Namespace, Name: word}
 		})
-		if current := slices.DeleteFunc(slices.Clone(found), func(item *Item) bool { return w.givenUp(item.record) }); len(current) > 0 {
+		current := slices.DeleteFunc(slices.Clone(found), func(item *Item) bool { return w.givenUp(item.record) })
+		if len(current) > 0 {
 			found = current
 		}
-		if len(found) == 0 && !slices.ContainsFunc(w.snapshots, func(v inventory.Record) bool { return callsSnapshot(word, v) }) {
+		isSnapshot := slices.ContainsFunc(w.snapshots, func(v inventory.Record) bool { return callsSnapshot(word, v) })
+		if len(found) == 0 && !isSnapshot {
 			return nil, fmt.Errorf("no node that answered has a volume %q, or one of claim %s/%[1]s: see `kubectl localpath recover --dry-run`", word, r.Namespace)
 		}
 		for _, item := range found {

@@ -133,7 +133,7 @@ func TestPlans(t *testing.T) {
 			s.released(v, "a").Spec.ClaimRef.UID = ""
 		}, "older", `\S+ skip .*PV pv is reserved.*`},
 		{"both ends of a move", bothEnds, "", `a:\S+ skip .*is fenced.*\nb:\S+ skip .*is arrived.*`},
-		{"the source chosen", bothEnds, "a:/disk/pv", `a:\S+ create .*Node b then erases.*`},
+		{"the source chosen", bothEnds, "a:/disk/pv", `a:\S+ create .*Node b then puts in the trash.*`},
 		{"the destination chosen", bothEnds, "b:/disk/pv", `b:\S+ create .*`},
 		{"one end alone", func(s *site, v *api.Volume) { s.put("a", v).Moving = volume.Fenced }, "", `\S+ skip .*may have newer data.*`},
 		{"half a copy", func(s *site, v *api.Volume) { s.put("a", v).Moving = volume.Incoming }, "pv", `error: no node.*`},

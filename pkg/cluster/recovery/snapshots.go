@@ -3,7 +3,6 @@ package recovery
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"slices"
 
 	"github.com/localpath-csi/localpath-csi/pkg/cluster/inventory"
@@ -50,14 +49,18 @@ func (w *world) planSnapshots(ctx context.Context, r Request, node string, volum
 	for _, v := range lost {
 		b := v.SnapshotBinding
 		chosen := slices.ContainsFunc(r.Names, func(word string) bool { return callsSnapshot(word, v) })
-		wanted := chosen || slices.ContainsFunc(volumes, func(item *Item) bool { return item.ID == v.Source && item.Node == v.Node })
+		wanted := chosen || slices.ContainsFunc(volumes, func(item *Item) bool {
+			return item.ID == v.Source && item.Node == v.Node
+		})
 		if len(r.Names) == 0 {
 			wanted = (node == "" || node == v.Node) && (!r.OnlyNamespace || b.Namespace == r.Namespace)
 		}
 		if !wanted || b.Released && !chosen {
 			continue
 		}
-		item := &SnapshotItem{Name: place(v), ID: v.ID, Namespace: b.Namespace, Snapshot: b.Name, Node: v.Node, Action: Create, record: v}
+		item := &SnapshotItem{
+			Name: place(v), ID: v.ID, Namespace: b.Namespace, Snapshot: b.Name, Node: v.Node, Action: Create, record: v,
+		}
 		if item.Reason, err = w.snapshotObstacle(ctx, v, lost, chosen); err != nil {
 			return nil, err
 		} else if item.Reason != "" {
@@ -71,7 +74,9 @@ func (w *world) planSnapshots(ctx context.Context, r Request, node string, volum
 	return items, nil
 }
 
-func (w *world) snapshotObstacle(ctx context.Context, v inventory.Record, lost []inventory.Record, chosen bool) (string, error) {
+func (w *world) snapshotObstacle(ctx context.Context, v inventory.Record, lost []inventory.Record,
+	chosen bool,
+) (string, error) {
 	b := v.SnapshotBinding
 	if taken, err := w.cluster.SnapshotNameTaken(ctx, b); err != nil || taken {
 		return "Its name is another snapshot's now. Run this again when that one is gone.", err
@@ -81,7 +86,7 @@ func (w *world) snapshotObstacle(ctx context.Context, v inventory.Record, lost [
 		return place(other) != place(v) && !o.Released && o.Namespace == b.Namespace && o.Name == b.Name
 	})
 	if rival && !chosen {
-		return fmt.Sprintf("It is one of several of that name. To choose it, run `kubectl localpath recover %s`.", quote(place(v))), nil
+		return "It is one of several. To choose it, run `kubectl localpath recover " + quote(place(v)) + "`.", nil
 	}
 	return "", nil
 }

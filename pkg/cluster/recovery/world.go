@@ -33,6 +33,7 @@ type world struct {
 	claims      map[volume.Claim]*corev1.PersistentVolumeClaim
 	users       map[volume.Claim][]*corev1.Pod
 	busy        map[string]string // what is under way for a PV
+	moves       map[string]string // the move that a PV is in
 
 	index  locate.Index
 	byID   map[volume.ID]*corev1.PersistentVolume
@@ -42,7 +43,10 @@ type world struct {
 // readWorld asks every node, whichever the user has named: any may have another copy.
 func readWorld(ctx context.Context, c inventory.Cluster) (*world, error) {
 	c.Node = ""
-	w := &world{cluster: c, busy: map[string]string{}, claims: map[volume.Claim]*corev1.PersistentVolumeClaim{}, users: map[volume.Claim][]*corev1.Pod{}}
+	w := &world{
+		cluster: c, busy: map[string]string{}, moves: map[string]string{},
+		claims: map[volume.Claim]*corev1.PersistentVolumeClaim{}, users: map[volume.Claim][]*corev1.Pod{},
+	}
 	// Journals are read on both sides of the rest, since one may end, or begin, meanwhile.
 	for _, read := range []func(context.Context) error{w.readJournals, w.askNodes, w.readObjects, w.readJournals} {
 		if err := read(ctx); err != nil {
@@ -94,6 +98,7 @@ func (w *world) readJournals(ctx context.Context) error {
 		for _, pv := range m.PVs {
 			if m.Phase != move.Ended {
 				w.busy[pv] = "it is in " + m.Name + ", from " + m.From + " to " + m.To
+				w.moves[pv] = m.Name
 			}
 		}
 	}

@@ -61,7 +61,9 @@ func (r Router) Run(ctx context.Context) {
 			r.Client.SnapshotContents().Run(ctx, kube.Reconciler[*kube.VolumeSnapshotContent]{Job: "route snapshots", Reconcile: round.reconcile})
 		})
 		running.Go(func() {
-			r.Client.Snapshots(kube.AllNamespaces).Run(ctx, kube.Reconciler[*kube.VolumeSnapshot]{Job: "record snapshots", Reconcile: round.snapshotChanged})
+			r.Client.Snapshots(kube.AllNamespaces).Run(ctx, kube.Reconciler[*kube.VolumeSnapshot]{
+				Job: "record snapshots", Reconcile: round.snapshotChanged,
+			})
 		})
 		_ = wait.PollUntilContextCancel(ctx, pollInterval, false, func(context.Context) (bool, error) {
 			return !maps.Equal(round.online, r.disks()), nil
@@ -134,7 +136,8 @@ func (r *round) reconcile(ctx context.Context, content *kube.VolumeSnapshotConte
 
 // idOf is a content's snapshot or, until that is taken, its volume.
 func idOf(content *kube.VolumeSnapshotContent) volume.ID {
-	return volume.ID(cmp.Or(content.Status.SnapshotHandle, content.Spec.Source.SnapshotHandle, content.Spec.Source.VolumeHandle))
+	source := content.Spec.Source
+	return volume.ID(cmp.Or(content.Status.SnapshotHandle, source.SnapshotHandle, source.VolumeHandle))
 }
 
 func (r *round) shouldTake(content *kube.VolumeSnapshotContent) bool {
