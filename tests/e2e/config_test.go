@@ -121,24 +121,16 @@ func TestANewClusterReusesADirectoryOnlyWhenAsked(t *testing.T) {
 	node := s.SharedNodes(1)[0]
 	plain, reusing := patternClass(s, ""), patternClass(s, "", "reuseDirectory", "true")
 	old := fill(s, "data", node, plain)
-	kubectl(s, "patch", "pv", old.PV.Name, "-p", `{"spec": {"persistentVolumeReclaimPolicy": "Retain"}}`)
 	s.DeletePod("data")
+	loseClaim(s, "data")
+	waitAnnounced(s, node, "data")
+
+	s.CreateClaim("data", plain, harness.SelectedNode(node))
+	waitHeld(t, s, "data")
+	kubectl(s, "--namespace", s.Namespace, "annotate", "pvc", "data", "localpath.csi/start-empty=true")
+	s.WaitEvent("data", "ProvisioningFailed", "overlaps volume "+old.PV.Spec.CSI.VolumeHandle)
 	s.DeleteClaim("data")
-	s.WaitPV(old.PV.Name, corev1.VolumeReleased)
-	tryClaim := func(class harness.ClaimOption, refusal string) {
-		s.Eventually("the last claim to go", func() error {
-			return harness.Gone(s.Client.CoreV1().PersistentVolumeClaims(s.Namespace).Get(s.Ctx, "data", metav1.GetOptions{}))
-		})
-		s.CreateClaim("data", class, harness.SelectedNode(node))
-		if refusal != "" {
-			s.WaitEvent("data", "ProvisioningFailed", refusal)
-			s.DeleteClaim("data")
-		}
-	}
-	tryClaim(reusing, "the data of PV "+old.PV.Name)
-	kubectl(s, "delete", "pv", old.PV.Name)
-	tryClaim(plain, "overlaps volume "+old.PV.Spec.CSI.VolumeHandle)
-	tryClaim(reusing, "")
+	s.CreateClaim("data", reusing, harness.SelectedNode(node))
 	s.RunPod("data", harness.Mount("data"))
 	waitFilled(t, s, "data")
 }

@@ -111,6 +111,7 @@ func TestRecoverFollowsADiskToANodeOfAnotherName(t *testing.T) {
 	s.Must(os.Rename(old.File(harness.DefaultDisk), heir.File(harness.DefaultDisk)))
 	heir.Boot()
 	heir.WaitDriver()
+	heir.DriverCommand("accept-disk", harness.DefaultDisk)
 
 	admin.explains("data-db-0", "DiskMoved", old.Name, "recover --node "+heir.Name)
 	admin.refuses("`kubectl localpath recover` first", "forget", old.Name, "--yes")
@@ -145,15 +146,12 @@ func TestRecoverMakesTheClaimsOfALostClusterAgain(t *testing.T) {
 	}
 	for _, v := range volumes {
 		kubectl(s, "patch", "pv", v.PV.Name, retainPatch)
-		s.Eventually("the record to know its claim", func() error {
-			_, err := node.TryRun(`grep -q accessModes "$1"`, recordFile(v))
-			return err
-		})
+	}
+	for _, v := range volumes {
+		waitRecorded(s, v, v.PV.Name, `"Retain"`)
+		vanish(s, "pv/"+v.PV.Name)
 	}
 	kubectl(s, "delete", "namespace", s.Namespace)
-	for _, v := range volumes {
-		kubectl(s, "delete", "pv", v.PV.Name)
-	}
 
 	admin.shell(admin.explains("data", "Recoverable", node.Name).Command + " --yes --node-timeout=1m")
 	claim := s.Claim("data")
@@ -162,7 +160,9 @@ func TestRecoverMakesTheClaimsOfALostClusterAgain(t *testing.T) {
 	equal(t, "the policy", s.WaitBound("data").Spec.PersistentVolumeReclaimPolicy, corev1.PersistentVolumeReclaimRetain)
 
 	s.CreateClaim("waiting")
-	empty := provision(s, "remade", node)
+	empty := provision(s, "remade", node, func(claim *corev1.PersistentVolumeClaim) {
+		claim.Annotations = map[string]string{"localpath.csi/start-empty": "true"}
+	})
 	admin.run("recover", "--dry-run")
 	plan := admin.recovers("remade skip false, waiting create true")
 	equal(t, "the PV of the claim that was made again", s.Claim("remade").Spec.VolumeName, empty.PV.Name)
