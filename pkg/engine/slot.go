@@ -26,6 +26,8 @@ type slot struct {
 
 	facts slotFacts // guarded by engine.mu, so that a hung disk does not hold up calls for others
 
+	watchdog watchdog
+
 	mu      sync.Mutex
 	store   *store // nil while offline
 	leaving *store // the last store, while calls still use it

@@ -52,6 +52,9 @@ type Volume struct {
 	Name  string    `json:"name"`
 	Path  string    `json:"path"` // of its data, from the disk's root
 	Size  int64     `json:"size"` // in bytes; 0 is a soft volume of no stated size
+	// Requested is what its claim asked for, if Size may have been rounded up from that.
+	// It is safe to lose: a snapshot then only reports another size.
+	Requested int64 `json:"requested,omitempty"`
 
 	Backend    Backend           `json:"backend"`
 	Block      bool              `json:"block,omitempty"`   // an image that is handed out as a raw device
