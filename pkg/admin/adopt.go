@@ -15,7 +15,7 @@ func adoptAll(ctx context.Context, e *engine.Engine, adoptions []api.Adoption) (
 		if err := ctx.Err(); err != nil {
 			return nil, err
 		}
-		answer, err := adopt(ctx, e, a)
+		answer, err := adopt(e, a)
 		if err != nil {
 			answer = api.Adopted{Refusal: err.Error(), Unfit: errors.As(err, new(*engine.UnfitError))}
 		}
@@ -24,18 +24,12 @@ func adoptAll(ctx context.Context, e *engine.Engine, adoptions []api.Adoption) (
 	return answers, nil
 }
 
-func adopt(ctx context.Context, e *engine.Engine, a api.Adoption) (api.Adopted, error) {
+func adopt(e *engine.Engine, a api.Adoption) (api.Adopted, error) {
 	v, err := e.Adopt(engine.Adoption{
 		Name: a.Name, Claim: a.Claim, Size: a.Size, MixedAccess: a.MixedAccess, Path: a.Path, Bases: a.Bases, DryRun: a.DryRun,
 	})
 	if err != nil {
 		return api.Adopted{}, err
 	}
-	answer := api.Adopted{Volume: describeVolume(v)}
-	for _, group := range a.FSGroups {
-		if answer.Regrouped, err = e.Regrouped(ctx, v, group.GID, group.OnRootMismatch); err != nil || answer.Regrouped != "" {
-			break
-		}
-	}
-	return answer, err
+	return api.Adopted{Volume: describeVolume(v)}, nil
 }
