@@ -4,7 +4,12 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"errors"
+	"io/fs"
 	"os"
+	"slices"
+	"strings"
+
+	"github.com/moby/sys/mountinfo"
 
 	"github.com/localpath-csi/localpath-csi/pkg/linux"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
@@ -21,15 +26,50 @@ func (s *State) NoteMount(target string, id volume.ID) error {
 		if err != nil {
 			return err
 		}
-		_, err = note.WriteString(string(id))
+		_, err = note.WriteString(string(id) + "\n" + target)
 		return errors.Join(err, note.Close())
 	})
 }
 
 // MountedAt gives the volume noted for a target, or "" if there is none.
 func (s *State) MountedAt(target string) (volume.ID, error) {
-	id, err := s.mounts.ReadFile(noteName(target), maxFileBytes)
-	return volume.ID(id), linux.IgnoreMissing(err)
+	id, _, err := s.readNote(noteName(target))
+	return id, err
+}
+
+func (s *State) readNote(name string) (id volume.ID, target string, err error) {
+	text, err := s.mounts.ReadFile(name, maxFileBytes)
+	first, target, _ := strings.Cut(string(text), "\n")
+	return volume.ID(first), target, linux.IgnoreMissing(err)
+}
+
+// dropStaleNotes deals with notes that a power cut has brought back, or whose mounts it has ended. One whose target is
+// gone is removed. One whose target is not mounted loses its volume, and so vouches for no later mount.
+func (s *State) dropStaleNotes() error {
+	names, err := s.mounts.Names()
+	if err != nil || len(names) == 0 {
+		return err
+	}
+	table, err := mountinfo.GetMounts(nil)
+	if err != nil {
+		return err
+	}
+	mounted := map[string]bool{} // these are not looked at, since their disk may hang
+	for _, m := range table {
+		mounted[noteName(m.Mountpoint)] = true
+	}
+	for _, name := range slices.DeleteFunc(names, func(name string) bool { return mounted[name] }) {
+		id, target, _ := s.readNote(name)
+		if noteName(target) != name {
+			continue
+		}
+		if found, statErr := linux.StatPath(target); errors.Is(statErr, fs.ErrNotExist) {
+			err = errors.Join(err, s.ForgetMount(target))
+		} else if statErr == nil && !found.MountRoot && id != "" {
+			err = errors.Join(err, s.NoteMount(target, ""))
+		}
+	}
+	return err
 }
 
 // Noted reports whether a target has a note, even one that a power cut has left empty.

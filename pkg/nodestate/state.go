@@ -14,6 +14,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"k8s.io/klog/v2"
+
 	"github.com/localpath-csi/localpath-csi/pkg/linux"
 	"github.com/localpath-csi/localpath-csi/pkg/stored"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
@@ -83,6 +85,9 @@ func (s *State) open(folder string, hook linux.Hook) (err error) {
 	// A driver that was killed may have left changes that can be seen but are not yet durable.
 	if err := errors.Join(s.dir.Sync(), s.fresh.Sync()); err != nil {
 		return err
+	}
+	if err := s.dropStaleNotes(); err != nil {
+		klog.ErrorS(err, "Cannot clear the notes of mounts that have ended")
 	}
 	return s.read()
 }
