@@ -73,6 +73,8 @@ type Use struct {
 	tree.Size
 	// Taken is how many bytes it has of its disk. What it has reserved beyond that is still owed to it.
 	Taken int64
+	// Unreserved says why the disk no longer keeps a hard volume's room, and how to mend that. It is empty while it does.
+	Unreserved string
 }
 
 // MountAttributes turns flags into the attributes that package linux takes.

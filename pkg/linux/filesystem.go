@@ -85,6 +85,12 @@ func (d *Dir) GrowXFS(blocks uint64, inodePercent uint32) error {
 // SyncFilesystem makes all changes to the directory's filesystem durable.
 func (d *Dir) SyncFilesystem() error { return d.failed("sync", "", unix.Syncfs(d.fd)) }
 
+// AwaitThaw waits for as long as the filesystem is frozen, and changes nothing. sub is a directory that is seldom
+// locked. The kernel asks for write access before it looks for the name to remove.
+func (d *Dir) AwaitThaw(sub string) error {
+	return d.failed("write to", sub, IgnoreMissing(unix.Unlinkat(d.fd, sub+"/no such file", 0)))
+}
+
 // FilesystemType is "ext4" or "xfs", or empty for any other.
 func (d *Dir) FilesystemType() string {
 	var s unix.Statfs_t

@@ -2,6 +2,7 @@ package linux
 
 import (
 	"errors"
+	"math"
 	"os"
 	"unsafe"
 
@@ -13,6 +14,7 @@ const (
 	projectQuota     = 2
 	qGetQuota        = 0x800007
 	qSetQuota        = 0x800008
+	qGetNextQuota    = 0x800009
 	qGetState        = 'X'<<8 + 8
 	qifLimits        = 1 | 4
 	projectsEnforced = 1 << 5
@@ -28,6 +30,13 @@ type dqblk struct {
 	inodeHard, inodeSoft, inodes uint64
 	_                            [2]uint64
 	valid                        uint32
+	project                      uint32 // only from qGetNextQuota
+}
+
+func (q *dqblk) quota() Quota {
+	return Quota{
+		MaxBytes: int64(q.blockHard) * quotaBlock, MaxInodes: int64(q.inodeHard), Bytes: int64(q.bytes), Inodes: int64(q.inodes),
+	}
 }
 
 type fsxattr struct {
@@ -59,7 +68,22 @@ func (d *Dir) Quota(project uint32) (Quota, error) {
 	if err := d.quotactl(qGetQuota, project, unsafe.Pointer(&q)); err != nil && !errors.Is(err, unix.ENOENT) {
 		return Quota{}, d.failed("read quota of", "", err)
 	}
-	return Quota{MaxBytes: int64(q.blockHard) * quotaBlock, MaxInodes: int64(q.inodeHard), Bytes: int64(q.bytes), Inodes: int64(q.inodes)}, nil
+	return q.quota(), nil
+}
+
+// EachQuota visits the projects that have a file or a limit, from first up.
+func (d *Dir) EachQuota(first uint32, visit func(project uint32, q Quota)) error {
+	for next := first; next < math.MaxInt32; {
+		var q dqblk
+		if err := d.quotactl(qGetNextQuota, next, unsafe.Pointer(&q)); errors.Is(err, unix.ENOENT) {
+			return nil
+		} else if err != nil {
+			return d.failed("list quotas of", "", err)
+		}
+		visit(q.project, q.quota())
+		next = min(q.project, math.MaxInt32) + 1
+	}
+	return nil
 }
 
 // SetQuota sets a project's hard limits.
@@ -79,14 +103,19 @@ func (d *Dir) Project() (uint32, error) {
 
 // SetProject puts the directory, and all that is made in it from now on, in a project.
 func (d *Dir) SetProject(project uint32) error {
-	return d.Change("set project of", "", func() error {
-		var x fsxattr
-		if err := ioctl(d.fd, fsGetXattr, unsafe.Pointer(&x)); err != nil {
-			return err
-		}
-		x.flags, x.project = x.flags|projectInherit, project
-		return ioctl(d.fd, fsSetXattr, unsafe.Pointer(&x))
-	})
+	return d.Change("set project of", "", func() error { return SetProject(d.fd, project, true) })
+}
+
+// SetProject puts an open file or directory in a project.
+func SetProject(fd int, project uint32, isDir bool) error {
+	var x fsxattr
+	if err := ioctl(fd, fsGetXattr, unsafe.Pointer(&x)); err != nil {
+		return err
+	}
+	if x.project = project; isDir {
+		x.flags |= projectInherit
+	}
+	return ioctl(fd, fsSetXattr, unsafe.Pointer(&x))
 }
 
 func (d *Dir) quotactl(command, project uint32, argument unsafe.Pointer) error {

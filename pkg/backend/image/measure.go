@@ -1,11 +1,14 @@
 package image
 
 import (
+	"errors"
+	"fmt"
 	"os"
 
 	"github.com/localpath-csi/localpath-csi/pkg/backend"
 	"github.com/localpath-csi/localpath-csi/pkg/linux"
 	"github.com/localpath-csi/localpath-csi/pkg/tree"
+	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
 
 // Measure also takes back blocks that the file has lost, as when a pod zeroes a raw device or the disk was copied sparsely.
@@ -16,6 +19,10 @@ func (Backend) Measure(data backend.Data, _ func(entries int) error) (use backen
 		return use, err
 	}
 	use.Taken = found.Allocated // on ZFS, which allocates nothing ahead, the rest stays owed
+	if err != nil && !errors.Is(err, errors.ErrUnsupported) {
+		use.Unreserved = fmt.Sprintf("its image lacks blocks for %s, so a write may fail (%v). Free space on the disk",
+			volume.FormatBytes(found.Size-found.Allocated), errors.Unwrap(err))
+	}
 	if data.Volume.Block {
 		use.Bytes = data.Volume.Size
 		return use, nil

@@ -4,10 +4,12 @@ package quota
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"sync/atomic"
 
+	"golang.org/x/sys/unix"
 	"k8s.io/klog/v2"
 
 	"github.com/localpath-csi/localpath-csi/pkg/backend"
@@ -24,6 +26,11 @@ const (
 	// Empty files take no blocks, so without a limit of inodes one volume could use up those of the disk.
 	bytesPerInode = 4096
 	minInodes     = 1024
+)
+
+const (
+	noQuotas    = "its disk is mounted without project quotas. Unmount the disk, and mount it with the option prjquota"
+	leftProject = "its directory has left its project. Stop all of its pods, and the next mount puts it back"
 )
 
 // Counting keeps this process's ids apart. The random start keeps them from those of another node on the same filesystem.
@@ -85,26 +92,55 @@ func (Backend) Forget(disk *linux.Dir, v *volume.Volume) error {
 	return disk.SetQuota(v.Project, 0, 0)
 }
 
-// Mount sets the limit anew, since a repair of the filesystem can drop it.
-// A disk that has lost its quotas still serves the data, which matters more than the limit.
+// Mount never serves a volume without its limit. It sets that anew, since a repair of the filesystem can drop it.
 func (b Backend) Mount(data backend.Data, target string, flags volume.MountFlags) error {
-	if err := b.Grow(data, data.Volume.Size); err != nil {
-		klog.ErrorS(err, "Volume is not held to its size", "volume", data.Volume.ID)
+	err := b.Grow(data, data.Volume.Size)
+	if errors.Is(err, volume.ErrRefused) {
+		if err = rejoin(data); err == nil {
+			err = b.Grow(data, data.Volume.Size)
+		}
+	}
+	if err != nil && !errors.Is(err, unix.EROFS) { // a read-only disk needs no limit
+		return err
 	}
 	return b.Backend.Mount(data, target, flags)
 }
 
+// rejoin puts a volume back in its project if its top directory has left that, as in a disk that was copied file by file.
+// A rename between projects fails, so it leaves a volume in use alone.
+func rejoin(data backend.Data) error {
+	return data.WithDir(func(root *linux.Dir) error {
+		v := data.Volume
+		if !root.EnforcesProjectQuotas() || v.Project == 0 {
+			return nil // Grow says so
+		}
+		if project, err := root.Project(); err != nil || project == v.Project {
+			return err
+		}
+		if users, err := root.MountPoints(); err != nil || len(users) > 0 {
+			return err
+		}
+		klog.InfoS("Putting a volume back in its project", "volume", v.ID, "project", v.Project)
+		return tree.SetProject(root, v.Project)
+	})
+}
+
 // Measure implements backend.Backend.
-func (b Backend) Measure(data backend.Data, pace func(entries int) error) (backend.Use, error) {
+func (b Backend) Measure(data backend.Data, pace func(entries int) error) (use backend.Use, err error) {
 	if !data.Parent.EnforcesProjectQuotas() {
-		return b.Backend.Measure(data, pace)
+		use, err = b.Backend.Measure(data, pace)
+		use.Unreserved = noQuotas
+		return use, err
 	}
-	var found linux.Quota
-	err := data.WithDir(func(root *linux.Dir) (err error) {
-		found, err = root.Quota(data.Volume.Project)
+	err = data.WithDir(func(root *linux.Dir) error {
+		found, err := root.Quota(data.Volume.Project)
+		use = backend.Use{Size: tree.Size{Bytes: found.Bytes, Inodes: found.Inodes}, Taken: found.Bytes}
+		if project, err := root.Project(); err == nil && project != data.Volume.Project {
+			use.Unreserved = leftProject
+		}
 		return err
 	})
-	return backend.Use{Size: tree.Size{Bytes: found.Bytes, Inodes: found.Inodes}, Taken: found.Bytes}, err
+	return use, err
 }
 
 // Grow implements backend.Backend.
@@ -112,17 +148,19 @@ func (Backend) Grow(data backend.Data, size int64) error {
 	return data.WithDir(func(root *linux.Dir) error {
 		v := data.Volume
 		if !root.EnforcesProjectQuotas() {
-			return volume.ErrRefused.Errorf("the disk of volume %s has no project quotas now: mount it with prjquota", v.ID)
+			return volume.ErrRefused.Errorf("volume %s cannot be held to its size: %s", v.ID, noQuotas)
 		}
 		if project, err := root.Project(); err != nil {
 			return err
 		} else if project != v.Project || project == 0 {
-			return volume.ErrRefused.Errorf("the directory of volume %s is in project %d: put it back with `chattr -R -p %d +P`", v.ID, project, v.Project)
+			return volume.ErrRefused.Errorf("volume %s cannot be held to its size: %s", v.ID, leftProject)
 		}
 		return limit(root, v.Project, size)
 	})
 }
 
 func limit(root *linux.Dir, project uint32, size int64) error {
-	return root.SetQuota(project, size, max(size/bytesPerInode, minInodes))
+	return root.SetQuota(project, size, maxInodes(size))
 }
+
+func maxInodes(size int64) int64 { return max(size/bytesPerInode, minInodes) }
