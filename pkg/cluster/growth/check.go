@@ -31,7 +31,7 @@ type Checker struct {
 	Namespace string // of the node plugins
 }
 
-// Check gives nil if a volume can grow to size now, volume.ErrOutOfRange with the node's reason if it cannot,
+// Check gives nil if a volume has the room to grow to size, volume.ErrOutOfRange with the node's reason if it cannot,
 // and volume.ErrOffline if there is no telling.
 func (c Checker) Check(ctx context.Context, id volume.ID, size int64) error {
 	pv, err := c.find(ctx, id)

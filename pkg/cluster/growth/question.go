@@ -15,11 +15,11 @@ import (
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
 
-// Path is where a node plugin's HTTP endpoint says whether a volume could grow.
+// Path is where a node plugin's HTTP endpoint says whether a volume can grow, and takes the room for that.
 const Path = "/growth"
 
 const (
-	askPatience    = 5 * time.Second // the resizer waits 10 s for the whole call
+	askTimeout     = 5 * time.Second // the resizer waits 10 s for the whole call
 	maxAnswerBytes = 64 << 10
 )
 
@@ -30,7 +30,7 @@ type answer struct {
 	Reason string      `json:"reason,omitempty"`
 }
 
-// Handler answers GET Path?volume=ID&bytes=N from check, which must change nothing: anyone may ask.
+// Handler answers GET Path?volume=ID&bytes=N from check. Anyone may ask: see Reserver.
 func Handler(check func(volume.ID, int64) error) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		size, err := strconv.ParseInt(r.URL.Query().Get("bytes"), 10, 64)
@@ -65,7 +65,7 @@ func kindOf(err error) volume.Kind {
 var direct = &http.Client{
 	Transport:     &http.Transport{DisableKeepAlives: true},
 	CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
-	Timeout:       askPatience,
+	Timeout:       askTimeout,
 }
 
 func ask(ctx context.Context, address string, id volume.ID, size int64) (reply answer, err error) {
