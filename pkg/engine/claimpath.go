@@ -16,6 +16,14 @@ import (
 
 // claimFreePath makes v the owner of its path, if no volume owns that and nothing lies there.
 func (s *store) claimFreePath(ctx context.Context, v *volume.Volume) error {
+	if err := s.checkFreePath(ctx, v); err != nil {
+		return err
+	}
+	return s.claimPath(v)
+}
+
+// checkFreePath may ask the cluster, so the caller holds no lock that other volumes need.
+func (s *store) checkFreePath(ctx context.Context, v *volume.Volume) error {
 	if err := s.checkPath(v); err != nil {
 		return err
 	}
@@ -34,10 +42,7 @@ func (s *store) claimFreePath(ctx context.Context, v *volume.Volume) error {
 		// The directory above may be a volume of local-path's that is not adopted yet.
 		err = s.checkUnowned(ctx, v, nil)
 	}
-	if err != nil {
-		return err
-	}
-	return s.claimPath(v)
+	return err
 }
 
 // checkPath refuses a path that is not allowed, or that overlaps another volume or another disk.
@@ -100,14 +105,16 @@ func (s *store) planParents(v *volume.Volume) (foreign bool, err error) {
 		return false, nil
 	}
 	// Else a parent could be seen on the disk, and its last volume be gone before the index is asked.
-	s.mu.Lock()
-	defer s.mu.Unlock()
+	s.parents.RLock()
+	defer s.parents.RUnlock()
 	for i, p := range v.Parents() {
 		exists, err := s.disk.Exists(p)
 		if err != nil {
 			return false, err
 		}
+		s.mu.Lock()
 		made, known := s.paths.made[p] > 0, len(s.paths.below[p]) > 0
+		s.mu.Unlock()
 		if (!exists || made) && v.MadeParents == i {
 			v.MadeParents++
 		}

@@ -1,9 +1,11 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"maps"
+	"slices"
 
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
@@ -20,6 +22,7 @@ type Request struct {
 
 	mustBeNew bool
 	move      string
+	requested int64 // by the claim, before a source or a backend raised the size
 }
 
 // SizeRange bounds a size in bytes. Zero leaves that end open.
@@ -62,6 +65,7 @@ func (e *Engine) create(ctx context.Context, request Request, content content) (
 	if made, err := disks.madeBefore(request.Name, request.check); err != nil || made.Volume != nil {
 		return made, err
 	}
+	request.requested = request.Size.Required
 	var fill filler
 	if content != nil {
 		var done func()
@@ -93,28 +97,6 @@ func (e *Engine) create(ctx context.Context, request Request, content content) (
 	return s.finish(ctx, v)
 }
 
-// begin records a volume on one of the disks, and builds its empty data as a draft.
-func (e *Engine) begin(ctx context.Context, disks survey, p plan) (s *store, v *volume.Volume, err error) {
-	work := func() (err error) {
-		if s, v, err = e.place(ctx, disks, p); err != nil {
-			return err
-		}
-		if err = s.build(ctx, v); err == nil {
-			return nil
-		}
-		if err = s.abort(ctx, v, err); v.Backend == volume.Image && errors.Is(err, errors.ErrUnsupported) {
-			return s.noteUnable(v, err)
-		}
-		return err
-	}
-	if p.Class.Hard {
-		err = e.reserving(work)
-	} else {
-		err = work()
-	}
-	return s, v, err
-}
-
 // check refuses a volume of the request's name that another request made.
 func (r Request) check(v *volume.Volume) error {
 	switch {
@@ -133,13 +115,7 @@ func (r Request) check(v *volume.Volume) error {
 // It clears away the remains of one that did not last.
 func (disks survey) madeBefore(name string, check func(*volume.Volume) error) (Volume, error) {
 	for _, d := range disks {
-		if d.store == nil {
-			if d.last != nil && d.last.remembers(volume.Key(name)) {
-				return Volume{}, d.offline
-			}
-			continue
-		}
-		v, err := d.store.named(volume.Key(name))
+		v, err := d.named(volume.Key(name))
 		switch {
 		case err != nil || v == nil:
 		case v.State == volume.Creating || v.State == volume.Placing:
@@ -158,4 +134,37 @@ func (disks survey) madeBefore(name string, check func(*volume.Volume) error) (V
 		}
 	}
 	return Volume{}, nil
+}
+
+// named is store.named for any disk. One that does not answer is an error only if it has been given that name.
+func (d candidate) named(key string) (*volume.Volume, error) {
+	offline := d.offline
+	if d.store != nil {
+		v, err := ask(d, func() (*volume.Volume, error) { return d.store.named(key) })
+		if !errors.Is(err, volume.ErrOffline) {
+			return v, err
+		}
+		offline = err
+	}
+	if memory := cmp.Or(d.served, d.last); memory != nil {
+		if memory.remembers(key) {
+			return nil, offline
+		}
+		return nil, nil
+	}
+	// The disk has been away since the driver started. A creation that is still retried has left its mark.
+	marked, err := d.slot.engine.state.NewVolumes()
+	if slices.ContainsFunc(marked, func(id volume.ID) bool { return id.Valid() && id.Disk() == d.id && id.Key() == key }) {
+		return nil, offline
+	}
+	return nil, err
+}
+
+// marksNew reports whether the state folder notes a volume until it is in use. In a cluster that clears away one that
+// gets no PV. Anywhere, it keeps a retry from making a second volume while the first one's disk is away.
+func (e *Engine) marksNew(v *volume.Volume) bool {
+	if e.options.Cluster != nil {
+		return v.Claim != (volume.Claim{}) && v.Move == ""
+	}
+	return !v.Filled && len(e.allSlots()) > 1
 }

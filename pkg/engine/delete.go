@@ -100,7 +100,11 @@ func (s *store) retire(v *volume.Volume) error {
 		s.forget(v)
 		s.purgeLater(v, usage)
 	}
+	if s.engine.options.Cluster == nil && s.engine.marksNew(v) {
+		_ = s.engine.state.ClearNew(v.ID) // in a cluster, Unconfirmed does this
+	}
 	if v.Backend == volume.Quota {
+		s.tendQuotas()
 		s.unshareAllLater(func(snapshot *volume.Volume) bool { return snapshot.Source == v.ID })
 	}
 	klog.InfoS("Deleted "+noun(v), "volume", v.ID, "claim", v.Claim.String(), "path", s.hostPath(v))

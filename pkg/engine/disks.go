@@ -55,7 +55,7 @@ func (e *Engine) acquirePath(diskPath string) (*store, error) {
 		defer e.mu.Unlock()
 		s.facts.wanted--
 	}()
-	return s.acquire()
+	return s.tryAcquire()
 }
 
 // AcceptDisk takes whatever is at an offline disk's path as the disk from now on.
@@ -99,7 +99,7 @@ func (e *Engine) volumeAround(hostPath string) (name string) {
 // eachStore calls use with each disk that is online.
 func (e *Engine) eachStore(use func(*store)) {
 	for _, slot := range e.allSlots() {
-		if s, err := slot.acquire(); err == nil {
+		if s, err := slot.tryAcquire(); err == nil {
 			use(s)
 			s.release()
 		}
@@ -116,7 +116,7 @@ func (e *Engine) storeOf(id volume.ID) (*store, error) {
 		if slot.describe().id != id.Disk() {
 			continue
 		}
-		s, err := slot.acquire()
+		s, err := slot.tryAcquire()
 		if err != nil {
 			offline = err
 			continue
@@ -145,8 +145,10 @@ func (e *Engine) storeOf(id volume.ID) (*store, error) {
 func (e *Engine) watchDisks(ctx context.Context) {
 	for sleep(ctx, watchInterval) {
 		for _, s := range e.allSlots() {
-			_ = s.lockAndRefresh(disk.Options{}) // it logs each change
-			e.dropIfUnneeded(s)
+			_ = s.try(func() error { // it logs each change
+				defer e.dropIfUnneeded(s)
+				return s.lockAndRefresh(disk.Options{})
+			})
 		}
 	}
 }

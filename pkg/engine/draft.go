@@ -9,6 +9,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/localpath-csi/localpath-csi/pkg/backend"
+	"github.com/localpath-csi/localpath-csi/pkg/backend/quota"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
 
@@ -20,21 +21,26 @@ func (s *store) draft(v *volume.Volume) backend.Data {
 }
 
 func (s *store) build(ctx context.Context, v *volume.Volume) error {
-	if err := s.disk.Add(v); err != nil {
+	s.writing.Store(v, time.Now())
+	err := s.disk.Add(v)
+	if s.writing.Delete(v); err != nil {
 		return err
 	}
-	if s.engine.options.Cluster != nil && v.Claim != (volume.Claim{}) && v.Move == "" {
+	if s.engine.marksNew(v) {
 		_ = s.engine.state.MarkNew(v.ID) // a full state folder must not stop a disk that has room
 	}
 	b, data := backends[v.Backend], s.draft(v)
 	if err := b.Make(ctx, data); err != nil {
 		return err
 	}
+	if !v.Hard() {
+		return quota.JoinSoft(s.disk.Root(), data)
+	}
 	if v.Backend == volume.Image { // else its blocks would count twice until it is finished
 		use, _ := b.Measure(data, nil)
 		s.update(v, func(e *entry) { e.usage.Use = use })
 	}
-	return nil
+	return s.confirmRoom()
 }
 
 // finish durably puts a whole draft into service. If it fails, nothing is left.
@@ -64,6 +70,9 @@ func (s *store) finish(ctx context.Context, v *volume.Volume) (Volume, error) {
 	s.update(v, func(e *entry) { e.usage.known = e.usage.known || !v.Filled })
 	s.remeasure(v)
 	s.set(ready)
+	if v.Filled {
+		s.tendQuotas()
+	}
 	klog.InfoS("Created "+noun(v), "volume", v.ID, "claim", v.Claim.String(), "path", s.hostPath(v),
 		"backend", v.Backend, "size", volume.FormatBytes(v.Size))
 	return s.describe(ready), nil

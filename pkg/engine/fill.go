@@ -91,5 +91,6 @@ func (r *Request) fit(source *volume.Volume) error {
 		return volume.ErrOutOfRange.Errorf("the source has a size of %s: ask for at least that", volume.FormatBytes(source.Size))
 	}
 	r.Size.Required = max(r.Size.Required, source.Size)
+	r.Class.PreferQuota = source.HasDefaultQuota()
 	return nil
 }

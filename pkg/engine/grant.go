@@ -53,17 +53,15 @@ func (g *grant) reserve(bytes int64, shared bool) error {
 }
 
 func (g *grant) extend(bytes int64) error {
-	e := g.s.engine
-	disks := e.survey()
-	defer disks.release()
 	if !g.measured {
-		disks.remeasureQuotas(g.s.filesystem)
+		g.s.remeasureQuotas()
 		g.measured = true
 	}
-	e.placing.Lock()
-	defer e.placing.Unlock()
+	locks := g.s.locks()
+	locks.placing.Lock()
+	defer locks.placing.Unlock()
 	g.setAside(0)
-	room, _ := disks.room(g.s) // a full disk has none
+	room, _ := g.s.room() // a full disk has none
 	left := room.soft - minSoftRoom
 	if g.v.Snapshot {
 		left = min(left, max(room.hard, smallSnapshot-g.taken))

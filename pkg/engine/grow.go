@@ -12,19 +12,31 @@ const tinyGrowth = 1 << 20
 
 // CheckGrowth says why a volume could not grow to size now, or gives nil. It reserves nothing.
 func (e *Engine) CheckGrowth(id volume.ID, size int64) error {
-	disks := e.survey()
-	defer disks.release()
-	return e.inspect(id, func(s *store, v *volume.Volume) error { return s.checkGrowth(disks, v, size) })
+	return e.inspect(id, func(s *store, v *volume.Volume) error { return s.checkGrowth(v, size) })
 }
 
-func (s *store) checkGrowth(disks survey, v *volume.Volume, size int64) error {
+// ReserveGrowth grows a hard volume ahead of the kubelet, mounted or not, so that Grow can no longer lack the room.
+func (e *Engine) ReserveGrowth(id volume.ID, size int64) error {
+	return e.change(id, func(s *store) error {
+		v, err := s.ready(id)
+		switch {
+		case err != nil || !v.Hard() || size-v.Size <= tinyGrowth:
+			return err
+		case v.State == volume.Fenced:
+			return volume.ErrBusy.Errorf("%s", beingMoved(v).Error())
+		}
+		return s.grow(v, size)
+	})
+}
+
+func (s *store) checkGrowth(v *volume.Volume, size int64) error {
 	if !v.Hard() || size-v.Size <= tinyGrowth {
 		return nil
 	}
 	if err := backends[v.Backend].CanGrow(v); err != nil {
 		return err
 	}
-	room, _ := disks.room(s) // a full disk has none
+	room, _ := s.room() // a full disk has none
 	// An interrupted call may have taken the blocks already.
 	if spare := max(s.usageOf(v).Taken-footprint(v, v.Size), 0); size-v.Size > room.hard+spare {
 		return volume.ErrNoSpace.Errorf("disk %s on node %s has room for the volume to reach %s, not %s: lower the claim's request, or free space there",
@@ -39,8 +51,6 @@ func (e *Engine) Grow(id volume.ID, publishedAt string, size SizeRange) (grown i
 	if err := size.check(); err != nil {
 		return 0, err
 	}
-	disks := e.survey()
-	defer disks.release()
 	err = e.change(id, func(s *store) error {
 		v, err := s.staying(id)
 		if err != nil {
@@ -52,7 +62,7 @@ func (e *Engine) Grow(id volume.ID, publishedAt string, size SizeRange) (grown i
 		if grown = max(v.Size, size.Required); grown == v.Size {
 			return s.disk.SetState(v) // the driver that grew it may have been killed before its last sync
 		}
-		if err := e.reserving(func() error { return s.grow(disks, v, grown) }); err != nil {
+		if err := s.grow(v, grown); err != nil {
 			return volume.ErrRefused.Errorf("volume %s keeps its size: %s", id, err.Error())
 		}
 		return nil
@@ -60,16 +70,20 @@ func (e *Engine) Grow(id volume.ID, publishedAt string, size SizeRange) (grown i
 	return grown, err
 }
 
-func (s *store) grow(disks survey, v *volume.Volume, size int64) error {
-	s.engine.placing.Lock()
-	err := s.checkGrowth(disks, v, size)
-	if err == nil {
-		s.update(v, func(e *entry) { e.growingTo = size })
-	}
-	s.engine.placing.Unlock()
+func (s *store) grow(v *volume.Volume, size int64) error {
+	s.tendQuotas() // for what other nodes have reserved
+	done, err := s.reserve(func() error {
+		err := s.checkGrowth(v, size)
+		if err == nil {
+			s.update(v, func(e *entry) { e.growingTo = size })
+		}
+		return err
+	})
 	if err != nil {
 		return err
 	}
+	defer done()
+	defer s.tendQuotas()
 	defer s.update(v, func(e *entry) { e.growingTo = 0 })
 	// A filesystem that cannot grow got past the check only with a tiny step, which is then just recorded.
 	if backends[v.Backend].CanGrow(v) == nil {
@@ -80,7 +94,7 @@ func (s *store) grow(disks survey, v *volume.Volume, size int64) error {
 		return err
 	}
 	grown := *v
-	grown.Size = size
+	grown.Size, grown.Requested = size, 0
 	if err := s.disk.Update(&grown); err != nil {
 		return err
 	}

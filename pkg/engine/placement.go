@@ -2,10 +2,7 @@ package engine
 
 import (
 	"cmp"
-	"context"
 	"fmt"
-	"slices"
-	"strings"
 
 	"github.com/localpath-csi/localpath-csi/pkg/backend"
 	"github.com/localpath-csi/localpath-csi/pkg/backend/quota"
@@ -18,6 +15,7 @@ const defaultHardSize = 1 << 30
 // candidate is one disk as a call found it.
 type candidate struct {
 	path string
+	slot *slot
 	slotFacts
 	store   *store // nil if offline
 	offline error
@@ -30,8 +28,8 @@ type survey []candidate
 func (e *Engine) survey() survey {
 	var disks survey
 	for _, slot := range e.allSlots() {
-		s, err := slot.acquire()
-		found := candidate{path: slot.path, slotFacts: slot.describe(), store: s, offline: err}
+		s, err := slot.tryAcquire()
+		found := candidate{path: slot.path, slot: slot, slotFacts: slot.describe(), store: s, offline: err}
 		if s != nil {
 			found.unfit = s.unfit()
 		} else {
@@ -76,7 +74,7 @@ func (disks survey) offers(p plan) (offers []offer, refusals []string) {
 		if !p.allows(d.path) {
 			continue
 		}
-		if o, err := disks.offer(d, p.Class); err != nil {
+		if o, err := d.offer(p.Class); err != nil {
 			refusals = append(refusals, err.Error())
 		} else {
 			offers = append(offers, o)
@@ -85,25 +83,30 @@ func (disks survey) offers(p plan) (offers []offer, refusals []string) {
 	return offers, refusals
 }
 
-func (disks survey) offer(d candidate, class volume.Class) (offer, error) {
+func (d candidate) offer(class volume.Class) (offer, error) {
 	if d.store == nil || d.unfit != nil {
 		return offer{}, cmp.Or(d.unfit, d.offline)
 	}
-	o := offer{store: d.store, volume: volume.Volume{Backend: volume.Dir}}
-	room, err := disks.room(d.store)
+	return ask(d, func() (offer, error) { return d.store.offer(class) })
+}
+
+func (s *store) offer(class volume.Class) (offer, error) {
+	o := offer{store: s, volume: volume.Volume{Backend: volume.Dir}}
+	room, err := s.room()
 	if err != nil || !class.Hard {
 		o.room = room.soft
 		return o, err
 	}
-	root := d.store.disk.Root()
+	// An image is the default even where a quota would be faster, since the owner of a file can take it out of a quota.
+	root, wantsQuota := s.disk.Root(), class.Backend == volume.Quota || (class.Backend == "" && class.PreferQuota)
 	switch {
-	case class.Backend != volume.Image && quota.Works(root) && (class.FSType == "" || class.FSType == root.FilesystemType()):
+	case wantsQuota && quota.Works(root) && (class.FSType == "" || class.FSType == root.FilesystemType()):
 		o.volume = volume.Volume{Backend: volume.Quota}
 	case class.Backend == volume.Quota:
-		return o, fmt.Errorf("disk %s has no project quotas for this class (mount it with prjquota, or remove the class's backend)", d.path)
+		return o, fmt.Errorf("disk %s has no project quotas for this class (mount it with prjquota, or remove the class's backend)", s.disk.Path())
 	default:
 		o.volume = volume.Volume{Backend: volume.Image, Block: class.Block, FSType: class.FSType}
-		if err := d.store.unableToMake(&o.volume); err != nil {
+		if err := s.unableToMake(&o.volume); err != nil {
 			return o, err
 		}
 	}
@@ -125,37 +128,6 @@ func (o *offer) size(r SizeRange) (int64, error) {
 		return 0, volume.ErrOutOfRange.Errorf("this class's smallest volume is %s: raise the limit", volume.FormatBytes(least))
 	}
 	return size, nil
-}
-
-// place plans a volume on the disk with most room, and reserves its path and its size there.
-func (e *Engine) place(ctx context.Context, disks survey, p plan) (*store, *volume.Volume, error) {
-	class := p.Class
-	if class.Hard {
-		e.placing.Lock()
-		defer e.placing.Unlock()
-	}
-	offers, refusals := disks.offers(p)
-	slices.SortStableFunc(offers, func(a, b offer) int { return cmp.Compare(b.room, a.room) })
-	for _, o := range offers {
-		size, err := o.size(p.Size)
-		if err != nil {
-			return nil, nil, err
-		}
-		needs := p.holds
-		if class.Hard {
-			needs = size
-		}
-		if needs > o.room {
-			refusals = append(refusals, fmt.Sprintf("disk %s has room for %s, not %s", o.store.disk.Path(), volume.FormatBytes(o.room), volume.FormatBytes(needs)))
-			continue
-		}
-		v := p.volume(o.store, o.volume, size)
-		if err := backends[v.Backend].Prepare(o.store.disk.Root(), v); err != nil {
-			return nil, nil, err
-		}
-		return o.store, v, o.store.claimFreePath(ctx, v)
-	}
-	return nil, nil, volume.ErrNoSpace.Errorf("node %s cannot take the volume: %s", e.options.Node, strings.Join(refusals, "; "))
 }
 
 // Capacity is the room that a node has for one class.

@@ -15,7 +15,12 @@ type Volume struct {
 	UsedBytes      int64  // as last measured
 	UsedInodes     int64
 	Unmeasured     bool // so far, since the driver started
+	// Unreserved says why the disk no longer keeps the room of a hard volume. It is empty while it does.
+	Unreserved string
 }
+
+// RestoreSize is the smallest request that a snapshot is restored with: its source's, whatever that was rounded up to.
+func (v Volume) RestoreSize() int64 { return cmp.Or(v.Requested, v.Size) }
 
 // HostPath is where the host has the volume's data.
 func (v Volume) HostPath() string { return v.Disk + "/" + v.Path }
@@ -48,7 +53,10 @@ func (s *store) describe(v *volume.Volume) Volume {
 }
 
 func (s *store) describeEntry(found entry) Volume {
-	return Volume{Volume: found.volume, Disk: s.disk.Path(), UsedBytes: found.usage.Bytes, UsedInodes: found.usage.Inodes, Unmeasured: !found.usage.known}
+	return Volume{
+		Volume: found.volume, Disk: s.disk.Path(), Unreserved: s.unreserved(found),
+		UsedBytes: found.usage.Bytes, UsedInodes: found.usage.Inodes, Unmeasured: !found.usage.known,
+	}
 }
 
 // List describes the volumes in service on every disk that is online, in order of id.
@@ -98,22 +106,29 @@ func (e *Engine) Disks() []Disk {
 	defer found.release()
 	var disks []Disk
 	for _, c := range found {
-		d := Disk{Path: c.path, ID: c.id, Configured: c.configured, Unfit: c.unfit, Offline: c.offline}
-		if c.store != nil {
-			room, _ := found.room(c.store) // a full disk has none
-			d.Room, d.Offline = room.hard, c.store.fillIn(&d)
-		}
-		disks = append(disks, d)
+		disks = append(disks, c.describe())
 	}
 	slices.SortFunc(disks, func(a, b Disk) int { return cmp.Compare(a.Path, b.Path) })
 	return disks
 }
 
-func (s *store) fillIn(d *Disk) error {
+func (d candidate) describe() Disk {
+	if d.store == nil {
+		return Disk{Path: d.path, ID: d.id, Configured: d.configured, Unfit: d.unfit, Offline: d.offline}
+	}
+	described, err := ask(d, d.store.figures)
+	described.Path, described.ID, described.Configured = d.path, d.id, d.configured
+	described.Unfit, described.Offline = d.unfit, err
+	return described
+}
+
+func (s *store) figures() (d Disk, err error) {
 	space, err := s.disk.Root().Space()
 	if err != nil {
-		return err
+		return d, err
 	}
+	room, _ := s.room() // a full disk has none
+	d.Room = room.hard
 	d.Size, d.Free, d.Damage = space.Total, space.Available, s.damage()
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -130,7 +145,7 @@ func (s *store) fillIn(d *Disk) error {
 			d.Purges++
 		}
 	}
-	return nil
+	return d, nil
 }
 
 // Users lists where a volume is mounted.

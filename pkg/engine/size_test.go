@@ -38,7 +38,7 @@ func (n *node) wantNoImages() {
 }
 
 // raceForRoom has many claims race over two paths of one filesystem, and wants exactly those that fit to win.
-func raceForRoom(t *testing.T, filesystem string) {
+func raceForRoom(t *testing.T, filesystem string, class []string) {
 	n := newNode(t, filesystem+"/a", filesystem+"/b")
 	n.options.KeepFreePercent = new(int64(15))
 	n.restart()
@@ -50,7 +50,7 @@ func raceForRoom(t *testing.T, filesystem string) {
 	var callers sync.WaitGroup
 	for i := range 12 {
 		callers.Go(func() {
-			_, err := n.tryCreate(fmt.Sprint("v", i), capacity.Largest*2/9, "sizeLimit", "hard", "nodePath", n.disks[i%2])
+			_, err := n.tryCreate(fmt.Sprint("v", i), capacity.Largest*2/9, append([]string{"nodePath", n.disks[i%2]}, class...)...)
 			if err == nil {
 				made.Add(1)
 			} else if !errors.Is(err, volume.ErrNoSpace) {
@@ -64,7 +64,7 @@ func raceForRoom(t *testing.T, filesystem string) {
 	if made.Load() != 4 || left > capacity.Largest/8 {
 		t.Fatalf("%d volumes were made, want 4; room for %d is left", made.Load(), left)
 	}
-	_, err := n.tryCreate("last", left, hard...)
+	_, err := n.tryCreate("last", left, class...)
 	testenv.Must(t, err)
 	if d := n.Disks()[0]; d.Free < d.Size*14/100 {
 		t.Errorf("only %d of %d bytes are free", d.Free, d.Size)
@@ -83,7 +83,7 @@ func raceForRoom(t *testing.T, filesystem string) {
 }
 
 func TestRacingImagesTakeExactlyWhatFits(t *testing.T) {
-	raceForRoom(t, testenv.NewFilesystem(t, "ext4", 512*mebibyte).Path)
+	raceForRoom(t, testenv.NewFilesystem(t, "ext4", 512*mebibyte).Path, hard)
 }
 
 func TestAVolumeGoesToTheDiskWithMostRoom(t *testing.T) {

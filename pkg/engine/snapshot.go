@@ -97,8 +97,14 @@ func (o *origin) draftSnapshot(ctx context.Context, name string, limit time.Dura
 	s, reflinked := o.s, o.v.Backend == volume.Image && o.s.canClone()
 	v := withState(&volume.Volume{
 		ID: volume.NewID(s.disk.ID(), name), Name: name, Size: o.v.Size, Claim: o.v.Claim, Backend: volume.Dir,
-		Snapshot: true, Filled: true, Source: o.v.ID,
+		Snapshot: true, Filled: true, Source: o.v.ID, Requested: o.v.Requested,
 	}, volume.Creating)
+	if v.Requested == 0 && o.v.Hard() && o.v.Size == backends[o.v.Backend].Limits(o.v).MinSize {
+		v.Requested = 1 // its record does not say which smaller request was rounded up to that
+	}
+	if o.v.HasDefaultQuota() {
+		v.Project = o.v.Project
+	}
 	if v.Path = v.FixedPath(); reflinked || o.v.Block {
 		v.Backend, v.Block, v.FSType = volume.Image, o.v.Block, o.v.FSType
 	}

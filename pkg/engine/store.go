@@ -29,7 +29,13 @@ type store struct {
 
 	unable   sync.Map // a kind of image, to its inability
 	canClone func() bool
+	quotas   quotaTotals
+	writing  sync.Map // each new volume whose record is being written, to when that began
 
+	// parents is read-held while the disk is asked which parents exist, so that no volume is forgotten meanwhile.
+	parents sync.RWMutex
+
+	// Calls for other disks take mu, so it is held during I/O only for a record that memory lacks.
 	mu      sync.Mutex
 	volumes map[string]*entry        // by key
 	damaged map[string]damagedRecord // by key
@@ -42,7 +48,7 @@ type store struct {
 type entry struct {
 	volume    *volume.Volume
 	usage     measurement
-	growingTo int64 // reserved while a growth is under way
+	growingTo int64 // reserved while a growth, or a return from the trash, is under way
 	granted   int64 // to a copy that is being made, and not yet taken from the filesystem
 	readers   int   // copies that are being made of it
 }
@@ -53,6 +59,18 @@ type damagedRecord struct {
 }
 
 func (s *store) release() { s.users.RUnlock() }
+
+// retain is acquire for a store that is known, and does not look at the disk. It reports false if that has gone.
+func (s *store) retain() bool {
+	if !s.users.TryRLock() {
+		return false
+	}
+	if s.ctx.Err() != nil {
+		s.release()
+		return false
+	}
+	return true
+}
 
 func (s *store) close() {
 	s.background.Wait()
@@ -90,6 +108,17 @@ func (s *store) remembers(key string) bool {
 
 // named finds the volume with this key, in any state. It gives nil if there is none.
 func (s *store) named(key string) (*volume.Volume, error) {
+	s.mu.Lock()
+	found, known := s.volumes[key]
+	if known {
+		defer s.mu.Unlock()
+		return found.volume, nil
+	}
+	_, damaged := s.damaged[key]
+	s.mu.Unlock()
+	if _, err := s.disk.Read(key); errors.Is(err, fs.ErrNotExist) && !damaged {
+		return nil, nil
+	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if found := s.volumes[key]; found != nil {
@@ -222,6 +251,8 @@ func (s *store) update(v *volume.Volume, change func(*entry)) {
 
 // forget drops a volume from memory, once its record is gone.
 func (s *store) forget(v *volume.Volume) {
+	s.parents.Lock()
+	defer s.parents.Unlock()
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.ledger.add(s.volumes[v.ID.Key()].ledger(), -1)

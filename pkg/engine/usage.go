@@ -1,9 +1,12 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"maps"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"k8s.io/klog/v2"
@@ -77,35 +80,54 @@ func (s *store) usageOf(v *volume.Volume) measurement {
 	return measurement{}
 }
 
-func (e *Engine) measureSmall(ctx context.Context) { e.runLane(ctx, &lane{share: smallLaneShare}) }
+func (e *Engine) measureSmall(ctx context.Context) { e.runLanes(ctx, smallLaneShare, false) }
 
-func (e *Engine) measureLarge(ctx context.Context) {
-	e.runLane(ctx, &lane{share: largeLaneShare, large: true})
+func (e *Engine) measureLarge(ctx context.Context) { e.runLanes(ctx, largeLaneShare, true) }
+
+// runLanes splits a share among the disks. Each has a lane of its own, so that one which hangs stops no other.
+func (e *Engine) runLanes(ctx context.Context, share float64, large bool) {
+	lanes := map[*slot]*lane{}
+	for wait := time.Second; sleep(ctx, wait); wait = measureEvery {
+		slots := e.allSlots()
+		maps.DeleteFunc(lanes, func(s *slot, _ *lane) bool { return !slices.Contains(slots, s) })
+		for _, slot := range slots {
+			l := cmp.Or(lanes[slot], &lane{large: large})
+			if lanes[slot] = l; !l.running.CompareAndSwap(false, true) {
+				continue
+			}
+			l.share = share / float64(len(slots))
+			e.background.Go(func() {
+				defer l.running.Store(false)
+				if s, err := slot.tryAcquire(); err == nil {
+					defer s.release()
+					s.measureAll(ctx, l)
+				}
+			})
+		}
+	}
 }
 
-func (e *Engine) runLane(ctx context.Context, l *lane) {
-	for wait := time.Second; sleep(ctx, wait); wait = measureEvery {
-		e.eachStore(func(s *store) {
-			ctx, cancel := context.WithCancel(ctx)
-			defer cancel()
-			defer context.AfterFunc(s.ctx, cancel)()
-			l.working = time.Now()
-			for _, found := range s.entries() {
-				if found.volume.State == volume.Ready && !found.volume.Snapshot && found.usage.large == l.large && l.pace(ctx) == nil {
-					s.measure(found.volume, func(entries int) error {
-						if err := withinSmallLane(entries); err != nil && !l.large {
-							return err
-						}
-						return l.pace(ctx)
-					})
-				}
-			}
-			if l.large {
-				s.measureTrash(func(int) error { return l.pace(ctx) })
-			}
-			_ = l.pace(ctx)
-		})
+func (s *store) measureAll(ctx context.Context, l *lane) {
+	ctx, cancel := s.whileOnline(ctx)
+	defer cancel()
+	l.working = time.Now()
+	if !l.large {
+		s.tendQuotas()
 	}
+	for _, found := range s.entries() {
+		if found.volume.State == volume.Ready && !found.volume.Snapshot && found.usage.large == l.large && l.pace(ctx) == nil {
+			s.measure(found.volume, func(entries int) error {
+				if err := withinSmallLane(entries); err != nil && !l.large {
+					return err
+				}
+				return l.pace(ctx)
+			})
+		}
+	}
+	if l.large {
+		s.measureTrash(func(int) error { return l.pace(ctx) })
+	}
+	_ = l.pace(ctx)
 }
 
 func withinSmallLane(entries int) error {
@@ -170,6 +192,7 @@ func (s *store) measureTrash(pace func(entries int) error) {
 type lane struct {
 	share   float64
 	large   bool
+	running atomic.Bool
 	working time.Time // since when it has worked without a pause
 	paid    time.Time // when the work done so far will be within its share
 }

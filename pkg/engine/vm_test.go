@@ -12,8 +12,10 @@ import (
 	"github.com/localpath-csi/localpath-csi/tests/testenv"
 )
 
+var quotaClass = []string{"sizeLimit", "hard", "backend", "quota"}
+
 func TestVMRacingQuotasTakeExactlyWhatFits(t *testing.T) {
-	raceForRoom(t, testenv.NewFilesystem(t, "xfs", 512*mebibyte, "prjquota").Path)
+	raceForRoom(t, testenv.NewFilesystem(t, "xfs", 512*mebibyte, "prjquota").Path, quotaClass)
 }
 
 func TestVMFiftyQuotaVolumesGetFiftyProjects(t *testing.T) {
@@ -22,7 +24,7 @@ func TestVMFiftyQuotaVolumesGetFiftyProjects(t *testing.T) {
 		var callers sync.WaitGroup
 		for i := range 50 {
 			callers.Go(func() {
-				if _, err := n.tryCreate(fmt.Sprint("v", i), 4*mebibyte, hard...); err != nil {
+				if _, err := n.tryCreate(fmt.Sprint("v", i), 4*mebibyte, quotaClass...); err != nil {
 					t.Error(err)
 				}
 			})
@@ -51,7 +53,7 @@ func TestVMFiftyQuotaVolumesGetFiftyProjects(t *testing.T) {
 
 func TestVMCopiesKeepTheirInstantBetweenQuotasAndDirectories(t *testing.T) {
 	for _, fstype := range []string{"xfs", "ext4"} {
-		copiesBetweenKinds(t, testenv.NewFilesystem(t, fstype, 512*mebibyte, "prjquota").Path+"/disk", nil, hard)
+		copiesBetweenKinds(t, testenv.NewFilesystem(t, fstype, 512*mebibyte, "prjquota").Path+"/disk", nil, quotaClass)
 	}
 }
 
@@ -60,7 +62,7 @@ func TestVMASnapshotLeavesAQuotaItsUnusedRoom(t *testing.T) {
 		n := newNode(t, testenv.NewFilesystem(t, fstype, 320*mebibyte, "prjquota").Path+"/disk")
 		n.options.KeepFreePercent = new(int64(0))
 		n.restart()
-		v, err := n.tryCreate("v", n.hardCapacity().Largest-12*mebibyte, hard...)
+		v, err := n.tryCreate("v", n.hardCapacity().Largest-12*mebibyte, quotaClass...)
 		testenv.Must(t, err)
 		n.put(v, strings.Repeat("x", 8*mebibyte))
 		n.snapshotOf(v, "fits")

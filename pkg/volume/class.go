@@ -18,7 +18,7 @@ const (
 // Class is what a StorageClass's parameters ask for.
 type Class struct {
 	Hard        bool
-	Backend     Backend // empty leaves the choice to the disk
+	Backend     Backend // empty is an image, unless PreferQuota is set
 	FSType      string
 	Block       bool
 	NodePath    string
@@ -26,6 +26,8 @@ type Class struct {
 	Reuse       bool
 	Root        Root
 	KeepSeconds int64
+	// PreferQuota is no parameter. It is set for a copy of a volume that HasDefaultQuota.
+	PreferQuota bool
 
 	pattern                *template.Template
 	unsafePattern, archive bool
@@ -97,3 +99,7 @@ func (c Class) WithAccess(block bool, fsType string) (Class, error) {
 	}
 	return c, nil
 }
+
+// HasDefaultQuota reports whether a volume, or a snapshot's source, has a quota although its class names no backend.
+// Its copies keep one where they can, since an image of the same size holds fewer bytes and fewer files.
+func (v *Volume) HasDefaultQuota() bool { return v.Project != 0 && v.Parameters["backend"] == "" }

@@ -13,7 +13,7 @@ full:
     skip: Wants `df` to show the claim's size, and in a directory it shows the disk's
   - classes: [quota]
     match: \((ext4|block volmode)\)
-    skip: On an XFS disk these patterns get images, which the image class covers
+    skip: A quota is no raw device and has its disk's filesystem, XFS. The image class covers these patterns
   # The suite leaves this one out of the default pattern.
   - classes: [quota]
     match: \(xfs\)\] multiVolume .*restored snapshot

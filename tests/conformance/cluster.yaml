@@ -1,9 +1,9 @@
 # What a lab gets beside the shipped manifest.
 apiVersion: storage.k8s.io/v1
 kind: StorageClass
-metadata: {name: localpath-image}
+metadata: {name: localpath-quota}
 provisioner: localpath.csi
-parameters: {sizeLimit: hard, backend: image}
+parameters: {sizeLimit: hard, backend: quota}
 volumeBindingMode: WaitForFirstConsumer
 allowVolumeExpansion: true
 ---
