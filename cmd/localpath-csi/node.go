@@ -132,7 +132,7 @@ func (f *nodeFlags) run(ctx context.Context) error {
 		services = append(services, link.serve, background(link.publish), background(moves))
 	}
 	measured := metrics.ForNode(f.name, e)
-	pages := map[string]http.Handler{"/metrics": measured.Handler(), growth.Path: growth.Handler(e.CheckGrowth)}
+	pages := map[string]http.Handler{"/metrics": measured.Handler(), growth.Path: growth.Handler(growth.Reserver(client, e))}
 	klog.InfoS("Serving", "version", version, "node", f.name, "endpoint", f.endpoint)
 	return f.serve(ctx, socket, driver.NewNodeServer(e, f.name, version, measured.CountCalls()), pages, services...)
 }
