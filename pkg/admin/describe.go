@@ -46,6 +46,7 @@ func inventory(e *engine.Engine) (api.Inventory, error) {
 	for _, v := range e.List() {
 		described := describeVolume(v)
 		described.Risk, described.AcceptedFrom = risks[v.Disk], e.AcceptedFrom(v.ID.Disk())
+		described.Unreserved = v.Unreserved
 		if problem := e.Check(v.ID); problem != nil {
 			described.Problem = problem.Error()
 		}

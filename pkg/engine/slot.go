@@ -119,8 +119,7 @@ func (s *slot) attach(options disk.Options) error {
 		}
 	}
 	e := s.engine
-	e.opening.Lock()
-	defer e.opening.Unlock()
+	defer e.openings.lock()()
 	if err := s.checkPlace(); err != nil {
 		return err
 	}

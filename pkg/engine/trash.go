@@ -108,6 +108,13 @@ func (s *store) restore(ctx context.Context, job *purgeJob) (Volume, error) {
 		return Volume{}, err
 	}
 	s.update(v, func(e *entry) { e.usage = job.usage })
+	done, err := s.reserveRestored(v)
+	if err != nil {
+		s.forget(v)
+		s.enqueue(job)
+		return Volume{}, err
+	}
+	defer done()
 	ready := withState(v, volume.Ready)
 	if err = s.disk.Revive(v); err == nil {
 		err = s.disk.SetState(ready)

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/localpath-csi/localpath-csi/pkg/linux"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
 
@@ -34,7 +35,8 @@ func (s *slot) successor() *slot {
 		if err != nil || !other.describe().configured {
 			continue
 		}
-		if found, err := s.engine.host.ResolveStat(other.path); err == nil && found.FileID == root.FileID {
+		found, err := bounded(other, func() (linux.Stat, error) { return s.engine.host.ResolveStat(other.path) }, nil)
+		if err == nil && found.FileID == root.FileID {
 			return other
 		}
 	}
@@ -54,7 +56,7 @@ func (s *slot) checkNotACopy(id volume.DiskID, accepted bool) error {
 	if s.describe().id != id {
 		for _, other := range e.allSlots() {
 			facts := other.describe()
-			suspect = suspect || (facts.id == id && facts.configured)
+			suspect = suspect || (facts.id == id && (facts.configured || other.watchdog.hung()))
 		}
 	}
 	if suspect && !accepted {

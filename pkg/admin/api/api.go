@@ -54,6 +54,7 @@ type Volume struct {
 	Since      time.Time      `json:"since"`                // when it became ready or, in the trash, was deleted
 	Problem    string         `json:"problem,omitempty"`    // why it cannot be mounted
 	Risk       string         `json:"risk,omitempty"`       // why its disk is unfit
+	Unreserved string         `json:"unreserved,omitempty"` // why its disk no longer keeps the room of its hard size
 
 	Parameters map[string]string `json:"parameters,omitempty"` // of its class
 	Moving     volume.State      `json:"moving,omitempty"`     // fenced, incoming or arrived, during a move

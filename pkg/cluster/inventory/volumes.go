@@ -21,6 +21,7 @@ import (
 const (
 	Healthy     = "ok"
 	AtRisk      = "at-risk"     // it is on an unfit disk
+	Unreserved  = "unreserved"  // its disk no longer keeps the room of its hard size
 	Unavailable = "unavailable" // its node says that it cannot be mounted
 	Unknown     = "unreachable" // its node did not answer
 )
@@ -142,6 +143,9 @@ func addRecords(volumes []Volume, answers map[string]api.Inventory) {
 		switch record, recorded := records[key{v.Node, v.ID}]; {
 		case recorded && record.Problem == "":
 			v.Health, v.Path, v.Backend, v.Moving = Healthy, record.Path, record.Backend, record.Moving
+			if record.Unreserved != "" {
+				v.Health, v.Problem = Unreserved, record.Unreserved
+			}
 			if record.Risk != "" {
 				v.Health, v.Problem = AtRisk, record.Risk
 			}

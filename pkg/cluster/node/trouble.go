@@ -10,12 +10,13 @@ import (
 
 // The reasons of the events.
 const (
-	diskOffline    = "DiskOffline"
-	diskUnfit      = "DiskUnfit"
-	dataAtRisk     = "DataAtRisk"
-	diskNearlyFull = "DiskNearlyFull"
-	volumeOverSize = "VolumeOverSize"
-	dataOrphaned   = "DataOrphaned"
+	diskOffline     = "DiskOffline"
+	diskUnfit       = "DiskUnfit"
+	dataAtRisk      = "DataAtRisk"
+	diskNearlyFull  = "DiskNearlyFull"
+	volumeOverSize  = "VolumeOverSize"
+	roomNotReserved = "RoomNotReserved"
+	dataOrphaned    = "DataOrphaned"
 )
 
 // Trouble ends at a safer level than it begins, so that a figure which hovers at the limit is one episode.
@@ -58,6 +59,11 @@ func examine(inventory metrics.Inventory) findings {
 			found.warnings = append(found.warnings, warning{
 				trouble: trouble{Reason: dataAtRisk, Disk: v.Disk, Volume: v.ID}, pv: v.Name,
 				message: "this volume is at risk, since " + why.Error() + ". If the disk is in memory, first export or move the volume",
+			})
+		}
+		if v.Unreserved != "" {
+			found.warnings = append(found.warnings, warning{
+				trouble: trouble{Reason: roomNotReserved, Disk: v.Disk, Volume: v.ID}, pv: v.Name, message: v.Unreserved,
 			})
 		}
 		if !v.Hard() && v.Size > 0 {
