@@ -2,11 +2,13 @@ package engine
 
 import (
 	"cmp"
+	"errors"
 	"slices"
 	"time"
 
 	"k8s.io/klog/v2"
 
+	"github.com/localpath-csi/localpath-csi/pkg/tree"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
 
@@ -59,9 +61,22 @@ func (s *store) purgeLater(v *volume.Volume, usage measurement) {
 		if err := s.forgetBackend(v); err != nil {
 			return err
 		}
-		return s.disk.Purge(s.ctx, v)
+		return s.purge(v)
 	}
 	s.enqueue(job)
+}
+
+// purge also ends the mounts that a pod or the host has left inside the volume.
+func (s *store) purge(v *volume.Volume) error {
+	if err := s.disk.Purge(s.ctx, v); !errors.Is(err, tree.ErrMounted) {
+		return err
+	}
+	trash, name := s.disk.Trashed(v)
+	if err := tree.RemoveBeneathMounts(s.ctx, trash, name); err != nil {
+		return err
+	}
+	klog.InfoS("Detached the mounts inside a deleted volume, and left their files alone", "volume", v.ID)
+	return s.disk.Purge(s.ctx, v)
 }
 
 // retireLater tries again to end a creation or deletion that was cut short.

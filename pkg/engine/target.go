@@ -62,14 +62,24 @@ func (t target) prepare(block bool) (made bool, err error) {
 	return false, err
 }
 
-// unmount gives the mount point as it was, if that can be told.
-func (t target) unmount() (*linux.Stat, error) {
-	// A filesystem that was shut down fails the stat, and still has to be unmounted.
-	mounted, err := t.mounted()
-	if mounted != nil || mount.IsCorruptedMnt(err) {
-		return mounted, linux.Unmount(t.path)
+// unmount gives the volume's mount point as it was, if that can be told. A pod may have mounted over it, or inside it.
+func (t target) unmount() (was *linux.Stat, err error) {
+	for {
+		// A filesystem that was shut down fails the stat, and still has to be unmounted.
+		mounted, err := t.mounted()
+		if mounted == nil && !mount.IsCorruptedMnt(err) {
+			return was, err
+		}
+		was, err = mounted, linux.Unmount(t.path)
+		if errors.Is(err, unix.EBUSY) {
+			if inner, _ := linux.HasMountsBelow(t.path); inner {
+				return was, linux.RemoveMountPoint(t.path)
+			}
+		}
+		if err != nil {
+			return was, err
+		}
 	}
-	return nil, err
 }
 
 // remove never erases content: files in an unmounted target are someone's data.

@@ -9,7 +9,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Bind mounts what fd refers to at target, adding the MOUNT_ATTR flags in attributes.
+// Bind mounts what fd refers to at target, adding the MOUNT_ATTR flags in attributes. The mounts inside it come
+// along, and if its mount is shared, so do later ones, in both directions.
 func Bind(fd int, target string, attributes uint64) error {
 	mount, err := cloneMount(fd)
 	if err != nil {
@@ -19,9 +20,9 @@ func Bind(fd int, target string, attributes uint64) error {
 	return attach(mount, target, attributes)
 }
 
-// cloneMount gives a detached bind mount of what fd refers to.
+// cloneMount gives a detached bind mount of what fd refers to, and of the mounts inside it.
 func cloneMount(fd int) (int, error) {
-	return unix.OpenTree(fd, "", unix.AT_EMPTY_PATH|unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC)
+	return unix.OpenTree(fd, "", unix.AT_EMPTY_PATH|unix.AT_RECURSIVE|unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC)
 }
 
 // AtimeChosen marks attributes whose atime mode replaces the source's. Without it relatime, which is 0, could not be asked for.
@@ -30,8 +31,7 @@ const AtimeChosen = 1 << 63
 // attach sets a detached mount's flags and only then puts it in place. A remount afterwards
 // would not propagate, and would leave the host's copy of a read-only mount writable.
 func attach(mount int, target string, attributes uint64) error {
-	// Private, so that what is mounted under the target never appears in the source.
-	change := unix.MountAttr{Attr_set: attributes &^ AtimeChosen, Propagation: unix.MS_PRIVATE}
+	change := unix.MountAttr{Attr_set: attributes &^ AtimeChosen}
 	if attributes&AtimeChosen != 0 {
 		change.Attr_clr = unix.MOUNT_ATTR__ATIME
 	}

@@ -102,13 +102,19 @@ func TestAReadOnlyBindIsAtNoMomentWritableOnTheHost(t *testing.T) {
 	})
 }
 
-func TestAMountUnderATargetStaysOutOfTheSource(t *testing.T) {
+func TestMountsInsideABindAreSharedWithItsSourceAndOutliveIt(t *testing.T) {
 	eachKernel(t, 0, func(t *testing.T, r bindRig) {
-		testenv.Must(t, r.bind(0))
-		testenv.Must(t, unix.Mount("tmpfs", r.hostTarget+"/sub", "tmpfs", 0, ""))
-		if found := testenv.MountsBelow(t, r.source); len(found) > 0 {
-			t.Errorf("the source has the mounts %q", found)
-		}
+		testenv.Must(t, unix.Mount("tmpfs", r.source+"/sub", "tmpfs", 0, ""))
+		testenv.Write(t, r.source+"/sub/file", "earlier")
+		testenv.Must(t, r.bind(unix.MOUNT_ATTR_NOEXEC))
+		testenv.WantFile(t, r.hostTarget+"/sub/file", "earlier")
+		testenv.Must(t, os.Mkdir(r.source+"/later", 0o755))
+		testenv.Must(t, unix.Mount("tmpfs", r.hostTarget+"/later", "tmpfs", 0, ""))
+		testenv.Write(t, r.hostTarget+"/later/file", "later")
+
+		testenv.Must(t, errors.Join(RemoveMountPoint(r.target), testenv.Holds(r.top+"/host")))
+		testenv.WantFile(t, r.source+"/sub/file", "earlier")
+		testenv.WantFile(t, r.source+"/later/file", "later")
 	})
 }
 

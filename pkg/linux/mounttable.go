@@ -16,7 +16,7 @@ import (
 // ProcPath is a path that leads to whatever the descriptor refers to.
 func ProcPath(fd int) string { return "/proc/self/fd/" + strconv.Itoa(fd) }
 
-// MountPoints lists where the directory, or anything in it, is bind-mounted.
+// MountPoints lists where the directory, or anything in it, is bind-mounted, other than within itself.
 func (d *Dir) MountPoints() ([]string, error) {
 	table, home, err := d.mountTable()
 	if err != nil {
@@ -30,7 +30,8 @@ func (d *Dir) MountPoints() ([]string, error) {
 	source := path.Join(home.Root, strings.TrimPrefix(seenAt, home.Mountpoint))
 	var points []string
 	for _, m := range table {
-		if m.Major == home.Major && m.Minor == home.Minor && mount.PathWithinBase(m.Root, source) {
+		bound := m.Major == home.Major && m.Minor == home.Minor && mount.PathWithinBase(m.Root, source)
+		if bound && !mount.PathWithinBase(m.Mountpoint, seenAt) {
 			points = append(points, m.Mountpoint)
 		}
 	}

@@ -11,17 +11,19 @@ const stNoSymFollow = 0x2000
 
 // cloneWithAttributes stands in for mount_setattr, which came in Linux 5.12. Earlier kernels change only a mount that
 // is attached. So it attaches this one at target in a mount namespace that nothing else sees, changes it there, and
-// gives a detached clone, which has the same flags and is private too. A crash leaves nothing behind.
+// gives a detached clone, which has the same flags and peers. A crash leaves nothing behind.
 func cloneWithAttributes(mount int, target string, add, drop uint64) (clone int, err error) {
 	err = inScratchNamespace(func() error {
 		if err := unix.MoveMount(mount, "", unix.AT_FDCWD, target, unix.MOVE_MOUNT_F_EMPTY_PATH); err != nil {
 			return err
 		}
 		// The namespace outlives this call by a moment, and must not keep the filesystem mounted.
-		defer func() { _ = unix.Unmount(ProcPath(mount), unix.MNT_DETACH) }()
-		if err := unix.Mount("", ProcPath(mount), "", unix.MS_PRIVATE, ""); err != nil {
-			return err
-		}
+		defer func() {
+			// Unless it is private, the mounts inside it would go from its peers too.
+			if unix.Mount("", ProcPath(mount), "", unix.MS_REC|unix.MS_PRIVATE, "") == nil {
+				_ = unix.Unmount(ProcPath(mount), unix.MNT_DETACH)
+			}
+		}()
 		if err := remount(mount, add, drop); err != nil {
 			return err
 		}

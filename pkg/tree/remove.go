@@ -10,6 +10,9 @@ import (
 	"github.com/localpath-csi/localpath-csi/pkg/linux"
 )
 
+// ErrMounted says that a mount was in the way of a removal.
+var ErrMounted = errors.New("something is mounted")
+
 // Remove erases an entry of parent and all below it. A missing entry is no error.
 // It removes what it can, and reports the first thing that it had to leave, such as another mount.
 func Remove(ctx context.Context, parent *linux.Dir, name string) error {
@@ -20,6 +23,11 @@ func Remove(ctx context.Context, parent *linux.Dir, name string) error {
 		}
 		return r.firstLeft
 	})
+}
+
+// RemoveBeneathMounts is Remove for a tree with other mounts in it. They are detached, with all their files intact.
+func RemoveBeneathMounts(ctx context.Context, parent *linux.Dir, name string) error {
+	return parent.BeneathMounts(func(view *linux.Dir) error { return Remove(ctx, view, name) })
 }
 
 type remover struct {
@@ -51,7 +59,7 @@ func (r *remover) note(name string, err error) {
 	switch {
 	case r.firstLeft != nil || err == nil || errors.Is(err, unix.ENOENT):
 	case errors.Is(err, unix.EXDEV) || errors.Is(err, unix.EBUSY):
-		r.firstLeft = fmt.Errorf("something is mounted on %q in it, and is left alone: unmount that", name)
+		r.firstLeft = fmt.Errorf("%w on %q in it, and is left alone: unmount that", ErrMounted, name)
 	default:
 		r.firstLeft = fmt.Errorf("%q: %w", name, err)
 	}
