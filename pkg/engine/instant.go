@@ -24,7 +24,8 @@ const (
 func (o *origin) copyTo(ctx context.Context, to tree.Place, options tree.Options, limit time.Duration, j *job) (result tree.Result, err error) {
 	err = o.open(ctx, func(ctx context.Context, o opened) error {
 		c := catchUp{opened: o, limit: limit, job: j}
-		options.Progress, options.Stamping = c.progress, o.stamping()
+		options.Progress, options.Read, options.Stamping = c.progress, c.mappings.noteRead, o.stamping()
+		c.stamping = options.Stamping
 		c.copy = tree.NewCopy(o.from, to, options)
 		j.expected.Store(o.s.usageOf(o.v).Bytes)
 		if result, err = c.run(ctx); err != nil {
@@ -43,6 +44,9 @@ type catchUp struct {
 	limit time.Duration
 	job   *job
 
+	stamping tree.Stamping
+	mappings mappingWatch
+
 	passes, pauses int
 	unheld         error // why the writers cannot be held
 }
@@ -60,7 +64,7 @@ func (c *catchUp) run(ctx context.Context) (tree.Result, error) {
 			return tree.Result{}, err
 		}
 		start := time.Now()
-		result, err := c.pass(ctx, mode)
+		result, err := c.freePass(ctx, mode)
 		if err != nil || result.Exact {
 			return result, err
 		}
@@ -94,6 +98,14 @@ func (c *catchUp) pass(ctx context.Context, mode tree.Mode) (tree.Result, error)
 	return c.copy.Pass(ctx, mode)
 }
 
+// freePass holds nobody. It syncs first, so where times move at the write they show a write through a mapping.
+func (c *catchUp) freePass(ctx context.Context, mode tree.Mode) (tree.Result, error) {
+	if mode != tree.Idle || c.stamping == tree.StampsOnWrite {
+		return c.pass(ctx, mode)
+	}
+	return c.mappings.during(c.opened, func() (tree.Result, error) { return c.pass(ctx, mode) })
+}
+
 // worthAPause is false after the first pass, since a second may find the volume idle, and while passes still have much to gain.
 func (c *catchUp) worthAPause(lastPass time.Duration) bool {
 	if c.limit == 0 || c.unheld != nil || c.passes < 2 {
@@ -103,10 +115,13 @@ func (c *catchUp) worthAPause(lastPass time.Duration) bool {
 }
 
 // pausedPass gives a result that is not exact if the writers could not be held, or not for long enough.
-func (c *catchUp) pausedPass(ctx context.Context) (result tree.Result, err error) {
-	err = c.hold(ctx, c.limit, c.job, func(ctx context.Context, mode tree.Mode) (err error) {
-		result, err = c.pass(ctx, mode)
-		return err
+func (c *catchUp) pausedPass(ctx context.Context) (tree.Result, error) {
+	result, err := c.mappings.during(c.opened, func() (result tree.Result, err error) {
+		err = c.hold(ctx, c.limit, c.job, func(ctx context.Context, mode tree.Mode) (err error) {
+			result, err = c.pass(ctx, mode)
+			return err
+		})
+		return result, err
 	})
 	switch {
 	case errors.Is(err, pause.ErrCannotHold):

@@ -48,6 +48,7 @@ type Copy struct {
 	to       sink
 	workers  int
 	progress func(int64)
+	read     func(linux.FileID)
 	stamping Stamping
 	ledger   *ledger
 	// lastChange is the latest change time that made a pass inexact, in nanoseconds.
@@ -68,7 +69,13 @@ func newCopy(from Place, to sink, workers int, options Options) *Copy {
 	if options.Progress == nil {
 		options.Progress = func(int64) {}
 	}
-	return &Copy{from: from, to: to, workers: workers, progress: options.Progress, stamping: options.Stamping, ledger: newLedger()}
+	if options.Read == nil {
+		options.Read = func(linux.FileID) {}
+	}
+	return &Copy{
+		from: from, to: to, workers: workers,
+		progress: options.Progress, read: options.Read, stamping: options.Stamping, ledger: newLedger(),
+	}
 }
 
 // pass is one walk of the source.

@@ -78,6 +78,7 @@ func (p *pass) copyEntry(dir *heldDir, e entry) error {
 		}
 		defer unix.Close(in.fd)
 		in.pathOnly = false
+		p.read(fileID(&before))
 		if err := p.flushBeforeRead(in.fd); err != nil {
 			return p.unlessGone(e.name, err)
 		}

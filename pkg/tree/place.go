@@ -18,6 +18,8 @@ type Options struct {
 	Reserve func(bytes int64, shared bool) error
 	// Progress hears of each stretch of the source's file data that was copied or found equal.
 	Progress func(bytes int64)
+	// Read hears of each file of a tree that a pass has to read.
+	Read func(linux.FileID)
 	// Stamping is what ProbeStamping found on the source's filesystem.
 	Stamping Stamping
 }
