@@ -21,8 +21,10 @@ func TestOnlyAnOldMountWithNoneOfOursIsACandidate(t *testing.T) {
 	} {
 		table = append(table, &mountinfo.Info{Mountpoint: point})
 	}
-	if got, want := unpaired(table, "/host"), []oldMount{{point: alone, pv: "pv", pod: "b"}}; !slices.Equal(got, want) {
-		t.Fatalf("got %v, want %v", got, want)
+	volumes := podVolumes(table, "/host")
+	got := slices.DeleteFunc(slices.Clone(volumes), func(v podVolume) bool { return v.csi })
+	if len(volumes) != 3 || len(got) != 1 || got[0].oldPoint() != alone || got[0].pod != "b" {
+		t.Fatalf("got %+v", volumes)
 	}
 }
 
