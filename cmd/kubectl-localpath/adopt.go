@@ -22,7 +22,7 @@ func (a *app) adoptCommand() *cobra.Command {
 		Long: `Turn local-path-provisioner's PVs into the driver's, where they are. Nothing is copied, the claims stay,
 and running pods keep running. It prints its plan first. It can be interrupted anywhere and run again.
 
-The exit status is 1 if anything was held back, refused or failed. The rest is still done.`,
+The exit status is 1 if anything was refused or failed. The rest is still done.`,
 		Example: `  # See what replacing local-path would do
   kubectl localpath adopt --all --classes --dry-run
 
@@ -58,7 +58,8 @@ The exit status is 1 if anything was held back, refused or failed. The rest is s
 	flags.BoolVar(&m.All, "all", false, "Every volume of local-path's, in all namespaces unless -n names one")
 	flags.BoolVar(&m.Classes, "classes", false, "Carry over local-path's paths, and recreate its classes under their own names")
 	flags.BoolVar(&m.Undo, "undo", false, "Hand back to local-path what was adopted")
-	flags.BoolVar(&m.AllowFSGroup, "allow-fs-group", false, "Go on with claims whose live files a pod's fsGroup will change")
+	flags.Bool("allow-fs-group", false, "")
+	_ = flags.MarkDeprecated("allow-fs-group", "an adoption no longer lets fsGroup change files")
 	flags.StringArrayVar(&m.Provisioners, "provisioner", nil, "local-path's provisioner name, if it is not rancher.io/local-path or the chart's; repeatable")
 	flags.StringVar(&m.ConfigMap, "config", "", "local-path's ConfigMap as NAMESPACE/NAME, if it is not the only local-path-config")
 	flags.StringArrayVar(&m.Bases, "base-path", nil, "A folder of local-path's volumes that its ConfigMap no longer lists; repeatable")
@@ -168,7 +169,7 @@ func describeRecreation(class *adopt.Class) string {
 func describeOutcome(outcome adopt.Outcome, action string) string {
 	words := map[adopt.Status]string{
 		adopt.Planned: action, adopt.Done: action, adopt.Unchanged: "nothing to do",
-		adopt.Held: "held back", adopt.Refused: "refused", adopt.Failed: "failed",
+		adopt.Refused: "refused", adopt.Failed: "failed",
 	}[outcome.Status]
 	if outcome.Reason == "" {
 		return words

@@ -2,6 +2,7 @@ package driver
 
 import (
 	"context"
+	"strconv"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 
@@ -26,6 +27,7 @@ func (*node) NodeGetCapabilities(context.Context, *csi.NodeGetCapabilitiesReques
 		csi.NodeServiceCapability_RPC_GET_VOLUME_STATS,
 		csi.NodeServiceCapability_RPC_EXPAND_VOLUME,
 		csi.NodeServiceCapability_RPC_SINGLE_NODE_MULTI_WRITER,
+		csi.NodeServiceCapability_RPC_VOLUME_MOUNT_GROUP,
 	} {
 		response.Capabilities = append(response.Capabilities, &csi.NodeServiceCapability{
 			Type: &csi.NodeServiceCapability_Rpc{Rpc: &csi.NodeServiceCapability_RPC{Type: call}},
@@ -45,10 +47,32 @@ func (n *node) NodePublishVolume(_ context.Context, request *csi.NodePublishVolu
 	if request.GetReadonly() {
 		asked.flags |= volume.ReadOnly
 	}
+	group, err := readFSGroup(request)
+	if err != nil {
+		return nil, err
+	}
 	return &csi.NodePublishVolumeResponse{}, n.engine.Publish(engine.Publication{
 		ID: volume.ID(request.GetVolumeId()), Target: request.GetTargetPath(),
-		Flags: asked.flags, Block: asked.block, ReaderOnly: asked.readerOnly, Exclusive: asked.exclusive,
+		Flags: asked.flags, Block: asked.block, ReaderOnly: asked.readerOnly, Exclusive: asked.exclusive, FSGroup: group,
 	})
+}
+
+func readFSGroup(request *csi.NodePublishVolumeRequest) (*engine.FSGroup, error) {
+	text := request.GetVolumeCapability().GetMount().GetVolumeMountGroup()
+	if text == "" {
+		return nil, nil
+	}
+	gid, err := strconv.ParseUint(text, 10, 31)
+	if err != nil {
+		return nil, volume.ErrInvalid.Errorf("volume_mount_group is %q: use a group's number", text)
+	}
+	attributes := request.GetVolumeContext()
+	return &engine.FSGroup{
+		GID:          uint32(gid),
+		PodNamespace: attributes["csi.storage.k8s.io/pod.namespace"],
+		PodName:      attributes["csi.storage.k8s.io/pod.name"],
+		WasLocalPV:   attributes[volume.WasLocalPVAttribute] == "true",
+	}, nil
 }
 
 func (n *node) NodeUnpublishVolume(_ context.Context, request *csi.NodeUnpublishVolumeRequest) (*csi.NodeUnpublishVolumeResponse, error) {

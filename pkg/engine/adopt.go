@@ -1,7 +1,6 @@
 package engine
 
 import (
-	"context"
 	"errors"
 	"path"
 	"slices"
@@ -10,9 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 	"k8s.io/klog/v2"
 
-	"github.com/localpath-csi/localpath-csi/pkg/backend"
 	"github.com/localpath-csi/localpath-csi/pkg/linux"
-	"github.com/localpath-csi/localpath-csi/pkg/tree"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
 
@@ -24,6 +21,7 @@ type Adoption struct {
 	MixedAccess bool
 	Path        string   // of the host
 	Bases       []string // the other provisioner's paths; the one above Path becomes a disk, unless Path is on one
+	Archive     bool     // as the class parameter archiveOnDelete
 	DryRun      bool
 }
 
@@ -51,11 +49,13 @@ func (e *Engine) Adopt(a Adoption) (Volume, error) {
 		Name: a.Name, Path: strings.TrimPrefix(path.Clean(a.Path), base+"/"), Size: a.Size,
 		Backend: volume.Dir, Claim: a.Claim, MixedAccess: a.MixedAccess, Adopted: true,
 	}
-	if !known {
-		// A refusal or a dry run must not make the base a disk.
-		if err := e.withHostDirectory(base, v, func(backend.Data) error { return nil }); err != nil || a.DryRun {
-			return Volume{Volume: v, Disk: base}, err
-		}
+	if a.Archive {
+		v.KeepSeconds, v.Parameters = volume.Forever, map[string]string{"archiveOnDelete": "true"}
+	}
+	// A refusal or a dry run must not make the base a disk. One that is a disk says itself what is wrong.
+	v.OwnFilesystem, err = e.isMountPoint(base, v)
+	if !known && (err != nil || a.DryRun) {
+		return Volume{Volume: v, Disk: base}, err
 	}
 	s, err := e.acquirePath(base)
 	if err != nil {
@@ -87,21 +87,34 @@ func (e *Engine) baseOf(a Adoption) (base string, known bool, err error) {
 		a.Path, e.options.Node, strings.Join(slices.Concat(a.Bases, disks), ", "))
 }
 
-// withHostDirectory opens a directory below a base that need not be a disk, as strictly as a volume's.
-func (e *Engine) withHostDirectory(base string, v *volume.Volume, use func(backend.Data) error) error {
+// isMountPoint looks at a directory below a base that need not be a disk, as strictly as at a volume's.
+func (e *Engine) isMountPoint(base string, v *volume.Volume) (bool, error) {
 	if err := v.CheckPath(); err != nil {
-		return volume.ErrRefused.Errorf("%w", err)
+		return false, volume.ErrRefused.Errorf("%w", err)
 	}
+	found, err := e.statBelow(base, v.Path)
+	if err == nil && !found.IsDir() {
+		err = unix.ENOTDIR
+	}
+	if err != nil {
+		return false, volume.ErrRefused.Errorf("%s/%s is missing on node %s, or is not a plain directory (%s)",
+			base, v.Path, e.options.Node, err.Error())
+	}
+	return found.MountRoot, nil
+}
+
+func (e *Engine) statBelow(base, relative string) (linux.Stat, error) {
 	root, err := e.host.Resolve(base)
-	if err == nil {
-		defer root.Close()
-		var dir *linux.Dir
-		if dir, err = root.Sub(v.Path); err == nil {
-			defer dir.Close()
-			return use(backend.Data{Parent: dir, Name: ".", Volume: v})
-		}
+	if err != nil {
+		return linux.Stat{}, err
 	}
-	return volume.ErrRefused.Errorf("%s/%s is missing on node %s, or is not a plain directory (%s)", base, v.Path, e.options.Node, err.Error())
+	defer root.Close()
+	parent, err := root.Sub(path.Dir(relative))
+	if err != nil {
+		return linux.Stat{}, err
+	}
+	defer parent.Close()
+	return parent.Stat(path.Base(relative))
 }
 
 func (s *store) adopt(v *volume.Volume, dryRun bool) (Volume, error) {
@@ -128,28 +141,6 @@ func (s *store) adopt(v *volume.Volume, dryRun bool) (Volume, error) {
 	}
 	klog.InfoS("Adopted volume", "volume", v.ID, "claim", v.Claim.String(), "path", s.hostPath(v))
 	return s.describe(v), nil
-}
-
-// Regrouped names a file of an adopted or adoptable volume that the kubelet would change for an fsGroup, or gives "".
-func (e *Engine) Regrouped(ctx context.Context, v Volume, gid uint32, onRootMismatch bool) (name string, err error) {
-	changes := func(file *unix.Stat_t) bool {
-		want := map[uint32]uint32{unix.S_IFLNK: 0, unix.S_IFDIR: 0o2770}
-		bits, special := want[file.Mode&unix.S_IFMT]
-		if !special {
-			bits = 0o660
-		}
-		return file.Gid != gid || file.Mode&bits != bits
-	}
-	err = e.withHostDirectory(v.Disk, v.Volume, func(data backend.Data) error {
-		var root unix.Stat_t
-		if err := unix.Fstat(data.Parent.Fd(), &root); err != nil || (onRootMismatch && !changes(&root)) {
-			return err
-		}
-		// The top directory alone does not count: nothing that is stored depends on its group.
-		name, err = tree.Find(ctx, data.Parent, data.Name, func(file *unix.Stat_t) bool { return file.Ino != root.Ino && changes(file) })
-		return err
-	})
-	return name, err
 }
 
 // Disown drops an adopted volume's record and leaves its directory. It succeeds if that has been done.

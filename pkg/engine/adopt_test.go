@@ -80,31 +80,6 @@ func TestAdoptionSurvivesAFaultAtEveryStep(t *testing.T) {
 	})
 }
 
-func TestWhatFSGroupWouldChange(t *testing.T) {
-	n := startNode(t)
-	a := n.adoptable()
-	a.DryRun = true
-	v, err := n.Adopt(a)
-	testenv.Must(t, err)
-	own := uint32(os.Getegid())
-	for _, c := range []struct {
-		root, file, gid uint32
-		onRootMismatch  bool
-		want            string
-	}{
-		{0o777, 0o644, own, false, "data"},
-		{0o777, 0o660, own, false, ""},
-		{0o777, 0o660, own + 1, false, "data"},
-		{0o777, 0o600, own, true, "data"},
-		{0o2770, 0o600, own, true, ""},
-	} {
-		testenv.Must(t, errors.Join(unix.Chmod(a.Path, c.root), unix.Chmod(a.Path+"/data", c.file)))
-		if got, err := n.Regrouped(t.Context(), v, c.gid, c.onRootMismatch); got != c.want || err != nil {
-			t.Errorf("%+v: got %q, %v", c, got, err)
-		}
-	}
-}
-
 func TestOnlyANamedStrayIsRemoved(t *testing.T) {
 	n := startNode(t)
 	v := n.create("v", at("a/v")...)
@@ -117,4 +92,18 @@ func TestOnlyANamedStrayIsRemoved(t *testing.T) {
 	testenv.Must(t, errors.Join(n.RemoveStray(n.disk+"/a/stray"), n.RemoveStray(n.disk+"/a/stray"),
 		testenv.Holds(n.disk+"/a", "v"), testenv.Holds(n.disk, ".localpath", "a", "kept", "node2")))
 	n.wantIntact(v)
+}
+
+func TestAnAdoptedVolumeCanBeArchivedOnDelete(t *testing.T) {
+	n := startNode(t)
+	a := n.adoptable()
+	a.Archive = true
+	v, err := n.Adopt(a)
+	testenv.Must(t, err)
+	testenv.Must(t, n.Delete(v.ID))
+	n.restart()
+	if trash := n.Trash(); len(trash) != 1 || !trash[0].Expires().IsZero() {
+		t.Fatalf("the trash holds %+v", trash)
+	}
+	testenv.WantFile(t, n.base+"/theirs/.localpath/trash/"+string(v.ID)+"/data", "v")
 }

@@ -19,6 +19,9 @@ func (s *store) withData(v *volume.Volume, use func(backend.Backend, backend.Dat
 		defer parent.Close()
 		var found linux.Stat
 		if found, err = parent.Stat(name); err == nil {
+			if v.OwnFilesystem {
+				return s.withOwnFilesystem(v, parent, name, found, use)
+			}
 			if err = checkKind(v, found); err == nil {
 				return use(backends[v.Backend], backend.Data{Parent: parent, Name: name, Volume: v})
 			}

@@ -18,9 +18,10 @@ type Publication struct {
 	Block  bool
 	// ReaderOnly is set for a read-only access mode, and Exclusive for one that allows a single target.
 	ReaderOnly, Exclusive bool
+	FSGroup               *FSGroup // nil if the pod sets none
 }
 
-// Publish mounts a volume at a target, which it makes. If it fails, nothing is mounted or left there.
+// Publish mounts a volume at a target, which it makes. After a final error, nothing is mounted or left there.
 func (e *Engine) Publish(p Publication) (err error) {
 	defer func() { err = keepUnpublishable(p.Target, err) }()
 	target, err := newTarget(p.Target)
@@ -45,6 +46,9 @@ func (e *Engine) Publish(p Publication) (err error) {
 		}
 		err = s.withData(v, func(b backend.Backend, data backend.Data) error { return e.publish(b, data, target, p) })
 		if err != nil {
+			return err
+		}
+		if err := e.applyFSGroup(v, p); err != nil {
 			return err
 		}
 		return e.labelForPod(s, v, p)

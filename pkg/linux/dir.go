@@ -62,6 +62,15 @@ func (d *Dir) Sub(relative string) (*Dir, error) {
 	return &Dir{fd: fd, path: d.Path(relative), hook: d.hook}, nil
 }
 
+// Enter opens a directory that may be a mount point, and is no link.
+func (d *Dir) Enter(name string) (*Dir, error) {
+	fd, err := openat2(d.fd, name, dirFlags, 0, confined&^unix.RESOLVE_NO_XDEV)
+	if err != nil {
+		return nil, d.failed("open", name, err)
+	}
+	return &Dir{fd: fd, path: d.Path(name), hook: d.hook}, nil
+}
+
 // Resolve opens a directory by an absolute path, with d as the root of that path and of every link in it.
 func (d *Dir) Resolve(absolute string) (*Dir, error) {
 	fd, err := openat2(d.fd, absolute, dirFlags, 0, rooted)

@@ -42,6 +42,9 @@ func podIn(pattern *regexp.Regexp, name string) string {
 	return strings.ReplaceAll(match[1]+match[2], "_", "-")
 }
 
+// IsPodMount reports whether a mount point is one that a kubelet has made for a pod.
+func IsPodMount(point string) bool { return podMount.MatchString(point) }
+
 func podsOf(mountPoints []string) (map[string]bool, error) {
 	pods := map[string]bool{}
 	for _, point := range mountPoints {

@@ -45,7 +45,7 @@ func (m *measurer) entry(dirfd int, name string) (bool, error) {
 	if err := unix.Statx(dirfd, name, unix.AT_SYMLINK_NOFOLLOW|unix.AT_NO_AUTOMOUNT, wanted, &x); err != nil {
 		return false, unlessChanged(err)
 	}
-	if x.Attributes&unix.STATX_ATTR_MOUNT_ROOT != 0 {
+	if x.Attributes&unix.STATX_ATTR_MOUNT_ROOT != 0 && name != "." {
 		return false, nil
 	}
 	isDir := x.Mode&unix.S_IFMT == unix.S_IFDIR

@@ -13,13 +13,9 @@ import (
 	"github.com/localpath-csi/localpath-csi/pkg/cluster/nodes"
 )
 
-const (
-	nodePatience = 30 * time.Second
-	// With an fsGroup a node may have to look at every file.
-	walkPatience = 15 * time.Minute
-)
+const nodePatience = 30 * time.Second
 
-// rehearse has each node say what it would refuse, and what fsGroup would change.
+// rehearse has each node say what it would refuse.
 func (m *Migration) rehearse(ctx context.Context, volumes []*Volume) {
 	var asking sync.WaitGroup
 	for node, group := range byNode(volumes, func(v *Volume) bool { return v.Status == Planned && v.journal == nil }) {
@@ -37,11 +33,6 @@ func (m *Migration) rehearse(ctx context.Context, volumes []*Volume) {
 					v.refuse(err)
 				case answers[i].Refusal != "":
 					v.refuse(errors.New(answers[i].Refusal))
-				case answers[i].Regrouped != "" && m.AllowFSGroup:
-					v.Reason = fmt.Sprintf("fsGroup will change the group or mode of files such as %q", answers[i].Regrouped)
-				case answers[i].Regrouped != "":
-					v.Outcome = Outcome{Held, fmt.Sprintf("a pod's fsGroup would change the group or mode of live files such as %q, which can break "+
-						"a database or a key: remove fsGroup from the pod, or pass --allow-fs-group", answers[i].Regrouped)}
 				}
 			}
 		})
@@ -51,9 +42,6 @@ func (m *Migration) rehearse(ctx context.Context, volumes []*Volume) {
 
 func (m *Migration) askToAdopt(ctx context.Context, node string, adoptions ...api.Adoption) (answers []api.Adopted, err error) {
 	patience := nodePatience + time.Duration(len(adoptions))*time.Second
-	if slices.ContainsFunc(adoptions, func(a api.Adoption) bool { return len(a.FSGroups) > 0 }) {
-		patience += walkPatience
-	}
 	if err = m.runOn(ctx, node, patience, adoptions, &answers, "adopt"); err == nil && len(answers) != len(adoptions) {
 		err = fmt.Errorf("node %s answered for %d volumes of %d", node, len(answers), len(adoptions))
 	}

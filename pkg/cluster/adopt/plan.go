@@ -28,7 +28,6 @@ type Migration struct {
 	Classes     bool
 	Undo        bool
 
-	AllowFSGroup bool
 	Provisioners []string // in place of local-path's usual names
 	ConfigMap    string   // NAMESPACE/NAME, in place of the one that is found
 	Bases        []string // besides the paths in that ConfigMap
@@ -37,12 +36,11 @@ type Migration struct {
 // Status is how far one part of a Plan is.
 type Status string
 
-// Held, Refused and Failed come with a reason.
+// Refused and Failed come with a reason.
 const (
 	Planned   Status = "planned"
 	Done      Status = "done"
 	Unchanged Status = "unchanged" // it is already as asked
-	Held      Status = "held"
 	Refused   Status = "refused"
 	Failed    Status = "failed"
 )

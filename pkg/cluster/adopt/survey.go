@@ -22,24 +22,18 @@ type survey struct {
 	classes  []storagev1.StorageClass
 	pvs      map[string]*corev1.PersistentVolume
 	claims   map[volume.Claim]*corev1.PersistentVolumeClaim
-	users    map[volume.Claim][]user
-	journals map[string]*rebind.Journal // the active ones, by PV
-	peer     *peerConfig                // nil if there is none, and for an undo
+	users    map[volume.Claim][]*corev1.Pod // that have not ended
+	journals map[string]*rebind.Journal     // the active ones, by PV
+	peer     *peerConfig                    // nil if there is none, and for an undo
 
 	controllerRuns bool
-}
-
-// user is a pod that has not ended, with one of its claims.
-type user struct {
-	*corev1.Pod
-	readOnly bool
 }
 
 func (m *Migration) survey(ctx context.Context) (*survey, error) {
 	s := &survey{
 		pvs:      map[string]*corev1.PersistentVolume{},
 		claims:   map[volume.Claim]*corev1.PersistentVolumeClaim{},
-		users:    map[volume.Claim][]user{},
+		users:    map[volume.Claim][]*corev1.Pod{},
 		journals: map[string]*rebind.Journal{},
 	}
 	// Journals come before PVs, so that a PV which is being replaced shows in at least one of them.
@@ -107,13 +101,13 @@ func (s *survey) noteUsers(pods *corev1.PodList) {
 			} else if v.Ephemeral == nil {
 				continue
 			}
-			s.users[claim] = append(s.users[claim], user{&pod, v.PersistentVolumeClaim != nil && v.PersistentVolumeClaim.ReadOnly})
+			s.users[claim] = append(s.users[claim], &pod)
 		}
 	}
 }
 
 // usersOf leaves out the pods of a later claim of the same name.
-func (s *survey) usersOf(pv *corev1.PersistentVolume) []user {
+func (s *survey) usersOf(pv *corev1.PersistentVolume) []*corev1.Pod {
 	if claim := s.claims[locate.Claim(pv)]; claim == nil || claim.Spec.VolumeName != pv.Name {
 		return nil
 	}

@@ -83,16 +83,14 @@ func (m *Migration) applyVolume(ctx context.Context, v *Volume) (err error) {
 }
 
 func (m *Migration) beginAdoption(ctx context.Context, v *Volume) (*rebind.Journal, error) {
-	adoption := v.adoption
-	adoption.FSGroups = nil // the plan has dealt with them
-	answers, err := m.askToAdopt(ctx, v.Node, adoption)
+	answers, err := m.askToAdopt(ctx, v.Node, v.adoption)
 	if err != nil {
 		return nil, err
 	}
 	if answers[0].Refusal != "" {
 		return nil, errors.New(answers[0].Refusal)
 	}
-	replacement, err := adopted(v.old, v.Node, answers[0].Volume, adoption.Size)
+	replacement, err := adopted(v.old, v.Node, answers[0].Volume, v.adoption.Size)
 	if err != nil {
 		return nil, err
 	}

@@ -188,15 +188,6 @@ func (m *Migration) adoption(s *survey, v *Volume) api.Adoption {
 	if claim := s.claims[a.Claim]; claim != nil && claim.Spec.VolumeName == v.PV {
 		a.Size = max(a.Size, claim.Spec.Resources.Requests.Storage().Value())
 	}
-	for _, pod := range s.usersOf(v.old) {
-		if security := pod.Spec.SecurityContext; security != nil && security.FSGroup != nil && !pod.readOnly {
-			policy := security.FSGroupChangePolicy
-			group := api.FSGroup{GID: uint32(*security.FSGroup), OnRootMismatch: policy != nil && *policy == corev1.FSGroupChangeOnRootMismatch}
-			if !slices.Contains(a.FSGroups, group) {
-				a.FSGroups = append(a.FSGroups, group)
-			}
-		}
-	}
 	return a
 }
 
@@ -206,8 +197,7 @@ func (m *Migration) noteDifferences(s *survey, v *Volume, plan *Plan) {
 		return
 	}
 	if v.old.Spec.HostPath != nil {
-		plan.differs("Kubernetes ignores fsGroup and SELinux labels on a hostPath PV, and applies them to an adopted one. " +
-			"A pod that sets fsGroup gives every file to that group, with group write, when it mounts the volume.")
+		plan.differs("Kubernetes ignores SELinux labels on a hostPath PV, and applies them to an adopted one.")
 	}
 	plan.differs("A directory that goes missing is an error, and is never made again empty.")
 	plan.differs("Each claim is Lost for a moment, and may get an event that says its data is lost. It is not.")
