@@ -74,7 +74,7 @@ func TestAdoptRefusesByNameAndTakesTheRest(t *testing.T) {
 	equal(t, "what the pod finds", s.Exec("app", "cat /fields/file; cat /overfull/big /overfull/big >/overfull/more; wc -c </overfull/more"), "kept\n6000000")
 }
 
-func TestAdoptHoldsBackForFSGroupAndCanBeUndone(t *testing.T) {
+func TestAdoptLeavesFilesAloneAndCanBeUndone(t *testing.T) {
 	s := parallel(t)
 	p := ownLocalPath(t, s, "local", "") // local-path erases nothing on a node whose name is not its hostname
 	kubectl(s, "patch", "storageclass", p.class, "--patch", `{"allowVolumeExpansion": true}`)
@@ -86,23 +86,18 @@ func TestAdoptHoldsBackForFSGroupAndCanBeUndone(t *testing.T) {
 	s.CreatePod("keys", harness.Mount("keys"), harness.On(p.node), user(1000, new(int64(2000))))
 	single := p.recorder("single")
 	s.WaitRunning("keys")
-	s.Exec("keys", "umask 077; echo secret >/keys/key")
+	s.Exec("keys", makeDatabase, "/keys")
+	const listing = `cd /keys; stat -c '%n %a %u:%g' . db db/key log`
+	files := s.Exec("keys", listing)
 	original, _ := p.wantTheirs("single")
 
-	plan, _, err := p.run("--all")
-	contains(t, "how adopt ended", fmt.Sprint(err), "exit status 1")
-	p.wantOutcome(plan, "keys", adopt.Held, "key")
-	p.wantOutcome(plan, "single", adopt.Done, "")
-	_, keys := p.wantTheirs("keys")
-	equal(t, "the key of a held claim", p.node.Run(`stat -c '%a %g' "$1/key"`, keys), "600 1000")
-
-	plan, _ = p.mustRun("keys", "--allow-fs-group")
+	plan, _ := p.mustRun("--all")
 	p.wantOutcome(plan, "keys", adopt.Done, "")
+	p.wantOutcome(plan, "single", adopt.Done, "")
 	p.waitMount("keys", "csi")
-	s.Eventually("fsGroup to change the key, as the plan said", func() error {
-		_, err := p.node.TryRun(`test "$(stat -c '%a %g' "$1/key")" = "660 2000"`, keys)
-		return err
-	})
+	s.DeletePod("keys")
+	s.RunPod("keys", harness.Mount("keys"), harness.On(p.node), user(1000, new(int64(2000))))
+	equal(t, "the database's files under its fsGroup", s.Exec("keys", listing), files)
 
 	p.waitMount("single", "csi")
 	restartContainer(t, single)
