@@ -57,6 +57,6 @@ func (c *controller) ListSnapshots(_ context.Context, request *csi.ListSnapshots
 
 func describeSnapshot(v engine.Volume) *csi.Snapshot {
 	return &csi.Snapshot{
-		SnapshotId: string(v.ID), SourceVolumeId: string(v.Source), SizeBytes: v.Size, CreationTime: timestamppb.New(v.Since), ReadyToUse: true,
+		SnapshotId: string(v.ID), SourceVolumeId: string(v.Source), SizeBytes: v.RestoreSize(), CreationTime: timestamppb.New(v.Since), ReadyToUse: true,
 	}
 }
