@@ -142,3 +142,18 @@ func TestStatsAreTheVolumesOwn(t *testing.T) {
 	_, err := n.Stats(quiet.ID, busyAt)
 	wantError(t, err, volume.ErrNotFound)
 }
+
+func TestANoteThatAPowerCutBringsBackDoesNoHarm(t *testing.T) {
+	n := startNode(t)
+	v, notes, saved := n.create("v"), n.options.StateDir+"/mounts", n.target("saved")
+	gone, reused := n.mount(v, "gone"), n.mount(v, "reused")
+	testenv.Must(t, os.CopyFS(saved, os.DirFS(notes)))
+	testenv.Must(t, errors.Join(n.Unpublish(v.ID, gone), n.Unpublish(v.ID, reused)))
+	n.stop()
+	testenv.Must(t, errors.Join(os.CopyFS(notes, os.DirFS(saved)), os.Mkdir(reused, 0o755)))
+	n.restart()
+
+	testenv.Must(t, unix.Mount("tmpfs", reused, "tmpfs", 0, ""))
+	wantError(t, n.Unpublish(v.ID, reused), volume.ErrNotFound)
+	testenv.Must(t, errors.Join(unix.Unmount(reused, 0), n.Unpublish(v.ID, reused), testenv.Holds(notes)))
+}
