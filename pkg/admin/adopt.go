@@ -26,7 +26,8 @@ func adoptAll(ctx context.Context, e *engine.Engine, adoptions []api.Adoption) (
 
 func adopt(e *engine.Engine, a api.Adoption) (api.Adopted, error) {
 	v, err := e.Adopt(engine.Adoption{
-		Name: a.Name, Claim: a.Claim, Size: a.Size, MixedAccess: a.MixedAccess, Path: a.Path, Bases: a.Bases, DryRun: a.DryRun,
+		Name: a.Name, Claim: a.Claim, Size: a.Size, MixedAccess: a.MixedAccess, Path: a.Path, Bases: a.Bases,
+		Archive: a.Archive, DryRun: a.DryRun,
 	})
 	if err != nil {
 		return api.Adopted{}, err

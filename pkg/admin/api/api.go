@@ -98,21 +98,14 @@ type Adoption struct {
 	Bases []string `json:"bases,omitempty"`
 	// MixedAccess is set for a PV with ReadOnlyMany beside a writing access mode.
 	MixedAccess bool `json:"mixedAccess,omitempty"`
-	// FSGroups are those of the pods that use the claim. The answer says whether the kubelet would change a file for them.
-	FSGroups []FSGroup `json:"fsGroups,omitempty"`
-	DryRun   bool      `json:"dryRun,omitempty"`
-}
-
-// FSGroup is a pod's fsGroup with its fsGroupChangePolicy.
-type FSGroup struct {
-	GID            uint32 `json:"gid"`
-	OnRootMismatch bool   `json:"onRootMismatch,omitempty"`
+	// Archive makes a deletion keep the data in the trash, as the class parameter archiveOnDelete does.
+	Archive bool `json:"archive,omitempty"`
+	DryRun  bool `json:"dryRun,omitempty"`
 }
 
 // Adopted answers an Adoption.
 type Adopted struct {
-	Volume    Volume `json:"volume,omitzero"`     // in a dry run it has no id, unless it was adopted before
-	Regrouped string `json:"regrouped,omitempty"` // one file that fsGroup would change
-	Refusal   string `json:"refusal,omitempty"`
-	Unfit     bool   `json:"unfit,omitempty"` // the refusal is that of an unfit disk
+	Volume  Volume `json:"volume,omitzero"` // in a dry run it has no id, unless it was adopted before
+	Refusal string `json:"refusal,omitempty"`
+	Unfit   bool   `json:"unfit,omitempty"` // the refusal is that of an unfit disk
 }
