@@ -24,7 +24,7 @@ type MoveStage string
 const (
 	MoveCopying   MoveStage = "copying"
 	MoveVerifying MoveStage = "verifying"
-	MoveCaughtUp  MoveStage = "caught-up" // and waiting until the volume is fenced and has no mount
+	MoveCaughtUp  MoveStage = "caught-up" // and waiting until the volume is fenced and has no writer
 	MoveLastPass  MoveStage = "last-pass"
 )
 
@@ -32,6 +32,10 @@ const (
 type MoveWatcher struct {
 	Progress func(bytes int64) // of the first pass, from several goroutines
 	Stage    func(MoveStage)
+	// Holder hears what still uses the volume once the driver's mounts are gone, or "".
+	Holder func(string)
+	// PodsStopped reports whether every pod that had the volume before its fence has ended.
+	PodsStopped func() bool
 }
 
 func beingMoved(v *volume.Volume) error {
@@ -70,7 +74,7 @@ func (e *Engine) turn(id volume.ID, from, to volume.State) error {
 	})
 }
 
-// Depart erases a fenced volume, whose copy has taken its place.
+// Depart erases a fenced volume that a person has given up. A move ends with Supersede.
 func (e *Engine) Depart(id volume.ID) error { return e.dropMoving(id, volume.Fenced, volume.Fenced) }
 
 func (e *Engine) dropMoving(id volume.ID, state, orState volume.State) error {
@@ -87,7 +91,7 @@ func (e *Engine) dropMoving(id volume.ID, state, orState volume.State) error {
 }
 
 // SendMove streams a volume to a Receive while pods use it, and checks the copy by content. It then keeps up until the volume
-// is fenced and has no mount, and sends the rest. It returns nil once the destination has all of it durably, and closes the connection.
+// is fenced and has no writer, and sends the rest. It returns nil once the destination has all of it durably, and closes the connection.
 func (e *Engine) SendMove(ctx context.Context, id volume.ID, conn io.ReadWriteCloser, watcher MoveWatcher) error {
 	defer conn.Close()
 	began := false
@@ -110,9 +114,10 @@ func (e *Engine) SendMove(ctx context.Context, id volume.ID, conn io.ReadWriteCl
 
 type departure struct {
 	opened
-	send    *tree.Send
-	watcher MoveWatcher
-	stage   MoveStage
+	send     *tree.Send
+	watcher  MoveWatcher
+	stage    MoveStage
+	searched time.Time // for mounts in other namespaces
 }
 
 func (d *departure) progress(bytes int64) {
@@ -146,7 +151,7 @@ func (d *departure) run(ctx context.Context) error {
 	})
 }
 
-// catchUp gives the volume once it is fenced and has no mount. A resumed move may find it so at once, with its pod waiting.
+// catchUp gives the volume once it is fenced and has no writer. A resumed move may find it so at once, with its pod waiting.
 func (d *departure) catchUp(ctx context.Context) (*volume.Volume, error) {
 	type step struct {
 		stage MoveStage
@@ -163,7 +168,7 @@ func (d *departure) catchUp(ctx context.Context) (*volume.Volume, error) {
 			return nil, err
 		}
 		if now.State == volume.Fenced {
-			if users, err := d.users(); err != nil || len(users) == 0 {
+			if stopped, err := d.stopped(ctx); err != nil || stopped {
 				return now, err
 			}
 		}

@@ -25,16 +25,18 @@ func (n *node) expect(v Volume) (Volume, error) {
 
 // transfer streams v to its copy, and calls stop once the copy has caught up. It gives the receiver's error.
 func transfer(ctx context.Context, from, to *node, v, arriving Volume, stop func()) error {
+	return watchedTransfer(ctx, from, to, v, arriving, MoveWatcher{Stage: func(stage MoveStage) {
+		if stage == MoveCaughtUp {
+			stop()
+		}
+	}})
+}
+
+func watchedTransfer(ctx context.Context, from, to *node, v, arriving Volume, watcher MoveWatcher) error {
 	near, far := net.Pipe()
 	var sender sync.WaitGroup
 	defer sender.Wait()
-	sender.Go(func() {
-		_ = from.SendMove(ctx, v.ID, near, MoveWatcher{Stage: func(stage MoveStage) {
-			if stage == MoveCaughtUp {
-				stop()
-			}
-		}})
-	})
+	sender.Go(func() { _ = from.SendMove(ctx, v.ID, near, watcher) })
 	return to.Receive(ctx, arriving.ID, far)
 }
 

@@ -1,0 +1,88 @@
+package linux
+
+import (
+	"errors"
+	"io/fs"
+	"os"
+	"path"
+	"strings"
+
+	"github.com/moby/sys/mountinfo"
+	"golang.org/x/sys/unix"
+	mount "k8s.io/mount-utils"
+)
+
+// MountMatch picks mounts from a mount table.
+type MountMatch func(*mountinfo.Info) bool
+
+// MountsOfDevice matches every mount of a device's filesystem.
+func MountsOfDevice(device uint64) MountMatch {
+	return func(m *mountinfo.Info) bool { return unix.Mkdev(uint32(m.Major), uint32(m.Minor)) == device }
+}
+
+// Binds matches the bind mounts of the directory, and of anything in it.
+func (d *Dir) Binds() (MountMatch, error) {
+	_, home, err := d.mountTable()
+	if err != nil {
+		return nil, err
+	}
+	seenAt, err := os.Readlink(ProcPath(d.fd))
+	if err != nil {
+		return nil, err
+	}
+	source := path.Join(home.Root, strings.TrimPrefix(seenAt, home.Mountpoint))
+	return func(m *mountinfo.Info) bool {
+		// A directory that is a filesystem of its own is mounted at its own path wherever the host's / is in view.
+		itself := seenAt == home.Mountpoint && m.Root == source && path.Base(m.Mountpoint) == path.Base(seenAt)
+		return m.Major == home.Major && m.Minor == home.Minor && mount.PathWithinBase(m.Root, source) && !itself
+	}, nil
+}
+
+// FindMount looks for a mount in the namespace of every process of the machine whose / the directory is.
+// It gives the id of a process that has one and where, or "".
+func (d *Dir) FindMount(match MountMatch) (pid, point string, err error) {
+	proc := "/proc"
+	if own, err := d.Resolve(proc); err == nil {
+		defer own.Close()
+		proc = ProcPath(own.fd)
+	} else if !errors.Is(err, fs.ErrNotExist) {
+		return "", "", err
+	}
+	entries, err := os.ReadDir(proc)
+	if err != nil {
+		return "", "", err
+	}
+	seen := map[[2]string]bool{}
+	for _, entry := range entries {
+		if pid = entry.Name(); strings.Trim(pid, "0123456789") != "" {
+			continue
+		}
+		// A process is shown only the mounts under its root. One whose links cannot be read is looked at anyway.
+		namespace, _ := os.Readlink(path.Join(proc, pid, "ns/mnt"))
+		root, _ := os.Readlink(path.Join(proc, pid, "root"))
+		view := [2]string{namespace, root}
+		if seen[view] {
+			continue
+		}
+		found, err := readMounts(path.Join(proc, pid, "mountinfo"), match)
+		switch {
+		case errors.Is(err, fs.ErrNotExist), errors.Is(err, unix.ESRCH), errors.Is(err, unix.EINVAL): // it has ended
+		case err != nil:
+			return "", "", err
+		case len(found) > 0:
+			return pid, found[0].Mountpoint, nil
+		default:
+			seen[view] = namespace != "" && root != ""
+		}
+	}
+	return "", "", nil
+}
+
+func readMounts(table string, match MountMatch) ([]*mountinfo.Info, error) {
+	file, err := os.Open(table)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	return mountinfo.GetMountsFromReader(file, func(m *mountinfo.Info) (skip, stop bool) { return !match(m), false })
+}
