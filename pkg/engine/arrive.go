@@ -79,6 +79,7 @@ func (a Arrival) request() (Request, error) {
 	}
 	class.Claim, class.KeepSeconds, class.Reuse = cmp.Or(a.Claim, v.Claim), v.KeepSeconds, false
 	r := Request{Name: v.Name, Size: SizeRange{Required: v.Size}, Class: class, MixedAccess: v.MixedAccess, Source: Source{ID: v.ID}, move: a.Move}
+	r.requested, r.Class.PreferQuota = v.Requested, v.HasDefaultQuota()
 	return r, errors.Join(err, volume.CheckName(r.Name), class.Claim.Check(), r.Size.check())
 }
 
