@@ -104,7 +104,7 @@ func TestOverlapsAndStrayPods(t *testing.T) {
 		s := &survey{
 			nodes: testNodes, pvs: map[string]*corev1.PersistentVolume{"pv": pv, "other": other},
 			claims: map[volume.Claim]*corev1.PersistentVolumeClaim{claim: {Spec: corev1.PersistentVolumeClaimSpec{VolumeName: "pv"}}},
-			users:  map[volume.Claim][]user{claim: {{Pod: &corev1.Pod{Spec: corev1.PodSpec{NodeName: podNode}}}}},
+			users:  map[volume.Claim][]*corev1.Pod{claim: {{Spec: corev1.PodSpec{NodeName: podNode}}}},
 		}
 		return checkAdoptable(s, &Volume{PV: "pv", Path: "/base/x", old: pv}, &testNodes[0], s.places())
 	}
@@ -143,7 +143,7 @@ func TestClassParameters(t *testing.T) {
 		{parameters: texts{"groupPattern": "{{ .PVC.Labels.gid }}"}, setup: "$VOL_GROUP", want: texts{}, difference: "only a number"},
 	} {
 		old := &storagev1.StorageClass{ObjectMeta: metav1.ObjectMeta{Name: "c", Annotations: c.annotations}, Provisioner: "p", Parameters: c.parameters}
-		got := must(translate(old, c.setup, nil))
+		got := must(translate(old, &peerConfig{scripts: texts{"setup": c.setup}}, nil))
 		c.want[entryParameter] = "c"
 		differences := strings.Join(got.differences, "\n")
 		if !maps.Equal(got.class.Parameters, c.want) || !strings.Contains(differences, c.difference) || c.difference == "" && differences != "" {
@@ -163,7 +163,7 @@ func TestClassKeepsItsNodesAndLosesItsInstallersMarks(t *testing.T) {
 		ObjectMeta:        metav1.ObjectMeta{Name: "c", Labels: texts{"objectset.rio.cattle.io/hash": "1", "team": "x"}},
 		AllowedTopologies: term(corev1.LabelHostname, "a"),
 	}
-	got := must(translate(old, "", testNodes)).class
+	got := must(translate(old, &peerConfig{}, testNodes)).class
 	if !equality.Semantic.DeepEqual(got.AllowedTopologies, term(volume.TopologyKey, "b")) || !maps.Equal(got.Labels, texts{"team": "x"}) {
 		t.Errorf("got %v", got)
 	}
@@ -210,13 +210,21 @@ func TestCustomScriptsAreToldFromStockOnes(t *testing.T) {
 	}
 }
 
-func TestDisabledTeardownIsNamedInThePlan(t *testing.T) {
+func TestATeardownThatKeptDataIsReplacedByTheTrash(t *testing.T) {
 	stored := configMap(`{"nodePathMap": []}`)
 	stored.Data["teardown"] = "#!/bin/sh\n# rm -rf \"$VOL_DIR\"\n"
 	var plan Plan
-	must(readPeerConfig(stored)).noteScripts(&plan)
-	if len(plan.Differences) != 1 || !strings.Contains(plan.Differences[0], "ERASES") {
+	peer := must(readPeerConfig(stored))
+	peer.noteScripts(&plan)
+	if len(plan.Differences) != 1 || !strings.Contains(plan.Differences[0], archiveParameter) {
 		t.Fatalf("got %q", plan.Differences)
+	}
+	old := &storagev1.StorageClass{ObjectMeta: metav1.ObjectMeta{Name: "c"}}
+	if class := must(translate(old, peer, nil)).class; class.Parameters[archiveParameter] != "true" {
+		t.Errorf("the class has %v", class.Parameters)
+	}
+	if !new(Migration).adoption(&survey{peer: peer}, &Volume{old: &corev1.PersistentVolume{}}).Archive {
+		t.Error("an adopted volume would be erased")
 	}
 }
 

@@ -119,8 +119,15 @@ func (p *peerConfig) noteScripts(plan *Plan) {
 	if p.file.SetupCommand != "" || !isStock(p.scripts["setup"]) {
 		plan.differs(p.name + " has a custom setup, which the driver never runs. The class parameters mode, uid, gid and sizeLimit may do its job.")
 	}
-	if teardown := p.scripts["teardown"]; p.file.TeardownCommand != "" || !isStock(teardown) || teardown != "" && !erases(teardown) {
-		plan.differs(p.name + " has a custom teardown, which the driver never runs: deleting a claim ERASES its directory. " +
-			"If the script keeps data, set the PVs' reclaim policy to Retain, and give the class archiveOnDelete.")
+	if p.mayKeepData() {
+		plan.differs(p.name + " has a custom teardown, which the driver never runs. Since it may have kept data, " +
+			"its volumes and classes get " + archiveParameter + ": " +
+			"deleted data waits until `kubectl localpath trash` purges it.")
 	}
+}
+
+// mayKeepData is true unless the teardown is known to do nothing but erase.
+func (p *peerConfig) mayKeepData() bool {
+	teardown := p.scripts["teardown"]
+	return p.file.TeardownCommand != "" || !isStock(teardown) || teardown != "" && !erases(teardown)
 }

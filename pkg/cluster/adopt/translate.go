@@ -18,8 +18,9 @@ import (
 )
 
 const (
-	entryParameter  = "storageClassConfig"
-	unsafeParameter = "allowUnsafePathPattern"
+	archiveParameter = "archiveOnDelete"
+	entryParameter   = "storageClassConfig"
+	unsafeParameter  = "allowUnsafePathPattern"
 )
 
 var (
@@ -38,7 +39,7 @@ type translation struct {
 	differences []string
 }
 
-func translate(old *storagev1.StorageClass, setupScript string, nodes []corev1.Node) (*translation, error) {
+func translate(old *storagev1.StorageClass, peer *peerConfig, nodes []corev1.Node) (*translation, error) {
 	saved, err := json.Marshal(creatable(old))
 	if err != nil {
 		return nil, err
@@ -50,7 +51,10 @@ func translate(old *storagev1.StorageClass, setupScript string, nodes []corev1.N
 	for _, marks := range []map[string]string{class.Labels, class.Annotations} {
 		maps.DeleteFunc(marks, func(key, _ string) bool { return installerMark.MatchString(key) })
 	}
-	t.carryParameters(setupScript)
+	t.carryParameters(peer.scripts["setup"])
+	if peer.mayKeepData() {
+		class.Parameters[archiveParameter] = "true"
+	}
 	metav1.SetMetaDataAnnotation(&class.ObjectMeta, originAnnotation, string(saved))
 	if err := t.carryTopologies(nodes); err != nil {
 		return nil, err

@@ -183,6 +183,7 @@ func (m *Migration) adoption(s *survey, v *Volume) api.Adoption {
 	}
 	if s.peer != nil {
 		a.Bases = slices.Concat(s.peer.paths.Paths(v.Node), m.Bases)
+		a.Archive = s.peer.mayKeepData()
 	}
 	// local-path never answers a request to grow. The size is soft, so the new PV can simply grant it.
 	if claim := s.claims[a.Claim]; claim != nil && claim.Spec.VolumeName == v.PV {
