@@ -77,6 +77,9 @@ func (s *store) retire(v *volume.Volume) error {
 	if err := s.unused(v); err != nil {
 		return err
 	}
+	if v.OwnFilesystem {
+		return s.leaveOwnFilesystem(v)
+	}
 	if was := v.State; was != volume.Deleting {
 		// Memory goes first: if the write fails it may still have landed, so the volume must mount no more.
 		if v = withState(v, volume.Deleting); was != volume.Ready {

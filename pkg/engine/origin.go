@@ -93,7 +93,7 @@ func (o *origin) open(ctx context.Context, use func(context.Context, opened) err
 // stamping finds out which files a later pass may skip.
 // The probe's file passes for a draft, so a restart clears it away.
 func (o *origin) stamping() tree.Stamping {
-	if o.v.Snapshot { // it takes one pass
+	if o.v.Snapshot || o.v.OwnFilesystem { // the first takes one pass, and the second is not on the disk
 		return tree.StampsUnknown
 	}
 	stamping, err := tree.ProbeStamping(o.s.disk.Draft(o.v))

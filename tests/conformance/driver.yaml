@@ -27,10 +27,10 @@ DriverInfo:
     singleNodeVolume: true
     snapshotDataSource: true
     topology: true
+    volumeMountGroup: true
 
     groupSnapshot: false
     RWX: false # to the suite it means pods on several nodes
     seLinuxMount: false
     snapshotMetadata: false
     volumeLimits: false
-    volumeMountGroup: false # the kubelet applies fsGroup
