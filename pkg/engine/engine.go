@@ -64,15 +64,11 @@ type Engine struct {
 
 	stateMemory string // what keeps the state folder in memory
 
-	placing    sync.Mutex   // held from reading a disk's room until it is reserved
-	allocating sync.RWMutex // see reserving
+	filesystems sync.Map    // a filesystem's id, to its *roomLocks
+	openings    openingLock // one disk is opened at a time, so that no two get one identity
 
-	filesystems sync.Map // a filesystem's id, to its *roomLocks
-	openings    openingLock
-
-	opening sync.Mutex // one disk is opened at a time, so that no two get one identity
-	mu      sync.Mutex
-	slots   []*slot
+	mu    sync.Mutex
+	slots []*slot
 
 	stop       context.CancelFunc
 	background sync.WaitGroup
@@ -115,7 +111,10 @@ func Open(options Options) (*Engine, error) {
 }
 
 // Close waits for running calls and releases the disks. Mounts stay, so pods notice nothing.
-func (e *Engine) Close() {
+// If a disk hangs, it leaves the rest to the end of the process.
+func (e *Engine) Close() { e.unlessHung(e.close) }
+
+func (e *Engine) close() {
 	e.stop()
 	e.jobs.wait()
 	e.background.Wait()
@@ -132,7 +131,7 @@ func (e *Engine) openDisks() error {
 	var held []error
 	configured := 0
 	for _, slot := range e.allSlots() {
-		err := slot.start()
+		err := slot.try(slot.start)
 		if !slot.describe().configured {
 			continue
 		}
