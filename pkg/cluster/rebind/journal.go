@@ -2,7 +2,7 @@
 // cannot be edited. The claim is never deleted, and no step lets a provisioner erase the data.
 //
 // A command calls Begin and Wait. The controller calls Advance, which is Remove and then Create. Each of them
-// can be stopped anywhere and called again.
+// can be stopped anywhere and called again. While the PV is not as its user left it, the journal has a backup.
 package rebind
 
 import (
@@ -59,6 +59,10 @@ type Journal struct {
 	Owner     string    `json:"owner,omitempty"` // of a Move
 	Phase     phase     `json:"phase"`
 	Refusal   string    `json:"refusal,omitempty"`
+	// Stranded marks a Move away from a node that is lost.
+	Stranded bool `json:"stranded,omitempty"`
+	// Hold is the UID that the journal had before it was made again from its backup.
+	Hold string `json:"hold,omitempty"`
 
 	Old *corev1.PersistentVolume `json:"old"`
 	New *corev1.PersistentVolume `json:"new"`
@@ -116,7 +120,7 @@ func Read(stored *corev1.ConfigMap) (*Journal, error) {
 func (j *Journal) Active() bool { return j.Phase != refused }
 
 func (c Cluster) load(ctx context.Context, name string) (*Journal, error) {
-	stored, err := c.Journals.Get(ctx, name)
+	stored, err := c.GetJournal(ctx, name)
 	if err != nil {
 		return nil, err
 	}

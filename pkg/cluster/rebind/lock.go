@@ -17,6 +17,11 @@ func (c Cluster) Lock(ctx context.Context, owner string, old *corev1.PersistentV
 	return c.begin(ctx, &Journal{Operation: Move, Owner: owner, Old: old.DeepCopy(), New: old.DeepCopy()})
 }
 
+// LockStranded is Lock for a PV whose node is lost.
+func (c Cluster) LockStranded(ctx context.Context, owner string, old *corev1.PersistentVolume) error {
+	return c.begin(ctx, &Journal{Operation: Move, Owner: owner, Stranded: true, Old: old.DeepCopy(), New: old.DeepCopy()})
+}
+
 // Locked gives the owner's journal of a PV, or nil.
 func (c Cluster) Locked(ctx context.Context, owner, pv string) (*Journal, error) {
 	j, err := c.load(ctx, JournalName(pv))
@@ -76,7 +81,7 @@ func (c Cluster) Unlock(ctx context.Context, j *Journal) error {
 	if err != nil && !errors.As(err, new(RefusalError)) {
 		return err
 	}
-	return ignoreNotFound(c.Journals.Delete(ctx, j.stored))
+	return c.end(ctx, j)
 }
 
 func (c Cluster) releaseOld(ctx context.Context, j *Journal) error {
@@ -93,7 +98,7 @@ func (c Cluster) releaseOld(ctx context.Context, j *Journal) error {
 
 // unlockIfDisowned keeps a claim from staying Lost when the owner of its Move has been deleted.
 func (c Cluster) unlockIfDisowned(ctx context.Context, j *Journal) error {
-	_, err := c.Journals.Get(ctx, j.Owner)
+	_, err := c.GetJournal(ctx, j.Owner)
 	if err == nil {
 		return errOwned
 	}
@@ -103,8 +108,11 @@ func (c Cluster) unlockIfDisowned(ctx context.Context, j *Journal) error {
 	return c.Unlock(ctx, j)
 }
 
-// refresh takes over what has been put on the PV since it was locked, which may be hours ago.
+// refresh takes over what has been put on the PV since a Move locked it, which may be hours ago.
 func (j *Journal) refresh(pv *corev1.PersistentVolume) {
+	if j.Operation != Move {
+		return
+	}
 	for _, saved := range []*corev1.PersistentVolume{j.Old, j.New} {
 		saved.Labels, saved.Annotations, saved.OwnerReferences = pv.Labels, maps.Clone(pv.Annotations), pv.OwnerReferences
 		delete(saved.Annotations, heldAnnotation)

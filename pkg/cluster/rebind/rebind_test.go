@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
 )
@@ -35,7 +36,8 @@ func (w *world) finish(j *Journal) error {
 			w.at = 0
 			_, err = w.cluster().Wait(w.t.Context(), j)
 			w.calls = calls
-			if len(w.journals.items) > 0 || w.pv() != nil && w.pv().Annotations[heldAnnotation] != "" {
+			if len(w.journals.items) > 0 || w.volumes.items[backupName(JournalName(pvName))] != nil ||
+				w.pv() != nil && w.pv().Annotations[heldAnnotation] != "" {
 				w.t.Fatalf("left behind: journals %v, PV %v", w.journals.items, w.pv())
 			}
 			return err
@@ -98,6 +100,32 @@ func TestSecondControllerAtEveryCall(t *testing.T) {
 		}
 		w.want("new", corev1.VolumeBound, corev1.PersistentVolumeReclaimDelete)
 	})
+}
+
+// The PV is the old one or the new one, and has its own policy.
+func TestJournalDeletedAtEveryCall(t *testing.T) {
+	atEveryCall(t, func(w *world, j *Journal) {
+		w.before = func() { clear(w.journals.items) }
+		handle := "new"
+		if err := w.finish(j); err != nil {
+			handle = "old"
+		}
+		w.want(handle, corev1.VolumeBound, corev1.PersistentVolumeReclaimDelete)
+	})
+}
+
+func TestOnlyABackupBringsAJournalBack(t *testing.T) {
+	w := newWorld(t)
+	w.begin()
+	name := JournalName(pvName)
+	if err := w.cluster().Backup(t.Context(), w.journals.items[name]); err != nil {
+		t.Fatal(err)
+	}
+	clear(w.journals.items)
+	w.volumes.items[backupName(name)].Spec.CSI.Driver = "localpath.csi" // the only kind that a node may make
+	if _, err := w.cluster().GetJournal(t.Context(), name); !apierrors.IsNotFound(err) {
+		t.Fatalf("got %v", err)
+	}
 }
 
 func TestClaimDeletedAtEveryCall(t *testing.T) {

@@ -1,6 +1,7 @@
 package rebind
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -17,7 +18,7 @@ import (
 
 const (
 	// heldAnnotation is set and removed in the same write as Retain, so it tells our Retain from a user's.
-	// Its value is the journal's UID.
+	// Its value is the journal's token.
 	heldAnnotation = volume.DriverName + "/retained-for"
 	// replacesAnnotation is the UID of the PV that this one took the place of.
 	replacesAnnotation = volume.DriverName + "/replaces"
@@ -64,6 +65,11 @@ func (c Cluster) Advance(ctx context.Context, name string) error {
 
 // Remove is the first half. When it gives nil the old PV is gone, so its claim is Lost and no new pod can use it.
 func (c Cluster) Remove(ctx context.Context, j *Journal) error {
+	if j.Phase == removing || j.Phase == creating {
+		if err := c.backup(ctx, j); err != nil {
+			return err
+		}
+	}
 	for {
 		var err error
 		switch j.Phase {
@@ -112,14 +118,16 @@ func (c Cluster) removeStep(ctx context.Context, j *Journal) error {
 	}
 	switch {
 	case !j.holds(pv):
+		j.refresh(pv)
+		if err := c.backup(ctx, j); err != nil {
+			return err
+		}
 		j.hold(pv)
 		return c.Volumes.Update(ctx, pv)
 	case slices.ContainsFunc(pv.Finalizers, func(f string) bool { return f != protectionFinalizer }):
 		return fmt.Errorf("%w for the provisioner of %s to see Retain", ErrWaiting, pv.Name)
 	case j.Phase == requested:
-		if j.Operation == Move {
-			j.refresh(pv)
-		}
+		j.refresh(pv)
 		return c.enter(ctx, j, removing)
 	}
 	return c.Volumes.Delete(ctx, pv)
@@ -134,7 +142,7 @@ func (j *Journal) obstacle(pv *corev1.PersistentVolume, claim *corev1.Persistent
 		return errors.New("the PV changed meanwhile: try again")
 	}
 	// No pod can finish a growth on a node that has lost the disk. The new PV has the true size, so the growth starts over.
-	if err := Check(asPlanned, claim); j.Operation != Recover || !errors.Is(err, ErrGrowing) {
+	if err := Check(asPlanned, claim); j.Operation != Recover && !j.Stranded || !errors.Is(err, ErrGrowing) {
 		return err
 	}
 	return nil
@@ -184,7 +192,7 @@ func (c Cluster) Create(ctx context.Context, j *Journal) error {
 	if err := c.release(ctx, j, pv, claim); err != nil {
 		return err
 	}
-	return ignoreNotFound(c.Journals.Delete(ctx, j.stored))
+	return c.end(ctx, j)
 }
 
 func (j *Journal) replacement() *corev1.PersistentVolume {
@@ -218,7 +226,7 @@ func (c Cluster) bind(ctx context.Context, pv *corev1.PersistentVolume, claim *c
 
 func (j *Journal) hold(pv *corev1.PersistentVolume) {
 	pv.Spec.PersistentVolumeReclaimPolicy = corev1.PersistentVolumeReclaimRetain
-	metav1.SetMetaDataAnnotation(&pv.ObjectMeta, heldAnnotation, string(j.stored.UID))
+	metav1.SetMetaDataAnnotation(&pv.ObjectMeta, heldAnnotation, j.token())
 }
 
 // release gives a held PV its own reclaim policy back, unless that would erase it. A claim that was
@@ -236,13 +244,18 @@ func (c Cluster) release(ctx context.Context, j *Journal, pv *corev1.PersistentV
 }
 
 func (c Cluster) refuse(ctx context.Context, j *Journal, reason string) error {
+	if err := c.DropBackup(ctx, j.stored.Name); err != nil {
+		return err
+	}
 	j.Refusal = reason
 	return c.enter(ctx, j, refused)
 }
 
 func (j *Journal) holds(pv *corev1.PersistentVolume) bool {
-	return pv.Annotations[heldAnnotation] == string(j.stored.UID)
+	return pv.Annotations[heldAnnotation] == j.token()
 }
+
+func (j *Journal) token() string { return cmp.Or(j.Hold, string(j.stored.UID)) }
 
 func (j *Journal) replacedBy(pv *corev1.PersistentVolume) bool {
 	return pv.Annotations[replacesAnnotation] == string(j.Old.UID)

@@ -3,6 +3,7 @@ package rebind
 import (
 	"context"
 	"errors"
+	"sync"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -27,11 +28,30 @@ func Through(client *kube.Client, namespace string) Cluster {
 // Run carries out the journals of a namespace until ctx ends.
 func Run(ctx context.Context, client *kube.Client, namespace string) {
 	cluster := Through(client, namespace)
+	var restoring sync.WaitGroup
+	defer restoring.Wait()
+	restoring.Go(func() {
+		client.Volumes().Run(ctx, kube.Reconciler[*corev1.PersistentVolume]{
+			Job: "restore a journal", Labels: BackupLabel, Reconcile: cluster.watchOver,
+		})
+	})
 	client.ConfigMaps(namespace).Run(ctx, kube.Reconciler[*corev1.ConfigMap]{
 		Job:       "replace a PV",
 		Labels:    JournalLabel,
 		Reconcile: func(ctx context.Context, stored *corev1.ConfigMap) error { return cluster.carryOut(ctx, stored.Name) },
 	})
+}
+
+// watchOver sees to it that a backup's journal exists, for as long as the backup does.
+func (c Cluster) watchOver(ctx context.Context, backup *corev1.PersistentVolume) error {
+	stored := BackupOf(backup)
+	if stored == nil {
+		return nil
+	}
+	if _, err := c.GetJournal(ctx, stored.Name); ignoreNotFound(err) != nil {
+		return err
+	}
+	return kube.ErrWaiting
 }
 
 func (c Cluster) carryOut(ctx context.Context, name string) error {
