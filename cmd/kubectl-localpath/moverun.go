@@ -14,7 +14,11 @@ import (
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
 
-const reasonsShown = 12
+const (
+	reasonsShown   = 12
+	replicaPoll    = time.Second
+	replicaTimeout = 10 * time.Minute
+)
 
 // moveRun is one run of the move command.
 type moveRun struct {
@@ -74,7 +78,16 @@ func (r *moveRun) report(steps []*moveplan.Step, notes []string, text func()) er
 // carryOut takes one step at a time, so that at most one group of pods is down.
 func (r *moveRun) carryOut(ctx context.Context, steps []*moveplan.Step) error {
 	for i, step := range steps {
-		err := r.take(ctx, step, r.yes && i == 0)
+		var err error
+		justPlanned := r.yes && i == 0
+		if step.State == moveplan.Planned && (len(steps) > 1 || r.request.From != "") {
+			var waited bool
+			waited, err = r.awaitReplicas(ctx, steps[i:])
+			justPlanned = justPlanned && !waited
+		}
+		if err == nil {
+			err = r.take(ctx, step, justPlanned)
+		}
 		if err != nil && step.State == moveplan.Moving {
 			r.note("The move of %s goes on without this command. To turn it back: kubectl localpath move --cancel %s", volumesOf(step), step.Move)
 		}
@@ -95,6 +108,31 @@ func (r *moveRun) carryOut(ctx context.Context, steps []*moveplan.Step) error {
 		}
 	}
 	return nil
+}
+
+// awaitReplicas holds the first of the steps back while it would stop one replica too many, and in the end refuses it.
+func (r *moveRun) awaitReplicas(ctx context.Context, left []*moveplan.Step) (waited bool, err error) {
+	step, told := left[0], ""
+	for start := time.Now(); ; {
+		what, err := moveplan.Unready(ctx, r.inventory, left)
+		switch {
+		case err != nil || what == "":
+			return told != "", err
+		case time.Since(start) > replicaTimeout:
+			step.State, step.Reasons = moveplan.Refused, []string{fmt.Sprintf("it waited %.0f minutes for %s: "+
+				"mend that, or name this claim alone to move it all the same", replicaTimeout.Minutes(), what)}
+			r.tellPlan(step)
+			return true, nil
+		case what != told:
+			told = what
+			r.note("Waiting for %s, before %s moves.", what, volumesOf(step))
+		}
+		select {
+		case <-ctx.Done():
+			return true, ctx.Err()
+		case <-time.After(replicaPoll):
+		}
+	}
 }
 
 func (r *moveRun) take(ctx context.Context, step *moveplan.Step, justPlanned bool) error {
