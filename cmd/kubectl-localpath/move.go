@@ -34,13 +34,17 @@ The exit status is 0 only if everything has moved.`,
 
   # See what is moving, and turn one move back
   kubectl localpath move --list
-  kubectl localpath move --cancel data-db-0`,
+  kubectl localpath move --cancel data-db-0
+
+  # Go back to the old node, when the new one has died just after it got the claim
+  kubectl localpath move --cancel data-db-0 --force`,
 		ValidArgsFunction: a.complete(a.claimNames),
 	}
 	run := &moveRun{app: a}
 	cmd.Flags().StringVar(&run.request.To, "to", "", "The node to move to")
 	cmd.Flags().StringVar(&run.request.From, "from", "", "Move every volume of this node, in all namespaces")
-	cmd.Flags().BoolVar(&run.request.Force, "force", false, "Also stop pods that nothing would make again")
+	cmd.Flags().BoolVar(&run.request.Force, "force", false,
+		"Also stop pods that nothing would make again. With --cancel, give up a destination that has failed")
 	cmd.Flags().Var(&run.rate, "rate", "The most to send in a second, such as 50Mi; 0 is no limit. It also changes a move under way")
 	cancel := cmd.Flags().Bool("cancel", false, "Turn back the moves of the claims or node named, or a move by its own name")
 	list := cmd.Flags().Bool("list", false, "List the moves under way, in all namespaces")

@@ -72,13 +72,18 @@ func (r *moveRun) cancel(ctx context.Context) error {
 	for _, step := range steps {
 		r.note("Will cancel %s, so that %s stays on %s.", step.Move, volumesOf(step), step.From)
 	}
+	turnBack := r.moves.Cancel
+	if r.request.Force {
+		turnBack = r.moves.Revert
+		r.note("What a pod has written on a destination that has failed will only be in that node's trash.")
+	}
 	goOn, err := r.confirm(ctx, "Go on?")
 	if err != nil {
 		return err
 	}
 	var cancelled []*moveplan.Step
 	for i := 0; goOn && i < len(steps); i++ {
-		if refusal := r.moves.Cancel(ctx, steps[i].Move); refusal != nil {
+		if refusal := turnBack(ctx, steps[i].Move); refusal != nil {
 			err = errors.Join(err, fmt.Errorf("%s: %w", steps[i].Move, refusal))
 		} else {
 			cancelled = append(cancelled, steps[i])
@@ -88,6 +93,9 @@ func (r *moveRun) cancel(ctx context.Context) error {
 		if failure := r.follow(ctx, step); failure != nil {
 			r.note("The move is turned back without this command.")
 			return errors.Join(err, failure)
+		}
+		if step.State == moveplan.Moved {
+			err = errors.Join(err, fmt.Errorf("%s was not turned back, since node %s works: move the claim back", step.Move, step.To))
 		}
 	}
 	return errors.Join(err, r.report(steps, nil, func() {}))

@@ -17,7 +17,7 @@ import (
 
 const (
 	movePoll     = 250 * time.Millisecond
-	pollPatience = 15 * time.Second
+	pollTimeout  = 15 * time.Second
 	worthTelling = time.Second // a move has many brief waits
 	rateWindow   = 10 * time.Second
 	logEvery     = 10 * time.Second // with no terminal
@@ -29,7 +29,7 @@ func (r *moveRun) watch(ctx context.Context, step *moveplan.Step) error {
 	defer m.clear()
 	m.tell(fmt.Sprintf("Following %s: %s", step.Move, volumesOf(step)))
 	for {
-		call, stop := context.WithTimeout(ctx, pollPatience)
+		call, stop := context.WithTimeout(ctx, pollTimeout)
 		status, err := r.moves.Status(call, step.Move)
 		stop()
 		switch {
@@ -56,14 +56,14 @@ func (r *moveRun) watch(ctx context.Context, step *moveplan.Step) error {
 
 // doing says in a few words where a move is.
 func doing(s move.Status) string {
-	switch {
+	switch back := s.Phase == move.Undoing || s.Phase == move.Reverting; {
 	case s.Moved:
 		return "moved"
 	case s.Phase == move.Ended:
 		return "not moved: " + s.Reason
-	case s.Phase == move.Undoing && s.Waiting != "":
+	case back && s.Waiting != "":
 		return "turning back, and waiting " + s.Waiting
-	case s.Phase == move.Undoing:
+	case back:
 		return "turning back: " + s.Reason
 	case s.Waiting != "":
 		return "waiting " + s.Waiting

@@ -35,6 +35,9 @@ func (in *inquiry) beingMoved(pv string) bool {
 			Details: []string{fmt.Sprintf("%s is in phase %s", m.Name, m.Phase)},
 			Remedy:  "Let it end. Near the end its pods stop, and its claim is Lost for some seconds: do not delete it.",
 		}
+		if m.Phase == move.Committed {
+			f.Details = append(f.Details, fmt.Sprintf("Node %s keeps its copy until the new one is in service", m.From))
+		}
 		if m.Waiting != "" {
 			f.Details = append(f.Details, "It is waiting "+m.Waiting)
 		}

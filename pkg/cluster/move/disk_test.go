@@ -46,6 +46,8 @@ func (d disk) turn(id volume.ID, to volume.State, from ...volume.State) error {
 			return err
 		case v.State != to && !slices.Contains(from, v.State):
 			return volume.ErrRefused.Errorf("volume %s is %s", id, v.State)
+		case to == "" && v.State != volume.Incoming:
+			d.w.fail("%s erased a whole copy of %s", d.name, v.Name)
 		case to == "":
 			delete(d.w.data, id)
 		default:
@@ -55,11 +57,34 @@ func (d disk) turn(id volume.ID, to volume.State, from ...volume.State) error {
 	})
 }
 
-func (d disk) Fence(id volume.ID) error    { return d.turn(id, volume.Fenced, volume.Ready) }
-func (d disk) Unfence(id volume.ID) error  { return d.turn(id, volume.Ready, volume.Fenced) }
-func (d disk) Depart(id volume.ID) error   { return d.turn(id, "", volume.Fenced) }
-func (d disk) Activate(id volume.ID) error { return d.turn(id, volume.Ready, volume.Arrived) }
-func (d disk) Discard(id volume.ID) error  { return d.turn(id, "", volume.Incoming, volume.Arrived) }
+func (d disk) Fence(id volume.ID) error     { return d.turn(id, volume.Fenced, volume.Ready) }
+func (d disk) Unfence(id volume.ID) error   { return d.turn(id, volume.Ready, volume.Fenced) }
+func (d disk) Activate(id volume.ID) error  { return d.turn(id, volume.Ready, volume.Arrived) }
+func (d disk) Discard(id volume.ID) error   { return d.turn(id, "", volume.Incoming, volume.Arrived) }
+func (d disk) Supersede(id volume.ID) error { return d.giveUp(id, true, volume.Fenced, volume.Arrived) }
+func (d disk) Forfeit(id volume.ID) error   { return d.giveUp(id, false, volume.Ready) }
+func (d disk) TrimSpares()                  {}
+
+func (d disk) giveUp(id volume.ID, spare bool, from ...volume.State) error {
+	return d.write(d.ctx, func() error {
+		v := d.w.data[id]
+		switch {
+		case v == nil:
+			return nil
+		case !slices.Contains(from, v.State) || d.w.mounted(id):
+			return volume.ErrRefused.Errorf("volume %s is %s", id, v.State)
+		}
+		delete(d.w.data, id)
+		v.Spare, d.w.trash = spare, append(d.w.trash, v)
+		for _, other := range d.w.data {
+			if other.Name == v.Name && other.State.InService() {
+				return nil
+			}
+		}
+		d.w.fail("%s gave up %s, of which no other copy is in service", d.name, v.Name)
+		return nil
+	})
+}
 
 func (d disk) Describe(source engine.Source) (found engine.Volume, err error) {
 	d.w.do(func() {
@@ -71,10 +96,18 @@ func (d disk) Describe(source engine.Source) (found engine.Volume, err error) {
 	return found, err
 }
 
-func (d disk) Moving() (all []engine.Volume) {
+func (d disk) Moving() []engine.Volume {
+	return d.list(func(v *stored) bool { return v.State.Moving() })
+}
+
+func (d disk) MovedIn() []engine.Volume {
+	return d.list(func(v *stored) bool { return v.State == volume.Ready && v.Move != "" })
+}
+
+func (d disk) list(wanted func(*stored) bool) (all []engine.Volume) {
 	d.w.do(func() {
 		for _, v := range d.w.data {
-			if v.node == d.name && v.State.Moving() {
+			if v.node == d.name && wanted(v) {
 				all = append(all, v.describe())
 			}
 		}
@@ -117,7 +150,8 @@ func (d disk) SendMove(ctx context.Context, id volume.ID, conn io.ReadWriteClose
 		if err := d.read(ctx, func() error {
 			v, err := d.get(id)
 			if err == nil {
-				m.Records, m.Last = v.records, v.State == volume.Fenced && !d.w.mounted(id)
+				seen := d.w.mounted(id) && d.w.mounts[d.w.hostPathPod] == nil
+				m.Records, m.Last = v.records, v.State == volume.Fenced && !seen && (!v.Adopted || watcher.PodsStopped())
 			}
 			return err
 		}); err != nil {

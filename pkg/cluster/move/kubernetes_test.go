@@ -150,9 +150,34 @@ func (w *world) mounted(id volume.ID) bool {
 	return false
 }
 
+// named is the volume that a claim's PV leads to, or nil.
+func (w *world) named(claim string) *stored {
+	if pv := w.pvs[claim]; pv != nil {
+		return w.data[locate.ID(pv)]
+	}
+	return nil
+}
+
+// forfeit lets a volume go on without the writes of a dead node, if a user has asked for that.
+func (w *world) forfeit(heir *stored) {
+	for _, v := range w.data {
+		if w.forced && heir != nil && v.Source == heir.ID && w.poweredOff[v.node] && v.records > heir.records {
+			w.forfeited[v.ID], w.acknowledged[v.Name] = v.records, heir.records
+		}
+	}
+}
+
 // checkData holds at every instant: some whole copy has each acknowledged record, and no other can be mounted.
 func (w *world) checkData() {
+	for id, records := range w.forfeited {
+		trashed := slices.ContainsFunc(w.trash, func(v *stored) bool { return v.ID == id && !v.Spare })
+		if w.data[id] == nil && !trashed {
+			w.fail("the only copy of %d records, %s, is gone", records, id)
+		}
+	}
 	for _, name := range claimNames {
+		named := w.named(name)
+		w.forfeit(named)
 		whole, usable := 0, 0
 		for _, v := range w.data {
 			if v.Name != name {
@@ -162,7 +187,8 @@ func (w *world) checkData() {
 			if current {
 				whole++
 			}
-			if v.State == volume.Ready || w.mounted(v.ID) {
+			// Only a user can cause a second copy to be ready, and no PV leads to that.
+			if v.State == volume.Ready && (v == named || !w.forced && !w.tampered) || w.mounted(v.ID) {
 				if usable++; !current {
 					w.fail("a copy of %s on %s is in service with %d of %d records", name, v.node, v.records, w.acknowledged[name])
 				}

@@ -24,10 +24,11 @@ import (
 const MaxVolumes = 64
 
 // Cancelled is the Reason of a move that Cancel has turned back.
-const Cancelled = "it was cancelled"
+const Cancelled = journal.Cancelled
 
 // ErrCommitted is the answer to a Cancel that comes too late.
-var ErrCommitted = errors.New("the move is past its point of no return: let it end, and move the claim back")
+var ErrCommitted = errors.New("the claim is bound on the new node already: let the move end, and move it back. " +
+	"If that node is gone for good, pass --force")
 
 // Cluster is where moves are kept. An unknown move's name gives an error for which apierrors.IsNotFound holds.
 type Cluster struct {
@@ -98,9 +99,21 @@ func (c Cluster) Cancel(ctx context.Context, name string) error {
 		if j.Phase.Undoable() {
 			j.Undo(Cancelled)
 		}
-		if j.Undone == "" {
+		if j.Undone == "" && j.Phase != journal.Reverting {
 			return ErrCommitted
 		}
+		return nil
+	})
+}
+
+// Revert is Cancel that also turns a committed move back, if its destination has failed. Whatever a pod has
+// written there is then only in that node's trash. A move whose destination works goes on.
+func (c Cluster) Revert(ctx context.Context, name string) error {
+	if err := c.Cancel(ctx, name); !errors.Is(err, ErrCommitted) {
+		return err
+	}
+	return c.change(ctx, name, func(j *journal.Journal) error {
+		j.Revert = true
 		return nil
 	})
 }

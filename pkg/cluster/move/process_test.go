@@ -137,7 +137,11 @@ func (p *process) control() {
 		}},
 		Pods: func(string) control.Pods { return pods{client[*corev1.Pod]{p, w.pods}} },
 		Node: func(ctx context.Context, name string) (*corev1.Node, error) {
-			return &corev1.Node{}, p.read(ctx, func() error {
+			node := &corev1.Node{}
+			return node, p.read(ctx, func() error {
+				if !w.poweredOff[name] {
+					node.Status.Conditions = []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue}}
+				}
 				if w.nodeGone[name] {
 					return notFound(name)
 				}
@@ -157,6 +161,12 @@ func (p *process) control() {
 	})
 	w.goroutines.Go(func() {
 		for sleep(p.ctx, 5*time.Second) {
+			backups, _ := p.volumes().List(p.ctx, metav1.ListOptions{})
+			for _, pv := range backups.Items {
+				if stored := rebind.BackupOf(&pv); stored != nil {
+					_, _ = c.Rebind.GetJournal(p.ctx, stored.Name)
+				}
+			}
 			for _, name := range claimNames {
 				_ = c.Rebind.Advance(p.ctx, rebind.JournalName(name)) // as rebind.Run does, which retries
 			}
@@ -175,6 +185,7 @@ func (p *process) serve() {
 	w := p.w
 	a := agent.New(agent.Options{
 		Node: p.name, Engine: disk{p}, Endpoint: p, Journals: p.configMaps(), Volumes: p.volumes(),
+		NodeName: func(_ context.Context, value string) (string, error) { return value, nil },
 		Annotate: func(ctx context.Context, key string, value *string) error {
 			return p.write(ctx, func() error {
 				pod := w.plugins[p.name]

@@ -16,14 +16,15 @@ import (
 // Phase is how far a move is.
 type Phase = journal.Phase
 
-// The phases in their order. Undoing can follow any phase before Committed.
+// The phases in their order. Undoing can follow any phase before Committed, or Reverting.
 const (
 	Starting  = journal.Starting  // the controller has yet to lock the PVs
 	Copying   = journal.Copying   // while the pods run
 	Fencing   = journal.Fencing   // the source takes no new mount
 	Stopping  = journal.Stopping  // the pods are evicted, and the last changes sent
-	Committed = journal.Committed // the claims are bound on the destination
-	Cleaning  = journal.Cleaning  // the pods start, and the old copies are erased
+	Committed = journal.Committed // the claims are bound on the destination, and the pods start
+	Cleaning  = journal.Cleaning  // the old copies go to the trash
+	Reverting = journal.Reverting // the destination is lost, and the claims are bound on the source again
 	Undoing   = journal.Undoing
 	Ended     = journal.Ended
 )
@@ -74,13 +75,7 @@ func (c Cluster) List(ctx context.Context) ([]Status, error) {
 
 // Names reports whether a ConfigMap is the journal of a move under way, of which a volume is a source or a copy.
 // One that this version cannot read may be.
-func Names(stored *corev1.ConfigMap, id volume.ID) bool {
-	if _, labelled := stored.Labels[journal.Label]; !labelled || !id.Valid() {
-		return false
-	}
-	j, err := journal.Read(stored)
-	return err != nil || j.Phase != Ended && slices.ContainsFunc(j.Volumes, func(e journal.Entry) bool { return e.Source.Key() == id.Key() })
-}
+func Names(stored *corev1.ConfigMap, id volume.ID) bool { return journal.Names(stored, id) }
 
 func statusOf(j *journal.Journal) Status {
 	s := Status{

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"sync"
 	"testing"
 	"testing/synctest"
@@ -49,6 +50,12 @@ type world struct {
 	data           map[volume.ID]*stored
 	wanted, mounts map[types.UID][]volume.ID
 	acknowledged   map[string]int
+	trash          []*stored
+	hostPathPod    types.UID // whose mounts the driver does not see
+
+	tampered  bool              // a user has deleted an object
+	forced    bool              // a user has given up a lost destination
+	forfeited map[volume.ID]int // the records of the copies that were given up so
 
 	running              map[string]*process
 	poweredOff, nodeGone map[string]bool
@@ -72,6 +79,7 @@ func simulate(t *testing.T, seed uint64, story func(*world)) {
 			pods: table[*corev1.Pod]{}, plugins: table[*corev1.Pod]{}, events: map[string]string{},
 			data: map[volume.ID]*stored{}, wanted: map[types.UID][]volume.ID{}, mounts: map[types.UID][]volume.ID{}, acknowledged: map[string]int{},
 			running: map[string]*process{}, poweredOff: map[string]bool{}, nodeGone: map[string]bool{},
+			forfeited: map[volume.ID]int{},
 		}
 		defer w.goroutines.Wait()
 		defer cancel()
@@ -146,10 +154,15 @@ func (w *world) podRunsOn(node string) bool {
 	return pod != nil && pod.Spec.NodeName == node && pod.DeletionTimestamp == nil && w.mounts[pod.UID] != nil
 }
 
+// claimPVs leaves out the backups of journals.
+func (w *world) claimPVs() []*corev1.PersistentVolume {
+	return slices.DeleteFunc(w.pvs.sorted(), func(pv *corev1.PersistentVolume) bool { return locate.ID(pv) == "" })
+}
+
 func (w *world) spec(from, to string) move.Spec {
 	spec := move.Spec{From: from, To: to}
 	w.do(func() {
-		for _, pv := range w.pvs.sorted() {
+		for _, pv := range w.claimPVs() {
 			spec.Volumes = append(spec.Volumes, pv.DeepCopy())
 		}
 	})
@@ -205,7 +218,7 @@ func (w *world) checkSettledOn(node string) {
 				return false
 			}
 		}
-		return len(w.data) == len(claimNames)
+		return len(w.data) == len(claimNames) && len(w.pvs) == len(claimNames)
 	})
 	w.do(func() {
 		for _, pv := range w.pvs {

@@ -7,10 +7,12 @@ import (
 	"errors"
 	"io"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/localpath-csi/localpath-csi/pkg/cluster/move/internal/crew"
@@ -22,7 +24,7 @@ import (
 )
 
 const (
-	apiPatience  = 10 * time.Second
+	apiTimeout   = 10 * time.Second
 	recheck      = 10 * time.Second // a change of a journal is noticed at once
 	firstRetry   = 100 * time.Millisecond
 	slowestRetry = 3 * time.Second
@@ -34,14 +36,18 @@ type Engine interface {
 	SendMove(context.Context, volume.ID, io.ReadWriteCloser, engine.MoveWatcher) error
 	Fence(volume.ID) error
 	Unfence(volume.ID) error
-	Depart(volume.ID) error
 
 	Expect(context.Context, engine.Arrival) (engine.Volume, error)
 	Receive(context.Context, volume.ID, io.ReadWriteCloser) error
 	Activate(volume.ID) error
 	Discard(volume.ID) error
 
+	Supersede(volume.ID) error
+	Forfeit(volume.ID) error
+	TrimSpares()
+
 	Moving() []engine.Volume
+	MovedIn() []engine.Volume
 }
 
 // Endpoint is the transfer port.
@@ -63,6 +69,8 @@ type Options struct {
 	Endpoint Endpoint
 	Journals journal.ConfigMaps
 	Volumes  Volumes
+	// NodeName undoes volume.TopologyValue.
+	NodeName func(ctx context.Context, value string) (string, error)
 	// Annotate sets or removes an annotation of the node plugin's pod.
 	Annotate func(ctx context.Context, key string, value *string) error
 	// Warn raises one event for a volume.
@@ -82,8 +90,10 @@ type Agent struct {
 
 // order is what a journal last asked of this node.
 type order struct {
-	phase journal.Phase
-	pace  *pace
+	uid         types.UID // a journal that was made again from its backup has another
+	phase       journal.Phase
+	pace        *pace
+	podsStopped atomic.Bool
 }
 
 // New makes an agent, which answers at the endpoint from now on.
@@ -91,13 +101,14 @@ func New(options Options) *Agent {
 	a := &Agent{Options: options, board: newBoard(), orders: map[string]*order{}, offers: map[volume.ID]*offer{}}
 	a.Endpoint.Handle(describeKind, a.describe)
 	a.Endpoint.Handle(sendKind, a.send)
+	a.Endpoint.Handle(servesKind, a.answerServes)
 	return a
 }
 
 // Notice takes a journal that is new or has changed, and has its work done until ctx ends.
 func (a *Agent) Notice(ctx context.Context, stored *corev1.ConfigMap) {
 	j, err := journal.Read(stored)
-	if err != nil || j.From != a.Node && j.To != a.Node || !a.note(j) {
+	if err != nil || j.From != a.Node && j.To != a.Node || !a.note(j, stored.UID) {
 		return
 	}
 	for _, e := range j.Volumes {
@@ -110,7 +121,7 @@ func (a *Agent) Notice(ctx context.Context, stored *corev1.ConfigMap) {
 }
 
 // note applies a move's rate, and reports whether its phase is news.
-func (a *Agent) note(j *journal.Journal) bool {
+func (a *Agent) note(j *journal.Journal, uid types.UID) bool {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	if !j.Live() {
@@ -120,8 +131,9 @@ func (a *Agent) note(j *journal.Journal) bool {
 	}
 	known := a.orderOf(j)
 	known.pace.follow(j)
-	news := known.phase != j.Phase
-	known.phase = j.Phase
+	known.podsStopped.Store(j.PodsStopped)
+	news := known.phase != j.Phase || known.uid != uid
+	known.phase, known.uid = j.Phase, uid
 	return news
 }
 
@@ -139,7 +151,17 @@ func (a *Agent) orderOf(j *journal.Journal) *order {
 func (a *Agent) Run(ctx context.Context) {
 	var publishing sync.WaitGroup
 	publishing.Go(func() { a.board.publish(ctx, a.Annotate) })
+	var checked map[volume.ID]bool
 	wait.UntilWithContext(ctx, func(ctx context.Context) {
+		// A move may have been turned back while this node was away with its copy in service. One look tells.
+		movedIn := map[volume.ID]bool{}
+		for _, v := range a.Engine.MovedIn() {
+			if movedIn[v.ID] = true; !checked[v.ID] {
+				a.crew.Ensure(ctx, v.Move, a.hireReceiver(v.Move))
+			}
+		}
+		checked = movedIn
+		a.Engine.TrimSpares()
 		for _, v := range a.Engine.Moving() {
 			if v.State == volume.Fenced {
 				a.crew.Ensure(ctx, string(v.ID), a.hireSender(v.ID))
@@ -154,7 +176,7 @@ func (a *Agent) Run(ctx context.Context) {
 
 // live finds the live journal with an entry that matches. It gives nil only if there is surely none.
 func (a *Agent) live(ctx context.Context, matches func(*journal.Journal, journal.Entry) bool) (*journal.Journal, journal.Entry, error) {
-	ctx, cancel := context.WithTimeout(ctx, apiPatience)
+	ctx, cancel := context.WithTimeout(ctx, apiTimeout)
 	defer cancel()
 	all, err := journal.Store{ConfigMaps: a.Journals}.List(ctx)
 	if err != nil && !errors.Is(err, rebind.ErrUnreadable) {

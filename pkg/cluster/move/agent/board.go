@@ -79,7 +79,7 @@ func (b *board) publish(ctx context.Context, annotate func(ctx context.Context, 
 }
 
 func write(ctx context.Context, reports journal.Reports, annotate func(ctx context.Context, key string, value *string) error) error {
-	ctx, cancel := context.WithTimeout(ctx, apiPatience)
+	ctx, cancel := context.WithTimeout(ctx, apiTimeout)
 	defer cancel()
 	if len(reports.Volumes) == 0 {
 		return annotate(ctx, journal.ReportsAnnotation, nil)

@@ -30,7 +30,7 @@ type description struct {
 // offer lets the destination of a move fetch one volume.
 type offer struct {
 	key, to string
-	pace    *pace
+	order   *order
 
 	mu        sync.Mutex
 	withdrawn bool
@@ -46,7 +46,7 @@ func (a *Agent) offer(id volume.ID, key string, j *journal.Journal) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	if a.offers[id] == nil {
-		a.offers[id] = &offer{key: key, to: j.To, pace: a.orderOf(j).pace, stop: func() {}}
+		a.offers[id] = &offer{key: key, to: j.To, order: a.orderOf(j), stop: func() {}}
 	}
 }
 
@@ -126,8 +126,10 @@ func (a *Agent) stream(ctx context.Context, o *offer, id volume.ID, conn io.Read
 	if v, err := a.Engine.Describe(engine.Source{ID: id}); err == nil {
 		report(func(r *journal.Report) { r.Bytes, r.Total = 0, v.UsedBytes })
 	}
-	err := a.Engine.SendMove(ctx, id, o.pace.limit(ctx, conn), engine.MoveWatcher{
-		Progress: func(bytes int64) { report(func(r *journal.Report) { r.Bytes += bytes }) },
+	err := a.Engine.SendMove(ctx, id, o.order.pace.limit(ctx, conn), engine.MoveWatcher{
+		Progress:    func(bytes int64) { report(func(r *journal.Report) { r.Bytes += bytes }) },
+		Holder:      func(holder string) { report(func(r *journal.Report) { r.Holder = printable(holder) }) },
+		PodsStopped: o.order.podsStopped.Load,
 		Stage: func(stage engine.MoveStage) {
 			report(func(r *journal.Report) {
 				if r.Stage = stages[stage]; r.Stage != journal.FirstPass {

@@ -3,6 +3,7 @@ package agent
 import (
 	"context"
 	"net"
+	"slices"
 	"time"
 
 	"github.com/localpath-csi/localpath-csi/pkg/cluster/move/internal/crew"
@@ -33,6 +34,7 @@ func (r *receiver) isCopy(v *volume.Volume) bool { return v.Move == r.key && v.S
 func (r *receiver) Stop() {
 	r.endPull()
 	r.board.erase(r.key)
+	r.done = ""
 }
 
 func (r *receiver) endPull() {
@@ -56,8 +58,8 @@ func (r *receiver) Step(ctx context.Context) time.Duration {
 		r.endPull()
 		if j.Phase == journal.Committed {
 			err = r.Engine.Activate(e.Copy.ID)
-		} else if v, exists := r.moving(r.isCopy); exists {
-			err = r.Engine.Discard(v.ID)
+		} else if v, exists := r.moving(r.isCopy); exists && v.State == volume.Incoming {
+			err = r.Engine.Discard(v.ID) // a whole copy waits for the move's end, and for proof that its source serves
 		}
 		if err != nil {
 			return r.tries.failed(err, r.key, r.report)
@@ -65,7 +67,7 @@ func (r *receiver) Step(ctx context.Context) time.Duration {
 		r.done = j.Phase
 		r.report(func(report *journal.Report) { *report = journal.Report{Done: j.Phase} })
 	}
-	r.tries = tries{}
+	r.tries, r.stray = tries{}, stray{}
 	return recheck
 }
 
@@ -110,6 +112,7 @@ func (r *receiver) pull(ctx context.Context, from string, e journal.Entry) error
 	if _ = conn.Close(); like.Volume == nil || like.Volume.ID != e.Source {
 		return volume.ErrInvalid.Errorf("node %s describes another volume than %s", from, e.Source)
 	}
+	r.hastenLeftovers(e.Source)
 	if v, err = r.Engine.Expect(ctx, engine.Arrival{Move: r.key, Like: like.Volume, UsedBytes: like.UsedBytes, Claim: e.Claim}); err != nil {
 		return err
 	}
@@ -121,6 +124,23 @@ func (r *receiver) pull(ctx context.Context, from string, e journal.Entry) error
 	return r.arrive(r.Engine.Receive(ctx, v.ID, conn))
 }
 
+// hastenLeftovers has another look taken at what earlier moves have left of a volume, since that holds its name.
+func (r *receiver) hastenLeftovers(id volume.ID) {
+	for _, v := range slices.Concat(r.Engine.Moving(), r.Engine.MovedIn()) {
+		switch {
+		case v.ID.Key() != id.Key():
+		case v.State == volume.Fenced:
+			r.crew.Nudge(string(v.ID))
+		case v.Move != r.key:
+			r.crew.Nudge(v.Move)
+		}
+	}
+}
+
+func copyOf(v engine.Volume) journal.Copy {
+	return journal.Copy{ID: v.ID, Path: v.HostPath(), Backend: v.Backend}
+}
+
 // arrive takes the result of a Receive.
 func (r *receiver) arrive(err error) error {
 	if err != nil {
@@ -130,8 +150,6 @@ func (r *receiver) arrive(err error) error {
 	if !exists || v.State != volume.Arrived {
 		return volume.ErrOffline.Errorf("the disk of the copy has gone")
 	}
-	r.report(func(report *journal.Report) {
-		*report = journal.Report{Arrived: journal.Copy{ID: v.ID, Path: v.HostPath(), Backend: v.Backend}}
-	})
+	r.report(func(report *journal.Report) { *report = journal.Report{Arrived: copyOf(v)} })
 	return nil
 }

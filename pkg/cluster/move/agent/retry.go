@@ -50,14 +50,14 @@ func (t *tries) failed(err error, what string, edit func(func(*journal.Report)))
 		t.row = 0
 	}
 	edit(func(r *journal.Report) {
-		r.Trouble, r.Lasting = trouble(err), t.row >= maxFailures || !t.hopeful.IsZero() && time.Since(t.hopeful) > lastingAfter
+		r.Trouble, r.Lasting = printable(err.Error()), t.row >= maxFailures || !t.hopeful.IsZero() && time.Since(t.hopeful) > lastingAfter
 	})
 	return t.pause
 }
 
-// trouble is short, and safe to print although it may hold the name of a file.
-func trouble(err error) string {
-	text := []rune(err.Error())
+// printable makes a message short, and safe to print although it may hold the name of a file.
+func printable(message string) string {
+	text := []rune(message)
 	return strings.Map(func(r rune) rune {
 		if unicode.IsPrint(r) {
 			return r

@@ -25,6 +25,7 @@ func Serve(endpoint Endpoint, client *kube.Client, e Engine, self Plugin) func(c
 	journals := client.ConfigMaps(self.Namespace)
 	a := New(Options{
 		Node: self.Node, Engine: e, Endpoint: endpoint, Journals: journals, Volumes: client.Volumes(),
+		NodeName: peers.Directory{Client: client, Namespace: self.Namespace}.NodeName,
 		Annotate: func(ctx context.Context, key string, value *string) error {
 			return peers.Annotate(ctx, client, self.Namespace, self.Pod, key, value)
 		},

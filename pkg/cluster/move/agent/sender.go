@@ -7,10 +7,11 @@ import (
 
 	"github.com/localpath-csi/localpath-csi/pkg/cluster/move/internal/crew"
 	"github.com/localpath-csi/localpath-csi/pkg/cluster/move/internal/journal"
+	"github.com/localpath-csi/localpath-csi/pkg/engine"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
 
-// sender is all that fences, unfences or erases one source, so a late step of one move cannot cross a step of the next.
+// sender is all that fences, unfences or gives up one source, so a late step of one move cannot cross a step of the next.
 type sender struct {
 	*Agent
 	id volume.ID
@@ -75,17 +76,22 @@ func (s *sender) obey(j *journal.Journal) error {
 	}
 	s.withdraw(s.id)
 	var err error
+	done := journal.Report{Done: j.Phase}
 	switch j.Phase {
-	case journal.Cleaning:
-		err = s.Engine.Depart(s.id)
-	case journal.Undoing:
-		if err = s.Engine.Unfence(s.id); errors.Is(err, volume.ErrNotFound) {
-			err = nil // its claim was deleted
+	case journal.Committed:
+		var v engine.Volume
+		if v, err = s.Engine.Describe(engine.Source{ID: s.id}); err == nil {
+			done.Kept = copyOf(v)
 		}
+	case journal.Cleaning:
+		err = s.Engine.Supersede(s.id)
+	case journal.Undoing:
+		err = s.Engine.Unfence(s.id)
 	default:
 	}
-	if err == nil {
-		s.report(func(r *journal.Report) { *r = journal.Report{Done: j.Phase} })
+	if err != nil && !errors.Is(err, volume.ErrNotFound) { // its claim may have been deleted
+		return err
 	}
-	return err
+	s.report(func(r *journal.Report) { *r = done })
+	return nil
 }

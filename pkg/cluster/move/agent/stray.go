@@ -18,10 +18,11 @@ import (
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
 
-// A volume that is kept is looked at less and less often. Its event comes with the slowest look, since its PV may be on its way.
+// A volume that is kept is looked at less and less often. Its event comes with the slowest look, since its PV may
+// be on its way.
 const slowestLook = time.Minute
 
-// stray settles a moving volume that no live journal names: its node was away when the move ended.
+// stray settles a copy that no live journal names: its move has ended, or its journal was deleted.
 type stray struct {
 	pause  time.Duration
 	warned bool
@@ -29,11 +30,14 @@ type stray struct {
 
 // settle gives the time until the next look.
 func (s *stray) settle(ctx context.Context, a *Agent, matches func(*volume.Volume) bool) time.Duration {
-	v, exists := a.moving(matches)
-	if !exists {
+	// In this order, one that is put in service meanwhile is still found.
+	all := slices.Concat(a.Engine.Moving(), a.Engine.MovedIn())
+	i := slices.IndexFunc(all, func(v engine.Volume) bool { return matches(v.Volume) })
+	if i < 0 {
 		return crew.Done
 	}
-	ctx, cancel := context.WithTimeout(ctx, apiPatience)
+	v := all[i]
+	ctx, cancel := context.WithTimeout(ctx, apiTimeout)
 	defer cancel()
 	s.pause = min(max(2*s.pause, time.Second), slowestLook)
 	remedy, err := a.remedy(ctx, v)
@@ -42,9 +46,10 @@ func (s *stray) settle(ctx context.Context, a *Agent, matches func(*volume.Volum
 		if err = remedy(v.ID); err == nil {
 			return crew.Done
 		}
-	case err == nil && s.pause == slowestLook && !s.warned:
-		err = a.Warn(ctx, v.ID, fmt.Sprintf("A move has left a whole copy of volume %s (claim %s) at %s on node %s, and no PV says whether it is needed. "+
-			"It is kept: see `kubectl localpath volumes --orphans`", v.Name, v.Claim, v.HostPath(), a.Node))
+	case err == nil && s.pause == slowestLook && !s.warned && v.State != volume.Ready:
+		err = a.Warn(ctx, v.ID, fmt.Sprintf("A move has left a whole copy of volume %s (claim %s) at %s on node %s, "+
+			"and no other copy is known to be in service. It is kept: see `kubectl localpath volumes --orphans`",
+			v.Name, v.Claim, v.HostPath(), a.Node))
 		s.warned = err == nil
 	}
 	if err != nil {
@@ -59,32 +64,53 @@ func (a *Agent) remedy(ctx context.Context, v engine.Volume) (func(volume.ID) er
 		return a.Engine.Discard, nil
 	}
 	pvs, err := a.candidates(ctx, v)
-	names := func(id volume.ID) bool {
-		return slices.ContainsFunc(pvs, func(pv corev1.PersistentVolume) bool { return locate.ID(&pv) == id })
-	}
-	switch fenced := v.State == volume.Fenced; {
-	case err != nil:
+	if err != nil {
 		return nil, err
-	case fenced && names(v.ID):
-		return a.Engine.Unfence, nil
-	case fenced && slices.ContainsFunc(pvs, func(pv corev1.PersistentVolume) bool { return journal.Succeeds(&pv, v.ID) }):
-		return a.Engine.Depart, nil
-	case !fenced && names(v.ID):
-		return a.Engine.Activate, nil
-	case !fenced && v.Source != "" && names(v.Source):
-		return a.Engine.Discard, nil
+	}
+	serve, giveUp := a.Engine.Unfence, a.Engine.Supersede
+	switch v.State {
+	case volume.Arrived:
+		serve = a.Engine.Activate
+	case volume.Ready:
+		serve, giveUp = func(volume.ID) error { return nil }, a.Engine.Forfeit
+	default:
+	}
+	naming := func(id volume.ID) int {
+		return slices.IndexFunc(pvs, func(pv *corev1.PersistentVolume) bool { return locate.ID(pv) == id })
+	}
+	after := func(id volume.ID) int {
+		return slices.IndexFunc(pvs, func(pv *corev1.PersistentVolume) bool { return journal.Succeeds(pv, id) })
+	}
+	if naming(v.ID) >= 0 {
+		return serve, nil
+	}
+	heirs := []int{after(v.ID)}
+	if v.State == volume.Arrived {
+		heirs = append(heirs, naming(v.Source), after(v.Source))
+	}
+	for _, i := range heirs {
+		if i < 0 {
+			continue
+		}
+		if proven, err := a.inService(ctx, pvs[i]); err != nil || !proven {
+			return nil, err
+		}
+		return giveUp, nil
 	}
 	return nil, nil
 }
 
 // candidates are the PVs that may name a volume. One that was written by hand has a name of its own.
-func (a *Agent) candidates(ctx context.Context, v engine.Volume) ([]corev1.PersistentVolume, error) {
-	if pv, err := a.Volumes.Get(ctx, v.ID.Key()); err == nil && locate.ID(pv) == v.ID {
-		return []corev1.PersistentVolume{*pv}, nil
-	} else if err != nil && !apierrors.IsNotFound(err) {
+func (a *Agent) candidates(ctx context.Context, v engine.Volume) (found []*corev1.PersistentVolume, err error) {
+	pv, err := a.Volumes.Get(ctx, v.ID.Key())
+	switch {
+	case err != nil && !apierrors.IsNotFound(err):
 		return nil, err
+	case err == nil && locate.ID(pv) == v.ID:
+		return []*corev1.PersistentVolume{pv}, nil
+	case v.State == volume.Ready && (err != nil || !journal.Succeeds(pv, v.ID)):
+		return nil, nil // it stays whatever the others say, and there may be many like it
 	}
-	var found []corev1.PersistentVolume
 	for options := (metav1.ListOptions{Limit: 200}); ; {
 		page, err := a.Volumes.List(ctx, options)
 		if err != nil {
@@ -92,7 +118,7 @@ func (a *Agent) candidates(ctx context.Context, v engine.Volume) ([]corev1.Persi
 		}
 		for _, pv := range page.Items {
 			if id := locate.ID(&pv); id.Valid() && id.Key() == v.ID.Key() {
-				found = append(found, pv)
+				found = append(found, &pv)
 			}
 		}
 		if options.Continue = page.Continue; page.Continue == "" {

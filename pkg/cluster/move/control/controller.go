@@ -26,11 +26,11 @@ const (
 
 	checkEvery = 5 * time.Second // while copying; later phases check at each step
 
-	stepPatience  = 30 * time.Second
-	silence       = 4 * journal.Heartbeat // after which a node counts as away
-	stallPatience = 2 * time.Minute       // in all, once the source is being fenced
-	podPatience   = time.Minute           // for a pod to run on the destination
-	keepEnded     = time.Hour
+	stepTimeout  = 30 * time.Second
+	silence      = 4 * journal.Heartbeat // after which a node counts as away
+	stallTimeout = 2 * time.Minute       // in all, once the source is being fenced
+	podTimeout   = time.Minute           // for a pod to run on the destination
+	keepEnded    = time.Hour
 )
 
 // Pods are those of one namespace.
@@ -118,9 +118,11 @@ type run struct {
 	name  string
 	began time.Time
 
-	checked   time.Time // when a long copy was last compared with the cluster
-	stalled   time.Duration
-	stalledAt time.Time // the last step, if it found the move stalled
+	checked     time.Time // when a long copy was last compared with the cluster
+	freed       bool      // the pods that were left on the source have been deleted once
+	revertAsked time.Time // when it first found that the source cannot take the volumes back
+	stalled     time.Duration
+	stalledAt   time.Time // the last step, if it found the move stalled
 }
 
 // step is one look at a move.
@@ -140,7 +142,7 @@ func (f undoError) Error() string { return string(f) }
 func (r *run) Stop() {}
 
 func (r *run) Step(ctx context.Context) time.Duration {
-	ctx, cancel := context.WithTimeout(ctx, stepPatience)
+	ctx, cancel := context.WithTimeout(ctx, stepTimeout)
 	defer cancel()
 	pause, err := r.advance(ctx)
 	switch {
@@ -158,10 +160,14 @@ func (r *run) Step(ctx context.Context) time.Duration {
 
 func (r *run) advance(ctx context.Context) (time.Duration, error) {
 	store := journal.Store{ConfigMaps: r.c.Journals}
-	j, err := store.Get(ctx, r.name)
+	stored, err := r.c.Rebind.GetJournal(ctx, r.name)
 	if apierrors.IsNotFound(err) {
 		return crew.Done, nil
 	}
+	if err != nil {
+		return 0, err
+	}
+	j, err := journal.Read(stored)
 	if err != nil {
 		return 0, err
 	}
@@ -185,22 +191,37 @@ func (r *run) advance(ctx context.Context) (time.Duration, error) {
 func (s *step) take(ctx context.Context) {
 	j, shown := s.j, s.j.Waiting
 	j.Waiting = ""
-	err := map[journal.Phase]func(context.Context) error{
-		journal.Starting: s.start, journal.Copying: s.copy, journal.Fencing: s.fence, journal.Stopping: s.stop,
-		journal.Committed: s.bind, journal.Cleaning: s.clean, journal.Undoing: s.undo,
-	}[j.Phase](ctx)
+	err := s.backup(ctx)
+	if err == nil {
+		err = map[journal.Phase]func(context.Context) error{
+			journal.Starting: s.start, journal.Copying: s.copy, journal.Fencing: s.fence, journal.Stopping: s.stop,
+			journal.Committed: s.bind, journal.Cleaning: s.clean, journal.Reverting: s.revert, journal.Undoing: s.undo,
+		}[j.Phase](ctx)
+	}
 	var reason undoError
 	switch {
 	case err == nil:
 	case errors.As(err, &reason) && j.Phase.Undoable():
 		j.Undo(string(reason))
-	case apierrors.IsConflict(err):
+	case apierrors.IsConflict(err) || errors.Is(err, rebind.ErrWaiting):
 		j.Waiting, s.pause = shown, eagerPoll
 	default:
 		klog.ErrorS(err, "Will try again", "move", j.Name, "phase", j.Phase)
 		s.stall("for the API server, which says: " + err.Error())
 	}
 	s.countStall()
+}
+
+// backup keeps a committed move from being deleted. Before the commit, deleting it is one more way to cancel it.
+func (s *step) backup(ctx context.Context) error {
+	if !s.j.PastCommit() {
+		return nil
+	}
+	stored, err := s.j.Lasting()
+	if err != nil {
+		return err
+	}
+	return s.c.Rebind.Backup(ctx, stored)
 }
 
 func (s *step) source(e journal.Entry) journal.Report {

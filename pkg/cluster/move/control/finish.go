@@ -1,6 +1,7 @@
 package control
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -20,29 +21,39 @@ import (
 
 // bind makes the new PVs. The old copies are kept until the new ones are in service, however long that takes.
 func (s *step) bind(ctx context.Context) error {
+	j := s.j
 	if done, err := s.unlock(ctx); err != nil || !done {
 		return err
 	}
-	if _, err := s.freePods(ctx); err != nil {
+	running, err := s.freePods(ctx)
+	if err != nil {
 		return err
 	}
-	reason := ""
-	for _, e := range s.j.Volumes {
-		pv, err := s.c.Rebind.Volumes.Get(ctx, e.PV)
-		switch said := s.destination(e); {
-		case err != nil && !apierrors.IsNotFound(err):
-			return err
-		case err != nil || locate.ID(pv) != e.Copy.ID:
-			reason = fmt.Sprintf("someone else deleted or replaced PV %s, so both of its copies are kept: see `kubectl localpath volumes --orphans`", e.PV)
-		case said.Done != journal.Committed:
-			s.await(troubleOn(s.j.To, said.Trouble))
-			return nil
-		}
+	if running && !j.Stopped.IsZero() && j.Resumed.IsZero() {
+		j.Resumed = time.Now()
 	}
-	if s.j.Reason = reason; reason != "" {
-		s.end(ctx)
-	} else {
-		s.j.Enter(journal.Cleaning)
+	trouble := ""
+	for _, e := range j.Volumes {
+		pv, err := s.c.Rebind.Volumes.Get(ctx, e.PV)
+		if err != nil && !apierrors.IsNotFound(err) {
+			return err
+		}
+		if err != nil || locate.ID(pv) != e.Copy.ID {
+			return s.end(ctx, fmt.Sprintf("someone else deleted or replaced PV %s, so both of its copies are kept: "+
+				"see `kubectl localpath volumes --orphans`", e.PV))
+		}
+		trouble = cmp.Or(trouble, s.destination(e).Trouble)
+	}
+	switch {
+	case s.away(s.to) || trouble != "":
+		return s.awaitLost(ctx, trouble, running)
+	case !s.to.present() || !s.every(func(e journal.Entry) bool { return s.destination(e).Done == journal.Committed }):
+		s.await(troubleOn(j.To, ""))
+	case !j.Stopped.IsZero() && j.Resumed.IsZero() && time.Since(j.Since) < podTimeout:
+		s.await("for a pod to start on node " + j.To)
+		s.pause = podPoll
+	default:
+		j.Enter(journal.Cleaning)
 	}
 	return nil
 }
@@ -52,10 +63,10 @@ func (s *step) unlock(ctx context.Context) (done bool, err error) {
 	done = true
 	for _, e := range s.j.Volumes {
 		lock, err := s.c.Rebind.Locked(ctx, s.name, e.PV)
-		if lock != nil && s.j.Phase == journal.Committed && locate.ID(lock.New) != e.Copy.ID {
-			err = s.c.Rebind.Redirect(ctx, lock, successor(lock.Old, s.j.To, e.Copy))
+		if lock != nil && s.j.Phase == journal.Committed {
+			err = s.redirect(ctx, lock, s.j.To, e.Copy)
 		}
-		if lock != nil && err == nil {
+		if lock != nil && (err == nil || errors.As(err, new(rebind.RefusalError))) {
 			err = s.c.Rebind.Unlock(ctx, lock)
 		}
 		if errors.Is(err, rebind.ErrWaiting) {
@@ -66,6 +77,17 @@ func (s *step) unlock(ctx context.Context) (done bool, err error) {
 		}
 	}
 	return done, nil
+}
+
+// redirect removes the old PV, and has Unlock make one for a copy.
+func (s *step) redirect(ctx context.Context, lock *rebind.Journal, node string, to journal.Copy) error {
+	if locate.ID(lock.New) == to.ID {
+		return nil
+	}
+	if err := s.c.Rebind.Remove(ctx, lock); err != nil {
+		return err
+	}
+	return s.c.Rebind.Redirect(ctx, lock, successor(lock.Old, node, to))
 }
 
 // successor keeps all of a PV but what says where it is.
@@ -83,29 +105,19 @@ func successor(old *corev1.PersistentVolume, node string, at journal.Copy) *core
 	return pv
 }
 
-// clean waits for a pod to run and for the old copies to go, but not for long.
+// clean waits for the old copies to go to the trash, but not for long.
 func (s *step) clean(ctx context.Context) error {
 	j := s.j
-	running, err := s.freePods(ctx)
-	if err != nil {
+	if _, err := s.freePods(ctx); err != nil {
 		return err
-	}
-	if !j.Stopped.IsZero() && j.Resumed.IsZero() && time.Since(j.Since) < podPatience {
-		if !running {
-			s.await("for a pod to start on node " + j.To)
-			s.pause = podPoll
-			return nil
-		}
-		j.Resumed = time.Now()
 	}
 	switch done, waiting := s.settled(j.From, s.from, s.source); {
 	case waiting:
 		return nil
 	case !done:
-		j.Note = fmt.Sprintf("node %s erases its old copy once it can", j.From)
+		j.Note = fmt.Sprintf("node %s puts its old copy in the trash once it can", j.From)
 	}
-	s.end(ctx)
-	return nil
+	return s.end(ctx, "")
 }
 
 // undo puts the old PVs back without waiting for either node. One that misses the end finds its way by the PV.
@@ -115,8 +127,12 @@ func (s *step) undo(ctx context.Context) error {
 		return err
 	}
 	if !j.Live() {
-		s.end(ctx)
-		return nil
+		return s.end(ctx, j.Reason)
+	}
+	if j.Undone == journal.Reverting { // the scheduler may have been slow to see the PVs go
+		if err := s.removePods(ctx, j.To, 0); err != nil {
+			return err
+		}
 	}
 	unfenced, waiting := s.settled(j.From, s.from, s.source)
 	if waiting {
@@ -133,17 +149,16 @@ func (s *step) undo(ctx context.Context) error {
 	case !unfenced:
 		j.Note = fmt.Sprintf("node %s serves the volume again once it can", j.From)
 	case !discarded:
-		j.Note = fmt.Sprintf("node %s erases what it was sent once it can", j.To)
+		j.Note = fmt.Sprintf("node %s gives up its copy once it can", j.To)
 	}
-	s.end(ctx)
-	return nil
+	return s.end(ctx, j.Reason)
 }
 
 // settled reports whether a node has taken its step of this phase, and if not, whether that is worth more waiting.
 func (s *step) settled(node string, heard hearing, report func(journal.Entry) journal.Report) (done, waiting bool) {
 	for _, e := range s.j.Volumes {
 		if said := report(e); said.Done != s.j.Phase {
-			if waiting = !s.away(heard) && time.Since(s.j.Since) < stallPatience; waiting {
+			if waiting = !s.away(heard) && time.Since(s.j.Since) < stallTimeout; waiting {
 				s.await(troubleOn(node, said.Trouble))
 			}
 			return false, waiting
@@ -152,14 +167,21 @@ func (s *step) settled(node string, heard hearing, report func(journal.Entry) jo
 	return true, false
 }
 
-func (s *step) end(ctx context.Context) {
+// end takes why the volumes have not moved, or "".
+func (s *step) end(ctx context.Context, reason string) error {
 	j := s.j
-	if j.Reason == "" {
+	if j.PastCommit() {
+		if err := s.c.Rebind.DropBackup(ctx, j.Name); err != nil {
+			return err
+		}
+	}
+	if j.Reason = reason; reason == "" {
 		s.announce(ctx, corev1.EventTypeNormal, "Moved", fmt.Sprintf("Moved the volume from node %s to node %s", j.From, j.To))
 	} else {
 		s.announce(ctx, corev1.EventTypeWarning, "NotMoved", fmt.Sprintf("The volume did not move to node %s: %s", j.To, j.Reason))
 	}
 	j.Enter(journal.Ended)
+	return nil
 }
 
 // announce names each event for its move, so that a repeated step makes no second one.

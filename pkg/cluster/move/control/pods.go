@@ -1,6 +1,7 @@
 package control
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -96,11 +97,18 @@ func (s *step) stopPods(ctx context.Context) error {
 			}
 		}
 	}
+	s.j.PodsStopped = s.j.PodsStopped || len(pods) == 0
+	holder := ""
+	for _, e := range s.j.Volumes {
+		holder = cmp.Or(holder, s.source(e).Holder)
+	}
 	switch {
 	case s.every(func(e journal.Entry) bool { return s.arrived(e) || s.source(e).Stage == journal.LastPass }):
 		s.await("for the last changes to be sent")
 	case len(pods) > 0:
 		s.await(fmt.Sprintf("for pod %s to stop", klog.KObj(pods[0])))
+	case holder != "":
+		s.stall(troubleOn(s.j.From, holder))
 	default:
 		s.stall(fmt.Sprintf("for node %s to unmount the volume", s.j.From))
 	}
@@ -110,20 +118,33 @@ func (s *step) stopPods(ctx context.Context) error {
 // freePods deletes the pods that are left on the old node, and reports whether one runs on the new one.
 // None of them has a mount, so none has a running container, and a dead kubelet need not confirm that.
 func (s *step) freePods(ctx context.Context) (running bool, err error) {
-	left, err := s.pods(ctx, s.j.From)
-	if err != nil {
+	var age time.Duration
+	if s.freed {
+		age = strayAge
+	}
+	if err := s.removePods(ctx, s.j.From, age); err != nil {
 		return false, err
 	}
+	s.freed = true
+	arrived, err := s.pods(ctx, s.j.To)
+	return slices.ContainsFunc(arrived, started), err
+}
+
+// removePods deletes the claims' pods on a node that are at least so old, without waiting for its kubelet.
+func (s *step) removePods(ctx context.Context, node string, age time.Duration) error {
+	left, err := s.pods(ctx, node)
+	if err != nil {
+		return err
+	}
 	for _, pod := range left {
-		if !recreated(pod) && !s.j.Force || s.j.Phase == journal.Cleaning && time.Since(pod.CreationTimestamp.Time) < strayAge {
+		if !recreated(pod) && !s.j.Force || age > 0 && time.Since(pod.CreationTimestamp.Time) < age {
 			continue
 		}
 		if err := s.c.Pods(pod.Namespace).Remove(ctx, pod, new(int64)); !gone(err) {
-			return false, err
+			return err
 		}
 	}
-	arrived, err := s.pods(ctx, s.j.To)
-	return slices.ContainsFunc(arrived, started), err
+	return nil
 }
 
 // restartPods deletes the pods that the fence has kept from starting. Their kubelet would wait up to two minutes to try again.

@@ -36,8 +36,8 @@ func (s *step) countStall() {
 	if s.stalledAt = time.Now(); !last.IsZero() {
 		s.stalled += s.stalledAt.Sub(last)
 	}
-	if s.stalled > stallPatience {
-		s.j.Undo(fmt.Sprintf("it waited %.0f minutes %s", stallPatience.Minutes(), s.j.Waiting))
+	if s.stalled > stallTimeout {
+		s.j.Undo(fmt.Sprintf("it waited %.0f minutes %s", stallTimeout.Minutes(), s.j.Waiting))
 	}
 }
 

@@ -29,7 +29,7 @@ const (
 // Phase is written before the steps that it names, and never goes back.
 type Phase string
 
-// Undoing can follow any phase before Committed.
+// Undoing can follow any phase before Committed, or Reverting.
 const (
 	Starting  Phase = "starting"
 	Copying   Phase = "copying"
@@ -37,9 +37,13 @@ const (
 	Stopping  Phase = "stopping"
 	Committed Phase = "committed"
 	Cleaning  Phase = "cleaning"
+	Reverting Phase = "reverting" // in place of Cleaning, when the destination is lost
 	Undoing   Phase = "undoing"
 	Ended     Phase = "ended"
 )
+
+// Cancelled is the Reason of a move that a person has turned back.
+const Cancelled = "it was cancelled"
 
 // Undoable reports whether a move in this phase can still be turned back.
 func (p Phase) Undoable() bool {
@@ -57,6 +61,8 @@ type Journal struct {
 	Volumes        []Entry `json:"volumes"`
 	BytesPerSecond int64   `json:"bytesPerSecond,omitempty"`
 	Force          bool    `json:"force,omitempty"`
+	// Revert asks for a Committed move to be turned back if its destination is lost.
+	Revert bool `json:"revert,omitempty"`
 
 	Phase  Phase     `json:"phase"`
 	Began  time.Time `json:"began"`
@@ -68,6 +74,8 @@ type Journal struct {
 	Pods    []types.UID `json:"pods,omitempty"`
 	Stopped time.Time   `json:"stopped,omitzero"` // when the first of them that will be made again was evicted
 	Resumed time.Time   `json:"resumed,omitzero"` // when a pod was seen running on the destination
+	// PodsStopped is set once all of Pods have ended.
+	PodsStopped bool `json:"podsStopped,omitempty"`
 
 	// These are only shown.
 	Bytes   int64  `json:"bytes,omitempty"`
@@ -88,9 +96,11 @@ type Entry struct {
 	ClaimUID types.UID `json:"claimUID,omitempty"`
 	// Copy is written together with Committed.
 	Copy Copy `json:"copy,omitzero"`
+	// Origin is the source, and is written together with Reverting.
+	Origin Copy `json:"origin,omitzero"`
 }
 
-// Copy is a volume on the destination.
+// Copy is a volume on one of the nodes.
 type Copy struct {
 	ID      volume.ID      `json:"id"`
 	Path    string         `json:"path"`
@@ -99,6 +109,9 @@ type Copy struct {
 
 // Live reports whether the journal says what nodes do with its volumes. At most one journal of a volume is live.
 func (j *Journal) Live() bool { return j.Phase != Starting && j.Undone != Starting && j.Phase != Ended }
+
+// PastCommit reports whether a move that has not ended may have replaced its PVs.
+func (j *Journal) PastCommit() bool { return j.Phase != Ended && j.Volumes[0].Copy.ID != "" }
 
 // Entry finds a PV's entry, or gives nil.
 func (j *Journal) Entry(pv string) *Entry {
@@ -111,7 +124,7 @@ func (j *Journal) Entry(pv string) *Entry {
 // Enter sets the next phase.
 func (j *Journal) Enter(next Phase) { j.Phase, j.Since, j.Waiting = next, time.Now(), "" }
 
-// Undo turns back a move whose phase is Undoable.
+// Undo turns back a move whose phase is Undoable or Reverting.
 func (j *Journal) Undo(reason string) {
 	j.Undone, j.Reason = j.Phase, reason
 	j.Enter(Undoing)
@@ -127,13 +140,33 @@ func Read(stored *corev1.ConfigMap) (*Journal, error) {
 	case err != nil:
 	case j.Version < 1 || j.From == "" || j.To == "" || len(j.Volumes) == 0:
 		err = errors.New("it does not describe a move")
-	case !j.Phase.Undoable() && !slices.Contains([]Phase{Committed, Cleaning, Undoing, Ended}, j.Phase):
+	case !j.Phase.Undoable() && !slices.Contains([]Phase{Committed, Cleaning, Reverting, Undoing, Ended}, j.Phase):
 		err = fmt.Errorf("phase %q needs a newer driver", j.Phase)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("%w in ConfigMap %s: %w", rebind.ErrUnreadable, stored.Name, err)
 	}
 	return j, nil
+}
+
+// Names reports whether a ConfigMap is the journal of a move under way, of which a volume is a source or a copy.
+// One that this version cannot read may be.
+func Names(stored *corev1.ConfigMap, id volume.ID) bool {
+	if _, labelled := stored.Labels[Label]; !labelled || !id.Valid() {
+		return false
+	}
+	j, err := Read(stored)
+	named := func(e Entry) bool { return e.Source.Key() == id.Key() }
+	return err != nil || j.Phase != Ended && slices.ContainsFunc(j.Volumes, named)
+}
+
+// Lasting is the journal's ConfigMap without what changes from step to step.
+func (j *Journal) Lasting() (*corev1.ConfigMap, error) {
+	saved, stored := *j, j.stored.DeepCopy()
+	saved.Waiting = ""
+	text, err := json.Marshal(saved)
+	stored.Data[dataKey] = string(text)
+	return stored, err
 }
 
 // ConfigMaps are those of the driver's namespace.

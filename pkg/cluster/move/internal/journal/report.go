@@ -39,10 +39,14 @@ type Report struct {
 	Bytes  int64 `json:"bytes,omitempty"`
 	Total  int64 `json:"total,omitempty"`
 	Fenced bool  `json:"fenced,omitempty"`
+	// Holder is what keeps the source from its last pass, when no mount of the driver's does.
+	Holder string `json:"holder,omitempty"`
+	// Kept is the source, for as long as it waits for its copy to be in service.
+	Kept Copy `json:"kept,omitzero"`
 
 	Arrived Copy `json:"arrived,omitzero"`
 
-	Done Phase `json:"done,omitempty"` // Committed, Cleaning or Undoing, once the node has taken its step of that phase
+	Done Phase `json:"done,omitempty"` // a phase from the commit on, once the node has taken its step of it
 
 	Trouble string `json:"trouble,omitempty"` // why its last try failed
 	Lasting bool   `json:"lasting,omitempty"` // more tries will not help
