@@ -18,14 +18,11 @@ import (
 )
 
 // The pod notes each synced record outside the volume, on its node. Told to stop, it writes on while that node has the file hold.
-const (
-	receiptsPath  = "/var/lib/receipts"
-	receiptScript = `trap 'stopping=1' TERM
+const receiptScript = `trap 'stopping=1' TERM
 touch /data/records; n=$(wc -l </data/records)
 while [ -z "$stopping" ] || [ -e /receipts/hold ]; do
-	n=$((n + 1)); echo $n >>/data/records; sync /data/records; echo $n >>/receipts/acknowledged; sleep 0.05
+	n=$((n + 1)); echo $n >>/data/records; sync /data/records; echo $n >>/receipts/acknowledged; sleep $1
 done`
-)
 
 type faultyMoves struct {
 	*harness.Scenario
@@ -34,10 +31,16 @@ type faultyMoves struct {
 	nodes []*harness.Node
 }
 
+func newFaultyMoves(t *testing.T, s *harness.Scenario, nodes ...*harness.Node) faultyMoves {
+	return faultyMoves{s, t, move.New(s.Client), nodes}
+}
+
+func (m faultyMoves) receipts() string { return "/var/lib/receipts/" + m.Namespace }
+
 func TestMovesOutliveKills(t *testing.T) {
 	s := alone(t)
 	a, b := s.NewNode(harness.NodeConfig{}), s.NewNode(harness.NodeConfig{})
-	m := faultyMoves{s, t, move.New(s.Client), []*harness.Node{a, b}}
+	m := newFaultyMoves(t, s, a, b)
 	a.Boot()
 	b.Boot()
 	a.WaitDriver()
@@ -55,7 +58,7 @@ func TestMovesOutliveKills(t *testing.T) {
 	m.awaitEviction()
 	s.Must(s.Client.CoreV1().Pods(harness.DriverNamespace).DeleteCollection(s.Ctx, *metav1.NewDeleteOptions(0),
 		metav1.ListOptions{LabelSelector: "app.kubernetes.io/component=controller"}))
-	a.Run(`rm "$1/hold"`, receiptsPath)
+	a.Run(`rm "$1/hold"`, m.receipts())
 	equal(t, "why the first move failed", m.awaitEnd(name).Reason, "")
 	m.checkOnlyOn(b)
 
@@ -71,7 +74,7 @@ func TestMovesOutliveKills(t *testing.T) {
 	name = m.begin(a, b, 0)
 	m.awaitEviction()
 	b.Kill()
-	a.Run(`rm "$1/hold"`, receiptsPath)
+	a.Run(`rm "$1/hold"`, m.receipts())
 	s.Must(m.moves.Cancel(s.Ctx, name))
 	equal(t, "why the third move failed", m.awaitEnd(name).Reason, "it was cancelled")
 	m.awaitPodOn(a)
@@ -87,13 +90,18 @@ func TestMovesOutliveKills(t *testing.T) {
 
 func (m faultyMoves) startRecorder(on *harness.Node) {
 	m.CreateClaim("data", harness.SelectedNode(on))
+	m.runRecorder(on, "0.05")
+}
+
+func (m faultyMoves) runRecorder(on *harness.Node, pauseSeconds string) {
 	m.WaitBound("data")
-	receipts := corev1.VolumeSource{HostPath: &corev1.HostPathVolumeSource{Path: receiptsPath}}
+	receipts := corev1.VolumeSource{HostPath: &corev1.HostPathVolumeSource{Path: m.receipts()}}
 	pod := harness.NewPod("db", harness.Mount("data"), harness.MountSource("receipts", receipts))
-	pod.Spec.Containers[0].Command, pod.Spec.TerminationGracePeriodSeconds = []string{"sh", "-c", receiptScript}, new(int64(600))
+	pod.Spec.Containers[0].Command = []string{"sh", "-c", receiptScript, "sh", pauseSeconds}
+	pod.Spec.TerminationGracePeriodSeconds = new(int64(600))
 	for _, node := range m.nodes {
 		harness.Tolerate(node)(pod)
-		node.Run(`mkdir -p "$1"; touch "$1/acknowledged"`, receiptsPath)
+		node.Run(`mkdir -p "$1"; touch "$1/acknowledged"`, m.receipts())
 	}
 	_, err := m.Client.AppsV1().StatefulSets(m.Namespace).Create(m.Ctx, &appsv1.StatefulSet{
 		ObjectMeta: metav1.ObjectMeta{Name: "db"},
@@ -108,7 +116,7 @@ func (m faultyMoves) startRecorder(on *harness.Node) {
 
 // begin starts a move that will wait for the pod to stop.
 func (m faultyMoves) begin(from, to *harness.Node, rate int64) string {
-	from.Run(`touch "$1/hold"`, receiptsPath)
+	from.Run(`touch "$1/hold"`, m.receipts())
 	name, err := m.moves.Begin(m.Ctx, move.Spec{From: from.Name, To: to.Name, Volumes: []*corev1.PersistentVolume{m.WaitBound("data")}, BytesPerSecond: rate})
 	m.Must(err)
 	return name
@@ -171,9 +179,9 @@ func (m faultyMoves) checkOnlyOn(home *harness.Node) {
 	var acknowledged []string
 	for _, node := range m.nodes {
 		if node != home {
-			m.WaitNoTrace(node, harness.DefaultDisk, volume.PV.Name)
+			waitOnlyInTrash(m.Scenario, node, volume.PV.Name)
 		}
-		acknowledged = append(acknowledged, strings.Fields(node.Run(`cat "$1/acknowledged"`, receiptsPath))...)
+		acknowledged = append(acknowledged, strings.Fields(node.Run(`cat "$1/acknowledged"`, m.receipts()))...)
 	}
 	records := strings.Fields(volume.ReadFile("records"))
 	for i, record := range records {
@@ -184,4 +192,16 @@ func (m faultyMoves) checkOnlyOn(home *harness.Node) {
 			m.t.Fatalf("record %s was acknowledged and lost", number)
 		}
 	}
+}
+
+// waitOnlyInTrash waits until a node has nothing of a PV but what is in its trash.
+func waitOnlyInTrash(s *harness.Scenario, node *harness.Node, pv string) {
+	s.Eventually("the copy of "+pv+" on "+node.Name+" to be given up", func() error {
+		for trace := range strings.Lines(node.Traces(harness.DefaultDisk, pv)) {
+			if !strings.Contains(trace, "/.localpath/trash/") {
+				return fmt.Errorf("it still has %s", trace)
+			}
+		}
+		return nil
+	})
 }

@@ -119,7 +119,7 @@ func TestAStatefulSetIsMovedWhileItWrites(t *testing.T) {
 	}
 	equal(t, "the first record out of place", s.Exec("db-0", `head -n "$1" /data/records | awk '$1 != NR {print NR; exit}'`, fmt.Sprint(found)), "")
 	equal(t, "the other file", s.Exec("db-0", "md5sum /data/ballast"), ballast)
-	s.WaitNoTrace(from, harness.DefaultDisk, old.PV.Name)
+	waitOnlyInTrash(s, from, old.PV.Name)
 	admin.run("move", "data", "--to", to.Name) // there is nothing left to do, or to confirm
 }
 
@@ -167,7 +167,7 @@ func TestAPodsClaimsMoveTogetherAndThenGrowAndAreErased(t *testing.T) {
 		equal(t, "the node of "+claim, moved.Node.Name, to.Name)
 		s.DeleteClaim(claim)
 		s.WaitErased(moved)
-		s.WaitNoTrace(from, harness.DefaultDisk, moved.PV.Name)
+		waitOnlyInTrash(s, from, moved.PV.Name)
 	}
 }
 
@@ -203,7 +203,7 @@ func TestANodeIsEmptiedOfWhatCanLeave(t *testing.T) {
 	equal(t, "the pod has left", waitSuccessor(s, free).Spec.NodeName != small.Name, true)
 	equal(t, "its file", s.Exec("free-0", "cat /free/file"), "kept")
 	equal(t, "the file of the claim with no pod", s.WaitVolume("idle").ReadFile("file"), "kept")
-	s.WaitNoTrace(small, harness.DefaultDisk, idle.PV.Name)
+	waitOnlyInTrash(s, small, idle.PV.Name)
 	for _, pod := range stay {
 		equal(t, "the container of "+pod.Name, harness.Container(s.Pod(pod.Name), "main").ContainerID, harness.Container(pod, "main").ContainerID)
 	}
