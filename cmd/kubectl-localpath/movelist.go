@@ -95,7 +95,8 @@ func (r *moveRun) cancel(ctx context.Context) error {
 			return errors.Join(err, failure)
 		}
 		if step.State == moveplan.Moved {
-			err = errors.Join(err, fmt.Errorf("%s was not turned back, since node %s works: move the claim back", step.Move, step.To))
+			err = errors.Join(err,
+				fmt.Errorf("%s was not turned back, since node %s works: move the claim back", step.Move, step.To))
 		}
 	}
 	return errors.Join(err, r.report(steps, nil, func() {}))

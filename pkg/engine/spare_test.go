@@ -117,7 +117,8 @@ func TestASpareCopyGivesWayOnAFullDisk(t *testing.T) {
 	if n.TrimSpares(); len(n.Trash()) != 1 {
 		t.Fatal("it was erased from a disk with room")
 	}
-	if out, _ := exec.Command("dd", "if=/dev/zero", "bs=1M", "count=300", "of="+filler.HostPath()+"/all").CombinedOutput(); !strings.Contains(string(out), "No space") {
+	out, _ := exec.Command("dd", "if=/dev/zero", "bs=1M", "count=300", "of="+filler.HostPath()+"/all").CombinedOutput()
+	if !strings.Contains(string(out), "No space") {
 		t.Fatalf("dd said: %s", out)
 	}
 	if n.TrimSpares(); len(n.Trash()) != 0 {

@@ -48,7 +48,9 @@ func TestAMoveWhoseDestinationDiesAfterTheCommitGoesBack(t *testing.T) {
 	kubectl(s, "cordon", to.Name) // so that no pod starts there before it dies
 	name := m.begin(from, to, 0)
 	from.Run(`rm "$1/hold"`, m.receipts())
-	m.await(name, "the commit", func(status move.Status) bool { return strings.Contains(status.Waiting, "pod to start") })
+	m.await(name, "the commit", func(status move.Status) bool {
+		return strings.Contains(status.Waiting, "pod to start")
+	})
 	to.Kill()
 	kubectl(s, "--namespace", harness.DriverNamespace, "delete", "configmap", name)
 	contains(t, "the source's copy", old.ReadFile("records"), "1")
@@ -91,8 +93,10 @@ func TestUninstallingWhileAMoveHasRemovedThePV(t *testing.T) {
 	install()
 
 	s.Eventually("the PV, with its policy and no journal", func() error {
-		out, err := s.Kubectl("get", "pv", "--no-headers", "-o=custom-columns=:.metadata.name,:.spec.persistentVolumeReclaimPolicy")
-		if err == nil && (strings.Count(out, pv) != 1 || !strings.Contains(strings.Join(strings.Fields(out), " "), pv+" Delete")) {
+		out, err := s.Kubectl("get", "pv", "--no-headers",
+			"--output=custom-columns=:.metadata.name,:.spec.persistentVolumeReclaimPolicy")
+		words := strings.Join(strings.Fields(out), " ")
+		if err == nil && (strings.Count(words, pv) != 1 || !strings.Contains(words, pv+" Delete")) {
 			err = fmt.Errorf("the PVs are:\n%s", out)
 		}
 		return err
@@ -111,12 +115,13 @@ func TestReplicasLeaveANodeInTurn(t *testing.T) {
 	}
 	s.CreateClaim("data-db-0", harness.SelectedNode(from))
 	s.CreateClaim("data-db-1", harness.SelectedNode(from))
+	template := corev1.PodTemplateSpec{ObjectMeta: metav1.ObjectMeta{Labels: pod.Labels}, Spec: pod.Spec}
 	_, err := s.Client.AppsV1().StatefulSets(s.Namespace).Create(s.Ctx, &appsv1.StatefulSet{
 		ObjectMeta: metav1.ObjectMeta{Name: "db"},
 		Spec: appsv1.StatefulSetSpec{
 			Replicas: new(int32(2)), PodManagementPolicy: appsv1.ParallelPodManagement,
 			Selector:             &metav1.LabelSelector{MatchLabels: pod.Labels},
-			Template:             corev1.PodTemplateSpec{ObjectMeta: metav1.ObjectMeta{Labels: pod.Labels}, Spec: pod.Spec},
+			Template:             template,
 			VolumeClaimTemplates: []corev1.PersistentVolumeClaim{*harness.NewClaim("data")},
 		},
 	}, metav1.CreateOptions{})
@@ -133,14 +138,16 @@ func TestReplicasLeaveANodeInTurn(t *testing.T) {
 	log, err := os.Create(filepath.Join(t.TempDir(), "log"))
 	s.Must(err)
 	defer log.Close()
-	command, err := s.PluginCommand(t.Context(), slices.Concat([]string{"move", "--from", from.Name, "--yes"}, admin.flags)...)
+	args := slices.Concat([]string{"move", "--from", from.Name, "--yes"}, admin.flags)
+	command, err := s.PluginCommand(t.Context(), args...)
 	s.Must(err)
 	command.Stdout, command.Stderr = log, log
 	s.Must(command.Start())
 	var said []byte
 	s.Eventually("the first move to end, and what follows it", func() (err error) {
 		said, err = os.ReadFile(log.Name())
-		if text := string(said); err == nil && !strings.Contains(text, "be Ready") && strings.Count(text, "Following") < 2 {
+		text := string(said)
+		if err == nil && !strings.Contains(text, "be Ready") && strings.Count(text, "Following") < 2 {
 			err = fmt.Errorf("it said:\n%s", said)
 		}
 		return err

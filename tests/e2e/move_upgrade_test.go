@@ -76,7 +76,8 @@ func TestUpgradeFromTheLastReleaseDuringAMove(t *testing.T) {
 	m.checkOnlyOn(to)
 	equal(t, "the ballast", s.Exec("db-0", "md5sum /data/ballast"), sum)
 	equal(t, "the claim's UID", s.Claim("data").UID, claim)
-	equal(t, "the reclaim policy", s.WaitBound("data").Spec.PersistentVolumeReclaimPolicy, corev1.PersistentVolumeReclaimDelete)
+	policy := s.WaitBound("data").Spec.PersistentVolumeReclaimPolicy
+	equal(t, "the reclaim policy", policy, corev1.PersistentVolumeReclaimDelete)
 	for name, volume := range map[string]harness.Volume{"soft": soft, "hard": hard} {
 		s.DeletePod(name)
 		s.RunPod(name, harness.Mount(name), harness.On(volume.Node))

@@ -140,7 +140,8 @@ func (p *process) control() {
 			node := &corev1.Node{}
 			return node, p.read(ctx, func() error {
 				if !w.poweredOff[name] {
-					node.Status.Conditions = []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue}}
+					ready := corev1.NodeCondition{Type: corev1.NodeReady, Status: corev1.ConditionTrue}
+					node.Status.Conditions = []corev1.NodeCondition{ready}
 				}
 				if w.nodeGone[name] {
 					return notFound(name)

@@ -19,7 +19,8 @@ func TestAReplicaStopsOnlyBesideReadyOnes(t *testing.T) {
 	}
 	var left []*Step
 	for _, claim := range []string{"1", "2"} {
-		left = append(left, &Step{State: Planned, Volumes: []Volume{{Claim: volume.Claim{Namespace: "shop", Name: claim}}}})
+		moving := Volume{Claim: volume.Claim{Namespace: "shop", Name: claim}}
+		left = append(left, &Step{State: Planned, Volumes: []Volume{moving}})
 	}
 	for states, want := range map[string]string{
 		"RRR": "", "RRn": "", "nnR": "",

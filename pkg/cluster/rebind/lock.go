@@ -19,7 +19,8 @@ func (c Cluster) Lock(ctx context.Context, owner string, old *corev1.PersistentV
 
 // LockStranded is Lock for a PV whose node is lost.
 func (c Cluster) LockStranded(ctx context.Context, owner string, old *corev1.PersistentVolume) error {
-	return c.begin(ctx, &Journal{Operation: Move, Owner: owner, Stranded: true, Old: old.DeepCopy(), New: old.DeepCopy()})
+	j := &Journal{Operation: Move, Owner: owner, Stranded: true, Old: old.DeepCopy(), New: old.DeepCopy()}
+	return c.begin(ctx, j)
 }
 
 // Locked gives the owner's journal of a PV, or nil.

@@ -54,8 +54,11 @@ func (a *Agent) backedUp(ctx context.Context, id volume.ID) (bool, error) {
 		if stored == nil {
 			return false
 		}
-		lock, err := rebind.Read(stored)
-		return journal.Names(stored, id) || err == nil && locate.ID(lock.Old).Valid() && locate.ID(lock.Old).Key() == id.Key()
+		if lock, err := rebind.Read(stored); err == nil {
+			old := locate.ID(lock.Old)
+			return old.Valid() && old.Key() == id.Key()
+		}
+		return journal.Names(stored, id)
 	}), nil
 }
 

@@ -50,7 +50,8 @@ func (t *tries) failed(err error, what string, edit func(func(*journal.Report)))
 		t.row = 0
 	}
 	edit(func(r *journal.Report) {
-		r.Trouble, r.Lasting = printable(err.Error()), t.row >= maxFailures || !t.hopeful.IsZero() && time.Since(t.hopeful) > lastingAfter
+		r.Trouble = printable(err.Error())
+		r.Lasting = t.row >= maxFailures || !t.hopeful.IsZero() && time.Since(t.hopeful) > lastingAfter
 	})
 	return t.pause
 }

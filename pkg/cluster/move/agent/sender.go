@@ -11,7 +11,8 @@ import (
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
 
-// sender is all that fences, unfences or gives up one source, so a late step of one move cannot cross a step of the next.
+// sender is all that fences, unfences or gives up one source, so a late step of one move cannot cross a step of
+// the next.
 type sender struct {
 	*Agent
 	id volume.ID
