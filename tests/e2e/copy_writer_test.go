@@ -158,25 +158,33 @@ func TestSnapshotThatMayNotPauseWaitsForItsWriterToStop(t *testing.T) {
 	w.checkCopy("restored", last)
 }
 
-// killDuringPause stops the driver again and again while it has a pause noted, and kills it once the writer is seen
-// to stand still. It prints "missed" if the pause ends first.
+// killDuringPause stops the driver again and again while it has a pause noted. Once the writer is seen to stand still,
+// it kills every process of the driver's pod, and keeps the kubelet from starting another until the writer goes on.
+// It prints "killed" then, "frozen" if the writer does not go on, and "missed" if the pause ends first.
 const killDuringPause = `pid() { ctr -n k8s.io tasks list | awk -v id="${1#containerd://}" '$1 == id {print $2}'; }
 	driver=$(pid "$1") cell=/proc/$(pid "$2")/root${3#* }
 	noted() { [ "$(head -c 2 /var/lib/localpath-state/pause.json 2>/dev/null)" = '{"' ]; }
 	round() { od -An -N8 -tu8 "$cell"; }
-	trap 'kill -CONT $driver 2>/dev/null || true' EXIT
+	kubelet=$(cat /run/kubelet.pid)
+	trap 'kill -CONT $kubelet $driver 2>/dev/null || true' EXIT
+	kill_pod() {
+		kill -STOP $kubelet
+		kill -KILL $(find /sys/fs/cgroup -path "*/pod$1/*" -name cgroup.procs -exec cat {} + | sort -u) || true
+		for _ in $(seq 200); do [ "$(round)" = "$before" ] || { echo killed; exit; }; sleep 0.1; done
+		echo frozen; exit
+	}
 	touch /run/watching
 	until noted || [ -e /run/give-up ]; do :; done
 	while kill -STOP $driver && noted; do
 		before=$(round); sleep 0.1
-		if [ "$(round)" = "$before" ] && sleep 1 && [ "$(round)" = "$before" ]; then kill -KILL $driver; echo killed; exit; fi
+		if [ "$(round)" = "$before" ] && sleep 1 && [ "$(round)" = "$before" ]; then kill_pod "$4"; fi
 		kill -CONT $driver; sleep 0.002
 	done
 	echo missed`
 
 func TestDriverKilledDuringAPause(t *testing.T) {
 	s := parallel(t)
-	node := s.AddNode(harness.NodeConfig{})
+	node := s.AddNode(harness.NodeConfig{NoBackOff: true})
 	class := s.CreateSnapshotClass("5m", "Delete")
 	// The first has its pod frozen, and the second its filesystem.
 	for _, w := range startRounds(t, s, node, softMapped, hardMapped) {
@@ -187,7 +195,9 @@ func TestDriverKilledDuringAPause(t *testing.T) {
 				t.Fatalf("no pause of %s was caught", w.name)
 			}
 			snapshot = fmt.Sprintf("%s-%d", w.name, attempt)
-			outcome = snapshotUnderKiller(s, w, snapshot, class)
+			if outcome = snapshotUnderKiller(s, w, snapshot, class); outcome == "frozen" {
+				t.Fatalf("%s stayed frozen until the driver was back", w.name)
+			}
 		}
 		w.waitPast(w.now())
 		w.copyAs(snapshot, harness.FromSnapshot(snapshot))
@@ -198,10 +208,12 @@ func TestDriverKilledDuringAPause(t *testing.T) {
 
 func snapshotUnderKiller(s *harness.Scenario, w rounds, snapshot, class string) string {
 	w.node.Run("rm -f /run/watching /run/give-up")
-	driver, writer := harness.Container(w.node.DriverPod(), "driver"), harness.Container(s.Pod(w.name), "main")
+	w.node.WaitDriver()
+	pod := w.node.DriverPod()
+	driver, writer := harness.Container(pod, "driver"), harness.Container(s.Pod(w.name), "main")
 	outcome := make(chan string, 1)
 	go func() {
-		out, err := w.node.TryRun(killDuringPause, driver.ContainerID, writer.ContainerID, w.target(w.name))
+		out, err := w.node.TryRun(killDuringPause, driver.ContainerID, writer.ContainerID, w.target(w.name), string(pod.UID))
 		if err != nil {
 			out = err.Error()
 		}

@@ -26,6 +26,8 @@ spec:
         prometheus.io/port: "9809"
     spec:
       serviceAccountName: localpath-csi-node
+      # The process that thaws paused pods has to outlive this pod, and so its PID namespace.
+      hostPID: true
       priorityClassName: system-node-critical
       nodeSelector:
         {{- toYaml .Values.node.nodeSelector | nindent 8 }}
@@ -141,7 +143,8 @@ spec:
             # The whole host, so that a disk which is mounted later appears without a restart.
             - name: host
               mountPath: /host
-              mountPropagation: HostToContainer
+              # What a pod mounts inside its volume then reaches the disk, and from there the volume's other pods.
+              mountPropagation: Bidirectional
             - name: state
               mountPath: /var/lib/localpath-state
         - name: provisioner
