@@ -18,6 +18,7 @@ import (
 	"github.com/localpath-csi/localpath-csi/pkg/cluster/move/control"
 	"github.com/localpath-csi/localpath-csi/pkg/cluster/pinned"
 	"github.com/localpath-csi/localpath-csi/pkg/cluster/rebind"
+	"github.com/localpath-csi/localpath-csi/pkg/cluster/reschedule"
 	"github.com/localpath-csi/localpath-csi/pkg/cluster/snapshots"
 	"github.com/localpath-csi/localpath-csi/pkg/driver"
 	"github.com/localpath-csi/localpath-csi/pkg/metrics"
@@ -72,6 +73,8 @@ func (f *controllerFlags) run(ctx context.Context) error {
 	services := []service{
 		background(func(ctx context.Context) { rebind.Run(ctx, client, f.namespace) }),
 		background(func(ctx context.Context) { control.Run(ctx, client, f.namespace) }),
+		background(func(ctx context.Context) { reschedule.ReleaseClaims(ctx, client, f.namespace) }),
+		background(func(ctx context.Context) { reschedule.NominateNodes(ctx, client, f.namespace) }),
 	}
 	jobs := reconcilers
 	if f.snapshots {

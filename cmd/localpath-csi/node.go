@@ -13,6 +13,7 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
+	"google.golang.org/grpc"
 	"k8s.io/client-go/rest"
 	"k8s.io/klog/v2"
 
@@ -23,6 +24,7 @@ import (
 	"github.com/localpath-csi/localpath-csi/pkg/cluster/leftover"
 	"github.com/localpath-csi/localpath-csi/pkg/cluster/move/agent"
 	"github.com/localpath-csi/localpath-csi/pkg/cluster/node"
+	"github.com/localpath-csi/localpath-csi/pkg/cluster/provision"
 	"github.com/localpath-csi/localpath-csi/pkg/cluster/snapshots"
 	"github.com/localpath-csi/localpath-csi/pkg/config"
 	"github.com/localpath-csi/localpath-csi/pkg/driver"
@@ -132,9 +134,17 @@ func (f *nodeFlags) run(ctx context.Context) error {
 		services = append(services, link.serve, background(link.publish), background(moves))
 	}
 	measured := metrics.ForNode(f.name, e)
-	pages := map[string]http.Handler{"/metrics": measured.Handler(), growth.Path: growth.Handler(growth.Reserver(client, e))}
+	pages := map[string]http.Handler{
+		"/metrics": metricsPage(measured, client), growth.Path: growth.Handler(growth.Reserver(client, e)),
+	}
+	newServer := func(options ...grpc.ServerOption) *grpc.Server {
+		return driver.NewNodeServer(e, f.name, version, slices.Insert(options, 0, measured.CountCalls())...)
+	}
+	if client != nil {
+		services = append(services, provisionerServices(provision.NewGate(client, e, f.name), socket, newServer)...)
+	}
 	klog.InfoS("Serving", "version", version, "node", f.name, "endpoint", f.endpoint)
-	return f.serve(ctx, socket, driver.NewNodeServer(e, f.name, version, measured.CountCalls()), pages, services...)
+	return f.serve(ctx, socket, newServer(), pages, services...)
 }
 
 // clusterIfAny gives nil outside Kubernetes. Serving volumes needs no API server.

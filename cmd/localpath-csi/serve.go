@@ -16,11 +16,15 @@ import (
 	"golang.org/x/sync/errgroup"
 	"google.golang.org/grpc"
 	"k8s.io/klog/v2"
+
+	"github.com/localpath-csi/localpath-csi/pkg/cluster/kube"
+	"github.com/localpath-csi/localpath-csi/pkg/cluster/scrapers"
+	"github.com/localpath-csi/localpath-csi/pkg/metrics"
 )
 
 const (
 	// Running calls get this long after SIGTERM, which is within a pod's default grace period.
-	stopPatience   = 20 * time.Second
+	stopTimeout    = 20 * time.Second
 	maxSocketBytes = 107
 )
 
@@ -80,6 +84,14 @@ func (f *serveFlags) serve(ctx context.Context, socket string, server *grpc.Serv
 	return group.Wait()
 }
 
+// metricsPage hides the names of claims from tenants. Outside a cluster, where client is nil, there are none.
+func metricsPage(measured *metrics.Metrics, client *kube.Client) http.Handler {
+	if client == nil {
+		return measured.Handler()
+	}
+	return measured.HandlerFor(scrapers.NewAuthorizer(client).Allows)
+}
+
 // listenUnix replaces a socket that a dead process left, and nothing else.
 func listenUnix(ctx context.Context, socket string) (net.Listener, error) {
 	if err := os.MkdirAll(filepath.Dir(socket), 0o750); err != nil {
@@ -107,7 +119,7 @@ func listenUnix(ctx context.Context, socket string) (net.Listener, error) {
 func grpcService(listener net.Listener, server *grpc.Server) service {
 	return func(ctx context.Context) error {
 		context.AfterFunc(ctx, func() {
-			defer time.AfterFunc(stopPatience, server.Stop).Stop()
+			defer time.AfterFunc(stopTimeout, server.Stop).Stop()
 			server.GracefulStop()
 		})
 		if err := server.Serve(listener); !errors.Is(err, grpc.ErrServerStopped) {
@@ -119,7 +131,10 @@ func grpcService(listener net.Listener, server *grpc.Server) service {
 
 func httpService(listener net.Listener, handler http.Handler) service {
 	return func(ctx context.Context) error {
-		server := &http.Server{Handler: handler, ReadHeaderTimeout: 10 * time.Second, IdleTimeout: 2 * time.Minute}
+		server := &http.Server{
+			Handler: handler, ConnContext: scrapers.ConnContext,
+			ReadHeaderTimeout: 10 * time.Second, IdleTimeout: 2 * time.Minute,
+		}
 		context.AfterFunc(ctx, func() { _ = server.Close() })
 		if err := server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
 			return err

@@ -62,6 +62,13 @@ groups:
         annotations:
           summary: "Claim {{ $labels.claim_namespace }}/{{ $labels.claim }} uses more than 85% of its size"
           description: "If its size is hard, writes will soon fail. Delete files, or raise the claim's request."
+      - alert: LocalpathClaimsHidden
+        expr: count(localpath_claims_hidden) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Prometheus may not see the metrics of volumes, so their alerts cannot fire"
+          description: "Let its service account get the non-resource URL /metrics. docs/monitoring.md has the other ways."
       # The other codes are answers, such as "no room here" or "busy".
       - alert: LocalpathCallsFailing
         expr: rate(localpath_calls_total{code=~"Internal|Unknown|DeadlineExceeded"}[5m]) > 0

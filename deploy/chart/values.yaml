@@ -30,7 +30,7 @@ snapshots:
   # Needs the VolumeSnapshot CRDs and a snapshot-controller in the cluster.
   enabled: false
 
-# Keeps one node from posing as another: see docs/security.md. Needs Kubernetes 1.30 or later.
+# Keeps one node from posing as another, and the controller to its job: see docs/security.md. Needs Kubernetes 1.30 or later.
 admissionPolicy: true
 
 image:

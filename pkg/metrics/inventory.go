@@ -76,25 +76,33 @@ var (
 	}
 )
 
-type collector struct{ inventory Inventory }
+type (
+	diskCollector   struct{ inventory Inventory }
+	volumeCollector struct{ inventory Inventory }
+)
 
 // Describe sends nothing, which a registry allows for a collector whose series come and go.
-func (collector) Describe(chan<- *prometheus.Desc) {}
+func (diskCollector) Describe(chan<- *prometheus.Desc)   {}
+func (volumeCollector) Describe(chan<- *prometheus.Desc) {}
 
-func (c collector) Collect(out chan<- prometheus.Metric) {
-	// One repeated series would fail the whole scrape. Two disks can hold one name, if one came from elsewhere.
-	seen := map[[3]string]bool{}
-	first := func(labels [3]string) bool {
-		defer func() { seen[labels] = true }()
-		return !seen[labels]
-	}
+// One repeated series would fail the whole scrape. Two disks can hold one name, if one came from elsewhere.
+
+func (c diskCollector) Collect(out chan<- prometheus.Metric) {
+	seen := map[string]bool{}
 	for _, d := range c.inventory.Disks() {
-		if path := labelValue(d.Path); first([3]string{path}) {
+		if path := labelValue(d.Path); !seen[path] {
+			seen[path] = true
 			collectDisk(out, d, path)
 		}
 	}
+}
+
+func (c volumeCollector) Collect(out chan<- prometheus.Metric) {
+	seen := map[[3]string]bool{}
 	for _, v := range c.inventory.List() {
-		if labels := [3]string{labelValue(v.Claim.Namespace), labelValue(v.Claim.Name), labelValue(v.Name)}; first(labels) {
+		labels := [3]string{labelValue(v.Claim.Namespace), labelValue(v.Claim.Name), labelValue(v.Name)}
+		if !seen[labels] {
+			seen[labels] = true
 			collectVolume(out, v, labels[:])
 		}
 	}

@@ -19,9 +19,12 @@ const maxScrapes = 4
 
 // Metrics are those of one process.
 type Metrics struct {
-	registry *prometheus.Registry
-	calls    *prometheus.CounterVec
-	latency  *prometheus.HistogramVec
+	registry *prometheus.Registry // what anyone may read
+	// Beside that a page has the series that name claims, or else the one that says that it lacks them.
+	volumes, hidden *prometheus.Registry
+
+	calls   *prometheus.CounterVec
+	latency *prometheus.HistogramVec
 }
 
 // New makes the metrics of a process that serves CSI.
@@ -31,13 +34,17 @@ func New() *Metrics { return newMetrics(nil) }
 func ForNode(name string, inventory Inventory) *Metrics {
 	node := prometheus.Labels{"node": labelValue(name)}
 	m := newMetrics(node)
-	prometheus.WrapRegistererWith(node, m.registry).MustRegister(collector{inventory})
+	prometheus.WrapRegistererWith(node, m.registry).MustRegister(diskCollector{inventory})
+	prometheus.WrapRegistererWith(node, m.volumes).MustRegister(volumeCollector{inventory})
+	m.hidden.MustRegister(prometheus.NewGaugeFunc(prometheus.GaugeOpts{
+		Name: "localpath_claims_hidden", Help: "1 if this scraper may not see the series of volumes.", ConstLabels: node,
+	}, func() float64 { return 1 }))
 	return m
 }
 
 func newMetrics(labels prometheus.Labels) *Metrics {
 	m := &Metrics{
-		registry: prometheus.NewRegistry(),
+		registry: prometheus.NewRegistry(), volumes: prometheus.NewRegistry(), hidden: prometheus.NewRegistry(),
 		calls: prometheus.NewCounterVec(prometheus.CounterOpts{
 			Name: "localpath_calls_total", Help: "CSI calls answered, by method and gRPC code.", ConstLabels: labels,
 		}, []string{"method", "code"}),
@@ -50,9 +57,24 @@ func newMetrics(labels prometheus.Labels) *Metrics {
 	return m
 }
 
-// Handler serves the metrics.
-func (m *Metrics) Handler() http.Handler {
-	return promhttp.HandlerFor(m.registry, promhttp.HandlerOpts{MaxRequestsInFlight: maxScrapes})
+// Handler serves all the metrics.
+func (m *Metrics) Handler() http.Handler { return m.page(m.volumes) }
+
+// HandlerFor serves the series that name claims only to the requests that trusted accepts, and the rest to all.
+func (m *Metrics) HandlerFor(trusted func(*http.Request) bool) http.Handler {
+	all, public := m.page(m.volumes), m.page(m.hidden)
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if trusted(r) {
+			all.ServeHTTP(w, r)
+		} else {
+			public.ServeHTTP(w, r)
+		}
+	})
+}
+
+func (m *Metrics) page(more *prometheus.Registry) http.Handler {
+	options := promhttp.HandlerOpts{MaxRequestsInFlight: maxScrapes}
+	return promhttp.HandlerFor(prometheus.Gatherers{m.registry, more}, options)
 }
 
 // CountCalls measures a server's calls. It sees their final codes if it is the first interceptor.

@@ -73,6 +73,21 @@ func TestDisksAndVolumes(t *testing.T) {
 	}
 }
 
+func strangersPage(m *Metrics) string {
+	response := httptest.NewRecorder()
+	m.HandlerFor(func(*http.Request) bool { return false }).
+		ServeHTTP(response, httptest.NewRequest(http.MethodGet, "/", nil))
+	return response.Body.String()
+}
+
+func TestAStrangerSeesDisksAndNoClaim(t *testing.T) {
+	page := strangersPage(ForNode("n", holdings{}))
+	if strings.Contains(page, "shop") || strings.Contains(page, "localpath_volume_") ||
+		!strings.Contains(page, "\nlocalpath_disk_free_bytes{") || !strings.Contains(page, `claims_hidden{node="n"} 1`) {
+		t.Errorf("got:\n%s", page)
+	}
+}
+
 func TestCallsCountWithTheCodeThatTheCallerGets(t *testing.T) {
 	m := New()
 	server := driver.NewResizerServer(func(_ context.Context, id volume.ID, _ int64) error {
@@ -104,7 +119,7 @@ func TestAlertsAndManualNameRealMetrics(t *testing.T) {
 	m := ForNode("n", holdings{})
 	m.calls.WithLabelValues("Probe", "OK")
 	m.latency.WithLabelValues("Probe")
-	page := scrape(t, m)
+	page := scrape(t, m) + strangersPage(m)
 	for _, file := range []string{"../../deploy/alerts.yaml", "../../docs/monitoring.md"} {
 		text, err := os.ReadFile(file)
 		testenv.Must(t, err)

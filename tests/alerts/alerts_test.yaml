@@ -134,3 +134,17 @@ tests:
             exp_annotations:
               summary: CreateVolume keeps failing with Internal on n1
               description: "The driver's log there gives the cause of each failure."
+  - name: one alert for a scraper that sees no claims
+    interval: 1m
+    input_series:
+      - {series: 'localpath_claims_hidden{node="n1"}', values: 1x20}
+      - {series: 'localpath_claims_hidden{node="n2"}', values: 1x20}
+    alert_rule_test:
+      - {alertname: LocalpathClaimsHidden, eval_time: 14m, exp_alerts: []}
+      - alertname: LocalpathClaimsHidden
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: Prometheus may not see the metrics of volumes, so their alerts cannot fire
+              description: "Let its service account get the non-resource URL /metrics. docs/monitoring.md has the other ways."

@@ -91,6 +91,16 @@ func TestUninstallingErasesNothing(t *testing.T) {
 	equal(t, "the first line, in a new pod", s.Exec("reader", "head -n 1 /writer/lines"), "1")
 }
 
+// Other tests have pods on that node, so the drain is a dry run and keeps to the driver's own.
+func TestDrainNeedsNoFlagForTheController(t *testing.T) {
+	s := parallel(t)
+	node := kubectl(s, "get", "pods", "--namespace", harness.DriverNamespace,
+		"--selector=app.kubernetes.io/component=controller", "--output=jsonpath={.items[0].spec.nodeName}")
+	out := kubectl(s, "drain", node, "--ignore-daemonsets", "--dry-run=server",
+		"--pod-selector=app.kubernetes.io/name=localpath-csi")
+	contains(t, "the drain", out, "evicting pod "+harness.DriverNamespace+"/"+harness.ControllerName)
+}
+
 func TestDriverHasNoRightsBeyondItsJob(t *testing.T) {
 	s := parallel(t)
 	for action, want := range map[authorizationv1.ResourceAttributes]bool{

@@ -25,7 +25,7 @@ func TestWhatTheNodesTokenStillAllows(t *testing.T) {
 }
 
 func TestWhatTheControllersTokenAllows(t *testing.T) {
-	wantRights(t, parallel(t), harness.ControllerName, "create persistentvolumes", "delete persistentvolumes", "delete pods")
+	wantRights(t, parallel(t), harness.ControllerName, "create persistentvolumes", "delete pods", "create pods/eviction")
 }
 
 // wantRights checks that an account of the driver has rights, each given as "VERB RESOURCE", in every namespace.
@@ -33,10 +33,11 @@ func wantRights(t *testing.T, s *harness.Scenario, account string, rights ...str
 	t.Helper()
 	for _, right := range rights {
 		verb, resource, _ := strings.Cut(right, " ")
+		resource, subresource, _ := strings.Cut(resource, "/")
 		review, err := s.Client.AuthorizationV1().SubjectAccessReviews().Create(s.Ctx, &authorizationv1.SubjectAccessReview{
 			Spec: authorizationv1.SubjectAccessReviewSpec{
 				User:               "system:serviceaccount:" + harness.DriverNamespace + ":" + account,
-				ResourceAttributes: &authorizationv1.ResourceAttributes{Verb: verb, Resource: resource},
+				ResourceAttributes: &authorizationv1.ResourceAttributes{Verb: verb, Resource: resource, Subresource: subresource},
 			},
 		}, metav1.CreateOptions{})
 		s.Must(err)

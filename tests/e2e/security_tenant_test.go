@@ -3,8 +3,6 @@
 package e2e
 
 import (
-	"fmt"
-	"net"
 	"path"
 	"testing"
 
@@ -28,15 +26,4 @@ func TestAPodReachesOnlyItsOwnVolume(t *testing.T) {
 
 	erase(s, "own", own)
 	equal(t, "the neighbour's file, once the links are erased", node.Run(`cat "$1/file"`, decoy), "decoy")
-}
-
-func TestAnyPodCanReadTheMetrics(t *testing.T) {
-	s := parallel(t)
-	s.NeedLab("another cluster may have a NetworkPolicy")
-	node := s.SharedNodes(1)[0]
-	s.CreateClaim("named", harness.SelectedNode(node))
-	s.RunPod("stranger", harness.On(node))
-	s.WaitBound("named")
-	page := s.Exec("stranger", `wget -q -O - "http://$1/metrics"`, net.JoinHostPort(node.DriverPod().Status.PodIP, "9809"))
-	contains(t, "the metrics", page, fmt.Sprintf(`claim="named",claim_namespace=%q`, s.Namespace))
 }

@@ -72,11 +72,11 @@ func (n *Node) Loops(mountPoint string) int {
 
 // DriverMetric reads the one sample of the node's driver that has a name and these labels, each as in `claim="data"`.
 func (n *Node) DriverMetric(name string, labels ...string) (float64, error) {
-	page, err := n.s.Client.CoreV1().Pods(DriverNamespace).ProxyGet("http", n.DriverPod().Name, "9809", "metrics", nil).DoRaw(n.s.Ctx)
+	page, err := n.scrapeDriver()
 	if err != nil {
 		return 0, err
 	}
-	return findSample(string(page), name, labels)
+	return findSample(page, name, labels)
 }
 
 // KubeletMetric is DriverMetric for the node's kubelet.

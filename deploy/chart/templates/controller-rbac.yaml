@@ -6,7 +6,7 @@ metadata:
   labels:
     app.kubernetes.io/name: localpath-csi
 ---
-# What the controller and csi-resizer need.
+# What the controller and csi-resizer need. The admission policy narrows the writes.
 # An audit log may show a watch with no list: a client lists first only where the API server cannot stream lists.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -19,7 +19,8 @@ rules:
   - apiGroups: [""]
     resources: [persistentvolumes]
     verbs: [get, list, watch, patch, create, update, delete]
-  # update: selects the node for a pod that skips the scheduler, and has a claim bind again at once.
+  # update: selects the node for a pod that skips the scheduler, takes it from a claim whose node is gone,
+  # and has a claim bind again at once.
   - apiGroups: [""]
     resources: [persistentvolumeclaims]
     verbs: [get, list, watch, update]
@@ -42,7 +43,8 @@ rules:
   - apiGroups: [""]
     resources: [nodes]
     verbs: [get, list, watch]
-  # Annotates the pods of a claim that grows, which wakes their kubelet. Through the status it cannot change what a pod runs.
+  # Annotates the pods of a claim that grows, which wakes their kubelet, and nominates a node with room for all
+  # of a pod's claims. Through the status it cannot change what a pod runs.
   - apiGroups: [""]
     resources: [pods/status]
     verbs: [patch]
@@ -94,7 +96,7 @@ rules:
   - apiGroups: [""]
     resources: [configmaps]
     verbs: [get, list, watch, create, update, delete]
-  # Room on the nodes that an autoscaler could add.
+  # Room on the nodes that an autoscaler could add. It also withdraws that of a node whose driver has stopped.
   - apiGroups: [storage.k8s.io]
     resources: [csistoragecapacities]
     verbs: [list, watch, create, delete]

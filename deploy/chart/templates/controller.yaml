@@ -42,16 +42,14 @@ spec:
         runAsUser: 65532
         runAsGroup: 65532
         seccompProfile: {type: RuntimeDefault}
-      volumes:
-        - name: socket
-          emptyDir: {}
       containers:
         - name: controller
           image: {{ include "localpath.image" . }}
           imagePullPolicy: IfNotPresent
           args:
             - controller
-            - --endpoint=unix:///csi/csi.sock
+            # A pod's containers share /dev/shm. With an emptyDir, `kubectl drain` would need --delete-emptydir-data.
+            - --endpoint=unix:///dev/shm/csi.sock
             - --http-endpoint=:9809
             {{- if .Values.snapshots.enabled }}
             - --snapshots
@@ -78,14 +76,11 @@ spec:
             readOnlyRootFilesystem: true
             capabilities: {drop: [ALL]}
           terminationMessagePolicy: FallbackToLogsOnError
-          volumeMounts: &controller-socket
-            - name: socket
-              mountPath: /csi
         - name: resizer
           image: {{ .Values.image.sidecarRegistry }}/csi-resizer:v2.3.1
           imagePullPolicy: IfNotPresent
           args:
-            - --csi-address=/csi/csi.sock
+            - --csi-address=/dev/shm/csi.sock
             # Volumes grow while in use, so it need not watch every pod.
             - --handle-volume-inuse-error=false
             # Also how soon a refused size is tried again, in case room has been made.
@@ -96,4 +91,3 @@ spec:
             {{- toYaml .Values.resources.resizer | nindent 12 }}
           securityContext: *unprivileged
           terminationMessagePolicy: FallbackToLogsOnError
-          volumeMounts: *controller-socket

@@ -28,14 +28,22 @@ rules:
   - apiGroups: [""]
     resources: [events]
     verbs: [create, patch]
-  # Whether a pod from before an adoption has ended, so that its old mount can go.
+  # Whether a pod from before an adoption has ended, so that its old mount can go; which claims share a pod;
+  # and which pod scrapes the metrics.
   - apiGroups: [""]
     resources: [pods]
     verbs: [list]
-  # Whether the node that last used a disk still runs.
+  # Whether the node that last used a disk still runs, and its own Node's labels for allowedTopologies.
   - apiGroups: [""]
     resources: [nodes]
-    verbs: [get]
+    verbs: [get, list, watch]
+  # Whether a scraper may see the names of claims.
+  - apiGroups: [authentication.k8s.io]
+    resources: [tokenreviews]
+    verbs: [create]
+  - apiGroups: [authorization.k8s.io]
+    resources: [subjectaccessreviews]
+    verbs: [create]
   {{- if .Values.snapshots.enabled }}
   # patch: the driver labels the contents on its disks, and csi-snapshotter notes its progress.
   - apiGroups: [snapshot.storage.k8s.io]

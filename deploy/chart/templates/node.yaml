@@ -151,7 +151,8 @@ spec:
           image: {{ .Values.image.sidecarRegistry }}/csi-provisioner:v6.4.1
           imagePullPolicy: IfNotPresent
           args:
-            - --csi-address=/csi/csi.sock
+            # On this socket the driver also checks each claim against the cluster, and gives the node's labels.
+            - --csi-address=/csi/provisioner.sock
             - --node-deployment
             - --node-deployment-base-delay=2s
             - --node-deployment-max-delay=10s

@@ -7,18 +7,6 @@
     : '^' + variables.node.substring(0, 46).replace('.', '-') + '_[0-9a-f]{16}$'
 {{- end }}
 
-{{- define "localpath.binding" -}}
-apiVersion: admissionregistration.k8s.io/v1
-kind: ValidatingAdmissionPolicyBinding
-metadata:
-  name: {{ . }}
-  labels:
-    app.kubernetes.io/name: localpath-csi
-spec:
-  policyName: {{ . }}
-  validationActions: [Deny]
-{{- end }}
-
 {{- if .Values.admissionPolicy }}
 {{- if semverCompare "<1.30.0-0" .Capabilities.KubeVersion.Version }}
 {{- fail "the admission policy needs Kubernetes 1.30 or later: set admissionPolicy=false, and see docs/security.md for what that allows" }}
@@ -57,21 +45,7 @@ spec:
     - name: pod
       expression: request.userInfo.?extra[?'authentication.kubernetes.io/pod-name'].orValue([''])[0]
     {{- include "localpath.ownValue" . | nindent 4 }}
-    - name: resource
-      expression: request.resource.resource
-    # dyn, because the kinds have different fields.
-    - name: old
-      expression: dyn(oldObject)
-    - name: new
-      expression: "request.operation == 'DELETE' ? dyn(oldObject) : dyn(object)"
-    - name: oldAnnotations
-      expression: variables.old.metadata.?annotations.orValue({})
-    - name: newAnnotations
-      expression: variables.new.metadata.?annotations.orValue({})
-    - name: oldFinalizers
-      expression: variables.old.metadata.?finalizers.orValue([])
-    - name: newFinalizers
-      expression: variables.new.metadata.?finalizers.orValue([])
+    {{- include "localpath.objects" . | nindent 4 }}
     # The finalizers and annotations that an update changes. Other people's annotations do not count, nor do labels,
     # because a mutating webhook may add those to any write.
     - name: changed

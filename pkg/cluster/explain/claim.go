@@ -155,8 +155,10 @@ func (in *inquiry) unprovisioned(claim *corev1.PersistentVolumeClaim, class *sto
 	switch {
 	case node == "" && waitsForPod(class) && len(pods) == 0:
 		in.noPod(claim)
+	case ours && node == "" && in.noAllowedNode(claim, class):
 	case ours && node != "" && in.selectedNodeFails(claim, node):
 	case ours && node == "" && in.noRoom(claim, class, pods):
+	case ours && in.noRoomTogether(claim, pods):
 	case node == "" && waitsForPod(class) && in.unplaced(pods):
 	case in.provisioningFailed(claim):
 	case ours:
@@ -167,17 +169,6 @@ func (in *inquiry) unprovisioned(claim *corev1.PersistentVolumeClaim, class *sto
 			Remedy: fmt.Sprintf("Check that it runs, or make the claim again with class %s.", in.suggestedClass()),
 		})
 	}
-}
-
-func (in *inquiry) selectedNodeFails(claim *corev1.PersistentVolumeClaim, name string) bool {
-	all, known := in.nodes()
-	if known && named(all, name) == nil {
-		return in.add(Finding{
-			Reason: NodeGone, Cause: fmt.Sprintf("Claim %s was sent to node %s, which is not in the cluster.", claim.Name, name),
-			Remedy: "Let another node be picked:", Command: in.kubectl("annotate pvc %s %s-", claim.Name, locate.SelectedNode),
-		})
-	}
-	return in.nodeDown(named(all, name)) || in.driverDown(name)
 }
 
 // outdated matches the provisioner's words for a class or a source that, having passed the checks before, has come since.
@@ -205,7 +196,8 @@ func (in *inquiry) pendingByEvents(claim *corev1.PersistentVolumeClaim, pods []*
 	case in.badSource(claim):
 	case claim.Annotations[locate.SelectedNode] == "" && len(pods) == 0 && strings.HasPrefix(last, "waiting for"):
 		in.noPod(claim)
-	case in.schedulerSeesNoRoom(claim, pods), in.unplaced(pods), in.provisioningFailed(claim):
+	case in.schedulerSeesNoRoom(claim, pods), in.noRoomTogether(claim, pods):
+	case in.unplaced(pods), in.provisioningFailed(claim):
 	default:
 		in.waiting("Claim %s waits for its volume.", claim.Name)
 	}

@@ -4,12 +4,14 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 
 	"github.com/localpath-csi/localpath-csi/pkg/admin/api"
+	"github.com/localpath-csi/localpath-csi/pkg/cluster/claims"
 	"github.com/localpath-csi/localpath-csi/pkg/cluster/locate"
 	"github.com/localpath-csi/localpath-csi/pkg/cluster/nodes"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
@@ -23,7 +25,7 @@ func (in *inquiry) noRoom(claim *corev1.PersistentVolumeClaim, class *storagev1.
 	all, _ := in.nodes()
 	var names []string
 	for _, node := range all {
-		if !waitsForPod(class) || in.canRun(pods[0], node) {
+		if _, allowed := claims.AllowedTerm(class, node); allowed && (!waitsForPod(class) || in.canRun(pods[0], node)) {
 			names = append(names, node.Name)
 		}
 	}
@@ -137,6 +139,22 @@ func (in *inquiry) schedulerSeesNoRoom(claim *corev1.PersistentVolumeClaim, pods
 		}
 	}
 	return false
+}
+
+// noRoomTogether finds a node's refusal of a pod whose claims would each fit alone.
+func (in *inquiry) noRoomTogether(claim *corev1.PersistentVolumeClaim, pods []*corev1.Pod) bool {
+	refused := func(pod *corev1.Pod) bool { return strings.Contains(schedulerMessage(pod), "binding volumes") }
+	if !slices.ContainsFunc(pods, refused) {
+		return false
+	}
+	message := in.event(claim, "ProvisioningFailed")
+	return strings.Contains(message, claims.NoRoomTogether) && in.add(Finding{
+		Reason:  NoRoom,
+		Cause:   fmt.Sprintf("No node has yet had room for all the claims of the pod that uses %s.", claim.Name),
+		Details: quoted("The provisioner", message),
+		Remedy:  "The pod goes by itself to a node that has. If none does, make the claims smaller or add room:",
+		Command: "kubectl localpath disks",
+	})
 }
 
 func (in *inquiry) reportNoRoom(claim *corev1.PersistentVolumeClaim, details []string) bool {

@@ -10,6 +10,8 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
+
+	"github.com/localpath-csi/localpath-csi/pkg/cluster/claims"
 )
 
 const (
@@ -34,7 +36,11 @@ type source struct {
 func (in *inquiry) badSource(claim *corev1.PersistentVolumeClaim) bool {
 	ref := claim.Spec.DataSourceRef // the API server fills it in from dataSource
 	if ref == nil {
-		return false
+		return claims.HasDroppedSource(claim) && in.add(Finding{
+			Reason: SourceMissing, Cause: fmt.Sprintf("Claim %s gets no volume: %s.", claim.Name, claims.DroppedSource),
+			Remedy: "Make the claim again with a source in its own namespace, and no namespace in dataSourceRef. " +
+				"`kubectl localpath export` and `import` copy a volume to another namespace.",
+		})
 	}
 	namespace, group := ptr.Deref(ref.Namespace, claim.Namespace), ptr.Deref(ref.APIGroup, "")
 	var kind, look string

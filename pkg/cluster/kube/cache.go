@@ -41,8 +41,10 @@ func (c *Cache[Object]) Run(ctx context.Context) { c.informer.RunWithContext(ctx
 func (c *Cache[Object]) HasSynced() bool { return c.informer.HasSynced() }
 
 // List gives the objects in no order. Callers must not change them.
-func (c *Cache[Object]) List() (objects []Object) {
-	for _, item := range c.store.List() {
+func (c *Cache[Object]) List() []Object { return objectsOf[Object](c.store) }
+
+func objectsOf[Object any](store cache.Store) (objects []Object) {
+	for _, item := range store.List() {
 		if object, ok := item.(Object); ok {
 			objects = append(objects, object)
 		}

@@ -104,6 +104,18 @@ func (r Resource[Object, List]) SetAnnotation(ctx context.Context, name, key str
 	return r.at(r.client.Patch(types.MergePatchType)).Name(name).SubResource(subresource...).Body(patch).Do(ctx).Error()
 }
 
+// Nominate names the node that the scheduler tries first for a pod, unless the pod has changed since it was read.
+func (r Resource[Object, List]) Nominate(ctx context.Context, pod metav1.Object, node string) error {
+	patch, err := json.Marshal(map[string]map[string]string{
+		"metadata": {"resourceVersion": pod.GetResourceVersion()}, "status": {"nominatedNodeName": node},
+	})
+	if err != nil {
+		return err
+	}
+	return r.at(r.client.Patch(types.MergePatchType)).Name(pod.GetName()).SubResource("status").
+		Body(patch).Do(ctx).Error()
+}
+
 // Remove deletes an object in whatever state it is, unless another has taken its name. A nil grace is the object's own.
 func (r Resource[Object, List]) Remove(ctx context.Context, object metav1.Object, graceSeconds *int64) error {
 	options := &metav1.DeleteOptions{Preconditions: &metav1.Preconditions{UID: new(object.GetUID())}, GracePeriodSeconds: graceSeconds}

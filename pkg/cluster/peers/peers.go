@@ -29,7 +29,8 @@ const (
 	portName     = "transfer"
 )
 
-var errNoPlugin = errors.New("no driver pod runs there")
+// ErrNoPlugin is for a node that has no pod of the DaemonSet.
+var ErrNoPlugin = errors.New("no driver pod runs there")
 
 // Directory is a transfer.Directory. It remembers nothing, so a restarted peer's new key counts at once and its old one no longer.
 type Directory struct {
@@ -67,7 +68,7 @@ func (d Directory) Plugin(ctx context.Context, node string) (*corev1.Pod, error)
 		return nil, err
 	}
 	if len(pods) == 0 {
-		return nil, errNoPlugin
+		return nil, ErrNoPlugin
 	}
 	return new(slices.MaxFunc(pods, func(a, b corev1.Pod) int { return a.CreationTimestamp.Compare(b.CreationTimestamp.Time) })), nil
 }

@@ -1,0 +1,110 @@
+// Package claims reads what a PersistentVolumeClaim asks for.
+package claims
+
+import (
+	"cmp"
+	"encoding/json"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/component-helpers/storage/ephemeral"
+	"k8s.io/utils/ptr"
+
+	"github.com/localpath-csi/localpath-csi/pkg/volume"
+)
+
+// DroppedSource says, of a claim, what HasDroppedSource means.
+const DroppedSource = "its dataSourceRef names a namespace, and the API server has dropped it because the " +
+	"feature gate CrossNamespaceVolumeDataSource is off, so the volume would be empty"
+
+// NoRoomTogether is in the message of a node that has no room for all the claims of a pod.
+const NoRoomTogether = "do not fit together"
+
+// Pending reports whether a claim waits for a new volume.
+func Pending(claim *corev1.PersistentVolumeClaim) bool {
+	return claim.Spec.VolumeName == "" && claim.DeletionTimestamp == nil
+}
+
+// ClassName is the name of a claim's class.
+func ClassName(claim *corev1.PersistentVolumeClaim) string {
+	return cmp.Or(claim.Annotations[corev1.BetaStorageClassAnnotation], ptr.Deref(claim.Spec.StorageClassName, ""))
+}
+
+// VolumeName is the name that csi-provisioner gives to a claim's volume and PV.
+func VolumeName(claim *corev1.PersistentVolumeClaim) string { return "pvc-" + string(claim.UID) }
+
+// Size is what a claim requests, in bytes.
+func Size(claim *corev1.PersistentVolumeClaim) int64 {
+	return claim.Spec.Resources.Requests.Storage().Value()
+}
+
+// HardClass gives what a claim asks of a disk, and whether this driver is to reserve room for it. The class may be nil.
+func HardClass(claim *corev1.PersistentVolumeClaim, class *storagev1.StorageClass) (volume.Class, bool) {
+	if class == nil || class.Provisioner != volume.DriverName || claim.Spec.Selector != nil {
+		return volume.Class{}, false
+	}
+	parsed, err := volume.ParseClass(class.Parameters)
+	if err == nil && ptr.Deref(claim.Spec.VolumeMode, "") == corev1.PersistentVolumeBlock {
+		parsed, err = parsed.WithAccess(true, "")
+	}
+	return parsed, err == nil && parsed.Hard
+}
+
+// Of names the claims of a pod.
+func Of(pod *corev1.Pod) (names []string) {
+	for i, v := range pod.Spec.Volumes {
+		if v.PersistentVolumeClaim != nil {
+			names = append(names, v.PersistentVolumeClaim.ClaimName)
+		} else if v.Ephemeral != nil {
+			names = append(names, ephemeral.VolumeClaimName(pod, &pod.Spec.Volumes[i]))
+		}
+	}
+	slices.Sort(names)
+	return slices.Compact(names)
+}
+
+// AllowedTerm gives the labels by which the first term of a class's allowedTopologies that matches a node does so.
+// It reports whether the class allows the node.
+func AllowedTerm(class *storagev1.StorageClass, node *corev1.Node) (labels.Set, bool) {
+	for _, term := range class.AllowedTopologies {
+		matched := labels.Set{}
+		for _, rule := range term.MatchLabelExpressions {
+			if value, set := node.Labels[rule.Key]; set && slices.Contains(rule.Values, value) {
+				matched[rule.Key] = value
+			}
+		}
+		if len(matched) > 0 && len(matched) == len(term.MatchLabelExpressions) {
+			return matched, true
+		}
+	}
+	return nil, len(class.AllowedTopologies) == 0
+}
+
+// HasDroppedSource reports whether a claim was written with a source in a namespace, which the API server has dropped.
+// The server notes who set which field before it drops any, and kubectl keeps what it has applied.
+func HasDroppedSource(claim *corev1.PersistentVolumeClaim) bool {
+	if claim.Spec.DataSourceRef != nil || claim.Spec.DataSource != nil {
+		return false
+	}
+	applied := field([]byte(claim.Annotations[corev1.LastAppliedConfigAnnotation]), "spec", "dataSourceRef", "namespace")
+	return applied != nil && applied != "" || slices.ContainsFunc(claim.ManagedFields, ownsSourceNamespace)
+}
+
+func ownsSourceNamespace(entry metav1.ManagedFieldsEntry) bool {
+	text, err := json.Marshal(entry.FieldsV1)
+	return err == nil && field(text, "f:spec", "f:dataSourceRef", "f:namespace") != nil
+}
+
+// field gives nil unless a JSON text has a value at a path.
+func field(text []byte, path ...string) any {
+	var object map[string]any
+	if json.Unmarshal(text, &object) != nil {
+		return nil
+	}
+	value, _, _ := unstructured.NestedFieldNoCopy(object, path...)
+	return value
+}

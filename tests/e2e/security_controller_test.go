@@ -1,0 +1,129 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/client-go/rest"
+
+	"github.com/localpath-csi/localpath-csi/tests/harness"
+)
+
+var (
+	configMapResource = schema.GroupVersionResource{Version: "v1", Resource: "configmaps"}
+
+	asAdministrator = rest.ImpersonationConfig{}
+	asController    = rest.ImpersonationConfig{
+		UserName: "system:serviceaccount:" + harness.DriverNamespace + ":" + harness.ControllerName,
+	}
+)
+
+func TestTheControllerWritesOnlyPVsOfItsJob(t *testing.T) {
+	s := parallel(t)
+	controller, pvs := s.As(asController), apiObject{s: s, resource: pvResource}
+	const source = `csi: {driver: localpath.csi, volumeHandle: ` + decoyID + `decoy}`
+	const hostPath, nfs = `hostPath: {path: /var/lib/decoy}`, `nfs: {server: decoy.invalid, path: /}`
+	// No provisioner acts on these, since none has that name.
+	text := func(name, policy, source string) string {
+		return fmt.Sprintf(`{apiVersion: v1, kind: PersistentVolume,
+			metadata: {name: %[1]s-%[2]s, annotations: {pv.kubernetes.io/provisioned-by: decoy.example}},
+			spec: {capacity: {storage: 1Mi}, accessModes: [ReadWriteOnce], persistentVolumeReclaimPolicy: %[3]s,
+			claimRef: {namespace: %[1]s, name: %[2]s, uid: gone}, %[4]s}}`, s.Namespace, name, policy, source)
+	}
+	released := func(name, policy, source string) apiObject {
+		pv := decoyObject(s, pvResource, text(name, policy, source))
+		s.WaitPV(pv.name, corev1.VolumeReleased)
+		return pv
+	}
+	ours, erasing := released("ours", "Retain", source), released("erasing", "Delete", source)
+	adoptable, foreign := released("adoptable", "Retain", hostPath), released("foreign", "Retain", nfs)
+
+	// What `adopt --undo` grants.
+	s.Must(s.Apply(fmt.Sprintf(`{"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "ClusterRole",
+		"metadata": {"name": %q}, "rules": [{"apiGroups": ["localpath.csi"], "verbs": ["create"],
+		"resources": ["handbacks"], "resourceNames": ["%[1]s-granted:gone:/var/lib/decoy"]}]}`, s.Namespace)))
+	kubectl(s, "create", "clusterrolebinding", s.Namespace, "--clusterrole", s.Namespace, "--user", asController.UserName)
+	s.Cleanup(func() { kubectl(s, "delete", "clusterrole,clusterrolebinding", s.Namespace) })
+	granted := text("granted", "Retain", hostPath)
+	s.Eventually("the grant to count", pvs.create(controller, granted))
+
+	const onlyGranted, onlyOwn, erases = "adopt --undo", "hostPath and local", "erased"
+	creates := func(policy, source string) dryRun { return pvs.create(controller, text("new", policy, source)) }
+	grantedBut := func(old, changed string) twins {
+		other := strings.Replace(granted, old, changed, 1)
+		return twins{pvs.create(controller, granted), pvs.create(controller, other), onlyGranted}
+	}
+	const hold = `{metadata: {annotations: {localpath.csi/retained-for: it}}, spec: {persistentVolumeReclaimPolicy: Retain}}`
+	const grow = `spec: {capacity: {storage: 2Mi}}`
+	moves, holds := creates("Retain", source), ours.patch(controller, hold)
+	secret := strings.Replace(source, "{", "{nodePublishSecretRef: {namespace: decoy, name: decoy}, ", 1)
+	checkTwins(t, s, map[string]twins{
+		"a hostPath PV":            {moves, creates("Retain", hostPath), onlyGranted},
+		"another path":             grantedBut("/var/lib/decoy", "/var/lib/other-decoy"),
+		"another claim's hostPath": grantedBut("uid: gone", "uid: other"),
+		"a foreign PV":             {moves, creates("Retain", nfs), onlyOwn},
+		"a PV with a Secret":       {moves, creates("Retain", secret), "Secret"},
+		"a new PV that erases":     {moves, creates("Delete", source), erases},
+		"erasing a released PV":    {holds, ours.patch(controller, `spec: {persistentVolumeReclaimPolicy: Delete}`), erases},
+		"deleting one that erases": {ours.remove(controller), erasing.remove(controller), erases},
+		"deleting a foreign PV":    {adoptable.remove(controller), foreign.remove(controller), onlyOwn},
+		"changing a foreign PV":    {adoptable.patch(controller, hold), foreign.patch(controller, hold), onlyOwn},
+		"growing a hostPath PV":    {ours.patch(controller, grow), adoptable.patch(controller, grow), "spec"},
+		"a PV's claim":             {holds, ours.patch(controller, `spec: {claimRef: {uid: other}}`), "spec"},
+		"a PV's owner":             {holds, ours.patch(controller, newOwner), "owner"},
+	})
+}
+
+func TestTheControllerLeavesOtherObjectsAlone(t *testing.T) {
+	s := parallel(t)
+	controller := s.As(asController)
+	s.CreateClaim("bound", harness.SelectedNode(s.SharedNodes(1)[0]))
+	s.CreateClaim("pending")
+	nowhere := func(pod *corev1.Pod) { pod.Spec.SchedulerName = "nobody" }
+	s.CreatePod("user", harness.Mount("pending"), nowhere)
+	s.CreatePod("bystander", nowhere)
+	s.WaitBound("bound")
+	s.TakeSnapshot("snapshot", "bound")
+	object := func(resource schema.GroupVersionResource, name string) apiObject {
+		return apiObject{s, resource, s.Namespace, name}
+	}
+	user, bystander := object(podResource, "user"), object(podResource, "bystander")
+	bound, pending := object(claimResource, "bound"), object(claimResource, "pending")
+	snapshot := object(snapshotResource, "snapshot")
+	content := apiObject{s: s, resource: contentResource, name: s.SnapshotStatus("snapshot", "boundVolumeSnapshotContentName")}
+	configMap := func(name, labels string) dryRun {
+		return apiObject{s: s, resource: configMapResource, namespace: harness.DriverNamespace}.create(controller,
+			fmt.Sprintf(`{apiVersion: v1, kind: ConfigMap, metadata: {name: %s, labels: {%s}}}`, name, labels))
+	}
+
+	const mark = `metadata: {annotations: {localpath.csi/growing: now}}`
+	const selects = `metadata: {annotations: {volume.kubernetes.io/selected-node: decoy}}`
+	const unprotect, withClaims, status = `metadata: {finalizers: null}`, "pods that have a claim", "pod's status"
+	wakes, marks := user.patch(controller, mark, "status"), bound.update(controller, mark)
+	nominates := user.patch(controller, `status: {nominatedNodeName: decoy}`, "status")
+	journal := configMap("decoy", `localpath.csi/move: ""`)
+	checkTwins(t, s, map[string]twins{
+		"deleting a pod with no claim": {user.remove(controller), bystander.remove(controller), withClaims},
+		"marking a pod with no claim":  {wakes, bystander.patch(controller, mark, "status"), withClaims},
+		"a pod's phase":                {nominates, user.patch(controller, `status: {phase: Failed}`, "status"), status},
+		"a pod's address":              {wakes, user.patch(controller, `status: {podIP: 127.0.0.9}`, "status"), status},
+		"a pod's labels":               {wakes, user.patch(controller, `metadata: {labels: {a: b}}`, "status"), status},
+		"a pod's other annotations":    {wakes, user.patch(controller, `metadata: {annotations: {a: b}}`, "status"), status},
+		"a claim's PV":                 {marks, pending.update(controller, `spec: {volumeName: decoy}`), "spec"},
+		"a claim's owner":              {marks, bound.update(controller, newOwner), "owner"},
+		"a claim's protection":         {marks, bound.update(controller, unprotect), "finalizers"},
+		"a bound claim's node":         {pending.update(controller, selects), bound.update(controller, selects), "annotations"},
+		"a claim's phase":              {marks, bound.patch(controller, `status: {phase: Lost}`, "status"), "phase"},
+		"the driver's config":          {journal, configMap("localpath-config", `localpath.csi/move: ""`), "journals"},
+		"another ConfigMap":            {journal, configMap("decoy", ""), "journals"},
+		"an undo with no grant":        {journal, configMap("decoy", "localpath.csi/rebind: undo"), "adopt --undo"},
+		"a snapshot that is due":       {marks, snapshot.patch(controller, unprotect), "being deleted"},
+		"a content's policy":           {marks, content.patch(controller, `spec: {deletionPolicy: Retain}`), "spec"},
+	})
+}
