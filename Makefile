@@ -3,12 +3,13 @@ IMAGE := $(shell bash -c '. tests/lab/common.sh && driver_image')
 VERSION := $(lastword $(subst :, ,$(IMAGE)))
 BUILD := CGO_ENABLED=0 go build -ldflags '-s -w -X main.version=$(VERSION)' -o bin/
 DIST := dist
+LAST_RELEASE := d81f887
 
-.PHONY: help build driver plugin image buildah manifests dist kind demo test e2e kind-test conformance oldkernel arm64 soak bench lint clean
+.PHONY: help build driver plugin image buildah manifests dist kind demo test e2e upgrade-test kind-test conformance oldkernel arm64 soak bench lint clean
 .NOTPARALLEL:
 
 help: ## List the targets
-	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "make %-11s %s\n", $$1, $$2}' Makefile
+	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "make %-12s %s\n", $$1, $$2}' Makefile
 
 build: driver plugin ## Build the driver and the kubectl plugin into bin/
 
@@ -42,6 +43,9 @@ test: ## Run lint, unit tests, csi-sanity and the cluster tests
 
 e2e: ## Run the cluster tests (RUN=regexp, E2E_IMAGE=archive, E2E_KUBECONFIG=file)
 	@tests/run e2e
+
+upgrade-test: ## Upgrade a cluster from the last release in the middle of a move
+	@release=$$(tests/lab/release $(LAST_RELEASE)) && E2E_RELEASE=$$release RUN=TestUpgradeFromTheLastRelease tests/run e2e
 
 kind-test: ## Follow the README on real kind, in an emulated guest (CHAPTERS=names)
 	@tests/kind/run $(CHAPTERS)

@@ -73,7 +73,7 @@ volumeBindingMode: WaitForFirstConsumer
 reclaimPolicy: Delete
 allowVolumeExpansion: true
 ---
-# What the controller and csi-resizer need.
+# What the controller and csi-resizer need. The admission policy narrows the writes.
 # An audit log may show a watch with no list: a client lists first only where the API server cannot stream lists.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -86,7 +86,8 @@ rules:
   - apiGroups: [""]
     resources: [persistentvolumes]
     verbs: [get, list, watch, patch, create, update, delete]
-  # update: selects the node for a pod that skips the scheduler, and has a claim bind again at once.
+  # update: selects the node for a pod that skips the scheduler, takes it from a claim whose node is gone,
+  # and has a claim bind again at once.
   - apiGroups: [""]
     resources: [persistentvolumeclaims]
     verbs: [get, list, watch, update]
@@ -109,7 +110,8 @@ rules:
   - apiGroups: [""]
     resources: [nodes]
     verbs: [get, list, watch]
-  # Annotates the pods of a claim that grows, which wakes their kubelet. Through the status it cannot change what a pod runs.
+  # Annotates the pods of a claim that grows, which wakes their kubelet, and nominates a node with room for all
+  # of a pod's claims. Through the status it cannot change what a pod runs.
   - apiGroups: [""]
     resources: [pods/status]
     verbs: [patch]
@@ -139,14 +141,22 @@ rules:
   - apiGroups: [""]
     resources: [events]
     verbs: [create, patch]
-  # Whether a pod from before an adoption has ended, so that its old mount can go.
+  # Whether a pod from before an adoption has ended, so that its old mount can go; which claims share a pod;
+  # and which pod scrapes the metrics.
   - apiGroups: [""]
     resources: [pods]
     verbs: [list]
-  # Whether the node that last used a disk still runs.
+  # Whether the node that last used a disk still runs, and its own Node's labels for allowedTopologies.
   - apiGroups: [""]
     resources: [nodes]
-    verbs: [get]
+    verbs: [get, list, watch]
+  # Whether a scraper may see the names of claims.
+  - apiGroups: [authentication.k8s.io]
+    resources: [tokenreviews]
+    verbs: [create]
+  - apiGroups: [authorization.k8s.io]
+    resources: [subjectaccessreviews]
+    verbs: [create]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -190,7 +200,7 @@ rules:
   - apiGroups: [""]
     resources: [configmaps]
     verbs: [get, list, watch, create, update, delete]
-  # Room on the nodes that an autoscaler could add.
+  # Room on the nodes that an autoscaler could add. It also withdraws that of a node whose driver has stopped.
   - apiGroups: [storage.k8s.io]
     resources: [csistoragecapacities]
     verbs: [list, watch, create, delete]
@@ -294,6 +304,8 @@ spec:
         prometheus.io/port: "9809"
     spec:
       serviceAccountName: localpath-csi-node
+      # The process that thaws paused pods has to outlive this pod, and so its PID namespace.
+      hostPID: true
       priorityClassName: system-node-critical
       nodeSelector:
         kubernetes.io/os: linux
@@ -401,14 +413,16 @@ spec:
             # The whole host, so that a disk which is mounted later appears without a restart.
             - name: host
               mountPath: /host
-              mountPropagation: HostToContainer
+              # What a pod mounts inside its volume then reaches the disk, and from there the volume's other pods.
+              mountPropagation: Bidirectional
             - name: state
               mountPath: /var/lib/localpath-state
         - name: provisioner
           image: registry.k8s.io/sig-storage/csi-provisioner:v6.4.1
           imagePullPolicy: IfNotPresent
           args:
-            - --csi-address=/csi/csi.sock
+            # On this socket the driver also checks each claim against the cluster, and gives the node's labels.
+            - --csi-address=/csi/provisioner.sock
             - --node-deployment
             - --node-deployment-base-delay=2s
             - --node-deployment-max-delay=10s
@@ -507,16 +521,14 @@ spec:
         runAsUser: 65532
         runAsGroup: 65532
         seccompProfile: {type: RuntimeDefault}
-      volumes:
-        - name: socket
-          emptyDir: {}
       containers:
         - name: controller
           image: ghcr.io/localpath-csi/localpath-csi:v0.2.0
           imagePullPolicy: IfNotPresent
           args:
             - controller
-            - --endpoint=unix:///csi/csi.sock
+            # A pod's containers share /dev/shm. With an emptyDir, `kubectl drain` would need --delete-emptydir-data.
+            - --endpoint=unix:///dev/shm/csi.sock
             - --http-endpoint=:9809
           env:
             - name: NAMESPACE
@@ -545,14 +557,11 @@ spec:
             readOnlyRootFilesystem: true
             capabilities: {drop: [ALL]}
           terminationMessagePolicy: FallbackToLogsOnError
-          volumeMounts: &controller-socket
-            - name: socket
-              mountPath: /csi
         - name: resizer
           image: registry.k8s.io/sig-storage/csi-resizer:v2.3.1
           imagePullPolicy: IfNotPresent
           args:
-            - --csi-address=/csi/csi.sock
+            - --csi-address=/dev/shm/csi.sock
             # Volumes grow while in use, so it need not watch every pod.
             - --handle-volume-inuse-error=false
             # Also how soon a refused size is tried again, in case room has been made.
@@ -568,7 +577,6 @@ spec:
               memory: 32Mi
           securityContext: *unprivileged
           terminationMessagePolicy: FallbackToLogsOnError
-          volumeMounts: *controller-socket
 ---
 apiVersion: storage.k8s.io/v1
 kind: CSIDriver
@@ -583,6 +591,158 @@ spec:
   fsGroupPolicy: File
   seLinuxMount: false
   volumeLifecycleModes: [Persistent]
+---
+# RBAC gives a verb on all objects of a kind. This keeps the controller's token to the writes of its job.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: localpath-csi-controller
+  labels:
+    app.kubernetes.io/name: localpath-csi
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [""]
+        apiVersions: [v1]
+        resources: [persistentvolumes, configmaps]
+        operations: [CREATE, UPDATE, DELETE]
+      - apiGroups: [""]
+        apiVersions: [v1]
+        resources: [persistentvolumeclaims, persistentvolumeclaims/status, pods/status]
+        operations: [UPDATE]
+      - apiGroups: [""]
+        apiVersions: [v1]
+        resources: [pods]
+        operations: [DELETE]
+      - apiGroups: [snapshot.storage.k8s.io]
+        apiVersions: [v1]
+        resources: [volumesnapshots, volumesnapshotcontents, volumesnapshotclasses]
+        operations: [CREATE, UPDATE]
+  matchConditions:
+    - name: by-the-controller
+      expression: request.userInfo.username.matches('^system:serviceaccount:[^:]+:localpath-csi-controller$')
+  variables:
+    - name: resource
+      expression: request.resource.resource
+    # dyn, because the kinds have different fields.
+    - name: old
+      expression: dyn(oldObject)
+    - name: new
+      expression: "request.operation == 'DELETE' ? dyn(oldObject) : dyn(object)"
+    - name: oldAnnotations
+      expression: variables.old.metadata.?annotations.orValue({})
+    - name: newAnnotations
+      expression: variables.new.metadata.?annotations.orValue({})
+    - name: oldFinalizers
+      expression: variables.old.metadata.?finalizers.orValue([])
+    - name: newFinalizers
+      expression: variables.new.metadata.?finalizers.orValue([])
+    # Whether this is an update of something that has a spec.
+    - name: updates
+      expression: request.operation == 'UPDATE' && variables.resource != 'configmaps'
+    - name: changedSpec
+      expression: >-
+        (variables.old.spec.map(key, key) + variables.new.spec.map(key, key)).filter(key,
+        variables.old.spec[?key] != variables.new.spec[?key])
+    - name: changedStatus
+      expression: >-
+        (variables.old.status.map(key, key) + variables.new.status.map(key, key)).filter(key,
+        variables.old.status[?key] != variables.new.status[?key])
+    # Other than the driver's own.
+    - name: changedAnnotations
+      expression: >-
+        (variables.oldAnnotations.map(key, key) + variables.newAnnotations.map(key, key)).filter(key,
+        variables.oldAnnotations[?key] != variables.newAnnotations[?key] && !key.startsWith('localpath.csi/'))
+    - name: changedFinalizers
+      expression: >-
+        (variables.oldFinalizers + variables.newFinalizers).filter(f,
+        (f in variables.oldFinalizers) != (f in variables.newFinalizers) && !f.startsWith('localpath.csi/'))
+    - name: isPV
+      expression: variables.resource == 'persistentvolumes'
+    # The second driver does not exist. Its PVs hold copies of journals.
+    - name: ownPV
+      expression: variables.isPV && variables.new.spec.?csi.?driver.orValue('') in ['localpath.csi', 'journal.localpath.csi']
+    - name: hostPath
+      expression: variables.new.spec.?hostPath.?path.orValue(variables.new.spec.?local.?path.orValue(''))
+    - name: claimUID
+      expression: variables.new.spec.?claimRef.?uid.orValue('')
+  validations:
+    - message: the controller may write only PVs of localpath.csi, and the hostPath and local ones that it adopts
+      reason: Forbidden
+      expression: "!variables.isPV || variables.ownPV || variables.hostPath != ''"
+    # The command makes a ClusterRole with these names for as long as the undo takes.
+    - message: the controller may create a hostPath or local PV only as `kubectl localpath adopt --undo` has granted it, so run that again
+      reason: Forbidden
+      expression: >-
+        !variables.isPV || variables.ownPV || request.operation != 'CREATE' ||
+        authorizer.group('localpath.csi').resource('handbacks')
+        .name(variables.new.metadata.name + ':' + variables.claimUID + ':' + variables.hostPath).check('create').allowed()
+    # Or it would remove a PV that it cannot make again.
+    - message: the controller may go on with an undo only as `kubectl localpath adopt --undo` has granted it, so run that again
+      reason: Forbidden
+      expression: >-
+        variables.resource != 'configmaps' || request.operation == 'DELETE' ||
+        variables.new.metadata.?labels[?'localpath.csi/rebind'].orValue('') != 'undo' ||
+        authorizer.group('localpath.csi').resource('handbacks')
+        .name(variables.new.metadata.name).check('create').allowed()
+    # A kubelet may read the Secrets that its PVs name.
+    - message: the controller may create no PV with a node Secret, which the driver never needs
+      reason: Forbidden
+      expression: >-
+        !variables.ownPV || request.operation != 'CREATE' ||
+        !['nodePublishSecretRef', 'nodeStageSecretRef', 'nodeExpandSecretRef'].exists(key, key in variables.new.spec.csi)
+    - message: the controller may create and delete a PV only under Retain, and set Delete only where no volume is erased by that
+      reason: Forbidden
+      expression: >-
+        !variables.isPV || variables.new.spec.persistentVolumeReclaimPolicy == 'Retain' ||
+        request.operation == 'UPDATE' && (!('persistentVolumeReclaimPolicy' in variables.changedSpec) ||
+        variables.new.spec.persistentVolumeReclaimPolicy == 'Delete' &&
+        (variables.old.status.phase == 'Bound' || variables.claimUID == ''))
+    - message: the controller may change no owner, and of a spec only a PV's reclaim policy and the size of the driver's PVs
+      reason: Forbidden
+      expression: >-
+        !variables.updates || variables.new.metadata.?ownerReferences == variables.old.metadata.?ownerReferences &&
+        variables.changedSpec.all(key, variables.isPV && key == 'persistentVolumeReclaimPolicy' || variables.ownPV && key == 'capacity')
+    # A policy cannot look up whose claims those are.
+    - message: the controller may delete or mark only pods that have a claim
+      reason: Forbidden
+      expression: >-
+        variables.resource != 'pods' ||
+        variables.old.spec.?volumes.orValue([]).exists(v, has(v.persistentVolumeClaim) || has(v.ephemeral))
+    - message: through a pod's status the controller may only set annotations of localpath.csi, and nominate a node
+      reason: Forbidden
+      expression: >-
+        variables.resource != 'pods' || !variables.updates ||
+        size(variables.changedAnnotations) == 0 && variables.new.metadata.?labels == variables.old.metadata.?labels &&
+        variables.changedStatus.all(key, key == 'nominatedNodeName')
+    # Other people's annotations do not count, because a mutating webhook may add those to any write.
+    - message: of Kubernetes' annotations the controller may change only the selected node of a claim that has no PV
+      reason: Forbidden
+      expression: >-
+        !variables.updates || variables.changedAnnotations.all(key, !key.matches('(kubernetes|k8s)[.]io/') ||
+        variables.resource == 'persistentvolumeclaims' && key == 'volume.kubernetes.io/selected-node' &&
+        !has(variables.old.spec.volumeName))
+    - message: the controller may change the finalizers only of PVs, and of snapshots and the driver's contents that are being deleted
+      reason: Forbidden
+      expression: >-
+        !variables.updates || variables.isPV || size(variables.changedFinalizers) == 0 ||
+        has(variables.old.metadata.deletionTimestamp) && (variables.resource == 'volumesnapshots' ||
+        variables.resource == 'volumesnapshotcontents' && variables.old.spec.driver == 'localpath.csi')
+    - message: the controller may not change a claim's phase
+      reason: Forbidden
+      expression: variables.resource != 'persistentvolumeclaims' || !('phase' in variables.changedStatus)
+    # localpath-config says which folders of the nodes the driver serves.
+    - message: the controller may write no ConfigMap but its journals
+      reason: Forbidden
+      expression: >-
+        variables.resource != 'configmaps' || variables.new.metadata.?name.orValue('') != 'localpath-config' &&
+        (request.operation == 'CREATE' ? variables.new : variables.old).metadata.?labels.orValue({})
+        .exists(key, key.startsWith('localpath.csi/'))
+    - message: the controller may create only a VolumeSnapshotClass of localpath.csi, with no parameters
+      reason: Forbidden
+      expression: >-
+        variables.resource != 'volumesnapshotclasses' || variables.new.driver == 'localpath.csi' && !has(variables.new.parameters)
 ---
 # All node plugins share one service account, so RBAC cannot tell them apart. This does, by the node and pod in each one's token.
 # It needs Kubernetes 1.30. See docs/security.md.
@@ -785,6 +945,16 @@ spec:
       expression: >-
         variables.value == '' || variables.value.matches(variables.ownValue) ||
         request.operation == 'UPDATE' && variables.value == oldObject.metadata.?labels[?'localpath.csi/node'].orValue('')
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: localpath-csi-controller
+  labels:
+    app.kubernetes.io/name: localpath-csi
+spec:
+  policyName: localpath-csi-controller
+  validationActions: [Deny]
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
