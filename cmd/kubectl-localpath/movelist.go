@@ -96,7 +96,8 @@ func (r *moveRun) cancel(ctx context.Context) error {
 		}
 		if step.State == moveplan.Moved {
 			err = errors.Join(err,
-				fmt.Errorf("%s was not turned back, since node %s works: move the claim back", step.Move, step.To))
+				fmt.Errorf("%s was not turned back, since node %s had the volume in service: "+
+					"move the claim back, or see `kubectl localpath trash list`", step.Move, step.To))
 		}
 	}
 	return errors.Join(err, r.report(steps, nil, func() {}))

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/localpath-csi/localpath-csi/pkg/cluster/move"
 	"github.com/localpath-csi/localpath-csi/pkg/cluster/moveplan"
@@ -31,6 +32,11 @@ func (r *moveRun) watch(ctx context.Context, step *moveplan.Step) error {
 	for {
 		call, stop := context.WithTimeout(ctx, pollTimeout)
 		status, err := r.moves.Status(call, step.Move)
+		if apierrors.IsNotFound(err) {
+			if _, err = r.inventory.Kube.CoreV1().PersistentVolumes().Get(call, rebind.BackupName(step.Move), metav1.GetOptions{}); err == nil {
+				err = errors.New("the move's record was deleted, and the controller has yet to make it again")
+			}
+		}
 		stop()
 		switch {
 		case ctx.Err() != nil:

@@ -66,9 +66,13 @@ func (a *app) trashListCommand() *cobra.Command {
 			if !t.Expires.IsZero() {
 				expires = "in " + duration.HumanDuration(max(time.Until(t.Expires), 0))
 			}
+			deleted := age(t.Deleted) + " ago"
+			if t.Spare {
+				deleted += ", by a move"
+			}
 			return []string{
 				t.Claim.Namespace, t.Claim.Name, t.Name, t.Node, amount(t.Used), volume.FormatBytes(t.Size),
-				age(t.Deleted) + " ago", expires, t.Path, string(t.ID),
+				deleted, expires, t.Path, string(t.ID),
 			}
 		})
 	})

@@ -27,10 +27,10 @@ func adoptAll(ctx context.Context, e *engine.Engine, adoptions []api.Adoption) (
 func adopt(e *engine.Engine, a api.Adoption) (api.Adopted, error) {
 	v, err := e.Adopt(engine.Adoption{
 		Name: a.Name, Claim: a.Claim, Size: a.Size, MixedAccess: a.MixedAccess, Path: a.Path, Bases: a.Bases,
-		Archive: a.Archive, DryRun: a.DryRun,
+		Archive: a.Archive, IgnoreFSGroup: a.IgnoreFSGroup, DryRun: a.DryRun,
 	})
 	if err != nil {
 		return api.Adopted{}, err
 	}
-	return api.Adopted{Volume: describeVolume(v)}, nil
+	return api.Adopted{Revision: api.AdoptionRevision, Volume: describeVolume(v)}, nil
 }

@@ -66,7 +66,7 @@ func inventory(e *engine.Engine) (api.Inventory, error) {
 func trash(e *engine.Engine) []api.Trashed {
 	described := []api.Trashed{}
 	for _, v := range e.Trash() {
-		described = append(described, api.Trashed{Volume: describeVolume(v), Expires: v.Expires()})
+		described = append(described, api.Trashed{Volume: describeVolume(v), Expires: v.Expires(), Spare: v.Spare})
 	}
 	return described
 }
@@ -76,7 +76,7 @@ func describeVolume(v engine.Volume) api.Volume {
 		ID: v.ID, Name: v.Name, Claim: v.Claim, Disk: v.Disk, Path: v.HostPath(), Backend: v.Backend,
 		Block: v.Block, FSType: v.FSType, Adopted: v.Adopted, Source: v.Source, Parameters: v.Parameters,
 		Size: v.Size, Used: v.UsedBytes, UsedInodes: v.UsedInodes, Unmeasured: v.Unmeasured, Since: v.Since, Binding: v.Binding,
-		SnapshotBinding: v.SnapshotBinding,
+		SnapshotBinding: v.SnapshotBinding, Requested: v.Requested,
 	}
 	if v.State.Moving() {
 		described.Moving = v.State

@@ -1,34 +1,38 @@
 package disk
 
 import (
+	"encoding/json"
 	"slices"
-	"strings"
 
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
 
-// peersFile has one disk's id on each line.
-const peersFile = "peers"
+const peersFile = "peers.json"
 
-// Peers lists the disks that had volumes in the cluster where this one was last. It is empty if that is not known.
-func (d *Disk) Peers() (peers []volume.DiskID) {
+// Peers are the disks that have volumes in a cluster. Their JSON is a stored format.
+type Peers struct {
+	Cluster string          `json:"cluster"`
+	Disks   []volume.DiskID `json:"disks"`
+}
+
+// Peers gives those of the cluster where this disk was last. It is empty if that is not known.
+func (d *Disk) Peers() (peers Peers) {
 	text, _ := d.meta.ReadFile(peersFile, maxRecordBytes)
-	for word := range strings.FieldsSeq(string(text)) {
-		if id := volume.DiskID(word); id.Valid() {
-			peers = append(peers, id)
-		}
+	if json.Unmarshal(text, &peers) != nil {
+		return Peers{}
 	}
+	peers.Disks = slices.DeleteFunc(peers.Disks, func(id volume.DiskID) bool { return !id.Valid() })
 	return peers
 }
 
-// SetPeers durably changes what Peers lists.
-func (d *Disk) SetPeers(peers []volume.DiskID) error {
-	if slices.Equal(peers, d.Peers()) {
+// SetPeers durably changes what Peers gives.
+func (d *Disk) SetPeers(peers Peers) error {
+	if old := d.Peers(); old.Cluster == peers.Cluster && slices.Equal(old.Disks, peers.Disks) {
 		return nil
 	}
-	var text []byte
-	for _, id := range peers {
-		text = append(append(text, id...), '\n')
+	text, err := json.Marshal(peers)
+	if err != nil {
+		return err
 	}
 	return d.meta.ReplaceFile(peersFile, text)
 }

@@ -71,7 +71,6 @@ func readFSGroup(request *csi.NodePublishVolumeRequest) (*engine.FSGroup, error)
 		GID:          uint32(gid),
 		PodNamespace: attributes["csi.storage.k8s.io/pod.namespace"],
 		PodName:      attributes["csi.storage.k8s.io/pod.name"],
-		WasLocalPV:   attributes[volume.WasLocalPVAttribute] == "true",
 	}, nil
 }
 

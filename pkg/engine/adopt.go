@@ -15,14 +15,15 @@ import (
 
 // Adoption asks for a directory that another provisioner made to become a soft volume, where it is and as it is.
 type Adoption struct {
-	Name        string
-	Claim       volume.Claim
-	Size        int64
-	MixedAccess bool
-	Path        string   // of the host
-	Bases       []string // the other provisioner's paths; the one above Path becomes a disk, unless Path is on one
-	Archive     bool     // as the class parameter archiveOnDelete
-	DryRun      bool
+	Name          string
+	Claim         volume.Claim
+	Size          int64
+	MixedAccess   bool
+	Path          string   // of the host
+	Bases         []string // the other provisioner's paths; the one above Path becomes a disk, unless Path is on one
+	Archive       bool     // as the class parameter archiveOnDelete
+	IgnoreFSGroup bool
+	DryRun        bool
 }
 
 // Adopt records a directory as a volume. It can be repeated. After a dry run the volume has no id, unless it was adopted before.
@@ -47,7 +48,7 @@ func (e *Engine) Adopt(a Adoption) (Volume, error) {
 	}
 	v := &volume.Volume{
 		Name: a.Name, Path: strings.TrimPrefix(path.Clean(a.Path), base+"/"), Size: a.Size,
-		Backend: volume.Dir, Claim: a.Claim, MixedAccess: a.MixedAccess, Adopted: true,
+		Backend: volume.Dir, Claim: a.Claim, MixedAccess: a.MixedAccess, Adopted: true, IgnoreFSGroup: a.IgnoreFSGroup,
 	}
 	if a.Archive {
 		v.KeepSeconds, v.Parameters = volume.Forever, map[string]string{"archiveOnDelete": "true"}

@@ -79,16 +79,13 @@ func (a Arrival) request() (Request, error) {
 	}
 	class.Claim, class.KeepSeconds, class.Reuse = cmp.Or(a.Claim, v.Claim), v.KeepSeconds, false
 	r := Request{Name: v.Name, Size: SizeRange{Required: v.Size}, Class: class, MixedAccess: v.MixedAccess, Source: Source{ID: v.ID}, move: a.Move}
-	r.requested, r.Class.PreferQuota = v.Requested, v.HasDefaultQuota()
+	r.requested, r.ignoreFSGroup, r.Class.PreferQuota = v.Requested, v.IgnoreFSGroup, v.HasDefaultQuota()
 	return r, errors.Join(err, volume.CheckName(r.Name), class.Claim.Check(), r.Size.check())
 }
 
 func (disks survey) broughtBy(a Arrival) (*store, *volume.Volume) {
 	for _, d := range disks {
-		if d.store == nil {
-			continue
-		}
-		v, _ := d.store.named(a.Like.ID.Key()) // madeBefore tells of damage
+		v, _ := d.named(a.Like.ID.Key()) // madeBefore tells of damage
 		if v != nil && v.Move == a.Move && v.Source == a.Like.ID && (v.State.Moving() || v.State == volume.Ready) {
 			return d.store, v
 		}

@@ -20,9 +20,10 @@ type Request struct {
 	// Unclaimed stands in for a claim that will be made only after the volume.
 	Unclaimed *volume.ClaimDetails
 
-	mustBeNew bool
-	move      string
-	requested int64 // by the claim, before a source or a backend raised the size
+	mustBeNew     bool
+	move          string
+	ignoreFSGroup bool
+	requested     int64 // by the claim, before a source or a backend raised the size
 }
 
 // SizeRange bounds a size in bytes. Zero leaves that end open.

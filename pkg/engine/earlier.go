@@ -6,6 +6,7 @@ import (
 	"errors"
 	"slices"
 
+	"github.com/localpath-csi/localpath-csi/pkg/disk"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
 
@@ -36,25 +37,29 @@ func (e *Engine) Joining() bool { return e.state.Joining() }
 // Joined says that the node has heard from the others in its cluster.
 func (e *Engine) Joined() error { return e.state.Joined() }
 
-// PeerDisks lists the disks that SetPeerDisks has noted on those that are online, perhaps in another cluster.
-func (e *Engine) PeerDisks() (peers []volume.DiskID) {
+// FormerPeers lists the disks that SetPeers has noted on those that are online, in clusters other than this one.
+func (e *Engine) FormerPeers(cluster string) (former []volume.DiskID) {
 	e.eachStore(func(s *store) {
-		peers = append(peers, s.disk.Peers()...)
+		if peers := s.disk.Peers(); peers.Cluster != cluster {
+			former = append(former, peers.Disks...)
+		}
 	})
-	slices.Sort(peers)
-	return slices.Compact(peers)
+	slices.Sort(former)
+	return slices.Compact(former)
 }
 
-// SetPeerDisks notes on one disk which disks of the cluster have volumes.
-func (e *Engine) SetPeerDisks(on volume.DiskID, peers []volume.DiskID) error {
+// SetPeers notes on one disk which disks of the cluster have volumes.
+func (e *Engine) SetPeers(on volume.DiskID, peers disk.Peers) error {
 	slot := e.onlineSlot(func(f slotFacts) bool { return f.id == on })
 	if slot == nil {
 		return volume.ErrOffline.Errorf("disk %s is not online", on)
 	}
-	s, err := slot.acquire()
-	if err != nil {
-		return err
-	}
-	defer s.release()
-	return s.disk.SetPeers(peers)
+	return slot.try(func() error {
+		s, err := slot.acquire()
+		if err != nil {
+			return err
+		}
+		defer s.release()
+		return s.disk.SetPeers(peers)
+	})
 }

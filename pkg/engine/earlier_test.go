@@ -5,6 +5,7 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/localpath-csi/localpath-csi/pkg/disk"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 	"github.com/localpath-csi/localpath-csi/tests/testenv"
 )
@@ -32,15 +33,18 @@ func TestAHeldClaimGetsNoVolumeButItsOwnDirectory(t *testing.T) {
 func TestADiskRemembersItsPeersAndFromWhomItWasAccepted(t *testing.T) {
 	first := startNode(t)
 	id, peers := first.create("v").ID.Disk(), []volume.DiskID{volume.NewDiskID()}
-	testenv.Must(t, first.SetPeerDisks(id, peers))
+	testenv.Must(t, first.SetPeers(id, disk.Peers{Cluster: "old", Disks: peers}))
 	first.stop()
 	second := newNode(t, first.disk)
 	second.options.Node, second.options.NodeRunning = "node2", func(string) bool { return true }
 	second.restart()
 	testenv.Must(t, second.AcceptDisk(second.disk))
 	second.restart()
-	if from := second.AcceptedFrom(id); from != "node1" || !slices.Equal(second.PeerDisks(), peers) {
-		t.Errorf("it is from %q, with the peers %v", from, second.PeerDisks())
+	if from := second.AcceptedFrom(id); from != "node1" || !slices.Equal(second.FormerPeers("new"), peers) {
+		t.Errorf("it is from %q, with the peers %v", from, second.FormerPeers("new"))
+	}
+	if former := second.FormerPeers("old"); len(former) > 0 {
+		t.Errorf("in its own cluster it waits for %v", former)
 	}
 	second.stop()
 	first.restart()

@@ -48,10 +48,7 @@ func (e *Engine) Fit(needs []Need) bool {
 
 func (disks survey) hold(name string) bool {
 	return slices.ContainsFunc(disks, func(d candidate) bool {
-		if d.store == nil {
-			return false
-		}
-		v, _ := d.store.named(volume.Key(name)) // Create reports a damaged record
+		v, _ := d.named(volume.Key(name)) // Create reports a damaged record
 		return v != nil
 	})
 }

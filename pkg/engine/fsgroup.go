@@ -24,20 +24,18 @@ const ImageUser = -1
 type FSGroup struct {
 	GID                   uint32
 	PodNamespace, PodName string
-	// WasLocalPV says that the volume was adopted from a `local` PV, to which the kubelet applied fsGroup.
-	WasLocalPV bool
 }
 
 // PodCluster is what a Cluster can say of a pod.
 type PodCluster interface {
-	// PodUsers gives the user of each of a pod's main containers that mounts a claim.
+	// PodUsers gives the user of each of a pod's containers and sidecars that mounts a claim.
 	PodUsers(ctx context.Context, namespace, name string) ([]int64, error)
 }
 
 // applyFSGroup follows a mount, under the volume's lock. The kubelet would open every file to the group at each mount,
 // which a database with private folders does not survive. This hands the volume over once, when its group changes.
 func (e *Engine) applyFSGroup(v *volume.Volume, p Publication) error {
-	if p.FSGroup == nil || p.Flags&volume.ReadOnly != 0 {
+	if p.FSGroup == nil || v.IgnoreFSGroup || p.Flags&volume.ReadOnly != 0 {
 		return nil
 	}
 	root, err := linux.OpenDir(p.Target, nil)
@@ -57,11 +55,7 @@ func (e *Engine) regroup(v *volume.Volume, root *linux.Dir, group FSGroup) error
 	if err := unix.Fstat(root.Fd(), &top); err != nil {
 		return err
 	}
-	inherits := top.Mode&unix.S_ISGID != 0
-	if inherits && top.Gid == group.GID {
-		return nil
-	}
-	if v.Adopted && !group.WasLocalPV && !inherits { // on a hostPath PV fsGroup did nothing
+	if top.Mode&unix.S_ISGID != 0 && top.Gid == group.GID {
 		return nil
 	}
 	empty, err := holdsNothing(root)
@@ -70,7 +64,7 @@ func (e *Engine) regroup(v *volume.Volume, root *linux.Dir, group FSGroup) error
 	}
 	mode := top.Mode | tree.GroupDirectoryBits
 	if !empty {
-		if top.Gid == group.GID && top.Uid != 0 { // its owner has set the mode since
+		if top.Gid == group.GID && (top.Uid != 0 || top.Mode&0o077 == 0) { // its owner has set the mode since
 			return nil
 		}
 		users, err := e.regroupFiles(v, root, group)

@@ -84,7 +84,10 @@ func TestARestartUnderTheSameFSGroupChangesNothingAndAsksNobody(t *testing.T) {
 	n.mountForGroup(v, group, 0)
 	wantModes(t, dir, "2770:7 2700:7 600:7 600:7")
 
-	// A database may take the top directory for its own.
+	// A service may close the top directory, as root or as its new owner.
+	testenv.Must(t, unix.Chmod(dir, 0o700))
+	n.mountForGroup(v, group, 0)
+	wantModes(t, dir, "700:7 2700:7 600:7 600:7")
 	testenv.Must(t, errors.Join(os.Chown(dir, 999, -1), unix.Chmod(dir, 0o700)))
 	n.mountForGroup(v, group, 0)
 	group.GID++
@@ -93,15 +96,22 @@ func TestARestartUnderTheSameFSGroupChangesNothingAndAsksNobody(t *testing.T) {
 }
 
 func TestFSGroupMeansForAnAdoptedVolumeWhatItDidBefore(t *testing.T) {
-	n := startNode(t)
-	a := n.adoptable()
-	makeDatabase(t, a.Path)
-	v, err := n.Adopt(a)
-	testenv.Must(t, err)
-	n.mountForGroup(v, FSGroup{GID: 7}, 0)
-	wantModes(t, a.Path, untouchedModes)
-	n.mountForGroup(v, FSGroup{GID: 7, WasLocalPV: true}, 0)
-	wantModes(t, a.Path, "2777:7 700:7 600:7 664:7")
+	for wasHostPath, want := range map[bool]string{true: "2" + untouchedModes, false: "2777:7 700:7 600:7 664:7"} {
+		from, to := startApart(t), startApart(t)
+		a := Adoption{Name: "v", Path: from.disk + "/theirs", IgnoreFSGroup: wasHostPath}
+		testenv.Must(t, os.Mkdir(a.Path, 0o755))
+		makeDatabase(t, a.Path)
+		testenv.Must(t, unix.Chmod(a.Path, 0o2777))
+		v, err := from.Adopt(a)
+		testenv.Must(t, err)
+		from.mountForGroup(v, FSGroup{GID: 7}, 0)
+		wantModes(t, a.Path, want)
+		moved, err := to.expect(v)
+		testenv.Must(t, errors.Join(err, from.Fence(v.ID), transfer(t.Context(), from, to, v, moved, nil)))
+		testenv.Must(t, to.Activate(moved.ID))
+		to.mountForGroup(moved, FSGroup{GID: 7}, 0)
+		wantModes(t, moved.HostPath(), want)
+	}
 }
 
 func TestFSGroupFollowsNoLinkAndEntersNoMount(t *testing.T) {

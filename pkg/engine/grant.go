@@ -57,20 +57,31 @@ func (g *grant) extend(bytes int64) error {
 		g.s.remeasureQuotas()
 		g.measured = true
 	}
+	g.setAside(0)
+	g.s.makeRoom(func(freed int64) error {
+		if bytes > g.left(freed) {
+			return g.noRoom()
+		}
+		return nil
+	})
 	locks := g.s.locks()
 	locks.placing.Lock()
 	defer locks.placing.Unlock()
-	g.setAside(0)
-	room, _ := g.s.room() // a full disk has none
-	left := room.soft - minSoftRoom
-	if g.v.Snapshot {
-		left = min(left, max(room.hard, smallSnapshot-g.taken))
-	}
+	left := g.left(0)
 	if bytes > left {
 		return g.noRoom()
 	}
 	g.setAside(max(bytes, min(grantStep, left/2)))
 	return nil
+}
+
+// left is what the draft may yet take, once so many more bytes are free.
+func (g *grant) left(freed int64) int64 {
+	room, _ := g.s.roomWith(freed) // a full disk has none
+	if g.v.Snapshot {
+		return min(room.soft-minSoftRoom, max(room.hard, smallSnapshot-g.taken))
+	}
+	return room.soft - minSoftRoom
 }
 
 func (g *grant) setAside(bytes int64) {

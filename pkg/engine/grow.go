@@ -1,6 +1,8 @@
 package engine
 
 import (
+	"errors"
+
 	"k8s.io/klog/v2"
 
 	"github.com/localpath-csi/localpath-csi/pkg/backend"
@@ -12,7 +14,13 @@ const tinyGrowth = 1 << 20
 
 // CheckGrowth says why a volume could not grow to size now, or gives nil. It reserves nothing.
 func (e *Engine) CheckGrowth(id volume.ID, size int64) error {
-	return e.inspect(id, func(s *store, v *volume.Volume) error { return s.checkGrowth(v, size) })
+	return e.inspect(id, func(s *store, v *volume.Volume) error {
+		growing := false
+		if s.update(v, func(e *entry) { growing = e.growingTo > 0 }); growing { // it would count against itself
+			return volume.ErrBusy.Errorf("volume %s is growing: try again", id)
+		}
+		return s.checkGrowth(v, size, s.spareBytes())
+	})
 }
 
 // ReserveGrowth grows a hard volume ahead of the kubelet, mounted or not, so that Grow can no longer lack the room.
@@ -29,14 +37,14 @@ func (e *Engine) ReserveGrowth(id volume.ID, size int64) error {
 	})
 }
 
-func (s *store) checkGrowth(v *volume.Volume, size int64) error {
+func (s *store) checkGrowth(v *volume.Volume, size, freed int64) error {
 	if !v.Hard() || size-v.Size <= tinyGrowth {
 		return nil
 	}
 	if err := backends[v.Backend].CanGrow(v); err != nil {
 		return err
 	}
-	room, _ := s.room() // a full disk has none
+	room, _ := s.roomWith(freed) // a full disk has none
 	// An interrupted call may have taken the blocks already.
 	if spare := max(s.usageOf(v).Taken-footprint(v, v.Size), 0); size-v.Size > room.hard+spare {
 		return volume.ErrNoSpace.Errorf("disk %s on node %s has room for the volume to reach %s, not %s: lower the claim's request, or free space there",
@@ -72,8 +80,10 @@ func (e *Engine) Grow(id volume.ID, publishedAt string, size SizeRange) (grown i
 
 func (s *store) grow(v *volume.Volume, size int64) error {
 	s.tendQuotas() // for what other nodes have reserved
+	s.remeasureQuotas()
+	s.makeRoom(func(freed int64) error { return s.checkGrowth(v, size, freed) })
 	done, err := s.reserve(func() error {
-		err := s.checkGrowth(v, size)
+		err := s.checkGrowth(v, size, 0)
 		if err == nil {
 			s.update(v, func(e *entry) { e.growingTo = size })
 		}
@@ -87,7 +97,16 @@ func (s *store) grow(v *volume.Volume, size int64) error {
 	defer s.update(v, func(e *entry) { e.growingTo = 0 })
 	// A filesystem that cannot grow got past the check only with a tiny step, which is then just recorded.
 	if backends[v.Backend].CanGrow(v) == nil {
-		err = s.withData(v, func(b backend.Backend, data backend.Data) error { return b.Grow(data, size) })
+		err = s.withData(v, func(b backend.Backend, data backend.Data) error {
+			// The kernel refuses an image the blocks that another node has taken, but grants any quota.
+			if err := b.Grow(data, size); err != nil || v.Backend != volume.Quota || size-v.Size <= tinyGrowth {
+				return err
+			}
+			if err := s.confirmRoom(); err != nil {
+				return errors.Join(err, b.Grow(data, v.Size))
+			}
+			return nil
+		})
 		s.remeasure(v)
 	}
 	if err != nil {

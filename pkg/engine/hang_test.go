@@ -5,6 +5,7 @@ import (
 	"errors"
 	"os"
 	"os/exec"
+	"slices"
 	"strings"
 	"sync"
 	"syscall"
@@ -120,13 +121,15 @@ func TestADiskWhoseWritesHangGetsNoMoreVolumes(t *testing.T) {
 	defer close(resume)
 	first.Go(func() { _, _ = n.tryCreate("first", 8*mebibyte, hard...) })
 	testenv.Eventually(t, func() error {
-		if n.onlineSlot(func(f slotFacts) bool { return f.served.stalled() }) == nil {
-			return errors.New("the disk is not taken for stalled")
+		if !slices.ContainsFunc(n.Disks(), func(d Disk) bool { return d.Offline != nil }) {
+			return errors.New("the disk is not offline")
 		}
 		return nil
 	})
 	_, err := n.tryCreate("second", 8*mebibyte, hard...)
 	testenv.Must(t, err)
+	_, err = n.tryCreate("too-large-for-the-other", 200*mebibyte, hard...)
+	wantError(t, err, volume.ErrNoSpace, "does not answer")
 }
 
 // slowCluster answers who owns a path only once it is told to.

@@ -1,6 +1,9 @@
 package engine
 
 import (
+	"context"
+	"errors"
+	"os"
 	"testing"
 
 	"golang.org/x/sys/unix"
@@ -36,4 +39,26 @@ func TestAnAdoptedDirectoryThatIsItsOwnFilesystem(t *testing.T) {
 	_, err = n.Get(v.ID)
 	wantError(t, err, volume.ErrNotFound)
 	testenv.WantFile(t, a.Path+"/data", "on the filesystem")
+}
+
+func TestADirectoryThatIsABindOfTheHostsMountMoves(t *testing.T) {
+	own := testenv.NewFilesystem(t, "ext4", 16<<20)
+	testenv.Write(t, own.Path+"/data", "on the filesystem")
+	from, to := startApart(t), startApart(t)
+	a := Adoption{Name: "v", Path: from.disk + "/theirs"}
+	testenv.Must(t, errors.Join(os.Mkdir(a.Path, 0o755), unix.Mount(own.Path, a.Path, "", unix.MS_BIND, "")))
+	t.Cleanup(func() { _ = unix.Unmount(a.Path, unix.MNT_DETACH) })
+	v, err := from.Adopt(a)
+	testenv.Must(t, errors.Join(err, from.Fence(v.ID)))
+	arriving, err := to.expect(v)
+	testenv.Must(t, err)
+	ctx, cancel := context.WithCancel(t.Context())
+	defer cancel()
+	testenv.Must(t, watchedTransfer(ctx, from, to, v, arriving, MoveWatcher{Holder: func(holder string) {
+		if holder != "" {
+			t.Error(holder)
+			cancel()
+		}
+	}}))
+	testenv.WantFile(t, arriving.HostPath()+"/data", "on the filesystem")
 }

@@ -34,7 +34,7 @@ func (disks survey) ranked(p plan) []candidate {
 	}
 	room := map[*slot]int64{}
 	for _, d := range allowed {
-		if o, err := d.offer(p.Class); err == nil && !d.store.stalled() {
+		if o, err := d.offer(p.Class, 0); err == nil {
 			room[d.slot] = o.room
 		}
 	}
@@ -43,9 +43,9 @@ func (disks survey) ranked(p plan) []candidate {
 }
 
 // stalled reports whether a new record has long been on its way. A dead device may answer all else from the cache.
-func (s *store) stalled() bool {
-	for _, value := range s.writing.Range {
-		if began, ok := value.(time.Time); ok && time.Since(began) > hangTimeout {
+func (d candidate) stalled() bool {
+	for _, value := range d.store.writing.Range {
+		if began, ok := value.(time.Time); ok && time.Since(began) > d.slot.timeout() {
 			return true
 		}
 	}
@@ -60,12 +60,9 @@ func (d candidate) begin(ctx context.Context, p plan, hasAlternative bool) (*vol
 			return nil, volume.ErrNoSpace.Errorf("%s", err.Error())
 		}
 	}
-	v, err := d.planVolume(p)
-	if errors.Is(err, volume.ErrNoSpace) && p.Class.Hard && s != nil && !d.slot.watchdog.hung() {
-		var done func()
-		if done, err = s.reserve(func() (err error) { v, err = d.planVolume(p); return err }); err == nil {
-			done()
-		}
+	v, err := d.planVolume(p, 0)
+	if errors.Is(err, volume.ErrNoSpace) && s != nil && !d.slot.watchdog.hung() && !d.stalled() {
+		v, err = d.planAgain(p)
 	}
 	if err == nil {
 		err = backends[v.Backend].Prepare(s.disk.Root(), v)
@@ -90,22 +87,38 @@ func (d candidate) begin(ctx context.Context, p plan, hasAlternative bool) (*vol
 	return nil, err
 }
 
+// planAgain is for a volume that has found no room. Spare copies give way, and allocations count twice until they end.
+func (d candidate) planAgain(p plan) (v *volume.Volume, err error) {
+	d.store.makeRoom(func(freed int64) error {
+		_, err := d.planVolume(p, freed)
+		return err
+	})
+	if !p.Class.Hard {
+		return d.planVolume(p, 0)
+	}
+	done, err := d.store.reserve(func() (err error) { v, err = d.planVolume(p, 0); return err })
+	if err == nil {
+		done()
+	}
+	return v, err
+}
+
 // claim makes v the owner of its path and of its size. The caller calls done as for reserve.
 func (d candidate) claim(p plan, v *volume.Volume) (done func(), err error) {
 	if !v.Hard() {
 		return func() {}, d.store.claimPath(v)
 	}
 	return d.store.reserve(func() error {
-		if _, err := d.planVolume(p); err != nil {
+		if _, err := d.planVolume(p, 0); err != nil {
 			return err
 		}
 		return d.store.claimPath(v)
 	})
 }
 
-// planVolume describes the volume as the disk would make it, if that has room now.
-func (d candidate) planVolume(p plan) (*volume.Volume, error) {
-	o, err := d.offer(p.Class)
+// planVolume describes the volume as the disk would make it, if that has room once so many more bytes are free.
+func (d candidate) planVolume(p plan, freed int64) (*volume.Volume, error) {
+	o, err := d.offer(p.Class, freed)
 	if err != nil {
 		return nil, volume.ErrNoSpace.Errorf("%s", err.Error())
 	}

@@ -74,7 +74,7 @@ func (disks survey) offers(p plan) (offers []offer, refusals []string) {
 		if !p.allows(d.path) {
 			continue
 		}
-		if o, err := d.offer(p.Class); err != nil {
+		if o, err := d.offer(p.Class, d.spareBytes()); err != nil {
 			refusals = append(refusals, err.Error())
 		} else {
 			offers = append(offers, o)
@@ -83,16 +83,27 @@ func (disks survey) offers(p plan) (offers []offer, refusals []string) {
 	return offers, refusals
 }
 
-func (d candidate) offer(class volume.Class) (offer, error) {
-	if d.store == nil || d.unfit != nil {
-		return offer{}, cmp.Or(d.unfit, d.offline)
+func (d candidate) spareBytes() int64 {
+	if d.store == nil {
+		return 0
 	}
-	return ask(d, func() (offer, error) { return d.store.offer(class) })
+	return d.store.spareBytes()
 }
 
-func (s *store) offer(class volume.Class) (offer, error) {
+// offer is what the disk could give once so many more bytes are free.
+func (d candidate) offer(class volume.Class, freed int64) (offer, error) {
+	switch {
+	case d.store == nil || d.unfit != nil:
+		return offer{}, cmp.Or(d.unfit, d.offline)
+	case d.stalled():
+		return offer{}, d.slot.hangError()
+	}
+	return ask(d, func() (offer, error) { return d.store.offer(class, freed) })
+}
+
+func (s *store) offer(class volume.Class, freed int64) (offer, error) {
 	o := offer{store: s, volume: volume.Volume{Backend: volume.Dir}}
-	room, err := s.room()
+	room, err := s.roomWith(freed)
 	if err != nil || !class.Hard {
 		o.room = room.soft
 		return o, err

@@ -89,6 +89,6 @@ func (p *plan) volume(s *store, like volume.Volume, size int64) *volume.Volume {
 	v, class := withState(&like, volume.Creating), p.Class
 	v.ID, v.Name, v.Path, v.Size, v.MixedAccess = volume.NewID(s.disk.ID(), p.Name), p.Name, p.directory, size, p.MixedAccess
 	v.Root, v.Claim, v.Parameters, v.KeepSeconds = class.Root, class.Claim, class.Parameters, class.KeepSeconds
-	v.Filled, v.Source, v.Move = p.filled, p.Source.ID, p.move
+	v.Filled, v.Source, v.Move, v.IgnoreFSGroup = p.filled, p.Source.ID, p.move, p.ignoreFSGroup
 	return v
 }

@@ -118,7 +118,9 @@ func (d candidate) describe() Disk {
 	}
 	described, err := ask(d, d.store.figures)
 	described.Path, described.ID, described.Configured = d.path, d.id, d.configured
-	described.Unfit, described.Offline = d.unfit, err
+	if described.Unfit, described.Offline = d.unfit, err; err == nil && d.stalled() {
+		described.Offline = d.slot.hangError()
+	}
 	return described
 }
 
@@ -127,7 +129,7 @@ func (s *store) figures() (d Disk, err error) {
 	if err != nil {
 		return d, err
 	}
-	room, _ := s.room() // a full disk has none
+	room, _ := s.roomWith(s.spareBytes()) // a full disk has none
 	d.Room = room.hard
 	d.Size, d.Free, d.Damage = space.Total, space.Available, s.damage()
 	s.mu.Lock()

@@ -80,13 +80,17 @@ func (s *store) neighbours() []*store {
 }
 
 // room counts all disks on a store's filesystem as one.
-func (s *store) room() (room, error) {
+func (s *store) room() (room, error) { return s.roomWith(0) }
+
+// roomWith is the room once so many more bytes are free.
+func (s *store) roomWith(freed int64) (room, error) {
 	// The ledger is read first: if a volume takes its blocks in between, they count twice and not never.
 	promised := ledger{owed: s.quotas.owedByOthers.Load()}
 	for _, n := range s.neighbours() {
 		promised.add(n.promised(), 1)
 	}
 	space, err := s.disk.Root().Space()
+	space.Available += freed
 	switch {
 	case err != nil:
 		return room{}, err
@@ -190,15 +194,22 @@ func (s *store) reserveRestored(v *volume.Volume) (done func(), err error) {
 	}
 	s.tendQuotas()
 	s.remeasureQuotas()
-	reserved, err := s.reserve(func() error {
-		room, _ := s.room() // a full disk has none
+	check := func(freed int64) error {
+		room, _ := s.roomWith(freed) // a full disk has none
 		if needs := footprint(v, v.Size) - s.usageOf(v).Taken; needs > room.hard {
 			return volume.ErrNoSpace.Errorf("volume %s stays in the trash: its hard size needs %s more, and disk %s "+
 				"on node %s has room for %s. Free space there, and try again",
 				v.ID, volume.FormatBytes(needs), s.disk.Path(), s.engine.options.Node, volume.FormatBytes(room.hard))
 		}
-		s.update(v, func(e *entry) { e.growingTo = v.Size })
 		return nil
+	}
+	s.makeRoom(check)
+	reserved, err := s.reserve(func() error {
+		err := check(0)
+		if err == nil {
+			s.update(v, func(e *entry) { e.growingTo = v.Size })
+		}
+		return err
 	})
 	if err != nil {
 		return nil, err

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"errors"
 	"slices"
 	"time"
 
@@ -97,14 +98,6 @@ func (s *store) spares() (found []*purgeJob) {
 	return found
 }
 
-// spareBytes is the room that dropSpares would free.
-func (s *store) spareBytes() (bytes int64) {
-	for _, job := range s.spares() {
-		bytes += job.usage.Taken
-	}
-	return bytes
-}
-
 func (s *store) purgeSpares() {
 	for _, spare := range s.spares() {
 		if job := s.takeFromTrash(spare.volume.ID); job != nil {
@@ -114,17 +107,32 @@ func (s *store) purgeSpares() {
 	}
 }
 
-// dropSpares erases the spare copies on these stores, and reports whether there were any.
-func dropSpares(stores ...*store) bool {
-	left := func() bool { return slices.ContainsFunc(stores, func(s *store) bool { return len(s.spares()) > 0 }) }
-	if !left() {
-		return false
+// spareBytes is what the spare copies on the store's filesystem take. That counts as room in all that is reported.
+func (s *store) spareBytes() (bytes int64) {
+	for _, n := range s.neighbours() {
+		for _, job := range n.spares() {
+			bytes += job.usage.Taken
+		}
 	}
-	for _, s := range stores {
-		s.purgeSpares()
+	return bytes
+}
+
+// makeRoom erases the spare copies on the store's filesystem if a check of room fails now, and passes with their
+// bytes freed. The caller holds none of the roomLocks.
+func (s *store) makeRoom(check func(freed int64) error) {
+	spare := s.spareBytes()
+	if spare == 0 || !errors.Is(check(0), volume.ErrNoSpace) || check(spare) != nil {
+		return
 	}
-	for start := time.Now(); left() && time.Since(start) < spareTimeout; {
+	stores := s.neighbours()
+	for _, n := range stores {
+		if n.retain() {
+			n.purgeSpares()
+			n.release()
+		}
+	}
+	hasSpares := func(n *store) bool { return len(n.spares()) > 0 }
+	for start := time.Now(); slices.ContainsFunc(stores, hasSpares) && time.Since(start) < spareTimeout; {
 		time.Sleep(sparePoll)
 	}
-	return true
 }

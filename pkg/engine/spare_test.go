@@ -19,6 +19,7 @@ func TestTheLastPassWaitsForWritersThatTheDriverDidNotMount(t *testing.T) {
 	const bind = `mount --bind "$1" "$2"; echo held; read -r _; printf late >"$2/data"`
 	for name, c := range map[string]struct{ sizeLimit, inside, script string }{
 		"directory": {"soft", "", bind},
+		"host":      {"soft", "", `exec 3>"$3/data"; umount "$1"; echo held; read -r _; printf late >&3`},
 		"subPath":   {"soft", "/sub", bind},
 		"image":     {"hard", "", `mount --bind "$1" "$2"; umount "$1"; echo held; read -r _; printf late >"$2/data"`},
 		"device":    {"", "", `mknod "$2/dev" b $(stat -c '0x%t 0x%T' "$1"); exec 3>"$2/dev"; echo held; read -r _; printf late >&3`},
@@ -36,7 +37,7 @@ func TestTheLastPassWaitsForWritersThatTheDriverDidNotMount(t *testing.T) {
 				testenv.Must(t, os.Mkdir(pod.Target+c.inside, 0o755))
 			}
 			container := exec.CommandContext(t.Context(), "unshare", "--mount", "sh", "-ec",
-				`mount -t tmpfs none "$2"; `+c.script, "sh", pod.Target+c.inside, t.TempDir())
+				`mount -t tmpfs none "$2"; `+c.script, "sh", pod.Target+c.inside, t.TempDir(), v.HostPath())
 			container.Stderr = t.Output()
 			goOn, err := container.StdinPipe()
 			testenv.Must(t, err)
@@ -123,5 +124,37 @@ func TestASpareCopyGivesWayOnAFullDisk(t *testing.T) {
 	}
 	if n.TrimSpares(); len(n.Trash()) != 0 {
 		t.Fatal("it is kept on a full disk")
+	}
+}
+
+func TestASpareCopyGivesWayToAHardVolumeThatFitsWithoutIt(t *testing.T) {
+	for name, take := range map[string]func(n *node, small Volume, size int64) error{
+		"a new volume": func(n *node, _ Volume, size int64) error {
+			_, err := n.tryCreate("new", size, hard...)
+			return err
+		},
+		"a growth": func(n *node, small Volume, size int64) error {
+			if err := n.CheckGrowth(small.ID, size); err != nil {
+				return err
+			}
+			return n.ReserveGrowth(small.ID, size)
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			n := startNode(t, testenv.NewFilesystem(t, "ext4", 256*mebibyte).Path+"/disk")
+			small, err := n.tryBlock("small", mebibyte)
+			testenv.Must(t, err)
+			moved, err := n.tryBlock("moved", 140*mebibyte)
+			testenv.Must(t, err)
+			testenv.Must(t, errors.Join(n.Fence(moved.ID), n.Supersede(moved.ID)))
+			if room := n.Capacity(volume.Class{Hard: true}).Largest; room < 140*mebibyte {
+				t.Errorf("the node offers %d bytes", room)
+			}
+			wantError(t, take(n, small, 1<<30), volume.ErrNoSpace)
+			if len(n.Trash()) != 1 {
+				t.Fatal("it was erased for a volume that fits nowhere")
+			}
+			testenv.Must(t, take(n, small, 140*mebibyte))
+		})
 	}
 }

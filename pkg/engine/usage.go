@@ -111,10 +111,16 @@ func (s *store) measureAll(ctx context.Context, l *lane) {
 	ctx, cancel := s.whileOnline(ctx)
 	defer cancel()
 	l.working = time.Now()
-	if !l.large {
-		s.tendQuotas()
+	var tended time.Time
+	tend := func() {
+		if !l.large && time.Since(tended) >= measureEvery { // a pass over many volumes takes minutes
+			s.tendQuotas()
+			tended = time.Now()
+		}
 	}
+	tend()
 	for _, found := range s.entries() {
+		tend()
 		if found.volume.State == volume.Ready && !found.volume.Snapshot && found.usage.large == l.large && l.pace(ctx) == nil {
 			s.measure(found.volume, func(entries int) error {
 				if err := withinSmallLane(entries); err != nil && !l.large {

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/localpath-csi/localpath-csi/pkg/linux"
+	"github.com/localpath-csi/localpath-csi/pkg/pause"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
 
@@ -42,18 +43,30 @@ func (o opened) holder(ctx context.Context) (string, error) {
 		return "", err
 	}
 	pid, point, err := o.s.engine.host.FindMount(match)
+	if pid != "" {
+		return fmt.Sprintf("process %s has it mounted at %q", pid, point), nil
+	}
+	if err != nil || o.v.Backend == volume.Image {
+		return "", err
+	}
+	// The host's processes, and pods with a hostPath above the directory, need no mount of it.
+	pid, file, err := o.from.Dir.FindWriter()
 	if pid == "" {
 		return "", err
 	}
-	return fmt.Sprintf("process %s has it mounted at %q", pid, point), nil
+	return fmt.Sprintf("process %s has %q open for writing", pid, file), nil
 }
 
 func (o opened) mounts() (linux.MountMatch, error) {
-	if o.v.Backend != volume.Image {
-		return o.from.Dir.Binds()
+	if o.v.Backend == volume.Image {
+		root, err := o.from.Dir.Stat("")
+		return linux.MountsOfDevice(root.Device), err
 	}
-	root, err := o.from.Dir.Stat("")
-	return linux.MountsOfDevice(root.Device), err
+	binds, err := o.from.Dir.Binds()
+	if err != nil || !o.v.OwnFilesystem {
+		return binds, err
+	}
+	return o.s.engine.host.BeyondHost(binds, pause.IsPodMount)
 }
 
 // deviceHolder detaches a raw device, which the kernel does only once nothing has it open.

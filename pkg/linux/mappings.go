@@ -2,6 +2,7 @@ package linux
 
 import (
 	"bytes"
+	"iter"
 	"os"
 	"strconv"
 	"strings"
@@ -20,25 +21,37 @@ func WritablyMapped(skip func(cgroups string) bool) (map[FileID]bool, error) {
 		}
 		folder := "/proc/" + process.Name()
 		if cgroups, err := os.ReadFile(folder + "/cgroup"); err == nil && !skip(string(cgroups)) {
-			addWritablyMapped(files, folder)
+			for link := range writableMappings(folder) {
+				if id, err := linkedFile(link); err == nil {
+					files[id] = true
+				}
+			}
 		}
 	}
 	return files, err
 }
 
-func addWritablyMapped(files map[FileID]bool, process string) {
-	maps, _ := os.ReadFile(process + "/maps")
-	for line := range bytes.Lines(maps) {
-		addresses, rest, _ := bytes.Cut(line, []byte(" "))
-		if len(rest) < 4 || rest[1] != 'w' || rest[3] != 's' {
-			continue
-		}
-		// The line's own device is not the one that stat gives on btrfs or an overlay. Its addresses are padded.
-		start, end, _ := strings.Cut(string(addresses), "-")
-		link := process + "/map_files/" + strings.TrimLeft(start, "0") + "-" + strings.TrimLeft(end, "0")
-		var x unix.Statx_t
-		if unix.Statx(unix.AT_FDCWD, link, unix.AT_STATX_DONT_SYNC, unix.STATX_INO, &x) == nil {
-			files[FileID{Device: unix.Mkdev(x.Dev_major, x.Dev_minor), Inode: x.Ino}] = true
+// writableMappings gives a link to each file that a process has mapped shared and for writing.
+func writableMappings(process string) iter.Seq[string] {
+	return func(yield func(string) bool) {
+		maps, _ := os.ReadFile(process + "/maps")
+		for line := range bytes.Lines(maps) {
+			addresses, rest, _ := bytes.Cut(line, []byte(" "))
+			if len(rest) < 4 || rest[1] != 'w' || rest[3] != 's' {
+				continue
+			}
+			// The line's own device is not the one that stat gives on btrfs or an overlay. Its addresses are padded.
+			start, end, _ := strings.Cut(string(addresses), "-")
+			if !yield(process + "/map_files/" + strings.TrimLeft(start, "0") + "-" + strings.TrimLeft(end, "0")) {
+				return
+			}
 		}
 	}
+}
+
+// linkedFile follows a link of /proc, and waits for no file server.
+func linkedFile(link string) (FileID, error) {
+	var x unix.Statx_t
+	err := unix.Statx(unix.AT_FDCWD, link, unix.AT_STATX_DONT_SYNC, unix.STATX_INO, &x)
+	return FileID{Device: unix.Mkdev(x.Dev_major, x.Dev_minor), Inode: x.Ino}, err
 }

@@ -35,7 +35,7 @@ func attach(mount int, target string, attributes uint64) error {
 	if attributes&AtimeChosen != 0 {
 		change.Attr_clr = unix.MOUNT_ATTR__ATIME
 	}
-	err := unix.MountSetattr(mount, "", unix.AT_EMPTY_PATH, &change)
+	err := unix.MountSetattr(mount, "", unix.AT_EMPTY_PATH|unix.AT_RECURSIVE, &change)
 	if errors.Is(err, unix.ENOSYS) {
 		if mount, err = cloneWithAttributes(mount, target, attributes, 0); err == nil {
 			defer func() { _ = unix.Close(mount) }()

@@ -5,6 +5,7 @@ import (
 	"io/fs"
 	"os"
 	"path"
+	"slices"
 	"strings"
 
 	"github.com/moby/sys/mountinfo"
@@ -32,10 +33,25 @@ func (d *Dir) Binds() (MountMatch, error) {
 	}
 	source := path.Join(home.Root, strings.TrimPrefix(seenAt, home.Mountpoint))
 	return func(m *mountinfo.Info) bool {
-		// A directory that is a filesystem of its own is mounted at its own path wherever the host's / is in view.
-		itself := seenAt == home.Mountpoint && m.Root == source && path.Base(m.Mountpoint) == path.Base(seenAt)
-		return m.Major == home.Major && m.Minor == home.Minor && mount.PathWithinBase(m.Root, source) && !itself
+		return m.Major == home.Major && m.Minor == home.Minor && mount.PathWithinBase(m.Root, source)
 	}, nil
+}
+
+// BeyondHost narrows a match to the mounts that the host, whose / the directory is, does not have for itself.
+// Those show at their own paths wherever its / is in view. isPods tells which of its mounts are not its own.
+func (d *Dir) BeyondHost(match MountMatch, isPods func(point string) bool) (MountMatch, error) {
+	root, err := os.Readlink(ProcPath(d.fd))
+	if err != nil {
+		return nil, err
+	}
+	own, err := mountinfo.GetMounts(func(m *mountinfo.Info) (skip, stop bool) {
+		return !match(m) || !mount.PathWithinBase(m.Mountpoint, root) || isPods(m.Mountpoint), false
+	})
+	return func(m *mountinfo.Info) bool {
+		return match(m) && !slices.ContainsFunc(own, func(host *mountinfo.Info) bool {
+			return m.Root == host.Root && strings.HasSuffix(m.Mountpoint, path.Join("/", host.Mountpoint[len(root):]))
+		})
+	}, err
 }
 
 // FindMount looks for a mount in the namespace of every process of the machine whose / the directory is.

@@ -1,8 +1,6 @@
 package linux
 
 import (
-	"runtime"
-
 	"golang.org/x/sys/unix"
 )
 
@@ -75,28 +73,4 @@ func atimeFlag(statfs int64, attributes uint64) uintptr {
 		return unix.MS_RELATIME
 	}
 	return unix.MS_STRICTATIME
-}
-
-// inScratchNamespace runs work in a copy of the mount namespace from which no mount propagates.
-func inScratchNamespace(work func() error) error {
-	done := make(chan error, 1)
-	go func() {
-		runtime.LockOSThread() // so that the thread, and with it the namespace, ends with the goroutine
-		if unix.Gettid() == unix.Getpid() {
-			// The main thread never ends, and /proc/self shows its mounts. While it is held here, another is chosen.
-			defer runtime.UnlockOSThread()
-			done <- inScratchNamespace(work)
-			return
-		}
-		err := unix.Unshare(unix.CLONE_NEWNS)
-		if err == nil {
-			// Slave and not private, so that an unmount elsewhere takes its copy here along.
-			err = unix.Mount("", "/", "", unix.MS_REC|unix.MS_SLAVE, "")
-		}
-		if err == nil {
-			err = work()
-		}
-		done <- err
-	}()
-	return <-done
 }

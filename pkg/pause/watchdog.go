@@ -67,7 +67,8 @@ func startWatchdog(host *linux.Dir) (*watchdog, error) {
 	}
 	w := &watchdog{process: process, orders: orders}
 	if inContainer := host.Path("") != "/"; inContainer {
-		if err := moveToRootCgroups(host, process.Process.Pid); err != nil {
+		err := linux.InCgroupNamespaceOfInit(func() error { return moveToRootCgroups(host, process.Process.Pid) })
+		if err != nil {
 			klog.ErrorS(err, "If the driver's container is killed during this pause, it lasts until the next start")
 		}
 	}

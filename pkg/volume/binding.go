@@ -15,6 +15,7 @@ type Binding struct {
 	Annotations  map[string]string `json:"annotations,omitempty"` // of the claim
 	Ephemeral    bool              `json:"ephemeral,omitempty"`   // the claim is a pod's own, and goes with it
 
+	VolumeName        string            `json:"volumeName,omitempty"`
 	ReclaimPolicy     string            `json:"reclaimPolicy,omitempty"` // empty counts as Retain
 	VolumeLabels      map[string]string `json:"volumeLabels,omitempty"`
 	VolumeAnnotations map[string]string `json:"volumeAnnotations,omitempty"`

@@ -6,9 +6,6 @@ import (
 	"strings"
 )
 
-// WasLocalPVAttribute is "true" in a PV that was adopted from a `local` one, where fsGroup had an effect.
-const WasLocalPVAttribute = "wasLocalPV"
-
 // MountFlags are the options of one mount of a volume.
 type MountFlags uint
 

@@ -77,6 +77,8 @@ type Volume struct {
 	// OwnFilesystem marks an adopted directory that is a mount point. Without the mark, that mount is neither
 	// served nor erased.
 	OwnFilesystem bool `json:"ownFilesystem,omitempty"`
+	// IgnoreFSGroup marks a volume that was adopted from a hostPath PV, where fsGroup did nothing. It outlasts a move.
+	IgnoreFSGroup bool `json:"ignoreFSGroup,omitempty"`
 
 	// Spare marks a copy in the trash whose successor was seen in service, so it gives way when room is needed.
 	// Without the mark it only stays until it expires.

@@ -124,7 +124,9 @@ func TestRecoverFollowsADiskToANodeOfAnotherName(t *testing.T) {
 	equal(t, "the policy", s.WaitBound("data-db-0").Spec.PersistentVolumeReclaimPolicy, corev1.PersistentVolumeReclaimDelete)
 	equal(t, "the policy with no claim", s.WaitPV(deleted.PV.Name, corev1.VolumeReleased).Spec.PersistentVolumeReclaimPolicy, corev1.PersistentVolumeReclaimRetain)
 
-	admin.recovers("arrived create true, fenced create true", "arrived", "fenced")
+	admin.recovers("arrived skip false, fenced skip false", "arrived", "fenced")
+	admin.recovers("arrived create true, fenced create true",
+		halfway["arrived"].PV.Spec.CSI.VolumeHandle, halfway["fenced"].PV.Spec.CSI.VolumeHandle)
 	admin.recovers("")
 	s.CreateClaim("restored", harness.FromSnapshot("before"))
 	s.RunPod("reader", harness.Mount("restored"), harness.Mount("arrived"), harness.Mount("fenced"), harness.On(heir))

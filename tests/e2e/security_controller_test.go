@@ -60,6 +60,8 @@ func TestTheControllerWritesOnlyPVsOfItsJob(t *testing.T) {
 	}
 	const hold = `{metadata: {annotations: {localpath.csi/retained-for: it}}, spec: {persistentVolumeReclaimPolicy: Retain}}`
 	const grow = `spec: {capacity: {storage: 2Mi}}`
+	const growing = `metadata: {annotations: {volume.alpha.kubernetes.io/pre-resize-capacity: 1Mi}}`
+	const foreignMark = `metadata: {annotations: {pv.kubernetes.io/provisioned-by: other.example}}`
 	moves, holds := creates("Retain", source), ours.patch(controller, hold)
 	secret := strings.Replace(source, "{", "{nodePublishSecretRef: {namespace: decoy, name: decoy}, ", 1)
 	checkTwins(t, s, map[string]twins{
@@ -74,6 +76,7 @@ func TestTheControllerWritesOnlyPVsOfItsJob(t *testing.T) {
 		"deleting a foreign PV":    {adoptable.remove(controller), foreign.remove(controller), onlyOwn},
 		"changing a foreign PV":    {adoptable.patch(controller, hold), foreign.patch(controller, hold), onlyOwn},
 		"growing a hostPath PV":    {ours.patch(controller, grow), adoptable.patch(controller, grow), "spec"},
+		"a PV's annotations":       {ours.patch(controller, growing), ours.patch(controller, foreignMark), "annotations"},
 		"a PV's claim":             {holds, ours.patch(controller, `spec: {claimRef: {uid: other}}`), "spec"},
 		"a PV's owner":             {holds, ours.patch(controller, newOwner), "owner"},
 	})

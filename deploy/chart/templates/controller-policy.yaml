@@ -110,10 +110,11 @@ spec:
         size(variables.changedAnnotations) == 0 && variables.new.metadata.?labels == variables.old.metadata.?labels &&
         variables.changedStatus.all(key, key == 'nominatedNodeName')
     # Other people's annotations do not count, because a mutating webhook may add those to any write.
-    - message: of Kubernetes' annotations the controller may change only the selected node of a claim that has no PV
+    - message: of Kubernetes' annotations the controller may change only a PV's size before growth, and the selected node of a claim that has no PV
       reason: Forbidden
       expression: >-
         !variables.updates || variables.changedAnnotations.all(key, !key.matches('(kubernetes|k8s)[.]io/') ||
+        variables.ownPV && key == 'volume.alpha.kubernetes.io/pre-resize-capacity' ||
         variables.resource == 'persistentvolumeclaims' && key == 'volume.kubernetes.io/selected-node' &&
         !has(variables.old.spec.volumeName))
     - message: the controller may change the finalizers only of PVs, and of snapshots and the driver's contents that are being deleted

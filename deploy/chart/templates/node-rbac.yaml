@@ -37,6 +37,11 @@ rules:
   - apiGroups: [""]
     resources: [nodes]
     verbs: [get, list, watch]
+  # Its UID tells one cluster from the next.
+  - apiGroups: [""]
+    resources: [namespaces]
+    resourceNames: [kube-system]
+    verbs: [get]
   # Whether a scraper may see the names of claims.
   - apiGroups: [authentication.k8s.io]
     resources: [tokenreviews]

@@ -48,6 +48,7 @@ type Volume struct {
 	Adopted    bool           `json:"adopted,omitempty"` // it was local-path's
 	Source     volume.ID      `json:"source,omitempty"`  // the volume or snapshot that it was copied from
 	Size       int64          `json:"sizeBytes"`
+	Requested  int64          `json:"requestedBytes,omitempty"` // by its claim, if that was rounded up
 	Used       int64          `json:"usedBytes"`
 	UsedInodes int64          `json:"usedInodes"`
 	Unmeasured bool           `json:"unmeasured,omitempty"` // the use is not known yet
@@ -65,6 +66,14 @@ type Volume struct {
 	AcceptedFrom string `json:"acceptedFrom,omitempty"`
 }
 
+// PVName is the name of the PV that the volume last had. That is its own name, unless someone gave it another PV.
+func (v Volume) PVName() string {
+	if v.Binding != nil && v.Binding.VolumeName != "" {
+		return v.Binding.VolumeName
+	}
+	return v.Name
+}
+
 // Inventory is what lies on a node's online disks.
 type Inventory struct {
 	Volumes   []Volume `json:"volumes"`
@@ -79,6 +88,7 @@ type Inventory struct {
 type Trashed struct {
 	Volume
 	Expires time.Time `json:"expires,omitzero"` // zero is never
+	Spare   bool      `json:"spare,omitempty"`  // a move has left it, so it lacks what was written since
 }
 
 // Assignment says which claim a volume is for.
@@ -100,12 +110,18 @@ type Adoption struct {
 	MixedAccess bool `json:"mixedAccess,omitempty"`
 	// Archive makes a deletion keep the data in the trash, as the class parameter archiveOnDelete does.
 	Archive bool `json:"archive,omitempty"`
-	DryRun  bool `json:"dryRun,omitempty"`
+	// IgnoreFSGroup is set for a hostPath PV.
+	IgnoreFSGroup bool `json:"ignoreFSGroup,omitempty"`
+	DryRun        bool `json:"dryRun,omitempty"`
 }
+
+// AdoptionRevision rises with each field of Adoption that a node must not pass over.
+const AdoptionRevision = 1
 
 // Adopted answers an Adoption.
 type Adopted struct {
-	Volume  Volume `json:"volume,omitzero"` // in a dry run it has no id, unless it was adopted before
-	Refusal string `json:"refusal,omitempty"`
-	Unfit   bool   `json:"unfit,omitempty"` // the refusal is that of an unfit disk
+	Revision int    `json:"revision,omitempty"` // the node's AdoptionRevision, unless it refuses
+	Volume   Volume `json:"volume,omitzero"`    // in a dry run it has no id, unless it was adopted before
+	Refusal  string `json:"refusal,omitempty"`
+	Unfit    bool   `json:"unfit,omitempty"` // the refusal is that of an unfit disk
 }

@@ -143,7 +143,7 @@ func TestClassParameters(t *testing.T) {
 		{parameters: texts{"groupPattern": "{{ .PVC.Labels.gid }}"}, setup: "$VOL_GROUP", want: texts{}, difference: "only a number"},
 	} {
 		old := &storagev1.StorageClass{ObjectMeta: metav1.ObjectMeta{Name: "c", Annotations: c.annotations}, Provisioner: "p", Parameters: c.parameters}
-		got := must(translate(old, &peerConfig{scripts: texts{"setup": c.setup}}, nil))
+		got := must(translate(old, &peerConfig{scripts: texts{"setup": c.setup}}))
 		c.want[entryParameter] = "c"
 		differences := strings.Join(got.differences, "\n")
 		if !maps.Equal(got.class.Parameters, c.want) || !strings.Contains(differences, c.difference) || c.difference == "" && differences != "" {
@@ -163,8 +163,8 @@ func TestClassKeepsItsNodesAndLosesItsInstallersMarks(t *testing.T) {
 		ObjectMeta:        metav1.ObjectMeta{Name: "c", Labels: texts{"objectset.rio.cattle.io/hash": "1", "team": "x"}},
 		AllowedTopologies: term(corev1.LabelHostname, "a"),
 	}
-	got := must(translate(old, &peerConfig{}, testNodes)).class
-	if !equality.Semantic.DeepEqual(got.AllowedTopologies, term(volume.TopologyKey, "b")) || !maps.Equal(got.Labels, texts{"team": "x"}) {
+	got := must(translate(old, &peerConfig{})).class
+	if !equality.Semantic.DeepEqual(got.AllowedTopologies, old.AllowedTopologies) || !maps.Equal(got.Labels, texts{"team": "x"}) {
 		t.Errorf("got %v", got)
 	}
 }
@@ -220,7 +220,7 @@ func TestATeardownThatKeptDataIsReplacedByTheTrash(t *testing.T) {
 		t.Fatalf("got %q", plan.Differences)
 	}
 	old := &storagev1.StorageClass{ObjectMeta: metav1.ObjectMeta{Name: "c"}}
-	if class := must(translate(old, peer, nil)).class; class.Parameters[archiveParameter] != "true" {
+	if class := must(translate(old, peer)).class; class.Parameters[archiveParameter] != "true" {
 		t.Errorf("the class has %v", class.Parameters)
 	}
 	if !new(Migration).adoption(&survey{peer: peer}, &Volume{old: &corev1.PersistentVolume{}}).Archive {

@@ -33,6 +33,8 @@ func (m *Migration) rehearse(ctx context.Context, volumes []*Volume) {
 					v.refuse(err)
 				case answers[i].Refusal != "":
 					v.refuse(errors.New(answers[i].Refusal))
+				case answers[i].Revision < api.AdoptionRevision:
+					v.refuse(fmt.Errorf("the driver on node %s is older than this plugin: upgrade it first", node))
 				}
 			}
 		})

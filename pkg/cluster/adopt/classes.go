@@ -110,7 +110,7 @@ func (m *Migration) planTranslations(ctx context.Context, s *survey, classes []*
 		entry, err := s.peer.entry(class.Name)
 		var t *translation
 		if err == nil {
-			t, err = translate(class.wanted, s.peer, s.nodes)
+			t, err = translate(class.wanted, s.peer)
 		}
 		if err == nil {
 			err = m.checkFit(ctx, s, class.Name)

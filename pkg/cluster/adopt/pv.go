@@ -94,9 +94,6 @@ func adopted(old *corev1.PersistentVolume, node string, recorded api.Volume, siz
 		VolumeHandle:     string(recorded.ID),
 		VolumeAttributes: map[string]string{"path": recorded.Path, "backend": string(recorded.Backend)},
 	}}
-	if old.Spec.Local != nil {
-		pv.Spec.CSI.VolumeAttributes[volume.WasLocalPVAttribute] = "true"
-	}
 	pv.Spec.NodeAffinity = locate.Affinity(node)
 	if size > old.Spec.Capacity.Storage().Value() {
 		pv.Spec.Capacity[corev1.ResourceStorage] = *resource.NewQuantity(size, resource.BinarySI)

@@ -2,7 +2,6 @@ package adopt
 
 import (
 	"encoding/json"
-	"errors"
 	"fmt"
 	"maps"
 	"regexp"
@@ -10,7 +9,6 @@ import (
 	"strconv"
 	"strings"
 
-	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -39,7 +37,7 @@ type translation struct {
 	differences []string
 }
 
-func translate(old *storagev1.StorageClass, peer *peerConfig, nodes []corev1.Node) (*translation, error) {
+func translate(old *storagev1.StorageClass, peer *peerConfig) (*translation, error) {
 	saved, err := json.Marshal(creatable(old))
 	if err != nil {
 		return nil, err
@@ -56,9 +54,6 @@ func translate(old *storagev1.StorageClass, peer *peerConfig, nodes []corev1.Nod
 		class.Parameters[archiveParameter] = "true"
 	}
 	metav1.SetMetaDataAnnotation(&class.ObjectMeta, originAnnotation, string(saved))
-	if err := t.carryTopologies(nodes); err != nil {
-		return nil, err
-	}
 	if _, err := volume.ParseMountFlags(class.MountOptions); err != nil {
 		return nil, err
 	}
@@ -129,33 +124,6 @@ func (t *translation) carryPattern(pattern string, unsafe bool) {
 		ours["reuseDirectory"] = "true"
 		t.differs("a claim still takes over a directory that its pathPattern lands on, but is refused while another PV owns that directory.")
 	}
-}
-
-// carryTopologies names the same nodes by the driver's key, the only one that its provisioner knows.
-func (t *translation) carryTopologies(nodes []corev1.Node) error {
-	if len(t.old.AllowedTopologies) == 0 {
-		return nil
-	}
-	var values []string
-	for _, node := range nodes {
-		fails := func(rule corev1.TopologySelectorLabelRequirement) bool {
-			value, labelled := node.Labels[rule.Key]
-			return !labelled || !slices.Contains(rule.Values, value)
-		}
-		if slices.ContainsFunc(t.old.AllowedTopologies, func(term corev1.TopologySelectorTerm) bool {
-			return len(term.MatchLabelExpressions) > 0 && !slices.ContainsFunc(term.MatchLabelExpressions, fails)
-		}) {
-			values = append(values, volume.TopologyValue(node.Name))
-		}
-	}
-	if values == nil {
-		return errors.New("its allowedTopologies match no node")
-	}
-	t.class.AllowedTopologies = []corev1.TopologySelectorTerm{{
-		MatchLabelExpressions: []corev1.TopologySelectorLabelRequirement{{Key: volume.TopologyKey, Values: values}},
-	}}
-	t.differs("its allowedTopologies become the nodes that match today (%s). A later node has to be added by name.", strings.Join(values, ", "))
-	return nil
 }
 
 // restored is the class that local-path had, with the default mark that it has now.

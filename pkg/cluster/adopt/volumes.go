@@ -179,7 +179,8 @@ func (m *Migration) adoption(s *survey, v *Volume) api.Adoption {
 	modes := v.old.Spec.AccessModes
 	a := api.Adoption{
 		Name: v.PV, Claim: locate.Claim(v.old), Size: v.old.Spec.Capacity.Storage().Value(), Path: v.Path, Bases: m.Bases,
-		MixedAccess: len(modes) > 1 && slices.Contains(modes, corev1.ReadOnlyMany),
+		MixedAccess:   len(modes) > 1 && slices.Contains(modes, corev1.ReadOnlyMany),
+		IgnoreFSGroup: v.old.Spec.HostPath != nil,
 	}
 	if s.peer != nil {
 		a.Bases = slices.Concat(s.peer.paths.Paths(v.Node), m.Bases)

@@ -42,16 +42,24 @@ func Size(claim *corev1.PersistentVolumeClaim) int64 {
 	return claim.Spec.Resources.Requests.Storage().Value()
 }
 
+// IsBlock reports whether a claim asks for a raw device.
+func IsBlock(claim *corev1.PersistentVolumeClaim) bool {
+	return ptr.Deref(claim.Spec.VolumeMode, "") == corev1.PersistentVolumeBlock
+}
+
 // HardClass gives what a claim asks of a disk, and whether this driver is to reserve room for it. The class may be nil.
 func HardClass(claim *corev1.PersistentVolumeClaim, class *storagev1.StorageClass) (volume.Class, bool) {
 	if class == nil || class.Provisioner != volume.DriverName || claim.Spec.Selector != nil {
 		return volume.Class{}, false
 	}
 	parsed, err := volume.ParseClass(class.Parameters)
-	if err == nil && ptr.Deref(claim.Spec.VolumeMode, "") == corev1.PersistentVolumeBlock {
+	if err == nil && IsBlock(claim) {
 		parsed, err = parsed.WithAccess(true, "")
 	}
-	return parsed, err == nil && parsed.Hard
+	if err != nil {
+		return volume.Class{}, false
+	}
+	return parsed, parsed.Hard
 }
 
 // Of names the claims of a pod.

@@ -23,7 +23,8 @@ type Trashed struct {
 	Size    int64          `json:"sizeBytes"`
 	Used    *int64         `json:"usedBytes,omitempty"`
 	Deleted time.Time      `json:"deleted"`
-	Expires time.Time      `json:"expires,omitzero"` // zero is never
+	Expires time.Time      `json:"expires,omitzero"`     // zero is never
+	Spare   bool           `json:"leftByMove,omitempty"` // so it lacks what was written since
 
 	Record api.Volume `json:"-"`
 }
@@ -38,6 +39,7 @@ func (c Cluster) Trash(ctx context.Context, namespace string) (List[Trashed], er
 				list.Items = append(list.Items, Trashed{
 					Name: t.Name, Claim: t.Claim, Node: node, ID: t.ID, Path: t.Path, Backend: t.Backend,
 					Size: t.Size, Used: used(t.Volume), Deleted: t.Since.UTC(), Expires: t.Expires.UTC(), Record: t.Volume,
+					Spare: t.Spare,
 				})
 			}
 		}
@@ -72,13 +74,22 @@ func describeUnreachable(unreachable []Unreachable) (text string) {
 // Pick finds the one volume in the trash that a user's word means.
 func Pick(trash List[Trashed], namespace, word string) (Trashed, error) {
 	found := slices.DeleteFunc(slices.Clone(trash.Items), func(t Trashed) bool { return !Called(t.Record, namespace, word) })
+	staleForClaim := func(t Trashed) bool { return t.Spare && word != t.Name && word != string(t.ID) }
+	if i := slices.IndexFunc(found, staleForClaim); i >= 0 {
+		stale := found[i]
+		if found = slices.DeleteFunc(found, staleForClaim); len(found) == 0 {
+			return Trashed{}, fmt.Errorf("the trash has only the copy that a move of claim %s left at %s, which lacks "+
+				"all later writes: if you mean that, name %s", stale.Claim, stale.Deleted.Format(time.RFC3339), stale.ID)
+		}
+	}
 	switch {
 	case len(found) == 0:
 		return Trashed{}, &NotInTrashError{namespace, word, trash.Unreachable}
 	case len(found) > 1:
 		var choices strings.Builder
 		for _, t := range found {
-			fmt.Fprintf(&choices, "\n  %s (on %s, deleted %s)", t.ID, t.Node, t.Deleted.Format(time.RFC3339))
+			how := map[bool]string{false: "deleted", true: "left by a move"}[t.Spare]
+			fmt.Fprintf(&choices, "\n  %s (on %s, %s %s)", t.ID, t.Node, how, t.Deleted.Format(time.RFC3339))
 		}
 		return Trashed{}, fmt.Errorf("%q fits %d volumes in the trash: name one of these%s", word, len(found), &choices)
 	case len(trash.Unreachable) > 0 && word != found[0].Name && word != string(found[0].ID):

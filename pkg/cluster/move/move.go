@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -113,7 +114,7 @@ func (c Cluster) Revert(ctx context.Context, name string) error {
 		return err
 	}
 	return c.change(ctx, name, func(j *journal.Journal) error {
-		j.Revert = true
+		j.Revert = time.Now()
 		return nil
 	})
 }

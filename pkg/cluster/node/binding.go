@@ -49,7 +49,7 @@ func withVolume(binding volume.Binding, pv *corev1.PersistentVolume) *volume.Bin
 		binding.AccessModes = append(binding.AccessModes, string(mode))
 	}
 	binding.ReclaimPolicy, binding.Released = string(pv.Spec.PersistentVolumeReclaimPolicy), released(pv)
-	binding.VolumeLabels, binding.VolumeAnnotations = pv.Labels, LastingAnnotations(pv)
+	binding.VolumeName, binding.VolumeLabels, binding.VolumeAnnotations = pv.Name, pv.Labels, LastingAnnotations(pv)
 	return &binding
 }
 

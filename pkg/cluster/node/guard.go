@@ -17,6 +17,7 @@ import (
 	"github.com/localpath-csi/localpath-csi/pkg/cluster/kube"
 	"github.com/localpath-csi/localpath-csi/pkg/cluster/locate"
 	"github.com/localpath-csi/localpath-csi/pkg/cluster/schedule"
+	"github.com/localpath-csi/localpath-csi/pkg/disk"
 	"github.com/localpath-csi/localpath-csi/pkg/engine"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
@@ -36,8 +37,8 @@ type Holdings interface {
 	List() []engine.Volume
 	Joining() bool
 	Joined() error
-	PeerDisks() []volume.DiskID
-	SetPeerDisks(on volume.DiskID, peers []volume.DiskID) error
+	FormerPeers(cluster string) []volume.DiskID
+	SetPeers(on volume.DiskID, peers disk.Peers) error
 }
 
 // Guard keeps a claim from starting empty while some node has its data. Each node reports such claims in an annotation
@@ -96,7 +97,7 @@ func (g *Guard) check(ctx context.Context, name volume.Claim) error {
 		return err
 	}
 	target := name.Name + " -n " + name.Namespace
-	orEmpty := "For an empty volume, run `kubectl annotate pvc " + target + " " + volume.StartEmpty + "=true`"
+	orEmpty := "For a new volume, run `kubectl annotate pvc " + target + " " + volume.StartEmpty + "=true`"
 	if len(holders) == 0 {
 		return volume.ErrOffline.Errorf("the driver is new in this cluster, and claim %s may have data from an earlier one. "+
 			"It waits for %s. %s", name, waitFor, orEmpty)
@@ -122,6 +123,9 @@ func (g *Guard) finalClaim(ctx context.Context, name volume.Claim) (volume.Claim
 
 func (g *Guard) read(ctx context.Context, name volume.Claim) (*corev1.PersistentVolumeClaim, error) {
 	claim, err := g.cluster.Client.Claims(name.Namespace).Get(ctx, name.Name)
+	if apierrors.IsNotFound(err) { // a final error, or the provisioner would go on trying for it
+		return nil, volume.ErrRefused.Errorf("claim %s has been deleted", name)
+	}
 	if err != nil {
 		return nil, volume.ErrOffline.Errorf("cannot read claim %s: %w", name, err)
 	}

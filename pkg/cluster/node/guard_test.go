@@ -10,6 +10,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/localpath-csi/localpath-csi/pkg/cluster/kube/kubetest"
 	"github.com/localpath-csi/localpath-csi/pkg/cluster/locate"
@@ -37,7 +38,7 @@ type member struct {
 	pod      corev1.Pod
 	disk     engine.Disk
 	volumes  []engine.Volume
-	peers    []volume.DiskID
+	peers    disk.Peers
 	joined   bool
 	reporter *reporter // nil until its driver starts
 }
@@ -47,9 +48,15 @@ func (m *member) SetMembership(string) error   { return nil }
 func (m *member) Disks() []engine.Disk         { return []engine.Disk{m.disk} }
 func (m *member) Joining() bool                { return !m.joined }
 func (m *member) Joined() error                { m.joined = true; return nil }
-func (m *member) PeerDisks() []volume.DiskID   { return m.peers }
 
-func (m *member) SetPeerDisks(_ volume.DiskID, peers []volume.DiskID) error {
+func (m *member) FormerPeers(cluster string) []volume.DiskID {
+	if m.peers.Cluster == cluster {
+		return nil
+	}
+	return m.peers.Disks
+}
+
+func (m *member) SetPeers(_ volume.DiskID, peers disk.Peers) error {
 	m.peers = peers
 	return nil
 }
@@ -67,6 +74,10 @@ func (m *member) withData() *member {
 	return m
 }
 
+func (m *member) hasServed() {
+	m.joined, m.pod.Annotations = true, map[string]string{reportAnnotation: "{}"}
+}
+
 func (m *member) setReady(status corev1.ConditionStatus) {
 	m.node.Status.Conditions = []corev1.NodeCondition{{Type: corev1.NodeReady, Status: status}}
 }
@@ -74,6 +85,8 @@ func (m *member) setReady(status corev1.ConditionStatus) {
 func newFleet(t *testing.T) *fleet {
 	f := &fleet{t: t, api: http.NewServeMux(), members: map[string]*member{}, now: time.Now()}
 	f.api.Handle("GET /api/v1/namespaces/shop/persistentvolumeclaims/{name}", kubetest.Object(&f.claim))
+	system := corev1.Namespace{ObjectMeta: metav1.ObjectMeta{UID: types.UID(volume.NewDiskID())}}
+	f.api.Handle("GET /api/v1/namespaces/kube-system", kubetest.Object(&system))
 	f.api.HandleFunc("GET /api/v1/nodes/{name}", func(w http.ResponseWriter, r *http.Request) {
 		if m := f.members[r.PathValue("name")]; m != nil {
 			kubetest.Object(&m.node)(w, r)
@@ -176,6 +189,42 @@ func TestANewClusterWaitsForTheDisksOfTheLastOne(t *testing.T) {
 	f.want("data")
 }
 
+func TestANewControlPlaneWaitsWithTheWorkersForTheirDisks(t *testing.T) {
+	old := newFleet(t)
+	b, c := old.add("b"), old.add("c").withData()
+	old.start("b")
+	old.start("c")
+	for _, arrives := range []bool{true, false} {
+		f := newFleet(t)
+		f.add("a")
+		f.start("a")
+		f.want("data")
+		f.add("b").peers = b.peers
+		f.start("b")
+		f.want("data", "disk "+string(c.disk.ID))
+		if arrives {
+			f.add("c").disk = c.disk
+			f.members["c"].withData()
+			f.start("c")
+			f.want("data", "node c has the data")
+		} else {
+			f.members["b"].reporter = nil
+			f.pass(joinTimeout)
+		}
+		f.want("other")
+	}
+}
+
+func TestANewInstallationWaitsForADriverThatStartsLater(t *testing.T) {
+	f := newFleet(t)
+	f.add("a").joined, f.add("b").withData().joined = true, true
+	f.start("a")
+	f.want("data", "driver of node b")
+	f.start("b")
+	f.want("data", "node b has the data")
+	f.want("other")
+}
+
 func TestANewClusterWaitsUntilADiskIsAccepted(t *testing.T) {
 	f := newFleet(t)
 	f.add("a")
@@ -192,8 +241,18 @@ func TestANewClusterWaitsUntilADiskIsAccepted(t *testing.T) {
 
 func TestASilentNodeHoldsUpNoOrdinaryCluster(t *testing.T) {
 	for name, set := range map[string]func(f *fleet, a, silent *member){
-		"a restart":                         func(_ *fleet, a, _ *member) { a.joined = true },
-		"a new node":                        func(f *fleet, _, _ *member) { f.add("c").joined = true; f.start("c") },
+		"a restart":  func(_ *fleet, a, _ *member) { a.hasServed() },
+		"a new node": func(f *fleet, _, _ *member) { f.add("c").hasServed() },
+		"a node that registers again, after another has gone": func(f *fleet, a, _ *member) {
+			f.add("c").hasServed()
+			f.start("c")
+			a.peers = disk.Peers{Cluster: f.members["c"].peers.Cluster, Disks: []volume.DiskID{volume.NewDiskID()}}
+		},
+		"a clone": func(f *fleet, _, clone *member) {
+			f.add("c").hasServed()
+			clone.disk.Offline = &disk.HeldError{Node: "c", Idle: true}
+			f.start("b")
+		},
 		"a first install, with a node down": func(_ *fleet, _, silent *member) { silent.setReady(corev1.ConditionUnknown) },
 		"an upgrade": func(_ *fleet, _, silent *member) {
 			silent.pod.Labels = map[string]string{"pod-template-generation": "2"}
@@ -217,6 +276,7 @@ func TestAClaimWaitsForItsDataUntilItsNodeIsGoneForGood(t *testing.T) {
 	f.start("b")
 	for _, mishap := range []func(){
 		func() { b.disk.Offline = volume.ErrOffline },
+		func() { f.start("b") },
 		func() { b.reporter, b.pod.Annotations = nil, nil }, // a new pod, which does not start
 		func() { b.setReady(corev1.ConditionUnknown) },
 	} {

@@ -30,7 +30,10 @@ func usersOfClaims(pod *corev1.PodSpec) (users []int64) {
 		claims[v.Name] = v.PersistentVolumeClaim != nil || v.Ephemeral != nil
 	}
 	shared := cmp.Or(pod.SecurityContext, &corev1.PodSecurityContext{})
-	for _, container := range pod.Containers {
+	sidecars := slices.DeleteFunc(slices.Clone(pod.InitContainers), func(c corev1.Container) bool {
+		return c.RestartPolicy == nil || *c.RestartPolicy != corev1.ContainerRestartPolicyAlways
+	})
+	for _, container := range append(sidecars, pod.Containers...) {
 		if slices.ContainsFunc(container.VolumeMounts, func(m corev1.VolumeMount) bool { return claims[m.Name] }) {
 			own := cmp.Or(container.SecurityContext, &corev1.SecurityContext{})
 			users = append(users, *cmp.Or(own.RunAsUser, shared.RunAsUser, new(int64(engine.ImageUser))))

@@ -24,7 +24,8 @@ type report struct {
 	// Disks says of each disk that is online whether it has volumes.
 	Disks map[volume.DiskID]bool `json:"disks,omitempty"`
 
-	// Joining marks a node that is new in the cluster, and has yet to hear from all others. Only it has the fields below.
+	// Joining marks a node whose cluster or driver is new, and that has yet to hear from all others.
+	// Only it has the fields below.
 	Joining bool `json:"joining,omitempty"`
 	// Awaited are the disks that had volumes in the node's last cluster.
 	Awaited []volume.DiskID `json:"awaited,omitempty"`
@@ -61,8 +62,8 @@ func awaitsClaim(v *volume.Volume, hasPV bool) bool {
 }
 
 // newReport describes the node. A disk that is offline keeps its claims from the last report.
-func newReport(e Holdings, hasPV map[volume.ID]bool, last *report, joining bool) *report {
-	r := &report{Claims: map[volume.DiskID][]string{}, Disks: map[volume.DiskID]bool{}, Joining: joining}
+func newReport(e Holdings, hasPV map[volume.ID]bool, last *report) *report {
+	r := &report{Claims: map[volume.DiskID][]string{}, Disks: map[volume.DiskID]bool{}}
 	disks := e.Disks() // first, so that no disk is reported without its claims
 	unused := map[volume.ID]bool{}
 	for _, v := range e.Unconfirmed() {
@@ -82,10 +83,6 @@ func newReport(e Holdings, hasPV map[volume.ID]bool, last *report, joining bool)
 		} else if r.Claims[d.ID] == nil && last.Claims[d.ID] != nil {
 			r.Claims[d.ID] = last.Claims[d.ID]
 		}
-	}
-	if joining {
-		r.Awaited = e.PeerDisks()
-		r.addOffline(disks)
 	}
 	return r
 }

@@ -1,23 +1,19 @@
 package node
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
-	"fmt"
-	"maps"
 	"slices"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/klog/v2"
 
 	"github.com/localpath-csi/localpath-csi/pkg/cluster/peers"
+	"github.com/localpath-csi/localpath-csi/pkg/disk"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
-
-// joinTimeout is how long a new cluster waits for nodes and disks that may never come.
-const joinTimeout = 10 * time.Minute
 
 // reporter keeps a Guard's own report up to date, and decides when a new cluster has heard enough.
 type reporter struct {
@@ -25,10 +21,13 @@ type reporter struct {
 	engine  Holdings
 	withPVs func() map[volume.ID]bool
 
-	started  time.Time // zero until the node's membership is known
-	joining  bool
-	reported bool
-	noted    map[volume.DiskID][]volume.DiskID // the peers that each disk has been given
+	started   time.Time // zero until the node's membership is known
+	clusterID string
+	newNode   bool // in this cluster
+	joining   bool
+	following time.Time // since when it has shared the wait of other nodes; zero if it does not
+	reported  bool
+	noted     map[volume.DiskID][]volume.DiskID // the peers that each disk has been given
 }
 
 // poll gives the time until the next one.
@@ -39,31 +38,47 @@ func (r *reporter) poll(ctx context.Context, now time.Time) time.Duration {
 	if plugins == nil || pvs == nil {
 		return startInterval
 	}
+	self, last := plugins[r.cluster.Node], r.own
 	if r.started.IsZero() {
-		membership, err := r.cluster.membership(ctx)
-		if err != nil {
-			klog.ErrorS(err, "Cannot read this node's Node yet")
+		if err := r.start(ctx, self, now); err != nil {
+			klog.ErrorS(err, "Cannot read this node's Node and the cluster's identity yet")
 			return joinInterval
 		}
-		err = r.engine.SetMembership(membership) // a full state folder must not stop a disk that has room
-		r.started, r.joining, r.noted = now, err != nil || r.engine.Joining(), map[volume.DiskID][]volume.DiskID{}
+		last = cmp.Or(self.report, last)
 	}
-	own, waitFor := newReport(r.engine, pvs, r.own, r.joining), ""
-	published := plugins[r.cluster.Node].text
-	plugins[r.cluster.Node] = plugin{pod: r.pod, report: own}
+	own, waitFor := newReport(r.engine, pvs, last), ""
+	own.Joining = r.joining
+	plugins[r.cluster.Node] = plugin{pod: r.pod, upgraded: self.upgraded, report: own}
 	if r.joining {
-		if waitFor = r.missing(ctx, plugins, now.Sub(r.started) >= joinTimeout); waitFor == "" {
-			_ = r.engine.Joined() // at worst the next start waits again
-			r.joining, own.Joining, own.Awaited, own.Unaccepted = false, false, nil, ""
-		}
+		waitFor = r.join(ctx, own, plugins, now)
+	}
+	if !r.joining {
+		waitFor = r.follow(plugins, now)
 	}
 	r.set(own, waitFor)
-	r.publish(ctx, own, published)
-	if r.joining {
+	r.publish(ctx, own, self.text)
+	if waitFor != "" {
 		return joinInterval
 	}
 	r.notePeers(own, plugins)
 	return pollInterval
+}
+
+func (r *reporter) start(ctx context.Context, self plugin, now time.Time) error {
+	membership, err := r.cluster.membership(ctx)
+	if err != nil {
+		return err
+	}
+	system, err := r.cluster.Client.Namespaces().Get(ctx, metav1.NamespaceSystem)
+	if err != nil {
+		return err
+	}
+	err = r.engine.SetMembership(membership) // a full state folder must not stop a disk that has room
+	r.started, r.clusterID, r.noted = now, string(system.UID), map[volume.DiskID][]volume.DiskID{}
+	r.newNode = err != nil || r.engine.Joining()
+	// After an uninstall the node is no stranger, but all reports have gone with their pods.
+	r.joining = r.newNode || !self.upgraded && (self.report == nil || self.report.Joining)
+	return nil
 }
 
 func (r *reporter) set(own *report, waitFor string) {
@@ -85,54 +100,6 @@ func (r *reporter) publish(ctx context.Context, own *report, published string) {
 	}
 }
 
-// missing says whom a joining node has yet to hear from, or gives "". A cluster in which any node has joined waits for
-// no one.
-func (r *reporter) missing(ctx context.Context, plugins map[string]plugin, overdue bool) string {
-	var silent []string
-	online, awaited, unaccepted := map[volume.DiskID]bool{}, []volume.DiskID{}, ""
-	for _, node := range slices.Sorted(maps.Keys(plugins)) {
-		heard := plugins[node].report
-		switch {
-		case heard == nil:
-			silent = append(silent, node)
-			continue
-		case !heard.Joining:
-			return ""
-		case heard.Unaccepted != "":
-			unaccepted = fmt.Sprintf("disk %s of node %s to be accepted: see `kubectl localpath disks`", heard.Unaccepted, node)
-		}
-		maps.Copy(online, heard.Disks)
-		awaited = append(awaited, heard.Awaited...)
-	}
-	if unaccepted != "" || overdue {
-		return unaccepted
-	}
-	limit := fmt.Sprintf(", for up to %.0f minutes", joinTimeout.Minutes())
-	for _, node := range silent {
-		if r.mayReport(ctx, node, plugins[node]) {
-			return "the driver of node " + node + " to start" + limit
-		}
-	}
-	for _, id := range awaited {
-		if _, found := online[id]; !found {
-			return "some node to bring disk " + string(id) + ", which was in that cluster" + limit
-		}
-	}
-	return ""
-}
-
-// mayReport is false for a node that is down, and for one whose driver has served this cluster before an upgrade.
-func (r *reporter) mayReport(ctx context.Context, name string, p plugin) bool {
-	node, err := r.cluster.Client.Nodes().Get(ctx, name)
-	if err != nil {
-		return !apierrors.IsNotFound(err)
-	}
-	down := slices.ContainsFunc(node.Status.Conditions, func(c corev1.NodeCondition) bool {
-		return c.Type == corev1.NodeReady && c.Status == corev1.ConditionUnknown
-	})
-	return !down && (!p.upgraded || node.Labels[volume.TopologyKey] == "")
-}
-
 // notePeers leaves on each disk what a later cluster has to wait for. Nodes may join that one in any order.
 func (r *reporter) notePeers(own *report, plugins map[string]plugin) {
 	var used []volume.DiskID
@@ -151,7 +118,7 @@ func (r *reporter) notePeers(own *report, plugins map[string]plugin) {
 		if noted, found := r.noted[id]; found && slices.Equal(noted, used) {
 			continue
 		}
-		if err := r.engine.SetPeerDisks(id, used); err != nil {
+		if err := r.engine.SetPeers(id, disk.Peers{Cluster: r.clusterID, Disks: used}); err != nil {
 			klog.V(1).InfoS("Cannot note the cluster's disks yet", "disk", id, "err", err)
 			continue
 		}

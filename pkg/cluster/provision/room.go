@@ -69,12 +69,23 @@ func (g *Gate) isAdmitted(name volume.Claim) bool {
 // waitingBeside gives the hard claims that were sent to this node, or that may yet be sent with this claim.
 func (g *Gate) waitingBeside(claim *corev1.PersistentVolumeClaim) needs {
 	waiting := needs{}
+	type kind struct {
+		class           string
+		block, selector bool
+	}
+	parsed := map[kind]volume.Class{} // a burst has many claims, and few kinds
 	for _, other := range g.pending.List() {
 		node, className := other.Annotations[locate.SelectedNode], claims.ClassName(other)
 		if node != g.node && (node != "" || other.Namespace != claim.Namespace) {
 			continue
 		}
-		if class, hard := claims.HardClass(other, g.classes.Get("", className)); hard {
+		key := kind{className, claims.IsBlock(other), other.Spec.Selector != nil}
+		class, known := parsed[key]
+		if !known {
+			class, _ = claims.HardClass(other, g.classes.Get("", className))
+			parsed[key] = class
+		}
+		if class.Hard {
 			waiting[nameOf(other)] = engine.Need{
 				Name: claims.VolumeName(other), Size: claims.Size(other), Class: class, ClassName: className,
 			}

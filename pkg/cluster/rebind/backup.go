@@ -21,7 +21,8 @@ const (
 	backupDriver = "journal." + volume.DriverName
 )
 
-func backupName(journal string) string { return ConfigMapName("localpath-journal-", journal) }
+// BackupName is the name of the PV that backs a journal up.
+func BackupName(journal string) string { return ConfigMapName("localpath-journal-", journal) }
 
 // BackupOf gives the journal that a PV is the backup of, or nil.
 func BackupOf(pv *corev1.PersistentVolume) *corev1.ConfigMap {
@@ -29,7 +30,7 @@ func BackupOf(pv *corev1.PersistentVolume) *corev1.ConfigMap {
 		return nil
 	}
 	stored := &corev1.ConfigMap{}
-	if json.Unmarshal([]byte(pv.Annotations[BackupLabel]), stored) != nil || pv.Name != backupName(stored.Name) {
+	if json.Unmarshal([]byte(pv.Annotations[BackupLabel]), stored) != nil || pv.Name != BackupName(stored.Name) {
 		return nil
 	}
 	return stored
@@ -42,9 +43,9 @@ func (c Cluster) Backup(ctx context.Context, stored *corev1.ConfigMap) error {
 	if err != nil {
 		return err
 	}
-	switch pv, err := c.Volumes.Get(ctx, backupName(stored.Name)); {
+	switch pv, err := c.Volumes.Get(ctx, BackupName(stored.Name)); {
 	case apierrors.IsNotFound(err):
-		return c.Volumes.Create(ctx, newBackup(backupName(stored.Name), string(text)))
+		return c.Volumes.Create(ctx, newBackup(BackupName(stored.Name), string(text)))
 	case err != nil:
 		return err
 	case pv.DeletionTimestamp != nil:
@@ -77,7 +78,7 @@ func newBackup(name, text string) *corev1.PersistentVolume {
 
 // DropBackup comes before a journal ends.
 func (c Cluster) DropBackup(ctx context.Context, journal string) error {
-	pv, err := c.Volumes.Get(ctx, backupName(journal))
+	pv, err := c.Volumes.Get(ctx, BackupName(journal))
 	if err == nil && BackupOf(pv) != nil {
 		err = c.Volumes.Delete(ctx, pv)
 	}
@@ -91,7 +92,7 @@ func (c Cluster) GetJournal(ctx context.Context, name string) (*corev1.ConfigMap
 	if !apierrors.IsNotFound(missing) {
 		return stored, missing
 	}
-	pv, err := c.Volumes.Get(ctx, backupName(name))
+	pv, err := c.Volumes.Get(ctx, BackupName(name))
 	if ignoreNotFound(err) != nil {
 		return nil, err
 	}

@@ -1,6 +1,7 @@
 package rebind
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -29,6 +30,9 @@ func Check(pv *corev1.PersistentVolume, claim *corev1.PersistentVolumeClaim) err
 		if !slices.Contains([]string{protectionFinalizer, provisionerFinalizer, controllerFinalizer}, finalizer) {
 			return fmt.Errorf("the PV has finalizer %s, which would keep it from being replaced: have its owner remove it", finalizer)
 		}
+	}
+	if csi := pv.Spec.CSI; csi != nil && cmp.Or(csi.NodePublishSecretRef, csi.NodeStageSecretRef, csi.NodeExpandSecretRef) != nil {
+		return errors.New("the PV names a node Secret, and the controller may make none that does: make it again without that")
 	}
 	switch {
 	case !claimed(pv):

@@ -36,7 +36,7 @@ func (w *world) finish(j *Journal) error {
 			w.at = 0
 			_, err = w.cluster().Wait(w.t.Context(), j)
 			w.calls = calls
-			if len(w.journals.items) > 0 || w.volumes.items[backupName(JournalName(pvName))] != nil ||
+			if len(w.journals.items) > 0 || w.volumes.items[BackupName(JournalName(pvName))] != nil ||
 				w.pv() != nil && w.pv().Annotations[heldAnnotation] != "" {
 				w.t.Fatalf("left behind: journals %v, PV %v", w.journals.items, w.pv())
 			}
@@ -122,7 +122,7 @@ func TestOnlyABackupBringsAJournalBack(t *testing.T) {
 		t.Fatal(err)
 	}
 	clear(w.journals.items)
-	w.volumes.items[backupName(name)].Spec.CSI.Driver = "localpath.csi" // the only kind that a node may make
+	w.volumes.items[BackupName(name)].Spec.CSI.Driver = "localpath.csi" // the only kind that a node may make
 	if _, err := w.cluster().GetJournal(t.Context(), name); !apierrors.IsNotFound(err) {
 		t.Fatalf("got %v", err)
 	}

@@ -7,6 +7,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
 
@@ -66,12 +67,16 @@ func (p *Plan) checkFit(claim *corev1.PersistentVolumeClaim) error {
 }
 
 func (p *Plan) createClaim(ctx context.Context, dryRun ...string) error {
+	requests := p.pv.Spec.Capacity
+	if p.request > 0 {
+		requests = corev1.ResourceList{corev1.ResourceStorage: *resource.NewQuantity(p.request, resource.BinarySI)}
+	}
 	_, err := p.cluster.Kube.CoreV1().PersistentVolumeClaims(p.Claim.Namespace).Create(ctx, &corev1.PersistentVolumeClaim{
 		ObjectMeta: metav1.ObjectMeta{Name: p.Claim.Name, Labels: p.labels, Annotations: p.annotations},
 		Spec: corev1.PersistentVolumeClaimSpec{
 			VolumeName: p.Volume, StorageClassName: &p.pv.Spec.StorageClassName,
 			AccessModes: p.pv.Spec.AccessModes, VolumeMode: p.pv.Spec.VolumeMode,
-			Resources: corev1.VolumeResourceRequirements{Requests: p.pv.Spec.Capacity},
+			Resources: corev1.VolumeResourceRequirements{Requests: requests},
 		},
 	}, metav1.CreateOptions{DryRun: dryRun})
 	if err != nil {

@@ -18,6 +18,7 @@ const recoveredMark = volume.DriverName + "/recovered"
 // ForRecord plans the PV and the claim that the record of a volume with no PV describes. It reads nothing:
 // claim is that claim if it exists, and the error says why it does not fit.
 func ForRecord(c inventory.Cluster, v inventory.Record, claim *corev1.PersistentVolumeClaim, classes []storagev1.StorageClass) (*Plan, error) {
+	v.Name = v.PVName()
 	p := &Plan{
 		Volume: v.Name, Node: v.Node, Path: v.Path, Size: v.Size, Claim: v.Claim, CreatesClaim: claim == nil,
 		Policy: corev1.PersistentVolumeReclaimRetain, cluster: c, pv: newPV(v, corev1.ReadWriteOnce), restore: true,
@@ -87,6 +88,7 @@ func (p *Plan) asRecorded(v inventory.Record) {
 }
 
 func (p *Plan) claimAsRecorded(v inventory.Record) {
+	p.request = v.Requested
 	if v.Binding != nil && p.Claim == v.Claim { // under another name they would pass it off as part of the old workload
 		p.labels, p.annotations = v.Binding.Labels, v.Binding.Annotations
 	}

@@ -156,7 +156,7 @@ func (w *world) addStuckPods(item *Item, node string) {
 func (w *world) decideWithoutPV(item *Item) {
 	v, claim, namesake := item.record, w.claims[item.Claim], w.byName[item.Volume]
 	rivals := w.rivals(item, func(r inventory.Record) bool {
-		return r.Name == v.Name || r.Claim == v.Claim && w.seeksClaim(r)
+		return r.PVName() == v.PVName() || r.Claim == v.Claim && w.seeksClaim(r)
 	})
 	switch foreign := w.foreignPV(v); {
 	case foreign != "":

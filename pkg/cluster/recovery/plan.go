@@ -105,7 +105,7 @@ func place(r inventory.Record) string { return r.Node + ":" + r.Path }
 func (w *world) pick(r Request, node string) ([]*Item, error) {
 	var all []*Item
 	for _, v := range w.records {
-		item := &Item{Name: place(v), Volume: v.Name, ID: v.ID, Claim: v.Claim, Node: v.Node, Size: v.Size, record: v, pv: w.byID[v.ID]}
+		item := &Item{Name: place(v), Volume: v.PVName(), ID: v.ID, Claim: v.Claim, Node: v.Node, Size: v.Size, record: v, pv: w.byID[v.ID]}
 		if item.pv != nil && item.pv.Spec.ClaimRef != nil {
 			item.Claim = locate.Claim(item.pv)
 		}
@@ -130,7 +130,9 @@ func (w *world) pick(r Request, node string) ([]*Item, error) {
 			return nil, fmt.Errorf("no node that answered has a volume %q, or one of claim %s/%[1]s: see `kubectl localpath recover --dry-run`", word, r.Namespace)
 		}
 		for _, item := range found {
-			named[item], item.chosen = true, item.chosen || len(found) == 1
+			// A move's other end has the same claim and name, and may be on a node that has not come yet.
+			exact := item.record.Moving == "" || word == item.Name || word == string(item.ID)
+			named[item], item.chosen = true, item.chosen || len(found) == 1 && exact
 		}
 	}
 	return slices.DeleteFunc(all, func(item *Item) bool { return !named[item] }), nil

@@ -38,12 +38,13 @@ type releaser struct {
 	client    *kube.Client
 	namespace string          // of the node plugins
 	outages   *cache.Expiring // a node's name to the time since which it has been seen down
+	working   *cache.Expiring // the nodes that were just seen up, so that a burst of claims costs few requests
 }
 
 // ReleaseClaims takes the selected node from each pending claim whose node is gone or has no driver, until ctx ends.
 // Only that node's csi-provisioner would do so, and the scheduler picks no other meanwhile.
 func ReleaseClaims(ctx context.Context, client *kube.Client, namespace string) {
-	r := releaser{client, namespace, cache.NewExpiring()}
+	r := releaser{client, namespace, cache.NewExpiring(), cache.NewExpiring()}
 	client.Claims(kube.AllNamespaces).Run(ctx, kube.Reconciler[*corev1.PersistentVolumeClaim]{
 		Job: "reschedule a claim", Reconcile: r.reconcile,
 	})
@@ -54,7 +55,7 @@ func (r releaser) reconcile(ctx context.Context, claim *corev1.PersistentVolumeC
 	if !claims.Pending(claim) || node == "" || claim.Annotations[provisionerAnnotation] != volume.DriverName {
 		return nil
 	}
-	if time.Since(claim.CreationTimestamp.Time) < firstLookAfter {
+	if _, up := r.working.Get(node); up || time.Since(claim.CreationTimestamp.Time) < firstLookAfter {
 		return kube.ErrWaiting
 	}
 	outage, err := r.outage(ctx, node)
@@ -109,6 +110,7 @@ func (r releaser) outage(ctx context.Context, name string) (string, error) {
 func (r releaser) downFor(node string, down bool) time.Duration {
 	if !down {
 		r.outages.Delete(node)
+		r.working.Set(node, nil, firstLookAfter)
 		return 0
 	}
 	noted, _ := r.outages.Get(node)

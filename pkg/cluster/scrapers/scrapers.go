@@ -82,8 +82,8 @@ func (a *Authorizer) Allows(r *http.Request) bool {
 	defer cancel()
 	a.reviewing.Lock()
 	defer a.reviewing.Unlock()
-	if _, refused := a.refused.Get(from); refused {
-		return !held.at.IsZero()
+	if _, refused := a.refused.Get(from); refused && held.at.IsZero() {
+		return false
 	}
 	allowed, err := a.review(ctx, address, held.token)
 	switch {

@@ -21,11 +21,15 @@ func (s *step) awaitLost(ctx context.Context, trouble string, running bool) erro
 	j := s.j
 	if running {
 		if ready, err := s.nodeReady(ctx, j.To); err != nil || ready {
-			s.await(troubleOn(j.To, trouble) + ", where a pod runs with the volume")
+			// The node has outlived the request, which must not strike at some later restart of the pod.
+			if err == nil && time.Since(j.Revert) > stallTimeout {
+				j.Revert = time.Time{}
+			}
+			s.await(troubleOn(j.To, trouble) + ", where a pod runs with the volume, so the move cannot be turned back")
 			return err
 		}
 	}
-	if !j.Revert {
+	if j.Revert.IsZero() {
 		s.await(fmt.Sprintf("%s. If it is gone for good: kubectl localpath move --cancel %s --force",
 			troubleOn(j.To, trouble), j.Name))
 		return nil
@@ -34,7 +38,7 @@ func (s *step) awaitLost(ctx context.Context, trouble string, running bool) erro
 		for i, e := range j.Volumes {
 			j.Volumes[i].Origin = s.source(e).Kept
 		}
-		j.Reason = journal.Cancelled
+		j.Reason, j.Force = journal.Cancelled, true // no pod may stay with the lost copy
 		j.Enter(journal.Reverting)
 		return nil
 	}

@@ -61,8 +61,8 @@ type Journal struct {
 	Volumes        []Entry `json:"volumes"`
 	BytesPerSecond int64   `json:"bytesPerSecond,omitempty"`
 	Force          bool    `json:"force,omitempty"`
-	// Revert asks for a Committed move to be turned back if its destination is lost.
-	Revert bool `json:"revert,omitempty"`
+	// Revert is when a person asked for a Committed move to be turned back if its destination is lost.
+	Revert time.Time `json:"revert,omitzero"`
 
 	Phase  Phase     `json:"phase"`
 	Began  time.Time `json:"began"`
