@@ -3,7 +3,6 @@ IMAGE := $(shell bash -c '. tests/lab/common.sh && driver_image')
 VERSION := $(lastword $(subst :, ,$(IMAGE)))
 BUILD := CGO_ENABLED=0 go build -ldflags '-s -w -X main.version=$(VERSION)' -o bin/
 DIST := dist
-LAST_RELEASE := d81f887
 
 .PHONY: help build driver plugin image buildah manifests dist kind demo test e2e upgrade-test kind-test conformance oldkernel arm64 soak bench lint clean
 .NOTPARALLEL:
@@ -45,7 +44,7 @@ e2e: ## Run the cluster tests (RUN=regexp, E2E_IMAGE=archive, E2E_KUBECONFIG=fil
 	@tests/run e2e
 
 upgrade-test: ## Upgrade a cluster from the last release in the middle of a move
-	@release=$$(tests/lab/release $(LAST_RELEASE)) && E2E_RELEASE=$$release RUN=TestUpgradeFromTheLastRelease tests/run e2e
+	@release=$$(tests/lab/release) && E2E_RELEASE=$$release RUN=TestUpgradeFromTheLastRelease tests/run e2e
 
 kind-test: ## Follow the README on real kind, in an emulated guest (CHAPTERS=names)
 	@tests/kind/run $(CHAPTERS)

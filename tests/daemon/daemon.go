@@ -39,10 +39,11 @@ type Daemon struct {
 
 // Options say how to start a Daemon. Each has a default.
 type Options struct {
-	Dir   string   // holds the socket, the state and the log
-	Disks []string // default: Dir/disk
-	Node  string
-	Args  []string
+	Dir     string   // holds the socket, the state and the log
+	Disks   []string // default: Dir/disk
+	Node    string
+	Args    []string
+	Program string // default: Binary
 }
 
 var built struct {
@@ -98,6 +99,9 @@ func New(t testing.TB, options Options) *Daemon {
 	if options.Disks == nil && !slices.Contains(options.Args, "--config") {
 		options.Disks = []string{filepath.Join(options.Dir, "disk")}
 	}
+	if options.Program == "" {
+		options.Program = Binary(t)
+	}
 	if options.Node == "" {
 		options.Node = "node1"
 	}
@@ -136,7 +140,7 @@ func (d *Daemon) TryStart() error {
 		return err
 	}
 	defer func() { _ = log.Close() }()
-	cmd, exited := exec.CommandContext(context.Background(), Binary(d.t), append(args, d.Args...)...), make(chan struct{})
+	cmd, exited := exec.CommandContext(context.Background(), d.Program, append(args, d.Args...)...), make(chan struct{})
 	cmd.Stderr = log
 	cmd.Env = append(os.Environ(), "KUBERNETES_SERVICE_HOST=") // tests that run in a pod must leave its cluster alone
 	if err := cmd.Start(); err != nil {
