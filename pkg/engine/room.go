@@ -79,10 +79,7 @@ func (s *store) neighbours() []*store {
 	return found
 }
 
-// room counts all disks on a store's filesystem as one.
-func (s *store) room() (room, error) { return s.roomWith(0) }
-
-// roomWith is the room once so many more bytes are free.
+// roomWith is the room once so many more bytes are free. It counts all disks on a store's filesystem as one.
 func (s *store) roomWith(freed int64) (room, error) {
 	// The ledger is read first: if a volume takes its blocks in between, they count twice and not never.
 	promised := ledger{owed: s.quotas.owedByOthers.Load()}

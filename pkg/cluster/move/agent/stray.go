@@ -103,12 +103,13 @@ func (a *Agent) remedy(ctx context.Context, v engine.Volume) (func(volume.ID) er
 // candidates are the PVs that may name a volume. One that was written by hand has a name of its own.
 func (a *Agent) candidates(ctx context.Context, v engine.Volume) (found []*corev1.PersistentVolume, err error) {
 	pv, err := a.Volumes.Get(ctx, v.ID.Key())
+	exists := err == nil
 	switch {
-	case err != nil && !apierrors.IsNotFound(err):
+	case !exists && !apierrors.IsNotFound(err):
 		return nil, err
-	case err == nil && locate.ID(pv) == v.ID:
+	case exists && locate.ID(pv) == v.ID:
 		return []*corev1.PersistentVolume{pv}, nil
-	case v.State == volume.Ready && (err != nil || !journal.Succeeds(pv, v.ID)):
+	case v.State == volume.Ready && (!exists || !journal.Succeeds(pv, v.ID)):
 		return nil, nil // it stays whatever the others say, and there may be many like it
 	}
 	for options := (metav1.ListOptions{Limit: 200}); ; {
