@@ -81,12 +81,12 @@ func TestImageThatHasLostItsRoomSaysSo(t *testing.T) {
 	s.WaitEvent("data", "RoomNotReserved", "no longer reserved", harness.DefaultDisk)
 	listing, err := s.Plugin("volumes", "--namespace", s.Namespace)
 	s.Must(err)
-	contains(t, "the listing", listing, "no longer reserved")
+	contains(t, "the listing", listing, "unreserved")
 
 	node.Run(`rm "$1/filler"`, harness.DefaultDisk)
 	s.Eventually("the room to be reserved again", func() error {
 		listing, err := s.Plugin("volumes", "--namespace", s.Namespace)
-		if strings.Contains(listing, "no longer reserved") {
+		if strings.Contains(listing, "unreserved") {
 			return fmt.Errorf("the listing is:\n%s", listing)
 		}
 		return err

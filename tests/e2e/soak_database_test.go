@@ -71,6 +71,7 @@ func TestSoakPostgresOutlivesFaults(t *testing.T) {
 		c.survived["PostgreSQL row acknowledged meanwhile, and there at the end"] += int(acknowledged)
 	}
 	kubectl(s, "--namespace", s.Namespace, "delete", "statefulsets,persistentvolumeclaims", "--all")
+	asAdmin(t, s).run("trash", "purge", "--all", "--yes") // the copies that moves have left
 	waitNothingLeft(s, c.nodes...)
 	for _, row := range slices.Sorted(maps.Keys(c.survived)) {
 		soak.Survived(t, row, c.survived[row])
