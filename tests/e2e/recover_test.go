@@ -124,7 +124,7 @@ func TestRecoverFollowsADiskToANodeOfAnotherName(t *testing.T) {
 	equal(t, "the policy", s.WaitBound("data-db-0").Spec.PersistentVolumeReclaimPolicy, corev1.PersistentVolumeReclaimDelete)
 	equal(t, "the policy with no claim", s.WaitPV(deleted.PV.Name, corev1.VolumeReleased).Spec.PersistentVolumeReclaimPolicy, corev1.PersistentVolumeReclaimRetain)
 
-	admin.recovers("arrived skip false, fenced skip false", "arrived", "fenced")
+	admin.refuses("not all that was named could be recovered", "recover", "arrived", "fenced", "--yes")
 	admin.recovers("arrived create true, fenced create true",
 		halfway["arrived"].PV.Spec.CSI.VolumeHandle, halfway["fenced"].PV.Spec.CSI.VolumeHandle)
 	admin.recovers("")
