@@ -67,6 +67,7 @@ func TestAMoveWhoseDestinationDiesAfterTheCommitGoesBack(t *testing.T) {
 	equal(t, "the claim's UID", s.Claim("data").UID, claim)
 
 	to.Boot()
+	to.WaitDriver()
 	m.checkOnlyOn(from)
 	contains(t, "the trash", admin.run("trash", "list"), to.Name)
 }

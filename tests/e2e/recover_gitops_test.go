@@ -107,9 +107,9 @@ func TestRecoverBringsBackPoliciesAnnotationsAndSnapshots(t *testing.T) {
 	kubectl(s, "--namespace", s.Namespace, "label", "volumesnapshot/monday", "of="+s.Namespace)
 	waitRecorded(s, data, data.PV.Name, "volumeAnnotations")
 	waitRecorded(s, data, "snapshot-*", `"of": "`+s.Namespace)
+	loseClaim(s, "data") // first, or the snapshot-controller would make the content again from it
 	vanish(s, "volumesnapshotcontent/"+s.SnapshotStatus("monday", "boundVolumeSnapshotContentName"))
 	vanish(s, "volumesnapshot/monday")
-	loseClaim(s, "data")
 
 	admin.recovers("data create true")
 	pv, claim := s.WaitBound("data"), s.Claim("data")
