@@ -96,6 +96,7 @@ func TestSnapshotFollowsItsDiskToANodeWithALongName(t *testing.T) {
 	kubectl(s, "--namespace", s.Namespace, "delete", "volumesnapshot", "unwanted", "late") // neither waits for the disk
 	next.Boot()
 	next.WaitDriver()
+	next.DriverCommand("accept-disk", harness.DefaultDisk) // the old node's PV is still there, so this may be a clone
 	s.WaitNoTrace(next, harness.DefaultDisk, unwanted)
 	s.CreateClaim("restored", harness.FromSnapshot("snapshot"))
 	s.RunPod("restored", harness.On(next), harness.Mount("restored"))
