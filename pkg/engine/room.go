@@ -53,7 +53,7 @@ func footprint(v *volume.Volume, size int64) int64 {
 func (e *entry) ledger() ledger {
 	reserved := footprint(e.volume, max(e.volume.Size, e.growingTo))
 	if e.volume.State == volume.Deleting && e.growingTo == 0 {
-		return ledger{reserved: reserved}
+		return ledger{reserved: min(reserved, e.usage.Taken)} // it is promised no more than it has
 	}
 	return ledger{reserved: reserved, owed: max(reserved-e.usage.Taken, 0) + e.granted + e.volume.Shared}
 }
