@@ -67,9 +67,13 @@ func TestAMoveWhoseDestinationDiesAfterTheCommitGoesBack(t *testing.T) {
 	equal(t, "the claim's UID", s.Claim("data").UID, claim)
 
 	to.Boot()
-	to.WaitDriver()
 	m.checkOnlyOn(from)
-	contains(t, "the trash", admin.run("trash", "list"), to.Name)
+	s.Eventually("the other copy to be listed in the trash", func() error {
+		if kept := admin.list("trash", "list"); len(kept) != 1 || kept[0].Node != to.Name {
+			return fmt.Errorf("it has %+v", kept)
+		}
+		return nil
+	})
 }
 
 func TestUninstallingWhileAMoveHasRemovedThePV(t *testing.T) {
