@@ -43,6 +43,11 @@ func TestUpgradeFromTheLastReleaseDuringAMove(t *testing.T) {
 	manifest, err := os.ReadFile(filepath.Join(release, "deploy/install.yaml"))
 	s.Must(err)
 	s.Must(s.Apply(withSidecarsOf(s.Manifest(), string(manifest))))
+	for object := range strings.SplitSeq(s.Manifest(), "\n---\n") {
+		if strings.Contains(object, "\nkind: ResourceQuota\n") { // the lab has GKE's rule for priority classes
+			s.Must(s.Apply(object))
+		}
+	}
 	from.WaitDriver()
 	to.WaitDriver()
 	oldImage := from.DriverPod().Spec.Containers[0].Image
