@@ -35,7 +35,7 @@ func (e *Engine) BindSnapshot(id volume.ID, binding *volume.SnapshotBinding) err
 	if v, err := e.GetSnapshot(id); err != nil || reflect.DeepEqual(v.SnapshotBinding, binding) {
 		return err
 	}
-	return e.change(id, func(s *store) error {
+	return e.holding(id, e.busy.tryAmending, func(s *store) error {
 		v, err := s.readyAs(Source{ID: id, Snapshot: true})
 		if err != nil {
 			return err
@@ -54,7 +54,7 @@ func (e *Engine) amend(id volume.ID, claim volume.Claim, change func(*volume.Vol
 	if err := claim.Check(); err != nil {
 		return err
 	}
-	return e.change(id, func(s *store) error {
+	return e.holding(id, e.busy.tryAmending, func(s *store) error {
 		v, err := s.staying(id)
 		if err != nil {
 			return err

@@ -48,12 +48,16 @@ func unlessGone(err error) error {
 
 // change runs a call that needs a volume to itself.
 func (e *Engine) change(id volume.ID, call func(*store) error) error {
+	return e.holding(id, e.busy.try, call)
+}
+
+func (e *Engine) holding(id volume.ID, take func(kind, name string) (func(), error), call func(*store) error) error {
 	s, err := e.storeOf(id)
 	if err != nil {
 		return err
 	}
 	defer s.release()
-	release, err := e.busy.try("volume", id.Key())
+	release, err := take("volume", id.Key())
 	if err != nil {
 		return err
 	}

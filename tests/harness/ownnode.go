@@ -11,6 +11,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/version"
 )
 
 // reservedTaint keeps other tests' pods off a node that AddNode made.
@@ -20,7 +21,7 @@ const reservedTaint = "e2e.localpath.csi/reserved"
 type NodeConfig struct {
 	Name       string
 	KubeletDir string
-	// NoBackOff has the kubelet restart a container within a second, however often it has ended.
+	// NoBackOff has the kubelet restart a container within a second, however often it has ended, from Kubernetes 1.32 on.
 	NoBackOff bool
 }
 
@@ -48,7 +49,7 @@ func (s *Scenario) NewNode(config NodeConfig) *Node {
 		"--node-labels="+corev1.LabelHostname+"="+id,
 		"--register-with-taints="+reservedTaint+"="+id+":NoSchedule",
 		"--root-dir="+cmp.Or(config.KubeletDir, "/var/lib/kubelet")))
-	if config.NoBackOff {
+	if config.NoBackOff && s.runsAtLeast("1.32") {
 		s.Must(appendLines(filepath.Join(s.lab.dir, id, "kubelet.yaml"),
 			"featureGates: {KubeletCrashLoopBackOffMax: true}", "crashLoopBackOff: {maxContainerRestartPeriod: 1s}"))
 	}
@@ -163,4 +164,11 @@ func appendLines(path string, lines ...string) error {
 	}
 	_, err = fmt.Fprintln(file, strings.Join(lines, "\n"))
 	return errors.Join(err, file.Close())
+}
+
+func (s *Scenario) runsAtLeast(kubernetes string) bool {
+	s.t.Helper()
+	server, err := s.Client.Discovery().ServerVersion()
+	s.Must(err)
+	return version.MustParseGeneric(server.GitVersion).AtLeast(version.MustParseGeneric(kubernetes))
 }
