@@ -9,7 +9,6 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/localpath-csi/localpath-csi/pkg/backend"
-	"github.com/localpath-csi/localpath-csi/pkg/backend/quota"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
 
@@ -34,7 +33,7 @@ func (s *store) build(ctx context.Context, v *volume.Volume) error {
 		return err
 	}
 	if !v.Hard() {
-		return quota.JoinSoft(s.disk.Root(), data)
+		return s.joinSoftProject(data)
 	}
 	if v.Backend == volume.Image { // else its blocks would count twice until it is finished
 		use, _ := b.Measure(data, nil)

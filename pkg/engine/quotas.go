@@ -5,6 +5,7 @@ import (
 
 	"k8s.io/klog/v2"
 
+	"github.com/localpath-csi/localpath-csi/pkg/backend"
 	"github.com/localpath-csi/localpath-csi/pkg/backend/quota"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
@@ -18,6 +19,21 @@ type quotaTotals struct {
 	owedByOthers atomic.Int64 // to the quota volumes of other nodes
 	margin       atomic.Int64 // that soft volumes must leave beyond what is owed
 	short        atomic.Bool  // less is free than is owed
+	absent       atomic.Bool  // the filesystem has no project quotas
+}
+
+func (s *store) quotasWork() bool {
+	works := quota.Works(s.disk.Root())
+	s.quotas.absent.Store(!works)
+	return works
+}
+
+// joinSoftProject asks a disk that had no quotas only at its next measurement: each create would pay for the question.
+func (s *store) joinSoftProject(data backend.Data) error {
+	if s.quotas.absent.Load() || !s.quotasWork() {
+		return nil
+	}
+	return quota.JoinSoft(data)
 }
 
 // tendQuotas is guardQuotas for callers that go on regardless. The next measurement tries again.
@@ -31,7 +47,7 @@ func (s *store) tendQuotas() {
 // volumes are owed. It asks the kernel, which knows those of every node.
 func (s *store) guardQuotas() (left, total int64, err error) {
 	root := s.disk.Root()
-	if !quota.Works(root) {
+	if !s.quotasWork() {
 		space, err := root.Space()
 		return space.Available, space.Total, err
 	}

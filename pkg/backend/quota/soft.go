@@ -8,11 +8,8 @@ import (
 // SoftProject is shared by the soft volumes of a filesystem, so that one limit keeps them all from its quota volumes' room.
 const SoftProject = firstProject - 1
 
-// JoinSoft puts a new, empty soft volume in SoftProject, if its disk has project quotas.
-func JoinSoft(disk *linux.Dir, data backend.Data) error {
-	if !Works(disk) {
-		return nil
-	}
+// JoinSoft puts a new, empty soft volume in SoftProject. Its disk must have project quotas.
+func JoinSoft(data backend.Data) error {
 	// The journal keeps changes in order, so the sync that puts the volume in place covers this one.
 	return data.WithDir(func(root *linux.Dir) error { return root.SetProject(SoftProject) })
 }
