@@ -22,20 +22,29 @@ func (d *Dir) MountPoints() ([]string, error) {
 	if err != nil {
 		return nil, err
 	}
-	seenAt, err := os.Readlink(ProcPath(d.fd))
+	bound, seenAt, err := d.bindsFrom(home)
 	if err != nil {
 		return nil, err
 	}
-	// The table names a bind's source by its path from the root of its filesystem.
-	source := path.Join(home.Root, strings.TrimPrefix(seenAt, home.Mountpoint))
 	var points []string
 	for _, m := range table {
-		bound := m.Major == home.Major && m.Minor == home.Minor && mount.PathWithinBase(m.Root, source)
-		if bound && !mount.PathWithinBase(m.Mountpoint, seenAt) {
+		if bound(m) && !mount.PathWithinBase(m.Mountpoint, seenAt) {
 			points = append(points, m.Mountpoint)
 		}
 	}
 	return points, nil
+}
+
+// bindsFrom is Binds for a caller that has the directory's own mount. It also gives where the directory is seen.
+func (d *Dir) bindsFrom(home *mountinfo.Info) (match MountMatch, seenAt string, err error) {
+	if seenAt, err = os.Readlink(ProcPath(d.fd)); err != nil {
+		return nil, "", err
+	}
+	// The table names a bind's source by its path from the root of its filesystem.
+	source := path.Join(home.Root, strings.TrimPrefix(seenAt, home.Mountpoint))
+	return func(m *mountinfo.Info) bool {
+		return m.Major == home.Major && m.Minor == home.Minor && mount.PathWithinBase(m.Root, source)
+	}, seenAt, nil
 }
 
 // MountPoints lists where the device's filesystem is mounted, and where its node is bound.

@@ -27,14 +27,8 @@ func (d *Dir) Binds() (MountMatch, error) {
 	if err != nil {
 		return nil, err
 	}
-	seenAt, err := os.Readlink(ProcPath(d.fd))
-	if err != nil {
-		return nil, err
-	}
-	source := path.Join(home.Root, strings.TrimPrefix(seenAt, home.Mountpoint))
-	return func(m *mountinfo.Info) bool {
-		return m.Major == home.Major && m.Minor == home.Minor && mount.PathWithinBase(m.Root, source)
-	}, nil
+	match, _, err := d.bindsFrom(home)
+	return match, err
 }
 
 // BeyondHost narrows a match to the mounts that the host, whose / the directory is, does not have for itself.

@@ -4,15 +4,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/localpath-csi/localpath-csi/pkg/cluster/locate"
 	"github.com/localpath-csi/localpath-csi/pkg/cluster/move/internal/journal"
 	"github.com/localpath-csi/localpath-csi/pkg/cluster/rebind"
+	"github.com/localpath-csi/localpath-csi/pkg/cluster/schedule"
 )
 
 // awaitLost waits for a destination that has failed after the commit. Only a person knows that it will not be back,
@@ -58,9 +57,7 @@ func (s *step) nodeReady(ctx context.Context, name string) (bool, error) {
 	if apierrors.IsNotFound(err) {
 		return false, nil
 	}
-	return err == nil && slices.ContainsFunc(node.Status.Conditions, func(c corev1.NodeCondition) bool {
-		return c.Type == corev1.NodeReady && c.Status == corev1.ConditionTrue
-	}), err
+	return err == nil && schedule.Ready(node), err
 }
 
 // revert points the PVs at the source again, which stays fenced until they all do.
