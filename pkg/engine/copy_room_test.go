@@ -4,7 +4,9 @@ import (
 	"fmt"
 	"os"
 	"strings"
+	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 	"github.com/localpath-csi/localpath-csi/tests/testenv"
@@ -74,4 +76,26 @@ func TestReflinkedSnapshotsOfAHardVolumeStopWhereItsRoomEnds(t *testing.T) {
 	n.snapshotOf(v, "first")
 	_, err = n.trySnapshot("second", v)
 	wantError(t, err, volume.ErrRefused, "no room")
+}
+
+func TestASnapshotIsDeletedWhileItsRecordIsRewrittenInTheBackground(t *testing.T) {
+	t.Parallel()
+	n := newNode(t, testenv.NewFilesystem(t, "xfs", 400*mebibyte).Path+"/disk")
+	var armed atomic.Bool
+	rewriting := make(chan struct{})
+	n.options.hook = func(op, _ string) error {
+		if op == "replace" && armed.CompareAndSwap(true, false) {
+			close(rewriting)
+			time.Sleep(amendmentWait / 10)
+		}
+		return nil
+	}
+	n.restart()
+	v, err := n.tryBlock("v", 8*mebibyte)
+	testenv.Must(t, err)
+	n.put(v, strings.Repeat("a", mebibyte))
+	snapshot := n.snapshotOf(v, "s")
+	armed.Store(true)
+	<-rewriting
+	testenv.Must(t, n.DeleteSnapshot(snapshot.ID))
 }

@@ -102,9 +102,10 @@ func (s *store) eraseInPlaceLater(v *volume.Volume) {
 }
 
 // whileRecorded makes a job that has the volume to itself, and does nothing if a call has ended it meanwhile.
+// A caller cannot foresee background work, so its call waits for the job as for an amendment.
 func (s *store) whileRecorded(v *volume.Volume, work func(*volume.Volume) error) func() error {
 	return func() error {
-		release, err := s.engine.busy.try("volume", v.ID.Key())
+		release, err := s.engine.busy.tryAmending("volume", v.ID.Key())
 		if err != nil {
 			return err
 		}

@@ -31,6 +31,17 @@ func TestCSISanity(t *testing.T) {
 
 // runSanity may be called once in a process, as Ginkgo may.
 func runSanity(t *testing.T, filesystem *testenv.Filesystem, cases ...sanityCase) {
+	var failures []string
+	t.Cleanup(func() { // after the driver's log, so that the end of the output has the cause
+		for _, failure := range failures {
+			t.Log(failure)
+		}
+	})
+	ginkgo.ReportAfterEach(func(spec ginkgo.SpecReport) {
+		if spec.Failed() {
+			failures = append(failures, spec.FullText()+": "+spec.FailureMessage())
+		}
+	})
 	d := daemon.Start(t, daemon.Options{Disks: []string{filesystem.Path + "/disk"}})
 	for _, c := range cases {
 		config := sanity.NewTestConfig()
@@ -40,7 +51,9 @@ func runSanity(t *testing.T, filesystem *testenv.Filesystem, cases ...sanityCase
 		ginkgo.Describe(c.name, func() { t.Cleanup(sanity.GinkgoTest(&config).Finalize) })
 	}
 	gomega.RegisterFailHandler(ginkgo.Fail)
-	ginkgo.RunSpecs(t, "csi-sanity")
+	if !ginkgo.RunSpecs(t, "csi-sanity") {
+		return
+	}
 	testenv.Eventually(t, func() error { return pristine(d.Disks[0]) })
 	testenv.Must(t, testenv.NoLoops(t, d.Disks[0]))
 }
