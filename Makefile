@@ -52,10 +52,10 @@ kind-test: ## Follow the README on real kind, in an emulated guest (CHAPTERS=nam
 conformance: ## Run Kubernetes' External Storage suite against each backend
 	@tests/conformance/run
 
-oldkernel: ## Run the unit tests under Linux 5.10, emulated (PACKAGES=./pkg/linux, RUN=regexp)
+oldkernel: ## Run the unit tests under Linux 5.10, emulated (PACKAGES=./pkg/host/linux, RUN=regexp)
 	@tests/emulated oldkernel $(PACKAGES)
 
-arm64: ## Run the unit tests on arm64, emulated (PACKAGES=./pkg/linux, RUN=regexp)
+arm64: ## Run the unit tests on arm64, emulated (PACKAGES=./pkg/host/linux, RUN=regexp)
 	@tests/emulated arm64 $(PACKAGES)
 
 soak: ## Inject faults at length, and print those survived (SOAK=regexp, SEED=number)

@@ -9,8 +9,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/localpath-csi/localpath-csi/pkg/admin"
-	"github.com/localpath-csi/localpath-csi/pkg/admin/api"
+	"github.com/localpath-csi/localpath-csi/pkg/api/nodeapi"
+	"github.com/localpath-csi/localpath-csi/pkg/node/admin"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
 
@@ -71,7 +71,7 @@ func row(table io.Writer, format string, args ...any) {
 
 func disksCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "disks", Short: "List this node's disks and their problems", Args: cobra.NoArgs}
-	return adminCommand(cmd, admin.Disks, noRequest, func(w io.Writer, disks []api.Disk) {
+	return adminCommand(cmd, admin.Disks, noRequest, func(w io.Writer, disks []nodeapi.Disk) {
 		row(w, "PATH\tSTATE\tSIZE\tFREE\tRESERVED\tVOLUMES")
 		for _, d := range disks {
 			row(w, "%s\t%s\t%s\t%s\t%s\t%d", d.Path, d.State,
@@ -87,7 +87,7 @@ func disksCommand() *cobra.Command {
 
 func volumesCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "volumes", Short: "List this node's volumes and snapshots, and what else lies on its disks", Args: cobra.NoArgs}
-	return adminCommand(cmd, admin.Volumes, noRequest, func(w io.Writer, found api.Inventory) {
+	return adminCommand(cmd, admin.Volumes, noRequest, func(w io.Writer, found nodeapi.Inventory) {
 		row(w, "ID\tCLAIM\tUSED\tSIZE\tPATH")
 		for _, v := range slices.Concat(found.Volumes, found.Arriving, found.Snapshots) {
 			if v.Moving != "" {
@@ -103,13 +103,13 @@ func volumesCommand() *cobra.Command {
 
 func offersCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "offers", Short: "Say which disks could take the kinds of volume on standard input", Args: cobra.NoArgs}
-	wishes := func(cmd *cobra.Command, _ []string) (asked []api.Wish, err error) {
+	wishes := func(cmd *cobra.Command, _ []string) (asked []nodeapi.Wish, err error) {
 		if err := json.NewDecoder(cmd.InOrStdin()).Decode(&asked); err != nil {
 			return nil, fmt.Errorf("standard input must be a JSON list of wishes (`kubectl localpath move` writes it): %w", err)
 		}
 		return asked, nil
 	}
-	return adminCommand(cmd, admin.Offers, wishes, func(w io.Writer, answers []api.Offers) {
+	return adminCommand(cmd, admin.Offers, wishes, func(w io.Writer, answers []nodeapi.Offers) {
 		for i, answer := range answers {
 			for _, offer := range answer.Disks {
 				row(w, "%d\t%s\t%s", i+1, offer.Disk, volume.FormatBytes(offer.Room))

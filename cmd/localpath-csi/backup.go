@@ -16,9 +16,9 @@ import (
 	"golang.org/x/term"
 	"k8s.io/apimachinery/pkg/api/resource"
 
-	"github.com/localpath-csi/localpath-csi/pkg/admin"
-	"github.com/localpath-csi/localpath-csi/pkg/admin/api"
+	"github.com/localpath-csi/localpath-csi/pkg/api/nodeapi"
 	"github.com/localpath-csi/localpath-csi/pkg/archive"
+	"github.com/localpath-csi/localpath-csi/pkg/node/admin"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
 
@@ -41,9 +41,9 @@ func exportCommand() *cobra.Command {
 				os.Exit(1) // the export is stuck in a write that nobody will read
 			}()
 		}
-		err := answer(flags, cmd.ErrOrStderr(), func() (api.Exported, error) {
+		err := answer(flags, cmd.ErrOrStderr(), func() (nodeapi.Exported, error) {
 			return admin.Export(ctx, flags.stateDir, volume.ID(args[0]), os.Stdout)
-		}, func(w io.Writer, result api.Exported) {
+		}, func(w io.Writer, result nodeapi.Exported) {
 			showLeftOut(w, result.LeftOut)
 			row(w, "Exported %s.", volume.FormatBytes(result.Bytes))
 		})
@@ -62,7 +62,7 @@ func importCommand() *cobra.Command {
 		Long: "Make a volume with the files of a tar archive, plain or gzipped. It has no PV:\n" +
 			"give it to a claim with `kubectl localpath trash restore NAME CLAIM`.",
 	}
-	var request api.Import
+	var request nodeapi.Import
 	flags := addAdminFlags(cmd)
 	size := cmd.Flags().String("size", "", "the volume's size, such as 10Gi (default: the exported volume's, or 1Gi)")
 	cmd.Flags().BoolVar(&request.Block, "block", false, "make a raw block volume of the archive's one file, as is done for the export of one")
@@ -75,17 +75,17 @@ func importCommand() *cobra.Command {
 		if term.IsTerminal(int(os.Stdin.Fd())) {
 			return errors.New("an archive does not come from a terminal: redirect the input from a file")
 		}
-		return answer(flags, cmd.OutOrStdout(), func() (api.Imported, error) {
+		return answer(flags, cmd.OutOrStdout(), func() (nodeapi.Imported, error) {
 			content := archive.Interruptible(ctx, os.Stdin)
 			if *whole != "" {
 				return importForPlugin(ctx, flags.stateDir, *whole, content)
 			}
 			content, err := completeImport(&request, args, *size, content)
 			if err != nil {
-				return api.Imported{}, err
+				return nodeapi.Imported{}, err
 			}
 			return admin.Import(ctx, flags.stateDir, request, content)
-		}, func(w io.Writer, imported api.Imported) {
+		}, func(w io.Writer, imported nodeapi.Imported) {
 			showLeftOut(w, imported.LeftOut)
 			row(w, "Volume %s has its data at %s.", imported.Volume.ID, imported.Volume.Path)
 		})
@@ -95,8 +95,8 @@ func importCommand() *cobra.Command {
 
 // importForPlugin does not end while input is on its way: the exec would stall, and lose the error.
 // Any output tells the plugin to send no more.
-func importForPlugin(ctx context.Context, stateDir, asked string, content io.Reader) (imported api.Imported, err error) {
-	var request api.Import
+func importForPlugin(ctx context.Context, stateDir, asked string, content io.Reader) (imported nodeapi.Imported, err error) {
+	var request nodeapi.Import
 	if err = json.Unmarshal([]byte(asked), &request); err == nil {
 		imported, err = admin.Import(ctx, stateDir, request, content)
 	}
@@ -108,7 +108,7 @@ func importForPlugin(ctx context.Context, stateDir, asked string, content io.Rea
 }
 
 // completeImport takes what the flags leave open from the archive's start, and gives all of the archive.
-func completeImport(request *api.Import, args []string, size string, content io.Reader) (io.Reader, error) {
+func completeImport(request *nodeapi.Import, args []string, size string, content io.Reader) (io.Reader, error) {
 	if len(args) != 1 {
 		return nil, errors.New("import takes the name of a new volume")
 	}
@@ -121,7 +121,7 @@ func completeImport(request *api.Import, args []string, size string, content io.
 	return content, err
 }
 
-func showLeftOut(w io.Writer, leftOut api.LeftOut) {
+func showLeftOut(w io.Writer, leftOut nodeapi.LeftOut) {
 	for _, kind := range slices.Sorted(maps.Keys(leftOut)) {
 		row(w, "warning: %s left out: %d", kind, leftOut[kind])
 	}

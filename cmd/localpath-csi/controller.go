@@ -12,29 +12,29 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/klog/v2"
 
-	"github.com/localpath-csi/localpath-csi/pkg/cluster/autoscale"
-	"github.com/localpath-csi/localpath-csi/pkg/cluster/growth"
-	"github.com/localpath-csi/localpath-csi/pkg/cluster/kube"
-	"github.com/localpath-csi/localpath-csi/pkg/cluster/move/control"
-	"github.com/localpath-csi/localpath-csi/pkg/cluster/pinned"
-	"github.com/localpath-csi/localpath-csi/pkg/cluster/rebind"
-	"github.com/localpath-csi/localpath-csi/pkg/cluster/reschedule"
-	"github.com/localpath-csi/localpath-csi/pkg/cluster/snapshots"
-	"github.com/localpath-csi/localpath-csi/pkg/driver"
+	"github.com/localpath-csi/localpath-csi/pkg/controller/autoscale"
+	"github.com/localpath-csi/localpath-csi/pkg/controller/move"
+	"github.com/localpath-csi/localpath-csi/pkg/controller/nodename"
+	"github.com/localpath-csi/localpath-csi/pkg/controller/reschedule"
+	"github.com/localpath-csi/localpath-csi/pkg/controller/resize"
+	"github.com/localpath-csi/localpath-csi/pkg/csi"
+	"github.com/localpath-csi/localpath-csi/pkg/kube"
+	"github.com/localpath-csi/localpath-csi/pkg/kube/pvswap"
 	"github.com/localpath-csi/localpath-csi/pkg/metrics"
+	"github.com/localpath-csi/localpath-csi/pkg/node/snapshot"
 )
 
 // reconcilers are the controller's jobs. Each runs until its context ends.
 var reconcilers = []func(context.Context, *kube.Client){
-	growth.Hasten,
-	pinned.SelectNodes,
+	resize.Hasten,
+	nodename.SelectNodes,
 }
 
 // snapshotJobs run with --snapshots. Each waits for the snapshot CRDs.
 var snapshotJobs = []func(context.Context, *kube.Client){
-	snapshots.EnsureClass,
-	snapshots.Release,
-	snapshots.Unprotect,
+	snapshot.EnsureClass,
+	snapshot.Release,
+	snapshot.Unprotect,
 }
 
 type controllerFlags struct {
@@ -71,8 +71,8 @@ func (f *controllerFlags) run(ctx context.Context) error {
 		return errors.New("give the namespace of the node plugins with --namespace")
 	}
 	services := []service{
-		background(func(ctx context.Context) { rebind.Run(ctx, client, f.namespace) }),
-		background(func(ctx context.Context) { control.Run(ctx, client, f.namespace) }),
+		background(func(ctx context.Context) { pvswap.Run(ctx, client, f.namespace) }),
+		background(func(ctx context.Context) { move.Run(ctx, client, f.namespace) }),
 		background(func(ctx context.Context) { reschedule.ReleaseClaims(ctx, client, f.namespace) }),
 		background(func(ctx context.Context) { reschedule.NominateNodes(ctx, client, f.namespace) }),
 	}
@@ -88,7 +88,7 @@ func (f *controllerFlags) run(ctx context.Context) error {
 		services = append(services, background(publisher.Run))
 	}
 	measured := metrics.New()
-	server := driver.NewResizerServer(growth.Checker{Client: client, Namespace: f.namespace}.Check, version, measured.CountCalls())
+	server := csi.NewResizerServer(resize.Checker{Client: client, Namespace: f.namespace}.Check, version, measured.CountCalls())
 	klog.InfoS("Serving", "version", version, "endpoint", f.endpoint)
 	return f.serve(ctx, socket, server, map[string]http.Handler{"/metrics": measured.Handler()}, services...)
 }

@@ -8,9 +8,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/localpath-csi/localpath-csi/pkg/cluster/kube"
-	"github.com/localpath-csi/localpath-csi/pkg/cluster/node"
 	"github.com/localpath-csi/localpath-csi/pkg/config"
+	"github.com/localpath-csi/localpath-csi/pkg/kube"
+	"github.com/localpath-csi/localpath-csi/pkg/node/records"
 )
 
 // diskFlags say where a node learns its disks from.
@@ -47,7 +47,7 @@ func (f *nodeFlags) load(ctx context.Context, client *kube.Client) (*config.Conf
 	if client == nil || os.Getenv("NAMESPACE") == "" {
 		return nil, nil, fmt.Errorf("--config-map %s needs a pod with a service account and with NAMESPACE set: elsewhere use --config", f.configMap)
 	}
-	source := &node.ConfigMap{
+	source := &records.ConfigMap{
 		Client: client, Namespace: os.Getenv("NAMESPACE"), Name: f.configMap,
 		Node: f.name, StateDir: f.stateDir, Fallback: fixed,
 	}

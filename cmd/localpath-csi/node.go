@@ -17,20 +17,20 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/klog/v2"
 
-	"github.com/localpath-csi/localpath-csi/pkg/admin"
-	"github.com/localpath-csi/localpath-csi/pkg/cluster/fetch"
-	"github.com/localpath-csi/localpath-csi/pkg/cluster/growth"
-	"github.com/localpath-csi/localpath-csi/pkg/cluster/kube"
-	"github.com/localpath-csi/localpath-csi/pkg/cluster/leftover"
-	"github.com/localpath-csi/localpath-csi/pkg/cluster/move/agent"
-	"github.com/localpath-csi/localpath-csi/pkg/cluster/node"
-	"github.com/localpath-csi/localpath-csi/pkg/cluster/provision"
-	"github.com/localpath-csi/localpath-csi/pkg/cluster/snapshots"
 	"github.com/localpath-csi/localpath-csi/pkg/config"
-	"github.com/localpath-csi/localpath-csi/pkg/driver"
+	"github.com/localpath-csi/localpath-csi/pkg/controller/resize"
+	"github.com/localpath-csi/localpath-csi/pkg/csi"
 	"github.com/localpath-csi/localpath-csi/pkg/engine"
-	"github.com/localpath-csi/localpath-csi/pkg/linux"
+	"github.com/localpath-csi/localpath-csi/pkg/host/linux"
+	"github.com/localpath-csi/localpath-csi/pkg/kube"
 	"github.com/localpath-csi/localpath-csi/pkg/metrics"
+	"github.com/localpath-csi/localpath-csi/pkg/node/admin"
+	"github.com/localpath-csi/localpath-csi/pkg/node/clone"
+	"github.com/localpath-csi/localpath-csi/pkg/node/move"
+	"github.com/localpath-csi/localpath-csi/pkg/node/oldmounts"
+	"github.com/localpath-csi/localpath-csi/pkg/node/provision"
+	"github.com/localpath-csi/localpath-csi/pkg/node/records"
+	"github.com/localpath-csi/localpath-csi/pkg/node/snapshot"
 )
 
 const maxNodeIDBytes = 256 // CSI's limit
@@ -85,19 +85,19 @@ func (f *nodeFlags) run(ctx context.Context) error {
 		return err
 	}
 	client := clusterIfAny()
-	cluster := node.Cluster{Client: client, Node: f.name}
+	cluster := records.Cluster{Client: client, Node: f.name}
 	if pod, namespace := os.Getenv("POD_NAME"), os.Getenv("NAMESPACE"); client != nil && pod != "" && namespace != "" {
-		cluster.Guard = node.NewGuard(cluster, namespace, pod)
+		cluster.Guard = records.NewGuard(cluster, namespace, pod)
 	}
 	if client != nil {
-		options.NodeRunning, options.Cluster = node.Running(client), cluster
+		options.NodeRunning, options.Cluster = records.Running(client), cluster
 	}
 	link, err := f.transfersIfAny(client)
 	if err != nil {
 		return err
 	}
 	if link != nil {
-		options.Peers = fetch.Fetcher{Directory: link.directory, Endpoint: link.endpoint, Node: f.name}
+		options.Peers = clone.Fetcher{Directory: link.directory, Endpoint: link.endpoint, Node: f.name}
 	}
 	var follow follower
 	if options.Config, follow, err = f.load(ctx, client); err != nil {
@@ -115,30 +115,30 @@ func (f *nodeFlags) run(ctx context.Context) error {
 	}
 	services := []service{httpService(adminListener, admin.Handler(e)), background(func(ctx context.Context) { follow(ctx, e.Configure) })}
 	if client != nil {
-		keeper, warner := node.NewKeeper(cluster, e), node.NewWarner(client, f.name, options.StateDir, e)
+		keeper, warner := records.NewKeeper(cluster, e), records.NewWarner(client, f.name, options.StateDir, e)
 		warner.Orphans = keeper.Orphans
 		services = append(services, background(keeper.Run), background(warner.Run))
 		if cluster.Guard != nil {
 			services = append(services, background(func(ctx context.Context) { cluster.Guard.Run(ctx, e, keeper) }))
 		}
-		services = append(services, background(leftover.Sweeper{Client: client, Engine: e, Node: f.name, HostRoot: filepath.Clean(f.hostRoot)}.Run))
+		services = append(services, background(oldmounts.Sweeper{Client: client, Engine: e, Node: f.name, HostRoot: filepath.Clean(f.hostRoot)}.Run))
 		services = append(services, background(func(ctx context.Context) { cluster.ClearAbandoned(ctx, e) }))
 		services = append(services, background(func(ctx context.Context) { cluster.WarnWaitingClaims(ctx, e) }))
 	}
 	if client != nil && f.snapshots {
-		services = append(services, background(snapshots.Router{Client: client, Engine: e, Node: f.name, Sidecar: os.Getenv("POD_NAME")}.Run))
+		services = append(services, background(snapshot.Router{Client: client, Engine: e, Node: f.name, Sidecar: os.Getenv("POD_NAME")}.Run))
 	}
 	if link != nil {
-		fetch.Serve(link.endpoint, client, e)
-		moves := agent.Serve(link.endpoint, client, e, agent.Plugin{Node: f.name, Namespace: link.directory.Namespace, Pod: link.pod})
+		clone.Serve(link.endpoint, client, e)
+		moves := move.Serve(link.endpoint, client, e, move.Plugin{Node: f.name, Namespace: link.directory.Namespace, Pod: link.pod})
 		services = append(services, link.serve, background(link.publish), background(moves))
 	}
 	measured := metrics.ForNode(f.name, e)
 	pages := map[string]http.Handler{
-		"/metrics": metricsPage(measured, client), growth.Path: growth.Handler(growth.Reserver(client, e)),
+		"/metrics": metricsPage(measured, client), resize.Path: resize.Handler(resize.Reserver(client, e)),
 	}
 	newServer := func(options ...grpc.ServerOption) *grpc.Server {
-		return driver.NewNodeServer(e, f.name, version, slices.Insert(options, 0, measured.CountCalls())...)
+		return csi.NewNodeServer(e, f.name, version, slices.Insert(options, 0, measured.CountCalls())...)
 	}
 	if client != nil {
 		services = append(services, provisionerServices(provision.NewGate(client, e, f.name), socket, newServer)...)

@@ -6,7 +6,7 @@ import (
 
 	"google.golang.org/grpc"
 
-	"github.com/localpath-csi/localpath-csi/pkg/cluster/provision"
+	"github.com/localpath-csi/localpath-csi/pkg/node/provision"
 )
 
 // provisionerSocket lies beside the CSI socket. csi-provisioner has one of its own because its answers differ from

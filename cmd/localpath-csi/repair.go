@@ -9,8 +9,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/localpath-csi/localpath-csi/pkg/admin"
-	"github.com/localpath-csi/localpath-csi/pkg/admin/api"
+	"github.com/localpath-csi/localpath-csi/pkg/api/nodeapi"
+	"github.com/localpath-csi/localpath-csi/pkg/node/admin"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
 
@@ -22,7 +22,7 @@ func repairCommands() []*cobra.Command {
 	return []*cobra.Command{
 		adminCommand(takes(0, "trash", "List the deleted volumes that can be restored"), admin.Trash, noRequest, showTrash),
 		adminCommand(takes(1, "restore ID", "Take a volume out of the trash"), admin.Restore, firstArgument,
-			func(w io.Writer, v api.Volume) { row(w, "Its data is at %s.", v.Path) }),
+			func(w io.Writer, v nodeapi.Volume) { row(w, "Its data is at %s.", v.Path) }),
 		adminCommand(takes(1, "purge ID", "Erase a volume in the trash now"), admin.Purge, firstArgument, done),
 		adminCommand(takes(2, "assign ID NAMESPACE/CLAIM", "Note which claim a volume is for"), admin.Assign, assignment, done),
 		adminCommand(takes(1, "delete ID", "Delete a volume or snapshot, whether or not the cluster still names it"), admin.Delete, firstArgument, done),
@@ -35,28 +35,28 @@ func repairCommands() []*cobra.Command {
 
 func done(w io.Writer, _ admin.None) { row(w, "Done.") }
 
-func assignment(_ *cobra.Command, args []string) (api.Assignment, error) {
+func assignment(_ *cobra.Command, args []string) (nodeapi.Assignment, error) {
 	namespace, name, _ := strings.Cut(args[1], "/")
 	if namespace == "" || name == "" {
-		return api.Assignment{}, fmt.Errorf("the claim is %q: give it as NAMESPACE/CLAIM", args[1])
+		return nodeapi.Assignment{}, fmt.Errorf("the claim is %q: give it as NAMESPACE/CLAIM", args[1])
 	}
-	return api.Assignment{ID: volume.ID(args[0]), Claim: volume.Claim{Namespace: namespace, Name: name}}, nil
+	return nodeapi.Assignment{ID: volume.ID(args[0]), Claim: volume.Claim{Namespace: namespace, Name: name}}, nil
 }
 
-func adoptions(cmd *cobra.Command, _ []string) (asked []api.Adoption, err error) {
+func adoptions(cmd *cobra.Command, _ []string) (asked []nodeapi.Adoption, err error) {
 	if err := json.NewDecoder(cmd.InOrStdin()).Decode(&asked); err != nil {
 		return nil, fmt.Errorf("standard input must be a JSON list of adoptions (`kubectl localpath adopt` writes it): %w", err)
 	}
 	return asked, nil
 }
 
-func showAdopted(w io.Writer, answers []api.Adopted) {
+func showAdopted(w io.Writer, answers []nodeapi.Adopted) {
 	for _, answer := range answers {
 		row(w, "%s\t%s\t%s", answer.Volume.ID, answer.Volume.Path, answer.Refusal)
 	}
 }
 
-func showTrash(w io.Writer, trash []api.Trashed) {
+func showTrash(w io.Writer, trash []nodeapi.Trashed) {
 	row(w, "ID\tCLAIM\tUSED\tDELETED\tEXPIRES")
 	for _, v := range trash {
 		expires := "never"

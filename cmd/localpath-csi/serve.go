@@ -17,9 +17,9 @@ import (
 	"google.golang.org/grpc"
 	"k8s.io/klog/v2"
 
-	"github.com/localpath-csi/localpath-csi/pkg/cluster/kube"
-	"github.com/localpath-csi/localpath-csi/pkg/cluster/scrapers"
+	"github.com/localpath-csi/localpath-csi/pkg/kube"
 	"github.com/localpath-csi/localpath-csi/pkg/metrics"
+	"github.com/localpath-csi/localpath-csi/pkg/node/scrapers"
 )
 
 const (

@@ -6,8 +6,8 @@ import (
 	"fmt"
 	"os"
 
-	"github.com/localpath-csi/localpath-csi/pkg/cluster/kube"
-	"github.com/localpath-csi/localpath-csi/pkg/cluster/peers"
+	"github.com/localpath-csi/localpath-csi/pkg/kube"
+	"github.com/localpath-csi/localpath-csi/pkg/kube/peers"
 	"github.com/localpath-csi/localpath-csi/pkg/transfer"
 )
 

@@ -6,7 +6,7 @@ import (
 	"os"
 	"strings"
 
-	"github.com/localpath-csi/localpath-csi/pkg/linux"
+	"github.com/localpath-csi/localpath-csi/pkg/host/linux"
 )
 
 // The lock file's first line is the node that had the disk last. The second may say from whom a person accepted it.

@@ -8,7 +8,7 @@ import (
 	"path"
 	"slices"
 
-	"github.com/localpath-csi/localpath-csi/pkg/linux"
+	"github.com/localpath-csi/localpath-csi/pkg/host/linux"
 	"github.com/localpath-csi/localpath-csi/pkg/stored"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )

@@ -8,7 +8,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/localpath-csi/localpath-csi/pkg/backend"
-	"github.com/localpath-csi/localpath-csi/pkg/linux"
+	"github.com/localpath-csi/localpath-csi/pkg/host/linux"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
 

@@ -16,9 +16,9 @@ import (
 	"github.com/localpath-csi/localpath-csi/pkg/backend/quota"
 	"github.com/localpath-csi/localpath-csi/pkg/config"
 	"github.com/localpath-csi/localpath-csi/pkg/disk"
-	"github.com/localpath-csi/localpath-csi/pkg/linux"
+	"github.com/localpath-csi/localpath-csi/pkg/host/linux"
+	"github.com/localpath-csi/localpath-csi/pkg/host/pause"
 	"github.com/localpath-csi/localpath-csi/pkg/nodestate"
-	"github.com/localpath-csi/localpath-csi/pkg/pause"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
 

@@ -8,7 +8,7 @@ import (
 
 	"k8s.io/klog/v2"
 
-	"github.com/localpath-csi/localpath-csi/pkg/pause"
+	"github.com/localpath-csi/localpath-csi/pkg/host/pause"
 	"github.com/localpath-csi/localpath-csi/pkg/tree"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )

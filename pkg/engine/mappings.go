@@ -4,8 +4,8 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/localpath-csi/localpath-csi/pkg/linux"
-	"github.com/localpath-csi/localpath-csi/pkg/pause"
+	"github.com/localpath-csi/localpath-csi/pkg/host/linux"
+	"github.com/localpath-csi/localpath-csi/pkg/host/pause"
 	"github.com/localpath-csi/localpath-csi/pkg/tree"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )

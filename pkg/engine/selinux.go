@@ -10,8 +10,8 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/localpath-csi/localpath-csi/pkg/backend"
-	"github.com/localpath-csi/localpath-csi/pkg/linux"
-	"github.com/localpath-csi/localpath-csi/pkg/selinux"
+	"github.com/localpath-csi/localpath-csi/pkg/host/linux"
+	"github.com/localpath-csi/localpath-csi/pkg/host/selinux"
 	"github.com/localpath-csi/localpath-csi/pkg/tree"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )

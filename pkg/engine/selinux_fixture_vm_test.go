@@ -18,7 +18,7 @@ import (
 	"github.com/moby/sys/mountinfo"
 	"golang.org/x/sys/unix"
 
-	"github.com/localpath-csi/localpath-csi/pkg/selinux"
+	"github.com/localpath-csi/localpath-csi/pkg/host/selinux"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 	"github.com/localpath-csi/localpath-csi/tests/testenv"
 )

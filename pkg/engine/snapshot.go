@@ -11,7 +11,7 @@ import (
 
 	"github.com/localpath-csi/localpath-csi/pkg/backend"
 	"github.com/localpath-csi/localpath-csi/pkg/backend/image"
-	"github.com/localpath-csi/localpath-csi/pkg/pause"
+	"github.com/localpath-csi/localpath-csi/pkg/host/pause"
 	"github.com/localpath-csi/localpath-csi/pkg/tree"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )

@@ -6,8 +6,8 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/localpath-csi/localpath-csi/pkg/linux"
-	"github.com/localpath-csi/localpath-csi/pkg/pause"
+	"github.com/localpath-csi/localpath-csi/pkg/host/linux"
+	"github.com/localpath-csi/localpath-csi/pkg/host/pause"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
 

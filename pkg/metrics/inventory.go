@@ -5,7 +5,7 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
-	"github.com/localpath-csi/localpath-csi/pkg/admin/api"
+	"github.com/localpath-csi/localpath-csi/pkg/api/nodeapi"
 	"github.com/localpath-csi/localpath-csi/pkg/engine"
 )
 
@@ -19,13 +19,13 @@ type Inventory interface {
 func DiskState(d engine.Disk) string {
 	switch {
 	case d.Offline != nil:
-		return api.DiskOffline
+		return nodeapi.DiskOffline
 	case d.Unfit != nil:
-		return api.DiskUnfit
+		return nodeapi.DiskUnfit
 	case !d.Configured:
-		return api.DiskDraining
+		return nodeapi.DiskDraining
 	}
-	return api.DiskOnline
+	return nodeapi.DiskOnline
 }
 
 // NearlyFull reports whether an online disk has less than a tenth free.
@@ -109,7 +109,7 @@ func (c volumeCollector) Collect(out chan<- prometheus.Metric) {
 }
 
 func collectDisk(out chan<- prometheus.Metric, d engine.Disk, path string) {
-	for _, state := range []string{api.DiskOnline, api.DiskDraining, api.DiskUnfit, api.DiskOffline} {
+	for _, state := range []string{nodeapi.DiskOnline, nodeapi.DiskDraining, nodeapi.DiskUnfit, nodeapi.DiskOffline} {
 		out <- sample(diskState, oneIf(DiskState(d) == state), path, state)
 	}
 	if d.Offline == nil {

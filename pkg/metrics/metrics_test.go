@@ -17,7 +17,7 @@ import (
 	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/status"
 
-	"github.com/localpath-csi/localpath-csi/pkg/driver"
+	driver "github.com/localpath-csi/localpath-csi/pkg/csi"
 	"github.com/localpath-csi/localpath-csi/pkg/engine"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 	"github.com/localpath-csi/localpath-csi/tests/testenv"

@@ -1,6 +1,8 @@
 package nodestate
 
-import "github.com/localpath-csi/localpath-csi/pkg/linux"
+import (
+	"github.com/localpath-csi/localpath-csi/pkg/host/linux"
+)
 
 const (
 	membershipFile = "membership"

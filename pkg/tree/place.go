@@ -1,6 +1,8 @@
 package tree
 
-import "github.com/localpath-csi/localpath-csi/pkg/linux"
+import (
+	"github.com/localpath-csi/localpath-csi/pkg/host/linux"
+)
 
 // Place is a tree or a single file: Dir itself if Name is empty, else the regular file Name in Dir.
 type Place struct {

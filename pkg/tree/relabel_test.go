@@ -8,7 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/localpath-csi/localpath-csi/pkg/selinux"
+	"github.com/localpath-csi/localpath-csi/pkg/host/selinux"
 	"github.com/localpath-csi/localpath-csi/tests/testenv"
 )
 

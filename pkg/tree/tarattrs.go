@@ -9,7 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/localpath-csi/localpath-csi/pkg/archive"
-	"github.com/localpath-csi/localpath-csi/pkg/linux"
+	"github.com/localpath-csi/localpath-csi/pkg/host/linux"
 )
 
 func entryXattrs(dirfd int, name string) ([]xattr, error) {

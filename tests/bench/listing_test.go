@@ -14,7 +14,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/localpath-csi/localpath-csi/pkg/cluster/locate"
+	"github.com/localpath-csi/localpath-csi/pkg/kube/pvinfo"
 	"github.com/localpath-csi/localpath-csi/tests/harness"
 )
 
@@ -68,7 +68,7 @@ func (l *lab) makeVolumes(node *harness.Node, count int) {
 		_, err = l.Client.CoreV1().PersistentVolumes().Create(l.Ctx, &corev1.PersistentVolume{
 			ObjectMeta: metav1.ObjectMeta{Name: name},
 			Spec: corev1.PersistentVolumeSpec{
-				Capacity: claim.Resources.Requests, AccessModes: claim.AccessModes, NodeAffinity: locate.Affinity(node.Name),
+				Capacity: claim.Resources.Requests, AccessModes: claim.AccessModes, NodeAffinity: pvinfo.Affinity(node.Name),
 				ClaimRef: &corev1.ObjectReference{Namespace: l.Namespace, Name: name},
 				PersistentVolumeSource: corev1.PersistentVolumeSource{CSI: &corev1.CSIPersistentVolumeSource{
 					Driver: harness.DriverName, VolumeHandle: made.GetVolume().GetVolumeId(), VolumeAttributes: made.GetVolume().GetVolumeContext(),

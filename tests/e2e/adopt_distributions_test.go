@@ -15,9 +15,9 @@ import (
 	"k8s.io/client-go/kubernetes"
 	typedstoragev1 "k8s.io/client-go/kubernetes/typed/storage/v1"
 
-	"github.com/localpath-csi/localpath-csi/pkg/cluster/adopt"
-	"github.com/localpath-csi/localpath-csi/pkg/cluster/nodes"
-	"github.com/localpath-csi/localpath-csi/pkg/cluster/rebind"
+	"github.com/localpath-csi/localpath-csi/pkg/kube/pvswap"
+	"github.com/localpath-csi/localpath-csi/pkg/plugin/adopt"
+	"github.com/localpath-csi/localpath-csi/pkg/plugin/nodeexec"
 	"github.com/localpath-csi/localpath-csi/tests/harness"
 )
 
@@ -81,7 +81,7 @@ func TestAdoptAsKindSetsItUp(t *testing.T) {
 
 	killAdoptionAtItsJournal(p, before.Name)
 	s.Eventually("the controller to finish alone", func() error {
-		return harness.Gone(s.Client.CoreV1().ConfigMaps(harness.DriverNamespace).Get(s.Ctx, rebind.JournalName(before.Name), metav1.GetOptions{}))
+		return harness.Gone(s.Client.CoreV1().ConfigMaps(harness.DriverNamespace).Get(s.Ctx, pvswap.JournalName(before.Name), metav1.GetOptions{}))
 	})
 	plan, _ = p.mustRun("--all", "--classes")
 	p.wantOutcome(plan, "old", adopt.Unchanged, "")
@@ -105,7 +105,7 @@ func killAdoptionAtItsJournal(p *localPath, pv string) {
 	s.Must(err)
 	s.Must(command.Start())
 	s.Eventually("the journal", func() error {
-		_, err := s.Client.CoreV1().ConfigMaps(harness.DriverNamespace).Get(s.Ctx, rebind.JournalName(pv), metav1.GetOptions{})
+		_, err := s.Client.CoreV1().ConfigMaps(harness.DriverNamespace).Get(s.Ctx, pvswap.JournalName(pv), metav1.GetOptions{})
 		return err
 	})
 	kill()
@@ -117,9 +117,11 @@ func killAdoptionAtItsJournal(p *localPath, pv string) {
 }
 
 // silentNodes do not answer, which holds up no class.
-type silentNodes struct{ nodes.Runner }
+type silentNodes struct{ nodeexec.Runner }
 
-func (silentNodes) Run(context.Context, string, any, any, ...string) error { return nodes.ErrNoDriver }
+func (silentNodes) Run(context.Context, string, any, any, ...string) error {
+	return nodeexec.ErrNoDriver
+}
 
 func TestAdoptAsK3sSetsItUp(t *testing.T) {
 	const k3sMark = "objectset.rio.cattle.io/owner-name"

@@ -7,7 +7,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/localpath-csi/localpath-csi/pkg/cluster/adopt"
+	"github.com/localpath-csi/localpath-csi/pkg/plugin/adopt"
 	"github.com/localpath-csi/localpath-csi/tests/harness"
 )
 

@@ -13,7 +13,7 @@ import (
 	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/localpath-csi/localpath-csi/pkg/cluster/adopt"
+	"github.com/localpath-csi/localpath-csi/pkg/plugin/adopt"
 	"github.com/localpath-csi/localpath-csi/tests/harness"
 )
 

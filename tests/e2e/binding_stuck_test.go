@@ -11,7 +11,7 @@ import (
 	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/localpath-csi/localpath-csi/pkg/cluster/locate"
+	"github.com/localpath-csi/localpath-csi/pkg/kube/pvinfo"
 	"github.com/localpath-csi/localpath-csi/tests/harness"
 )
 
@@ -95,7 +95,7 @@ func TestClaimLeavesANodeThatCannotServeIt(t *testing.T) {
 		s.WaitEvent(name, "Rescheduled")
 	}
 	s.Must(harness.Gone(capacities.Get(s.Ctx, made.GetName(), metav1.GetOptions{})))
-	equal(t, "the node of a claim with no pod", s.Claim("by-hand").Annotations[locate.SelectedNode], "yet-to-join")
+	equal(t, "the node of a claim with no pod", s.Claim("by-hand").Annotations[pvinfo.SelectedNode], "yet-to-join")
 }
 
 func TestSourceInAnotherNamespaceGivesNoEmptyVolume(t *testing.T) {
@@ -116,7 +116,7 @@ func TestSourceInAnotherNamespaceGivesNoEmptyVolume(t *testing.T) {
 			"spec": {"storageClassName": "localpath", "accessModes": ["ReadWriteOnce"],
 			"resources": {"requests": {"storage": "1Mi"}},
 			"dataSourceRef": {"kind": "PersistentVolumeClaim", "name": "db", "namespace": "production"}}}`,
-			s.Namespace, name, locate.SelectedNode, node.Name), flag)
+			s.Namespace, name, pvinfo.SelectedNode, node.Name), flag)
 	}
 	for _, name := range []string{"created", "applied", "server-side"} {
 		s.Eventually("claim "+name+" to get its answer", func() error {

@@ -13,7 +13,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/localpath-csi/localpath-csi/pkg/cluster/move"
+	"github.com/localpath-csi/localpath-csi/pkg/kube/movestore"
 	"github.com/localpath-csi/localpath-csi/tests/harness"
 )
 
@@ -27,12 +27,12 @@ done`
 type faultyMoves struct {
 	*harness.Scenario
 	t     *testing.T
-	moves move.Cluster
+	moves movestore.Cluster
 	nodes []*harness.Node
 }
 
 func newFaultyMoves(t *testing.T, s *harness.Scenario, nodes ...*harness.Node) faultyMoves {
-	return faultyMoves{s, t, move.New(s.Client), nodes}
+	return faultyMoves{s, t, movestore.New(s.Client), nodes}
 }
 
 func (m faultyMoves) receipts() string { return "/var/lib/receipts/" + m.Namespace }
@@ -51,7 +51,7 @@ func TestMovesOutliveKills(t *testing.T) {
 
 	t.Log("The destination dies during the copy, and the controller while the claim has no PV")
 	name := m.begin(a, b, 256<<10)
-	m.await(name, "some bytes to be sent", func(status move.Status) bool { return status.Bytes > 0 })
+	m.await(name, "some bytes to be sent", func(status movestore.Status) bool { return status.Bytes > 0 })
 	b.Kill()
 	b.Boot()
 	s.Must(m.moves.SetRate(s.Ctx, name, 0))
@@ -117,12 +117,12 @@ func (m faultyMoves) runRecorder(on *harness.Node, pauseSeconds string) {
 // begin starts a move that will wait for the pod to stop.
 func (m faultyMoves) begin(from, to *harness.Node, rate int64) string {
 	from.Run(`touch "$1/hold"`, m.receipts())
-	name, err := m.moves.Begin(m.Ctx, move.Spec{From: from.Name, To: to.Name, Volumes: []*corev1.PersistentVolume{m.WaitBound("data")}, BytesPerSecond: rate})
+	name, err := m.moves.Begin(m.Ctx, movestore.Spec{From: from.Name, To: to.Name, Volumes: []*corev1.PersistentVolume{m.WaitBound("data")}, BytesPerSecond: rate})
 	m.Must(err)
 	return name
 }
 
-func (m faultyMoves) await(name, what string, holds func(move.Status) bool) (status move.Status) {
+func (m faultyMoves) await(name, what string, holds func(movestore.Status) bool) (status movestore.Status) {
 	m.t.Helper()
 	m.Eventually(what, func() (err error) {
 		if status, err = m.moves.Status(m.Ctx, name); err == nil && !holds(status) {
@@ -133,9 +133,9 @@ func (m faultyMoves) await(name, what string, holds func(move.Status) bool) (sta
 	return status
 }
 
-func (m faultyMoves) awaitEnd(name string) move.Status {
+func (m faultyMoves) awaitEnd(name string) movestore.Status {
 	m.t.Helper()
-	status := m.await(name, "the move to end", func(status move.Status) bool { return status.Phase == move.Ended })
+	status := m.await(name, "the move to end", func(status movestore.Status) bool { return status.Phase == movestore.Ended })
 	m.t.Logf("%+v", status)
 	m.Must(m.moves.Acknowledge(m.Ctx, name))
 	return status

@@ -15,7 +15,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/localpath-csi/localpath-csi/pkg/cluster/move"
+	"github.com/localpath-csi/localpath-csi/pkg/kube/movestore"
 	"github.com/localpath-csi/localpath-csi/tests/harness"
 )
 
@@ -30,8 +30,8 @@ func TestAMoveRightAfterAnAdoptionKeepsEveryWrite(t *testing.T) {
 	p.mustRun("data")
 
 	name := m.begin(from, to, 0)
-	m.await(name, "the PV to be removed", func(status move.Status) bool {
-		return status.Phase == move.Ended || strings.Contains(status.Waiting, "to stop")
+	m.await(name, "the PV to be removed", func(status movestore.Status) bool {
+		return status.Phase == movestore.Ended || strings.Contains(status.Waiting, "to stop")
 	})
 	from.Run(`sleep 3; rm "$1/hold"`, m.receipts()) // for one more record
 	equal(t, "why the move failed", m.awaitEnd(name).Reason, "")
@@ -48,13 +48,13 @@ func TestAMoveWhoseDestinationDiesAfterTheCommitGoesBack(t *testing.T) {
 	kubectl(s, "cordon", to.Name) // so that no pod starts there before it dies
 	name := m.begin(from, to, 0)
 	from.Run(`rm "$1/hold"`, m.receipts())
-	m.await(name, "the commit", func(status move.Status) bool {
+	m.await(name, "the commit", func(status movestore.Status) bool {
 		return strings.Contains(status.Waiting, "pod to start")
 	})
 	to.Kill()
 	kubectl(s, "--namespace", harness.DriverNamespace, "delete", "configmap", name)
 	contains(t, "the source's copy", old.ReadFile("records"), "1")
-	m.await(name, "the record to come back and name the way out", func(status move.Status) bool {
+	m.await(name, "the record to come back and name the way out", func(status movestore.Status) bool {
 		return strings.Contains(status.Waiting, "--cancel "+name+" --force")
 	})
 

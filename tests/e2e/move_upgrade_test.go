@@ -15,7 +15,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/localpath-csi/localpath-csi/pkg/cluster/move"
+	"github.com/localpath-csi/localpath-csi/pkg/kube/movestore"
 	"github.com/localpath-csi/localpath-csi/tests/harness"
 )
 
@@ -72,7 +72,7 @@ func TestUpgradeFromTheLastReleaseDuringAMove(t *testing.T) {
 	equal(t, "the driver is still the old one", from.DriverPod().Spec.Containers[0].Image == oldImage, false)
 	status, err := m.moves.Status(s.Ctx, name)
 	s.Must(err)
-	equal(t, "the phase after the upgrade", status.Phase, move.Copying)
+	equal(t, "the phase after the upgrade", status.Phase, movestore.Copying)
 	s.Must(m.moves.SetRate(s.Ctx, name, 0))
 	err = command.Wait()
 	t.Log(&said)

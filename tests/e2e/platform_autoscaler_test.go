@@ -14,7 +14,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 
-	"github.com/localpath-csi/localpath-csi/pkg/cluster/autoscale"
+	"github.com/localpath-csi/localpath-csi/pkg/controller/autoscale"
 	"github.com/localpath-csi/localpath-csi/tests/harness"
 )
 

@@ -10,7 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 
-	"github.com/localpath-csi/localpath-csi/pkg/cluster/move"
+	"github.com/localpath-csi/localpath-csi/pkg/kube/movestore"
 	"github.com/localpath-csi/localpath-csi/tests/harness"
 )
 
@@ -119,15 +119,15 @@ func (c *chaos) move(db *database) work {
 	from := c.WaitVolume(db.name)
 	to := c.other(from.Node)
 	var name string
-	var status move.Status
+	var status movestore.Status
 	return work{
 		begin: func() {
 			var err error
-			name, err = c.moves.Begin(c.Ctx, move.Spec{From: from.Node.Name, To: to.Name, Volumes: []*corev1.PersistentVolume{from.PV}})
+			name, err = c.moves.Begin(c.Ctx, movestore.Spec{From: from.Node.Name, To: to.Name, Volumes: []*corev1.PersistentVolume{from.PV}})
 			c.Must(err)
 		},
 		done: func() (err error) {
-			if status, err = c.moves.Status(c.Ctx, name); err == nil && status.Phase != move.Ended {
+			if status, err = c.moves.Status(c.Ctx, name); err == nil && status.Phase != movestore.Ended {
 				err = fmt.Errorf("it is at %+v", status)
 			}
 			return err

@@ -15,7 +15,7 @@ import (
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 
-	"github.com/localpath-csi/localpath-csi/pkg/admin/api"
+	"github.com/localpath-csi/localpath-csi/pkg/api/nodeapi"
 	"github.com/localpath-csi/localpath-csi/tests/daemon"
 	"github.com/localpath-csi/localpath-csi/tests/testenv"
 )
@@ -47,9 +47,9 @@ func (c *streamCommand) failed(t *testing.T, err error, phrase string) {
 	}
 }
 
-func importArchive(t *testing.T, d *daemon.Daemon, packed []byte, args ...string) api.Volume {
+func importArchive(t *testing.T, d *daemon.Daemon, packed []byte, args ...string) nodeapi.Volume {
 	t.Helper()
-	var imported api.Imported
+	var imported nodeapi.Imported
 	answer := newStreamCommand(t, d, bytes.NewReader(packed), append([]string{"import", "-o", "json"}, args...)...).succeeds(t)
 	testenv.Must(t, json.Unmarshal(answer, &imported))
 	return imported.Volume

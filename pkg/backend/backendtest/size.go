@@ -5,7 +5,7 @@ import (
 	"os"
 	"testing"
 
-	"github.com/localpath-csi/localpath-csi/pkg/linux"
+	"github.com/localpath-csi/localpath-csi/pkg/host/linux"
 	"github.com/localpath-csi/localpath-csi/tests/testenv"
 )
 

@@ -11,7 +11,7 @@ import (
 	"strings"
 
 	"github.com/localpath-csi/localpath-csi/pkg/backend"
-	"github.com/localpath-csi/localpath-csi/pkg/linux"
+	"github.com/localpath-csi/localpath-csi/pkg/host/linux"
 )
 
 // Each release of mkfs turns on more features, and a kernel mounts no filesystem with one that it does not know.

@@ -6,7 +6,7 @@ import (
 	"testing"
 
 	"github.com/localpath-csi/localpath-csi/pkg/backend/backendtest"
-	"github.com/localpath-csi/localpath-csi/pkg/linux"
+	"github.com/localpath-csi/localpath-csi/pkg/host/linux"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 	"github.com/localpath-csi/localpath-csi/tests/testenv"
 )

@@ -2,7 +2,7 @@ package quota
 
 import (
 	"github.com/localpath-csi/localpath-csi/pkg/backend"
-	"github.com/localpath-csi/localpath-csi/pkg/linux"
+	"github.com/localpath-csi/localpath-csi/pkg/host/linux"
 )
 
 // SoftProject is shared by the soft volumes of a filesystem, so that one limit keeps them all from its quota volumes' room.

@@ -1,0 +1,173 @@
+package move
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/klog/v2"
+
+	"github.com/localpath-csi/localpath-csi/pkg/kube/movestore"
+	"github.com/localpath-csi/localpath-csi/pkg/volume"
+)
+
+// A pod whose template names the old node comes back there each time that it is deleted, so a young one is left for a while.
+const strayAge = 5 * time.Second
+
+// pods lists those on a node that use the claims and have not ended.
+func (s *step) pods(ctx context.Context, node string) (found []*corev1.Pod, err error) {
+	var namespaces []string
+	for _, e := range s.j.Volumes {
+		if e.ClaimUID != "" && !slices.Contains(namespaces, e.Claim.Namespace) {
+			namespaces = append(namespaces, e.Claim.Namespace)
+		}
+	}
+	for _, namespace := range namespaces {
+		list, err := s.c.Pods(namespace).List(ctx, metav1.ListOptions{FieldSelector: "spec.nodeName=" + node + ",status.phase!=Succeeded,status.phase!=Failed"})
+		if err != nil {
+			return nil, err
+		}
+		for i := range list.Items {
+			if pod := &list.Items[i]; s.usedBy(pod) {
+				found = append(found, pod)
+			}
+		}
+	}
+	return found, nil
+}
+
+func (s *step) usedBy(pod *corev1.Pod) bool {
+	return slices.ContainsFunc(pod.Spec.Volumes, func(v corev1.Volume) bool {
+		return v.PersistentVolumeClaim != nil && slices.ContainsFunc(s.j.Volumes, func(e movestore.Entry) bool {
+			return e.ClaimUID != "" && e.Claim == volume.Claim{Namespace: pod.Namespace, Name: v.PersistentVolumeClaim.ClaimName}
+		})
+	})
+}
+
+func recreated(pod *corev1.Pod) bool { return metav1.GetControllerOf(pod) != nil }
+
+// podsToStop fails the move if it would end a pod for good.
+func (s *step) podsToStop(ctx context.Context) ([]*corev1.Pod, error) {
+	pods, err := s.pods(ctx, s.j.From)
+	for _, pod := range pods {
+		if pod.DeletionTimestamp == nil && !recreated(pod) && !s.j.Force {
+			return nil, undoError(fmt.Sprintf("nothing would make pod %s again once it is stopped: delete it, or use --force", klog.KObj(pod)))
+		}
+	}
+	return pods, err
+}
+
+// evict stalls the move if the eviction is refused.
+func (s *step) evict(ctx context.Context, pod *corev1.Pod, dryRun bool) {
+	err := s.c.Pods(pod.Namespace).Evict(ctx, pod, dryRun)
+	if gone(err) {
+		return
+	}
+	why := err.Error()
+	if status := (*apierrors.StatusError)(nil); errors.As(err, &status) && status.ErrStatus.Details != nil {
+		for _, cause := range status.ErrStatus.Details.Causes {
+			why = cause.Message // names the PodDisruptionBudget
+		}
+	}
+	s.stall(fmt.Sprintf("until pod %s may be evicted: %s", klog.KObj(pod), why))
+}
+
+// gone also holds when another pod has taken the name.
+func gone(err error) bool {
+	return err == nil || apierrors.IsNotFound(err) || apierrors.IsConflict(err)
+}
+
+// stopPods leaves alone a pod that came after the fence, since that cannot have a mount.
+func (s *step) stopPods(ctx context.Context) error {
+	pods, err := s.pods(ctx, s.j.From)
+	if err != nil {
+		return err
+	}
+	pods = slices.DeleteFunc(pods, func(pod *corev1.Pod) bool { return !slices.Contains(s.j.Pods, pod.UID) })
+	for _, pod := range pods {
+		if now := time.Now(); pod.DeletionTimestamp == nil {
+			if s.evict(ctx, pod, false); !s.stuck && recreated(pod) && s.j.Stopped.IsZero() {
+				s.j.Stopped = now
+			}
+		}
+	}
+	s.j.PodsStopped = s.j.PodsStopped || len(pods) == 0
+	holder := ""
+	for _, e := range s.j.Volumes {
+		holder = cmp.Or(holder, s.source(e).Holder)
+	}
+	switch {
+	case s.every(func(e movestore.Entry) bool { return s.arrived(e) || s.source(e).Stage == movestore.LastPass }):
+		s.await("for the last changes to be sent")
+	case len(pods) > 0:
+		s.await(fmt.Sprintf("for pod %s to stop", klog.KObj(pods[0])))
+	case holder != "":
+		s.stall(troubleOn(s.j.From, holder))
+	default:
+		s.stall(fmt.Sprintf("for node %s to unmount the volume", s.j.From))
+	}
+	return nil
+}
+
+// freePods deletes the pods that are left on the old node, and reports whether one runs on the new one.
+// None of them has a mount, so none has a running container, and a dead kubelet need not confirm that.
+func (s *step) freePods(ctx context.Context) (running bool, err error) {
+	var age time.Duration
+	if s.freed {
+		age = strayAge
+	}
+	if err := s.removePods(ctx, s.j.From, age); err != nil {
+		return false, err
+	}
+	s.freed = true
+	arrived, err := s.pods(ctx, s.j.To)
+	return slices.ContainsFunc(arrived, started), err
+}
+
+// removePods deletes the claims' pods on a node that are at least so old, without waiting for its kubelet.
+func (s *step) removePods(ctx context.Context, node string, age time.Duration) error {
+	left, err := s.pods(ctx, node)
+	if err != nil {
+		return err
+	}
+	for _, pod := range left {
+		if !recreated(pod) && !s.j.Force || age > 0 && time.Since(pod.CreationTimestamp.Time) < age {
+			continue
+		}
+		if err := s.c.Pods(pod.Namespace).Remove(ctx, pod, new(int64)); !gone(err) {
+			return err
+		}
+	}
+	return nil
+}
+
+// restartPods deletes the pods that the fence has kept from starting. Their kubelet would wait up to two minutes to try again.
+func (s *step) restartPods(ctx context.Context) error {
+	pods, err := s.pods(ctx, s.j.From)
+	if err != nil {
+		return err
+	}
+	for _, pod := range pods {
+		early := slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
+			return c.Type == corev1.PodScheduled && c.LastTransitionTime.Add(time.Second).Before(s.j.Since) // it is rounded down
+		})
+		if early && !started(pod) && recreated(pod) && pod.DeletionTimestamp == nil {
+			if err := s.c.Pods(pod.Namespace).Remove(ctx, pod, nil); !gone(err) {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func started(pod *corev1.Pod) bool {
+	return pod.Status.Phase != corev1.PodPending || slices.ContainsFunc(pod.Status.InitContainerStatuses, func(c corev1.ContainerStatus) bool {
+		return c.State.Waiting == nil || c.RestartCount > 0
+	})
+}

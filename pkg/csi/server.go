@@ -1,0 +1,58 @@
+// Package csi speaks CSI: each call is unpacked, handed to the engine, and its error mapped to a gRPC code.
+package csi
+
+import (
+	"context"
+	"fmt"
+	"path"
+	"runtime/debug"
+	"slices"
+
+	"github.com/container-storage-interface/spec/lib/go/csi"
+	"github.com/grpc-ecosystem/go-grpc-middleware/v2/interceptors/recovery"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	"k8s.io/klog/v2"
+
+	"github.com/localpath-csi/localpath-csi/pkg/engine"
+	"github.com/localpath-csi/localpath-csi/pkg/volume"
+)
+
+// NewNodeServer serves the Identity, Controller and Node services for one node's disks.
+func NewNodeServer(e *engine.Engine, nodeName, version string, options ...grpc.ServerOption) *grpc.Server {
+	here := &csi.Topology{Segments: map[string]string{volume.TopologyKey: volume.TopologyValue(nodeName)}}
+	server := newServer(version, options)
+	csi.RegisterControllerServer(server, &controller{engine: e, here: here})
+	csi.RegisterNodeServer(server, &node{engine: e, name: nodeName, here: here})
+	return server
+}
+
+// newServer puts the interceptors of options outside its own, so that they see each call's final code.
+func newServer(version string, options []grpc.ServerOption) *grpc.Server {
+	server := grpc.NewServer(append(slices.Clip(options),
+		grpc.ChainUnaryInterceptor(report, recovery.UnaryServerInterceptor(recovery.WithRecoveryHandler(panicked))),
+		// Fixed windows spare each call a ping that measures the link, and standing workers the growth of a new stack.
+		grpc.StaticConnWindowSize(1<<20), grpc.StaticStreamWindowSize(1<<20), grpc.NumStreamWorkers(16),
+	)...)
+	csi.RegisterIdentityServer(server, &identity{version: version})
+	return server
+}
+
+// report gives each failure its code and its line in the log. The engine logs the changes.
+// Requests are never logged, since they may carry secrets.
+func report(ctx context.Context, request any, info *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (any, error) {
+	response, err := handler(ctx, request)
+	answer := toStatus(err)
+	if code := answer.Code(); code == codes.OK || code == codes.Aborted {
+		klog.V(4).InfoS("Answered a call", "method", path.Base(info.FullMethod), "code", code)
+	} else {
+		klog.ErrorS(err, "Call failed", "method", path.Base(info.FullMethod), "code", code)
+	}
+	return response, answer.Err()
+}
+
+func panicked(cause any) error {
+	klog.ErrorS(fmt.Errorf("%v", cause), "Call panicked", "stack", string(debug.Stack()))
+	return status.Errorf(codes.Internal, "the driver has a bug (%v): please report it with the driver's log", cause)
+}

@@ -1,0 +1,210 @@
+// Package pause holds a volume's writers still for a bounded time, and sees to it that they run again even if the
+// driver is killed meanwhile.
+package pause
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"k8s.io/klog/v2"
+
+	"github.com/localpath-csi/localpath-csi/pkg/host/linux"
+)
+
+var (
+	// ErrCannotHold says that the writers could not be stopped, or did not stay so.
+	ErrCannotHold = errors.New("the volume's writers cannot be paused")
+	// ErrTooLong says that the writers were let go at the limit, before the work was done.
+	ErrTooLong = errors.New("the pause reached its limit")
+)
+
+const thawRetry = 250 * time.Millisecond
+
+// Pauser pauses the writers of one node's volumes. It is safe for concurrent use.
+type Pauser struct {
+	host *linux.Dir
+	life context.Context
+	end  context.CancelFunc
+	// turn is taken for a whole pause, and guards the fields below.
+	turn  chan struct{}
+	notes noteFile
+	// left is what a failed thaw has left frozen.
+	left *note
+}
+
+// A hold is one way to stop writers, made ready but not begun.
+type hold interface {
+	// note says what freeze is going to freeze.
+	note() note
+	// freeze returns once the writers have stopped. Whatever it gives, thaw follows.
+	freeze(ctx context.Context) error
+	// thaw lets the writers go. broken says why they may have written since freeze.
+	thaw() (broken, err error)
+	close()
+}
+
+// Open thaws whatever a killed driver left frozen, so call it with the state folder locked. host is the host's /,
+// and stays the caller's. A thaw that fails is logged and tried again until Close.
+func Open(host *linux.Dir, stateDir string) (*Pauser, error) {
+	p := &Pauser{host: host, turn: make(chan struct{}, 1)}
+	left, err := p.notes.open(stateDir)
+	if err != nil {
+		return nil, fmt.Errorf("state folder %s: %w", stateDir, err)
+	}
+	p.life, p.end = context.WithCancel(context.Background())
+	if left.empty() {
+		p.notes.clear()
+		return p, nil
+	}
+	klog.InfoS("Thawing what was left frozen", "frozen", left)
+	p.left = &left
+	if err := p.thawLeft(); err != nil {
+		p.keepThawing(err)
+	}
+	return p, nil
+}
+
+// Close ends a pause that is under way, and returns once its writers have been let go.
+func (p *Pauser) Close() {
+	p.end()
+	p.turn <- struct{}{}
+	defer p.endTurn()
+	_ = p.thawLeft() // the note stays for the next Open
+	p.left = nil
+	p.notes.close()
+}
+
+func (p *Pauser) takeTurn(ctx context.Context) error {
+	select {
+	case p.turn <- struct{}{}:
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+	err := cmp.Or(ctx.Err(), p.life.Err())
+	if err != nil {
+		p.endTurn()
+	}
+	return err
+}
+
+func (p *Pauser) endTurn() { <-p.turn }
+
+// run is one pause. The limit starts with the freeze: the wait for a turn and prepare come before it.
+func (p *Pauser) run(ctx context.Context, limit time.Duration, prepare func() (hold, error), work func(context.Context) error) (time.Duration, error) {
+	if limit <= 0 {
+		return 0, cannotHold(errors.New("no pause is allowed"))
+	}
+	if err := p.takeTurn(ctx); err != nil {
+		return 0, err
+	}
+	h, dog, err := p.begin(prepare, limit)
+	if err != nil {
+		p.endTurn()
+		return 0, cannotHold(err)
+	}
+
+	start := time.Now()
+	ctx, cancel := context.WithTimeoutCause(ctx, limit, fmt.Errorf("%w of %s", ErrTooLong, limit))
+	defer cancel()
+	defer context.AfterFunc(p.life, cancel)()
+	var held time.Duration
+	var cutShort, broken, stuck error
+	release := sync.OnceFunc(func() {
+		defer p.endTurn()
+		defer dog.stop()
+		defer h.close()
+		cutShort = context.Cause(ctx)
+		broken, stuck = h.thaw()
+		if !h.note().empty() {
+			held = time.Since(start)
+		}
+		stuck = p.settle(h.note(), stuck)
+	})
+	defer release() // also if work panics
+
+	if err = cannotHold(h.freeze(ctx)); err == nil && ctx.Err() == nil {
+		defer context.AfterFunc(ctx, release)()
+		err = work(ctx)
+	}
+	release()
+	return held, errors.Join(cmp.Or(cutShort, err, cannotHold(broken)), stuck)
+}
+
+// begin makes a hold ready. Without a note and a watchdog there is no freeze.
+func (p *Pauser) begin(prepare func() (hold, error), limit time.Duration) (hold, *watchdog, error) {
+	if err := p.thawLeft(); err != nil {
+		return nil, nil, fmt.Errorf("an earlier pause could not be ended yet: %w", err)
+	}
+	// It starts first, since what prepare finds and flushes goes stale.
+	dog, err := startWatchdog(p.host)
+	if err != nil {
+		return nil, nil, fmt.Errorf("the process that guards a pause cannot start: %w", err)
+	}
+	h, err := prepare()
+	if err != nil {
+		dog.stop()
+		return nil, nil, err
+	}
+	if err = dog.watch(h.note(), limit); err != nil {
+		err = fmt.Errorf("the process that guards a pause has ended: %w", err)
+	} else if err = p.notes.write(h.note()); err != nil {
+		err = fmt.Errorf("the pause cannot be noted in the state folder, so make room there: %w", err)
+	}
+	if err != nil {
+		h.close()
+		dog.stop()
+		return nil, nil, err
+	}
+	return h, dog, nil
+}
+
+// settle clears the note after a thaw, or tries again after one that failed.
+func (p *Pauser) settle(frozen note, thawErr error) error {
+	if thawErr == nil {
+		p.notes.clear()
+		return nil
+	}
+	p.left = &frozen
+	if err := p.thawLeft(); err != nil {
+		p.keepThawing(err)
+		return fmt.Errorf("the writers are still paused, and the driver keeps trying to thaw them: %w", err)
+	}
+	return nil
+}
+
+func (p *Pauser) thawLeft() error {
+	if p.left == nil {
+		return nil
+	}
+	err := p.left.thaw(p.host)
+	if err == nil {
+		p.left = nil
+		p.notes.clear()
+	}
+	return err
+}
+
+func (p *Pauser) keepThawing(cause error) {
+	klog.ErrorS(cause, "Cannot thaw; trying again until it works", "frozen", *p.left)
+	go func() {
+		for err := cause; err != nil; p.endTurn() {
+			time.Sleep(thawRetry)
+			if p.takeTurn(p.life) != nil {
+				return
+			}
+			err = p.thawLeft()
+		}
+		klog.InfoS("Thawed what was left frozen")
+	}()
+}
+
+func cannotHold(why error) error {
+	if why == nil {
+		return nil
+	}
+	return fmt.Errorf("%w: %w", ErrCannotHold, why)
+}

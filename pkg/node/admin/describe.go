@@ -1,0 +1,85 @@
+package admin
+
+import (
+	"errors"
+
+	"github.com/localpath-csi/localpath-csi/pkg/api/nodeapi"
+	"github.com/localpath-csi/localpath-csi/pkg/disk"
+	"github.com/localpath-csi/localpath-csi/pkg/engine"
+	"github.com/localpath-csi/localpath-csi/pkg/metrics"
+)
+
+func disks(e *engine.Engine) []nodeapi.Disk {
+	described := []nodeapi.Disk{}
+	for _, d := range e.Disks() {
+		disk := nodeapi.Disk{
+			Path: d.Path, ID: d.ID, State: metrics.DiskState(d),
+			Size: d.Size, Free: d.Free, Reserved: d.Reserved, Room: d.Room, Trashed: d.Trashed, Snapshots: d.Snapshots,
+			Volumes: d.Volumes, Purges: d.Purges, Problems: d.Damage,
+		}
+		if d.Offline != nil {
+			disk.Problems = []string{d.Offline.Error()}
+		}
+		disk.LastNode = lastNode(d.Offline)
+		if d.Unfit != nil {
+			disk.Unfit, disk.Problems = d.Unfit.Error(), append(disk.Problems, d.Unfit.Error())
+		}
+		described = append(described, disk)
+	}
+	return described
+}
+
+func lastNode(offline error) string {
+	if held, ok := errors.AsType[*disk.HeldError](offline); ok && held.Idle {
+		return held.Node
+	}
+	return ""
+}
+
+func inventory(e *engine.Engine) (nodeapi.Inventory, error) {
+	strays, err := e.Strays()
+	found := nodeapi.Inventory{Volumes: []nodeapi.Volume{}, Strays: strays}
+	risks := map[string]string{}
+	for _, d := range disks(e) {
+		risks[d.Path] = d.Unfit
+	}
+	for _, v := range e.List() {
+		described := describeVolume(v)
+		described.Risk, described.AcceptedFrom = risks[v.Disk], e.AcceptedFrom(v.ID.Disk())
+		described.Unreserved = v.Unreserved
+		if problem := e.Check(v.ID); problem != nil {
+			described.Problem = problem.Error()
+		}
+		found.Volumes = append(found.Volumes, described)
+	}
+	for _, v := range e.Snapshots() {
+		found.Snapshots = append(found.Snapshots, describeVolume(v))
+	}
+	for _, v := range e.Moving() {
+		if !v.State.InService() {
+			found.Arriving = append(found.Arriving, describeVolume(v))
+		}
+	}
+	return found, err
+}
+
+func trash(e *engine.Engine) []nodeapi.Trashed {
+	described := []nodeapi.Trashed{}
+	for _, v := range e.Trash() {
+		described = append(described, nodeapi.Trashed{Volume: describeVolume(v), Expires: v.Expires(), Spare: v.Spare})
+	}
+	return described
+}
+
+func describeVolume(v engine.Volume) nodeapi.Volume {
+	described := nodeapi.Volume{
+		ID: v.ID, Name: v.Name, Claim: v.Claim, Disk: v.Disk, Path: v.HostPath(), Backend: v.Backend,
+		Block: v.Block, FSType: v.FSType, Adopted: v.Adopted, Source: v.Source, Parameters: v.Parameters,
+		Size: v.Size, Used: v.UsedBytes, UsedInodes: v.UsedInodes, Unmeasured: v.Unmeasured, Since: v.Since, Binding: v.Binding,
+		SnapshotBinding: v.SnapshotBinding, Requested: v.Requested,
+	}
+	if v.State.Moving() {
+		described.Moving = v.State
+	}
+	return described
+}

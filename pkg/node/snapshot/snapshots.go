@@ -1,0 +1,163 @@
+// Package snapshot does what the stock snapshot-controller leaves undone for local disks: it hands each VolumeSnapshotContent to the
+// csi-snapshotter beside its disk, tells the VolumeSnapshot of failures, and lets a deleted one go while that disk is away.
+package snapshot
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"maps"
+	"sync"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/klog/v2"
+
+	"github.com/localpath-csi/localpath-csi/pkg/engine"
+	"github.com/localpath-csi/localpath-csi/pkg/kube"
+	"github.com/localpath-csi/localpath-csi/pkg/volume"
+)
+
+const (
+	// A csi-snapshotter sees only the contents on which this label equals its NODE_NAME.
+	managedByLabel = "snapshot.storage.kubernetes.io/managed-by"
+	// ownerLabel outlasts the pod, so that a content stays with its node after the node has forgotten the disk.
+	ownerLabel = volume.TopologyKey
+
+	pollInterval = 2 * time.Second
+	listPatience = 30 * time.Second
+	// A node that only remembers a disk, as the clone of a machine does, lets the one that has it go first.
+	takeAfter = 5 * time.Second
+)
+
+// Engine is the part of the engine that says what is on this node.
+type Engine interface {
+	Disks() []engine.Disk
+	Replaced(volume.DiskID) bool
+	Get(volume.ID) (engine.Volume, error)
+	GetSnapshot(volume.ID) (engine.Volume, error)
+	BindSnapshot(volume.ID, *volume.SnapshotBinding) error
+}
+
+// Router serves one node.
+type Router struct {
+	Client *kube.Client
+	Engine Engine
+	Node   string
+	// Sidecar is the NODE_NAME of this node's csi-snapshotter. A node's own name may be too long for a label.
+	Sidecar string
+}
+
+// Run routes until ctx ends. It waits for the CRDs, and looks at every content again when a disk comes or goes.
+func (r Router) Run(ctx context.Context) {
+	waitForCRD(ctx, r.Client)
+	for ctx.Err() == nil {
+		round := &round{Router: r, online: r.disks()}
+		ctx, cancel := context.WithCancel(ctx)
+		var running sync.WaitGroup
+		running.Go(func() {
+			r.Client.SnapshotContents().Run(ctx, kube.Reconciler[*kube.VolumeSnapshotContent]{Job: "route snapshots", Reconcile: round.reconcile})
+		})
+		running.Go(func() {
+			r.Client.Snapshots(kube.AllNamespaces).Run(ctx, kube.Reconciler[*kube.VolumeSnapshot]{
+				Job: "record snapshots", Reconcile: round.snapshotChanged,
+			})
+		})
+		_ = wait.PollUntilContextCancel(ctx, pollInterval, false, func(context.Context) (bool, error) {
+			return !maps.Equal(round.online, r.disks()), nil
+		})
+		cancel()
+		running.Wait()
+	}
+}
+
+func waitForCRD(ctx context.Context, client *kube.Client) {
+	complain := sync.OnceFunc(func() {
+		klog.ErrorS(nil, "Snapshots are on, but the cluster lacks their CRDs: install those and a snapshot-controller. All else works meanwhile")
+	})
+	_ = wait.PollUntilContextCancel(ctx, 5*pollInterval, true, func(ctx context.Context) (bool, error) {
+		ctx, cancel := context.WithTimeout(ctx, listPatience)
+		defer cancel()
+		_, err := client.SnapshotContents().List(ctx, metav1.ListOptions{Limit: 1})
+		if apierrors.IsNotFound(err) {
+			complain()
+			return false, nil
+		}
+		return true, nil // the watch reports any other error, and waits it out
+	})
+}
+
+// disks says of each of the node's disks whether it is online.
+func (r Router) disks() map[volume.DiskID]bool {
+	online := map[volume.DiskID]bool{}
+	for _, disk := range r.Engine.Disks() {
+		online[disk.ID] = online[disk.ID] || disk.Offline == nil
+	}
+	return online
+}
+
+// round lasts while the node's disks stay as they are.
+type round struct {
+	Router
+	online map[volume.DiskID]bool
+	// taken has the UIDs of contents that came from other nodes. Each is taken once, or else two nodes with
+	// copies of one disk would pass it back and forth for ever.
+	taken sync.Map
+	// recorded has the UIDs of the VolumeSnapshots whose records this node keeps.
+	recorded sync.Map
+}
+
+func (r *round) reconcile(ctx context.Context, content *kube.VolumeSnapshotContent) error {
+	if content.Spec.Driver != volume.DriverName {
+		return nil
+	}
+	self, owner := volume.TopologyValue(r.Node), content.Labels[ownerLabel]
+	if owner == self && content.Labels[managedByLabel] == r.Sidecar {
+		return errors.Join(r.reportFailure(ctx, content), r.record(ctx, content))
+	}
+	if owner != self && !r.shouldTake(content) {
+		return nil
+	}
+	if id := idOf(content); owner == "" && !r.online[id.Disk()] && time.Since(content.CreationTimestamp.Time) < takeAfter {
+		return kube.ErrWaiting
+	}
+	err := r.Client.SnapshotContents().Label(ctx, content, map[string]string{ownerLabel: self, managedByLabel: r.Sidecar})
+	if apierrors.IsConflict(err) || apierrors.IsNotFound(err) {
+		return nil // the watch brings that change
+	}
+	if err == nil && owner != self && owner != "" {
+		r.taken.Store(content.UID, nil)
+		klog.InfoS("Took over a snapshot whose disk is here now", "content", content.Name, "from", owner)
+	}
+	return err
+}
+
+// idOf is a content's snapshot or, until that is taken, its volume.
+func idOf(content *kube.VolumeSnapshotContent) volume.ID {
+	source := content.Spec.Source
+	return volume.ID(cmp.Or(content.Status.SnapshotHandle, source.SnapshotHandle, source.VolumeHandle))
+}
+
+func (r *round) shouldTake(content *kube.VolumeSnapshotContent) bool {
+	snapshot := cmp.Or(content.Status.SnapshotHandle, content.Spec.Source.SnapshotHandle)
+	id := idOf(content)
+	if !id.Valid() {
+		return false
+	}
+	online, known := r.online[id.Disk()]
+	if content.Labels[ownerLabel] == "" {
+		// Even without the data, only this node can say what is wrong, and let the content be deleted.
+		return known || r.Engine.Replaced(id.Disk())
+	}
+	if _, taken := r.taken.Load(content.UID); taken || !online {
+		return false
+	}
+	get := r.Engine.Get
+	if snapshot != "" {
+		get = r.Engine.GetSnapshot
+	}
+	_, err := get(id)
+	return err == nil
+}

@@ -1,0 +1,218 @@
+package adopt
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/localpath-csi/localpath-csi/pkg/kube/pvswap"
+	"github.com/localpath-csi/localpath-csi/pkg/volume"
+)
+
+const (
+	// A class's provisioner cannot be edited. While a class is deleted and made again, a ConfigMap with this label holds it.
+	savedClassLabel = volume.DriverName + "/saved-class"
+	savedClassKey   = "class.json"
+	swapPatience    = 30 * time.Second
+
+	k3sNotice = "k3s puts its own class %s back whenever a server starts. After this command, and before any restart, give every server " +
+		"`--disable local-storage` (or `disable: [local-storage]` in /etc/rancher/k3s/config.yaml). " +
+		"That also removes local-path-provisioner and its ConfigMap, so adopt every volume first."
+)
+
+func (m *Migration) planClasses(ctx context.Context, s *survey, plan *Plan) error {
+	saved, err := m.savedClasses(ctx)
+	if err != nil {
+		return err
+	}
+	// Each class is planned from what it is or, if it is missing, from what an interrupted run was to make it.
+	current := map[string]*storagev1.StorageClass{}
+	for _, class := range s.classes {
+		current[class.Name] = &class
+	}
+	classes := slices.Concat(s.classes, slices.DeleteFunc(slices.Clone(saved), func(c storagev1.StorageClass) bool { return current[c.Name] != nil }))
+	slices.SortFunc(classes, func(a, b storagev1.StorageClass) int { return strings.Compare(a.Name, b.Name) })
+	var theirs []*Class
+	for _, found := range classes {
+		isAdopted := found.Provisioner == volume.DriverName && found.Annotations[originAnnotation] != ""
+		class := &Class{Name: found.Name, Default: isDefault(&found), Outcome: Outcome{Status: Planned}, old: current[found.Name], wanted: &found}
+		switch {
+		case isAdopted && m.Undo:
+			if class.wanted, err = restored(&found); err != nil {
+				class.refuse(err)
+			}
+		case m.isPeer(found.Provisioner) && !m.Undo:
+			theirs = append(theirs, class)
+		case slices.ContainsFunc(saved, func(c storagev1.StorageClass) bool { return c.Name == found.Name }):
+			class.Reason = "begun by an earlier run"
+		case isAdopted || m.isPeer(found.Provisioner):
+			class.Status = Unchanged
+		default:
+			continue
+		}
+		if class.Status == Planned && len(found.Finalizers) > 0 {
+			class.refuse(fmt.Errorf("it has finalizer %s, which would keep it from being replaced: have its owner remove it", found.Finalizers[0]))
+		}
+		plan.Classes = append(plan.Classes, class)
+	}
+	if m.Undo {
+		err = m.planWithdrawal(ctx, plan)
+	} else {
+		err = m.planTranslations(ctx, s, slices.DeleteFunc(theirs, func(c *Class) bool { return c.Status != Planned }), plan)
+	}
+	for _, class := range plan.Classes {
+		if class.Status != Refused {
+			class.Provisioner, class.Parameters = class.wanted.Provisioner, class.wanted.Parameters
+		}
+	}
+	return err
+}
+
+func (m *Migration) planWithdrawal(ctx context.Context, plan *Plan) error {
+	if slices.ContainsFunc(plan.Classes, func(c *Class) bool { return c.Status == Planned }) {
+		plan.differs("New claims of these classes stay Pending unless local-path-provisioner is running.")
+	}
+	c, err := m.loadConfig(ctx)
+	if err == nil && len(c.added) > 0 {
+		plan.Config = fmt.Sprintf("Remove the entries for %s from %s. Volumes on their paths are still served.", strings.Join(c.added, ", "), ourConfig)
+	}
+	if apierrors.IsNotFound(err) {
+		return nil
+	}
+	return err
+}
+
+func (m *Migration) planTranslations(ctx context.Context, s *survey, classes []*Class, plan *Plan) error {
+	if len(classes) == 0 {
+		return nil
+	}
+	if s.peer == nil {
+		return errors.New("no ConfigMap is named " + peerConfigName + ": pass local-path's with --config NAMESPACE/NAME")
+	}
+	c, err := m.loadConfig(ctx)
+	if apierrors.IsNotFound(err) {
+		c, err = m.firstConfig(ctx)
+	}
+	if err != nil {
+		return err
+	}
+	var added []string
+	for _, class := range classes {
+		entry, err := s.peer.entry(class.Name)
+		var t *translation
+		if err == nil {
+			t, err = translate(class.wanted, s.peer)
+		}
+		if err == nil {
+			err = m.checkFit(ctx, s, class.Name)
+		}
+		var changed bool
+		if err == nil {
+			changed, err = c.add(class.Name, entry)
+		}
+		if err != nil {
+			class.refuse(err)
+			continue
+		}
+		if changed {
+			added = append(added, fmt.Sprintf("%s (%s)", class.Name, strings.Join(entry.paths(), ", ")))
+		}
+		class.wanted = t.class
+		plan.Notices = append(plan.Notices, installerNotices(t.old, s.peer)...)
+		plan.Differences = append(plan.Differences, t.differences...)
+		plan.differs("New volumes honour fsGroup, can grow, and go to the path with most room if a node has several.")
+		s.peer.noteScripts(plan)
+	}
+	if added != nil {
+		plan.Config = fmt.Sprintf("Copy the paths of %s from %s to %s. Other classes keep theirs.", strings.Join(added, ", "), s.peer.name, ourConfig)
+		plan.config, err = c.encode()
+	}
+	return err
+}
+
+func (e configEntry) paths() (paths []string) {
+	for _, node := range e.NodePathMap {
+		paths = append(paths, node.Paths...)
+	}
+	slices.Sort(paths)
+	return slices.Compact(paths)
+}
+
+func installerNotices(class *storagev1.StorageClass, peer *peerConfig) []string {
+	switch {
+	case class.Annotations["objectset.rio.cattle.io/owner-name"] == "local-storage" ||
+		class.Name == "local-path" && peer.name == metav1.NamespaceSystem+"/"+peerConfigName:
+		return []string{fmt.Sprintf(k3sNotice, class.Name)}
+	case class.Annotations["meta.helm.sh/release-name"] != "":
+		return []string{fmt.Sprintf("Class %s belongs to Helm release %s. Uninstalling that release would delete the new class of that name too: "+
+			"save it with `kubectl get storageclass %[1]s -o yaml` first, and apply that afterwards.", class.Name, class.Annotations["meta.helm.sh/release-name"])}
+	case class.Labels["addonmanager.kubernetes.io/mode"] != "":
+		return []string{fmt.Sprintf("Class %s belongs to an add-on, which may put it back: once all is adopted, disable the add-on and check the class.", class.Name)}
+	}
+	return nil
+}
+
+func (m *Migration) savedClasses(ctx context.Context) ([]storagev1.StorageClass, error) {
+	list, err := m.configMaps().List(ctx, metav1.ListOptions{LabelSelector: savedClassLabel})
+	if err != nil {
+		return nil, err
+	}
+	classes := make([]storagev1.StorageClass, len(list.Items))
+	for i, stored := range list.Items {
+		if err := json.Unmarshal([]byte(stored.Data[savedClassKey]), &classes[i]); err != nil {
+			return nil, fmt.Errorf("ConfigMap %s/%s should hold a class: mend or delete it: %w", stored.Namespace, stored.Name, err)
+		}
+	}
+	return classes, nil
+}
+
+// swapClass deletes a class only once the new one is saved, and known to be acceptable.
+func (m *Migration) swapClass(ctx context.Context, class *Class) error {
+	// Ctrl-C must not fall between the delete and the create.
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), swapPatience)
+	defer cancel()
+	classes, wanted := m.Kube.StorageV1().StorageClasses(), creatable(class.wanted)
+	savedName := pvswap.ConfigMapName("class-", class.Name)
+	replaces := class.old != nil && class.old.Provisioner != wanted.Provisioner
+	if replaces {
+		if _, err := classes.Create(ctx, wanted, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}}); err != nil && !apierrors.IsAlreadyExists(err) {
+			return err
+		}
+		if err := m.saveClass(ctx, savedName, wanted); err != nil {
+			return err
+		}
+		if err := classes.Delete(ctx, class.Name, ifUnchanged(class.old)); err != nil {
+			return err
+		}
+	}
+	if replaces || class.old == nil {
+		if _, err := classes.Create(ctx, wanted, metav1.CreateOptions{}); err != nil {
+			return fmt.Errorf("run the command again to make the class, which ConfigMap %s holds: %w", savedName, err)
+		}
+	}
+	return m.configMaps().Delete(ctx, savedName, metav1.DeleteOptions{})
+}
+
+func (m *Migration) saveClass(ctx context.Context, name string, class *storagev1.StorageClass) error {
+	text, err := json.Marshal(class)
+	if err != nil {
+		return err
+	}
+	saved := &corev1.ConfigMap{
+		ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{savedClassLabel: ""}},
+		Data:       map[string]string{savedClassKey: string(text)},
+	}
+	if _, err = m.configMaps().Create(ctx, saved, metav1.CreateOptions{}); apierrors.IsAlreadyExists(err) {
+		_, err = m.configMaps().Update(ctx, saved, metav1.UpdateOptions{})
+	}
+	return err
+}

@@ -1,0 +1,179 @@
+package adopt
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"reflect"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/localpath-csi/localpath-csi/pkg/config"
+	"github.com/localpath-csi/localpath-csi/pkg/plugin/nodeexec"
+	"github.com/localpath-csi/localpath-csi/pkg/volume"
+)
+
+const (
+	ourConfigName = "localpath-config"
+	ourConfig     = nodeexec.Namespace + "/" + ourConfigName
+	nodeDaemonSet = "localpath-csi-node"
+	defaultDisk   = "/var/lib/localpath"
+	// addedAnnotation lists the entries that adoption added, and madeAnnotation has the file that it began a new ConfigMap with.
+	addedAnnotation = volume.DriverName + "/adopted-classes"
+	madeAnnotation  = volume.DriverName + "/made-from"
+)
+
+// driverConfig is the driver's ConfigMap. Each adopted class gets an entry of its own in it, so that
+// nothing changes for any other class.
+type driverConfig struct {
+	stored *corev1.ConfigMap // with no UID if it is yet to be made
+	file   configFile
+	added  []string
+}
+
+func (m *Migration) loadConfig(ctx context.Context) (*driverConfig, error) {
+	stored, err := m.configMaps().Get(ctx, ourConfigName, metav1.GetOptions{})
+	if err != nil {
+		return nil, err
+	}
+	return readConfig(stored)
+}
+
+func readConfig(stored *corev1.ConfigMap) (*driverConfig, error) {
+	c := &driverConfig{stored: stored, added: strings.Fields(stored.Annotations[addedAnnotation])}
+	text := []byte(stored.Data[configKey])
+	_, _, err := config.Parse(text)
+	if err == nil {
+		err = json.Unmarshal(text, &c.file)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("mend %s of ConfigMap %s first: %w", configKey, ourConfig, err)
+	}
+	return c, nil
+}
+
+// firstConfig gives the disks that the nodes have with no ConfigMap, since a ConfigMap replaces those.
+func (m *Migration) firstConfig(ctx context.Context) (*driverConfig, error) {
+	set, err := m.Kube.AppsV1().DaemonSets(nodeexec.Namespace).Get(ctx, nodeDaemonSet, metav1.GetOptions{})
+	if err != nil {
+		return nil, fmt.Errorf("install the driver first: %w", err)
+	}
+	var file configFile
+	if given := flagValues(set.Spec.Template.Spec, "--config-json"); given != nil {
+		if err := json.Unmarshal([]byte(given[len(given)-1]), &file); err != nil {
+			return nil, fmt.Errorf("mend --config-json of DaemonSet %s first: %w", nodeDaemonSet, err)
+		}
+	} else {
+		disks := flagValues(set.Spec.Template.Spec, "--data-dir")
+		if disks == nil {
+			disks = []string{defaultDisk}
+		}
+		file.NodePathMap = []nodePaths{{"DEFAULT_PATH_FOR_NON_LISTED_NODES", disks}}
+	}
+	text, err := json.Marshal(file)
+	if err != nil {
+		return nil, err
+	}
+	return readConfig(&corev1.ConfigMap{
+		ObjectMeta: metav1.ObjectMeta{Name: ourConfigName, Annotations: map[string]string{madeAnnotation: string(text)}},
+		Data:       map[string]string{configKey: string(text)},
+	})
+}
+
+// flagValues lists what a pod's containers are given for a flag. The kubelet passes $$ on as $.
+func flagValues(pod corev1.PodSpec, flag string) (values []string) {
+	for _, container := range pod.Containers {
+		for i, arg := range container.Args {
+			if value, found := strings.CutPrefix(arg, flag+"="); found || i > 0 && container.Args[i-1] == flag {
+				values = append(values, strings.ReplaceAll(value, "$$", "$"))
+			}
+		}
+	}
+	return values
+}
+
+// add never replaces an entry.
+func (c *driverConfig) add(class string, entry configEntry) (changed bool, err error) {
+	if present, listed := c.file.StorageClassConfigs[class]; listed {
+		if !reflect.DeepEqual(present, entry) {
+			return false, fmt.Errorf("%s has other paths for it than local-path has: remove that entry of storageClassConfigs, or make the two equal", ourConfig)
+		}
+		return false, nil
+	}
+	if c.file.StorageClassConfigs == nil {
+		c.file.StorageClassConfigs = map[string]configEntry{}
+	}
+	c.file.StorageClassConfigs[class] = entry
+	if !slices.Contains(c.added, class) {
+		c.added = append(c.added, class)
+	}
+	return true, nil
+}
+
+func (c *driverConfig) encode() (*corev1.ConfigMap, error) {
+	text, err := json.MarshalIndent(c.file, "", "  ")
+	if err != nil {
+		return nil, err
+	}
+	if _, _, err := config.Parse(text); err != nil {
+		return nil, fmt.Errorf("the new %s would not load: %w", ourConfig, err)
+	}
+	stored := c.stored.DeepCopy()
+	stored.Data[configKey] = string(text) + "\n"
+	metav1.SetMetaDataAnnotation(&stored.ObjectMeta, addedAnnotation, strings.Join(c.added, " "))
+	if len(c.added) == 0 {
+		delete(stored.Annotations, addedAnnotation)
+	}
+	return stored, nil
+}
+
+// writeConfig fails if the ConfigMap has changed since the plan.
+func (m *Migration) writeConfig(ctx context.Context, stored *corev1.ConfigMap) (err error) {
+	switch {
+	case stored == nil:
+	case stored.UID == "":
+		_, err = m.configMaps().Create(ctx, stored, metav1.CreateOptions{})
+	default:
+		_, err = m.configMaps().Update(ctx, stored, metav1.UpdateOptions{})
+	}
+	if err != nil {
+		return fmt.Errorf("write %s: %w", ourConfig, err)
+	}
+	return nil
+}
+
+// withdrawConfig removes the entries that adoption added and no class of ours still uses. Their volumes are still served.
+func (m *Migration) withdrawConfig(ctx context.Context) error {
+	c, err := m.loadConfig(ctx)
+	if apierrors.IsNotFound(err) {
+		return nil
+	}
+	if err != nil || len(c.added) == 0 {
+		return err
+	}
+	classes, err := m.Kube.StorageV1().StorageClasses().List(ctx, metav1.ListOptions{})
+	if err != nil {
+		return err
+	}
+	unused := slices.Clone(c.added)
+	for _, class := range classes.Items {
+		if class.Provisioner == volume.DriverName {
+			unused = slices.DeleteFunc(unused, func(entry string) bool { return entry == class.Name || entry == class.Parameters[entryParameter] })
+		}
+	}
+	maps.DeleteFunc(c.file.StorageClassConfigs, func(entry string, _ configEntry) bool { return slices.Contains(unused, entry) })
+	c.added = slices.DeleteFunc(c.added, func(entry string) bool { return slices.Contains(unused, entry) })
+	if left, err := json.Marshal(c.file); err == nil && string(left) == c.stored.Annotations[madeAnnotation] && len(c.stored.Data) == 1 {
+		return m.configMaps().Delete(ctx, ourConfigName, ifUnchanged(c.stored))
+	}
+	stored, err := c.encode()
+	if err != nil {
+		return err
+	}
+	return m.writeConfig(ctx, stored)
+}

@@ -1,0 +1,170 @@
+// Package adopt turns local-path-provisioner's volumes and classes into the driver's, and back. It runs on the
+// user's machine: Plan only reads, and Apply can be interrupted anywhere and planned again.
+package adopt
+
+import (
+	"context"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	"k8s.io/client-go/kubernetes"
+
+	"github.com/localpath-csi/localpath-csi/pkg/api/nodeapi"
+	"github.com/localpath-csi/localpath-csi/pkg/kube/pvswap"
+	"github.com/localpath-csi/localpath-csi/pkg/plugin/nodeexec"
+	"github.com/localpath-csi/localpath-csi/pkg/volume"
+)
+
+// Migration says what to adopt or hand back, and in which cluster.
+type Migration struct {
+	Kube  kubernetes.Interface
+	Nodes nodeexec.Runner
+
+	Claims, PVs []string
+	All         bool
+	Namespace   string // of Claims; it also narrows All, unless it is empty
+	Classes     bool
+	Undo        bool
+
+	Provisioners []string // in place of local-path's usual names
+	ConfigMap    string   // NAMESPACE/NAME, in place of the one that is found
+	Bases        []string // besides the paths in that ConfigMap
+}
+
+// Status is how far one part of a Plan is.
+type Status string
+
+// Refused and Failed come with a reason.
+const (
+	Planned   Status = "planned"
+	Done      Status = "done"
+	Unchanged Status = "unchanged" // it is already as asked
+	Refused   Status = "refused"
+	Failed    Status = "failed"
+)
+
+// Outcome is what will become, or became, of one volume or class.
+type Outcome struct {
+	Status Status `json:"status"`
+	Reason string `json:"reason,omitempty"`
+}
+
+// Plan is a migration's work. Apply fills in the outcomes.
+type Plan struct {
+	// Notices are to be read before anything else.
+	Notices     []string  `json:"notices,omitempty"`
+	Volumes     []*Volume `json:"volumes"`
+	Classes     []*Class  `json:"classes"`
+	Config      string    `json:"config,omitempty"` // what happens to the driver's ConfigMap
+	Differences []string  `json:"differences,omitempty"`
+
+	config *corev1.ConfigMap // to be written first
+}
+
+// Volume is one PV of a Plan.
+type Volume struct {
+	Claim string `json:"claim,omitempty"`
+	PV    string `json:"pv,omitempty"`
+	Node  string `json:"node,omitempty"`
+	Path  string `json:"path,omitempty"`
+	Outcome
+
+	old, handedBack *corev1.PersistentVolume
+	adoption        nodeapi.Adoption
+	journal         *pvswap.Journal // of an earlier run
+	disown          volume.ID
+}
+
+// Name is the claim, or the PV if it has none.
+func (v *Volume) Name() string {
+	if v.Claim == "" {
+		return "pv/" + v.PV
+	}
+	return v.Claim
+}
+
+// Class is one StorageClass of a Plan.
+type Class struct {
+	Name        string            `json:"name"`
+	Provisioner string            `json:"provisioner,omitempty"` // that it is to have
+	Default     bool              `json:"default,omitempty"`
+	Parameters  map[string]string `json:"parameters,omitempty"`
+	Outcome
+
+	old, wanted *storagev1.StorageClass // old is nil if an earlier run has deleted it
+}
+
+// Plan reads the cluster and asks the nodes. It changes nothing.
+func (m *Migration) Plan(ctx context.Context) (*Plan, error) {
+	s, err := m.survey(ctx)
+	if err != nil {
+		return nil, err
+	}
+	plan := &Plan{Volumes: []*Volume{}, Classes: []*Class{}}
+	if m.Classes {
+		if err := m.planClasses(ctx, s, plan); err != nil {
+			return nil, err
+		}
+	}
+	m.planVolumes(ctx, s, plan)
+	return plan, ctx.Err()
+}
+
+// Apply carries out what is Planned, and calls finished, never twice at once, as each part ends.
+// A part that fails does not stop the others.
+func (m *Migration) Apply(ctx context.Context, plan *Plan, finished func(name string, outcome Outcome)) error {
+	if err := m.writeConfig(ctx, plan.config); err != nil {
+		return err
+	}
+	m.applyVolumes(ctx, plan.Volumes, finished)
+	for _, class := range plan.Classes {
+		if class.Status == Planned && ctx.Err() == nil {
+			class.end(m.swapClass(ctx, class))
+			finished("class "+class.Name, class.Outcome)
+		}
+	}
+	if m.Undo && m.Classes && ctx.Err() == nil {
+		return m.withdrawConfig(ctx)
+	}
+	return ctx.Err()
+}
+
+// Count is how many volumes and classes have one of these statuses.
+func (p *Plan) Count(statuses ...Status) (count int) {
+	for _, v := range p.Volumes {
+		if slices.Contains(statuses, v.Status) {
+			count++
+		}
+	}
+	for _, class := range p.Classes {
+		if slices.Contains(statuses, class.Status) {
+			count++
+		}
+	}
+	return count
+}
+
+func (p *Plan) differs(difference string) {
+	if !slices.Contains(p.Differences, difference) {
+		p.Differences = append(p.Differences, difference)
+	}
+}
+
+func (o *Outcome) refuse(reason error) { *o = Outcome{Refused, reason.Error()} }
+
+func (o *Outcome) end(err error) {
+	if o.Status = Done; err != nil {
+		*o = Outcome{Failed, err.Error()}
+	}
+}
+
+// isPeer reports whether a provisioner's name is local-path's. The chart works the release's name into it.
+func (m *Migration) isPeer(provisioner string) bool {
+	if len(m.Provisioners) > 0 {
+		return provisioner != volume.DriverName && slices.Contains(m.Provisioners, provisioner)
+	}
+	return provisioner == "rancher.io/local-path" ||
+		strings.HasPrefix(provisioner, "cluster.local/") && strings.Contains(provisioner, "local-path-provisioner")
+}

@@ -1,0 +1,133 @@
+package adopt
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"path"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/localpath-csi/localpath-csi/pkg/api/nodeapi"
+	"github.com/localpath-csi/localpath-csi/pkg/kube/pvinfo"
+	"github.com/localpath-csi/localpath-csi/pkg/volume"
+)
+
+const (
+	provisionedByAnnotation = "pv.kubernetes.io/provisioned-by"
+	originAnnotation        = pvinfo.AdoptedFrom
+)
+
+// origin is what a PV was before its adoption. Its JSON is a stored format.
+type origin struct {
+	Provisioner string                        `json:"provisioner"`
+	Node        string                        `json:"node"`
+	Source      corev1.PersistentVolumeSource `json:"source"`
+	Affinity    *corev1.VolumeNodeAffinity    `json:"nodeAffinity"`
+}
+
+func isOurs(pv *corev1.PersistentVolume) bool {
+	return pvinfo.ID(pv) != ""
+}
+
+// checkShape refuses a PV that local-path would not have made for one node's disk.
+func checkShape(pv *corev1.PersistentVolume) error {
+	switch {
+	case pv.Spec.HostPath == nil && pv.Spec.Local == nil:
+		return errors.New("the PV is neither hostPath nor local")
+	case pv.Spec.VolumeMode != nil && *pv.Spec.VolumeMode != corev1.PersistentVolumeFilesystem:
+		return errors.New("the PV is a raw device")
+	case pv.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimRecycle:
+		return errors.New("its reclaim policy is Recycle: set Retain or Delete")
+	}
+	_, err := volume.ParseMountFlags(pv.Spec.MountOptions)
+	return err
+}
+
+// nodeOf finds the node that has a PV's directory.
+func nodeOf(pv *corev1.PersistentVolume, all []corev1.Node) (*corev1.Node, error) {
+	affinity := pv.Spec.NodeAffinity
+	if affinity == nil || affinity.Required == nil || len(affinity.Required.NodeSelectorTerms) == 0 {
+		return nil, errors.New("the PV is on a shared filesystem, and belongs to no node: leave it to local-path, or use csi-driver-nfs")
+	}
+	if node := named(all, pv.Annotations[pvinfo.LocalPathNode]); node != nil && !isOurs(pv) {
+		return node, nil
+	}
+	term := affinity.Required.NodeSelectorTerms[0]
+	rules := slices.Concat(term.MatchExpressions, term.MatchFields)
+	if len(affinity.Required.NodeSelectorTerms) > 1 || len(rules) != 1 || rules[0].Operator != corev1.NodeSelectorOpIn || len(rules[0].Values) != 1 {
+		return nil, fmt.Errorf("its affinity does not name one node: annotate the PV with %s=NODE", pvinfo.LocalPathNode)
+	}
+	key, value := rules[0].Key, rules[0].Values[0]
+	labelled := slices.DeleteFunc(slices.Clone(all), func(node corev1.Node) bool { return node.Labels[key] != value })
+	switch {
+	case len(term.MatchFields) == 0 && len(labelled) > 1:
+		return nil, fmt.Errorf("%d nodes have %s=%s: annotate the PV with %s=NODE", len(labelled), key, value, pvinfo.LocalPathNode)
+	case len(term.MatchFields) == 0 && len(labelled) == 1:
+		return &labelled[0], nil
+	case named(all, value) == nil:
+		return nil, fmt.Errorf("no node has %s=%s: bring that node back", key, value)
+	}
+	return named(all, value), nil
+}
+
+func named(all []corev1.Node, name string) *corev1.Node {
+	if i := slices.IndexFunc(all, func(node corev1.Node) bool { return node.Name == name }); i >= 0 {
+		return &all[i]
+	}
+	return nil
+}
+
+// adopted is the PV that takes the place of one of local-path's.
+func adopted(old *corev1.PersistentVolume, node string, recorded nodeapi.Volume, size int64) (*corev1.PersistentVolume, error) {
+	saved, err := json.Marshal(origin{old.Annotations[provisionedByAnnotation], node, old.Spec.PersistentVolumeSource, old.Spec.NodeAffinity})
+	pv := old.DeepCopy()
+	metav1.SetMetaDataAnnotation(&pv.ObjectMeta, provisionedByAnnotation, volume.DriverName)
+	metav1.SetMetaDataAnnotation(&pv.ObjectMeta, originAnnotation, string(saved))
+	pv.Spec.PersistentVolumeSource = corev1.PersistentVolumeSource{CSI: &corev1.CSIPersistentVolumeSource{
+		Driver:           volume.DriverName,
+		VolumeHandle:     string(recorded.ID),
+		VolumeAttributes: map[string]string{"path": recorded.Path, "backend": string(recorded.Backend)},
+	}}
+	pv.Spec.NodeAffinity = pvinfo.Affinity(node)
+	if size > old.Spec.Capacity.Storage().Value() {
+		pv.Spec.Capacity[corev1.ResourceStorage] = *resource.NewQuantity(size, resource.BinarySI)
+	}
+	return pv, err
+}
+
+// handedBack is the PV that gives an adopted one back to local-path. Its size, policy and claim stay as they are now.
+func handedBack(ours *corev1.PersistentVolume, node *corev1.Node) (*corev1.PersistentVolume, error) {
+	var from origin
+	if err := json.Unmarshal([]byte(ours.Annotations[originAnnotation]), &from); err != nil || from.Affinity == nil || from.Affinity.Required == nil {
+		return nil, fmt.Errorf("its annotation %s is damaged", originAnnotation)
+	}
+	pv := ours.DeepCopy()
+	delete(pv.Annotations, originAnnotation)
+	pv.Annotations[provisionedByAnnotation] = from.Provisioner
+	pv.Spec.PersistentVolumeSource, pv.Spec.NodeAffinity = from.Source, from.Affinity
+	if from.Node != node.Name || path.Clean(pvinfo.Path(pv)) != pvinfo.Path(ours) {
+		return nil, fmt.Errorf("it is no longer at %s on node %s, where local-path had it", pvinfo.Path(pv), from.Node)
+	}
+	if slices.ContainsFunc(from.Affinity.Required.NodeSelectorTerms, func(t corev1.NodeSelectorTerm) bool { return len(t.MatchFields) > 0 }) {
+		// The scheduler ignores matchFields in a PV, and would send pods to other nodes.
+		pv.Spec.NodeAffinity = pinned(corev1.LabelHostname, cmp.Or(node.Labels[corev1.LabelHostname], node.Name))
+	}
+	return pv, nil
+}
+
+func pinned(key, value string) *corev1.VolumeNodeAffinity {
+	return &corev1.VolumeNodeAffinity{Required: &corev1.NodeSelector{NodeSelectorTerms: []corev1.NodeSelectorTerm{{
+		MatchExpressions: []corev1.NodeSelectorRequirement{{Key: key, Operator: corev1.NodeSelectorOpIn, Values: []string{value}}},
+	}}}}
+}
+
+// within reports whether a clean path is a directory or lies in it.
+func within(p, directory string) bool {
+	return strings.HasPrefix(p, directory) && (len(p) == len(directory) || p[len(directory)] == '/')
+}

@@ -1,0 +1,154 @@
+package backup
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"sync/atomic"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/uuid"
+
+	"github.com/localpath-csi/localpath-csi/pkg/api/nodeapi"
+	"github.com/localpath-csi/localpath-csi/pkg/archive"
+	"github.com/localpath-csi/localpath-csi/pkg/plugin/bind"
+	"github.com/localpath-csi/localpath-csi/pkg/plugin/inventory"
+	"github.com/localpath-csi/localpath-csi/pkg/volume"
+)
+
+// How long binding goes on after an interrupt. It usually takes under a second.
+const bindGrace = 15 * time.Second
+
+// Request asks for a new claim. The cluster's Node, if set, is where it goes.
+type Request struct {
+	Claim      volume.Claim
+	Label      archive.Label // the size and kind that it should have
+	Class      string        // default: the likeliest
+	AccessMode corev1.PersistentVolumeAccessMode
+}
+
+// Plan says what an import makes. Its JSON is the plugin's output: add fields, never change them.
+type Plan struct {
+	Claim   volume.Claim    `json:"claim"`
+	Volume  string          `json:"volume"`
+	Node    string          `json:"node"`
+	Path    string          `json:"path,omitempty"`
+	Size    int64           `json:"sizeBytes"`
+	Block   bool            `json:"block"`
+	Class   string          `json:"storageClass"`
+	LeftOut nodeapi.LeftOut `json:"leftOut,omitempty"`
+	Done    bool            `json:"done"`
+
+	cluster inventory.Cluster
+	class   *storagev1.StorageClass
+	access  corev1.PersistentVolumeAccessMode
+}
+
+// PlanImport picks a class and a node, and tries the claim and its PV on the API server. It changes nothing.
+func PlanImport(ctx context.Context, c inventory.Cluster, r Request) (*Plan, error) {
+	_, err := c.Kube.CoreV1().PersistentVolumeClaims(r.Claim.Namespace).Get(ctx, r.Claim.Name, metav1.GetOptions{})
+	if !apierrors.IsNotFound(err) {
+		return nil, cmp.Or(err, fmt.Errorf("claim %s exists, and an import never writes over one: name a new claim, or delete that one first", r.Claim))
+	}
+	class, err := pickClass(ctx, c, r)
+	if err != nil {
+		return nil, err
+	}
+	p := &Plan{
+		Claim: r.Claim, Volume: "pvc-" + string(uuid.NewUUID()), Size: r.Label.Size, Block: r.Label.Block, Class: class.Name,
+		cluster: c, class: class.StorageClass, access: r.AccessMode,
+	}
+	if p.Node, err = pickNode(ctx, c, class, p.Size); err != nil {
+		return nil, err
+	}
+	sample := nodeapi.Volume{ID: volume.ID(p.Volume), Name: p.Volume, Claim: p.Claim, Size: p.Size, Block: p.Block}
+	return p, p.createPV(ctx, sample, metav1.DryRunAll)
+}
+
+func (p *Plan) createPV(ctx context.Context, v nodeapi.Volume, dryRun ...string) error {
+	return bind.CreatePV(ctx, p.cluster, inventory.Record{Node: p.Node, Volume: v}, p.class, p.access, dryRun...)
+}
+
+// Apply sends the archive, and makes the PV and the claim only when the node holds all of it.
+// So whatever stops it before then, the node alone has to clear up, and does that unasked.
+func (p *Plan) Apply(ctx context.Context, streamer Streamer, content io.Reader) error {
+	imported, err := p.send(ctx, streamer, content)
+	if err != nil {
+		return fmt.Errorf("%w\nNothing was imported", err)
+	}
+	p.Path, p.Size, p.LeftOut = imported.Volume.Path, imported.Volume.Size, imported.LeftOut
+
+	binding, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	defer cancel()
+	defer context.AfterFunc(ctx, func() { time.AfterFunc(bindGrace, cancel) })()
+	if err := p.createPV(binding, imported.Volume); err != nil {
+		return fmt.Errorf("%w\nWithout a PV, node %s erases the imported files within a minute", err, p.Node)
+	}
+	rebind, err := bind.PlanRebind(binding, p.cluster, p.Volume, p.Claim)
+	if err == nil {
+		err = rebind.Apply(binding)
+	}
+	if err != nil {
+		return fmt.Errorf("%w\nThe archive is imported. To give it to a claim, run\n  kubectl localpath rebind -n %s %s %s",
+			err, p.Claim.Namespace, p.Volume, p.Claim.Name)
+	}
+	p.Done = true
+	return nil
+}
+
+func (p *Plan) send(ctx context.Context, streamer Streamer, content io.Reader) (imported nodeapi.Imported, err error) {
+	annotations := maps.Clone(p.class.Annotations)
+	delete(annotations, corev1.LastAppliedConfigAnnotation) // the request travels in a URL
+	request, err := json.Marshal(nodeapi.Import{
+		Name: p.Volume, Size: p.Size, Block: p.Block, Parameters: p.class.Parameters,
+		Claim: p.Claim, Class: p.Class, ClassAnnotations: annotations, Provisional: true,
+	})
+	if err != nil {
+		return imported, err
+	}
+	sending, stop := context.WithCancelCause(ctx)
+	defer stop(io.EOF)
+	input, answer := &watchedReader{from: archive.Interruptible(sending, content)}, answerWriter{begun: stop}
+	_, err = streamer.Stream(ctx, p.Node, input, &answer, "import", "--request", string(request))
+	if failure := input.failure.Load(); failure != nil {
+		return imported, fmt.Errorf("read the archive: %w", *failure)
+	}
+	if err == nil && json.Unmarshal(answer.text, &imported) != nil {
+		err = errors.New("it gave no answer")
+	}
+	return imported, onNode(p.Node, err)
+}
+
+// answerWriter ends the input when the node speaks. A node that has refused waits for that.
+type answerWriter struct {
+	text  []byte
+	begun context.CancelCauseFunc
+}
+
+func (a *answerWriter) Write(p []byte) (int, error) {
+	a.begun(io.EOF)
+	a.text = append(a.text, p...)
+	return len(p), nil
+}
+
+// watchedReader keeps a failure to read, which an exec passes off as the end of the input.
+type watchedReader struct {
+	from    io.Reader
+	failure atomic.Pointer[error]
+}
+
+func (w *watchedReader) Read(p []byte) (int, error) {
+	n, err := w.from.Read(p)
+	if err != nil && !errors.Is(err, io.EOF) {
+		w.failure.Store(&err)
+	}
+	return n, err
+}

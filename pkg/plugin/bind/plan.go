@@ -1,0 +1,126 @@
+// Package bind gives a volume that has no claim to one: a Released PV, or a volume in the trash.
+//
+// The PV is reserved by the claim's name alone and under Retain. Kubernetes itself fills in the claim's UID, and only
+// when both are Bound does the PV get its lasting policy. So no interruption can get the data deleted.
+package bind
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/localpath-csi/localpath-csi/pkg/kube/pvinfo"
+	"github.com/localpath-csi/localpath-csi/pkg/plugin/inventory"
+	"github.com/localpath-csi/localpath-csi/pkg/volume"
+)
+
+const (
+	// pendingPolicy is on a PV while it is being given away, and holds the reclaim policy that it gets at the end.
+	pendingPolicy = volume.DriverName + "/pending-reclaim-policy"
+	restoredMark  = volume.DriverName + "/restored"
+)
+
+// Plan says which volume goes to which claim. Its JSON is the plugin's output: add fields, never change them.
+type Plan struct {
+	Volume       string                               `json:"volume"`
+	Node         string                               `json:"node"`
+	Path         string                               `json:"path"`
+	Size         int64                                `json:"sizeBytes"`
+	Claim        volume.Claim                         `json:"claim"`
+	CreatesClaim bool                                 `json:"createsClaim"`
+	Class        string                               `json:"storageClass"`
+	Policy       corev1.PersistentVolumeReclaimPolicy `json:"reclaimPolicy"`
+	Done         bool                                 `json:"done"`
+
+	cluster inventory.Cluster
+	pv      *corev1.PersistentVolume // as it is or, when restoring, as it will be
+	restore bool                     // the PV is yet to be made
+	// These are of a claim that has to be made.
+	labels, annotations map[string]string
+	request             int64 // if less than the PV's size. Its manifest could not lower it again.
+}
+
+// PlanRebind checks that a PV can go to a claim, and changes nothing.
+func PlanRebind(ctx context.Context, c inventory.Cluster, name string, claim volume.Claim) (*Plan, error) {
+	pv, err := c.Kube.CoreV1().PersistentVolumes().Get(ctx, name, metav1.GetOptions{})
+	if apierrors.IsNotFound(err) {
+		return nil, fmt.Errorf("there is no PV %q: see `kubectl localpath volumes -A`, and `kubectl localpath trash list -A`", name)
+	}
+	if err != nil {
+		return nil, err
+	}
+	if pvinfo.ID(pv) == "" {
+		return nil, fmt.Errorf("PV %s is not a volume of %s: to free it for another claim, remove its spec.claimRef", name, volume.DriverName)
+	}
+	p := &Plan{Volume: name, Claim: claim, cluster: c, pv: pv, Policy: lastingPolicy(pv)}
+	if err := p.checkFree(ctx, pv); err != nil {
+		return nil, err
+	}
+	if err := p.findData(ctx); err != nil {
+		return nil, err
+	}
+	return p, p.checkClaim(ctx)
+}
+
+func lastingPolicy(pv *corev1.PersistentVolume) corev1.PersistentVolumeReclaimPolicy {
+	return cmp.Or(corev1.PersistentVolumeReclaimPolicy(pv.Annotations[pendingPolicy]), pv.Spec.PersistentVolumeReclaimPolicy)
+}
+
+// findData makes sure that the PV's node has its files, so that no claim is bound to nothing.
+func (p *Plan) findData(ctx context.Context) error {
+	all, err := p.cluster.Kube.CoreV1().Nodes().List(ctx, metav1.ListOptions{})
+	if err != nil {
+		return err
+	}
+	node, name := pvinfo.NewIndex(all.Items).Node(p.pv)
+	if node == nil {
+		return fmt.Errorf("PV %s is on node %q, which is not in the cluster: see `kubectl localpath explain pv/%[1]s`", p.Volume, name)
+	}
+	p.Node, p.cluster.Node = name, name
+	records, err := p.cluster.Records(ctx)
+	if err != nil {
+		return err
+	}
+	if len(records.Unreachable) > 0 {
+		return fmt.Errorf("PV %s is on node %s, which is unreachable: %s", p.Volume, name, records.Unreachable[0].Reason)
+	}
+	i := slices.IndexFunc(records.Items, func(r inventory.Record) bool { return r.ID == pvinfo.ID(p.pv) })
+	if i < 0 || records.Items[i].Problem != "" {
+		return fmt.Errorf("node %s does not have the data of PV %s: see `kubectl localpath explain pv/%[2]s`", name, p.Volume)
+	}
+	p.Path = records.Items[i].Path
+	return nil
+}
+
+// checkFree refuses a PV that is another claim's, or is on its way out.
+func (p *Plan) checkFree(ctx context.Context, pv *corev1.PersistentVolume) error {
+	holder, ref := pvinfo.Claim(pv), pv.Spec.ClaimRef
+	switch {
+	case pv.DeletionTimestamp != nil:
+		return fmt.Errorf("PV %s is being deleted: see `kubectl localpath explain pv/%[1]s`", pv.Name)
+	case ref == nil:
+		return nil
+	case ref.UID == "" && holder != p.Claim && pv.Annotations[pendingPolicy] == "":
+		return fmt.Errorf("PV %s is reserved for claim %s: remove its spec.claimRef to lift that", pv.Name, holder)
+	case ref.UID == "":
+		return nil
+	}
+	claim, err := p.getClaim(ctx, holder)
+	if err != nil {
+		return err
+	}
+	held := claim != nil && claim.UID == ref.UID && (claim.Spec.VolumeName == "" || claim.Spec.VolumeName == pv.Name)
+	switch {
+	case held && holder != p.Claim:
+		return fmt.Errorf("PV %s is bound to claim %s: only a volume whose claim is gone can be given to another", pv.Name, holder)
+	case !held && pv.Spec.PersistentVolumeReclaimPolicy != corev1.PersistentVolumeReclaimRetain:
+		return fmt.Errorf("PV %s is released under policy %s, so its data may be erased at any moment. To save what is there, first run\n"+
+			`  kubectl patch pv %[1]s -p '{"spec":{"persistentVolumeReclaimPolicy":"Retain"}}'`, pv.Name, pv.Spec.PersistentVolumeReclaimPolicy)
+	}
+	return nil
+}

@@ -1,0 +1,66 @@
+package plugin
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+)
+
+const completionPatience = 5 * time.Second
+
+// candidates lists what may follow the arguments so far.
+type candidates func(ctx context.Context, args []string) []string
+
+// complete offers candidates from the cluster. A failure offers none: a prompt is no place for an error.
+func (a *app) complete(list candidates) cobra.CompletionFunc {
+	return func(cmd *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {
+		if a.connect() != nil {
+			return nil, cobra.ShellCompDirectiveNoFileComp
+		}
+		ctx, cancel := context.WithTimeout(cmd.Context(), completionPatience)
+		defer cancel()
+		return matching(list(ctx, args), typed), cobra.ShellCompDirectiveNoFileComp
+	}
+}
+
+func matching(all []string, typed string) []string {
+	return slices.DeleteFunc(all, func(name string) bool { return !strings.HasPrefix(name, typed) || plain(name) != name })
+}
+
+func completeFlag(cmd *cobra.Command, flag string, complete cobra.CompletionFunc) {
+	cobra.CheckErr(cmd.RegisterFlagCompletionFunc(flag, complete))
+}
+
+func (a *app) completeContexts(_ *cobra.Command, _ []string, typed string) ([]string, cobra.ShellCompDirective) {
+	file, _ := a.kubeconfig.RawConfig()
+	return matching(slices.Sorted(maps.Keys(file.Contexts)), typed), cobra.ShellCompDirectiveNoFileComp
+}
+
+func (a *app) namespaceNames(ctx context.Context, _ []string) []string {
+	return names(a.kube.CoreV1().Namespaces().List(ctx, metav1.ListOptions{}))
+}
+
+func (a *app) claimNames(ctx context.Context, _ []string) []string {
+	return names(a.kube.CoreV1().PersistentVolumeClaims(a.namespace).List(ctx, metav1.ListOptions{}))
+}
+
+// names gives the names in the result of a List.
+func names(list runtime.Object, err error) (found []string) {
+	if err != nil {
+		return nil
+	}
+	items, _ := meta.ExtractList(list)
+	for _, item := range items {
+		if object, named := item.(metav1.Object); named {
+			found = append(found, object.GetName())
+		}
+	}
+	return found
+}

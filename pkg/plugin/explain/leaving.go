@@ -1,0 +1,140 @@
+package explain
+
+import (
+	"fmt"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/localpath-csi/localpath-csi/pkg/api/nodeapi"
+	"github.com/localpath-csi/localpath-csi/pkg/kube/movestore"
+	"github.com/localpath-csi/localpath-csi/pkg/kube/pvinfo"
+	"github.com/localpath-csi/localpath-csi/pkg/kube/schedule"
+	"github.com/localpath-csi/localpath-csi/pkg/volume"
+)
+
+// moves gives none to a user who may not read PVs, and so hardly the driver's namespace.
+func (in *inquiry) moves() []movestore.Status {
+	moves, tried := in.read["moves"].([]movestore.Status)
+	if _, known := in.pvs(); known && !tried {
+		var err error
+		moves, err = movestore.New(in.Kube).List(in.ctx)
+		in.readable("moves", err)
+		in.read["moves"] = moves
+	}
+	return moves
+}
+
+func (in *inquiry) beingMoved(pv string) bool {
+	for _, m := range in.moves() {
+		if m.Phase == movestore.Ended || !slices.Contains(m.PVs, pv) {
+			continue
+		}
+		f := Finding{
+			Reason: Moving, Cause: fmt.Sprintf("PV %s is being moved from node %s to node %s.", pv, m.From, m.To),
+			Details: []string{fmt.Sprintf("%s is in phase %s", m.Name, m.Phase)},
+			Remedy:  "Let it end. Near the end its pods stop, and its claim is Lost for some seconds: do not delete it.",
+		}
+		if m.Phase == movestore.Committed {
+			f.Details = append(f.Details, fmt.Sprintf("Node %s keeps its copy until the new one is in service", m.From))
+		}
+		if m.Waiting != "" {
+			f.Details = append(f.Details, "It is waiting "+m.Waiting)
+		}
+		if m.Reason != "" {
+			f.Details = append(f.Details, "It is being rolled back: "+m.Reason)
+		}
+		return in.add(f)
+	}
+	return false
+}
+
+// changingNodes reports whether what keeps a pod off its volume's old node is beside the point.
+func (in *inquiry) changingNodes() bool {
+	return slices.ContainsFunc(in.report.Findings, func(f Finding) bool { return f.Reason == Moving || f.Reason == DiskMoved })
+}
+
+func (in *inquiry) lostClaim(claim *corev1.PersistentVolumeClaim) {
+	if !in.beingMoved(claim.Spec.VolumeName) {
+		in.add(Finding{
+			Reason: PVMissing, Cause: fmt.Sprintf("Claim %s has lost its PV, %s.", claim.Name, claim.Spec.VolumeName),
+			Remedy:  "During a move, a recovery or an adoption this passes by itself. Otherwise keep the claim: if a node still has the data, this binds it again:",
+			Command: in.kubectl("localpath recover %s", claim.Name),
+		})
+	}
+}
+
+// holder finds a volume on the nodes that are Ready.
+func (in *inquiry) holder(wanted func(node string, v nodeapi.Volume) bool) (node string) {
+	all, _ := in.nodes()
+	var names []string
+	for _, node := range all {
+		if schedule.Ready(node) && node.Labels[volume.TopologyKey] != "" {
+			names = append(names, node.Name)
+		}
+	}
+	askNodes[nodeapi.Inventory](in, "volumes", names...)
+	for _, name := range names {
+		held, _ := askNode[nodeapi.Inventory](in, "volumes", name) // one that does not answer shows nothing
+		if slices.ContainsFunc(held.Volumes, func(v nodeapi.Volume) bool { return wanted(name, v) }) {
+			return name
+		}
+	}
+	return ""
+}
+
+func (in *inquiry) diskMoved(id volume.ID, chain *Chain) bool {
+	if id == "" {
+		return false
+	}
+	node := in.holder(func(node string, v nodeapi.Volume) bool { return v.ID == id && node != chain.Node })
+	return node != "" && in.add(Finding{
+		Reason: DiskMoved, Cause: fmt.Sprintf("PV %s names node %s, but its disk is now in node %s.", chain.Volume, chain.Node, node),
+		Remedy: "Bind that disk's volumes where they are now. Their claims stay:", Command: "kubectl localpath recover --node " + node,
+	})
+}
+
+// recoverable looks for the data of a claim that does not exist.
+func (in *inquiry) recoverable(claim string) bool {
+	pvs, known := in.pvs()
+	if !known {
+		return false
+	}
+	node := in.holder(func(_ string, v nodeapi.Volume) bool {
+		return v.Claim == volume.Claim{Namespace: in.namespace, Name: claim} && named(pvs, v.Name) == nil
+	})
+	return node != "" && in.add(Finding{
+		Reason: Recoverable, Cause: fmt.Sprintf("There is no claim %s, but node %s has the data of one.", claim, node),
+		Remedy: "A new claim would start empty. To make it again with that data:", Command: in.kubectl("localpath recover %s", claim),
+	})
+}
+
+func recoverOrForget(node string) Finding {
+	return Finding{
+		Details: []string{"If its disk survives, attach that to any node and run `kubectl localpath recover`"},
+		Remedy:  "If the node comes back under that name with its disk, all goes on. If it is gone for good, free all that it has stranded, to start empty:",
+		Command: "kubectl localpath forget " + node,
+	}
+}
+
+// moveTogether is the command that brings one of a pod's claims to the node of its first.
+func (in *inquiry) moveTogether(held []holding) string {
+	to := in.nodesOf(held[0].pv)[0]
+	for _, h := range held[1:] {
+		if pvinfo.ID(h.pv) != "" && !slices.Contains(in.nodesOf(h.pv), to) {
+			return in.kubectl("localpath move %s --to %s", h.claim, to.Name)
+		}
+	}
+	return ""
+}
+
+// otherNode suggests where a pod's data could go.
+func (in *inquiry) otherNode(pod *corev1.Pod, from *corev1.Node) string {
+	all, _ := in.nodes()
+	for _, node := range all {
+		if node != from && node.Labels[volume.TopologyKey] != "" && len(obstacles(pod, node)) == 0 {
+			return node.Name
+		}
+	}
+	return "NODE"
+}

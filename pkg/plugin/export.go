@@ -1,0 +1,92 @@
+package plugin
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/localpath-csi/localpath-csi/pkg/api/nodeapi"
+	"github.com/localpath-csi/localpath-csi/pkg/plugin/backup"
+	"github.com/localpath-csi/localpath-csi/pkg/volume"
+)
+
+func (a *app) exportCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "export CLAIM [-f FILE]",
+		Short: "Write one instant of a claim as a tar archive",
+		Long: `Write one instant of a claim as a tar archive.
+
+Its pods go on running. While they do, the node takes a temporary snapshot, which needs room and pauses them briefly.`,
+		Example: `  # Back up claim data. The file gets its name only when it is whole.
+  kubectl localpath export data -f data.tar.gz
+
+  # See what the claim holds
+  kubectl localpath export data | tar -tvf -`,
+		Args: takes(1, 1, "one claim"),
+		ValidArgsFunction: a.complete(func(ctx context.Context, args []string) []string {
+			if len(args) > 0 {
+				return nil
+			}
+			return a.claimNames(ctx, args)
+		}),
+	}
+	file := cmd.Flags().StringP("filename", "f", "-", "The file to write, gzipped if it ends in .gz or .tgz; - is standard output")
+	cmd.RunE = a.run(func(ctx context.Context, args []string) error {
+		if *file == "-" && isTerminal(a.out) {
+			return errors.New("an archive is not for a terminal: pass -f FILE, or redirect the output")
+		}
+		claim := volume.Claim{Namespace: a.namespace, Name: claimName(args[0])}
+		source, err := backup.Find(ctx, a.cluster(&nodeFlags{}), claim)
+		if err != nil {
+			return err
+		}
+		var result nodeapi.Exported
+		start := time.Now()
+		err = a.writeOutput(*file, func(to io.Writer) (err error) {
+			var sent meter
+			defer a.status(sent.line("Exporting", 0))()
+			result, err = source.Export(ctx, a.nodes, io.MultiWriter(to, &sent))
+			return err
+		})
+		if err != nil {
+			return err
+		}
+		a.warnLeftOut(result.LeftOut)
+		a.note("Exported claim %s from node %s: %s in %v.", claim, source.Node, volume.FormatBytes(result.Bytes), time.Since(start).Round(time.Second/10))
+		return nil
+	})
+	return cmd
+}
+
+func (a *app) warnLeftOut(leftOut nodeapi.LeftOut) {
+	for _, kind := range slices.Sorted(maps.Keys(leftOut)) {
+		a.note("warning: %s left out: %d", kind, leftOut[kind])
+	}
+}
+
+// meter counts the bytes that are written to it.
+type meter struct{ bytes atomic.Int64 }
+
+func (m *meter) Write(p []byte) (int, error) {
+	m.bytes.Add(int64(len(p)))
+	return len(p), nil
+}
+
+// line is for status. A total of 0 is unknown.
+func (m *meter) line(doing string, total int64) func(time.Duration) string {
+	return func(taken time.Duration) string {
+		bytes := m.bytes.Load()
+		if bytes == 0 {
+			return fmt.Sprintf("%s: waiting for the node... %v", doing, taken.Round(time.Second))
+		}
+		rate := int64(float64(bytes) / taken.Seconds())
+		return fmt.Sprintf("%s: %s at %s/s, %v %s", doing, volume.FormatBytes(bytes), volume.FormatBytes(rate), taken.Round(time.Second), bar(bytes, total))
+	}
+}

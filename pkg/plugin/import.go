@@ -1,0 +1,161 @@
+package plugin
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+
+	"github.com/spf13/cobra"
+	"k8s.io/apimachinery/pkg/api/resource"
+
+	"github.com/localpath-csi/localpath-csi/pkg/archive"
+	"github.com/localpath-csi/localpath-csi/pkg/plugin/backup"
+	"github.com/localpath-csi/localpath-csi/pkg/volume"
+)
+
+const (
+	mebibyte, gibibyte = 1 << 20, 1 << 30
+	largestClaim       = 1 << 60
+)
+
+type importFlags struct {
+	file, size string
+	block      bool
+	*claimFlags
+	*nodeFlags
+}
+
+func (a *app) importCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "import NEW-CLAIM [-f FILE]",
+		Short: "Make a claim with the files of a tar archive",
+		Long: `Make a claim with the files of a tar archive, plain or gzipped.
+
+The claim appears only when its node holds all of the archive. If the import fails before that, nothing is left.`,
+		Example: `  # Restore a backup as claim data
+  kubectl localpath import data -f data.tar.gz
+
+  # Copy a claim to another cluster
+  kubectl localpath export data --context old | kubectl localpath import data --context new --yes
+
+  # Fill a claim from a folder of this machine
+  tar -C site -cf - . | kubectl localpath import site --size 5Gi --node worker-1 --yes`,
+		Args:              takes(1, 1, "the name of a new claim"),
+		ValidArgsFunction: cobra.NoFileCompletions,
+	}
+	flags := importFlags{claimFlags: a.addClaimFlags(cmd, "one like the exported claim's"), nodeFlags: a.addNodeFlags(cmd)}
+	cmd.Flag("node").Usage = "The node that gets the volume (default: the one with the most room)"
+	cmd.Flags().StringVarP(&flags.file, "filename", "f", "-", "The archive; - is standard input")
+	cmd.Flags().StringVar(&flags.size, "size", "", "The claim's size, such as 10Gi (default: the exported claim's, or enough for a file's content, or 1Gi)")
+	cmd.Flags().BoolVar(&flags.block, "block", false, "Make a raw block claim of the archive's one file, as is done for the export of one")
+	a.addOutput(cmd)
+	a.addConfirmation(cmd)
+	cmd.RunE = a.run(func(ctx context.Context, args []string) error {
+		input := a.in
+		if flags.file != "-" {
+			file, err := os.Open(flags.file)
+			if err != nil {
+				return err
+			}
+			defer file.Close()
+			input = file
+		}
+		if isTerminal(input) {
+			return errors.New("an archive does not come from a terminal: pass -f FILE, or pipe one in")
+		}
+		return a.importClaim(ctx, volume.Claim{Namespace: a.namespace, Name: claimName(args[0])}, input, flags)
+	})
+	return cmd
+}
+
+func (a *app) importClaim(ctx context.Context, claim volume.Claim, input io.Reader, flags importFlags) error {
+	access, err := flags.accessMode()
+	if err != nil {
+		return err
+	}
+	size, err := parseSize(flags.size)
+	if err != nil {
+		return err
+	}
+	whole := regularFile(input)
+	label, content, err := archive.Peek(archive.Interruptible(ctx, input))
+	if err != nil {
+		return err
+	}
+	label.Block = label.Block || flags.block
+	if size > 0 {
+		label.Size = size
+	} else if label.Size <= 0 {
+		if label.Size, err = a.fittingSize(ctx, whole, label.Block); err != nil {
+			return err
+		}
+	}
+	plan, err := asking(a, func() (*backup.Plan, error) {
+		return backup.PlanImport(ctx, a.cluster(flags.nodeFlags), backup.Request{Claim: claim, Label: label, Class: flags.class, AccessMode: access})
+	})
+	if err != nil {
+		return err
+	}
+	kind := "claim"
+	if plan.Block {
+		kind = "raw block claim"
+	}
+	a.note("Will make the %s %s on node %s, with size %s and class %q.", kind, claim, plan.Node, volume.FormatBytes(plan.Size), plan.Class)
+	goOn, err := a.confirm(ctx, "Go on?")
+	if goOn {
+		var sent meter
+		done := a.status(sent.line("Importing", whole.Size()))
+		err = plan.Apply(ctx, a.nodes, io.TeeReader(content, &sent))
+		done()
+	}
+	if err != nil {
+		if ctx.Err() != nil && plan.Path != "" { // running it again would import a second copy
+			a.note("The archive is imported. Look for PV %s, and give it to `kubectl localpath rebind`.", plan.Volume)
+		}
+		return err
+	}
+	a.warnLeftOut(plan.LeftOut)
+	return a.print(plan, func() {
+		if plan.Done {
+			a.say("Claim %s is bound, with its data in %s on node %s.", claim, plan.Path, plan.Node)
+		}
+	})
+}
+
+func parseSize(text string) (int64, error) {
+	if text == "" {
+		return 0, nil
+	}
+	size, err := resource.ParseQuantity(text)
+	if err != nil || size.CmpInt64(1) < 0 || size.CmpInt64(largestClaim) > 0 {
+		return 0, fmt.Errorf("--size is %q: use a size such as 500Mi or 10Gi, of at most 1Ei", text)
+	}
+	return size.Value(), nil
+}
+
+// regularFile gives a second reader of what is left of an input. It is empty for one that can be read only once.
+func regularFile(input io.Reader) *io.SectionReader {
+	if file, isFile := input.(*os.File); isFile {
+		found, statErr := file.Stat()
+		if at, err := file.Seek(0, io.SeekCurrent); err == nil && statErr == nil && found.Mode().IsRegular() {
+			return io.NewSectionReader(file, at, found.Size()-at)
+		}
+	}
+	return io.NewSectionReader(nil, 0, 0)
+}
+
+// fittingSize is for an archive that states no size. It leaves a filesystem half as much again.
+func (a *app) fittingSize(ctx context.Context, whole *io.SectionReader, block bool) (int64, error) {
+	if whole.Size() == 0 {
+		return gibibyte, nil
+	}
+	defer a.progress("Measuring the archive")()
+	room, longest, err := archive.Measure(archive.Interruptible(ctx, whole))
+	size, unit := room+room/2, int64(gibibyte)
+	if block {
+		size, unit = min(longest, largestClaim), mebibyte
+	}
+	return max(1, (size+unit-1)/unit) * unit, err
+}

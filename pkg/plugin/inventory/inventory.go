@@ -1,0 +1,115 @@
+// Package inventory lists what the nodes hold, beside what the cluster says of it: volumes, disks, trash and orphans.
+// The JSON of its types is the plugin's output. Fields may be added, and are never renamed or removed.
+package inventory
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/kubernetes"
+
+	"github.com/localpath-csi/localpath-csi/pkg/api/nodeapi"
+	"github.com/localpath-csi/localpath-csi/pkg/plugin/nodeexec"
+	"github.com/localpath-csi/localpath-csi/pkg/volume"
+)
+
+// Cluster is where the lists come from.
+type Cluster struct {
+	Kube     kubernetes.Interface
+	Nodes    nodeexec.Driver
+	Patience time.Duration // for a node's answer to a question
+	Node     string        // if set, the only node to look at
+}
+
+// List is what could be found, and the nodes that could not be asked.
+type List[T any] struct {
+	Items       []T           `json:"items"`
+	Unreachable []Unreachable `json:"unreachableNodes"`
+}
+
+// Unreachable is a node that gave no answer.
+type Unreachable struct {
+	Node   string `json:"node"`
+	Reason string `json:"reason"`
+}
+
+func newList[T any](unreachable []Unreachable) List[T] {
+	return List[T]{Items: []T{}, Unreachable: append([]Unreachable{}, unreachable...)}
+}
+
+// ask gives the answers that came, by node.
+func ask[T any](ctx context.Context, c Cluster, names []string, question string) (map[string]T, []Unreachable) {
+	answers := map[string]T{}
+	var unreachable []Unreachable
+	for _, answer := range nodeexec.Ask[T](ctx, c.Nodes, names, c.Patience, question) {
+		if answer.Err != nil {
+			unreachable = append(unreachable, Unreachable{answer.Node, cmp.Or(errors.Unwrap(answer.Err), answer.Err).Error()})
+		} else {
+			answers[answer.Node] = answer.Value
+		}
+	}
+	return answers, unreachable
+}
+
+// askAll asks every node that runs the driver or once did.
+func askAll[T any](ctx context.Context, c Cluster, question string) (map[string]T, []Unreachable, error) {
+	drivers, err := c.Nodes.Drivers(ctx)
+	if err != nil {
+		return nil, nil, err
+	}
+	names := slices.Collect(maps.Keys(drivers))
+	all, err := c.listNodes(ctx)
+	if err != nil {
+		return nil, nil, err
+	}
+	for _, node := range all {
+		if node.Labels[volume.TopologyKey] != "" && drivers[node.Name] == nil {
+			names = append(names, node.Name)
+		}
+	}
+	slices.Sort(names)
+	switch {
+	case len(names) == 0:
+		return nil, nil, fmt.Errorf("no node runs the driver: install it, or see `kubectl get daemonset -n %s`", nodeexec.Namespace)
+	case c.Node != "" && !slices.Contains(names, c.Node):
+		return nil, nil, fmt.Errorf("the driver has no node %q: its nodes are %s", c.Node, strings.Join(names, ", "))
+	case c.Node != "":
+		names = []string{c.Node}
+	}
+	answers, unreachable := ask[T](ctx, c, names, question)
+	return answers, unreachable, ctx.Err()
+}
+
+// listNodes gives a user who may not list nodes the names of those with a driver's pod, if that much is allowed.
+func (c Cluster) listNodes(ctx context.Context) ([]corev1.Node, error) {
+	list, err := c.Kube.CoreV1().Nodes().List(ctx, metav1.ListOptions{})
+	if err == nil {
+		return list.Items, nil
+	}
+	if !apierrors.IsForbidden(err) {
+		return nil, err
+	}
+	drivers, _ := c.Nodes.Drivers(ctx) // asking a node reports this
+	var named []corev1.Node
+	for name := range drivers {
+		named = append(named, corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name}})
+	}
+	return named, nil
+}
+
+// used is nil for a volume that its node has yet to measure, which must not pass for empty.
+func used(v nodeapi.Volume) *int64 {
+	if v.Unmeasured {
+		return nil
+	}
+	return &v.Used
+}

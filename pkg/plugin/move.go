@@ -1,0 +1,115 @@
+package plugin
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"slices"
+
+	"github.com/spf13/cobra"
+	"k8s.io/apimachinery/pkg/api/resource"
+
+	"github.com/localpath-csi/localpath-csi/pkg/kube/movestore"
+	"github.com/localpath-csi/localpath-csi/pkg/kube/placement"
+	"github.com/localpath-csi/localpath-csi/pkg/volume"
+)
+
+func (a *app) moveCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "move (CLAIM... | --from NODE) [--to NODE]",
+		Short: "Move claims, with their data, to another node",
+		Long: `Move claims, with their data, to another node. They keep their names.
+
+The data is copied while the pods run. They are then evicted, the last changes are sent, and their successors start
+on the new node. A pod's claims move together. Without --to, the node is the one with most room where the pods can run.
+
+The cluster carries a move out, so it goes on if this command ends. Run the same command again to follow it.
+The exit status is 0 only if everything has moved.`,
+		Example: `  # Move a claim, and the others of its pod
+  kubectl localpath move data-db-0 --to worker-2
+
+  # Empty a node, at 50Mi a second
+  kubectl cordon worker-1
+  kubectl localpath move --from worker-1 --rate 50Mi
+
+  # See what is moving, and turn one move back
+  kubectl localpath move --list
+  kubectl localpath move --cancel data-db-0
+
+  # Go back to the old node, when the new one has died just after it got the claim
+  kubectl localpath move --cancel data-db-0 --force`,
+		ValidArgsFunction: a.complete(a.claimNames),
+	}
+	run := &moveRun{app: a}
+	cmd.Flags().StringVar(&run.request.To, "to", "", "The node to move to")
+	cmd.Flags().StringVar(&run.request.From, "from", "", "Move every volume of this node, in all namespaces")
+	cmd.Flags().BoolVar(&run.request.Force, "force", false,
+		"Also stop pods that nothing would make again. With --cancel, give up a destination that has failed")
+	cmd.Flags().Var(&run.rate, "rate", "The most to send in a second, such as 50Mi; 0 is no limit. It also changes a move under way")
+	cancel := cmd.Flags().Bool("cancel", false, "Turn back the moves of the claims or node named, or a move by its own name")
+	list := cmd.Flags().Bool("list", false, "List the moves under way, in all namespaces")
+	for _, flag := range []string{"to", "from"} {
+		completeFlag(cmd, flag, a.complete(func(ctx context.Context, _ []string) []string {
+			drivers, _ := a.nodes.Drivers(ctx)
+			return slices.Sorted(maps.Keys(drivers))
+		}))
+	}
+	flags := addNodeTimeout(cmd)
+	a.addOutput(cmd)
+	a.addConfirmation(cmd)
+	cmd.Args = func(cmd *cobra.Command, args []string) error {
+		changed := cmd.Flags().Changed
+		switch {
+		case changed("to") && run.request.To == "" || changed("from") && run.request.From == "":
+			return usageError(cmd, errors.New("--to and --from take a node's name, which is empty here"))
+		case *list && (len(args) > 0 || slices.ContainsFunc([]string{"cancel", "from", "to", "rate", "force"}, changed)):
+			return usageError(cmd, errors.New("--list lists every move, and starts or changes none"))
+		case !*list && (len(args) > 0) == changed("from"):
+			return usageError(cmd, errors.New("move takes either claims or --from NODE"))
+		}
+		return nil
+	}
+	cmd.RunE = a.run(func(ctx context.Context, args []string) error {
+		run.moves, run.inventory = movestore.New(a.kube), a.cluster(flags)
+		for _, arg := range args {
+			run.request.Claims = append(run.request.Claims, volume.Claim{Namespace: a.namespace, Name: claimName(arg)})
+		}
+		switch {
+		case *list:
+			return run.list(ctx)
+		case *cancel:
+			return run.cancel(ctx)
+		default:
+			return run.move(ctx)
+		}
+	})
+	return cmd
+}
+
+// Below this a move would seem to hang, and the number more likely lacks its unit.
+const leastRate = 64 << 10
+
+// rateFlag is the value of --rate.
+type rateFlag struct {
+	bytes int64
+	given bool
+}
+
+func (r *rateFlag) String() string { return volume.FormatBytes(r.bytes) }
+func (r *rateFlag) Type() string   { return "size" }
+
+func (r *rateFlag) Set(text string) error {
+	amount, err := resource.ParseQuantity(text)
+	if err != nil || !amount.IsZero() && (amount.CmpInt64(leastRate) < 0 || amount.CmpInt64(1<<50) > 0) {
+		return errors.New("use bytes a second, such as 50Mi and at least 64Ki, or 0 for no limit")
+	}
+	*r = rateFlag{amount.Value(), true}
+	return nil
+}
+
+// moveReport is the JSON of every form of move.
+type moveReport struct {
+	Items  []*placement.Step `json:"items"`
+	Notes  []string          `json:"notes,omitempty"`
+	DryRun bool              `json:"dryRun"`
+}

@@ -1,0 +1,188 @@
+// Package nodeexec reaches the driver on each node from a user's machine, by running its subcommands through pods/exec.
+package nodeexec
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"strings"
+	"sync"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/kubernetes/scheme"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/remotecommand"
+	"k8s.io/client-go/util/exec"
+	"k8s.io/streaming/pkg/httpstream"
+)
+
+// Where deploy/install.yaml puts the driver.
+const (
+	Namespace = "localpath-system"
+	Container = "driver"
+
+	podSelector = "app.kubernetes.io/name=localpath-csi,app.kubernetes.io/component=node"
+	program     = "localpath-csi"
+)
+
+// Two of the reasons for which Run cannot reach a node.
+var (
+	ErrNoDriver  = errors.New("the driver is not running there")
+	ErrForbidden = errors.New("you may not list the pods of namespace " + Namespace + " and exec in them")
+)
+
+// RefusalError is a failure that the node's subcommand itself reported.
+type RefusalError struct{ Message string }
+
+func (e *RefusalError) Error() string { return e.Message }
+
+// Client runs subcommands on nodes. It is safe for concurrent use.
+type Client struct {
+	config *rest.Config
+	kube   kubernetes.Interface
+
+	mu      sync.Mutex
+	drivers map[string]*corev1.Pod // nil until listed, and after a call that did not arrive
+}
+
+// New makes a Client. It sends nothing yet.
+func New(config *rest.Config, kube kubernetes.Interface) *Client {
+	return &Client{config: config, kube: kube}
+}
+
+// Drivers gives the driver's pods by node name. Callers share the map, and must not change it.
+func (c *Client) Drivers(ctx context.Context) (map[string]*corev1.Pod, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.drivers != nil {
+		return c.drivers, nil
+	}
+	list, err := c.kube.CoreV1().Pods(Namespace).List(ctx, metav1.ListOptions{LabelSelector: podSelector})
+	if err != nil {
+		return nil, nameForbidden(err)
+	}
+	c.drivers = map[string]*corev1.Pod{}
+	for i := range list.Items {
+		pod := &list.Items[i]
+		if node := pod.Spec.NodeName; node != "" && (c.drivers[node] == nil || Runs(pod) && pod.DeletionTimestamp == nil) {
+			c.drivers[node] = pod
+		}
+	}
+	return c.drivers, nil
+}
+
+// Runs reports whether a driver's pod, which may be nil, last said that its driver was running.
+func Runs(pod *corev1.Pod) bool {
+	if pod == nil {
+		return false
+	}
+	for _, status := range pod.Status.ContainerStatuses {
+		if status.Name == Container {
+			return status.State.Running != nil
+		}
+	}
+	return false
+}
+
+// Run runs `localpath-csi ARGS` on a node, with stdin as JSON on its input, and decodes its output into answer.
+// Either may be nil. It returns as soon as ctx ends. An error begins with the node's name.
+func (c *Client) Run(ctx context.Context, node string, stdin, answer any, args ...string) error {
+	if err := c.run(ctx, node, stdin, answer, args); err != nil {
+		return fmt.Errorf("node %s: %w", node, err)
+	}
+	return nil
+}
+
+func (c *Client) run(ctx context.Context, node string, stdin, answer any, args []string) error {
+	var input io.Reader
+	if stdin != nil {
+		text, err := json.Marshal(stdin)
+		if err != nil {
+			return err
+		}
+		input = bytes.NewReader(text)
+	}
+	var stdout bytes.Buffer
+	if _, err := c.Stream(ctx, node, input, &stdout, args...); err != nil || answer == nil {
+		return err
+	}
+	if err := json.Unmarshal(stdout.Bytes(), answer); err != nil {
+		return fmt.Errorf("read the answer to %s: %w", args[0], err)
+	}
+	return nil
+}
+
+// Stream is Run for data of any length, and gives the subcommand's standard error. Its errors do not name the node.
+// Success does not prove that all the data arrived, and after a failure stdin and stdout may still be in use.
+func (c *Client) Stream(ctx context.Context, node string, stdin io.Reader, stdout io.Writer, args ...string) ([]byte, error) {
+	drivers, err := c.Drivers(ctx)
+	if err != nil {
+		return nil, err
+	}
+	var stderr bytes.Buffer
+	err = ErrNoDriver
+	if pod := drivers[node]; Runs(pod) {
+		streams := remotecommand.StreamOptions{Stdin: stdin, Stdout: stdout, Stderr: &stderr}
+		err = c.exec(ctx, pod, append([]string{program, args[0], "--output=json"}, args[1:]...), streams)
+	}
+	if exit, ended := errors.AsType[exec.ExitError](err); ended && exit.ExitStatus() == 1 {
+		return nil, &RefusalError{strings.TrimPrefix(strings.TrimSpace(stderr.String()), program+": ")}
+	}
+	if err != nil {
+		c.mu.Lock()
+		c.drivers = nil // the pod may have been replaced
+		c.mu.Unlock()
+		return nil, nameForbidden(err)
+	}
+	return stderr.Bytes(), nil
+}
+
+func (c *Client) exec(ctx context.Context, pod *corev1.Pod, command []string, streams remotecommand.StreamOptions) error {
+	url := c.kube.CoreV1().RESTClient().Post().Namespace(pod.Namespace).Resource("pods").Name(pod.Name).SubResource("exec").
+		VersionedParams(&corev1.PodExecOptions{
+			Container: Container, Command: command, Stdin: streams.Stdin != nil, Stdout: true, Stderr: true,
+		}, scheme.ParameterCodec).URL()
+	webSocket, err := remotecommand.NewWebSocketExecutor(c.config, http.MethodGet, url.String())
+	if err != nil {
+		return err
+	}
+	spdy, err := remotecommand.NewSPDYExecutor(c.config, http.MethodPost, url)
+	if err != nil {
+		return err
+	}
+	executor, err := remotecommand.NewFallbackExecutor(webSocket, spdy, func(err error) bool {
+		return httpstream.IsUpgradeFailure(err) || httpstream.IsHTTPSProxyError(err)
+	})
+	if err != nil {
+		return err
+	}
+	// The executors do not watch ctx while they wait for the upgrade, which is where a dead node stalls them.
+	done := make(chan error, 1)
+	go func() { done <- executor.StreamWithContext(ctx, streams) }()
+	select {
+	case err = <-done:
+	case <-ctx.Done():
+		err = ctx.Err()
+	}
+	if err != nil && ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
+	if _, dial, failed := strings.Cut(fmt.Sprint(err), "dial tcp "); failed && strings.Contains(err.Error(), "Internal error occurred") {
+		return errors.New("the API server cannot reach its kubelet at " + dial) // in place of the whole URL
+	}
+	return err
+}
+
+func nameForbidden(err error) error {
+	if apierrors.IsForbidden(err) {
+		return ErrForbidden
+	}
+	return err
+}

@@ -1,0 +1,111 @@
+package recovery
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/localpath-csi/localpath-csi/pkg/kube/pvinfo"
+	"github.com/localpath-csi/localpath-csi/pkg/kube/pvswap"
+	"github.com/localpath-csi/localpath-csi/pkg/plugin/nodeexec"
+)
+
+const controllerPatience = 3 * time.Minute
+
+// Apply carries the plan out. Each item says how it ended, and the error is only ctx's.
+func (p *Plan) Apply(ctx context.Context) error {
+	// Pods go last, so that one with several claims finds them all on the new node.
+	for _, step := range []func(context.Context, *Item) error{p.world.bind, p.world.freePods} {
+		_ = each(ctx, p.Items, func(ctx context.Context, item *Item) error {
+			if item.Action != Skip && item.Error == "" {
+				if err := step(ctx, item); err != nil {
+					item.Error = err.Error()
+				}
+			}
+			return nil
+		})
+	}
+	_ = each(ctx, p.Snapshots, p.world.makeSnapshot)
+	return ctx.Err()
+}
+
+func (w *world) bind(ctx context.Context, item *Item) error {
+	if item.record.Moving != "" {
+		if err := w.cluster.Nodes.Run(ctx, item.Node, nil, nil, "keep-copy", string(item.ID)); err != nil {
+			return err
+		}
+	}
+	switch item.Action {
+	case Rebind:
+		return w.replacePV(ctx, item)
+	case Create:
+		if err := w.ensureNamespace(ctx, item.Claim.Namespace); err != nil {
+			return err
+		}
+		return item.create.Apply(ctx)
+	default:
+		return nil
+	}
+}
+
+func (w *world) freePods(ctx context.Context, item *Item) error {
+	err := each(ctx, item.Pods, w.deletePod)
+	item.Done = err == nil
+	return err
+}
+
+func (w *world) ensureNamespace(ctx context.Context, name string) error {
+	namespaces := w.cluster.Kube.CoreV1().Namespaces()
+	_, err := namespaces.Get(ctx, name, metav1.GetOptions{})
+	if apierrors.IsNotFound(err) {
+		_, err = namespaces.Create(ctx, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: name}}, metav1.CreateOptions{})
+	}
+	if apierrors.IsAlreadyExists(err) {
+		return nil
+	}
+	return err
+}
+
+func (w *world) replacePV(ctx context.Context, item *Item) (err error) {
+	core, old := w.cluster.Kube.CoreV1(), item.pv.DeepCopy()
+	if w.claimOf(old) == nil && old.Spec.PersistentVolumeReclaimPolicy != corev1.PersistentVolumeReclaimRetain {
+		// The new node would erase it at once, and its claim may have been deleted only because it seemed lost.
+		old.Spec.PersistentVolumeReclaimPolicy = corev1.PersistentVolumeReclaimRetain
+		if old, err = core.PersistentVolumes().Update(ctx, old, metav1.UpdateOptions{}); err != nil {
+			return err
+		}
+	}
+	rebinder := pvswap.Cluster{
+		Journals: pvswap.Typed[*corev1.ConfigMap]{Client: core.ConfigMaps(nodeexec.Namespace)},
+		Volumes:  pvswap.Typed[*corev1.PersistentVolume]{Client: core.PersistentVolumes()},
+	}
+	journal, err := rebinder.Begin(ctx, pvswap.Recover, old, item.relocated(old))
+	if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, controllerPatience)
+	defer cancel()
+	if _, err = rebinder.Wait(ctx, journal); errors.Is(err, context.DeadlineExceeded) {
+		return fmt.Errorf("the driver's controller has not replaced the PV within %v, and does so once it runs: see `kubectl get pods -n %s`, then run this again",
+			controllerPatience, nodeexec.Namespace)
+	}
+	return err
+}
+
+func (item *Item) relocated(old *corev1.PersistentVolume) *corev1.PersistentVolume {
+	pv := old.DeepCopy()
+	pv.Spec.NodeAffinity = pvinfo.Affinity(item.Node)
+	pv.Spec.CSI.VolumeAttributes = map[string]string{"path": item.record.Path, "backend": string(item.record.Backend)}
+	if 0 < item.Size && item.Size < pv.Spec.Capacity.Storage().Value() { // a growth did not reach the disk
+		pv.Spec.Capacity[corev1.ResourceStorage] = *resource.NewQuantity(item.Size, resource.BinarySI)
+	}
+	metav1.SetMetaDataAnnotation(&pv.ObjectMeta, recoveredFrom, item.From)
+	delete(pv.Annotations, pvinfo.AdoptedFrom) // an undo would send it back to the old node
+	return pv
+}

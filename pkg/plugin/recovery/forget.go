@@ -1,0 +1,165 @@
+package recovery
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/localpath-csi/localpath-csi/pkg/kube/pvinfo"
+	"github.com/localpath-csi/localpath-csi/pkg/kube/schedule"
+	"github.com/localpath-csi/localpath-csi/pkg/plugin/inventory"
+	"github.com/localpath-csi/localpath-csi/pkg/volume"
+)
+
+// Forgetting is what a node has stranded. Its JSON is the plugin's output: add fields, never change them.
+type Forgetting struct {
+	Node      string     `json:"node"`
+	Volumes   []Stranded `json:"volumes"`
+	Pods      []Pod      `json:"pods"`
+	Snapshots []Snapshot `json:"snapshots"`
+	// Waiting are the claims that were to be made on the node. They stay, and get another.
+	Waiting     []volume.Claim          `json:"waitingClaims"`
+	Unreachable []inventory.Unreachable `json:"unreachableNodes"` // the others, any of which may have its disk
+	Done        bool                    `json:"done"`
+
+	world *world
+}
+
+// Stranded is a PV of the node.
+type Stranded struct {
+	Name         string                       `json:"name"`
+	Claim        volume.Claim                 `json:"claim,omitzero"`
+	Phase        corev1.PersistentVolumePhase `json:"phase"`
+	Size         int64                        `json:"sizeBytes"`
+	DeletesClaim bool                         `json:"deletesClaim"`
+
+	pv    *corev1.PersistentVolume
+	claim *corev1.PersistentVolumeClaim
+}
+
+// Snapshot is a VolumeSnapshot on the node, which may have been deleted, and its content.
+type Snapshot struct {
+	Namespace string `json:"namespace"`
+	Name      string `json:"name"`
+	Content   string `json:"content"`
+
+	content *inventory.Content
+}
+
+// PlanForgetting lists what a node has stranded, and changes nothing. It refuses a node whose data can still be had.
+func PlanForgetting(ctx context.Context, c inventory.Cluster, node string) (*Forgetting, error) {
+	w, err := readWorld(ctx, c)
+	if err != nil {
+		return nil, err
+	}
+	contents, err := c.Contents(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return w.planForgetting(node, contents)
+}
+
+func (w *world) planForgetting(node string, contents []inventory.Content) (*Forgetting, error) {
+	f := &Forgetting{Node: node, Volumes: []Stranded{}, Pods: []Pod{}, Snapshots: []Snapshot{}, Waiting: []volume.Claim{}, world: w}
+	f.Unreachable = slices.DeleteFunc(append([]inventory.Unreachable{}, w.unreachable...), func(u inventory.Unreachable) bool { return u.Node == node })
+	if err := f.checkGone(w.node(node)); err != nil {
+		return nil, err
+	}
+	if slices.ContainsFunc(w.disks, func(d inventory.Disk) bool { return d.Node == node }) {
+		return nil, fmt.Errorf("node %s is not Ready, but its driver answers: bring the node back, and then `kubectl localpath move --from %[1]s` empties it", node)
+	}
+	if i := slices.IndexFunc(w.disks, func(d inventory.Disk) bool { return f.is(d.LastNode) }); i >= 0 {
+		return nil, fmt.Errorf("node %s may have the data of node %s, for `kubectl localpath recover`: %s",
+			w.disks[i].Node, node, strings.Join(w.disks[i].Problems, " "))
+	}
+	holder, disks := map[volume.ID]string{}, map[volume.DiskID]bool{}
+	for _, v := range w.records {
+		holder[v.ID] = v.Node
+	}
+	for i := range w.pvs {
+		pv := &w.pvs[i]
+		id := pvinfo.ID(pv)
+		if _, name := w.index.Node(pv); id == "" || !f.is(name) {
+			continue
+		}
+		if holder[id] != "" {
+			return nil, fmt.Errorf("a disk of node %s is now in node %s, with the data of PV %s: run `kubectl localpath recover` first", node, holder[id], pv.Name)
+		}
+		if err := w.checkIdle(pv.Name); err != nil {
+			return nil, err
+		}
+		if f.addVolume(pv); id.Valid() {
+			disks[id.Disk()] = true
+		}
+	}
+	for i := range contents {
+		content := &contents[i]
+		// One that was asked for after the node's end has no label.
+		owner, id := content.Labels[volume.TopologyKey], content.ID()
+		if f.is(owner) || owner == "" && id.Valid() && disks[id.Disk()] {
+			ref := content.Spec.Snapshot
+			f.Snapshots = append(f.Snapshots, Snapshot{Namespace: ref.Namespace, Name: ref.Name, Content: content.Name, content: content})
+		}
+	}
+	for name, claim := range w.claims {
+		ours := claim.Annotations["volume.kubernetes.io/storage-provisioner"] == volume.DriverName
+		if ours && claim.Spec.VolumeName == "" && claim.Annotations[pvinfo.SelectedNode] == node {
+			f.Waiting = append(f.Waiting, name)
+		}
+	}
+	slices.SortFunc(f.Waiting, func(a, b volume.Claim) int { return cmp.Compare(a.String(), b.String()) })
+	return f, nil
+}
+
+func (w *world) checkIdle(pv string) error {
+	switch {
+	case w.moves[pv] != "":
+		return fmt.Errorf("PV %s cannot be freed while %s, whose other node may have its data: "+
+			"end that first, with `kubectl localpath move --cancel %s --force`", pv, w.busy[pv], w.moves[pv])
+	case w.busy[pv] != "":
+		return fmt.Errorf("PV %s cannot be freed while %s: let that end", pv, w.busy[pv])
+	}
+	return nil
+}
+
+// is takes the node's name also in the short form that PVs have.
+func (f *Forgetting) is(name string) bool {
+	return name != "" && (name == f.Node || name == volume.TopologyValue(f.Node))
+}
+
+func (f *Forgetting) checkGone(node *corev1.Node) error {
+	if node == nil { // the user may have given that short form
+		i := slices.IndexFunc(f.world.nodes, func(n corev1.Node) bool { return volume.TopologyValue(n.Name) == f.Node })
+		if i >= 0 {
+			return fmt.Errorf("that is node %s: give its full name", f.world.nodes[i].Name)
+		}
+	}
+	if schedule.Ready(node) {
+		return fmt.Errorf("node %s is Ready, and only one that is gone for good can be forgotten: to empty it, run `kubectl localpath move --from %[1]s`", node.Name)
+	}
+	return nil
+}
+
+func (f *Forgetting) addVolume(pv *corev1.PersistentVolume) {
+	name, claim := pvinfo.Claim(pv), f.world.claimOf(pv)
+	f.Volumes = append(f.Volumes, Stranded{
+		Name: pv.Name, Claim: name, Phase: pv.Status.Phase, Size: pv.Spec.Capacity.Storage().Value(), DeletesClaim: claim != nil, pv: pv, claim: claim,
+	})
+	if claim == nil && f.world.claims[name] != nil {
+		return // the name is another claim's now, and so are the pods
+	}
+	for _, pod := range f.world.users[name] {
+		// One with a node holds the claim. One with none is deleted only so that its controller makes the claim again.
+		if at := pod.Spec.NodeName; f.is(at) || at != "" && claim != nil || at == "" && metav1.GetControllerOf(pod) != nil {
+			f.Pods = addPod(f.Pods, pod)
+		}
+	}
+}
+
+// Empty reports whether there is nothing to free.
+func (f *Forgetting) Empty() bool { return len(f.Volumes)+len(f.Snapshots)+len(f.Waiting) == 0 }

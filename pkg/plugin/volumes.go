@@ -1,0 +1,159 @@
+package plugin
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/localpath-csi/localpath-csi/pkg/plugin/inventory"
+	"github.com/localpath-csi/localpath-csi/pkg/volume"
+)
+
+func (a *app) volumesCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:     "volumes [--orphans [--remove NAME...]]",
+		Aliases: []string{"volume"},
+		Short:   "List volumes: claim, node, path, and use against size",
+		Long: `List the driver's volumes, with what their nodes say of them.
+
+--orphans lists what lies on the disks and is named by nothing in the cluster, whatever its namespace:
+records with no PV, and directories with no record. One is erased only when it is named after --remove.`,
+		Example: `  # The volumes of this namespace
+  kubectl localpath volumes
+
+  # All that are on one node, with their PVs and classes
+  kubectl localpath volumes -A --node worker-1 -o wide
+
+  # Find leftovers, and erase one
+  kubectl localpath volumes --orphans
+  kubectl localpath volumes --orphans --remove worker-1:/var/lib/localpath/old`,
+	}
+	orphans := cmd.Flags().Bool("orphans", false, "List records with no PV and directories with no record")
+	remove := cmd.Flags().Bool("remove", false, "With --orphans: erase the orphans that are named")
+	flags := a.addNodeFlags(cmd)
+	a.addAllNamespaces(cmd)
+	a.addOutput(cmd)
+	a.addConfirmation(cmd)
+	cmd.Args = func(cmd *cobra.Command, args []string) error {
+		switch {
+		case *remove && !*orphans:
+			return usageError(cmd, errors.New("--remove goes with --orphans; a volume in use goes when its claim is deleted"))
+		case *remove:
+			return takes(1, -1, "the names of the orphans to remove")(cmd, args)
+		}
+		return takes(0, 0, "names only after --orphans --remove")(cmd, args)
+	}
+	cmd.ValidArgsFunction = a.complete(func(ctx context.Context, _ []string) (found []string) {
+		if *remove {
+			list, _ := a.cluster(flags).Orphans(ctx)
+			for _, o := range list.Items {
+				found = append(found, o.Name)
+			}
+		}
+		return found
+	})
+	cmd.RunE = a.run(func(ctx context.Context, args []string) error {
+		switch c := a.cluster(flags); {
+		case *remove:
+			return a.removeOrphans(ctx, c, args)
+		case *orphans:
+			return a.listOrphans(ctx, c)
+		default:
+			return a.listVolumes(ctx, c)
+		}
+	})
+	return cmd
+}
+
+func (a *app) listVolumes(ctx context.Context, c inventory.Cluster) error {
+	list, err := asking(a, func() (inventory.List[inventory.Volume], error) { return c.Volumes(ctx, a.scope()) })
+	if err != nil {
+		return err
+	}
+	headings := []string{a.namespaceHeading(), "CLAIM", "STATUS", "NODE", "USED", "SIZE", "USAGE", "PATH", "+PV", "+CLASS", "+BACKEND", "+INODES", "+AGE"}
+	err = printList(a, list, "No volumes"+a.inScope(), headings, func(v inventory.Volume) []string {
+		status, usage, inodes := string(v.Phase), "", ""
+		if v.Used != nil {
+			usage, inodes = bar(*v.Used, v.Size), strconv.FormatInt(*v.UsedInodes, 10)
+		}
+		if v.Moving != "" {
+			status = strings.TrimPrefix(status+","+string(v.Moving), ",")
+		}
+		if v.Health != inventory.Healthy {
+			status += "," + v.Health
+		}
+		return []string{
+			v.Claim.Namespace, v.Claim.Name, status, v.Node, amount(v.Used), volume.FormatBytes(v.Size), usage, v.Path,
+			v.Name, v.Class, string(v.Backend), inodes, age(v.Created),
+		}
+	})
+	for _, v := range list.Items {
+		if v.Problem != "" {
+			a.note("warning: PV %s is %s: %s", v.Name, v.Health, v.Problem)
+		}
+	}
+	return err
+}
+
+func (a *app) listOrphans(ctx context.Context, c inventory.Cluster) error {
+	list, err := asking(a, func() (inventory.List[inventory.Orphan], error) { return c.Orphans(ctx) })
+	if err != nil {
+		return err
+	}
+	return printList(a, list, "No orphans.", []string{"NAME", "KIND", "CLAIM", "USED", "+ID"}, func(o inventory.Orphan) []string {
+		return []string{o.Name, strings.TrimSuffix(o.Kind+","+string(o.Moving), ","), o.Claim.String(), amount(o.Used), string(o.ID)}
+	})
+}
+
+func (a *app) removeOrphans(ctx context.Context, c inventory.Cluster, names []string) error {
+	var doomed []inventory.Orphan
+	for _, name := range names {
+		o, err := asking(a, func() (inventory.Orphan, error) { return c.FindOrphan(ctx, name) })
+		if err != nil {
+			return err
+		}
+		if !slices.ContainsFunc(doomed, func(other inventory.Orphan) bool { return other.Name == o.Name }) {
+			doomed = append(doomed, o)
+		}
+	}
+	for _, o := range doomed {
+		switch o.Kind {
+		case inventory.OrphanRecord:
+			a.note("Will delete volume %s, and its files in %s on node %s.", o.Volume, o.Path, o.Node)
+		case inventory.OrphanSnapshot:
+			a.note("Will erase a snapshot of claim %s, in %s on node %s.", o.Claim, o.Path, o.Node)
+		default:
+			a.note("Will erase %s on node %s, and all that is in it.", o.Path, o.Node)
+		}
+	}
+	return eraseAll(ctx, a, doomed, "removed", func(o inventory.Orphan) string { return o.Name }, c.RemoveOrphan)
+}
+
+// erasure is the JSON of a command that erases: what it erased or, in a dry run, would.
+type erasure[T any] struct {
+	Items  []T  `json:"items"`
+	DryRun bool `json:"dryRun"`
+}
+
+// eraseAll asks once, and stops at the first failure.
+func eraseAll[T any](ctx context.Context, a *app, doomed []T, verb string, name func(T) string, erase func(context.Context, T) error) error {
+	goOn, err := a.confirm(ctx, "This cannot be undone. Go on?")
+	if err != nil {
+		return err
+	}
+	for i := 0; goOn && i < len(doomed); i++ {
+		done := a.progress("Erasing %d of %d", i+1, len(doomed))
+		err = erase(ctx, doomed[i])
+		done()
+		if err != nil {
+			doomed = doomed[:i]
+		} else if !a.structured() {
+			a.say("%s %s", name(doomed[i]), verb)
+		}
+	}
+	return errors.Join(err, a.print(erasure[T]{doomed, !goOn}, func() {}))
+}

@@ -1,0 +1,229 @@
+package movesim
+
+import (
+	"bufio"
+	"context"
+	"encoding/json"
+	"io"
+	"net"
+	"slices"
+	"time"
+
+	"github.com/localpath-csi/localpath-csi/pkg/engine"
+	"github.com/localpath-csi/localpath-csi/pkg/transfer"
+	"github.com/localpath-csi/localpath-csi/pkg/volume"
+)
+
+// stored is a volume on a node's disk. Its data is a count of records.
+type stored struct {
+	volume.Volume
+	node    string
+	records int
+}
+
+func (s *stored) describe() engine.Volume {
+	return engine.Volume{Volume: new(s.Volume), Disk: "/disk-" + s.node, UsedBytes: volumeBytes}
+}
+
+const volumeBytes = 1 << 20
+
+// disk stands in for a node's engine, with the same states and refusals.
+type disk struct{ *process }
+
+func (d disk) get(id volume.ID) (*stored, error) {
+	if v := d.w.data[id]; v != nil && v.node == d.name {
+		return v, nil
+	}
+	return nil, volume.ErrNotFound.Errorf("no volume %s", id)
+}
+
+// turn erases the volume if to is empty.
+func (d disk) turn(id volume.ID, to volume.State, from ...volume.State) error {
+	return d.write(d.ctx, func() error {
+		switch v, err := d.get(id); {
+		case err != nil && to == "":
+		case err != nil:
+			return err
+		case v.State != to && !slices.Contains(from, v.State):
+			return volume.ErrRefused.Errorf("volume %s is %s", id, v.State)
+		case to == "" && v.State != volume.Incoming:
+			d.w.fail("%s erased a whole copy of %s", d.name, v.Name)
+		case to == "":
+			delete(d.w.data, id)
+		default:
+			v.State = to
+		}
+		return nil
+	})
+}
+
+func (d disk) Fence(id volume.ID) error     { return d.turn(id, volume.Fenced, volume.Ready) }
+func (d disk) Unfence(id volume.ID) error   { return d.turn(id, volume.Ready, volume.Fenced) }
+func (d disk) Activate(id volume.ID) error  { return d.turn(id, volume.Ready, volume.Arrived) }
+func (d disk) Discard(id volume.ID) error   { return d.turn(id, "", volume.Incoming, volume.Arrived) }
+func (d disk) Supersede(id volume.ID) error { return d.giveUp(id, true, volume.Fenced, volume.Arrived) }
+func (d disk) Forfeit(id volume.ID) error   { return d.giveUp(id, false, volume.Ready) }
+func (d disk) TrimSpares()                  {}
+
+func (d disk) giveUp(id volume.ID, spare bool, from ...volume.State) error {
+	return d.write(d.ctx, func() error {
+		v := d.w.data[id]
+		switch {
+		case v == nil:
+			return nil
+		case !slices.Contains(from, v.State) || d.w.mounted(id):
+			return volume.ErrRefused.Errorf("volume %s is %s", id, v.State)
+		}
+		delete(d.w.data, id)
+		v.Spare, d.w.trash = spare, append(d.w.trash, v)
+		for _, other := range d.w.data {
+			if other.Name == v.Name && other.State.InService() {
+				return nil
+			}
+		}
+		d.w.fail("%s gave up %s, of which no other copy is in service", d.name, v.Name)
+		return nil
+	})
+}
+
+func (d disk) Describe(source engine.Source) (found engine.Volume, err error) {
+	d.w.do(func() {
+		var v *stored
+		if v, err = d.get(source.ID); err == nil {
+			found = v.describe()
+		}
+	})
+	return found, err
+}
+
+func (d disk) Moving() []engine.Volume {
+	return d.list(func(v *stored) bool { return v.State.Moving() })
+}
+
+func (d disk) MovedIn() []engine.Volume {
+	return d.list(func(v *stored) bool { return v.State == volume.Ready && v.Move != "" })
+}
+
+func (d disk) list(wanted func(*stored) bool) (all []engine.Volume) {
+	d.w.do(func() {
+		for _, v := range d.w.data {
+			if v.node == d.name && wanted(v) {
+				all = append(all, v.describe())
+			}
+		}
+	})
+	return all
+}
+
+func (d disk) Expect(ctx context.Context, a engine.Arrival) (found engine.Volume, err error) {
+	err = d.write(ctx, func() error {
+		for _, v := range d.w.data {
+			if v.node == d.name && v.Name == a.Like.Name {
+				if found = v.describe(); v.Move != a.Move {
+					return volume.ErrExists.Errorf("node %s has another volume named %s", d.name, v.Name)
+				}
+				return nil
+			}
+		}
+		if d.w.diskFault != nil {
+			return d.w.diskFault
+		}
+		v := d.w.store(d.name, a.Like.Name)
+		v.State, v.Move, v.Source = volume.Incoming, a.Move, a.Like.ID
+		found = v.describe()
+		return nil
+	})
+	return found, err
+}
+
+type message struct {
+	Records int
+	Last    bool
+	Ballast []byte
+}
+
+func (d disk) SendMove(ctx context.Context, id volume.ID, conn io.ReadWriteCloser, watcher engine.MoveWatcher) error {
+	defer conn.Close()
+	var m message
+	d.w.do(func() { m.Ballast = make([]byte, d.w.ballast) })
+	for stage := engine.MoveCopying; ; stage = engine.MoveCaughtUp {
+		if err := d.read(ctx, func() error {
+			v, err := d.get(id)
+			if err == nil {
+				seen := d.w.mounted(id) && d.w.mounts[d.w.hostPathPod] == nil
+				m.Records, m.Last = v.records, v.State == volume.Fenced && !seen && (!v.Adopted || watcher.PodsStopped())
+			}
+			return err
+		}); err != nil {
+			return err
+		}
+		if m.Last {
+			stage = engine.MoveLastPass
+		}
+		watcher.Stage(stage)
+		if err := json.NewEncoder(conn).Encode(m); err != nil {
+			return err
+		}
+		if _, err := conn.Read(make([]byte, 1)); err != nil || m.Last {
+			return err
+		}
+		m.Ballast = nil
+		sleep(ctx, 500*time.Millisecond)
+	}
+}
+
+func (d disk) Receive(ctx context.Context, id volume.ID, conn io.ReadWriteCloser) error {
+	defer conn.Close()
+	if v, err := d.Describe(engine.Source{ID: id}); err != nil || v.State == volume.Arrived {
+		return err
+	}
+	for lines := bufio.NewReader(conn); ; {
+		var m message
+		line, err := lines.ReadBytes('\n')
+		if err != nil {
+			return err
+		}
+		if err := json.Unmarshal(line, &m); err != nil {
+			return err
+		}
+		if m.Last {
+			err = d.write(ctx, func() error {
+				d.w.data[id].records, d.w.data[id].State = m.Records, volume.Arrived
+				return nil
+			})
+		}
+		if err == nil {
+			_, err = conn.Write([]byte{0})
+		}
+		if err != nil || m.Last {
+			return err
+		}
+	}
+}
+
+func (p *process) Handle(kind string, h transfer.Handler) { p.handlers[kind] = h }
+
+func (p *process) Call(ctx context.Context, node, kind string, request, answer any) (io.ReadWriteCloser, error) {
+	var peer *process
+	if err := p.read(ctx, func() error {
+		if peer = p.w.running[node]; peer == nil {
+			return volume.ErrOffline.Errorf("cannot reach node %s", node)
+		}
+		return nil
+	}); err != nil {
+		return nil, err
+	}
+	question, _ := json.Marshal(request)
+	reply, stream, err := peer.handlers[kind](peer.ctx, p.name, question)
+	if err != nil {
+		return nil, err
+	}
+	if text, _ := json.Marshal(reply); answer != nil {
+		err = json.Unmarshal(text, answer)
+	}
+	near, far := net.Pipe()
+	if stream != nil {
+		p.w.goroutines.Go(func() { _ = stream(peer.ctx, far) })
+	}
+	return near, err
+}
