@@ -42,7 +42,9 @@ func addAdminFlags(cmd *cobra.Command) *adminFlags {
 }
 
 // answer prints what ask gives, as JSON or through show.
-func answer[Answer any](flags *adminFlags, to io.Writer, ask func() (Answer, error), show func(io.Writer, Answer)) error {
+func answer[Answer any](
+	flags *adminFlags, to io.Writer, ask func() (Answer, error), show func(io.Writer, Answer),
+) error {
 	if flags.output != "" && flags.output != "json" {
 		return fmt.Errorf("--output is %q: use json, or leave it out", flags.output)
 	}
@@ -86,7 +88,10 @@ func disksCommand() *cobra.Command {
 }
 
 func volumesCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "volumes", Short: "List this node's volumes and snapshots, and what else lies on its disks", Args: cobra.NoArgs}
+	cmd := &cobra.Command{
+		Use: "volumes", Short: "List this node's volumes and snapshots, and what else lies on its disks",
+		Args: cobra.NoArgs,
+	}
 	return adminCommand(cmd, admin.Volumes, noRequest, func(w io.Writer, found nodeapi.Inventory) {
 		row(w, "ID\tCLAIM\tUSED\tSIZE\tPATH")
 		for _, v := range slices.Concat(found.Volumes, found.Arriving, found.Snapshots) {
@@ -102,10 +107,13 @@ func volumesCommand() *cobra.Command {
 }
 
 func offersCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "offers", Short: "Say which disks could take the kinds of volume on standard input", Args: cobra.NoArgs}
+	cmd := &cobra.Command{
+		Use: "offers", Short: "Say which disks could take the kinds of volume on standard input", Args: cobra.NoArgs,
+	}
 	wishes := func(cmd *cobra.Command, _ []string) (asked []nodeapi.Wish, err error) {
 		if err := json.NewDecoder(cmd.InOrStdin()).Decode(&asked); err != nil {
-			return nil, fmt.Errorf("standard input must be a JSON list of wishes (`kubectl localpath move` writes it): %w", err)
+			return nil, fmt.Errorf("standard input must be a JSON list of wishes (`kubectl localpath move` writes "+
+				"it): %w", err)
 		}
 		return asked, nil
 	}
@@ -125,9 +133,12 @@ func acceptDiskCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "accept-disk PATH",
 		Short: "Take what is now at an offline disk's path as that disk",
-		Long: "Take what is now at an offline disk's path as that disk. Run it after replacing a disk, and not for one\n" +
+		Long: "Take what is now at an offline disk's path as that disk. Run it after replacing a disk, " +
+			"and not for one\n" +
 			"that is only unmounted: the old disk's volumes then count as gone. Nothing is erased.",
 		Args: cobra.ExactArgs(1),
 	}
-	return adminCommand(cmd, admin.AcceptDisk, firstArgument, func(w io.Writer, _ admin.None) { row(w, "The disk is online.") })
+	return adminCommand(cmd, admin.AcceptDisk, firstArgument, func(w io.Writer, _ admin.None) {
+		row(w, "The disk is online.")
+	})
 }

@@ -23,7 +23,9 @@ import (
 )
 
 func exportCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "export ID > FILE", Short: "Write one instant of a volume as a tar archive", Args: cobra.ExactArgs(1)}
+	cmd := &cobra.Command{
+		Use: "export ID > FILE", Short: "Write one instant of a volume as a tar archive", Args: cobra.ExactArgs(1),
+	}
 	flags := addAdminFlags(cmd)
 	tied := cmd.Flags().Bool("until-input-ends", false, "")
 	cmd.Flag("until-input-ends").Hidden = true // for the plugin
@@ -65,7 +67,8 @@ func importCommand() *cobra.Command {
 	var request nodeapi.Import
 	flags := addAdminFlags(cmd)
 	size := cmd.Flags().String("size", "", "the volume's size, such as 10Gi (default: the exported volume's, or 1Gi)")
-	cmd.Flags().BoolVar(&request.Block, "block", false, "make a raw block volume of the archive's one file, as is done for the export of one")
+	cmd.Flags().BoolVar(&request.Block, "block", false,
+		"make a raw block volume of the archive's one file, as is done for the export of one")
 	cmd.Flags().StringToStringVar(&request.Parameters, "parameter", nil, "a class parameter, such as sizeLimit=hard")
 	whole := cmd.Flags().String("request", "", "")
 	cmd.Flag("request").Hidden = true // for the plugin: all of the above, as JSON
@@ -95,7 +98,9 @@ func importCommand() *cobra.Command {
 
 // importForPlugin does not end while input is on its way: the exec would stall, and lose the error.
 // Any output tells the plugin to send no more.
-func importForPlugin(ctx context.Context, stateDir, asked string, content io.Reader) (imported nodeapi.Imported, err error) {
+func importForPlugin(
+	ctx context.Context, stateDir, asked string, content io.Reader,
+) (imported nodeapi.Imported, err error) {
 	var request nodeapi.Import
 	if err = json.Unmarshal([]byte(asked), &request); err == nil {
 		imported, err = admin.Import(ctx, stateDir, request, content)
@@ -117,7 +122,8 @@ func completeImport(request *nodeapi.Import, args []string, size string, content
 		return nil, fmt.Errorf("--size is %q: use a size such as 500Mi or 10Gi", size)
 	}
 	label, content, err := archive.Peek(content)
-	request.Name, request.Size, request.Block = args[0], cmp.Or(quantity.Value(), label.Size, 1<<30), request.Block || label.Block
+	request.Name, request.Size, request.Block = args[0], cmp.Or(quantity.Value(), label.Size, 1<<30), request.Block ||
+		label.Block
 	return content, err
 }
 

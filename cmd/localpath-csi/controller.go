@@ -53,8 +53,10 @@ func controllerCommand() *cobra.Command {
 		RunE:    func(cmd *cobra.Command, _ []string) error { return f.run(cmd.Context()) },
 	}
 	f.add(cmd)
-	cmd.Flags().StringVar(&f.namespace, "namespace", os.Getenv("NAMESPACE"), "the namespace of the node plugins (default: $NAMESPACE)")
-	cmd.Flags().BoolVar(&f.snapshots, "snapshots", false, "see that there is a VolumeSnapshotClass, and that deleted VolumeSnapshots go")
+	cmd.Flags().StringVar(&f.namespace, "namespace", os.Getenv("NAMESPACE"),
+		"the namespace of the node plugins (default: $NAMESPACE)")
+	cmd.Flags().BoolVar(&f.snapshots, "snapshots", false,
+		"see that there is a VolumeSnapshotClass, and that deleted VolumeSnapshots go")
 	return cmd
 }
 
@@ -88,7 +90,8 @@ func (f *controllerFlags) run(ctx context.Context) error {
 		services = append(services, background(publisher.Run))
 	}
 	measured := metrics.New()
-	server := csi.NewResizerServer(resize.Checker{Client: client, Namespace: f.namespace}.Check, version, measured.CountCalls())
+	server := csi.NewResizerServer(resize.Checker{Client: client, Namespace: f.namespace}.Check, version,
+		measured.CountCalls())
 	klog.InfoS("Serving", "version", version, "endpoint", f.endpoint)
 	return f.serve(ctx, socket, server, map[string]http.Handler{"/metrics": measured.Handler()}, services...)
 }

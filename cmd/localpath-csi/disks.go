@@ -24,11 +24,15 @@ type follower func(ctx context.Context, apply func(*config.Config))
 
 func (f *diskFlags) add(cmd *cobra.Command) {
 	flags := cmd.Flags()
-	flags.StringArrayVar(&f.dataDirs, "data-dir", []string{"/var/lib/localpath"}, "a folder of the host to keep volumes in; repeat it for several disks")
-	flags.StringArrayVar(&f.memoryDisks, "memory-disk", nil, "a disk that lies in memory on purpose, and is empty after each boot; repeat it for several")
+	flags.StringArrayVar(&f.dataDirs, "data-dir", []string{"/var/lib/localpath"},
+		"a folder of the host to keep volumes in; repeat it for several disks")
+	flags.StringArrayVar(&f.memoryDisks, "memory-disk",
+		nil, "a disk that lies in memory on purpose, and is empty after each boot; repeat it for several")
 	flags.StringVar(&f.configJSON, "config-json", "", "the `text` of a config.json, in place of --data-dir")
-	flags.StringVar(&f.configFile, "config", "", "local-path's config.json, in place of --data-dir and --config-map; it is reloaded when it changes")
-	flags.StringVar(&f.configMap, "config-map", "", "a ConfigMap in the pod's namespace whose config.json, while it exists, replaces --data-dir and --config-json")
+	flags.StringVar(&f.configFile, "config",
+		"", "local-path's config.json, in place of --data-dir and --config-map; it is reloaded when it changes")
+	flags.StringVar(&f.configMap, "config-map", "",
+		"a ConfigMap in the pod's namespace whose config.json, while it exists, replaces --data-dir and --config-json")
 	cmd.MarkFlagsMutuallyExclusive("data-dir", "config-json", "config")
 }
 
@@ -45,7 +49,8 @@ func (f *nodeFlags) load(ctx context.Context, client *kube.Client) (*config.Conf
 		return fixed, func(context.Context, func(*config.Config)) {}, nil
 	}
 	if client == nil || os.Getenv("NAMESPACE") == "" {
-		return nil, nil, fmt.Errorf("--config-map %s needs a pod with a service account and with NAMESPACE set: elsewhere use --config", f.configMap)
+		return nil, nil, fmt.Errorf("--config-map %s needs a pod with a service account and with NAMESPACE set: "+
+			"elsewhere use --config", f.configMap)
 	}
 	source := &records.ConfigMap{
 		Client: client, Namespace: os.Getenv("NAMESPACE"), Name: f.configMap,

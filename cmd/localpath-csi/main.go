@@ -43,7 +43,8 @@ func rootCommand() *cobra.Command {
 	logFlags := flag.NewFlagSet("klog", flag.ContinueOnError)
 	klog.InitFlags(logFlags)
 	root.PersistentFlags().AddGoFlag(logFlags.Lookup("v"))
-	root.AddCommand(nodeCommand(), controllerCommand(), disksCommand(), volumesCommand(), offersCommand(), acceptDiskCommand())
+	root.AddCommand(nodeCommand(), controllerCommand(), disksCommand(), volumesCommand(), offersCommand(),
+		acceptDiskCommand())
 	root.AddCommand(repairCommands()...)
 	root.AddCommand(exportCommand(), importCommand(), shareMountsCommand())
 	return root

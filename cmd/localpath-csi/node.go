@@ -47,9 +47,10 @@ type nodeFlags struct {
 func nodeCommand() *cobra.Command {
 	var f nodeFlags
 	cmd := &cobra.Command{
-		Use:     "node",
-		Short:   "Serve CSI for this node's disks",
-		Example: "  localpath-csi node --endpoint unix:///run/localpath/csi.sock --node-id mynode --data-dir /srv/volumes",
+		Use:   "node",
+		Short: "Serve CSI for this node's disks",
+		Example: "  localpath-csi node --endpoint unix:///run/localpath/csi.sock --node-id mynode --data-dir " +
+			"/srv/volumes",
 		Args:    cobra.NoArgs,
 		Version: version,
 		RunE:    func(cmd *cobra.Command, _ []string) error { return f.run(cmd.Context()) },
@@ -58,11 +59,15 @@ func nodeCommand() *cobra.Command {
 	f.diskFlags.add(cmd)
 	flags := cmd.Flags()
 	flags.StringVar(&f.name, "node-id", "", "this node's name (required)")
-	flags.StringVar(&f.stateDir, "state-dir", "", "where the node remembers its disks; it must outlive a reboot (default: the socket's folder)")
-	flags.Func("keep-free-percent", "the `share` of each disk that hard volumes may not reserve (default: 16 on the system's filesystem, else 10)", f.setKeepFree)
+	flags.StringVar(&f.stateDir, "state-dir",
+		"", "where the node remembers its disks; it must outlive a reboot (default: the socket's folder)")
+	flags.Func("keep-free-percent", "the `share` of each disk that hard volumes may not reserve (default: "+
+		"16 on the system's filesystem, else 10)", f.setKeepFree)
 	flags.StringVar(&f.hostRoot, "host-root", "/", "where this process sees the host's /")
-	flags.StringVar(&f.transferEndpoint, "transfer-endpoint", "", "where other nodes of the cluster fetch volumes, such as :9810 (default: nowhere)")
-	flags.BoolVar(&f.snapshots, "snapshots", false, "hand this node's VolumeSnapshotContents to the csi-snapshotter whose NODE_NAME is $POD_NAME")
+	flags.StringVar(&f.transferEndpoint, "transfer-endpoint",
+		"", "where other nodes of the cluster fetch volumes, such as :9810 (default: nowhere)")
+	flags.BoolVar(&f.snapshots, "snapshots", false,
+		"hand this node's VolumeSnapshotContents to the csi-snapshotter whose NODE_NAME is $POD_NAME")
 	return cmd
 }
 
@@ -113,7 +118,9 @@ func (f *nodeFlags) run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	services := []service{httpService(adminListener, admin.Handler(e)), background(func(ctx context.Context) { follow(ctx, e.Configure) })}
+	services := []service{httpService(adminListener, admin.Handler(e)), background(func(ctx context.Context) {
+		follow(ctx, e.Configure)
+	})}
 	if client != nil {
 		keeper, warner := records.NewKeeper(cluster, e), records.NewWarner(client, f.name, options.StateDir, e)
 		warner.Orphans = keeper.Orphans
@@ -121,16 +128,20 @@ func (f *nodeFlags) run(ctx context.Context) error {
 		if cluster.Guard != nil {
 			services = append(services, background(func(ctx context.Context) { cluster.Guard.Run(ctx, e, keeper) }))
 		}
-		services = append(services, background(oldmounts.Sweeper{Client: client, Engine: e, Node: f.name, HostRoot: filepath.Clean(f.hostRoot)}.Run))
+		services = append(services, background(oldmounts.Sweeper{
+			Client: client, Engine: e, Node: f.name, HostRoot: filepath.Clean(f.hostRoot),
+		}.Run))
 		services = append(services, background(func(ctx context.Context) { cluster.ClearAbandoned(ctx, e) }))
 		services = append(services, background(func(ctx context.Context) { cluster.WarnWaitingClaims(ctx, e) }))
 	}
 	if client != nil && f.snapshots {
-		services = append(services, background(snapshot.Router{Client: client, Engine: e, Node: f.name, Sidecar: os.Getenv("POD_NAME")}.Run))
+		services = append(services,
+			background(snapshot.Router{Client: client, Engine: e, Node: f.name, Sidecar: os.Getenv("POD_NAME")}.Run))
 	}
 	if link != nil {
 		clone.Serve(link.endpoint, client, e)
-		moves := move.Serve(link.endpoint, client, e, move.Plugin{Node: f.name, Namespace: link.directory.Namespace, Pod: link.pod})
+		moves := move.Serve(link.endpoint, client, e,
+			move.Plugin{Node: f.name, Namespace: link.directory.Namespace, Pod: link.pod})
 		services = append(services, link.serve, background(link.publish), background(moves))
 	}
 	measured := metrics.ForNode(f.name, e)

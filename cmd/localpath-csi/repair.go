@@ -20,16 +20,23 @@ func repairCommands() []*cobra.Command {
 		return &cobra.Command{Use: use, Short: short, Args: cobra.ExactArgs(count)}
 	}
 	return []*cobra.Command{
-		adminCommand(takes(0, "trash", "List the deleted volumes that can be restored"), admin.Trash, noRequest, showTrash),
+		adminCommand(takes(0, "trash", "List the deleted volumes that can be restored"), admin.Trash,
+			noRequest, showTrash),
 		adminCommand(takes(1, "restore ID", "Take a volume out of the trash"), admin.Restore, firstArgument,
 			func(w io.Writer, v nodeapi.Volume) { row(w, "Its data is at %s.", v.Path) }),
 		adminCommand(takes(1, "purge ID", "Erase a volume in the trash now"), admin.Purge, firstArgument, done),
-		adminCommand(takes(2, "assign ID NAMESPACE/CLAIM", "Note which claim a volume is for"), admin.Assign, assignment, done),
-		adminCommand(takes(1, "delete ID", "Delete a volume or snapshot, whether or not the cluster still names it"), admin.Delete, firstArgument, done),
-		adminCommand(takes(1, "remove-stray PATH", "Erase a directory that belongs to no volume"), admin.RemoveStray, firstArgument, done),
-		adminCommand(takes(0, "adopt", "Record the directories described on standard input as volumes"), admin.Adopt, adoptions, showAdopted),
-		adminCommand(takes(1, "disown ID", "Drop an adopted volume's record, and leave its directory"), admin.Disown, firstArgument, done),
-		adminCommand(takes(1, "keep-copy ID", "Put in service a volume that an abandoned move left fenced or arrived"), admin.KeepCopy, firstArgument, done),
+		adminCommand(takes(2, "assign ID NAMESPACE/CLAIM", "Note which claim a volume is for"), admin.Assign,
+			assignment, done),
+		adminCommand(takes(1, "delete ID", "Delete a volume or snapshot, whether or not the cluster still names it"),
+			admin.Delete, firstArgument, done),
+		adminCommand(takes(1, "remove-stray PATH", "Erase a directory that belongs to no volume"), admin.RemoveStray,
+			firstArgument, done),
+		adminCommand(takes(0, "adopt", "Record the directories described on standard input as volumes"), admin.Adopt,
+			adoptions, showAdopted),
+		adminCommand(takes(1, "disown ID", "Drop an adopted volume's record, and leave its directory"), admin.Disown,
+			firstArgument, done),
+		adminCommand(takes(1, "keep-copy ID", "Put in service a volume that an abandoned move left fenced or arrived"),
+			admin.KeepCopy, firstArgument, done),
 	}
 }
 
@@ -45,7 +52,8 @@ func assignment(_ *cobra.Command, args []string) (nodeapi.Assignment, error) {
 
 func adoptions(cmd *cobra.Command, _ []string) (asked []nodeapi.Adoption, err error) {
 	if err := json.NewDecoder(cmd.InOrStdin()).Decode(&asked); err != nil {
-		return nil, fmt.Errorf("standard input must be a JSON list of adoptions (`kubectl localpath adopt` writes it): %w", err)
+		return nil, fmt.Errorf("standard input must be a JSON list of adoptions (`kubectl localpath adopt` writes "+
+			"it): %w", err)
 	}
 	return asked, nil
 }

@@ -46,20 +46,24 @@ func background(work func(context.Context)) service {
 
 func (f *serveFlags) add(cmd *cobra.Command) {
 	cmd.Flags().StringVar(&f.endpoint, "endpoint", "", "the CSI socket, as unix://PATH (required)")
-	cmd.Flags().StringVar(&f.httpEndpoint, "http-endpoint", "", "where to serve /healthz and /metrics, such as :9809 (default: nowhere)")
+	cmd.Flags().StringVar(&f.httpEndpoint, "http-endpoint", "",
+		"where to serve /healthz and /metrics, such as :9809 (default: nowhere)")
 }
 
 func (f *serveFlags) socket() (string, error) {
 	socket, isUnix := strings.CutPrefix(f.endpoint, "unix:")
 	socket = strings.TrimPrefix(socket, "//")
 	if !isUnix || socket == "" || len(socket) > maxSocketBytes {
-		return "", fmt.Errorf("--endpoint is %q: use unix://PATH, with a path of at most %d bytes", f.endpoint, maxSocketBytes)
+		return "", fmt.Errorf("--endpoint is %q: use unix://PATH, with a path of at most %d bytes", f.endpoint,
+			maxSocketBytes)
 	}
 	return socket, nil
 }
 
 // serve runs the CSI server, the pages of --http-endpoint and the other services until ctx ends or one of them fails.
-func (f *serveFlags) serve(ctx context.Context, socket string, server *grpc.Server, pages map[string]http.Handler, services ...service) error {
+func (f *serveFlags) serve(
+	ctx context.Context, socket string, server *grpc.Server, pages map[string]http.Handler, services ...service,
+) error {
 	if f.httpEndpoint != "" {
 		listener, err := new(net.ListenConfig).Listen(ctx, "tcp", f.httpEndpoint)
 		if err != nil {

@@ -24,7 +24,9 @@ const (
 	aclNamedUser, aclNamedGroup = 2, 8 // twice the tag of the file's own
 )
 
-var aclTags = map[uint16]string{1: "user", aclNamedUser: "user", 4: "group", aclNamedGroup: "group", 16: "mask", 32: "other"}
+var aclTags = map[uint16]string{
+	1: "user", aclNamedUser: "user", 4: "group", aclNamedGroup: "group", 16: "mask", 32: "other",
+}
 
 // aclEntry has the kernel's layout.
 type aclEntry struct {
@@ -35,7 +37,8 @@ type aclEntry struct {
 // aclText spells out an attribute that the kernel gave.
 func aclText(xattr string) string {
 	acl := make([]aclEntry, len(xattr)/aclEntryBytes)
-	_, _ = binary.Decode([]byte(strings.TrimPrefix(xattr, aclVersion)), binary.LittleEndian, acl) // acl is no longer than the data
+	// acl is no longer than the data
+	_, _ = binary.Decode([]byte(strings.TrimPrefix(xattr, aclVersion)), binary.LittleEndian, acl)
 	var entries []string
 	for _, entry := range acl {
 		who, permissions := "", []byte("rwx")
@@ -63,9 +66,13 @@ func parseACL(text string, owners map[string]uint32) (acl []aclEntry, err error)
 	for line := range strings.FieldsFuncSeq(text, func(r rune) bool { return r == ',' || r == '\n' }) {
 		line, _, _ = strings.Cut(line, "#")
 		fields := strings.Split(strings.TrimSpace(line), ":")
-		entry := aclEntry{Tag: map[string]uint16{"user": 1, "group": 4, "mask": 16, "other": 32}[fields[0]], ID: math.MaxUint32}
-		if entry.Tag == 0 || len(fields) < 3 || strings.Trim(fields[2], "rwx-") != "" || fields[1] != "" && entry.Tag > aclNamedGroup {
-			return nil, fmt.Errorf("its ACL has the invalid entry %s: pack the archive again without --acls", Quote(line))
+		entry := aclEntry{
+			Tag: map[string]uint16{"user": 1, "group": 4, "mask": 16, "other": 32}[fields[0]], ID: math.MaxUint32,
+		}
+		if entry.Tag == 0 || len(fields) < 3 || strings.Trim(fields[2], "rwx-") != "" ||
+			fields[1] != "" && entry.Tag > aclNamedGroup {
+			return nil, fmt.Errorf("its ACL has the invalid entry %s: pack the archive again without --acls",
+				Quote(line))
 		}
 		for i, letter := range "rwx" {
 			if strings.ContainsRune(fields[2], letter) {
@@ -80,7 +87,8 @@ func parseACL(text string, owners map[string]uint32) (acl []aclEntry, err error)
 			if n, err := strconv.ParseUint(who, 10, 32); err == nil {
 				id = uint32(n)
 			} else if !known {
-				return nil, fmt.Errorf("its ACL names %s %s, whose number the archive does not give: pack it again with --xattrs as well", fields[0], Quote(who))
+				return nil, fmt.Errorf("its ACL names %s %s, whose number the archive does not give: "+
+					"pack it again with --xattrs as well", fields[0], Quote(who))
 			}
 			entry.Tag, entry.ID = 2*entry.Tag, id
 		}

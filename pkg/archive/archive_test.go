@@ -32,7 +32,11 @@ func sample(t testing.TB) []byte {
 	must(t, err)
 	for _, e := range []Entry{
 		{Path: ".", Type: tar.TypeDir},
-		{Path: "file", Type: tar.TypeReg, Size: 700, Data: []Extent{{0, 700}}, Xattrs: map[string]string{"user.a": "b", AccessACL: aclXattr(acl)}},
+		{
+			Path: "file", Type: tar.TypeReg, Size: 700, Data: []Extent{{0, 700}}, Xattrs: map[string]string{
+				"user.a": "b", AccessACL: aclXattr(acl),
+			},
+		},
 		{Path: "sparse", Type: tar.TypeReg, Size: 1 << 40, Data: []Extent{{4096, 512}}},
 		{Path: strings.Repeat("é", 80), Type: tar.TypeSymlink, Link: strings.Repeat("x", 150)},
 		{Path: "twin", Type: tar.TypeLink, Link: "file"},
@@ -115,7 +119,9 @@ func TestAFailedRelayDoesNotLookWhole(t *testing.T) {
 	}
 	for length := blockBytes; length <= len(whole); length += blockBytes {
 		passed.Reset()
-		if Relay(&passed, bytes.NewReader(whole[:length]), func(int64) error { return errors.New("no") }) == nil || check(passed.Bytes()) == nil {
+		if Relay(&passed, bytes.NewReader(whole[:length]), func(int64) error {
+			return errors.New("no")
+		}) == nil || check(passed.Bytes()) == nil {
 			t.Errorf("we take a relay of %d bytes for whole", length)
 		}
 		list := exec.CommandContext(t.Context(), "tar", "-tf", "-")
@@ -181,7 +187,8 @@ func FuzzReader(f *testing.F) {
 			if e, err = in.Next(); err != nil {
 				return
 			}
-			if !filepath.IsLocal(e.Path) || path.Clean(e.Path) != e.Path || e.Type == tar.TypeLink && !filepath.IsLocal(e.Link) {
+			if !filepath.IsLocal(e.Path) || path.Clean(e.Path) != e.Path ||
+				e.Type == tar.TypeLink && !filepath.IsLocal(e.Link) {
 				t.Fatalf("%+v leads outside", e)
 			}
 			end := int64(0)

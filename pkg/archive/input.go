@@ -16,11 +16,14 @@ const gzipMagic = "\x1f\x8b"
 var (
 	errEmpty     = errors.New("the archive is empty: check the command or the file that it came from")
 	errTruncated = errors.New("the archive is truncated: copy or make it again")
-	errTrailing  = errors.New("more data follows the end of the archive, and would be lost: if several archives were joined, use `tar --concatenate`")
+	errTrailing  = errors.New("more data follows the end of the archive, and would be lost: " +
+		"if several archives were joined, use `tar --concatenate`")
 )
 
 var otherCompressions = []struct{ magic, program string }{
-	{"\x28\xb5\x2f\xfd", "zstd"}, {"\xfd7zXZ\x00", "xz"}, {"BZh", "bzip2"}, {"\x04\x22\x4d\x18", "lz4"}, {"LZIP", "lzip"}, {"\x1f\x9d", "compress"},
+	{"\x28\xb5\x2f\xfd", "zstd"}, {"\xfd7zXZ\x00", "xz"}, {"BZh", "bzip2"}, {
+		"\x04\x22\x4d\x18", "lz4",
+	}, {"LZIP", "lzip"}, {"\x1f\x9d", "compress"},
 }
 
 // uncompressed gives the tar stream in r.
@@ -32,7 +35,8 @@ func uncompressed(r io.Reader) (*bufio.Reader, error) {
 		return nil, explain(err)
 	case len(start) == 0:
 		return nil, errEmpty
-	case len(start) == blockBytes && bytes.HasPrefix(start[magicAt:], []byte("ustar")): // whatever its first name looks like
+	// whatever its first name looks like
+	case len(start) == blockBytes && bytes.HasPrefix(start[magicAt:], []byte("ustar")):
 		return in, nil
 	case bytes.HasPrefix(start, []byte(gzipMagic)):
 		return bufio.NewReaderSize(&gzipMembers{in: in}, bufferBytes), nil
@@ -41,7 +45,8 @@ func uncompressed(r io.Reader) (*bufio.Reader, error) {
 	}
 	for _, c := range otherCompressions {
 		if strings.HasPrefix(string(start), c.magic) {
-			return nil, fmt.Errorf("the archive is compressed with %s, and only gzip is read: pipe it through `%[1]s -dc`", c.program)
+			return nil, fmt.Errorf("the archive is compressed with %s, and only gzip is read: "+
+				"pipe it through `%[1]s -dc`", c.program)
 		}
 	}
 	return in, nil

@@ -93,7 +93,8 @@ func (r *Reader) header() (h *tar.Header, raw []byte, err error) {
 	case errors.Is(err, io.EOF) && bytes.Equal(raw, zeros[:]):
 		return nil, nil, cmp.Or(explain(onlyZeros(r.in)), io.EOF)
 	case errors.Is(err, tar.ErrFieldTooLong) || len(raw) == maxHeaderBytes:
-		return nil, nil, fmt.Errorf("an entry has over %d KiB of names or attributes: pack the archive again without it", maxRecordBytes>>10)
+		return nil, nil, fmt.Errorf("an entry has over %d KiB of names or attributes: "+
+			"pack the archive again without it", maxRecordBytes>>10)
 	case errors.Is(err, tar.ErrHeader) && !r.started:
 		return nil, nil, errors.New("this is not a tar archive, plain or gzipped")
 	case errors.Is(err, io.ErrUnexpectedEOF) && !r.started && len(raw) < blockBytes:
@@ -113,7 +114,8 @@ func (r *Reader) header() (h *tar.Header, raw []byte, err error) {
 }
 
 func (r *Reader) noteGlobal(records map[string]string) {
-	if text, ours := strings.CutPrefix(records["comment"], labelPrefix); ours && json.Unmarshal([]byte(text), &r.Label) == nil {
+	if text, ours := strings.CutPrefix(records["comment"], labelPrefix); ours &&
+		json.Unmarshal([]byte(text), &r.Label) == nil {
 		r.ours = true
 	}
 	for _, key := range []string{"uid", "gid", "mtime"} {
@@ -135,7 +137,8 @@ func (r *Reader) inherited(h *tar.Header, key string, own int64) int64 {
 func (r *Reader) entry(h *tar.Header, raw []byte) (e *Entry, err error) {
 	uid, gid := r.inherited(h, "uid", int64(h.Uid)), r.inherited(h, "gid", int64(h.Gid))
 	if min(uid, gid) < 0 || max(uid, gid) >= math.MaxUint32 {
-		return nil, fmt.Errorf("Linux has no owner %d:%d: pack it again with --owner and --group", uid, gid) //nolint:staticcheck // a name
+		//nolint:staticcheck // a name
+		return nil, fmt.Errorf("Linux has no owner %d:%d: pack it again with --owner and --group", uid, gid)
 	}
 	e = &Entry{
 		Type: h.Typeflag, Link: h.Linkname, Mode: uint32(h.Mode & 0o7777), UID: uint32(uid), GID: uint32(gid),
@@ -163,7 +166,8 @@ func (r *Reader) entry(h *tar.Header, raw []byte) (e *Entry, err error) {
 		}
 	case tar.TypeDir, tar.TypeSymlink, tar.TypeFifo, tar.TypeChar, tar.TypeBlock:
 	default:
-		return nil, fmt.Errorf("its type, %q, is not supported: unpack the archive with the tar that made it, and pack it again in one piece", h.Typeflag)
+		return nil, fmt.Errorf("its type, %q, is not supported: unpack the archive with the tar that made it, "+
+			"and pack it again in one piece", h.Typeflag)
 	}
 	r.pad = padding(r.left)
 	r.pairCompanion(e, h, raw)
@@ -179,15 +183,17 @@ func inside(name string) (string, error) {
 	case len(name) > maxPathBytes+len(".//"):
 		return "", fmt.Errorf("the path is longer than %d KiB", maxPathBytes>>10)
 	case name[0] == '/':
-		return "", errors.New("an absolute name leads outside the volume: pack the archive with `tar -C DIR .`, and without -P")
+		return "", errors.New("an absolute name leads outside the volume: pack the archive with `tar -C DIR .`, " +
+			"and without -P")
 	case strings.Contains("/"+name+"/", "/../"):
 		return "", errors.New("a name with \"..\" may lead outside the volume: pack the archive with `tar -C DIR .`")
 	}
 	return path.Clean(name), nil
 }
 
-// pairCompanion spots the "._NAME" that macOS's tar puts right before NAME. A user's file can have that name, that content
-// and that place, so there must also be a sign of that tar: its way of ending numbers with a space, or Apple's attributes.
+// pairCompanion spots the "._NAME" that macOS's tar puts right before NAME. A user's file can have that name, that
+// content and that place, so there must also be a sign of that tar: its way of ending numbers with a space, or Apple's
+// attributes.
 func (r *Reader) pairCompanion(e *Entry, h *tar.Header, raw []byte) {
 	if previous := r.double.path; previous != "" && e.Path == path.Join(path.Dir(previous), path.Base(previous)[2:]) {
 		if r.double.byBSDTar || hasAppleRecords(h) {
@@ -195,7 +201,8 @@ func (r *Reader) pairCompanion(e *Entry, h *tar.Header, raw []byte) {
 		}
 	}
 	r.double.path = ""
-	if !r.ours && e.Type == tar.TypeReg && r.left >= int64(len(appleDoubleMagic)) && strings.HasPrefix(path.Base(e.Path), "._") {
+	if !r.ours && e.Type == tar.TypeReg && r.left >= int64(len(appleDoubleMagic)) &&
+		strings.HasPrefix(path.Base(e.Path), "._") {
 		if start, _ := r.in.Peek(len(appleDoubleMagic)); string(start) == appleDoubleMagic { // Fill meets the same end
 			r.double.path, r.double.byBSDTar = e.Path, raw[modeAt+6] == ' '
 		}

@@ -48,8 +48,9 @@ func sparseMap(e *Entry) string {
 	return string(append(text, zeros[:padding(int64(len(text)))]...))
 }
 
-// readExtents finds a file's Data, and how many bytes follow in the archive. raw is its header and all that archive/tar read after it.
-// That package has checked the map, but only offers to spell the holes out, which would take days for a large one.
+// readExtents finds a file's Data, and how many bytes follow in the archive. raw is its header and all that archive/tar
+// read after it. That package has checked the map, but only offers to spell the holes out, which would take days for a
+// large one.
 func readExtents(h *tar.Header, raw []byte) (data []Extent, stored int64, err error) {
 	stored = storedBytes(raw)
 	if text := h.PAXRecords["size"]; text != "" {

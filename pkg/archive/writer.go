@@ -21,8 +21,9 @@ type Writer struct {
 
 // NewWriter begins an archive.
 func NewWriter(w io.Writer, label Label) *Writer {
-	writer := &Writer{out: bufio.NewWriterSize(struct{ io.Writer }{w}, bufferBytes)} // hides ReadFrom, which would bypass the buffer
-	text, _ := json.Marshal(label)                                                   // numbers and booleans cannot fail
+	// hides ReadFrom, which would bypass the buffer
+	writer := &Writer{out: bufio.NewWriterSize(struct{ io.Writer }{w}, bufferBytes)}
+	text, _ := json.Marshal(label) // numbers and booleans cannot fail
 	writer.extension(tar.TypeXGlobalHeader, "pax_global_header", record("comment", labelPrefix+string(text)))
 	return writer
 }
@@ -48,7 +49,8 @@ func (w *Writer) Add(e *Entry, content io.ReaderAt) error {
 	holes := ""
 	if e.dataBytes() < e.Size {
 		holes = sparseMap(e)
-		records += record("GNU.sparse.major", "1") + record("GNU.sparse.minor", "0") + record("GNU.sparse.realsize", strconv.FormatInt(e.Size, 10))
+		records += record("GNU.sparse.major", "1") + record("GNU.sparse.minor", "0") + record("GNU.sparse.realsize",
+			strconv.FormatInt(e.Size, 10))
 		if isASCII(name) { // a tar that knows no holes then unpacks the packed form under another name
 			records += record("GNU.sparse.name", name)
 			name = "./GNUSparseFile.0/" + path.Base(name)
@@ -56,10 +58,12 @@ func (w *Writer) Add(e *Entry, content io.ReaderAt) error {
 		}
 	}
 	stored := int64(len(holes)) + e.dataBytes()
-	records += largeNumber("uid", int64(e.UID), 7) + largeNumber("gid", int64(e.GID), 7) + largeNumber("size", stored, 11) +
+	records += largeNumber("uid", int64(e.UID), 7) + largeNumber("gid", int64(e.GID), 7) + largeNumber("size",
+		stored, 11) +
 		longText("path", name) + longText("linkpath", link)
 	if len(e.Path) > maxPathBytes || len(records) > maxRecordBytes {
-		return fmt.Errorf("an archive takes %d KiB of path and %d KiB of attributes for one file", maxPathBytes>>10, maxRecordBytes>>10)
+		return fmt.Errorf("an archive takes %d KiB of path and %d KiB of attributes for one file", maxPathBytes>>10,
+			maxRecordBytes>>10)
 	}
 	w.extension(tar.TypeXHeader, "./PaxHeaders/entry", records)
 	w.longBytes(tar.TypeGNULongLink, link)
@@ -67,7 +71,8 @@ func (w *Writer) Add(e *Entry, content io.ReaderAt) error {
 	_, _ = w.out.Write(header(e, name, link, stored))
 	_, _ = w.out.WriteString(holes)
 	for _, extent := range e.Data {
-		if _, err := io.CopyN(w.out, io.NewSectionReader(content, extent.Offset, extent.Length), extent.Length); err != nil {
+		if _, err := io.CopyN(w.out, io.NewSectionReader(content, extent.Offset, extent.Length),
+			extent.Length); err != nil {
 			return err
 		}
 	}

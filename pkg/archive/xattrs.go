@@ -44,7 +44,8 @@ func (r *Reader) xattrs(h *tar.Header) (map[string]string, error) {
 		switch namespace, _, _ := strings.Cut(name, "."); {
 		case err != nil:
 			return nil, fmt.Errorf("its attribute %s is damaged: %w", Quote(key), err)
-		case found && (namespace == "user" || namespace == "trusted" || namespace == "security" || aclRecords[name] != ""):
+		case found &&
+			(namespace == "user" || namespace == "trusted" || namespace == "security" || aclRecords[name] != ""):
 			xattrs[name] = value
 		case found || key == "SCHILY.acl.ace":
 			r.ForeignAttributes++
@@ -54,7 +55,8 @@ func (r *Reader) xattrs(h *tar.Header) (map[string]string, error) {
 		r.owners["user:"+h.Uname], r.owners["group:"+h.Gname] = uint32(h.Uid), uint32(h.Gid)
 	}
 	for name, key := range aclRecords {
-		if text := h.PAXRecords[key]; text != "" && xattrs[name] == "" { // the attribute has numbers where the text may have names
+		// the attribute has numbers where the text may have names
+		if text := h.PAXRecords[key]; text != "" && xattrs[name] == "" {
 			acl, err := parseACL(text, r.owners)
 			if err != nil {
 				return nil, err

@@ -33,7 +33,8 @@ func (d Data) WithDir(use func(*linux.Dir) error) error {
 type Backend interface {
 	// Limits gives the smallest size that a volume can have, and what it takes from its disk beyond its size.
 	Limits(v *volume.Volume) Limits
-	// Prepare fills in the backend's own fields of a new volume, before that is recorded. It changes nothing on the disk.
+	// Prepare fills in the backend's own fields of a new volume, before that is recorded. It changes nothing on the
+	// disk.
 	Prepare(disk *linux.Dir, v *volume.Volume) error
 	// Make durably builds empty data. After a failure the caller removes the entry, and calls Forget.
 	Make(ctx context.Context, data Data) error
@@ -73,7 +74,8 @@ type Use struct {
 	tree.Size
 	// Taken is how many bytes it has of its disk. What it has reserved beyond that is still owed to it.
 	Taken int64
-	// Unreserved says why the disk no longer keeps a hard volume's room, and how to mend that. It is empty while it does.
+	// Unreserved says why the disk no longer keeps a hard volume's room, and how to mend that. It is empty while it
+	// does.
 	Unreserved string
 }
 

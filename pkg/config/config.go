@@ -51,7 +51,8 @@ func (c *Config) ClassPaths(node, class string) ([]string, error) {
 		return entry.of(node), nil
 	}
 	if c.shared == nil && c.PerClass() {
-		return nil, fmt.Errorf("config.json's storageClassConfigs has no entry %q: add one, or set the class parameter storageClassConfig to one of %s",
+		return nil, fmt.Errorf("config.json's storageClassConfigs has no entry %q: add one, "+
+			"or set the class parameter storageClassConfig to one of %s",
 			class, strings.Join(slices.Sorted(maps.Keys(c.byClass)), ", "))
 	}
 	return c.shared.of(node), nil

@@ -24,7 +24,8 @@ func TestTheSameFileAsPeopleSaveIt(t *testing.T) {
 		wide = append(wide, byte(unit), byte(unit>>8))
 	}
 	for name, text := range map[string]string{
-		"clean": sample, "CRLF": strings.ReplaceAll(sample, "\n", "\r\n"), "BOM": "\ufeff" + sample, "UTF-16": string(wide),
+		"clean": sample, "CRLF": strings.ReplaceAll(sample, "\n", "\r\n"), "BOM": "\ufeff" + sample,
+		"UTF-16":     string(wide),
 		"other case": strings.NewReplacer("nodePathMap", "NODEPATHMAP", `"paths"`, `"Paths"`).Replace(sample),
 		"padded":     strings.Replace(sample, `"big"`, `" big "`, 1),
 	} {
@@ -33,7 +34,8 @@ func TestTheSameFileAsPeopleSaveIt(t *testing.T) {
 			t.Fatalf("%s: %v, %q", name, err, warnings)
 		}
 		const want = "[/srv/any] [/srv/a /srv/b] [] []"
-		if got := fmt.Sprint(config.Paths("other"), config.Paths("big"), config.Paths("gw"), config.Paths("edge")); got != want {
+		if got := fmt.Sprint(config.Paths("other"), config.Paths("big"), config.Paths("gw"),
+			config.Paths("edge")); got != want {
 			t.Errorf("%s: got %s, want %s", name, got, want)
 		}
 	}
@@ -98,10 +100,14 @@ func TestABadEditKeepsTheLastGoodOneAndIsReportedOnce(t *testing.T) {
 		Apply:  func(c *Config, _ []byte) { log = append(log, fmt.Sprint(c.Paths("big"))) },
 		Report: func(problem string) { log = append(log, problem[:23]) },
 	}
-	for _, text := range []string{sample, sample, "{", "{", strings.Replace(sample, `"paths": ["/srv/a/"`, `"path": 1, "paths": ["/c"`, 1)} {
+	for _, text := range []string{
+		sample, sample, "{", "{", strings.Replace(sample, `"paths": ["/srv/a/"`, `"path": 1, "paths": ["/c"`, 1),
+	} {
 		_ = reloader.Offer([]byte(text))
 	}
-	if want := []string{"[/srv/a /srv/b]", "config.json is not used", "[/c /srv/b]", "config.json is in use, "}; !slices.Equal(log, want) {
+	if want := []string{
+		"[/srv/a /srv/b]", "config.json is not used", "[/c /srv/b]", "config.json is in use, ",
+	}; !slices.Equal(log, want) {
 		t.Errorf("got %q, want %q", log, want)
 	}
 }

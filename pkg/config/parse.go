@@ -65,7 +65,8 @@ func (c *Config) impossibleNodes() (warnings []string) {
 	for _, entry := range append(slices.Collect(maps.Values(c.byClass)), c.shared) {
 		for node := range entry {
 			if node != anyNode && !nodeName.MatchString(node) {
-				warnings = append(warnings, fmt.Sprintf("no Node can be named %.80q: write it as `kubectl get nodes` does, or as %s", node, anyNode))
+				warnings = append(warnings, fmt.Sprintf("no Node can be named %.80q: "+
+					"write it as `kubectl get nodes` does, or as %s", node, anyNode))
 			}
 		}
 	}
@@ -73,7 +74,8 @@ func (c *Config) impossibleNodes() (warnings []string) {
 	return slices.Compact(warnings)
 }
 
-// ParseLenient also takes the settings that Parse refuses as unsupported. It is for finding where local-path keeps volumes.
+// ParseLenient also takes the settings that Parse refuses as unsupported. It is for finding where local-path keeps
+// volumes.
 func ParseLenient(data []byte) (*Config, error) {
 	f, _, err := decode(data)
 	if err != nil {
@@ -95,10 +97,14 @@ func decode(data []byte) (f file, text []byte, err error) {
 	err = json.Unmarshal(text, &f)
 	line := func(offset int64) int { return bytes.Count(text[:offset], []byte("\n")) + 1 }
 	if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
-		err = fmt.Errorf("line %d: %w: write plain JSON, with double quotes, no comments and no comma after a last item", line(syntax.Offset), err)
+		err = fmt.Errorf("line %d: %w: write plain JSON, with double quotes, "+
+			"no comments and no comma after a last item", line(syntax.Offset), err)
 	} else if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
-		want := map[reflect.Kind]string{reflect.Slice: "a list in [ ]", reflect.String: "text in quotes"}[wrong.Type.Kind()]
-		err = fmt.Errorf("line %d: found a JSON %s: write %s there", line(wrong.Offset), wrong.Value, cmp.Or(want, "an object in { }"))
+		want := map[reflect.Kind]string{
+			reflect.Slice: "a list in [ ]", reflect.String: "text in quotes",
+		}[wrong.Type.Kind()]
+		err = fmt.Errorf("line %d: found a JSON %s: write %s there", line(wrong.Offset), wrong.Value,
+			cmp.Or(want, "an object in { }"))
 	}
 	return f, text, err
 }
@@ -106,7 +112,8 @@ func decode(data []byte) (f file, text []byte, err error) {
 func (f *file) unsupported() error {
 	for _, entry := range append(slices.Collect(maps.Values(f.StorageClassConfigs)), f.classEntry) {
 		if entry.SharedFileSystemPath != "" {
-			return errors.New("sharedFileSystemPath is not supported: ReadWriteMany claims bind on one node; across nodes use csi-driver-nfs")
+			return errors.New("sharedFileSystemPath is not supported: ReadWriteMany claims bind on one node; " +
+				"across nodes use csi-driver-nfs")
 		}
 	}
 	for name, command := range map[string]string{"setupCommand": f.SetupCommand, "teardownCommand": f.TeardownCommand} {

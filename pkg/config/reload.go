@@ -14,7 +14,8 @@ import (
 
 const pollInterval = time.Second
 
-// Reloader turns successive versions of config.json into configurations. A bad version leaves the last good one in force.
+// Reloader turns successive versions of config.json into configurations. A bad version leaves the last good one in
+// force.
 type Reloader struct {
 	// Source names the file in messages.
 	Source string

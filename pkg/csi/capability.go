@@ -60,7 +60,8 @@ func readCapabilities(capabilities []*csi.VolumeCapability) (claimAccess, error)
 			return claimAccess{}, err
 		}
 		if i > 0 && (asked.block != all.block || asked.fsType != all.fsType) {
-			return claimAccess{}, volume.ErrInvalid.Errorf("the capabilities differ in access type or fs_type: ask for one")
+			return claimAccess{}, volume.ErrInvalid.Errorf("the capabilities differ in access type or fs_type: " +
+				"ask for one")
 		}
 		all.block, all.fsType = asked.block, asked.fsType
 		all.readers = all.readers || asked.readerOnly

@@ -20,7 +20,9 @@ type controller struct {
 	here   *csi.Topology
 }
 
-func (*controller) ControllerGetCapabilities(context.Context, *csi.ControllerGetCapabilitiesRequest) (*csi.ControllerGetCapabilitiesResponse, error) {
+func (*controller) ControllerGetCapabilities(
+	context.Context, *csi.ControllerGetCapabilitiesRequest,
+) (*csi.ControllerGetCapabilitiesResponse, error) {
 	return controllerCapabilities(
 		csi.ControllerServiceCapability_RPC_CREATE_DELETE_VOLUME,
 		csi.ControllerServiceCapability_RPC_LIST_VOLUMES,
@@ -43,20 +45,24 @@ func controllerCapabilities(calls ...csi.ControllerServiceCapability_RPC_Type) *
 	return response
 }
 
-func (c *controller) CreateVolume(ctx context.Context, request *csi.CreateVolumeRequest) (*csi.CreateVolumeResponse, error) {
+func (c *controller) CreateVolume(
+	ctx context.Context, request *csi.CreateVolumeRequest,
+) (*csi.CreateVolumeResponse, error) {
 	switch {
 	case len(request.GetVolumeCapabilities()) == 0:
 		return nil, missing("volume_capabilities")
 	case request.GetVolumeContentSource() != nil && sourceOf(request.GetVolumeContentSource()).ID == "":
 		return nil, missing("the id in volume_content_source")
 	case len(request.GetMutableParameters()) > 0:
-		return nil, volume.ErrInvalid.Errorf("mutable parameters are not supported: remove the claim's volumeAttributesClassName")
+		return nil, volume.ErrInvalid.Errorf("mutable parameters are not supported: " +
+			"remove the claim's volumeAttributesClassName")
 	}
 	class, asked, err := readClass(request.GetParameters(), request.GetVolumeCapabilities())
 	if err != nil {
 		return nil, err
 	}
-	if allowed := request.GetAccessibilityRequirements().GetRequisite(); len(allowed) > 0 && !slices.ContainsFunc(allowed, c.includesThisNode) {
+	if allowed := request.GetAccessibilityRequirements().GetRequisite(); len(allowed) > 0 &&
+		!slices.ContainsFunc(allowed, c.includesThisNode) {
 		return nil, volume.ErrNoSpace.Errorf("the volume is required on another node: this driver serves only %s=%s",
 			volume.TopologyKey, c.here.GetSegments()[volume.TopologyKey])
 	}
@@ -84,7 +90,8 @@ func sizeRange(r *csi.CapacityRange) engine.SizeRange {
 }
 
 func (c *controller) includesThisNode(topology *csi.Topology) bool {
-	return len(topology.GetSegments()) == 0 || topology.GetSegments()[volume.TopologyKey] == c.here.GetSegments()[volume.TopologyKey]
+	return len(topology.GetSegments()) == 0 ||
+		topology.GetSegments()[volume.TopologyKey] == c.here.GetSegments()[volume.TopologyKey]
 }
 
 // describe always gives the topology: every node would try to delete a PV that has none.
@@ -97,7 +104,9 @@ func (c *controller) describe(v engine.Volume) *csi.Volume {
 	}
 }
 
-func (c *controller) DeleteVolume(_ context.Context, request *csi.DeleteVolumeRequest) (*csi.DeleteVolumeResponse, error) {
+func (c *controller) DeleteVolume(
+	_ context.Context, request *csi.DeleteVolumeRequest,
+) (*csi.DeleteVolumeResponse, error) {
 	if err := require("volume_id", request.GetVolumeId()); err != nil {
 		return nil, err
 	}
@@ -111,15 +120,21 @@ func (c *controller) get(id string) (engine.Volume, error) {
 	return c.engine.Get(volume.ID(id))
 }
 
-func (c *controller) ControllerGetVolume(_ context.Context, request *csi.ControllerGetVolumeRequest) (*csi.ControllerGetVolumeResponse, error) {
+func (c *controller) ControllerGetVolume(
+	_ context.Context, request *csi.ControllerGetVolumeRequest,
+) (*csi.ControllerGetVolumeResponse, error) {
 	v, err := c.get(request.GetVolumeId())
 	if err != nil {
 		return nil, err
 	}
-	return &csi.ControllerGetVolumeResponse{Volume: c.describe(v), Status: &csi.ControllerGetVolumeResponse_VolumeStatus{}}, nil
+	return &csi.ControllerGetVolumeResponse{
+		Volume: c.describe(v), Status: &csi.ControllerGetVolumeResponse_VolumeStatus{},
+	}, nil
 }
 
-func (c *controller) ValidateVolumeCapabilities(_ context.Context, request *csi.ValidateVolumeCapabilitiesRequest) (*csi.ValidateVolumeCapabilitiesResponse, error) {
+func (c *controller) ValidateVolumeCapabilities(
+	_ context.Context, request *csi.ValidateVolumeCapabilitiesRequest,
+) (*csi.ValidateVolumeCapabilitiesResponse, error) {
 	if len(request.GetVolumeCapabilities()) == 0 {
 		return nil, missing("volume_capabilities")
 	}
@@ -128,10 +143,12 @@ func (c *controller) ValidateVolumeCapabilities(_ context.Context, request *csi.
 		return nil, err
 	}
 	if reason := unsupported(v, request); reason != nil {
-		return &csi.ValidateVolumeCapabilitiesResponse{Message: reason.Error()}, nil //nolint:nilerr // "no" is an answer here
+		//nolint:nilerr // "no" is an answer here
+		return &csi.ValidateVolumeCapabilitiesResponse{Message: reason.Error()}, nil
 	}
 	return &csi.ValidateVolumeCapabilitiesResponse{Confirmed: &csi.ValidateVolumeCapabilitiesResponse_Confirmed{
-		VolumeContext: request.GetVolumeContext(), VolumeCapabilities: request.GetVolumeCapabilities(), Parameters: request.GetParameters(),
+		VolumeContext: request.GetVolumeContext(), VolumeCapabilities: request.GetVolumeCapabilities(),
+		Parameters: request.GetParameters(),
 	}}, nil
 }
 
@@ -164,7 +181,8 @@ func page(sorted []engine.Volume, token string, limit int32) (part []engine.Volu
 		return nil, "", volume.ErrInvalid.Errorf("max_entries is negative: use 0 for all")
 	}
 	if after != "" && !after.Valid() {
-		return nil, "", volume.ErrBusy.Errorf("starting_token %.140q is not from this driver: list again from the start", after)
+		return nil, "", volume.ErrBusy.Errorf("starting_token %.140q is not from this driver: "+
+			"list again from the start", after)
 	}
 	part = slices.DeleteFunc(sorted, func(v engine.Volume) bool { return v.ID <= after })
 	if limit == 0 || len(part) <= int(limit) {
@@ -189,5 +207,7 @@ func (c *controller) GetCapacity(_ context.Context, request *csi.GetCapacityRequ
 		// The provisioner asks about one claim of an Immediate class, and looks at available_capacity alone.
 		capacity.Available = capacity.Largest
 	}
-	return &csi.GetCapacityResponse{AvailableCapacity: capacity.Available, MaximumVolumeSize: wrapperspb.Int64(capacity.Largest)}, nil
+	return &csi.GetCapacityResponse{
+		AvailableCapacity: capacity.Available, MaximumVolumeSize: wrapperspb.Int64(capacity.Largest),
+	}, nil
 }

@@ -21,7 +21,9 @@ func (n *node) NodeGetInfo(context.Context, *csi.NodeGetInfoRequest) (*csi.NodeG
 	return &csi.NodeGetInfoResponse{NodeId: n.name, AccessibleTopology: n.here}, nil
 }
 
-func (*node) NodeGetCapabilities(context.Context, *csi.NodeGetCapabilitiesRequest) (*csi.NodeGetCapabilitiesResponse, error) {
+func (*node) NodeGetCapabilities(
+	context.Context, *csi.NodeGetCapabilitiesRequest,
+) (*csi.NodeGetCapabilitiesResponse, error) {
 	response := &csi.NodeGetCapabilitiesResponse{}
 	for _, call := range []csi.NodeServiceCapability_RPC_Type{
 		csi.NodeServiceCapability_RPC_GET_VOLUME_STATS,
@@ -36,7 +38,9 @@ func (*node) NodeGetCapabilities(context.Context, *csi.NodeGetCapabilitiesReques
 	return response, nil
 }
 
-func (n *node) NodePublishVolume(_ context.Context, request *csi.NodePublishVolumeRequest) (*csi.NodePublishVolumeResponse, error) {
+func (n *node) NodePublishVolume(
+	_ context.Context, request *csi.NodePublishVolumeRequest,
+) (*csi.NodePublishVolumeResponse, error) {
 	if err := require("volume_id", request.GetVolumeId(), "target_path", request.GetTargetPath()); err != nil {
 		return nil, err
 	}
@@ -53,7 +57,8 @@ func (n *node) NodePublishVolume(_ context.Context, request *csi.NodePublishVolu
 	}
 	return &csi.NodePublishVolumeResponse{}, n.engine.Publish(engine.Publication{
 		ID: volume.ID(request.GetVolumeId()), Target: request.GetTargetPath(),
-		Flags: asked.flags, Block: asked.block, ReaderOnly: asked.readerOnly, Exclusive: asked.exclusive, FSGroup: group,
+		Flags: asked.flags, Block: asked.block, ReaderOnly: asked.readerOnly, Exclusive: asked.exclusive,
+		FSGroup: group,
 	})
 }
 
@@ -74,14 +79,19 @@ func readFSGroup(request *csi.NodePublishVolumeRequest) (*engine.FSGroup, error)
 	}, nil
 }
 
-func (n *node) NodeUnpublishVolume(_ context.Context, request *csi.NodeUnpublishVolumeRequest) (*csi.NodeUnpublishVolumeResponse, error) {
+func (n *node) NodeUnpublishVolume(
+	_ context.Context, request *csi.NodeUnpublishVolumeRequest,
+) (*csi.NodeUnpublishVolumeResponse, error) {
 	if err := require("volume_id", request.GetVolumeId(), "target_path", request.GetTargetPath()); err != nil {
 		return nil, err
 	}
-	return &csi.NodeUnpublishVolumeResponse{}, n.engine.Unpublish(volume.ID(request.GetVolumeId()), request.GetTargetPath())
+	return &csi.NodeUnpublishVolumeResponse{}, n.engine.Unpublish(volume.ID(request.GetVolumeId()),
+		request.GetTargetPath())
 }
 
-func (n *node) NodeGetVolumeStats(_ context.Context, request *csi.NodeGetVolumeStatsRequest) (*csi.NodeGetVolumeStatsResponse, error) {
+func (n *node) NodeGetVolumeStats(
+	_ context.Context, request *csi.NodeGetVolumeStatsRequest,
+) (*csi.NodeGetVolumeStatsResponse, error) {
 	if err := require("volume_id", request.GetVolumeId(), "volume_path", request.GetVolumePath()); err != nil {
 		return nil, err
 	}
@@ -89,18 +99,23 @@ func (n *node) NodeGetVolumeStats(_ context.Context, request *csi.NodeGetVolumeS
 	if err != nil {
 		return nil, err
 	}
-	response := &csi.NodeGetVolumeStatsResponse{Usage: []*csi.VolumeUsage{volumeUsage(csi.VolumeUsage_BYTES, usage.Bytes)}}
+	response := &csi.NodeGetVolumeStatsResponse{
+		Usage: []*csi.VolumeUsage{volumeUsage(csi.VolumeUsage_BYTES, usage.Bytes)},
+	}
 	if usage.Inodes != (volume.Amount{}) {
 		response.Usage = append(response.Usage, volumeUsage(csi.VolumeUsage_INODES, usage.Inodes))
 	}
 	return response, nil
 }
 
-func (n *node) NodeExpandVolume(_ context.Context, request *csi.NodeExpandVolumeRequest) (*csi.NodeExpandVolumeResponse, error) {
+func (n *node) NodeExpandVolume(
+	_ context.Context, request *csi.NodeExpandVolumeRequest,
+) (*csi.NodeExpandVolumeResponse, error) {
 	if err := require("volume_id", request.GetVolumeId(), "volume_path", request.GetVolumePath()); err != nil {
 		return nil, err
 	}
-	size, err := n.engine.Grow(volume.ID(request.GetVolumeId()), request.GetVolumePath(), sizeRange(request.GetCapacityRange()))
+	size, err := n.engine.Grow(volume.ID(request.GetVolumeId()), request.GetVolumePath(),
+		sizeRange(request.GetCapacityRange()))
 	return &csi.NodeExpandVolumeResponse{CapacityBytes: size}, err
 }
 

@@ -25,11 +25,15 @@ type resizer struct {
 	check GrowthCheck
 }
 
-func (*resizer) ControllerGetCapabilities(context.Context, *csi.ControllerGetCapabilitiesRequest) (*csi.ControllerGetCapabilitiesResponse, error) {
+func (*resizer) ControllerGetCapabilities(
+	context.Context, *csi.ControllerGetCapabilitiesRequest,
+) (*csi.ControllerGetCapabilitiesResponse, error) {
 	return controllerCapabilities(csi.ControllerServiceCapability_RPC_EXPAND_VOLUME), nil
 }
 
-func (r *resizer) ControllerExpandVolume(ctx context.Context, request *csi.ControllerExpandVolumeRequest) (*csi.ControllerExpandVolumeResponse, error) {
+func (r *resizer) ControllerExpandVolume(
+	ctx context.Context, request *csi.ControllerExpandVolumeRequest,
+) (*csi.ControllerExpandVolumeResponse, error) {
 	if err := require("volume_id", request.GetVolumeId()); err != nil {
 		return nil, err
 	}

@@ -13,7 +13,9 @@ import (
 )
 
 // CreateSnapshot never answers "not ready": that would say that the instant is taken, and ours comes at the copy's end.
-func (c *controller) CreateSnapshot(ctx context.Context, request *csi.CreateSnapshotRequest) (*csi.CreateSnapshotResponse, error) {
+func (c *controller) CreateSnapshot(
+	ctx context.Context, request *csi.CreateSnapshotRequest,
+) (*csi.CreateSnapshotResponse, error) {
 	if err := require("name", request.GetName(), "source_volume_id", request.GetSourceVolumeId()); err != nil {
 		return nil, err
 	}
@@ -28,14 +30,18 @@ func (c *controller) CreateSnapshot(ctx context.Context, request *csi.CreateSnap
 	return &csi.CreateSnapshotResponse{Snapshot: describeSnapshot(made)}, nil
 }
 
-func (c *controller) DeleteSnapshot(_ context.Context, request *csi.DeleteSnapshotRequest) (*csi.DeleteSnapshotResponse, error) {
+func (c *controller) DeleteSnapshot(
+	_ context.Context, request *csi.DeleteSnapshotRequest,
+) (*csi.DeleteSnapshotResponse, error) {
 	if err := require("snapshot_id", request.GetSnapshotId()); err != nil {
 		return nil, err
 	}
 	return &csi.DeleteSnapshotResponse{}, c.engine.DeleteSnapshot(volume.ID(request.GetSnapshotId()))
 }
 
-func (c *controller) ListSnapshots(_ context.Context, request *csi.ListSnapshotsRequest) (*csi.ListSnapshotsResponse, error) {
+func (c *controller) ListSnapshots(
+	_ context.Context, request *csi.ListSnapshotsRequest,
+) (*csi.ListSnapshotsResponse, error) {
 	var all []engine.Volume
 	if id := volume.ID(request.GetSnapshotId()); id == "" {
 		all = c.engine.Snapshots()
@@ -57,6 +63,7 @@ func (c *controller) ListSnapshots(_ context.Context, request *csi.ListSnapshots
 
 func describeSnapshot(v engine.Volume) *csi.Snapshot {
 	return &csi.Snapshot{
-		SnapshotId: string(v.ID), SourceVolumeId: string(v.Source), SizeBytes: v.RestoreSize(), CreationTime: timestamppb.New(v.Since), ReadyToUse: true,
+		SnapshotId: string(v.ID), SourceVolumeId: string(v.Source), SizeBytes: v.RestoreSize(),
+		CreationTime: timestamppb.New(v.Since), ReadyToUse: true,
 	}
 }

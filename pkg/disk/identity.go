@@ -53,7 +53,8 @@ func readIdentity(meta *linux.Dir) (volume.DiskID, error) {
 	var found identity
 	err = json.Unmarshal(data, &found)
 	if found.Format > formatVersion {
-		return "", fmt.Errorf("it has format %d and this driver reads up to %d: upgrade the driver", found.Format, formatVersion)
+		return "", fmt.Errorf("it has format %d and this driver reads up to %d: upgrade the driver", found.Format,
+			formatVersion)
 	}
 	if err != nil || found.Format < 1 || !found.ID.Valid() {
 		return "", errDamagedIdentity
@@ -100,5 +101,7 @@ func (d *Disk) identityInRecords() (volume.DiskID, error) {
 			votes[v.ID.Disk()]++
 		}
 	}
-	return slices.MaxFunc(slices.Sorted(maps.Keys(votes)), func(a, b volume.DiskID) int { return votes[a] - votes[b] }), nil
+	return slices.MaxFunc(slices.Sorted(maps.Keys(votes)), func(a, b volume.DiskID) int {
+		return votes[a] - votes[b]
+	}), nil
 }

@@ -23,7 +23,8 @@ type HeldError struct {
 
 func (e *HeldError) Error() string {
 	if e.Idle {
-		return fmt.Sprintf("node %q used it last, and the cluster still has that node or its PVs. So it may be a copy, "+
+		return fmt.Sprintf("node %q used it last, and the cluster still has that node or its PVs. "+
+			"So it may be a copy, "+
 			"as in a cloned machine, or be shared with that node: use a folder for each node", e.Node)
 	}
 	return fmt.Sprintf("it is in use by the driver of node %q, and two cannot share a disk: "+

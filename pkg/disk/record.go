@@ -41,7 +41,8 @@ func encodeRecord(v *volume.Volume, was []byte) ([]byte, error) {
 	}
 	record := slices.Concat(header(v), bytes.TrimPrefix(body, []byte("{\n")), []byte("\n"))
 	if len(record) > maxRecordBytes {
-		return nil, volume.ErrInvalid.Errorf("the class's parameters are over %s: shorten them", volume.FormatBytes(maxRecordBytes))
+		return nil, volume.ErrInvalid.Errorf("the class's parameters are over %s: shorten them",
+			volume.FormatBytes(maxRecordBytes))
 	}
 	return record, nil
 }
@@ -76,7 +77,9 @@ func readRecord(dir *linux.Dir, name string) (*volume.Volume, error) {
 	switch {
 	case !v.ID.Valid() || v.ID.Key() != volume.Key(v.Name):
 		return nil, fmt.Errorf("id %q does not fit name %q", v.ID, v.Name)
-	case !v.State.Moving() && !slices.Contains([]volume.State{volume.Creating, volume.Placing, volume.Ready, volume.Deleting, volume.Purging}, v.State):
+	case !v.State.Moving() && !slices.Contains([]volume.State{
+		volume.Creating, volume.Placing, volume.Ready, volume.Deleting, volume.Purging,
+	}, v.State):
 		return nil, fmt.Errorf("unknown state %q", v.State)
 	case v.Block && v.Backend != volume.Image:
 		return nil, errors.New("only an image can be a raw device")

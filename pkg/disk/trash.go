@@ -104,7 +104,8 @@ func (d *Disk) SetTrashState(v *volume.Volume) error { return d.setState(v, d.tr
 func (d *Disk) CheckTrashed(v *volume.Volume) error {
 	kept, err := d.trash.Has(string(v.ID))
 	if err == nil && !kept {
-		return volume.ErrNotFound.Errorf("the data of volume %s was missing when it was deleted, or has been removed by hand", v.ID)
+		return volume.ErrNotFound.Errorf("the data of volume %s was missing when it was deleted, "+
+			"or has been removed by hand", v.ID)
 	}
 	return err
 }

@@ -26,7 +26,8 @@ type Adoption struct {
 	DryRun        bool
 }
 
-// Adopt records a directory as a volume. It can be repeated. After a dry run the volume has no id, unless it was adopted before.
+// Adopt records a directory as a volume. It can be repeated. After a dry run the volume has no id, unless it was
+// adopted before.
 func (e *Engine) Adopt(a Adoption) (Volume, error) {
 	if err := errors.Join(volume.CheckName(a.Name), SizeRange{Required: a.Size}.check()); err != nil {
 		return Volume{}, err
@@ -75,7 +76,8 @@ func (e *Engine) baseOf(a Adoption) (base string, known bool, err error) {
 	for _, candidates := range [][]string{disks, a.Bases} {
 		for _, candidate := range candidates {
 			candidate = path.Clean(candidate)
-			if path.IsAbs(candidate) && strings.HasPrefix(path.Clean(a.Path), candidate+"/") && len(candidate) > len(base) {
+			if path.IsAbs(candidate) && strings.HasPrefix(path.Clean(a.Path), candidate+"/") &&
+				len(candidate) > len(base) {
 				base = candidate
 			}
 		}
@@ -84,7 +86,8 @@ func (e *Engine) baseOf(a Adoption) (base string, known bool, err error) {
 			return base, slices.Contains(disks, base), nil
 		}
 	}
-	return "", false, volume.ErrRefused.Errorf("%q is under no configured path of node %s (%s): add its folder to the configuration",
+	return "", false, volume.ErrRefused.Errorf("%q is under no configured path of node %s (%s): "+
+		"add its folder to the configuration",
 		a.Path, e.options.Node, strings.Join(slices.Concat(a.Bases, disks), ", "))
 }
 
@@ -124,7 +127,8 @@ func (s *store) adopt(v *volume.Volume, dryRun bool) (Volume, error) {
 	case err != nil:
 		return Volume{}, err
 	case before != nil && (before.Path != v.Path || before.State != volume.Ready):
-		return Volume{}, volume.ErrRefused.Errorf("volume %s has that name already, at %s", before.ID, s.hostPath(before))
+		return Volume{}, volume.ErrRefused.Errorf("volume %s has that name already, at %s", before.ID,
+			s.hostPath(before))
 	case before != nil:
 		err := s.checkData(before)
 		if err == nil && !dryRun {

@@ -41,7 +41,8 @@ func TestAdoptionLeavesTheDirectoryWhereItIs(t *testing.T) {
 
 	// The pod from before the adoption keeps its own mount.
 	testenv.NeedRoot(t)
-	testenv.Must(t, errors.Join(os.Mkdir(n.target("old"), 0o755), unix.Mount(a.Path, n.target("old"), "", unix.MS_BIND, "")))
+	testenv.Must(t,
+		errors.Join(os.Mkdir(n.target("old"), 0o755), unix.Mount(a.Path, n.target("old"), "", unix.MS_BIND, "")))
 	testenv.Must(t, n.Publish(Publication{ID: v.ID, Target: n.target("t"), Exclusive: true}))
 	wantError(t, n.Publish(Publication{ID: v.ID, Target: n.target("u"), Exclusive: true}), volume.ErrRefused)
 	testenv.Must(t, errors.Join(n.Disown(v.ID), n.Disown(v.ID), n.Delete(v.ID), n.Unpublish(v.ID, n.target("t"))))

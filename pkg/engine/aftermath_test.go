@@ -119,7 +119,8 @@ func TestATargetIsRemovedWhenAPowerCutHasEmptiedItsNote(t *testing.T) {
 	noted, err := os.ReadDir(notes)
 	testenv.Must(t, err)
 	testenv.Must(t, errors.Join(unix.Unmount(target, 0), os.Truncate(notes+noted[0].Name(), 0)))
-	testenv.Must(t, errors.Join(n.Unpublish(v.ID, target), testenv.Holds(n.base, "disk", "state"), testenv.Holds(notes)))
+	testenv.Must(t,
+		errors.Join(n.Unpublish(v.ID, target), testenv.Holds(n.base, "disk", "state"), testenv.Holds(notes)))
 }
 
 // A loop device that stayed attached would keep the disk from being unmounted and repaired.

@@ -18,8 +18,8 @@ type Arrival struct {
 	Claim     volume.Claim // that it is bound to now
 }
 
-// Expect makes the Incoming volume of a move, as its class would make a new one. Called again, it gives that volume in whatever state it has,
-// unless that is still Incoming and its source has outgrown it.
+// Expect makes the Incoming volume of a move, as its class would make a new one. Called again, it gives that volume in
+// whatever state it has, unless that is still Incoming and its source has outgrown it.
 func (e *Engine) Expect(ctx context.Context, a Arrival) (Volume, error) {
 	request, err := a.request()
 	if err != nil {
@@ -43,7 +43,8 @@ func (e *Engine) Expect(ctx context.Context, a Arrival) (Volume, error) {
 		_ = s.disk.RemoveDraft(ctx, string(v.ID)) // so that the new one finds the room; the purge takes what is left
 	}
 	if _, err := disks.madeBefore(request.Name, func(v *volume.Volume) error {
-		return volume.ErrExists.Errorf("node %s has another volume named %s: see `kubectl localpath volumes --orphans`", e.options.Node, v.Name)
+		return volume.ErrExists.Errorf("node %s has another volume named %s: see `kubectl localpath volumes --orphans`",
+			e.options.Node, v.Name)
 	}); err != nil {
 		return Volume{}, err
 	}
@@ -78,7 +79,10 @@ func (a Arrival) request() (Request, error) {
 		class, err = class.WithAccess(v.Block, v.FSType)
 	}
 	class.Claim, class.KeepSeconds, class.Reuse = cmp.Or(a.Claim, v.Claim), v.KeepSeconds, false
-	r := Request{Name: v.Name, Size: SizeRange{Required: v.Size}, Class: class, MixedAccess: v.MixedAccess, Source: Source{ID: v.ID}, move: a.Move}
+	r := Request{
+		Name: v.Name, Size: SizeRange{Required: v.Size}, Class: class, MixedAccess: v.MixedAccess,
+		Source: Source{ID: v.ID}, move: a.Move,
+	}
 	r.requested, r.ignoreFSGroup, r.Class.PreferQuota = v.Requested, v.IgnoreFSGroup, v.HasDefaultQuota()
 	return r, errors.Join(err, volume.CheckName(r.Name), class.Claim.Check(), r.Size.check())
 }

@@ -22,7 +22,8 @@ func (e *Engine) Assign(id volume.ID, claim volume.Claim) error {
 	})
 }
 
-// Bind is Assign with all else that the cluster knows. It leaves a record that says so already, and its volume, undisturbed.
+// Bind is Assign with all else that the cluster knows. It leaves a record that says so already, and its volume,
+// undisturbed.
 func (e *Engine) Bind(id volume.ID, claim volume.Claim, binding *volume.Binding) error {
 	if v, err := e.Get(id); err != nil || v.Claim == claim && reflect.DeepEqual(v.Binding, binding) {
 		return err

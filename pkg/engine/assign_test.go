@@ -10,8 +10,12 @@ import (
 
 func TestARecordKeepsItsBindingAndDropsWhatWasTheOldClaims(t *testing.T) {
 	n := startNode(t)
-	id, first, second := n.create("a").ID, volume.Claim{Namespace: "shop", Name: "first"}, volume.Claim{Namespace: "shop", Name: "second"}
-	binding := volume.Binding{Class: "fast", AccessModes: []string{"ReadWriteMany"}, Labels: map[string]string{"app": "db"}, Ephemeral: true}
+	id, first, second := n.create("a").ID, volume.Claim{
+		Namespace: "shop", Name: "first",
+	}, volume.Claim{Namespace: "shop", Name: "second"}
+	binding := volume.Binding{
+		Class: "fast", AccessModes: []string{"ReadWriteMany"}, Labels: map[string]string{"app": "db"}, Ephemeral: true,
+	}
 	want := func(claim volume.Claim, binding volume.Binding) {
 		t.Helper()
 		n.restart()

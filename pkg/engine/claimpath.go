@@ -29,7 +29,8 @@ func (s *store) checkFreePath(ctx context.Context, v *volume.Volume) error {
 	}
 	occupied, err := s.disk.Exists(v.Path)
 	if errors.Is(err, unix.ELOOP) || errors.Is(err, unix.ENOTDIR) || errors.Is(err, unix.EXDEV) {
-		return volume.ErrRefused.Errorf("a link, a file or a mount lies on the way to %s: move it away, or change the pathPattern", s.hostPath(v))
+		return volume.ErrRefused.Errorf("a link, a file or a mount lies on the way to %s: move it away, "+
+			"or change the pathPattern", s.hostPath(v))
 	}
 	if err != nil {
 		return err
@@ -52,7 +53,8 @@ func (s *store) checkPath(v *volume.Volume) error {
 	}
 	p := s.hostPath(v)
 	for _, other := range s.engine.allSlots() {
-		if strings.HasPrefix(other.path, s.disk.Path()+"/") && (mount.PathWithinBase(p, other.path) || mount.PathWithinBase(other.path, p)) {
+		if strings.HasPrefix(other.path, s.disk.Path()+"/") &&
+			(mount.PathWithinBase(p, other.path) || mount.PathWithinBase(other.path, p)) {
 			return volume.ErrRefused.Errorf("%s overlaps disk %s: use another path", p, other.path)
 		}
 	}
@@ -93,12 +95,13 @@ func nameOf(v *volume.Volume) string {
 }
 
 func (s *store) occupied(v *volume.Volume) error {
-	return volume.ErrRefused.Errorf(`%s exists on node %s and belongs to no volume: move it away, or take it over with reuseDirectory: "true"`,
+	return volume.ErrRefused.Errorf(`%s exists on node %s and belongs to no volume: move it away, `+
+		`or take it over with reuseDirectory: "true"`,
 		s.hostPath(v), s.engine.options.Node)
 }
 
-// planParents counts the parents that are the driver's to remove: those that are missing, or that it made for another volume.
-// It reports whether one of the others holds no volume of ours.
+// planParents counts the parents that are the driver's to remove: those that are missing, or that it made for another
+// volume. It reports whether one of the others holds no volume of ours.
 func (s *store) planParents(v *volume.Volume) (foreign bool, err error) {
 	v.MadeParents = 0
 	if v.FixedPath() != "" {
@@ -134,7 +137,8 @@ func (s *store) checkUnowned(ctx context.Context, v, recorded *volume.Volume) er
 		return volume.ErrOffline.Errorf("cannot ask the cluster who owns %s: %w", s.hostPath(v), err)
 	}
 	if owner != "" {
-		return volume.ErrRefused.Errorf("%s overlaps the data of %s: give each claim a directory of its own, or bind the claim to that PV", s.hostPath(v), owner)
+		return volume.ErrRefused.Errorf("%s overlaps the data of %s: give each claim a directory of its own, "+
+			"or bind the claim to that PV", s.hostPath(v), owner)
 	}
 	return nil
 }

@@ -46,7 +46,9 @@ func TestConcurrentRepeatedAndReorderedCallsAgreeWithAModel(t *testing.T) {
 		t.Run(fmt.Sprint(i), func(t *testing.T) {
 			t.Parallel()
 			random := rand.New(rand.NewPCG(uint64(seed), uint64(i)))
-			h := &history{node: startNode(t, testenv.NewFilesystemInMemory(t, []string{"ext4", "xfs"}[i%2], 2<<30).Path+"/disk")}
+			h := &history{
+				node: startNode(t, testenv.NewFilesystemInMemory(t, []string{"ext4", "xfs"}[i%2], 2<<30).Path+"/disk"),
+			}
 			h.recordAlone(call{verb: "create", name: "a", size: 8 * mebibyte})
 			raced := 0
 			for range roundsPerNode {
@@ -104,7 +106,10 @@ func (h *history) draw(random *rand.Rand) call {
 	source := h.ids[len(h.ids)-1-random.IntN(min(len(h.ids), []int{4, 4, 4, len(h.ids)}[random.IntN(4)]))]
 	c := call{id: source.ID, snapshot: source.Snapshot != (random.IntN(10) == 0)}
 	name, size := []string{"a", "b", hardName}[random.IntN(3)], 8*mebibyte+random.Int64N(3)*pageBytes
-	verbs := []string{"create", "create", "copy", "copy", "snapshot", "delete", "delete", "delete", "grow", "write", "write", "write", "read", "restore", "purge"}
+	verbs := []string{
+		"create", "create", "copy", "copy", "snapshot", "delete", "delete", "delete", "grow", "write", "write",
+		"write", "read", "restore", "purge",
+	}
 	switch c.verb = verbs[random.IntN(len(verbs))]; c.verb {
 	case "create":
 		return call{verb: c.verb, name: name, size: size, kept: random.IntN(2) == 0}
@@ -194,9 +199,14 @@ func (h *history) asPod(c call, pod string) (a answer) {
 
 func (h *history) listing() model {
 	listed := model{}
-	for where, volumes := range map[whereabouts][]Volume{inService: append(h.List(), h.Snapshots()...), inTrash: h.Trash()} {
+	for where, volumes := range map[whereabouts][]Volume{
+		inService: append(h.List(), h.Snapshots()...), inTrash: h.Trash(),
+	} {
 		for _, v := range volumes {
-			found := modelled{name: v.Name, where: where, snapshot: v.Snapshot, kept: v.KeepSeconds != 0, source: v.Source, size: v.Size}
+			found := modelled{
+				name: v.Name, where: where, snapshot: v.Snapshot, kept: v.KeepSeconds != 0, source: v.Source,
+				size: v.Size,
+			}
 			if where == inService {
 				var err error
 				found.content, err = h.contentOf(v)

@@ -14,8 +14,10 @@ import (
 
 func TestAnIdleVolumeOnAnOverlayNeedsNoPause(t *testing.T) {
 	on, overlay := testenv.NewFilesystem(t, "ext4", 64*mebibyte).Path, testenv.TempDir(t)
-	testenv.Must(t, errors.Join(os.Mkdir(on+"/lower", 0o700), os.Mkdir(on+"/upper", 0o700), os.Mkdir(on+"/work", 0o700)))
-	testenv.Must(t, unix.Mount("overlay", overlay, "overlay", 0, "lowerdir="+on+"/lower,upperdir="+on+"/upper,workdir="+on+"/work"))
+	testenv.Must(t,
+		errors.Join(os.Mkdir(on+"/lower", 0o700), os.Mkdir(on+"/upper", 0o700), os.Mkdir(on+"/work", 0o700)))
+	testenv.Must(t,
+		unix.Mount("overlay", overlay, "overlay", 0, "lowerdir="+on+"/lower,upperdir="+on+"/upper,workdir="+on+"/work"))
 	n := startNode(t, overlay+"/disk")
 	v := n.create("v")
 	n.mount(v, "pod")

@@ -20,8 +20,9 @@ import (
 
 const counterVariable = "LOCALPATH_TEST_COUNT_IN"
 
-// count starts a process that writes rising numbers through shared mappings, to file a and then to file b. At any instant a is b or b+1.
-// A fault on a frozen filesystem stalls the whole process, so the engine that thaws it must be in another.
+// count starts a process that writes rising numbers through shared mappings, to file a and then to file b. At any
+// instant a is b or b+1. A fault on a frozen filesystem stalls the whole process, so the engine that thaws it must be
+// in another.
 func count(t *testing.T, dir string) (stop func()) {
 	for _, name := range []string{"/a", "/b"} {
 		testenv.Write(t, dir+name, string(make([]byte, 4096)))
@@ -92,7 +93,8 @@ func TestAWriterThatCannotBeHeldNeverGivesATornCopy(t *testing.T) {
 	defer stop()
 	for advice, limit := range map[string]time.Duration{"maxPause is 0": 0, "cannot be paused": time.Minute} {
 		// On a busy machine the writer may stall for a whole pass, and that is an instant too.
-		if made, err := n.CreateSnapshot(t.Context(), advice, v.ID, volume.SnapshotClass{MaxPause: &limit}); err == nil {
+		if made, err := n.CreateSnapshot(t.Context(), advice,
+			v.ID, volume.SnapshotClass{MaxPause: &limit}); err == nil {
 			wantOneInstant(t, made.HostPath())
 			testenv.Must(t, n.DeleteSnapshot(made.ID))
 		} else {

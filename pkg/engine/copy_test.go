@@ -81,7 +81,8 @@ func (n *node) deleteAll() {
 	n.wantNoImages()
 }
 
-// copiesBetweenKinds snapshots and clones a mounted volume of each kind, and restores it as each kind after the source has gone.
+// copiesBetweenKinds snapshots and clones a mounted volume of each kind, and restores it as each kind after the source
+// has gone.
 func copiesBetweenKinds(t *testing.T, disk string, kinds ...[]string) {
 	n := startNode(t, disk)
 	for _, from := range kinds {
@@ -101,7 +102,8 @@ func copiesBetweenKinds(t *testing.T, disk string, kinds ...[]string) {
 		n.wantContent(clone, "before")
 		for i, to := range kinds {
 			restored, err := n.tryCopy(fmt.Sprint("restored", i), snapshot, source.Size+8*mebibyte, to...)
-			if err != nil || restored.Size != max(source.Size+8*mebibyte, backends[restored.Backend].Limits(restored.Volume).MinSize) {
+			if err != nil || restored.Size != max(source.Size+8*mebibyte,
+				backends[restored.Backend].Limits(restored.Volume).MinSize) {
 				t.Fatalf("%q as %q: %+v, %v", from, to, restored.Volume, err)
 			}
 			n.wantContent(restored, "before")
@@ -148,7 +150,8 @@ func TestSnapshotsAndVolumesNeverPassForEachOther(t *testing.T) {
 	snapshot := n.snapshotOf(v, "one")
 	wantError(t, n.Publish(Publication{ID: snapshot.ID, Target: n.target("t")}), volume.ErrNotFound)
 	testenv.Must(t, errors.Join(n.Delete(snapshot.ID), n.DeleteSnapshot(v.ID)))
-	if again := n.snapshotOf(v, "one"); again.ID != snapshot.ID || !again.Since.Equal(snapshot.Since) || len(n.List()) != 2 {
+	if again := n.snapshotOf(v, "one"); again.ID != snapshot.ID || !again.Since.Equal(snapshot.Since) ||
+		len(n.List()) != 2 {
 		t.Errorf("a retry gave %+v, and %d volumes are left", again.Volume, len(n.List()))
 	}
 	_, err := n.trySnapshot("one", other)
@@ -232,9 +235,10 @@ func TestSnapshotAndRestoreSurviveAFaultAtEveryStep(t *testing.T) {
 
 func TestAFailedFillLeavesNothing(t *testing.T) {
 	n, broken := startNode(t), errors.New("broken")
-	_, err := n.Fill(t.Context(), n.request("v", 1, "keepDeletedFor", "1h"), func(_ context.Context, to tree.Place, _ func(int64, bool) error) error {
-		return errors.Join(to.Dir.WriteFile("half", nil), broken)
-	})
+	_, err := n.Fill(t.Context(), n.request("v", 1, "keepDeletedFor", "1h"),
+		func(_ context.Context, to tree.Place, _ func(int64, bool) error) error {
+			return errors.Join(to.Dir.WriteFile("half", nil), broken)
+		})
 	if !errors.Is(err, broken) {
 		t.Fatal(err)
 	}

@@ -31,7 +31,8 @@ type SizeRange struct{ Required, Limit int64 }
 
 func (r SizeRange) check() error {
 	if r.Required < 0 || r.Limit < 0 || (r.Limit > 0 && r.Limit < r.Required) {
-		return volume.ErrInvalid.Errorf("no size is at least %d and at most %d bytes: correct the capacity range", r.Required, r.Limit)
+		return volume.ErrInvalid.Errorf("no size is at least %d and at most %d bytes: correct the capacity range",
+			r.Required, r.Limit)
 	}
 	return nil
 }
@@ -50,9 +51,10 @@ func (e *Engine) Create(ctx context.Context, request Request) (Volume, error) {
 	if request.Source.ID == "" {
 		return e.create(ctx, request, nil)
 	}
-	return e.jobs.await(ctx, volume.Key(request.Name), request.Source.ID, func(ctx context.Context, job *job) (Volume, error) {
-		return e.create(ctx, request, e.copyOf(request.Source, job))
-	})
+	return e.jobs.await(ctx, volume.Key(request.Name), request.Source.ID,
+		func(ctx context.Context, job *job) (Volume, error) {
+			return e.create(ctx, request, e.copyOf(request.Source, job))
+		})
 }
 
 func (e *Engine) create(ctx context.Context, request Request, content content) (Volume, error) {
@@ -155,7 +157,9 @@ func (d candidate) named(key string) (*volume.Volume, error) {
 	}
 	// The disk has been away since the driver started. A creation that is still retried has left its mark.
 	marked, err := d.slot.engine.state.NewVolumes()
-	if slices.ContainsFunc(marked, func(id volume.ID) bool { return id.Valid() && id.Disk() == d.id && id.Key() == key }) {
+	if slices.ContainsFunc(marked, func(id volume.ID) bool {
+		return id.Valid() && id.Disk() == d.id && id.Key() == key
+	}) {
 		return nil, offline
 	}
 	return nil, err

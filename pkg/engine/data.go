@@ -30,9 +30,11 @@ func (s *store) withData(v *volume.Volume, use func(backend.Backend, backend.Dat
 	where := fmt.Sprintf("%s on node %s", s.hostPath(v), s.engine.options.Node)
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
-		return volume.ErrNotFound.Errorf("the data of volume %s is missing: put %s back, or delete the claim to start afresh", v.ID, where)
+		return volume.ErrNotFound.Errorf("the data of volume %s is missing: put %s back, "+
+			"or delete the claim to start afresh", v.ID, where)
 	case errors.Is(err, unix.ELOOP), errors.Is(err, unix.ENOTDIR):
-		return volume.ErrNotFound.Errorf("the data of volume %s is missing: a link or another kind of file has taken the place of %s. Put it back", v.ID, where)
+		return volume.ErrNotFound.Errorf("the data of volume %s is missing: "+
+			"a link or another kind of file has taken the place of %s. Put it back", v.ID, where)
 	case errors.Is(err, unix.EXDEV):
 		return volume.ErrRefused.Errorf("something is mounted over %s, the data of volume %s: unmount it", where, v.ID)
 	}

@@ -120,7 +120,8 @@ func (s *store) retire(v *volume.Volume) error {
 
 func isFull(err error) bool { return errors.Is(err, unix.ENOSPC) || errors.Is(err, unix.EDQUOT) }
 
-// unused fails if anything uses a volume, and otherwise frees what the node still holds for it. Missing data has no users.
+// unused fails if anything uses a volume, and otherwise frees what the node still holds for it. Missing data has no
+// users.
 func (s *store) unused(v *volume.Volume) error {
 	if s.beingRead(v) {
 		return volume.ErrRefused.Errorf("%s %s is being copied: try again when that is done", noun(v), v.ID)

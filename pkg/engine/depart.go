@@ -39,7 +39,8 @@ type MoveWatcher struct {
 }
 
 func beingMoved(v *volume.Volume) error {
-	return volume.ErrRefused.Errorf("volume %s is being moved to or from another node: wait for that to end, or see `kubectl localpath explain`", nameOf(v))
+	return volume.ErrRefused.Errorf("volume %s is being moved to or from another node: wait for that to end, "+
+		"or see `kubectl localpath explain`", nameOf(v))
 }
 
 // Fence durably keeps new mounts off a volume.
@@ -69,7 +70,8 @@ func (e *Engine) turn(id volume.ID, from, to volume.State) error {
 			return err
 		}
 		s.set(v)
-		klog.InfoS("Changed the state of a moving volume", "volume", id, "claim", v.Claim.String(), "from", from, "to", to)
+		klog.InfoS("Changed the state of a moving volume", "volume", id, "claim", v.Claim.String(), "from",
+			from, "to", to)
 		return nil
 	})
 }
@@ -90,8 +92,9 @@ func (e *Engine) dropMoving(id volume.ID, state, orState volume.State) error {
 	}))
 }
 
-// SendMove streams a volume to a Receive while pods use it, and checks the copy by content. It then keeps up until the volume
-// is fenced and has no writer, and sends the rest. It returns nil once the destination has all of it durably, and closes the connection.
+// SendMove streams a volume to a Receive while pods use it, and checks the copy by content. It then keeps up until the
+// volume is fenced and has no writer, and sends the rest. It returns nil once the destination has all of it durably,
+// and closes the connection.
 func (e *Engine) SendMove(ctx context.Context, id volume.ID, conn io.ReadWriteCloser, watcher MoveWatcher) error {
 	defer conn.Close()
 	began := false
@@ -151,7 +154,8 @@ func (d *departure) run(ctx context.Context) error {
 	})
 }
 
-// catchUp gives the volume once it is fenced and has no writer. A resumed move may find it so at once, with its pod waiting.
+// catchUp gives the volume once it is fenced and has no writer. A resumed move may find it so at once, with its pod
+// waiting.
 func (d *departure) catchUp(ctx context.Context) (*volume.Volume, error) {
 	type step struct {
 		stage MoveStage

@@ -14,7 +14,8 @@ import (
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
 
-const lostWithMemory = "was kept in memory, which has been emptied, as by a reboot: delete its claim and its pod to start afresh"
+const lostWithMemory = "was kept in memory, which has been emptied, as by a reboot: " +
+	"delete its claim and its pod to start afresh"
 
 var errOtherDisk = errors.New("which this node does not have")
 
@@ -66,7 +67,8 @@ func (e *Engine) AcceptDisk(diskPath string) error {
 			return s.lockAndRefresh(disk.Options{Accept: true})
 		}
 	}
-	return volume.ErrNotFound.Errorf("node %s has no disk at %q: `%s` lists them", e.options.Node, diskPath, e.options.Command("disks"))
+	return volume.ErrNotFound.Errorf("node %s has no disk at %q: `%s` lists them", e.options.Node, diskPath,
+		e.options.Command("disks"))
 }
 
 func (e *Engine) allSlots() []*slot {
@@ -109,7 +111,8 @@ func (e *Engine) eachStore(use func(*store)) {
 // storeOf finds the disk that a volume's id names. The caller releases it.
 func (e *Engine) storeOf(id volume.ID) (*store, error) {
 	if !id.Valid() {
-		return nil, volume.ErrNotFound.Errorf("%.140q is not the id of a volume: `%s` lists them", id, e.options.Command("volumes"))
+		return nil, volume.ErrNotFound.Errorf("%.140q is not the id of a volume: `%s` lists them", id,
+			e.options.Command("volumes"))
 	}
 	var offline error
 	for _, slot := range e.allSlots() {
@@ -132,11 +135,14 @@ func (e *Engine) storeOf(id volume.ID) (*store, error) {
 	case e.state.Replaced(id.Disk()) && e.state.Disposable(id.Disk()):
 		return nil, volume.ErrNotFound.Errorf("volume %s %s", id, lostWithMemory)
 	case e.state.Replaced(id.Disk()):
-		return nil, volume.ErrNotFound.Errorf("volume %s was on a disk that has been replaced: delete its claim to start afresh", id)
+		return nil, volume.ErrNotFound.Errorf("volume %s was on a disk that has been replaced: "+
+			"delete its claim to start afresh", id)
 	case e.forgetsAtReboot():
-		return nil, volume.ErrNotFound.Errorf("volume %s is on disk %s, %w. If it was here, it %s", id, id.Disk(), errOtherDisk, lostWithMemory)
+		return nil, volume.ErrNotFound.Errorf("volume %s is on disk %s, %w. If it was here, it %s", id, id.Disk(),
+			errOtherDisk, lostWithMemory)
 	default:
-		return nil, volume.ErrNotFound.Errorf("volume %s is on disk %s, %w: check that its PV has the affinity of the node with that disk",
+		return nil, volume.ErrNotFound.Errorf("volume %s is on disk %s, "+
+			"%w: check that its PV has the affinity of the node with that disk",
 			id, id.Disk(), errOtherDisk)
 	}
 }

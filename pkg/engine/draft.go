@@ -90,7 +90,8 @@ func (s *store) abort(ctx context.Context, v *volume.Volume, cause error) error 
 // unmake undoes a creation that was never acknowledged.
 func (s *store) unmake(v *volume.Volume) error {
 	// A failed sync may have left "ready" in the record, which must not outlast the data.
-	if stored, err := s.disk.Read(v.ID.Key()); err == nil && stored.ID == v.ID && (stored.State == volume.Ready || stored.State == volume.Arrived) {
+	if stored, err := s.disk.Read(v.ID.Key()); err == nil && stored.ID == v.ID &&
+		(stored.State == volume.Ready || stored.State == volume.Arrived) {
 		if err := s.disk.SetState(v); err != nil {
 			return err
 		}

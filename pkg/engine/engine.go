@@ -24,7 +24,9 @@ import (
 
 const watchInterval = 2 * time.Second
 
-var backends = map[volume.Backend]backend.Backend{volume.Dir: dir.Backend{}, volume.Quota: quota.Backend{}, volume.Image: image.Backend{}}
+var backends = map[volume.Backend]backend.Backend{
+	volume.Dir: dir.Backend{}, volume.Quota: quota.Backend{}, volume.Image: image.Backend{},
+}
 
 // Options set up an Engine.
 type Options struct {
@@ -97,7 +99,11 @@ func Open(options Options) (*Engine, error) {
 		return nil, err
 	}
 	ctx, stop := context.WithCancel(context.Background())
-	e := &Engine{options: options, host: host, state: state, pauser: pauser, stop: stop, jobs: jobSet{ctx: ctx, byKey: map[string]*job{}}}
+	e := &Engine{
+		options: options, host: host, state: state, pauser: pauser, stop: stop, jobs: jobSet{
+			ctx: ctx, byKey: map[string]*job{},
+		},
+	}
 	e.checkStateFolder()
 	if err := e.openDisks(); err != nil {
 		e.Close()

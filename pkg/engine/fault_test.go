@@ -66,13 +66,16 @@ func (f *fault) struck() bool {
 }
 
 // atEveryStep runs a scenario with each of its steps failing in turn, until one run ends untouched.
-// The scenario calls during with the operation under test; afterwards faults are off and, after a crash, the engine is new.
+// The scenario calls during with the operation under test; afterwards faults are off and, after a crash, the engine is
+// new.
 func atEveryStep(t *testing.T, scenario func(n *node, during func(operation func()))) {
 	for name, kind := range map[string]struct {
 		row     string
 		err     error
 		lasting bool
-	}{"crash": {crashAtStep, unix.EIO, true}, "EIO": {ioErrorAtStep, unix.EIO, false}, "ENOSPC": {noSpaceAtStep, unix.ENOSPC, false}} {
+	}{"crash": {
+		crashAtStep, unix.EIO, true,
+	}, "EIO": {ioErrorAtStep, unix.EIO, false}, "ENOSPC": {noSpaceAtStep, unix.ENOSPC, false}} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			struck := 0
@@ -154,7 +157,8 @@ func TestEachChangeIsSyncedBeforeTheNextDependsOnIt(t *testing.T) {
 	testenv.Must(t, err)
 	testenv.Must(t, n.Delete(v.ID))
 	n.wantOnly()
-	got := regexp.MustCompile(regexp.QuoteMeta(n.disk)+`(/\.localpath/)?`).ReplaceAllString(strings.Join(f.arm(0), "\n"), "")
+	got := regexp.MustCompile(regexp.QuoteMeta(n.disk)+`(/\.localpath/)?`).
+		ReplaceAllString(strings.Join(f.arm(0), "\n"), "")
 	got = strings.ReplaceAll(got, string(v.ID), "ID")
 	want := strings.Join([]string{
 		"write tmp/ID.json", "sync tmp/ID.json", "move tmp/ID.json", "sync volumes",

@@ -23,14 +23,17 @@ type filler func(ctx context.Context, to tree.Place, g *grant) error
 // Fill is Create for a volume that begins with what fill writes: into an empty directory, or into the zeroed file of a
 // raw device. Fill calls reserve as package tree does, and need not sync.
 func (e *Engine) Fill(
-	ctx context.Context, request Request, fill func(ctx context.Context, to tree.Place, reserve func(bytes int64, shared bool) error) error,
+	ctx context.Context, request Request,
+	fill func(ctx context.Context, to tree.Place, reserve func(bytes int64, shared bool) error) error,
 ) (Volume, error) {
 	if err := errors.Join(volume.CheckName(request.Name), request.Size.check()); err != nil {
 		return Volume{}, err
 	}
 	request.mustBeNew = true
 	return e.create(ctx, request, func(context.Context, *Request) (filler, func(), error) {
-		return func(ctx context.Context, to tree.Place, g *grant) error { return fill(ctx, to, g.reserve) }, func() {}, nil
+		return func(ctx context.Context, to tree.Place, g *grant) error {
+			return fill(ctx, to, g.reserve)
+		}, func() {}, nil
 	})
 }
 
@@ -64,7 +67,8 @@ func (e *Engine) copyOf(source Source, j *job) content {
 			return fill, func() {}, err
 		}
 		if errors.Is(err, errOtherDisk) && e.options.Cluster != nil {
-			return nil, nil, volume.ErrRefused.Errorf("the source %s is on another node than %s: start the driver with --transfer-endpoint", source.ID, e.options.Node)
+			return nil, nil, volume.ErrRefused.Errorf("the source %s is on another node than %s: "+
+				"start the driver with --transfer-endpoint", source.ID, e.options.Node)
 		}
 		if err != nil {
 			return nil, nil, err
@@ -88,7 +92,8 @@ func (r *Request) fit(source *volume.Volume) error {
 		return err
 	}
 	if r.Size.Limit != 0 && r.Size.Limit < source.Size {
-		return volume.ErrOutOfRange.Errorf("the source has a size of %s: ask for at least that", volume.FormatBytes(source.Size))
+		return volume.ErrOutOfRange.Errorf("the source has a size of %s: ask for at least that",
+			volume.FormatBytes(source.Size))
 	}
 	r.Size.Required = max(r.Size.Required, source.Size)
 	r.Class.PreferQuota = source.HasDefaultQuota()

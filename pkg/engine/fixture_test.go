@@ -139,7 +139,8 @@ func (n *node) wantOnly(names ...string) {
 	meta := n.disk + "/.localpath/"
 	testenv.Eventually(n.t, func() error {
 		return errors.Join(testenv.Holds(n.disk, append([]string{".localpath"}, names...)...),
-			testenv.Holds(meta+"volumes", records...), testenv.Holds(meta+"tmp"), testenv.Holds(meta+"trash"), testenv.Holds(meta+"snapshots"))
+			testenv.Holds(meta+"volumes", records...), testenv.Holds(meta+"tmp"), testenv.Holds(meta+"trash"),
+			testenv.Holds(meta+"snapshots"))
 	})
 }
 

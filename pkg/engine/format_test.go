@@ -34,7 +34,10 @@ type keptVolume struct {
 const gone = "gone"
 
 func factsOf(v Volume) []string {
-	facts := []string{"id " + string(v.ID), "at " + v.HostPath(), fmt.Sprint("size ", v.Size), fmt.Sprint("backend ", v.Backend), fmt.Sprintf("mode %o", v.Root.Mode)}
+	facts := []string{
+		"id " + string(v.ID), "at " + v.HostPath(), fmt.Sprint("size ", v.Size), fmt.Sprint("backend ", v.Backend),
+		fmt.Sprintf("mode %o", v.Root.Mode),
+	}
 	add := func(holds bool, format string, args ...any) {
 		if holds {
 			facts = append(facts, fmt.Sprintf(format, args...))
@@ -53,7 +56,8 @@ func factsOf(v Volume) []string {
 	add(v.Snapshot, "snapshot of %d bytes", v.Used)
 	add(v.MixedAccess, "mixed access")
 	if b := v.Binding; b != nil {
-		add(true, "bound in class %s as %v, with options %v and labels %v, ephemeral %t", b.Class, b.AccessModes, b.MountOptions, b.Labels, b.Ephemeral)
+		add(true, "bound in class %s as %v, with options %v and labels %v, ephemeral %t", b.Class, b.AccessModes,
+			b.MountOptions, b.Labels, b.Ephemeral)
 	}
 	return facts
 }
@@ -103,7 +107,9 @@ func (n *node) wantFates(want map[string]keptVolume) {
 		found[v.Name] = keptVolume{Fate: string(inTrash), Facts: factsOf(v)}
 	}
 	for name, v := range want {
-		lost := slices.DeleteFunc(slices.Clone(v.Facts), func(fact string) bool { return slices.Contains(found[name].Facts, fact) })
+		lost := slices.DeleteFunc(slices.Clone(v.Facts), func(fact string) bool {
+			return slices.Contains(found[name].Facts, fact)
+		})
 		if found[name].Fate != v.Fate || len(lost) > 0 {
 			n.t.Errorf("%s is %+v: want it %s, with %q", name, found[name], v.Fate, lost)
 		}
@@ -120,7 +126,9 @@ func (n *node) wantUsable(want map[string]keptVolume) {
 		testenv.Must(n.t, err)
 	}
 	for _, v := range n.Moving() {
-		end := map[volume.State]func(volume.ID) error{volume.Incoming: n.Discard, volume.Arrived: n.Activate, volume.Fenced: n.Unfence}
+		end := map[volume.State]func(volume.ID) error{
+			volume.Incoming: n.Discard, volume.Arrived: n.Activate, volume.Fenced: n.Unfence,
+		}
 		testenv.Must(n.t, end[v.State](v.ID))
 	}
 	for _, v := range append(n.List(), n.Snapshots()...) {

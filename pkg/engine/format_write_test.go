@@ -79,7 +79,8 @@ func TestADiskCanBeKept(t *testing.T) {
 		t.Fatalf("%s is kept for good: give a new name", to)
 	}
 	testenv.Run(t, "tar", "-czf", to+".tar.gz", "--sparse", "--numeric-owner", "--sort=name", "-C", root, ".")
-	if packed := testenv.Run(t, "gzip", "-dc", to+".tar.gz"); strings.Contains(packed, root) || strings.Contains(packed, w.base) {
+	if packed := testenv.Run(t, "gzip", "-dc", to+".tar.gz"); strings.Contains(packed, root) ||
+		strings.Contains(packed, w.base) {
 		t.Fatal("the disk holds a path of this machine")
 	}
 	text, err := json.MarshalIndent(w.want, "", "  ")
@@ -117,10 +118,12 @@ func (w *diskWriter) filled(name string, k kind, parameters ...string) Volume {
 
 func (w *diskWriter) writeSettled() {
 	w.ready(w.tryCreate("unconfirmed", mebibyte, claimed("unconfirmed")...))
-	w.filled("patterned", softKind, "pathPattern", "{{ .PVC.Namespace }}/{{ .PVC.Name }}/data", "mode", "2770", "uid", "999", "gid", "999")
+	w.filled("patterned", softKind, "pathPattern", "{{ .PVC.Namespace }}/{{ .PVC.Name }}/data", "mode", "2770",
+		"uid", "999", "gid", "999")
 	plain := w.filled("plain", softKind)
 	testenv.Must(w.t, w.Bind(plain.ID, plain.Claim, &volume.Binding{
-		Class: "localpath", AccessModes: []string{"ReadWriteOnce"}, MountOptions: []string{"noatime"}, Labels: map[string]string{"app": "db"}, Ephemeral: true,
+		Class: "localpath", AccessModes: []string{"ReadWriteOnce"}, MountOptions: []string{"noatime"},
+		Labels: map[string]string{"app": "db"}, Ephemeral: true,
 	}))
 	w.note(w.ready(w.Get(plain.ID)), "ready", "plain")
 	w.note(w.ready(w.tryCopy("clone", plain, 0)), "ready", "plain")
@@ -128,7 +131,10 @@ func (w *diskWriter) writeSettled() {
 		w.note(w.snapshotOf(v, v.Name), "ready", v.Name)
 	}
 
-	a := Adoption{Name: "adopted", Claim: volume.Claim{Namespace: "shop", Name: "old"}, Size: mebibyte, MixedAccess: true, Bases: []string{keptTheirs}}
+	a := Adoption{
+		Name: "adopted", Claim: volume.Claim{Namespace: "shop", Name: "old"}, Size: mebibyte, MixedAccess: true,
+		Bases: []string{keptTheirs},
+	}
 	a.Path = keptTheirs + "/adopted_shop_old"
 	testenv.Write(w.t, w.options.HostRoot+a.Path+"/data", "adopted")
 	w.note(w.ready(w.Adopt(a)), "ready", "adopted")
@@ -150,7 +156,8 @@ func (w *diskWriter) writeInterrupted() {
 	records := w.options.HostRoot + keptDisk + "/.localpath/"
 	stopped := func(name, record string, state volume.State, fate string) {
 		w.t.Helper()
-		if text, err := os.ReadFile(records + record + ".json"); !strings.HasPrefix(string(text), `{ "state": "`+string(state)) {
+		if text, err := os.ReadFile(records + record + ".json"); !strings.HasPrefix(string(text),
+			`{ "state": "`+string(state)) {
 			w.t.Fatalf("%s did not stop as %s: %s, %v", name, state, text, err)
 		}
 		if fate == gone {

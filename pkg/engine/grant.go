@@ -93,16 +93,19 @@ func (g *grant) setAside(bytes int64) {
 func (g *grant) end() { g.s.update(g.v, func(e *entry) { e.granted = 0 }) }
 
 func (g *grant) noRoom() error {
-	return volume.ErrNoSpace.Errorf("disk %s on node %s has no room for the copy, beside what hard volumes have reserved and what is kept free: "+
+	return volume.ErrNoSpace.Errorf("disk %s on node %s has no room for the copy, "+
+		"beside what hard volumes have reserved and what is kept free: "+
 		"free space there, or delete older snapshots", g.s.disk.Path(), g.s.engine.options.Node)
 }
 
 func (g *grant) tooSmall() error {
 	if g.v.Move != "" {
-		return volume.ErrOutOfRange.Errorf("the content does not fit in a hard size of %s on node %s: grow the claim, and move it again",
+		return volume.ErrOutOfRange.Errorf("the content does not fit in a hard size of %s on node %s: "+
+			"grow the claim, and move it again",
 			volume.FormatBytes(g.v.Size), g.s.engine.options.Node)
 	}
-	return volume.ErrOutOfRange.Errorf("the content does not fit in a hard size of %s: make the claim again with a larger request", volume.FormatBytes(g.v.Size))
+	return volume.ErrOutOfRange.Errorf("the content does not fit in a hard size of %s: "+
+		"make the claim again with a larger request", volume.FormatBytes(g.v.Size))
 }
 
 // explain turns the filesystem's own refusal of space into one that says what to do.

@@ -47,14 +47,16 @@ func (s *store) checkGrowth(v *volume.Volume, size, freed int64) error {
 	room, _ := s.roomWith(freed) // a full disk has none
 	// An interrupted call may have taken the blocks already.
 	if spare := max(s.usageOf(v).Taken-footprint(v, v.Size), 0); size-v.Size > room.hard+spare {
-		return volume.ErrNoSpace.Errorf("disk %s on node %s has room for the volume to reach %s, not %s: lower the claim's request, or free space there",
+		return volume.ErrNoSpace.Errorf("disk %s on node %s has room for the volume to reach %s, not %s: "+
+			"lower the claim's request, or free space there",
 			s.disk.Path(), s.engine.options.Node, volume.FormatBytes(v.Size+room.hard+spare), volume.FormatBytes(size))
 	}
 	return nil
 }
 
 // Grow raises the size of a volume that is mounted at publishedAt, and gives its size afterwards. It never shrinks one.
-// Any failure of the growth itself is ErrRefused, the only kind after which the kubelet still lets pods mount the volume.
+// Any failure of the growth itself is ErrRefused, the only kind after which the kubelet still lets pods mount the
+// volume.
 func (e *Engine) Grow(id volume.ID, publishedAt string, size SizeRange) (grown int64, err error) {
 	if err := size.check(); err != nil {
 		return 0, err

@@ -19,7 +19,8 @@ import (
 func newHangingFilesystem(t *testing.T) (path string, hang, resume func()) {
 	testenv.NeedProgram(t, "bindfs")
 	behind, path := testenv.NewFilesystem(t, "ext4", 512*mebibyte).Path, testenv.TempDir(t)
-	server := exec.CommandContext(context.Background(), "bindfs", "-f", "-o", "attr_timeout=0,entry_timeout=0", behind, path)
+	server := exec.CommandContext(context.Background(), "bindfs", "-f", "-o", "attr_timeout=0,entry_timeout=0",
+		behind, path)
 	testenv.Must(t, server.Start())
 	t.Cleanup(func() { _, _ = server.Process.Kill(), server.Wait() })
 	testenv.Eventually(t, func() error {
@@ -56,7 +57,8 @@ func (n *node) wantServedBeside(hung string) {
 		return nil
 	})
 	snapshot := n.snapshotOf(soft, "snapshot")
-	testenv.Must(n.t, errors.Join(n.Unpublish(soft.ID, n.mount(soft, "t")), n.Delete(soft.ID), n.Delete(raw.ID), n.DeleteSnapshot(snapshot.ID)))
+	testenv.Must(n.t, errors.Join(n.Unpublish(soft.ID, n.mount(soft, "t")), n.Delete(soft.ID), n.Delete(raw.ID),
+		n.DeleteSnapshot(snapshot.ID)))
 }
 
 func (n *node) waitIntact(v Volume) {
@@ -107,7 +109,8 @@ func TestAFrozenDiskGetsNoNewVolume(t *testing.T) {
 // A dead device fails no look-up that the cache can answer, so the first creation finds it out.
 func TestADiskWhoseWritesHangGetsNoMoreVolumes(t *testing.T) {
 	t.Parallel()
-	n := newNode(t, testenv.NewFilesystem(t, "ext4", 512*mebibyte).Path, testenv.NewFilesystem(t, "ext4", 128*mebibyte).Path)
+	n := newNode(t, testenv.NewFilesystem(t, "ext4", 512*mebibyte).Path,
+		testenv.NewFilesystem(t, "ext4", 128*mebibyte).Path)
 	resume := make(chan struct{})
 	n.options.hook = func(op, path string) error {
 		if op == "sync" && strings.HasPrefix(path, n.disk+"/.localpath/tmp/") {

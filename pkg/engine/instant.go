@@ -21,7 +21,9 @@ const (
 )
 
 // copyTo makes to equal to the origin at one instant, holding its writers for at most limit at a time.
-func (o *origin) copyTo(ctx context.Context, to tree.Place, options tree.Options, limit time.Duration, j *job) (result tree.Result, err error) {
+func (o *origin) copyTo(
+	ctx context.Context, to tree.Place, options tree.Options, limit time.Duration, j *job,
+) (result tree.Result, err error) {
 	err = o.open(ctx, func(ctx context.Context, o opened) error {
 		c := catchUp{opened: o, limit: limit, job: j}
 		options.Progress, options.Read, options.Stamping = c.progress, c.mappings.noteRead, o.stamping()
@@ -31,7 +33,8 @@ func (o *origin) copyTo(ctx context.Context, to tree.Place, options tree.Options
 		if result, err = c.run(ctx); err != nil {
 			return err
 		}
-		klog.InfoS("Copied "+noun(o.v), "volume", o.v.ID, "passes", c.passes, "paused", time.Duration(j.paused.Load()), "bytes", result.Bytes)
+		klog.InfoS("Copied "+noun(o.v), "volume", o.v.ID, "passes", c.passes, "paused", time.Duration(j.paused.Load()),
+			"bytes", result.Bytes)
 		return o.checkSize()
 	})
 	return result, err
@@ -106,7 +109,8 @@ func (c *catchUp) freePass(ctx context.Context, mode tree.Mode) (tree.Result, er
 	return c.mappings.during(c.opened, func() (tree.Result, error) { return c.pass(ctx, mode) })
 }
 
-// worthAPause is false after the first pass, since a second may find the volume idle, and while passes still have much to gain.
+// worthAPause is false after the first pass, since a second may find the volume idle, and while passes still have much
+// to gain.
 func (c *catchUp) worthAPause(lastPass time.Duration) bool {
 	if c.limit == 0 || c.unheld != nil || c.passes < 2 {
 		return false
@@ -137,7 +141,9 @@ func (c *catchUp) pausedPass(ctx context.Context) (tree.Result, error) {
 }
 
 // hold runs work while no pod can write to the origin, or mount it.
-func (o opened) hold(ctx context.Context, limit time.Duration, j *job, work func(context.Context, tree.Mode) error) error {
+func (o opened) hold(
+	ctx context.Context, limit time.Duration, j *job, work func(context.Context, tree.Mode) error,
+) error {
 	release, err := o.exclusively(ctx)
 	if err != nil {
 		return err
@@ -162,12 +168,14 @@ func (o opened) hold(ctx context.Context, limit time.Duration, j *job, work func
 }
 
 func (c *catchUp) restless() error {
-	why := fmt.Sprintf("its changes cannot be caught up with in a pause of %s. Raise maxPause in the class, or stop the writers for a moment", c.limit)
+	why := fmt.Sprintf("its changes cannot be caught up with in a pause of %s. Raise maxPause in the class, "+
+		"or stop the writers for a moment", c.limit)
 	switch {
 	case c.limit == 0:
 		why = "maxPause is 0. Stop the writers for a moment, or use a class with a maxPause"
 	case c.unheld != nil:
 		why = fmt.Sprintf("its writers cannot be paused (%s). Stop them for a moment", c.unheld)
 	}
-	return volume.ErrRefused.Errorf("volume %s keeps changing, so a copy would be torn: %s. It is tried again by itself", nameOf(c.v), why)
+	return volume.ErrRefused.Errorf("volume %s keeps changing, so a copy would be torn: "+
+		"%s. It is tried again by itself", nameOf(c.v), why)
 }

@@ -43,7 +43,9 @@ type job struct {
 }
 
 // await starts work unless it runs already, and waits for it as long as ctx allows. Work must be safe to repeat.
-func (set *jobSet) await(ctx context.Context, key string, source volume.ID, work func(context.Context, *job) (Volume, error)) (Volume, error) {
+func (set *jobSet) await(
+	ctx context.Context, key string, source volume.ID, work func(context.Context, *job) (Volume, error),
+) (Volume, error) {
 	if deadline, ok := ctx.Deadline(); ok {
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithDeadline(ctx, deadline.Add(-min(answerMargin, time.Until(deadline)/4)))
@@ -69,10 +71,13 @@ func (set *jobSet) await(ctx context.Context, key string, source volume.ID, work
 	}
 }
 
-func (set *jobSet) join(key string, source volume.ID, work func(context.Context, *job) (Volume, error)) (j *job, own bool, err error) {
+func (set *jobSet) join(
+	key string, source volume.ID, work func(context.Context, *job) (Volume, error),
+) (j *job, own bool, err error) {
 	set.mu.Lock()
 	defer set.mu.Unlock()
-	if j = set.byKey[key]; j != nil && (j.rested.IsZero() || (j.source == source && (!j.told || time.Now().Before(j.rested)))) {
+	if j = set.byKey[key]; j != nil &&
+		(j.rested.IsZero() || (j.source == source && (!j.told || time.Now().Before(j.rested)))) {
 		return j, false, nil
 	}
 	if set.ctx.Err() != nil {
@@ -143,5 +148,6 @@ func (j *job) stillRunning() error {
 	if expected <= copied {
 		return volume.ErrBusy.Errorf("still copying (%s so far): this needs no action", volume.FormatBytes(copied))
 	}
-	return volume.ErrBusy.Errorf("still copying (%s of %s): this needs no action", volume.FormatBytes(copied), volume.FormatBytes(expected))
+	return volume.ErrBusy.Errorf("still copying (%s of %s): this needs no action", volume.FormatBytes(copied),
+		volume.FormatBytes(expected))
 }

@@ -139,7 +139,8 @@ func TestAMissingDirectoryIsNeverMadeAgain(t *testing.T) {
 	_, err := n.tryCreate("v", 1<<20)
 	testenv.Must(t, err)
 	wantError(t, n.Publish(Publication{ID: v.ID, Target: n.target("t")}), volume.ErrNotFound, v.HostPath())
-	testenv.Must(t, errors.Join(testenv.Holds(n.disk, ".localpath"), testenv.Holds(n.base, "disk", "state"), n.Delete(v.ID)))
+	testenv.Must(t, errors.Join(testenv.Holds(n.disk, ".localpath"), testenv.Holds(n.base, "disk", "state"),
+		n.Delete(v.ID)))
 	n.wantOnly()
 }
 
@@ -218,7 +219,9 @@ func TestModeAndOwnerIgnoreTheUmask(t *testing.T) {
 	testenv.NeedRoot(t)
 	defer unix.Umask(unix.Umask(0o077))
 	n := startNode(t)
-	for want, parameters := range map[string][]string{"777 0 0": nil, "2770 999 2000": {"mode", "2770", "uid", "999", "gid", "2000"}} {
+	for want, parameters := range map[string][]string{
+		"777 0 0": nil, "2770 999 2000": {"mode", "2770", "uid", "999", "gid", "2000"},
+	} {
 		var stat unix.Stat_t
 		testenv.Must(t, unix.Stat(n.create(want, parameters...).HostPath(), &stat))
 		if got := fmt.Sprintf("%o %d %d", stat.Mode&0o7777, stat.Uid, stat.Gid); got != want {
@@ -238,7 +241,8 @@ func TestOnlyAVolumeThatCanHoldNothingIsAbandoned(t *testing.T) {
 		made[name] = v
 	}
 	testenv.Write(t, made["filled"].HostPath()+"/file", "by hand")
-	testenv.Must(t, errors.Join(n.Confirm(made["confirmed"].ID), n.Unpublish(made["mounted"].ID, n.mount(made["mounted"], "t"))))
+	testenv.Must(t,
+		errors.Join(n.Confirm(made["confirmed"].ID), n.Unpublish(made["mounted"].ID, n.mount(made["mounted"], "t"))))
 	n.restart()
 	if unconfirmed := n.Unconfirmed(); len(unconfirmed) != 2 {
 		t.Errorf("unconfirmed: %v", unconfirmed)

@@ -33,7 +33,8 @@ func (e *Engine) checkStateFolder() {
 	if !e.options.StateDirIsDefault {
 		e.stateMemory = memory
 	} else if memory != "" {
-		klog.InfoS("The state folder is in memory, so after a reboot an unmounted disk would pass for a new one: set --state-dir",
+		klog.InfoS("The state folder is in memory, so after a reboot an unmounted disk would pass for a new one: "+
+			"set --state-dir",
 			"folder", e.options.StateDir)
 	}
 }

@@ -87,7 +87,9 @@ func (m model) named(name string) volume.ID {
 }
 
 func (m model) make(c call, a answer) bool {
-	made := modelled{name: c.name, where: inService, snapshot: c.verb == "snapshot", kept: c.kept, source: c.id, size: c.size}
+	made := modelled{
+		name: c.name, where: inService, snapshot: c.verb == "snapshot", kept: c.kept, source: c.id, size: c.size,
+	}
 	if made.snapshot {
 		made.name = volume.SnapshotName(c.name)
 	}

@@ -45,7 +45,8 @@ func TestAMoveTakesTheLastWriteOfEveryBackend(t *testing.T) {
 		t.Run(kind, func(t *testing.T) {
 			t.Parallel()
 			from, to := startApart(t), startApart(t)
-			v, err := from.tryCreate("v", 16*mebibyte, "keepDeletedFor", "1h", "sizeLimit", strings.Replace(kind, "block", "hard", 1))
+			v, err := from.tryCreate("v", 16*mebibyte, "keepDeletedFor", "1h", "sizeLimit",
+				strings.Replace(kind, "block", "hard", 1))
 			path := from.target("pod") + "/data"
 			if kind == "block" {
 				testenv.Must(t, from.Delete(v.ID))
@@ -66,23 +67,28 @@ func TestAMoveTakesTheLastWriteOfEveryBackend(t *testing.T) {
 			}
 
 			testenv.Must(t, errors.Join(from.Fence(v.ID), from.Publish(pod)))
-			wantError(t, from.Publish(Publication{ID: v.ID, Target: from.target("other"), Block: v.Block}), volume.ErrRefused, "being moved")
+			wantError(t, from.Publish(Publication{ID: v.ID, Target: from.target("other"), Block: v.Block}),
+				volume.ErrRefused, "being moved")
 			_, err = from.Grow(v.ID, pod.Target, SizeRange{Required: 32 * mebibyte})
 			wantError(t, err, volume.ErrRefused, "being moved")
-			testenv.Must(t, errors.Join(os.WriteFile(path, []byte("last write"), 0o644), from.Unpublish(v.ID, pod.Target), <-received))
+			testenv.Must(t, errors.Join(os.WriteFile(path, []byte("last write"), 0o644),
+				from.Unpublish(v.ID, pod.Target), <-received))
 
 			from.restart()
 			to.restart()
 			for n, id := range map[*node]volume.ID{from: v.ID, to: arriving.ID} {
-				wantError(t, n.Publish(Publication{ID: id, Target: n.target("early"), Block: v.Block}), volume.ErrRefused, "being moved")
+				wantError(t, n.Publish(Publication{ID: id, Target: n.target("early"), Block: v.Block}),
+					volume.ErrRefused, "being moved")
 				wantError(t, n.Delete(id), volume.ErrRefused, "being moved")
 			}
 			wantError(t, from.Discard(v.ID), volume.ErrRefused, "kept")
-			testenv.Must(t, errors.Join(to.Activate(arriving.ID), to.Activate(arriving.ID), from.Depart(v.ID), from.Depart(v.ID)))
+			testenv.Must(t,
+				errors.Join(to.Activate(arriving.ID), to.Activate(arriving.ID), from.Depart(v.ID), from.Depart(v.ID)))
 			wantError(t, to.Discard(arriving.ID), volume.ErrRefused, "kept")
 			wantError(t, to.Depart(arriving.ID), volume.ErrRefused, "kept")
 			to.wantContent(arriving, "last write")
-			if again, err := to.expect(v); err != nil || again.ID != arriving.ID || again.Size != v.Size || again.KeepSeconds != v.KeepSeconds {
+			if again, err := to.expect(v); err != nil || again.ID != arriving.ID || again.Size != v.Size ||
+				again.KeepSeconds != v.KeepSeconds {
 				t.Errorf("the move is now answered with %+v, %v", again.Volume, err)
 			}
 			if kind != "block" { // which left its first try in the trash
@@ -110,7 +116,8 @@ func TestAMoveThatIsCutShortResumesOrLeavesNothing(t *testing.T) {
 			continue
 		}
 		testenv.WantFile(t, to.disk+"/.localpath/tmp/"+string(arriving.ID)+"/data", "v")
-		testenv.Must(t, errors.Join(from.Fence(v.ID), transfer(t.Context(), from, to, v, arriving, nil), to.Activate(arriving.ID)))
+		testenv.Must(t,
+			errors.Join(from.Fence(v.ID), transfer(t.Context(), from, to, v, arriving, nil), to.Activate(arriving.ID)))
 		to.wantIntact(arriving)
 	}
 }

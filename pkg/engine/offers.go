@@ -28,7 +28,9 @@ func (e *Engine) Offers(class volume.Class, className string) ([]Offer, error) {
 	}
 	offers := make([]Offer, len(found))
 	for i, o := range found {
-		offers[i] = Offer{Disk: o.store.disk.Path(), Filesystem: o.store.filesystem, Room: o.room, Overhead: o.limits().Overhead}
+		offers[i] = Offer{
+			Disk: o.store.disk.Path(), Filesystem: o.store.filesystem, Room: o.room, Overhead: o.limits().Overhead,
+		}
 	}
 	return offers, nil
 }

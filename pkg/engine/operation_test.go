@@ -25,8 +25,9 @@ var (
 	softKind   = kind{name: "soft", size: mebibyte, step: mebibyte}
 	nestedKind = kind{name: "nested", size: mebibyte, step: mebibyte, parameters: at("shared/parents/{{ .PVName }}")}
 	rawKind    = kind{name: "raw", size: mebibyte, step: 2 * mebibyte, block: true}
-	ext4Kind   = kind{name: "ext4-image", size: 8 * mebibyte, step: tinyGrowth, parameters: hard} // more takes CAP_SYS_RESOURCE
-	xfsKind    = kind{name: "xfs-image", size: 240 * mebibyte, step: 16 * mebibyte, parameters: hardXFS}
+	// more takes CAP_SYS_RESOURCE
+	ext4Kind = kind{name: "ext4-image", size: 8 * mebibyte, step: tinyGrowth, parameters: hard}
+	xfsKind  = kind{name: "xfs-image", size: 240 * mebibyte, step: 16 * mebibyte, parameters: hardXFS}
 )
 
 // operation changes what one name stands for. It can be run again after any failure.
@@ -83,7 +84,9 @@ func (t *tenant) changing(verb, name string, change func(*promise), run func(pro
 }
 
 func (t *tenant) creating(name string, p promise) *operation {
-	return &operation{"create", name, p, func() (volume.ID, error) { return idOf(t.Create(t.t.Context(), t.requestFor(name, p))) }}
+	return &operation{"create", name, p, func() (volume.ID, error) {
+		return idOf(t.Create(t.t.Context(), t.requestFor(name, p)))
+	}}
 }
 
 // copying clones a volume, or restores a snapshot.
@@ -136,7 +139,8 @@ func (t *tenant) adopting(name string) *operation {
 	a := Adoption{Name: name, Size: p.size, Path: t.disk + "/theirs-" + name}
 	return &operation{"adopt", name, p, func() (volume.ID, error) {
 		if !made {
-			if err := cmp.Or(os.MkdirAll(a.Path, 0o755), writeDurably(a.Path, a.Path+"/data", p.content, 0), syncDirectory(t.disk)); err != nil {
+			if err := cmp.Or(os.MkdirAll(a.Path, 0o755), writeDurably(a.Path, a.Path+"/data", p.content, 0),
+				syncDirectory(t.disk)); err != nil {
 				return "", err
 			}
 			made = !t.off.Load()
@@ -212,11 +216,15 @@ func (n *node) writeAt(p promise, text string, offset int) error {
 // writing leaves the volume mounted.
 func (t *tenant) writing(name string) *operation {
 	page := t.newPage()
-	return t.changing("write", name, func(p *promise) { p.content += page }, func(p promise) error { return t.writeAt(p, page, len(p.content)) })
+	return t.changing("write", name, func(p *promise) { p.content += page }, func(p promise) error {
+		return t.writeAt(p, page, len(p.content))
+	})
 }
 
 func (t *tenant) unmounting(name string) *operation {
-	return t.changing("unmount", name, func(*promise) {}, func(p promise) error { return t.Unpublish(p.id, t.podOf(p.id)) })
+	return t.changing("unmount", name, func(*promise) {}, func(p promise) error {
+		return t.Unpublish(p.id, t.podOf(p.id))
+	})
 }
 
 func (t *tenant) growing(name string) *operation {
@@ -231,7 +239,9 @@ func (t *tenant) growing(name string) *operation {
 
 func (t *tenant) assigning(name string) *operation {
 	claim := volume.Claim{Namespace: "shop", Name: strings.TrimSpace(t.newPage())}
-	return t.changing("assign", name, func(p *promise) { p.claim = claim }, func(p promise) error { return t.Assign(p.id, claim) })
+	return t.changing("assign", name, func(p *promise) { p.claim = claim }, func(p promise) error {
+		return t.Assign(p.id, claim)
+	})
 }
 
 // exporting takes a temporary snapshot if the volume is mounted.
@@ -271,5 +281,6 @@ func (t *tenant) restoring(name string) *operation {
 }
 
 func (t *tenant) purging(name string) *operation {
-	return t.changing("purge", name, func(p *promise) { p.where = absent }, func(p promise) error { return t.Purge(p.id) })
+	return t.changing("purge", name, func(p *promise) { p.where = absent },
+		func(p promise) error { return t.Purge(p.id) })
 }

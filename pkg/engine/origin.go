@@ -121,8 +121,11 @@ var (
 type directRead struct{ interrupt context.CancelCauseFunc }
 
 // Read calls use with one instant of a volume, which holds still until use returns.
-// That is a temporary snapshot if pods use the volume. Otherwise it takes no room, and fails if a pod starts or anything else writes.
-func (e *Engine) Read(ctx context.Context, id volume.ID, use func(ctx context.Context, v Volume, from tree.Place) error) error {
+// That is a temporary snapshot if pods use the volume. Otherwise it takes no room, and fails if a pod starts or
+// anything else writes.
+func (e *Engine) Read(
+	ctx context.Context, id volume.ID, use func(ctx context.Context, v Volume, from tree.Place) error,
+) error {
 	err := e.read(ctx, Source{ID: id}, &job{}, func(ctx context.Context, v Volume, from tree.Place) error {
 		return tree.Undisturbed(ctx, from, func() error { return use(ctx, v, from) })
 	})
@@ -132,7 +135,9 @@ func (e *Engine) Read(ctx context.Context, id volume.ID, use func(ctx context.Co
 	return err
 }
 
-func (e *Engine) read(ctx context.Context, source Source, j *job, use func(ctx context.Context, v Volume, from tree.Place) error) error {
+func (e *Engine) read(
+	ctx context.Context, source Source, j *job, use func(ctx context.Context, v Volume, from tree.Place) error,
+) error {
 	o, err := e.pin(ctx, source)
 	if err != nil {
 		return err
@@ -162,7 +167,9 @@ func (e *Engine) read(ctx context.Context, source Source, j *job, use func(ctx c
 	if err != nil || !inUse {
 		return err
 	}
-	return o.withTemporarySnapshot(ctx, j, func(ctx context.Context, from tree.Place) error { return use(ctx, described, from) })
+	return o.withTemporarySnapshot(ctx, j, func(ctx context.Context, from tree.Place) error {
+		return use(ctx, described, from)
+	})
 }
 
 // interruptReads comes before a mount. A pod matters more than a copy, which can be made again.

@@ -86,14 +86,16 @@ func TestAPatternReachesNoOtherData(t *testing.T) {
 	testenv.Write(t, n.disk+"/unadopted/keep", "precious")
 	testenv.Must(t, os.Symlink(n.base+"/decoy", n.disk+"/link"))
 	for path, want := range map[string]string{
-		"a": string(v.ID), "a/v/inside": string(v.ID), "link": "link", "link/x": "link", "inner/x": "overlaps disk", "inner": "overlaps disk", "unadopted/sub": "PV old",
+		"a": string(v.ID), "a/v/inside": string(v.ID), "link": "link", "link/x": "link", "inner/x": "overlaps disk",
+		"inner": "overlaps disk", "unadopted/sub": "PV old",
 	} {
 		for _, reuse := range []string{"false", "true"} {
 			_, err := n.tryCreate("w", 1, at(path, "nodePath", n.disk, "reuseDirectory", reuse)...)
 			wantError(t, err, volume.ErrRefused, want)
 		}
 	}
-	testenv.Must(t, errors.Join(testenv.Holds(n.base+"/decoy", "keep"), testenv.Holds(n.disk+"/unadopted", "keep"), testenv.Holds(v.HostPath(), "data")))
+	testenv.Must(t, errors.Join(testenv.Holds(n.base+"/decoy", "keep"), testenv.Holds(n.disk+"/unadopted", "keep"),
+		testenv.Holds(v.HostPath(), "data")))
 }
 
 func TestReuseTakesOverOnlyWhatNobodyHas(t *testing.T) {
@@ -178,8 +180,10 @@ func TestEachClassHasItsOwnPaths(t *testing.T) {
 	n.restart()
 	n.configure(`{"storageClassConfigs": {"fast": {"nodePathMap": [{"node": "node1", "paths": [%q]}]},
 		"slow": {"nodePathMap": [{"node": "node1", "paths": [%q]}]}, "none": {}}}`, n.base+"/fast", n.base+"/slow")
-	byClaim, byParameter := n.create("a", "csi.storage.k8s.io/pvc/name", "claim"), n.create("b", "storageClassConfig", "slow")
-	if byClaim.Disk != n.base+"/fast" || byParameter.Disk != n.base+"/slow" || n.Capacity(volume.Class{ConfigEntry: "none"}) != (Capacity{}) {
+	byClaim, byParameter := n.create("a", "csi.storage.k8s.io/pvc/name", "claim"), n.create("b",
+		"storageClassConfig", "slow")
+	if byClaim.Disk != n.base+"/fast" || byParameter.Disk != n.base+"/slow" ||
+		n.Capacity(volume.Class{ConfigEntry: "none"}) != (Capacity{}) {
 		t.Errorf("they went to %s and %s", byClaim.Disk, byParameter.Disk)
 	}
 	_, err := n.tryCreate("c", 1, "storageClassConfig", "solw")

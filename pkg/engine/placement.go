@@ -114,7 +114,8 @@ func (s *store) offer(class volume.Class, freed int64) (offer, error) {
 	case wantsQuota && quota.Works(root) && (class.FSType == "" || class.FSType == root.FilesystemType()):
 		o.volume = volume.Volume{Backend: volume.Quota}
 	case class.Backend == volume.Quota:
-		return o, fmt.Errorf("disk %s has no project quotas for this class (mount it with prjquota, or remove the class's backend)", s.disk.Path())
+		return o, fmt.Errorf("disk %s has no project quotas for this class (mount it with prjquota, "+
+			"or remove the class's backend)", s.disk.Path())
 	default:
 		o.volume = volume.Volume{Backend: volume.Image, Block: class.Block, FSType: class.FSType}
 		if err := s.unableToMake(&o.volume); err != nil {
@@ -136,7 +137,8 @@ func (o *offer) size(r SizeRange) (int64, error) {
 		size = min(defaultHardSize, cmp.Or(r.Limit, defaultHardSize))
 	}
 	if size = max(size, least); !r.allows(size) {
-		return 0, volume.ErrOutOfRange.Errorf("this class's smallest volume is %s: raise the limit", volume.FormatBytes(least))
+		return 0, volume.ErrOutOfRange.Errorf("this class's smallest volume is %s: raise the limit",
+			volume.FormatBytes(least))
 	}
 	return size, nil
 }
@@ -152,12 +154,14 @@ const Unlimited = 1 << 62
 
 // Capacity says what room the node has for volumes of a class.
 func (e *Engine) Capacity(class volume.Class) Capacity {
-	// Unless a parameter names the class's entry, the call does not say which it is, and any of the node's disks may serve.
+	// Unless a parameter names the class's entry, the call does not say which it is, and any of the node's disks may
+	// serve.
 	p := planOver(e.config.Load().Paths(e.options.Node), class)
 	if class.ConfigEntry != "" {
 		var err error
 		if p, err = e.planDisks(class); err != nil {
-			return Capacity{Available: Unlimited, Largest: Unlimited} // so that Create is called, and says what is wrong
+			// so that Create is called, and says what is wrong
+			return Capacity{Available: Unlimited, Largest: Unlimited}
 		}
 	}
 	disks := e.survey()

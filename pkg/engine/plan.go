@@ -14,8 +14,8 @@ import (
 // Cluster is what the engine needs to ask Kubernetes, for classes that come from local-path.
 type Cluster interface {
 	Claim(ctx context.Context, claim volume.Claim) (volume.ClaimDetails, error)
-	// Owner names what in the cluster still has a directory of this node, or the volume recorded there (which may be nil).
-	// It gives "" if nothing does.
+	// Owner names what in the cluster still has a directory of this node, or the volume recorded there (which may be
+	// nil). It gives "" if nothing does.
 	Owner(ctx context.Context, hostPath string, recorded *volume.Volume) (string, error)
 }
 
@@ -36,7 +36,8 @@ func (e *Engine) plan(ctx context.Context, request Request) (p plan, err error) 
 			return *request.Unclaimed, nil
 		}
 		if e.options.Cluster == nil || class.Claim == (volume.Claim{}) {
-			return volume.ClaimDetails{}, volume.ErrInvalid.Errorf("a claim's class, labels, annotations and UID are known only in a cluster")
+			return volume.ClaimDetails{}, volume.ErrInvalid.Errorf("a claim's class, labels, " +
+				"annotations and UID are known only in a cluster")
 		}
 		found, err := e.options.Cluster.Claim(ctx, class.Claim)
 		if err != nil && !errors.Is(err, volume.ErrNotFound) {
@@ -77,7 +78,8 @@ func planOver(paths []string, class volume.Class) plan {
 	case slices.Contains(paths, class.NodePath):
 		p.paths = []string{class.NodePath}
 	default:
-		p.paths, p.nowhere = nil, fmt.Sprintf("nodePath %q is none of its disks (%s)", class.NodePath, strings.Join(paths, ", "))
+		p.paths, p.nowhere = nil, fmt.Sprintf("nodePath %q is none of its disks (%s)", class.NodePath,
+			strings.Join(paths, ", "))
 	}
 	return p
 }
@@ -87,7 +89,8 @@ func (p *plan) allows(diskPath string) bool { return slices.Contains(p.paths, di
 // volume is the new volume on a disk. Its backend's fields come from like.
 func (p *plan) volume(s *store, like volume.Volume, size int64) *volume.Volume {
 	v, class := withState(&like, volume.Creating), p.Class
-	v.ID, v.Name, v.Path, v.Size, v.MixedAccess = volume.NewID(s.disk.ID(), p.Name), p.Name, p.directory, size, p.MixedAccess
+	v.ID, v.Name, v.Path, v.Size, v.MixedAccess = volume.NewID(s.disk.ID(),
+		p.Name), p.Name, p.directory, size, p.MixedAccess
 	v.Root, v.Claim, v.Parameters, v.KeepSeconds = class.Root, class.Claim, class.Parameters, class.KeepSeconds
 	v.Filled, v.Source, v.Move, v.IgnoreFSGroup = p.filled, p.Source.ID, p.move, p.ignoreFSGroup
 	return v

@@ -99,7 +99,9 @@ func (t *tenant) choose(random *rand.Rand) *operation {
 	name, other := anyName(), anyName()
 	snapshot, p := volume.SnapshotName(other), t.promises[name]
 	exists := func(name string) bool { return t.promises[name].where == inService }
-	k := []kind{softKind, softKind, nestedKind, nestedKind, rawKind, rawKind, ext4Kind, ext4Kind, xfsKind}[random.IntN(9)]
+	k := []kind{
+		softKind, softKind, nestedKind, nestedKind, rawKind, rawKind, ext4Kind, ext4Kind, xfsKind,
+	}[random.IntN(9)]
 
 	var choices []func() *operation
 	offer := func(weight int, possible bool, choice func() *operation) {
@@ -199,7 +201,8 @@ func auditWithout(t *testing.T, fstype, operation, op, pathEnd string) error {
 }
 
 func TestPowerIsCutOnlyOnTheTestsOwnFilesystem(t *testing.T) {
-	own, decoy := testenv.NewFilesystemInMemory(t, "ext4", 64*mebibyte), testenv.NewFilesystemInMemory(t, "ext4", 64*mebibyte)
+	own, decoy := testenv.NewFilesystemInMemory(t, "ext4", 64*mebibyte), testenv.NewFilesystemInMemory(t, "ext4",
+		64*mebibyte)
 	own.Path = decoy.Path
 	if err := own.CutPower(); err == nil {
 		t.Error("it shut down another filesystem")

@@ -47,14 +47,16 @@ type promise struct {
 
 func (p promise) keptBy(found promise) bool {
 	return found.where == p.where && (p.where == absent ||
-		cmp.Or(p.id, found.id) == found.id && found.size == p.size && found.claim == p.claim && (p.where == inTrash || found.content == p.content))
+		cmp.Or(p.id, found.id) == found.id && found.size == p.size && found.claim == p.claim &&
+			(p.where == inTrash || found.content == p.content))
 }
 
 func (p promise) String() string {
 	if p.where == absent {
 		return "nothing"
 	}
-	return fmt.Sprintf("%q %s, of %d bytes, for claim %q, with %q", p.id, p.where, p.size, p.claim, strings.Fields(p.content))
+	return fmt.Sprintf("%q %s, of %d bytes, for claim %q, with %q", p.id, p.where, p.size, p.claim,
+		strings.Fields(p.content))
 }
 
 // tenant makes calls one after another on names of its own, and remembers what they have promised.
@@ -98,9 +100,11 @@ func (t *tenant) do(op *operation) {
 	testenv.Eventually(t.t, func() error { return t.attempt(op) })
 }
 
-// passing reports whether an error comes of work in the background, or of a child of the test that has not yet closed its files.
+// passing reports whether an error comes of work in the background, or of a child of the test that has not yet closed
+// its files.
 func passing(err error) bool {
-	return errors.Is(err, volume.ErrBusy) || errors.Is(err, unix.EBUSY) || err != nil && strings.Contains(err.Error(), "still uses the image")
+	return errors.Is(err, volume.ErrBusy) || errors.Is(err, unix.EBUSY) ||
+		err != nil && strings.Contains(err.Error(), "still uses the image")
 }
 
 // patiently gives the first answer of a call that is not passing.
@@ -129,7 +133,9 @@ func (t *tenant) retry() {
 // audit compares all that the node has under the tenant's names with its promises.
 func (t *tenant) audit() error {
 	found := map[string]promise{}
-	for where, volumes := range map[whereabouts][]Volume{inService: append(t.List(), t.Snapshots()...), inTrash: t.Trash()} {
+	for where, volumes := range map[whereabouts][]Volume{
+		inService: append(t.List(), t.Snapshots()...), inTrash: t.Trash(),
+	} {
 		for _, v := range volumes {
 			if !strings.HasPrefix(strings.TrimPrefix(v.Name, volume.SnapshotName("")), t.prefix) {
 				continue
@@ -154,7 +160,8 @@ func (t *tenant) audit() error {
 		case op == nil || op.name != name:
 			return fmt.Errorf("%w: %s is %s, want %s", errBrokenPromise, name, found[name], want)
 		case !op.couldLeave(want, found[name]):
-			return fmt.Errorf("%w: after an unanswered %s, %s is %s, want %s or %s", errBrokenPromise, op.verb, name, found[name], want, op.after)
+			return fmt.Errorf("%w: after an unanswered %s, %s is %s, want %s or %s", errBrokenPromise, op.verb,
+				name, found[name], want, op.after)
 		}
 	}
 	return nil
@@ -177,14 +184,18 @@ func (n *node) contentOf(v Volume) (content string, err error) {
 			content, err = contentAt(from)
 			return err
 		}
-		err := n.patiently(func() error { return n.read(n.t.Context(), Source{ID: v.ID, Snapshot: v.Snapshot}, &job{}, read) })
+		err := n.patiently(func() error {
+			return n.read(n.t.Context(), Source{ID: v.ID, Snapshot: v.Snapshot}, &job{}, read)
+		})
 		return content, err
 	}
 	pod := n.podOf(v.ID)
 	if _, missing := os.Stat(pod); missing != nil {
 		defer func() { err = errors.Join(err, n.endPod(v.ID, pod)) }()
 	}
-	if err := n.patiently(func() error { return n.Publish(Publication{ID: v.ID, Target: pod, Block: v.Block}) }); err != nil {
+	if err := n.patiently(func() error {
+		return n.Publish(Publication{ID: v.ID, Target: pod, Block: v.Block})
+	}); err != nil {
 		return "", err
 	}
 	if has, err := capacityAt(v, pod); err != nil || has < v.Size {
@@ -274,10 +285,12 @@ func (n *node) leaks() error {
 		return testenv.Holds(n.disk+"/.localpath/"+folder, slices.Sorted(slices.Values(names))...)
 	}
 	strays, err := n.Strays()
-	err = errors.Join(err, holds("volumes", records), holds("snapshots", snapshots), holds("trash", trash), holds("tmp", nil), testenv.NoLoops(n.t, n.disk))
+	err = errors.Join(err, holds("volumes", records), holds("snapshots", snapshots), holds("trash", trash),
+		holds("tmp", nil), testenv.NoLoops(n.t, n.disk))
 	mounts, d := testenv.MountsBelow(n.t, n.base), n.Disks()[0]
 	if len(strays)+len(mounts)+len(d.Damage)+d.Purges > 0 || d.Offline != nil || d.Reserved != reserved {
-		err = errors.Join(err, fmt.Errorf("strays %q, mounts %q and %+v, which should reserve %d", strays, mounts, d, reserved))
+		err = errors.Join(err, fmt.Errorf("strays %q, mounts %q and %+v, which should reserve %d", strays, mounts,
+			d, reserved))
 	}
 	n.eachStore(func(s *store) {
 		for _, e := range s.entries() {

@@ -95,25 +95,30 @@ func (e *Engine) checkExclusive(b backend.Backend, data backend.Data) error {
 	for _, user := range users {
 		// A pod from before an adoption keeps its old mount, and the kubelet publishes the volume for it beside that.
 		if noted, _ := e.state.MountedAt(user); noted != "" || !data.Volume.Adopted {
-			return volume.ErrRefused.Errorf("volume %s allows one pod and is in use at %s: stop that pod first", data.Volume.ID, user)
+			return volume.ErrRefused.Errorf("volume %s allows one pod and is in use at %s: stop that pod first",
+				data.Volume.ID, user)
 		}
 	}
 	return err
 }
 
 // checkPublished answers a repeated call.
-func checkPublished(b backend.Backend, data backend.Data, target target, mounted linux.Stat, flags volume.MountFlags) error {
+func checkPublished(
+	b backend.Backend, data backend.Data, target target, mounted linux.Stat, flags volume.MountFlags,
+) error {
 	if serves, err := b.Serves(data, mounted); err != nil {
 		return err
 	} else if !serves {
-		return volume.ErrExists.Errorf("something other than volume %s is mounted at %s: use another target", data.Volume.ID, target.path)
+		return volume.ErrExists.Errorf("something other than volume %s is mounted at %s: use another target",
+			data.Volume.ID, target.path)
 	}
 	space, err := linux.SpaceAt(target.path)
 	if err != nil {
 		return err
 	}
 	if space.ReadOnly != (flags&volume.ReadOnly != 0) {
-		return volume.ErrExists.Errorf("volume %s is mounted at %s with readonly=%t: unpublish it first", data.Volume.ID, target.path, space.ReadOnly)
+		return volume.ErrExists.Errorf("volume %s is mounted at %s with readonly=%t: unpublish it first",
+			data.Volume.ID, target.path, space.ReadOnly)
 	}
 	return nil
 }
@@ -173,7 +178,8 @@ func (e *Engine) unmount(id volume.ID, target target) error {
 	return err
 }
 
-// claimTarget decides by the mount itself whether a target with no note is the volume's, as after a loss of the state folder.
+// claimTarget decides by the mount itself whether a target with no note is the volume's, as after a loss of the state
+// folder.
 func (e *Engine) claimTarget(id volume.ID, target target, noted volume.ID) (bool, error) {
 	mounted, err := target.mounted()
 	if err == nil && mounted == nil && noted == "" {
@@ -182,7 +188,9 @@ func (e *Engine) claimTarget(id volume.ID, target target, noted volume.ID) (bool
 	if err != nil || mounted == nil {
 		return false, err
 	}
-	if err := e.inspect(id, func(s *store, v *volume.Volume) error { return s.publishedAt(v, target.path) }); err != nil {
+	if err := e.inspect(id, func(s *store, v *volume.Volume) error {
+		return s.publishedAt(v, target.path)
+	}); err != nil {
 		return false, err
 	}
 	return true, e.state.NoteMount(target.path, id)
@@ -199,7 +207,8 @@ func (s *store) publishedAt(v *volume.Volume, path string) error {
 			}
 		}
 		if !serves {
-			return volume.ErrNotFound.Errorf("volume %s is not mounted at %q: give the path where it was published", v.ID, path)
+			return volume.ErrNotFound.Errorf("volume %s is not mounted at %q: give the path where it was published",
+				v.ID, path)
 		}
 		return nil
 	})

@@ -25,7 +25,8 @@ func TestPublishIsRepeatableAcrossRestarts(t *testing.T) {
 	wantError(t, n.Publish(Publication{ID: other.ID, Target: target}), volume.ErrExists)
 	wantError(t, n.Unpublish(other.ID, target), volume.ErrNotFound)
 	testenv.WantFile(t, target+"/data", "v")
-	testenv.Must(t, errors.Join(n.Unpublish(v.ID, target), n.Unpublish(v.ID, target), testenv.Holds(n.base, "disk", "state")))
+	testenv.Must(t,
+		errors.Join(n.Unpublish(v.ID, target), n.Unpublish(v.ID, target), testenv.Holds(n.base, "disk", "state")))
 }
 
 func TestAMountedVolumeIsNotDeleted(t *testing.T) {
@@ -58,9 +59,12 @@ func TestFlagsReachEveryCopyOfAMountAndKeepTheDisksOwn(t *testing.T) {
 	n := startNode(t, testenv.NewFilesystem(t, "ext4", 64<<20, "nosuid").Path)
 	kubelet, peer := n.target("kubelet"), n.target("peer")
 	testenv.Must(t, errors.Join(os.Mkdir(kubelet, 0o755), os.Mkdir(peer, 0o755),
-		unix.Mount("tmpfs", kubelet, "tmpfs", 0, ""), unix.Mount("", kubelet, "", unix.MS_SHARED, ""), unix.Mount(kubelet, peer, "", unix.MS_BIND, "")))
+		unix.Mount("tmpfs", kubelet, "tmpfs", 0, ""), unix.Mount("", kubelet, "", unix.MS_SHARED, ""),
+		unix.Mount(kubelet, peer, "", unix.MS_BIND, "")))
 	v := n.create("v")
-	testenv.Must(t, n.Publish(Publication{ID: v.ID, Target: kubelet + "/t", Flags: volume.NoExec | volume.NoAtime, ReaderOnly: true}))
+	testenv.Must(t, n.Publish(Publication{
+		ID: v.ID, Target: kubelet + "/t", Flags: volume.NoExec | volume.NoAtime, ReaderOnly: true,
+	}))
 	var stat unix.Statfs_t
 	testenv.Must(t, unix.Statfs(peer+"/t", &stat))
 	const want = unix.ST_RDONLY | unix.ST_NOEXEC | unix.ST_NOATIME | unix.ST_NOSUID
@@ -88,7 +92,8 @@ func TestTargetsThatAreNotOursAreLeftAlone(t *testing.T) {
 	v := n.create("v")
 	testenv.Write(t, n.target("full/keep"), "precious")
 	testenv.Must(t, errors.Join(os.Mkdir(n.target("empty"), 0o755), os.Mkdir(n.target("mounted"), 0o755),
-		os.Symlink(n.target("empty"), n.target("link")), unix.Mount(n.target("full"), n.target("mounted"), "", unix.MS_BIND, "")))
+		os.Symlink(n.target("empty"), n.target("link")), unix.Mount(n.target("full"), n.target("mounted"),
+			"", unix.MS_BIND, "")))
 	for _, name := range []string{"full", "full/keep", "link", "mounted", "no/parent"} {
 		if n.Publish(Publication{ID: v.ID, Target: n.target(name)}) == nil {
 			t.Errorf("published at %s", name)
@@ -127,7 +132,8 @@ func TestStatsAreTheVolumesOwn(t *testing.T) {
 	n.restart()
 	testenv.Eventually(t, func() error {
 		usage, err := n.Stats(busy.ID, busyAt)
-		if usage.Bytes.Used>>20 != 3 || usage.Bytes.Total != 1<<20 || usage.Bytes.Available != 0 || usage.Inodes.Used != 3 {
+		if usage.Bytes.Used>>20 != 3 || usage.Bytes.Total != 1<<20 || usage.Bytes.Available != 0 ||
+			usage.Inodes.Used != 3 {
 			return fmt.Errorf("usage is %+v: %w", usage, err)
 		}
 		return err

@@ -53,7 +53,8 @@ func (s *store) purgeLater(v *volume.Volume, usage measurement) {
 		// Else a crash, and a clock that is set back, could get half of it restored.
 		if !marked {
 			// A full btrfs refuses the write, and must not keep what is past restoring already.
-			if err := s.disk.SetTrashState(withState(v, volume.Purging)); err != nil && (v.State != volume.Purging || !isFull(err)) {
+			if err := s.disk.SetTrashState(withState(v, volume.Purging)); err != nil &&
+				(v.State != volume.Purging || !isFull(err)) {
 				return err
 			}
 			marked = true
@@ -85,7 +86,9 @@ func (s *store) retireLater(v *volume.Volume) {
 }
 
 func (s *store) removeDraftLater(id volume.ID) {
-	s.enqueue(&purgeJob{volume: &volume.Volume{ID: id}, run: func() error { return s.disk.RemoveDraft(s.ctx, string(id)) }})
+	s.enqueue(&purgeJob{volume: &volume.Volume{ID: id}, run: func() error {
+		return s.disk.RemoveDraft(s.ctx, string(id))
+	}})
 }
 
 func (s *store) eraseInPlaceLater(v *volume.Volume) {

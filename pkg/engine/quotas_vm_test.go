@@ -146,7 +146,8 @@ func TestVMCopiesOfADefaultQuotaKeepOne(t *testing.T) {
 		chosen := n.createSized("chosen", 8*mebibyte, quotaClass...)
 		other, otherErr := n.tryCopy("other", chosen, 0, hard...)
 		testenv.Must(t, errors.Join(cloneErr, restoreErr, moveErr, otherErr))
-		if got := fmt.Sprint(clone.Backend, " ", restored.Backend, " ", moved.Backend, " ", other.Backend); got != "quota quota quota image" {
+		if got := fmt.Sprint(clone.Backend, " ", restored.Backend, " ", moved.Backend, " ",
+			other.Backend); got != "quota quota quota image" {
 			t.Errorf("the backends are %s", got)
 		}
 	})

@@ -39,7 +39,8 @@ func openStore(e *Engine, d *disk.Disk, memory string) (*store, error) {
 		return nil, err
 	}
 	s := &store{
-		engine: e, disk: d, filesystem: filesystem, memory: memory, keepFreePercent: e.keepFreePercent(filesystem), closed: make(chan struct{}),
+		engine: e, disk: d, filesystem: filesystem, memory: memory, keepFreePercent: e.keepFreePercent(filesystem),
+		closed:  make(chan struct{}),
 		volumes: make(map[string]*entry, len(keys)), damaged: map[string]damagedRecord{},
 		paths: newPathIndex(), purges: newPurgeQueue(), canClone: sync.OnceValue(d.CanClone),
 	}

@@ -84,6 +84,7 @@ func (e *Engine) fetch(ctx context.Context, source Source, request *Request, j *
 			return err
 		}
 		defer conn.Close()
-		return tree.Receive(ctx, conn, to, tree.Options{Reserve: g.reserve, Progress: func(bytes int64) { j.copied.Add(bytes) }})
+		return tree.Receive(ctx, conn, to,
+			tree.Options{Reserve: g.reserve, Progress: func(bytes int64) { j.copied.Add(bytes) }})
 	}, nil
 }

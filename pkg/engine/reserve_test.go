@@ -32,7 +32,8 @@ func raceOfNodes(t *testing.T, filesystem string, class []string) {
 	}
 	half := nodes[0].Disks()[0].Size / 2
 	create := func(n *node) {
-		if _, err := n.tryCreate("v", half, class...); err != nil && !errors.Is(err, volume.ErrNoSpace) && !isFull(err) {
+		if _, err := n.tryCreate("v", half, class...); err != nil && !errors.Is(err, volume.ErrNoSpace) &&
+			!isFull(err) {
 			t.Error(err)
 		}
 	}

@@ -35,7 +35,8 @@ func (e *Engine) reuse(ctx context.Context, disks survey, p plan) (*Volume, erro
 	return nil, offline
 }
 
-// takeOver makes an existing directory v's. The old record goes first: a directory with none is safe, and is found again.
+// takeOver makes an existing directory v's. The old record goes first: a directory with none is safe, and is found
+// again.
 func (s *store) takeOver(ctx context.Context, v *volume.Volume) error {
 	release, err := s.engine.busy.try("directory", s.hostPath(v))
 	if err != nil {
@@ -86,11 +87,13 @@ func (s *store) checkDirectory(v *volume.Volume) error {
 		return err
 	}
 	if damage := s.damage(); len(damage) > 0 {
-		return volume.ErrRefused.Errorf("%s may belong to a volume whose record cannot be read: %s", s.hostPath(v), damage[0])
+		return volume.ErrRefused.Errorf("%s may belong to a volume whose record cannot be read: %s",
+			s.hostPath(v), damage[0])
 	}
 	err := s.checkData(v)
 	if errors.Is(err, volume.ErrNotFound) {
-		return volume.ErrRefused.Errorf("%s is missing on node %s, or is not a directory", s.hostPath(v), s.engine.options.Node)
+		return volume.ErrRefused.Errorf("%s is missing on node %s, or is not a directory", s.hostPath(v),
+			s.engine.options.Node)
 	}
 	return err
 }

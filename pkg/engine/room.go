@@ -99,7 +99,8 @@ func (s *store) roomWith(freed int64) (room, error) {
 	return roomIn(space, promised, s.keepFreePercent), nil
 }
 
-// remeasureQuotas keeps what a quota volume has just written from counting twice, and what it has just freed from being given away.
+// remeasureQuotas keeps what a quota volume has just written from counting twice, and what it has just freed from being
+// given away.
 func (s *store) remeasureQuotas() {
 	for _, n := range s.neighbours() {
 		if !n.retain() {
@@ -141,7 +142,8 @@ func (s *store) locks() *roomLocks {
 }
 
 // reserve runs take, which checks the room and takes some in the ledger. If that succeeds, the caller allocates the
-// blocks and then calls done. Until then they count twice, so a take that finds no room runs again with the others done.
+// blocks and then calls done. Until then they count twice, so a take that finds no room runs again with the others
+// done.
 func (s *store) reserve(take func() error) (done func(), err error) {
 	locks := s.locks()
 	takeAlone := func() error {
@@ -173,7 +175,8 @@ func (s *store) confirmRoom() error {
 	left, total, err := s.guardQuotas()
 	// Metadata and running pods take some of the share that is kept free.
 	if err == nil && left < total/100*s.keepFreePercent/2-metadataMargin {
-		return volume.ErrNoSpace.Errorf("another node or program took the room on disk %s at the same moment", s.disk.Path())
+		return volume.ErrNoSpace.Errorf("another node or program took the room on disk %s at the same moment",
+			s.disk.Path())
 	}
 	return err
 }

@@ -18,7 +18,8 @@ import (
 
 const (
 	labelPoll = 100 * time.Millisecond
-	// Nothing tells when the runtime's own relabel has ended, so ours is checked again at growing intervals, up to this.
+	// Nothing tells when the runtime's own relabel has ended, so ours is checked again at growing intervals, up to
+	// this.
 	lastLabelCheck = 30 * time.Second
 	// labelReminder is how often a lasting conflict is reported, since events expire.
 	labelReminder   = 10 * time.Minute
@@ -149,7 +150,8 @@ func (e *Engine) reportRelabel(ctx context.Context, id volume.ID, err error) {
 	}
 	klog.ErrorS(err, "Cannot relabel volume", "volume", id)
 	e.warnClaim(ctx, id, volume.EventRelabelFailed,
-		"SELinux may deny the volume's pods, since it cannot be relabelled: "+err.Error()+". Mend that, and restart a pod")
+		"SELinux may deny the volume's pods, since it cannot be relabelled: "+err.Error()+
+			". Mend that, and restart a pod")
 }
 
 func (e *Engine) warnClaim(ctx context.Context, id volume.ID, reason, message string) {
@@ -195,7 +197,9 @@ func (k *labelKeeper) run(ctx context.Context) {
 		}
 		if k.verdict.Conflict && time.Since(k.warned) > labelReminder {
 			k.warned = time.Now()
-			k.engine.background.Go(func() { k.engine.warnClaim(ctx, k.id, volume.EventSELinuxConflict, conflictMessage) })
+			k.engine.background.Go(func() {
+				k.engine.warnClaim(ctx, k.id, volume.EventSELinuxConflict, conflictMessage)
+			})
 		}
 		idle = !users.AtRisk() && k.due.IsZero() // a pod that has left may have taken the files first
 		sleep(ctx, labelPoll)

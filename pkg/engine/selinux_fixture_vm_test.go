@@ -29,7 +29,8 @@ var containerPolicy string
 // enforce loads a policy, which lasts until the guest ends. It leaves any other machine alone.
 func enforce(t *testing.T) {
 	root, err := mountinfo.GetMounts(mountinfo.SingleEntryFilter("/"))
-	if testenv.Must(t, err); len(root) == 0 || root[0].FSType != "9p" || root[0].Source != "host" || !selinux.Enabled() {
+	if testenv.Must(t, err); len(root) == 0 || root[0].FSType != "9p" || root[0].Source != "host" ||
+		!selinux.Enabled() {
 		testenv.Missing(t, "needs tests/lab/vm with VM_KERNEL_ARGS=security=selinux")
 	}
 	testenv.NeedProgram(t, "secilc")

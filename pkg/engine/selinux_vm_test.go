@@ -14,7 +14,9 @@ import (
 
 const levelA, levelB = "s0:c1,c3", "s0:c2,c4"
 
-var labelledKinds = map[string][]string{"dir": nil, "quota": quotaClass, "image": {"sizeLimit", "hard", "backend", "image"}}
+var labelledKinds = map[string][]string{
+	"dir": nil, "quota": quotaClass, "image": {"sizeLimit", "hard", "backend", "image"},
+}
 
 func TestVMSELinuxPodsThatShareAClaimKeepAccess(t *testing.T) {
 	n := startConfined(t)

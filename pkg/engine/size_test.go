@@ -50,7 +50,8 @@ func raceForRoom(t *testing.T, filesystem string, class []string) {
 	var callers sync.WaitGroup
 	for i := range 12 {
 		callers.Go(func() {
-			_, err := n.tryCreate(fmt.Sprint("v", i), capacity.Largest*2/9, append([]string{"nodePath", n.disks[i%2]}, class...)...)
+			_, err := n.tryCreate(fmt.Sprint("v", i), capacity.Largest*2/9,
+				append([]string{"nodePath", n.disks[i%2]}, class...)...)
 			if err == nil {
 				made.Add(1)
 			} else if !errors.Is(err, volume.ErrNoSpace) {
@@ -87,7 +88,8 @@ func TestRacingImagesTakeExactlyWhatFits(t *testing.T) {
 }
 
 func TestAVolumeGoesToTheDiskWithMostRoom(t *testing.T) {
-	n := startNode(t, testenv.NewFilesystem(t, "ext4", 128*mebibyte).Path, testenv.NewFilesystem(t, "ext4", 128*mebibyte).Path)
+	n := startNode(t, testenv.NewFilesystem(t, "ext4", 128*mebibyte).Path,
+		testenv.NewFilesystem(t, "ext4", 128*mebibyte).Path)
 	capacity := n.hardCapacity()
 	first, firstErr := n.tryCreate("first", capacity.Largest*6/10, hard...)
 	second, secondErr := n.tryCreate("second", capacity.Largest*6/10, hard...)
@@ -160,7 +162,8 @@ func TestAnImageSurvivesAFaultAtEveryStepOfItsLife(t *testing.T) {
 			}
 		})
 		testenv.Eventually(n.t, create)
-		testenv.Must(n.t, errors.Join(publish(), testenv.Holds(n.target("t")), n.Unpublish(v.ID, n.target("t")), n.Delete(v.ID)))
+		testenv.Must(n.t, errors.Join(publish(), testenv.Holds(n.target("t")), n.Unpublish(v.ID, n.target("t")),
+			n.Delete(v.ID)))
 		n.wantNoImages()
 	})
 }
@@ -180,7 +183,8 @@ func TestGrowthSurvivesAFaultAtEveryStep(t *testing.T) {
 		size, err := n.Grow(v.ID, target, SizeRange{Required: 300 * mebibyte})
 		testenv.Must(n.t, errors.Join(err, n.Unpublish(v.ID, target)))
 		testenv.WantFile(n.t, n.mount(v, "t")+"/data", "kept")
-		if space, _ := linux.SpaceAt(target); size < 300*mebibyte || space.Total < size || n.Disks()[0].Reserved != size+64*mebibyte {
+		if space, _ := linux.SpaceAt(target); size < 300*mebibyte || space.Total < size ||
+			n.Disks()[0].Reserved != size+64*mebibyte {
 			n.t.Errorf("its size is %d, df shows %d and %d is reserved", size, space.Total, n.Disks()[0].Reserved)
 		}
 		testenv.Must(n.t, errors.Join(n.Unpublish(v.ID, target), n.Delete(v.ID)))
@@ -196,8 +200,10 @@ func TestARawDeviceStaysAttachedForExactlyAsLongAsItIsBound(t *testing.T) {
 	first := Publication{ID: v.ID, Target: n.target("first"), Block: true}
 	second := Publication{ID: v.ID, Target: n.target("second"), Block: true}
 	wantError(t, n.Publish(Publication{ID: v.ID, Target: first.Target}), volume.ErrInvalid, "volumeMode: Block")
-	testenv.Must(t, errors.Join(n.Publish(first), n.Publish(second), n.Publish(second), os.WriteFile(first.Target, []byte("kept"), 0)))
-	wantError(t, n.Publish(Publication{ID: v.ID, Target: n.target("reader"), Block: true, ReaderOnly: true}), volume.ErrRefused, "read-only")
+	testenv.Must(t, errors.Join(n.Publish(first), n.Publish(second), n.Publish(second),
+		os.WriteFile(first.Target, []byte("kept"), 0)))
+	wantError(t, n.Publish(Publication{ID: v.ID, Target: n.target("reader"), Block: true, ReaderOnly: true}),
+		volume.ErrRefused, "read-only")
 	n.restart()
 	testenv.Must(t, n.Unpublish(v.ID, first.Target))
 	wantError(t, n.Delete(v.ID), volume.ErrRefused, second.Target)
@@ -208,7 +214,8 @@ func TestARawDeviceStaysAttachedForExactlyAsLongAsItIsBound(t *testing.T) {
 	// As if the driver had been killed between the unmount and the detach.
 	testenv.Must(t, unix.Unmount(second.Target, 0))
 	n.restart()
-	testenv.Must(t, errors.Join(testenv.NoLoops(t, n.disk), n.Unpublish(v.ID, second.Target), testenv.Holds(n.base, "disk", "state"), n.Delete(v.ID)))
+	testenv.Must(t, errors.Join(testenv.NoLoops(t, n.disk), n.Unpublish(v.ID, second.Target),
+		testenv.Holds(n.base, "disk", "state"), n.Delete(v.ID)))
 	n.wantNoImages()
 }
 
@@ -245,7 +252,8 @@ func TestADiskThatCannotHoldImagesSendsTheClaimElsewhere(t *testing.T) {
 
 func TestMoreIsKeptFreeOnTheFilesystemThatTheKubeletWatches(t *testing.T) {
 	system, other := testenv.NewFilesystem(t, "ext4", 256*mebibyte), testenv.NewFilesystem(t, "ext4", 256*mebibyte)
-	testenv.Must(t, errors.Join(os.Mkdir(system.Path+"/mnt", 0o755), unix.Mount(other.Path, system.Path+"/mnt", "", unix.MS_BIND, "")))
+	testenv.Must(t, errors.Join(os.Mkdir(system.Path+"/mnt", 0o755),
+		unix.Mount(other.Path, system.Path+"/mnt", "", unix.MS_BIND, "")))
 	n := newNode(t, "/mnt/disk", "/var/lib/localpath")
 	n.options.HostRoot = system.Path
 	n.restart()

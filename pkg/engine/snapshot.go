@@ -18,7 +18,9 @@ import (
 
 // CreateSnapshot keeps one instant of a volume on its disk, and is otherwise as Create with a Source.
 // A lack of room is ErrRefused: after ErrNoSpace the snapshotter would not let the snapshot be deleted.
-func (e *Engine) CreateSnapshot(ctx context.Context, name string, source volume.ID, class volume.SnapshotClass) (Volume, error) {
+func (e *Engine) CreateSnapshot(
+	ctx context.Context, name string, source volume.ID, class volume.SnapshotClass,
+) (Volume, error) {
 	if err := volume.CheckName(name); err != nil {
 		return Volume{}, err
 	}
@@ -46,7 +48,9 @@ func (e *Engine) GetSnapshot(id volume.ID) (Volume, error) {
 	return s.describe(v), nil
 }
 
-func (e *Engine) snapshot(ctx context.Context, name string, source volume.ID, class volume.SnapshotClass, j *job) (Volume, error) {
+func (e *Engine) snapshot(
+	ctx context.Context, name string, source volume.ID, class volume.SnapshotClass, j *job,
+) (Volume, error) {
 	release, err := e.busy.try("volume", volume.Key(name))
 	if err != nil {
 		return Volume{}, err
@@ -88,11 +92,13 @@ func (o *origin) withTemporarySnapshot(ctx context.Context, j *job, use func(con
 	if err != nil {
 		return err
 	}
-	return o.s.abort(ctx, v, backends[v.Backend].Open(o.s.draft(v), func(from tree.Place) error { return use(ctx, from) }))
+	return o.s.abort(ctx,
+		v, backends[v.Backend].Open(o.s.draft(v), func(from tree.Place) error { return use(ctx, from) }))
 }
 
 // draftSnapshot durably makes a snapshot's record and its draft. If it fails, nothing is left.
-// An image with a filesystem is kept whole only as a reflink. Otherwise its files are copied: a pause is too short to compare all its blocks.
+// An image with a filesystem is kept whole only as a reflink. Otherwise its files are copied: a pause is too short to
+// compare all its blocks.
 func (o *origin) draftSnapshot(ctx context.Context, name string, limit time.Duration, j *job) (*volume.Volume, error) {
 	s, reflinked := o.s, o.v.Backend == volume.Image && o.s.canClone()
 	v := withState(&volume.Volume{

@@ -22,7 +22,10 @@ func TestTheLastPassWaitsForWritersThatTheDriverDidNotMount(t *testing.T) {
 		"host":      {"soft", "", `exec 3>"$3/data"; umount "$1"; echo held; read -r _; printf late >&3`},
 		"subPath":   {"soft", "/sub", bind},
 		"image":     {"hard", "", `mount --bind "$1" "$2"; umount "$1"; echo held; read -r _; printf late >"$2/data"`},
-		"device":    {"", "", `mknod "$2/dev" b $(stat -c '0x%t 0x%T' "$1"); exec 3>"$2/dev"; echo held; read -r _; printf late >&3`},
+		"device": {
+			"", "", `mknod "$2/dev" b $(stat -c '0x%t 0x%T' "$1"); exec 3>"$2/dev"; echo held; read -r _; ` +
+				`printf late >&3`,
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			from, to := startApart(t), startApart(t)
@@ -96,7 +99,8 @@ func TestCopiesThatAreGivenUpCanBeRestored(t *testing.T) {
 	wantError(t, from.Forfeit(v.ID), volume.ErrRefused, "kept")
 	arriving, err := to.expect(v)
 	testenv.Must(t, errors.Join(err, from.Fence(v.ID), transfer(t.Context(), from, to, v, arriving, nil)))
-	testenv.Must(t, errors.Join(to.Activate(arriving.ID), from.Supersede(v.ID), from.Supersede(v.ID), to.Forfeit(arriving.ID)))
+	testenv.Must(t, errors.Join(to.Activate(arriving.ID), from.Supersede(v.ID), from.Supersede(v.ID),
+		to.Forfeit(arriving.ID)))
 	for n, spare := range map[*node]bool{from: true, to: false} {
 		n.restart()
 		kept := n.Trash()

@@ -30,7 +30,10 @@ var mishaps = []mishap{
 	{row: ioErrorAtStep, err: unix.EIO},
 	{row: noSpaceAtStep, err: unix.ENOSPC},
 	{row: "a power cut at one step of an operation"},
-	{row: "a crash at one step, and a power cut after the retry", err: unix.EIO, lasting: true, restart: true, cut: true},
+	{
+		row: "a crash at one step, and a power cut after the retry", err: unix.EIO, lasting: true,
+		restart: true, cut: true,
+	},
 }
 
 // inUse makes the volume "v", with content and still mounted.
@@ -68,9 +71,11 @@ var operations = map[string]func(*tenant, kind) *operation{
 		return t.inUse(k, false).then(t.snapshotting("v", "v")).deleting(volume.SnapshotName("v"))
 	},
 
-	"trash":         func(t *tenant, k kind) *operation { return t.inUse(k, true).deleting("v") },
-	"restore-trash": func(t *tenant, k kind) *operation { return t.inUse(k, true).then(t.deleting("v")).restoring("v") },
-	"purge":         func(t *tenant, k kind) *operation { return t.inUse(k, true).then(t.deleting("v")).purging("v") },
+	"trash": func(t *tenant, k kind) *operation { return t.inUse(k, true).deleting("v") },
+	"restore-trash": func(t *tenant, k kind) *operation {
+		return t.inUse(k, true).then(t.deleting("v")).restoring("v")
+	},
+	"purge": func(t *tenant, k kind) *operation { return t.inUse(k, true).then(t.deleting("v")).purging("v") },
 }
 
 // combination is an operation on a kind of volume, on a disk with this filesystem.
@@ -158,7 +163,8 @@ func (r *rig) suffer(c combination, m mishap, step int) int {
 	steps := r.fault.arm(0)
 	defer func() {
 		if r.t.Failed() {
-			r.t.Logf("%s of %s on %s, with %+v at step %d of %q, gave %v", c.operation, c.kind.name, c.fstype, m, step, steps, err)
+			r.t.Logf("%s of %s on %s, with %+v at step %d of %q, gave %v", c.operation, c.kind.name, c.fstype, m,
+				step, steps, err)
 		}
 	}()
 	if (step == 0 || len(steps) < step) && !passing(err) {

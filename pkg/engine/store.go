@@ -153,7 +153,8 @@ func (s *store) admit(key string, v *volume.Volume, err error) error {
 		}
 	}
 	if err != nil {
-		err = volume.ErrRefused.Errorf("the record %s on node %s is damaged (%s). The volume's data is untouched: mend or restore that file",
+		err = volume.ErrRefused.Errorf("the record %s on node %s is damaged (%s). The volume's data is untouched: "+
+			"mend or restore that file",
 			s.disk.RecordPath(key), s.engine.options.Node, err.Error())
 		s.damaged[key] = damagedRecord{err: err, overlaps: owner}
 		return err
@@ -222,7 +223,8 @@ func (s *store) undisputed(v *volume.Volume) error {
 			continue
 		}
 		if _, err := s.reread(rival); err != nil && s.damaged[rival].overlaps == v.ID.Key() {
-			return volume.ErrRefused.Errorf("the records %s and %s name the same directory. Its data is untouched: mend or remove the wrong record",
+			return volume.ErrRefused.Errorf("the records %s and %s name the same directory. Its data is untouched: "+
+				"mend or remove the wrong record",
 				s.disk.RecordPath(v.ID.Key()), s.disk.RecordPath(rival))
 		}
 	}

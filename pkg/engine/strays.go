@@ -29,10 +29,13 @@ func (s *store) strays() ([]string, error) {
 	}
 	strays, err := s.disk.Strays(paths)
 	// A volume may have been made during the listing, and a disk may lie inside another.
-	return slices.DeleteFunc(strays, func(p string) bool { return errors.Is(s.checkPath(&volume.Volume{Path: p}), volume.ErrRefused) }), err
+	return slices.DeleteFunc(strays, func(p string) bool {
+		return errors.Is(s.checkPath(&volume.Volume{Path: p}), volume.ErrRefused)
+	}), err
 }
 
-// RemoveStray erases one directory of Strays. It records it as a volume that is being deleted, so the rules of deletion hold.
+// RemoveStray erases one directory of Strays. It records it as a volume that is being deleted, so the rules of deletion
+// hold.
 func (e *Engine) RemoveStray(hostPath string) error {
 	hostPath = path.Clean(hostPath)
 	base, _, err := e.baseOf(Adoption{Path: hostPath})
@@ -44,7 +47,9 @@ func (e *Engine) RemoveStray(hostPath string) error {
 		return err
 	}
 	defer s.release()
-	v := &volume.Volume{Name: "stray-" + string(volume.NewDiskID()), Path: strings.TrimPrefix(hostPath, base+"/"), Backend: volume.Dir}
+	v := &volume.Volume{
+		Name: "stray-" + string(volume.NewDiskID()), Path: strings.TrimPrefix(hostPath, base+"/"), Backend: volume.Dir,
+	}
 	v.ID = volume.NewID(s.disk.ID(), v.Name)
 	if exists, err := s.disk.Exists(v.Path); err != nil || !exists {
 		return err
@@ -52,10 +57,12 @@ func (e *Engine) RemoveStray(hostPath string) error {
 	if strays, err := s.strays(); err != nil {
 		return err
 	} else if !slices.Contains(strays, v.Path) {
-		return volume.ErrRefused.Errorf("%q is not a directory without a record: `%s` lists those", hostPath, e.options.Command("volumes"))
+		return volume.ErrRefused.Errorf("%q is not a directory without a record: `%s` lists those", hostPath,
+			e.options.Command("volumes"))
 	}
 	if isDisk, _ := s.disk.Exists(v.Path + "/" + volume.MetaDir); isDisk {
-		return volume.ErrRefused.Errorf("%q is a disk of its own, perhaps another node's: remove it by hand if you are sure", hostPath)
+		return volume.ErrRefused.Errorf("%q is a disk of its own, perhaps another node's: "+
+			"remove it by hand if you are sure", hostPath)
 	}
 	release, err := e.busy.try("volume", v.ID.Key())
 	if err != nil {

@@ -41,7 +41,8 @@ func (t target) prepare(block bool) (made bool, err error) {
 		err = os.Mkdir(t.path, 0o750)
 	}
 	if errors.Is(err, fs.ErrNotExist) {
-		// Making the parent would mount the volume where only this container sees it, and the pod would write elsewhere.
+		// Making the parent would mount the volume where only this container sees it, and the pod would write
+		// elsewhere.
 		return false, volume.ErrRefused.Errorf("the driver cannot see the parent of target %s: "+
 			"check that it is installed with the kubelet's directory", t.path)
 	}
@@ -89,7 +90,8 @@ func (t target) remove() error {
 	}
 	err := unix.Rmdir(t.path)
 	if errors.Is(err, unix.ENOTEMPTY) {
-		return volume.ErrRefused.Errorf("target %s holds files although nothing is mounted there: move them away", t.path)
+		return volume.ErrRefused.Errorf("target %s holds files although nothing is mounted there: move them away",
+			t.path)
 	}
 	if err != nil && !errors.Is(err, unix.ENOENT) {
 		return &fs.PathError{Op: "remove", Path: t.path, Err: err}

@@ -81,7 +81,8 @@ func (e *Engine) Restore(ctx context.Context, id volume.ID) (restored Volume, er
 		}
 		job := s.takeFromTrash(id)
 		if job == nil {
-			return volume.ErrNotFound.Errorf("volume %s is not in the trash of node %s: `%s` lists what is", id, e.options.Node, e.options.Command("trash"))
+			return volume.ErrNotFound.Errorf("volume %s is not in the trash of node %s: `%s` lists what is", id,
+				e.options.Node, e.options.Command("trash"))
 		}
 		restored, err = s.restore(ctx, job)
 		return err

@@ -11,11 +11,13 @@ import (
 
 func TestDeletedDataIsKeptForItsTime(t *testing.T) {
 	n := startNode(t)
-	brief, hour, archived := n.create("brief", "keepDeletedFor", "1s"), n.create("hour", "keepDeletedFor", "1h"), n.create("archived", "archiveOnDelete", "true")
+	brief, hour, archived := n.create("brief", "keepDeletedFor", "1s"), n.create("hour", "keepDeletedFor",
+		"1h"), n.create("archived", "archiveOnDelete", "true")
 	testenv.Must(t, errors.Join(n.Delete(brief.ID), n.Delete(hour.ID), n.Delete(archived.ID), n.Delete(hour.ID)))
 	n.restart()
 	testenv.Eventually(t, func() error {
-		if trash, d := n.Trash(), n.Disks()[0]; len(trash) != 2 || trash[0].UsedBytes == 0 || d.Purges != 0 || d.Trashed == 0 {
+		if trash, d := n.Trash(), n.Disks()[0]; len(trash) != 2 || trash[0].UsedBytes == 0 || d.Purges != 0 ||
+			d.Trashed == 0 {
 			return fmt.Errorf("the trash holds %v, of %+v", trash, d)
 		}
 		return nil

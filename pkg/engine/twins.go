@@ -25,7 +25,8 @@ func (s *slot) checkPlace() error {
 	return nil
 }
 
-// successor is the configured slot that leads to the same folder as this unconfigured one, as after `mv old new; ln -s new old`.
+// successor is the configured slot that leads to the same folder as this unconfigured one, as after `mv old new; ln -s
+// new old`.
 func (s *slot) successor() *slot {
 	if s.describe().configured {
 		return nil
@@ -44,7 +45,8 @@ func (s *slot) successor() *slot {
 }
 
 // checkNotACopy keeps a copy of a disk, whose data may be stale, from standing in for the disk while that is away.
-// An identity may turn up at a new path only if its old path is no longer configured and the two were never seen together.
+// An identity may turn up at a new path only if its old path is no longer configured and the two were never seen
+// together.
 func (s *slot) checkNotACopy(id volume.DiskID, accepted bool) error {
 	e := s.engine
 	if twin := e.onlineSlot(func(f slotFacts) bool { return f.id == id }); twin != nil {
@@ -60,7 +62,8 @@ func (s *slot) checkNotACopy(id volume.DiskID, accepted bool) error {
 		}
 	}
 	if suspect && !accepted {
-		return fmt.Errorf("it may be an old copy of a disk that is away. If it has the latest data, run `%s`", e.options.Command("accept-disk", s.path))
+		return fmt.Errorf("it may be an old copy of a disk that is away. If it has the latest data, run `%s`",
+			e.options.Command("accept-disk", s.path))
 	}
 	return nil
 }

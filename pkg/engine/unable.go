@@ -24,7 +24,8 @@ func imageKind(v *volume.Volume) string {
 }
 
 func (s *store) noteUnable(v *volume.Volume, cause error) error {
-	err := volume.ErrNoSpace.Errorf("disk %s cannot hold %s images (%s): use another disk, or a soft class", s.disk.Path(), imageKind(v), cause.Error())
+	err := volume.ErrNoSpace.Errorf("disk %s cannot hold %s images (%s): use another disk, or a soft class",
+		s.disk.Path(), imageKind(v), cause.Error())
 	s.unable.Store(imageKind(v), inability{err: err, until: time.Now().Add(unableFor)})
 	return err
 }

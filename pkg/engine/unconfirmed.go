@@ -29,7 +29,8 @@ func (e *Engine) Unconfirmed() (volumes []Volume) {
 // Confirm says that a volume has its PV.
 func (e *Engine) Confirm(id volume.ID) error { return e.state.ClearNew(id) }
 
-// SetMembership confirms every volume when the node's place in a cluster has changed: a missing PV then says nothing of a volume's worth.
+// SetMembership confirms every volume when the node's place in a cluster has changed: a missing PV then says nothing of
+// a volume's worth.
 func (e *Engine) SetMembership(membership string) error { return e.state.SetMembership(membership) }
 
 // Abandon deletes a volume if it is still unconfirmed.

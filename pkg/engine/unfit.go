@@ -27,7 +27,8 @@ func (e *Engine) unfit(diskPath, memory string) error {
 	onPurpose := memory != "" && e.isMemoryDisk(diskPath)
 	if memory != "" && !onPurpose {
 		causes = append(causes, fmt.Sprintf("it is kept in memory (%s), so a reboot erases it. Set the chart's disks "+
-			"(--data-dir, or config.json's paths) to a folder on persistent storage or, if you want volumes in memory, "+
+			"(--data-dir, or config.json's paths) to a folder on persistent storage or, "+
+			"if you want volumes in memory, "+
 			"list this one in memoryDisks (--memory-disk)", memory))
 	}
 	// A memory disk has nothing that the state folder must remember past a reboot.

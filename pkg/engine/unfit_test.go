@@ -127,11 +127,13 @@ func TestAMemoryDiskStartsAfreshAfterAReboot(t *testing.T) {
 
 			n.rebootMemory(ram)
 			fresh := n.create("v")
-			wantError(t, n.Publish(Publication{ID: lost.ID, Target: n.target("pod")}), volume.ErrNotFound, "in memory", "delete its claim")
+			wantError(t, n.Publish(Publication{ID: lost.ID, Target: n.target("pod")}), volume.ErrNotFound, "in memory",
+				"delete its claim")
 			// A pod from before the reboot must not get a final error.
 			testenv.Write(t, n.target("old/"+kubeletNote), "{}")
 			testenv.Must(t, os.Mkdir(n.target("old/mount"), 0o750))
-			wantError(t, n.Publish(Publication{ID: lost.ID, Target: n.target("old/mount")}), volume.ErrOffline, "in memory")
+			wantError(t, n.Publish(Publication{ID: lost.ID, Target: n.target("old/mount")}), volume.ErrOffline,
+				"in memory")
 			testenv.Must(t, errors.Join(n.Unpublish(lost.ID, n.target("old/mount")), n.Delete(lost.ID)))
 			n.wantIntact(fresh)
 		})
@@ -163,7 +165,8 @@ func TestADiskThatLastsIsNeverGivenUpUnasked(t *testing.T) {
 	// The operator copies the disk out of memory, and forgets the setting. Then its mount fails, and bares the tmpfs.
 	n.stop()
 	testenv.Run(t, "cp", "-a", n.disk+"/.", lasting)
-	testenv.Must(t, errors.Join(os.RemoveAll(n.disk), os.Mkdir(n.disk, 0o700), unix.Mount(lasting, n.disk, "", unix.MS_BIND, "")))
+	testenv.Must(t,
+		errors.Join(os.RemoveAll(n.disk), os.Mkdir(n.disk, 0o700), unix.Mount(lasting, n.disk, "", unix.MS_BIND, "")))
 	n.restart()
 	n.wantIntact(v)
 	n.stop()

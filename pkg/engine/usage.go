@@ -37,7 +37,8 @@ type measurement struct {
 	known bool // false from the driver's start until the first measurement ends
 }
 
-// Stats says how much of a published volume is used. For a soft volume that is its last measurement; a raw device has only a size.
+// Stats says how much of a published volume is used. For a soft volume that is its last measurement; a raw device has
+// only a size.
 func (e *Engine) Stats(id volume.ID, publishedAt string) (usage volume.Usage, err error) {
 	err = e.inspect(id, func(s *store, v *volume.Volume) error {
 		if err := s.publishedAt(v, publishedAt); err != nil {
@@ -50,22 +51,29 @@ func (e *Engine) Stats(id volume.ID, publishedAt string) (usage volume.Usage, er
 		if v.Backend == volume.Image {
 			space, err := linux.SpaceAt(publishedAt)
 			usage.Bytes = volume.Amount{Total: space.Total, Used: space.Total - space.Free, Available: space.Available}
-			usage.Inodes = volume.Amount{Total: space.Inodes, Used: space.Inodes - space.FreeInodes, Available: space.FreeInodes}
+			usage.Inodes = volume.Amount{
+				Total: space.Inodes, Used: space.Inodes - space.FreeInodes, Available: space.FreeInodes,
+			}
 			return err
 		}
 		if last := s.usageOf(v); v.Hard() || (!last.known && !last.large) {
 			s.measure(v, withinSmallLane)
 		}
 		if !s.usageOf(v).known {
-			return volume.ErrOffline.Errorf("volume %s is still being measured since the driver started: try again later", v.ID)
+			return volume.ErrOffline.Errorf("volume %s is still being measured since the driver started: "+
+				"try again later", v.ID)
 		}
 		space, err := linux.SpaceAt(publishedAt) // under a quota it gives the project's figures
 		used, size := s.usageOf(v), v.Size
 		if size == 0 {
 			size = space.Total
 		}
-		usage.Bytes = volume.Amount{Total: size, Used: used.Bytes, Available: min(max(size-used.Bytes, 0), space.Available)}
-		usage.Inodes = volume.Amount{Total: used.Inodes + space.FreeInodes, Used: used.Inodes, Available: space.FreeInodes}
+		usage.Bytes = volume.Amount{
+			Total: size, Used: used.Bytes, Available: min(max(size-used.Bytes, 0), space.Available),
+		}
+		usage.Inodes = volume.Amount{
+			Total: used.Inodes + space.FreeInodes, Used: used.Inodes, Available: space.FreeInodes,
+		}
 		return err
 	})
 	return usage, err
@@ -121,7 +129,8 @@ func (s *store) measureAll(ctx context.Context, l *lane) {
 	tend()
 	for _, found := range s.entries() {
 		tend()
-		if found.volume.State == volume.Ready && !found.volume.Snapshot && found.usage.large == l.large && l.pace(ctx) == nil {
+		if found.volume.State == volume.Ready && !found.volume.Snapshot && found.usage.large == l.large &&
+			l.pace(ctx) == nil {
 			s.measure(found.volume, func(entries int) error {
 				if err := withinSmallLane(entries); err != nil && !l.large {
 					return err
@@ -177,7 +186,9 @@ func (s *store) measure(v *volume.Volume, pace func(entries int) error) {
 // measureTrash measures each kept volume once, since nothing writes to it.
 func (s *store) measureTrash(pace func(entries int) error) {
 	s.mu.Lock()
-	jobs := slices.DeleteFunc(slices.Clone(s.purges.jobs), func(job *purgeJob) bool { return !job.restorable() || job.measured })
+	jobs := slices.DeleteFunc(slices.Clone(s.purges.jobs), func(job *purgeJob) bool {
+		return !job.restorable() || job.measured
+	})
 	s.mu.Unlock()
 	for _, job := range jobs {
 		b := backends[job.volume.Backend]

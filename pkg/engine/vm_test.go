@@ -36,7 +36,8 @@ func TestVMFiftyQuotaVolumesGetFiftyProjects(t *testing.T) {
 		for i, v := range volumes {
 			projects[v.Project] = true
 			usage, err := n.Stats(v.ID, n.mount(v, v.Name))
-			if full := usage.Bytes.Available < 64<<10; err != nil || v.Backend != volume.Quota || usage.Bytes.Total != 4*mebibyte ||
+			if full := usage.Bytes.Available < 64<<10; err != nil || v.Backend != volume.Quota ||
+				usage.Bytes.Total != 4*mebibyte ||
 				full != (i == 0) || (i > 0 && usage.Bytes.Available < 4*mebibyte-64<<10) {
 				t.Errorf("%s volume %d has backend %s and %+v: %v", fstype, i, v.Backend, usage.Bytes, err)
 			}
@@ -44,7 +45,8 @@ func TestVMFiftyQuotaVolumesGetFiftyProjects(t *testing.T) {
 		if len(projects) != 50 {
 			t.Errorf("%s: %d projects", fstype, len(projects))
 		}
-		if size, err := n.Grow(volumes[0].ID, n.target("full"), SizeRange{Required: 8 * mebibyte}); err != nil || size != 8*mebibyte {
+		if size, err := n.Grow(volumes[0].ID, n.target("full"), SizeRange{Required: 8 * mebibyte}); err != nil ||
+			size != 8*mebibyte {
 			t.Fatalf("grew to %d: %v", size, err)
 		}
 		testenv.Write(t, n.target("full/more"), string(make([]byte, 3*mebibyte)))

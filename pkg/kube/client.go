@@ -63,13 +63,17 @@ func New(config rest.Config) (*Client, error) {
 }
 
 // Capacities are a namespace's CSIStorageCapacities.
-func (c *Client) Capacities(namespace string) Resource[*storagev1.CSIStorageCapacity, *storagev1.CSIStorageCapacityList] {
-	return resource[storagev1.CSIStorageCapacity, storagev1.CSIStorageCapacityList](c.storage, "csistoragecapacities", namespace)
+func (c *Client) Capacities(
+	namespace string,
+) Resource[*storagev1.CSIStorageCapacity, *storagev1.CSIStorageCapacityList] {
+	return resource[storagev1.CSIStorageCapacity, storagev1.CSIStorageCapacityList](c.storage,
+		"csistoragecapacities", namespace)
 }
 
 // Claims are a namespace's PersistentVolumeClaims.
 func (c *Client) Claims(namespace string) Resource[*corev1.PersistentVolumeClaim, *corev1.PersistentVolumeClaimList] {
-	return resource[corev1.PersistentVolumeClaim, corev1.PersistentVolumeClaimList](c.core, "persistentvolumeclaims", namespace)
+	return resource[corev1.PersistentVolumeClaim, corev1.PersistentVolumeClaimList](c.core,
+		"persistentvolumeclaims", namespace)
 }
 
 // Classes are the cluster's StorageClasses.

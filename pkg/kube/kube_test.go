@@ -36,19 +36,22 @@ func TestAFailedReconcileRunsAgain(t *testing.T) {
 		case query.Get("watch") != "":
 			<-r.Context().Done()
 		default:
-			kubetest.Object(&corev1.PodList{Items: []corev1.Pod{{ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: "db"}}}})(w, r)
+			kubetest.Object(&corev1.PodList{
+				Items: []corev1.Pod{{ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: "db"}}},
+			})(w, r)
 		}
 	}))
 	ctx, stop := context.WithTimeout(t.Context(), time.Minute)
 	defer stop()
 	var tries atomic.Int32
-	client.Pods(kube.AllNamespaces).Run(ctx, kube.Reconciler[*corev1.Pod]{Labels: "a=b", Reconcile: func(_ context.Context, pod *corev1.Pod) error {
-		if pod.Name != "db" || tries.Add(1) < 3 {
-			return errors.New("not yet")
-		}
-		stop()
-		return nil
-	}})
+	client.Pods(kube.AllNamespaces).Run(ctx,
+		kube.Reconciler[*corev1.Pod]{Labels: "a=b", Reconcile: func(_ context.Context, pod *corev1.Pod) error {
+			if pod.Name != "db" || tries.Add(1) < 3 {
+				return errors.New("not yet")
+			}
+			stop()
+			return nil
+		}})
 	if tries.Load() != 3 {
 		t.Errorf("got %d tries, want 3", tries.Load())
 	}

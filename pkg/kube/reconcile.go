@@ -37,7 +37,8 @@ type Reconciler[Object runtime.Object] struct {
 
 // Run watches the objects and reconciles them until ctx ends. It waits out an API server that is away.
 func (r Resource[Object, List]) Run(ctx context.Context, reconciler Reconciler[Object]) {
-	queue := workqueue.NewTypedRateLimitingQueue(workqueue.NewTypedItemExponentialFailureRateLimiter[string](firstRetry, slowestRetry))
+	queue := workqueue.NewTypedRateLimitingQueue(workqueue.NewTypedItemExponentialFailureRateLimiter[string](firstRetry,
+		slowestRetry))
 	enqueue := func(object any) {
 		if key, err := cache.DeletionHandlingMetaNamespaceKeyFunc(object); err == nil {
 			queue.Add(key)
@@ -46,8 +47,10 @@ func (r Resource[Object, List]) Run(ctx context.Context, reconciler Reconciler[O
 	store, informer := cache.NewInformerWithOptions(cache.InformerOptions{
 		ListerWatcher: r.listWatch(reconciler.Labels, reconciler.Fields),
 		ObjectType:    r.newObject(),
-		Handler:       cache.ResourceEventHandlerFuncs{AddFunc: enqueue, DeleteFunc: enqueue, UpdateFunc: func(_, object any) { enqueue(object) }},
-		Transform:     dropManagedFields,
+		Handler: cache.ResourceEventHandlerFuncs{
+			AddFunc: enqueue, DeleteFunc: enqueue, UpdateFunc: func(_, object any) { enqueue(object) },
+		},
+		Transform: dropManagedFields,
 	})
 	var running sync.WaitGroup
 	for range workers {
@@ -61,7 +64,9 @@ func (r Resource[Object, List]) Run(ctx context.Context, reconciler Reconciler[O
 	running.Wait()
 }
 
-func (r Reconciler[Object]) next(ctx context.Context, queue workqueue.TypedRateLimitingInterface[string], store cache.Store) bool {
+func (r Reconciler[Object]) next(
+	ctx context.Context, queue workqueue.TypedRateLimitingInterface[string], store cache.Store,
+) bool {
 	key, stopped := queue.Get()
 	if stopped {
 		return false

@@ -24,8 +24,12 @@ type pointerTo[T any] interface {
 	runtime.Object
 }
 
-func resource[O, L any, Object pointerTo[O], List pointerTo[L]](client rest.Interface, plural, namespace string) Resource[Object, List] {
-	return Resource[Object, List]{client, plural, namespace, func() Object { return new(O) }, func() List { return new(L) }}
+func resource[O, L any, Object pointerTo[O], List pointerTo[L]](
+	client rest.Interface, plural, namespace string,
+) Resource[Object, List] {
+	return Resource[Object, List]{
+		client, plural, namespace, func() Object { return new(O) }, func() List { return new(L) },
+	}
 }
 
 func (r Resource[Object, List]) at(request *rest.Request) *rest.Request {
@@ -69,7 +73,8 @@ func (r Resource[Object, List]) Delete(ctx context.Context, object Object) error
 		return err
 	}
 	unchanged := &metav1.Preconditions{UID: new(stored.GetUID()), ResourceVersion: new(stored.GetResourceVersion())}
-	return r.at(r.client.Delete()).Name(stored.GetName()).Body(&metav1.DeleteOptions{Preconditions: unchanged}).Do(ctx).Error()
+	return r.at(r.client.Delete()).Name(stored.GetName()).Body(&metav1.DeleteOptions{Preconditions: unchanged}).Do(ctx).
+		Error()
 }
 
 // Label sets some labels of an object, unless it has changed since it was read.
@@ -82,8 +87,12 @@ func (r Resource[Object, List]) SetFinalizers(ctx context.Context, object metav1
 	return r.patchMetadata(ctx, object, "finalizers", finalizers)
 }
 
-func (r Resource[Object, List]) patchMetadata(ctx context.Context, object metav1.Object, field string, value any) error {
-	patch, err := json.Marshal(map[string]any{"metadata": map[string]any{"resourceVersion": object.GetResourceVersion(), field: value}})
+func (r Resource[Object, List]) patchMetadata(
+	ctx context.Context, object metav1.Object, field string, value any,
+) error {
+	patch, err := json.Marshal(map[string]any{
+		"metadata": map[string]any{"resourceVersion": object.GetResourceVersion(), field: value},
+	})
 	if err != nil {
 		return err
 	}
@@ -96,8 +105,12 @@ func (r Resource[Object, List]) Annotate(ctx context.Context, name, key, value s
 }
 
 // SetAnnotation is Annotate, where a nil value removes the annotation.
-func (r Resource[Object, List]) SetAnnotation(ctx context.Context, name, key string, value *string, subresource ...string) error {
-	patch, err := json.Marshal(map[string]any{"metadata": map[string]any{"annotations": map[string]*string{key: value}}})
+func (r Resource[Object, List]) SetAnnotation(
+	ctx context.Context, name, key string, value *string, subresource ...string,
+) error {
+	patch, err := json.Marshal(map[string]any{
+		"metadata": map[string]any{"annotations": map[string]*string{key: value}},
+	})
 	if err != nil {
 		return err
 	}
@@ -118,18 +131,22 @@ func (r Resource[Object, List]) Nominate(ctx context.Context, pod metav1.Object,
 
 // Remove deletes an object in whatever state it is, unless another has taken its name. A nil grace is the object's own.
 func (r Resource[Object, List]) Remove(ctx context.Context, object metav1.Object, graceSeconds *int64) error {
-	options := &metav1.DeleteOptions{Preconditions: &metav1.Preconditions{UID: new(object.GetUID())}, GracePeriodSeconds: graceSeconds}
+	options := &metav1.DeleteOptions{
+		Preconditions: &metav1.Preconditions{UID: new(object.GetUID())}, GracePeriodSeconds: graceSeconds,
+	}
 	return r.at(r.client.Delete()).Name(object.GetName()).Body(options).Do(ctx).Error()
 }
 
-// Evict asks the eviction API to delete a pod. Its body is written by hand, since the policy API would be linked for one type.
+// Evict asks the eviction API to delete a pod. Its body is written by hand, since the policy API would be linked for
+// one type.
 func (r Resource[Object, List]) Evict(ctx context.Context, pod metav1.Object, dryRun bool) error {
 	options := metav1.DeleteOptions{Preconditions: &metav1.Preconditions{UID: new(pod.GetUID())}}
 	if dryRun {
 		options.DryRun = []string{metav1.DryRunAll}
 	}
 	body, err := json.Marshal(map[string]any{
-		"apiVersion": "policy/v1", "kind": "Eviction", "metadata": map[string]string{"name": pod.GetName()}, "deleteOptions": options,
+		"apiVersion": "policy/v1", "kind": "Eviction", "metadata": map[string]string{"name": pod.GetName()},
+		"deleteOptions": options,
 	})
 	if err != nil {
 		return err

@@ -54,25 +54,39 @@ func volumeGauge(name, help string, value func(engine.Volume) int64) gauge[engin
 }
 
 var (
-	diskState = prometheus.NewDesc("localpath_disk_state", "1 for the state that the disk is in, and 0 for the others.", []string{"disk", "state"}, nil)
+	diskState = prometheus.NewDesc("localpath_disk_state", "1 for the state that the disk is in, and 0 for the others.",
+		[]string{"disk", "state"}, nil)
 
 	diskGauges = []gauge[engine.Disk]{
 		diskGauge("size_bytes", "Size of the disk's filesystem.", func(d engine.Disk) int64 { return d.Size }),
 		diskGauge("free_bytes", "Free space on the disk's filesystem.", func(d engine.Disk) int64 { return d.Free }),
-		diskGauge("reserved_bytes", "Space that the disk's hard volumes have reserved.", func(d engine.Disk) int64 { return d.Reserved }),
-		diskGauge("reservable_bytes", "Space that hard volumes may still reserve.", func(d engine.Disk) int64 { return d.Room }),
-		diskGauge("snapshot_bytes", "Space that the disk's snapshots hold.", func(d engine.Disk) int64 { return d.Snapshots }),
-		diskGauge("nearly_full", "1 if less than a tenth of the disk is free.", func(d engine.Disk) int64 { return oneIf(NearlyFull(d)) }),
+		diskGauge("reserved_bytes", "Space that the disk's hard volumes have reserved.",
+			func(d engine.Disk) int64 { return d.Reserved }),
+		diskGauge("reservable_bytes", "Space that hard volumes may still reserve.",
+			func(d engine.Disk) int64 { return d.Room }),
+		diskGauge("snapshot_bytes", "Space that the disk's snapshots hold.",
+			func(d engine.Disk) int64 { return d.Snapshots }),
+		diskGauge("nearly_full", "1 if less than a tenth of the disk is free.", func(d engine.Disk) int64 {
+			return oneIf(NearlyFull(d))
+		}),
 		diskGauge("volumes", "Volumes on the disk.", func(d engine.Disk) int64 { return int64(d.Volumes) }),
-		diskGauge("damaged_records", "Volume records that cannot be read.", func(d engine.Disk) int64 { return int64(len(d.Damage)) }),
-		diskGauge("pending_purges", "Deleted volumes that are not yet erased.", func(d engine.Disk) int64 { return int64(d.Purges) }),
+		diskGauge("damaged_records", "Volume records that cannot be read.", func(d engine.Disk) int64 {
+			return int64(len(d.Damage))
+		}),
+		diskGauge("pending_purges", "Deleted volumes that are not yet erased.", func(d engine.Disk) int64 {
+			return int64(d.Purges)
+		}),
 	}
 
 	volumeSize  = volumeGauge("size_bytes", "The volume's size.", func(v engine.Volume) int64 { return v.Size })
 	usageGauges = []gauge[engine.Volume]{
-		volumeGauge("used_bytes", "Space that the volume uses, as last measured.", func(v engine.Volume) int64 { return v.UsedBytes }),
-		volumeGauge("used_inodes", "Inodes that the volume uses, as last measured.", func(v engine.Volume) int64 { return v.UsedInodes }),
-		volumeGauge("over_size", "1 if a soft volume holds more than its size.", func(v engine.Volume) int64 { return oneIf(OverSize(v)) }),
+		volumeGauge("used_bytes", "Space that the volume uses, as last measured.",
+			func(v engine.Volume) int64 { return v.UsedBytes }),
+		volumeGauge("used_inodes", "Inodes that the volume uses, as last measured.",
+			func(v engine.Volume) int64 { return v.UsedInodes }),
+		volumeGauge("over_size", "1 if a soft volume holds more than its size.", func(v engine.Volume) int64 {
+			return oneIf(OverSize(v))
+		}),
 	}
 )
 

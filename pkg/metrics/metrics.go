@@ -37,7 +37,8 @@ func ForNode(name string, inventory Inventory) *Metrics {
 	prometheus.WrapRegistererWith(node, m.registry).MustRegister(diskCollector{inventory})
 	prometheus.WrapRegistererWith(node, m.volumes).MustRegister(volumeCollector{inventory})
 	m.hidden.MustRegister(prometheus.NewGaugeFunc(prometheus.GaugeOpts{
-		Name: "localpath_claims_hidden", Help: "1 if this scraper may not see the series of volumes.", ConstLabels: node,
+		Name: "localpath_claims_hidden", Help: "1 if this scraper may not see the series of volumes.",
+		ConstLabels: node,
 	}, func() float64 { return 1 }))
 	return m
 }
@@ -53,7 +54,8 @@ func newMetrics(labels prometheus.Labels) *Metrics {
 			Buckets: []float64{0.001, 0.005, 0.025, 0.1, 0.5, 2.5, 10, 60},
 		}, []string{"method"}),
 	}
-	m.registry.MustRegister(m.calls, m.latency, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	m.registry.MustRegister(m.calls, m.latency, collectors.NewGoCollector(),
+		collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	return m
 }
 
@@ -79,11 +81,12 @@ func (m *Metrics) page(more *prometheus.Registry) http.Handler {
 
 // CountCalls measures a server's calls. It sees their final codes if it is the first interceptor.
 func (m *Metrics) CountCalls() grpc.ServerOption {
-	return grpc.ChainUnaryInterceptor(func(ctx context.Context, request any, info *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (any, error) {
-		method, start := path.Base(info.FullMethod), time.Now()
-		response, err := handler(ctx, request)
-		m.latency.WithLabelValues(method).Observe(time.Since(start).Seconds())
-		m.calls.WithLabelValues(method, status.Code(err).String()).Inc()
-		return response, err
-	})
+	return grpc.ChainUnaryInterceptor(
+		func(ctx context.Context, request any, info *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (any, error) {
+			method, start := path.Base(info.FullMethod), time.Now()
+			response, err := handler(ctx, request)
+			m.latency.WithLabelValues(method).Observe(time.Since(start).Seconds())
+			m.calls.WithLabelValues(method, status.Code(err).String()).Inc()
+			return response, err
+		})
 }

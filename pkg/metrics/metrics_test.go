@@ -27,7 +27,10 @@ type holdings struct{}
 
 func (holdings) Disks() []engine.Disk {
 	return []engine.Disk{
-		{Path: "/a", Configured: true, Size: 1000, Free: 99, Reserved: 300, Room: 7, Volumes: 4, Purges: 2, Damage: []string{"one"}},
+		{
+			Path: "/a", Configured: true, Size: 1000, Free: 99, Reserved: 300, Room: 7, Volumes: 4, Purges: 2,
+			Damage: []string{"one"},
+		},
 		{Path: "/old\xff", Size: 1000, Free: 100},
 		{Path: "/gone", Configured: true, Offline: errors.New("gone")},
 		{Path: "/ram", Configured: true, Unfit: errors.New("in memory")},
@@ -37,9 +40,16 @@ func (holdings) Disks() []engine.Disk {
 func (holdings) List() []engine.Volume {
 	of := func(name string, backend volume.Backend, bytes, inodes int64) engine.Volume {
 		claim := volume.Claim{Namespace: "shop", Name: "db"}
-		return engine.Volume{Volume: &volume.Volume{ID: "secret-id", Name: name, Size: 10, Backend: backend, Claim: claim}, UsedBytes: bytes, UsedInodes: inodes}
+		return engine.Volume{
+			Volume: &volume.Volume{
+				ID: "secret-id", Name: name, Size: 10, Backend: backend, Claim: claim,
+			}, UsedBytes: bytes, UsedInodes: inodes,
+		}
 	}
-	return []engine.Volume{of("soft", volume.Dir, 11, 3), of("soft", volume.Dir, 1, 1), of("hard", volume.Quota, 11, 3), of("new", volume.Dir, 0, 0)}
+	return []engine.Volume{
+		of("soft", volume.Dir, 11, 3), of("soft", volume.Dir, 1, 1), of("hard", volume.Quota, 11, 3),
+		of("new", volume.Dir, 0, 0),
+	}
 }
 
 func scrape(t *testing.T, m *Metrics, want ...string) string {
@@ -58,13 +68,16 @@ func scrape(t *testing.T, m *Metrics, want ...string) string {
 func TestDisksAndVolumes(t *testing.T) {
 	const a, claim = `{disk="/a",node="n"} `, `{claim="db",claim_namespace="shop",node="n",persistentvolume=`
 	page := scrape(t, ForNode("n", holdings{}),
-		"disk_size_bytes"+a+"1000", "disk_free_bytes"+a+"99", "disk_reserved_bytes"+a+"300", "disk_reservable_bytes"+a+"7",
+		"disk_size_bytes"+a+"1000", "disk_free_bytes"+a+"99", "disk_reserved_bytes"+a+"300",
+		"disk_reservable_bytes"+a+"7",
 		"disk_volumes"+a+"4", "disk_pending_purges"+a+"2", "disk_damaged_records"+a+"1", "disk_nearly_full"+a+"1",
 		`disk_state{disk="/a",node="n",state="online"} 1`, `disk_state{disk="/a",node="n",state="offline"} 0`,
-		`disk_state{disk="/gone",node="n",state="offline"} 1`, "disk_state{disk=\"/old\uFFFD\",node=\"n\",state=\"draining\"} 1",
+		`disk_state{disk="/gone",node="n",state="offline"} 1`,
+		"disk_state{disk=\"/old\uFFFD\",node=\"n\",state=\"draining\"} 1",
 		`disk_state{disk="/ram",node="n",state="unfit"} 1`, `disk_state{disk="/ram",node="n",state="online"} 0`,
 		"disk_nearly_full{disk=\"/old\uFFFD\",node=\"n\"} 0",
-		"volume_used_bytes"+claim+`"soft"} 11`, "volume_used_inodes"+claim+`"soft"} 3`, "volume_size_bytes"+claim+`"new"} 10`,
+		"volume_used_bytes"+claim+`"soft"} 11`, "volume_used_inodes"+claim+`"soft"} 3`, "volume_size_bytes"+claim+
+			`"new"} 10`,
 		"volume_over_size"+claim+`"soft"} 1`, "volume_over_size"+claim+`"hard"} 0`)
 	for _, unwanted := range []string{"secret-id", `free_bytes{disk="/gone"`, "used_bytes" + claim + `"new"`} {
 		if strings.Contains(page, unwanted) {
@@ -83,7 +96,8 @@ func strangersPage(m *Metrics) string {
 func TestAStrangerSeesDisksAndNoClaim(t *testing.T) {
 	page := strangersPage(ForNode("n", holdings{}))
 	if strings.Contains(page, "shop") || strings.Contains(page, "localpath_volume_") ||
-		!strings.Contains(page, "\nlocalpath_disk_free_bytes{") || !strings.Contains(page, `claims_hidden{node="n"} 1`) {
+		!strings.Contains(page, "\nlocalpath_disk_free_bytes{") ||
+		!strings.Contains(page, `claims_hidden{node="n"} 1`) {
 		t.Errorf("got:\n%s", page)
 	}
 }
@@ -104,10 +118,14 @@ func TestCallsCountWithTheCodeThatTheCallerGets(t *testing.T) {
 	testenv.Must(t, err)
 	defer conn.Close()
 
-	for id, want := range map[string]codes.Code{"fits": codes.OK, "large": codes.OutOfRange, "away": codes.Unavailable, "bug": codes.Internal, "": codes.InvalidArgument} {
+	for id, want := range map[string]codes.Code{
+		"fits": codes.OK, "large": codes.OutOfRange, "away": codes.Unavailable, "bug": codes.Internal,
+		"": codes.InvalidArgument,
+	} {
 		response, err := csi.NewControllerClient(conn).ControllerExpandVolume(t.Context(),
 			&csi.ControllerExpandVolumeRequest{VolumeId: id, CapacityRange: &csi.CapacityRange{RequiredBytes: 42}})
-		if status.Code(err) != want || (err == nil && (response.GetCapacityBytes() != 42 || !response.GetNodeExpansionRequired())) {
+		if status.Code(err) != want ||
+			(err == nil && (response.GetCapacityBytes() != 42 || !response.GetNodeExpansionRequired())) {
 			t.Errorf("%q: got %v and %v, want %v", id, response, err, want)
 		}
 		scrape(t, m, `calls_total{code="`+want.String()+`",method="ControllerExpandVolume"} 1`)

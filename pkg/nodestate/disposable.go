@@ -24,7 +24,8 @@ func (s *State) SetDisposable(id volume.DiskID, disposable bool) error {
 		return nil
 	}
 	next := s.known
-	next.Disposable = slices.DeleteFunc(slices.Clone(next.Disposable), func(other volume.DiskID) bool { return other == id })
+	next.Disposable = slices.DeleteFunc(slices.Clone(next.Disposable),
+		func(other volume.DiskID) bool { return other == id })
 	if disposable {
 		next.Disposable = append(next.Disposable, id)
 	}

@@ -10,7 +10,8 @@ import (
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
 
-// MarkNew notes that a volume has been neither used nor given a PV. It is not synced: without it a volume is only safer.
+// MarkNew notes that a volume has been neither used nor given a PV. It is not synced: without it a volume is only
+// safer.
 func (s *State) MarkNew(id volume.ID) error {
 	mark, err := s.fresh.Open(string(id), os.O_WRONLY|os.O_CREATE)
 	if err != nil {

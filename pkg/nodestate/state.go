@@ -72,7 +72,8 @@ func (s *State) open(folder string, hook linux.Hook) (err error) {
 		return err
 	}
 	if err := linux.Lock(s.lock, lockPatience); errors.Is(err, linux.ErrLocked) {
-		return errors.New("another running driver holds it: stop that one, or use a folder for each node, as --state-dir and as --data-dir")
+		return errors.New("another running driver holds it: stop that one, or use a folder for each node, " +
+			"as --state-dir and as --data-dir")
 	} else if err != nil {
 		return err
 	}
@@ -101,7 +102,8 @@ func (s *State) read() error {
 		err = json.Unmarshal(data, &s.known)
 	}
 	if s.known.Format > formatVersion {
-		return fmt.Errorf("%s has format %d and this driver reads up to %d: upgrade the driver", disksFile, s.known.Format, formatVersion)
+		return fmt.Errorf("%s has format %d and this driver reads up to %d: upgrade the driver", disksFile,
+			s.known.Format, formatVersion)
 	}
 	if err != nil {
 		// Starting without it could take an unmounted disk's empty folder for a new disk.

@@ -56,13 +56,17 @@ The exit status is 1 if anything was refused or failed. The rest is still done.`
 	})
 	flags := cmd.Flags()
 	flags.BoolVar(&m.All, "all", false, "Every volume of local-path's, in all namespaces unless -n names one")
-	flags.BoolVar(&m.Classes, "classes", false, "Carry over local-path's paths, and recreate its classes under their own names")
+	flags.BoolVar(&m.Classes, "classes", false,
+		"Carry over local-path's paths, and recreate its classes under their own names")
 	flags.BoolVar(&m.Undo, "undo", false, "Hand back to local-path what was adopted")
 	flags.Bool("allow-fs-group", false, "")
 	_ = flags.MarkDeprecated("allow-fs-group", "an adoption no longer lets fsGroup change files")
-	flags.StringArrayVar(&m.Provisioners, "provisioner", nil, "local-path's provisioner name, if it is not rancher.io/local-path or the chart's; repeatable")
-	flags.StringVar(&m.ConfigMap, "config", "", "local-path's ConfigMap as NAMESPACE/NAME, if it is not the only local-path-config")
-	flags.StringArrayVar(&m.Bases, "base-path", nil, "A folder of local-path's volumes that its ConfigMap no longer lists; repeatable")
+	flags.StringArrayVar(&m.Provisioners, "provisioner", nil,
+		"local-path's provisioner name, if it is not rancher.io/local-path or the chart's; repeatable")
+	flags.StringVar(&m.ConfigMap, "config",
+		"", "local-path's ConfigMap as NAMESPACE/NAME, if it is not the only local-path-config")
+	flags.StringArrayVar(&m.Bases, "base-path", nil,
+		"A folder of local-path's volumes that its ConfigMap no longer lists; repeatable")
 	a.addAllNamespaces(cmd)
 	a.addConfirmation(cmd)
 	a.addOutput(cmd)

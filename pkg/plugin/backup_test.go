@@ -48,7 +48,9 @@ func TestAnOutputFileIsReplacedOnlyByAWholeOne(t *testing.T) {
 }
 
 func TestSizesOfAnImport(t *testing.T) {
-	for text, want := range map[string]int64{"": 0, "1.5Gi": 3 << 29, "1M": 1e6, "0": -1, "-1Gi": -1, "10GB": -1, "100m": -1, "1e30": -1} {
+	for text, want := range map[string]int64{
+		"": 0, "1.5Gi": 3 << 29, "1M": 1e6, "0": -1, "-1Gi": -1, "10GB": -1, "100m": -1, "1e30": -1,
+	} {
 		if got, err := parseSize(text); (err != nil) != (want < 0) || err == nil && got != want {
 			t.Errorf("%q gives %d (%v), want %d", text, got, err, want)
 		}

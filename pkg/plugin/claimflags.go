@@ -10,7 +10,10 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
-var accessModes = []string{string(corev1.ReadWriteOnce), string(corev1.ReadWriteOncePod), string(corev1.ReadWriteMany), string(corev1.ReadOnlyMany)}
+var accessModes = []string{
+	string(corev1.ReadWriteOnce), string(corev1.ReadWriteOncePod), string(corev1.ReadWriteMany),
+	string(corev1.ReadOnlyMany),
+}
 
 // claimFlags are those of a command that may make a claim.
 type claimFlags struct{ class, access string }

@@ -31,7 +31,9 @@ func (a *app) complete(list candidates) cobra.CompletionFunc {
 }
 
 func matching(all []string, typed string) []string {
-	return slices.DeleteFunc(all, func(name string) bool { return !strings.HasPrefix(name, typed) || plain(name) != name })
+	return slices.DeleteFunc(all, func(name string) bool {
+		return !strings.HasPrefix(name, typed) || plain(name) != name
+	})
 }
 
 func completeFlag(cmd *cobra.Command, flag string, complete cobra.CompletionFunc) {

@@ -28,7 +28,8 @@ func (a *app) confirm(ctx context.Context, question string) (bool, error) {
 	case a.yes:
 		return true, nil
 	case !isTerminal(a.in):
-		return false, errors.New("nothing was changed, because there is no terminal on which to ask: pass --yes to go on")
+		return false, errors.New("nothing was changed, because there is no terminal on which to ask: " +
+			"pass --yes to go on")
 	}
 	fmt.Fprintf(a.errOut, "%s [y/N] ", plain(question))
 	answered := make(chan string, 1)
@@ -57,7 +58,8 @@ func (a *app) carryOut(ctx context.Context, question, doing string, apply func(c
 	return apply(ctx)
 }
 
-// progress shows on a terminal how long some work has taken, once that is over a second. Print nothing until after done.
+// progress shows on a terminal how long some work has taken, once that is over a second. Print nothing until after
+// done.
 func (a *app) progress(format string, args ...any) (done func()) {
 	what := fmt.Sprintf(format, args...)
 	return a.status(func(taken time.Duration) string { return fmt.Sprintf("%s... %v", what, taken.Round(time.Second)) })

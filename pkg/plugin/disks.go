@@ -35,11 +35,15 @@ func (a *app) disksCommand() *cobra.Command {
 		}
 		if !a.structured() {
 			for _, u := range list.Unreachable {
-				list.Items = append(list.Items, inventory.Disk{Node: u.Node, Disk: nodeapi.Disk{State: inventory.Unknown}})
+				list.Items = append(list.Items,
+					inventory.Disk{Node: u.Node, Disk: nodeapi.Disk{State: inventory.Unknown}})
 			}
 			slices.SortStableFunc(list.Items, func(a, b inventory.Disk) int { return strings.Compare(a.Node, b.Node) })
 		}
-		headings := []string{"NODE", "PATH", "STATE", "SIZE", "FREE", "RESERVED", "TRASH", "USAGE", "VOLUMES", "+SNAPSHOTS", "+ROOM", "+PURGES", "+ID"}
+		headings := []string{
+			"NODE", "PATH", "STATE", "SIZE", "FREE", "RESERVED", "TRASH", "USAGE", "VOLUMES", "+SNAPSHOTS", "+ROOM",
+			"+PURGES", "+ID",
+		}
 		err = printList(a, list, "No disks are configured.", headings, diskRow)
 		for _, disk := range list.Items {
 			for _, problem := range disk.Problems {
@@ -56,7 +60,9 @@ func diskRow(d inventory.Disk) []string {
 		return []string{d.Node, d.Path, d.State, "", "", "", "", "", "", "", "", "", string(d.ID)}
 	}
 	return []string{
-		d.Node, d.Path, d.State, volume.FormatBytes(d.Size), volume.FormatBytes(d.Free), volume.FormatBytes(d.Reserved), volume.FormatBytes(d.Trashed),
-		bar(d.Size-d.Free, d.Size), strconv.Itoa(d.Volumes), volume.FormatBytes(d.Snapshots), volume.FormatBytes(d.Room), strconv.Itoa(d.Purges), string(d.ID),
+		d.Node, d.Path, d.State, volume.FormatBytes(d.Size), volume.FormatBytes(d.Free), volume.FormatBytes(d.Reserved),
+		volume.FormatBytes(d.Trashed),
+		bar(d.Size-d.Free, d.Size), strconv.Itoa(d.Volumes), volume.FormatBytes(d.Snapshots),
+		volume.FormatBytes(d.Room), strconv.Itoa(d.Purges), string(d.ID),
 	}
 }

@@ -31,13 +31,17 @@ For a bound claim it shows the chain from pod to directory. It changes nothing, 
   kubectl localpath explain pv/pvc-0d6f3c1e-5a7b-4c92-b1e4-7f20c8a9d355`,
 		Args: takes(1, 2, "one of CLAIM, pod/NAME, statefulset/NAME and pv/NAME"),
 		ValidArgsFunction: func(cmd *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {
-			return a.complete(func(ctx context.Context, _ []string) []string { return a.explainable(ctx, args, typed) })(cmd, args, typed)
+			return a.complete(func(ctx context.Context, _ []string) []string {
+				return a.explainable(ctx, args, typed)
+			})(cmd, args, typed)
 		},
 	}
 	flags := addNodeTimeout(cmd)
 	a.addOutput(cmd)
 	cmd.RunE = a.run(func(ctx context.Context, args []string) error {
-		report, err := asking(a, func() (*explain.Report, error) { return a.explain(ctx, a.cluster(flags), strings.Join(args, "/")) })
+		report, err := asking(a, func() (*explain.Report, error) {
+			return a.explain(ctx, a.cluster(flags), strings.Join(args, "/"))
+		})
 		if err != nil {
 			return err
 		}
@@ -61,7 +65,8 @@ func (a *app) explain(ctx context.Context, c inventory.Cluster, arg string) (*ex
 	case "pv", "persistentvolume", "persistentvolumes":
 		return explain.PV(ctx, c, name)
 	}
-	return nil, fmt.Errorf("cannot explain a %q: name a CLAIM, pod/NAME, statefulset/NAME or pv/NAME, and give a namespace with -n", kind)
+	return nil, fmt.Errorf("cannot explain a %q: name a CLAIM, pod/NAME, statefulset/NAME or pv/NAME, "+
+		"and give a namespace with -n", kind)
 }
 
 // explainable lists the claims, and the objects of any kind that the typed text could begin.

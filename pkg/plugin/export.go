@@ -37,7 +37,8 @@ Its pods go on running. While they do, the node takes a temporary snapshot, whic
 			return a.claimNames(ctx, args)
 		}),
 	}
-	file := cmd.Flags().StringP("filename", "f", "-", "The file to write, gzipped if it ends in .gz or .tgz; - is standard output")
+	file := cmd.Flags().StringP("filename", "f", "-",
+		"The file to write, gzipped if it ends in .gz or .tgz; - is standard output")
 	cmd.RunE = a.run(func(ctx context.Context, args []string) error {
 		if *file == "-" && isTerminal(a.out) {
 			return errors.New("an archive is not for a terminal: pass -f FILE, or redirect the output")
@@ -59,7 +60,8 @@ Its pods go on running. While they do, the node takes a temporary snapshot, whic
 			return err
 		}
 		a.warnLeftOut(result.LeftOut)
-		a.note("Exported claim %s from node %s: %s in %v.", claim, source.Node, volume.FormatBytes(result.Bytes), time.Since(start).Round(time.Second/10))
+		a.note("Exported claim %s from node %s: %s in %v.", claim, source.Node, volume.FormatBytes(result.Bytes),
+			time.Since(start).Round(time.Second/10))
 		return nil
 	})
 	return cmd
@@ -87,6 +89,7 @@ func (m *meter) line(doing string, total int64) func(time.Duration) string {
 			return fmt.Sprintf("%s: waiting for the node... %v", doing, taken.Round(time.Second))
 		}
 		rate := int64(float64(bytes) / taken.Seconds())
-		return fmt.Sprintf("%s: %s at %s/s, %v %s", doing, volume.FormatBytes(bytes), volume.FormatBytes(rate), taken.Round(time.Second), bar(bytes, total))
+		return fmt.Sprintf("%s: %s at %s/s, %v %s", doing, volume.FormatBytes(bytes), volume.FormatBytes(rate),
+			taken.Round(time.Second), bar(bytes, total))
 	}
 }

@@ -35,7 +35,9 @@ If this is interrupted, run it again.`,
 	a.addConfirmation(cmd)
 	cmd.RunE = a.run(func(ctx context.Context, args []string) error {
 		node := bareName(args[0], "node", "nodes", "no")
-		plan, err := asking(a, func() (*recovery.Forgetting, error) { return recovery.PlanForgetting(ctx, a.cluster(flags), node) })
+		plan, err := asking(a, func() (*recovery.Forgetting, error) {
+			return recovery.PlanForgetting(ctx, a.cluster(flags), node)
+		})
 		if err != nil {
 			return err
 		}

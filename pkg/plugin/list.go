@@ -25,7 +25,8 @@ type nodeFlags struct {
 
 func addNodeTimeout(cmd *cobra.Command) *nodeFlags {
 	flags := &nodeFlags{}
-	cmd.Flags().DurationVar(&flags.patience, "node-timeout", 5*time.Second, "How long a node may take to answer before it counts as unreachable")
+	cmd.Flags().DurationVar(&flags.patience, "node-timeout", 5*time.Second,
+		"How long a node may take to answer before it counts as unreachable")
 	cmd.PreRunE = func(cmd *cobra.Command, _ []string) error {
 		if flags.patience <= 0 {
 			return usageError(cmd, fmt.Errorf("--node-timeout is %v, and must be above zero", flags.patience))

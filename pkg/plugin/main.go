@@ -79,7 +79,8 @@ func (a *app) rootCommand() *cobra.Command {
 	root.SetErr(a.errOut)
 	root.SetFlagErrorFunc(usageError)
 	a.addKubeFlags(root)
-	root.AddCommand(a.adoptCommand(), a.explainCommand(), a.volumesCommand(), a.disksCommand(), a.trashCommand(), a.rebindCommand())
+	root.AddCommand(a.adoptCommand(), a.explainCommand(), a.volumesCommand(), a.disksCommand(), a.trashCommand(),
+		a.rebindCommand())
 	root.AddCommand(a.exportCommand(), a.importCommand(), a.moveCommand())
 	root.AddCommand(a.recoverCommand(), a.forgetCommand())
 	return root

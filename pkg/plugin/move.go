@@ -45,8 +45,10 @@ The exit status is 0 only if everything has moved.`,
 	cmd.Flags().StringVar(&run.request.From, "from", "", "Move every volume of this node, in all namespaces")
 	cmd.Flags().BoolVar(&run.request.Force, "force", false,
 		"Also stop pods that nothing would make again. With --cancel, give up a destination that has failed")
-	cmd.Flags().Var(&run.rate, "rate", "The most to send in a second, such as 50Mi; 0 is no limit. It also changes a move under way")
-	cancel := cmd.Flags().Bool("cancel", false, "Turn back the moves of the claims or node named, or a move by its own name")
+	cmd.Flags().Var(&run.rate, "rate",
+		"The most to send in a second, such as 50Mi; 0 is no limit. It also changes a move under way")
+	cancel := cmd.Flags().Bool("cancel", false,
+		"Turn back the moves of the claims or node named, or a move by its own name")
 	list := cmd.Flags().Bool("list", false, "List the moves under way, in all namespaces")
 	for _, flag := range []string{"to", "from"} {
 		completeFlag(cmd, flag, a.complete(func(ctx context.Context, _ []string) []string {
@@ -62,7 +64,8 @@ The exit status is 0 only if everything has moved.`,
 		switch {
 		case changed("to") && run.request.To == "" || changed("from") && run.request.From == "":
 			return usageError(cmd, errors.New("--to and --from take a node's name, which is empty here"))
-		case *list && (len(args) > 0 || slices.ContainsFunc([]string{"cancel", "from", "to", "rate", "force"}, changed)):
+		case *list &&
+			(len(args) > 0 || slices.ContainsFunc([]string{"cancel", "from", "to", "rate", "force"}, changed)):
 			return usageError(cmd, errors.New("--list lists every move, and starts or changes none"))
 		case !*list && (len(args) > 0) == changed("from"):
 			return usageError(cmd, errors.New("move takes either claims or --from NODE"))

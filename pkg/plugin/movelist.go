@@ -25,7 +25,8 @@ func (r *moveRun) list(ctx context.Context) error {
 		}
 		steps = append(steps, step)
 		rows = append(rows, []string{
-			status.Name, volumesOf(step), status.From, status.To, bar(status.Bytes, status.Total), limit, age(status.Began), doing(status),
+			status.Name, volumesOf(step), status.From, status.To, bar(status.Bytes, status.Total), limit,
+			age(status.Began), doing(status),
 		})
 	}
 	return r.report(steps, nil, func() {
@@ -49,11 +50,13 @@ func (r *moveRun) toCancel(ctx context.Context) (steps []*placement.Step, err er
 	}
 	for _, name := range r.request.Claims {
 		if !slices.ContainsFunc(all, func(m movestore.Status) bool { return is(m, name) }) {
-			return nil, fmt.Errorf("%q is neither a move under way nor a claim of namespace %s that is in one: see `kubectl localpath move --list`", name.Name, name.Namespace)
+			return nil, fmt.Errorf("%q is neither a move under way nor a claim of namespace %s that is in one: "+
+				"see `kubectl localpath move --list`", name.Name, name.Namespace)
 		}
 	}
 	for _, m := range all {
-		if m.From == r.request.From || slices.ContainsFunc(r.request.Claims, func(name volume.Claim) bool { return is(m, name) }) {
+		if m.From == r.request.From ||
+			slices.ContainsFunc(r.request.Claims, func(name volume.Claim) bool { return is(m, name) }) {
 			steps = append(steps, placement.Of(m))
 		}
 	}

@@ -61,7 +61,8 @@ func (r *moveRun) move(ctx context.Context) error {
 	}
 	var left []string
 	for _, step := range steps {
-		if step.State == placement.Refused || step.State == placement.Undone || goOn && step.State == placement.Planned {
+		if step.State == placement.Refused || step.State == placement.Undone ||
+			goOn && step.State == placement.Planned {
 			left = append(left, volumesOf(step))
 		}
 	}
@@ -89,10 +90,12 @@ func (r *moveRun) carryOut(ctx context.Context, steps []*placement.Step) error {
 			err = r.take(ctx, step, justPlanned)
 		}
 		if err != nil && step.State == placement.Moving {
-			r.note("The move of %s goes on without this command. To turn it back: kubectl localpath move --cancel %s", volumesOf(step), step.Move)
+			r.note("The move of %s goes on without this command. To turn it back: kubectl localpath move --cancel %s",
+				volumesOf(step), step.Move)
 		}
 		// Whoever cancels one move does not want the next.
-		if cancelled := step.State == placement.Undone && slices.Contains(step.Reasons, movestore.Cancelled); err != nil || cancelled {
+		if cancelled := step.State == placement.Undone &&
+			slices.Contains(step.Reasons, movestore.Cancelled); err != nil || cancelled {
 			for _, rest := range steps[i:] {
 				if rest.State == placement.Planned {
 					r.note("The move of %s has not begun.", volumesOf(rest))
@@ -180,7 +183,8 @@ func (r *moveRun) follow(ctx context.Context, step *placement.Step) error {
 	case step.State == placement.Moved:
 		say("Moved %s to %s.", volumesOf(step), step.To)
 	case step.State == placement.Undone:
-		say("Did not move %s from %s: %s.", volumesOf(step), step.From, strings.TrimSuffix(strings.Join(step.Reasons, "; "), "."))
+		say("Did not move %s from %s: %s.", volumesOf(step), step.From,
+			strings.TrimSuffix(strings.Join(step.Reasons, "; "), "."))
 	}
 	for _, warning := range step.Warnings[told:] {
 		r.note("  warning: %s", warning)

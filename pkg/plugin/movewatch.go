@@ -33,7 +33,8 @@ func (r *moveRun) watch(ctx context.Context, step *placement.Step) error {
 		call, stop := context.WithTimeout(ctx, pollTimeout)
 		status, err := r.moves.Status(call, step.Move)
 		if apierrors.IsNotFound(err) {
-			if _, err = r.inventory.Kube.CoreV1().PersistentVolumes().Get(call, pvswap.BackupName(step.Move), metav1.GetOptions{}); err == nil {
+			if _, err = r.inventory.Kube.CoreV1().PersistentVolumes().Get(call, pvswap.BackupName(step.Move),
+				metav1.GetOptions{}); err == nil {
 				err = errors.New("the move's record was deleted, and the controller has yet to make it again")
 			}
 		}
@@ -82,7 +83,8 @@ func doing(s movestore.Status) string {
 	}
 }
 
-// moveMeter writes a line for each thing that a move does. The line of a copy is redrawn on a terminal, and repeated now and then elsewhere.
+// moveMeter writes a line for each thing that a move does. The line of a copy is redrawn on a terminal, and repeated
+// now and then elsewhere.
 type moveMeter struct {
 	out      io.Writer
 	terminal bool

@@ -11,7 +11,8 @@ import (
 	"strings"
 )
 
-// writeOutput gives write the standard output for "-", and otherwise a file, which gets its name only if write succeeds.
+// writeOutput gives write the standard output for "-", and otherwise a file, which gets its name only if write
+// succeeds.
 func (a *app) writeOutput(name string, write func(io.Writer) error) error {
 	if name == "-" {
 		return write(a.out)

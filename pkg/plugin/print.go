@@ -74,7 +74,8 @@ func (a *app) note(format string, args ...any) {
 	fmt.Fprintln(a.errOut, plain(fmt.Sprintf(format, args...)))
 }
 
-// table writes rows as kubectl does. A heading that begins with + is shown only under -o wide, and one that is empty never.
+// table writes rows as kubectl does. A heading that begins with + is shown only under -o wide, and one that is empty
+// never.
 func (a *app) table(headings []string, rows [][]string) {
 	w := tabwriter.NewWriter(a.out, 0, 0, 3, ' ', 0)
 	for r, row := range append([][]string{headings}, rows...) {

@@ -47,7 +47,8 @@ func (a *app) giveToClaim(ctx context.Context, makePlan func() (*bind.Plan, erro
 		which = "new"
 	}
 	a.note("Will give volume %s, on node %s, to the %s claim %s.", plan.Volume, plan.Node, which, plan.Claim)
-	a.note("It will have size %s, class %q and reclaim policy %s.", volume.FormatBytes(plan.Size), plan.Class, plan.Policy)
+	a.note("It will have size %s, class %q and reclaim policy %s.", volume.FormatBytes(plan.Size), plan.Class,
+		plan.Policy)
 	if err := a.carryOut(ctx, "Go on?", "Binding", plan.Apply); err != nil {
 		return err
 	}

@@ -35,14 +35,18 @@ It takes in all namespaces unless -n is given. If it is interrupted, run it agai
 	a.addAllNamespaces(cmd)
 	a.addOutput(cmd)
 	a.addConfirmation(cmd)
-	cmd.ValidArgsFunction = a.complete(func(ctx context.Context, _ []string) []string { return a.recoverable(ctx, a.cluster(flags)) })
+	cmd.ValidArgsFunction = a.complete(func(ctx context.Context, _ []string) []string {
+		return a.recoverable(ctx, a.cluster(flags))
+	})
 	cmd.RunE = a.run(func(ctx context.Context, args []string) error {
 		_, given, _ := a.kubeconfig.Namespace()
 		request := recovery.Request{Namespace: a.namespace, OnlyNamespace: given && !a.allNamespaces}
 		for _, arg := range args {
 			request.Names = append(request.Names, pvName(claimName(arg)))
 		}
-		plan, err := asking(a, func() (*recovery.Plan, error) { return recovery.PlanRecovery(ctx, a.cluster(flags), request) })
+		plan, err := asking(a, func() (*recovery.Plan, error) {
+			return recovery.PlanRecovery(ctx, a.cluster(flags), request)
+		})
 		if err != nil {
 			return err
 		}
@@ -113,7 +117,8 @@ func (a *app) noteRecovery(plan *recovery.Plan) {
 		case item.Action == recovery.Skip:
 			a.note("Will leave %s alone, at %s.", subject(item), item.Name)
 		case item.Action == recovery.Rebind:
-			a.note("Will bind %s (%s) on node %s, which now has its disk from node %s.", subject(item), size, item.Node, item.From)
+			a.note("Will bind %s (%s) on node %s, which now has its disk from node %s.", subject(item),
+				size, item.Node, item.From)
 		case item.Action == recovery.Finish:
 			a.note("Will finish putting %s in service on node %s.", subject(item), item.Node)
 		case item.CreatesClaim:

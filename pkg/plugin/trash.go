@@ -30,8 +30,12 @@ func (a *app) trashCommand() *cobra.Command {
 	return cmd
 }
 
-func (a *app) readTrash(ctx context.Context, flags *nodeFlags, namespace string) (inventory.List[inventory.Trashed], error) {
-	return asking(a, func() (inventory.List[inventory.Trashed], error) { return a.cluster(flags).Trash(ctx, namespace) })
+func (a *app) readTrash(
+	ctx context.Context, flags *nodeFlags, namespace string,
+) (inventory.List[inventory.Trashed], error) {
+	return asking(a, func() (inventory.List[inventory.Trashed], error) {
+		return a.cluster(flags).Trash(ctx, namespace)
+	})
 }
 
 func (a *app) trashNames(ctx context.Context, flags *nodeFlags) (found []string) {
@@ -60,7 +64,9 @@ func (a *app) trashListCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		headings := []string{a.namespaceHeading(), "CLAIM", "VOLUME", "NODE", "USED", "SIZE", "DELETED", "EXPIRES", "+PATH", "+ID"}
+		headings := []string{
+			a.namespaceHeading(), "CLAIM", "VOLUME", "NODE", "USED", "SIZE", "DELETED", "EXPIRES", "+PATH", "+ID",
+		}
 		return printList(a, list, "Nothing is in the trash"+a.inScope(), headings, func(t inventory.Trashed) []string {
 			expires := "never"
 			if !t.Expires.IsZero() {
@@ -140,7 +146,9 @@ func (a *app) trashPurgeCommand() *cobra.Command {
 		}
 		return nil
 	}
-	cmd.ValidArgsFunction = a.complete(func(ctx context.Context, _ []string) []string { return a.trashNames(ctx, flags) })
+	cmd.ValidArgsFunction = a.complete(func(ctx context.Context, _ []string) []string {
+		return a.trashNames(ctx, flags)
+	})
 	cmd.RunE = a.run(func(ctx context.Context, args []string) error {
 		scope := metav1.NamespaceAll // a volume's name needs no namespace
 		if *all {
@@ -157,17 +165,23 @@ func (a *app) trashPurgeCommand() *cobra.Command {
 			return err
 		}
 		if len(doomed) == 0 {
-			return a.print(erasure[inventory.Trashed]{doomed, a.dryRun}, func() { a.note("Nothing is in the trash%s", a.inScope()) })
+			return a.print(erasure[inventory.Trashed]{doomed, a.dryRun}, func() {
+				a.note("Nothing is in the trash%s", a.inScope())
+			})
 		}
 		for _, t := range doomed {
-			a.note("Will erase the files of claim %s, deleted %s ago: volume %s on node %s.", t.Claim, age(t.Deleted), t.Name, t.Node)
+			a.note("Will erase the files of claim %s, deleted %s ago: volume %s on node %s.", t.Claim, age(t.Deleted),
+				t.Name, t.Node)
 		}
-		return eraseAll(ctx, a, doomed, "purged", func(t inventory.Trashed) string { return t.Name }, a.cluster(flags).Purge)
+		return eraseAll(ctx, a, doomed, "purged", func(t inventory.Trashed) string { return t.Name },
+			a.cluster(flags).Purge)
 	})
 	return cmd
 }
 
-func (a *app) pickTrash(trash inventory.List[inventory.Trashed], words []string) (picked []inventory.Trashed, err error) {
+func (a *app) pickTrash(
+	trash inventory.List[inventory.Trashed], words []string,
+) (picked []inventory.Trashed, err error) {
 	for _, word := range words {
 		t, err := inventory.Pick(trash, a.namespace, pvName(claimName(word)))
 		if err != nil {

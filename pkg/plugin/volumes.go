@@ -41,7 +41,8 @@ records with no PV, and directories with no record. One is erased only when it i
 	cmd.Args = func(cmd *cobra.Command, args []string) error {
 		switch {
 		case *remove && !*orphans:
-			return usageError(cmd, errors.New("--remove goes with --orphans; a volume in use goes when its claim is deleted"))
+			return usageError(cmd,
+				errors.New("--remove goes with --orphans; a volume in use goes when its claim is deleted"))
 		case *remove:
 			return takes(1, -1, "the names of the orphans to remove")(cmd, args)
 		}
@@ -74,7 +75,10 @@ func (a *app) listVolumes(ctx context.Context, c inventory.Cluster) error {
 	if err != nil {
 		return err
 	}
-	headings := []string{a.namespaceHeading(), "CLAIM", "STATUS", "NODE", "USED", "SIZE", "USAGE", "PATH", "+PV", "+CLASS", "+BACKEND", "+INODES", "+AGE"}
+	headings := []string{
+		a.namespaceHeading(), "CLAIM", "STATUS", "NODE", "USED", "SIZE", "USAGE", "PATH", "+PV", "+CLASS", "+BACKEND",
+		"+INODES", "+AGE",
+	}
 	err = printList(a, list, "No volumes"+a.inScope(), headings, func(v inventory.Volume) []string {
 		status, usage, inodes := string(v.Phase), "", ""
 		if v.Used != nil {
@@ -104,8 +108,13 @@ func (a *app) listOrphans(ctx context.Context, c inventory.Cluster) error {
 	if err != nil {
 		return err
 	}
-	return printList(a, list, "No orphans.", []string{"NAME", "KIND", "CLAIM", "USED", "+ID"}, func(o inventory.Orphan) []string {
-		return []string{o.Name, strings.TrimSuffix(o.Kind+","+string(o.Moving), ","), o.Claim.String(), amount(o.Used), string(o.ID)}
+	return printList(a, list, "No orphans.", []string{
+		"NAME", "KIND", "CLAIM", "USED", "+ID",
+	}, func(o inventory.Orphan) []string {
+		return []string{
+			o.Name, strings.TrimSuffix(o.Kind+","+string(o.Moving), ","), o.Claim.String(), amount(o.Used),
+			string(o.ID),
+		}
 	})
 }
 
@@ -140,7 +149,9 @@ type erasure[T any] struct {
 }
 
 // eraseAll asks once, and stops at the first failure.
-func eraseAll[T any](ctx context.Context, a *app, doomed []T, verb string, name func(T) string, erase func(context.Context, T) error) error {
+func eraseAll[T any](
+	ctx context.Context, a *app, doomed []T, verb string, name func(T) string, erase func(context.Context, T) error,
+) error {
 	goOn, err := a.confirm(ctx, "This cannot be undone. Go on?")
 	if err != nil {
 		return err

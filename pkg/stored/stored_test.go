@@ -22,7 +22,8 @@ func TestWithUnknown(t *testing.T) {
 		{"a zero that was spelt out", `{"size":0}`, `{"size":2}`, `null`},
 		{"damage", `{"x":`, `{}`, `null`},
 	} {
-		if got, err := json.Marshal(WithUnknown[record]([]byte(c.old), []byte(c.fresh))); err != nil || string(got) != c.want {
+		if got, err := json.Marshal(WithUnknown[record]([]byte(c.old), []byte(c.fresh))); err != nil ||
+			string(got) != c.want {
 			t.Errorf("%s: got %s (%v), want %s", c.name, got, err, c.want)
 		}
 	}

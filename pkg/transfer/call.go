@@ -21,7 +21,8 @@ const (
 )
 
 // Call sends a request to a node and decodes its answer, unless answer is nil. The caller closes the connection, which
-// carries the handler's stream and outlives ctx. A handler's error keeps its volume.Kind; a node that cannot be reached gives ErrOffline.
+// carries the handler's stream and outlives ctx. A handler's error keeps its volume.Kind; a node that cannot be reached
+// gives ErrOffline.
 func (e *Endpoint) Call(ctx context.Context, node, kind string, request, answer any) (io.ReadWriteCloser, error) {
 	body, err := json.Marshal(request)
 	if err != nil {
@@ -55,12 +56,14 @@ func (e *Endpoint) exchange(ctx context.Context, node string, question []byte) (
 	dialer := net.Dialer{Timeout: dialPatience, KeepAliveConfig: keepAlive, Control: limitSilence}
 	raw, err := dialer.DialContext(ctx, "tcp", peer.Address)
 	if err != nil {
-		return nil, frame{}, fmt.Errorf("%w: check that the node is up, and that no firewall or NetworkPolicy closes that port", err)
+		return nil, frame{}, fmt.Errorf("%w: check that the node is up, "+
+			"and that no firewall or NetworkPolicy closes that port", err)
 	}
 	config := e.tls.Clone()
 	config.VerifyConnection = func(state tls.ConnectionState) error {
 		if fingerprint(state.PeerCertificates[0]) != peer.Fingerprint {
-			return errors.New("the key at " + peer.Address + " is not the one that its driver published, as happens briefly after a restart")
+			return errors.New("the key at " + peer.Address + " is not the one that its driver published, " +
+				"as happens briefly after a restart")
 		}
 		return nil
 	}

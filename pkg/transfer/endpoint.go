@@ -1,7 +1,8 @@
 // Package transfer carries requests and streams between node plugins, over mutual TLS.
 //
 // There is no certificate authority. Each plugin makes a key when it starts, and the others pin the fingerprint that a
-// Directory gives for its node. One connection carries the server's welcome, a request, its answer, and then perhaps a stream.
+// Directory gives for its node. One connection carries the server's welcome, a request, its answer, and then perhaps a
+// stream.
 package transfer
 
 import (
@@ -33,8 +34,11 @@ type Directory interface {
 }
 
 // A Handler decides whether peerNode, which is authenticated, may have what it asks for.
-// Its ctx ends when it returns. A stream that is not nil runs once the answer has been sent, and then the connection is closed.
-type Handler func(ctx context.Context, peerNode string, request json.RawMessage) (answer any, stream func(context.Context, io.ReadWriteCloser) error, err error)
+// Its ctx ends when it returns. A stream that is not nil runs once the answer has been sent, and then the connection is
+// closed.
+type Handler func(
+	ctx context.Context, peerNode string, request json.RawMessage,
+) (answer any, stream func(context.Context, io.ReadWriteCloser) error, err error)
 
 // Endpoint is one node's end of all transfers. It is safe for concurrent use.
 type Endpoint struct {

@@ -19,7 +19,8 @@ const (
 
 var errCrowded = errors.New("too many connections are waiting to be identified")
 
-// lobby bounds what callers can cost before they are known: connections, questions to the directory, and lines in the log.
+// lobby bounds what callers can cost before they are known: connections, questions to the directory, and lines in the
+// log.
 type lobby struct {
 	lookUps    *rate.Limiter
 	complaints rate.Sometimes

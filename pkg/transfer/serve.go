@@ -26,7 +26,8 @@ func Listen(ctx context.Context, address string) (net.Listener, error) {
 	return config.Listen(ctx, "tcp", address)
 }
 
-// Serve answers other nodes until ctx ends. It then closes the listener and all connections, and waits for their handlers.
+// Serve answers other nodes until ctx ends. It then closes the listener and all connections, and waits for their
+// handlers.
 func (e *Endpoint) Serve(ctx context.Context, listener net.Listener) {
 	defer context.AfterFunc(ctx, func() { _ = listener.Close() })()
 	var running sync.WaitGroup
@@ -106,14 +107,17 @@ func (e *Endpoint) answer(ctx context.Context, conn net.Conn, node string) (err 
 	return stream(ctx, conn)
 }
 
-func (e *Endpoint) decide(ctx context.Context, from io.Reader, node string) (reply []byte, stream func(context.Context, io.ReadWriteCloser) error, err error) {
+func (e *Endpoint) decide(
+	ctx context.Context, from io.Reader, node string,
+) (reply []byte, stream func(context.Context, io.ReadWriteCloser) error, err error) {
 	request, err := readFrame(from)
 	if err != nil {
 		return nil, nil, err
 	}
 	handle := e.handler(request.Kind)
 	if handle == nil {
-		return nil, nil, volume.ErrRefused.Errorf("its driver knows no request %.40q: run the same release on all nodes", request.Kind)
+		return nil, nil, volume.ErrRefused.Errorf("its driver knows no request %.40q: "+
+			"run the same release on all nodes", request.Kind)
 	}
 	ctx, cancel := context.WithTimeout(ctx, answerPatience)
 	defer cancel()

@@ -13,13 +13,16 @@ import (
 
 func TestBothEndsWatchForSilence(t *testing.T) {
 	check := func(side string, conn io.ReadWriteCloser) {
-		socket := must(conn.(*tls.Conn).NetConn().(syscall.Conn).SyscallConn()) //nolint:errcheck // a panic fails the test
+		//nolint:errcheck // a panic fails the test
+		socket := must(conn.(*tls.Conn).NetConn().(syscall.Conn).SyscallConn())
 		_ = socket.Control(func(fd uintptr) {
 			tcp := func(option int) int { return must(unix.GetsockoptInt(int(fd), unix.IPPROTO_TCP, option)) }
 			probing := must(unix.GetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_KEEPALIVE))
-			idle, unanswered := tcp(unix.TCP_KEEPIDLE)+tcp(unix.TCP_KEEPINTVL)*tcp(unix.TCP_KEEPCNT), tcp(unix.TCP_USER_TIMEOUT)
+			idle, unanswered := tcp(unix.TCP_KEEPIDLE)+
+				tcp(unix.TCP_KEEPINTVL)*tcp(unix.TCP_KEEPCNT), tcp(unix.TCP_USER_TIMEOUT)
 			if probing != 1 || idle != 30 || unanswered != 30_000 {
-				t.Errorf("the %s has keepalive %d, and gives up after %d s idle or %d ms unanswered", side, probing, idle, unanswered)
+				t.Errorf("the %s has keepalive %d, and gives up after %d s idle or %d ms unanswered", side, probing,
+					idle, unanswered)
 			}
 		})
 	}

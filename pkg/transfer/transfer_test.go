@@ -155,7 +155,8 @@ func TestUnknownKeysAreRefused(t *testing.T) {
 	older := a.tls.Clone()
 	older.MinVersion, older.MaxVersion = tls.VersionTLS12, tls.VersionTLS12
 	for name, config := range map[string]*tls.Config{
-		"no certificate": {InsecureSkipVerify: true}, "an unknown key": c.stranger("a").tls, "a peer's certificate without its key": borrowed, "TLS 1.2": older,
+		"no certificate": {InsecureSkipVerify: true}, "an unknown key": c.stranger("a").tls,
+		"a peer's certificate without its key": borrowed, "TLS 1.2": older,
 	} {
 		conn := tls.Client(must(net.Dial("tcp", b.Address)), config)
 		_ = frame{Kind: "echo"}.write(conn)
@@ -234,7 +235,8 @@ func TestStrangersCauseFewLookUps(t *testing.T) {
 		_ = conn.Close()
 	}
 	// A slow machine only raises the allowance.
-	if n, allowed := c.lookUps.Load(), lookUpsPerSecond*(1+time.Since(start).Seconds()); n != callers || float64(n) > allowed {
+	if n, allowed := c.lookUps.Load(), lookUpsPerSecond*(1+time.Since(start).Seconds()); n != callers ||
+		float64(n) > allowed {
 		t.Errorf("%d look-ups, where %.0f are allowed", n, allowed)
 	}
 }
@@ -274,7 +276,8 @@ func FuzzRequest(f *testing.F) {
 	f.Fuzz(func(t *testing.T, data []byte) {
 		from := bytes.NewReader(data)
 		reply, _, err := e.decide(t.Context(), from, "a")
-		if read := len(data) - from.Len(); read > 4+maxFrame || (err == nil && read != 4+int(binary.BigEndian.Uint32(data))) {
+		if read := len(data) - from.Len(); read > 4+maxFrame ||
+			(err == nil && read != 4+int(binary.BigEndian.Uint32(data))) {
 			t.Fatalf("it read %d bytes", read)
 		}
 		if err != nil {
@@ -283,7 +286,8 @@ func FuzzRequest(f *testing.F) {
 		if answer := must(readFrame(bytes.NewReader(reply))); (answer.err() == nil) != (err == nil) {
 			t.Fatalf("%v became %v", err, answer.err())
 		}
-		if asAnswer, _ := readFrame(bytes.NewReader(data)); asAnswer.err() != nil && strings.ContainsAny(asAnswer.err().Error(), "\x1b\n\r") {
+		if asAnswer, _ := readFrame(bytes.NewReader(data)); asAnswer.err() != nil &&
+			strings.ContainsAny(asAnswer.err().Error(), "\x1b\n\r") {
 			t.Fatalf("control characters in %q", asAnswer.err())
 		}
 	})

@@ -30,7 +30,11 @@ type inodeFields struct {
 type xattr struct{ name, value string }
 
 func attrsOf(s *unix.Stat_t, in inode) (*attrs, error) {
-	a := &attrs{inodeFields: inodeFields{Mode: s.Mode, UID: s.Uid, GID: s.Gid, Rdev: s.Rdev, Size: s.Size, Atime: s.Atim, Mtime: s.Mtim}}
+	a := &attrs{
+		inodeFields: inodeFields{
+			Mode: s.Mode, UID: s.Uid, GID: s.Gid, Rdev: s.Rdev, Size: s.Size, Atime: s.Atim, Mtime: s.Mtim,
+		},
+	}
 	if hasLinks(s) {
 		a.Linked = fileID(s)
 	}
@@ -89,7 +93,8 @@ func (in inode) xattrs() ([]xattr, error) {
 	return all, nil
 }
 
-// travels is false for a label, which belongs to the node and the pod, for XFS's second form of an ACL, and for btrfs's settings.
+// travels is false for a label, which belongs to the node and the pod, for XFS's second form of an ACL, and for btrfs's
+// settings.
 func travels(xattr string) bool {
 	return xattr != labelXattr && !strings.HasPrefix(xattr, "trusted.SGI_ACL_") && !strings.HasPrefix(xattr, "btrfs.")
 }
@@ -104,7 +109,8 @@ func (t *target) describe(in inode, a *attrs) error {
 		return err
 	}
 	for _, x := range old {
-		if err := unix.Removexattr(linux.ProcPath(in.fd), x.name); err != nil && !strings.HasPrefix(x.name, "security.") {
+		if err := unix.Removexattr(linux.ProcPath(in.fd), x.name); err != nil &&
+			!strings.HasPrefix(x.name, "security.") {
 			return fmt.Errorf("remove its attribute %q: %w", x.name, err)
 		}
 	}
@@ -114,7 +120,8 @@ func (t *target) describe(in inode, a *attrs) error {
 	}
 	for _, x := range a.xattrs {
 		if err := unix.Setxattr(linux.ProcPath(in.fd), x.name, []byte(x.value), 0); err != nil {
-			return fmt.Errorf("the destination's filesystem does not take its attribute %q, of %d bytes: %w", x.name, len(x.value), err)
+			return fmt.Errorf("the destination's filesystem does not take its attribute %q, of %d bytes: %w", x.name,
+				len(x.value), err)
 		}
 	}
 	switch {
@@ -138,7 +145,9 @@ func xattrBytes(all []xattr) (bytes int64) {
 
 // openPath opens an entry without any effect on it, whatever it is.
 func openPath(dirfd int, name string) (int, error) {
-	how := unix.OpenHow{Flags: unix.O_PATH | unix.O_NOFOLLOW | unix.O_CLOEXEC, Resolve: unix.RESOLVE_BENEATH | unix.RESOLVE_NO_XDEV}
+	how := unix.OpenHow{
+		Flags: unix.O_PATH | unix.O_NOFOLLOW | unix.O_CLOEXEC, Resolve: unix.RESOLVE_BENEATH | unix.RESOLVE_NO_XDEV,
+	}
 	return unix.Openat2(dirfd, name, &how)
 }
 

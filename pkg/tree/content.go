@@ -93,7 +93,9 @@ func writeAt(fd int, data []byte, offset int64) error {
 }
 
 // each reads [start, end) a window at a time.
-func (c *content) each(start, end int64, data func(chunk []byte, offset int64) error, hole func(offset, length int64) error) error {
+func (c *content) each(
+	start, end int64, data func(chunk []byte, offset int64) error, hole func(offset, length int64) error,
+) error {
 	buffer := getWindow()
 	defer windows.Put(buffer)
 	return stretches(c.ctx, c.fd, start, end, window, func(offset, length int64) error {
@@ -105,7 +107,8 @@ func (c *content) each(start, end int64, data func(chunk []byte, offset int64) e
 	}, hole)
 }
 
-// differing calls write for each run of the chunk's blocks that are not the same. It gives them their place in the chunk.
+// differing calls write for each run of the chunk's blocks that are not the same. It gives them their place in the
+// chunk.
 func differing(chunk []byte, same func(at int, piece []byte) bool, write func(at int, run []byte) error) error {
 	start := 0
 	for at := 0; at < len(chunk); at += block {

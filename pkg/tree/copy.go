@@ -15,7 +15,8 @@ import (
 	"github.com/localpath-csi/localpath-csi/pkg/host/linux"
 )
 
-// sink is the destination of a copy, here or at the end of a stream. One goroutine moves it from directory to directory.
+// sink is the destination of a copy, here or at the end of a stream. One goroutine moves it from directory to
+// directory.
 type sink interface {
 	begin(ctx context.Context, mode Mode) error
 	down(name string) error
@@ -55,7 +56,8 @@ type Copy struct {
 	lastChange atomic.Int64
 }
 
-// NewCopy prepares a copy on this machine. A destination that is one file must exist, and never shrinks or loses blocks.
+// NewCopy prepares a copy on this machine. A destination that is one file must exist, and never shrinks or loses
+// blocks.
 func NewCopy(from, to Place, options Options) *Copy {
 	if options.Reflink {
 		source, _ := from.Dir.Stat("")
@@ -99,7 +101,9 @@ func (c *Copy) Pass(ctx context.Context, mode Mode) (Result, error) {
 	if err := p.run(mode); err != nil {
 		return Result{}, fmt.Errorf("copy %s: %w", c.from.Dir.Path(c.from.Name), err)
 	}
-	return Result{Exact: !p.torn.Load(), Changed: p.changed.Load(), Bytes: p.bytes.Load(), Entries: p.entries.Load()}, nil
+	return Result{
+		Exact: !p.torn.Load(), Changed: p.changed.Load(), Bytes: p.bytes.Load(), Entries: p.entries.Load(),
+	}, nil
 }
 
 func (p *pass) run(mode Mode) (err error) {
@@ -177,7 +181,10 @@ func (p *pass) image() error {
 	}
 	p.doubt(&before)
 	p.entries.Add(1)
-	if err := stretches(p.ctx, fd, 0, before.Size, before.Size, func(_, n int64) error { p.bytes.Add(n); return nil }, skip); err != nil {
+	if err := stretches(p.ctx, fd, 0, before.Size, before.Size, func(_, n int64) error {
+		p.bytes.Add(n)
+		return nil
+	}, skip); err != nil {
 		return err
 	}
 	if had, _ := p.ledger.take(0); p.inPlace(had, &before) {
@@ -204,7 +211,8 @@ func (p *pass) judge(before, after *unix.Stat_t) version {
 	v := p.ledger.version(after)
 	if v != p.ledger.version(before) || !p.watch.still(after) {
 		p.torn.Store(true)
-		for last := p.lastChange.Load(); after.Ctim.Nano() > last && !p.lastChange.CompareAndSwap(last, after.Ctim.Nano()); {
+		for last := p.lastChange.Load(); after.Ctim.Nano() > last &&
+			!p.lastChange.CompareAndSwap(last, after.Ctim.Nano()); {
 			last = p.lastChange.Load()
 		}
 		return unsettled

@@ -94,7 +94,8 @@ func inventory(t testing.TB, root string) []string {
 		if _, seen := firstNames[s.Ino]; !seen {
 			firstNames[s.Ino] = name
 		}
-		line := fmt.Sprintf("%q %o %d:%d %v is %q rdev %d", name, s.Mode, s.Uid, s.Gid, s.Mtim, firstNames[s.Ino], s.Rdev)
+		line := fmt.Sprintf("%q %o %d:%d %v is %q rdev %d", name, s.Mode, s.Uid, s.Gid, s.Mtim,
+			firstNames[s.Ino], s.Rdev)
 		if isFile(&s) {
 			content, err := os.ReadFile(path)
 			testenv.Must(t, err)
@@ -118,7 +119,8 @@ func (p *pair) difference(t testing.TB) string {
 	want, got := inventory(t, p.source), inventory(t, p.destination)
 	for i := range max(len(want), len(got)) {
 		if i >= len(want) || i >= len(got) || want[i] != got[i] {
-			return fmt.Sprintf("the source has\n%q\nand the copy\n%q", want[min(i, len(want)):min(i+1, len(want))], got[min(i, len(got)):min(i+1, len(got))])
+			return fmt.Sprintf("the source has\n%q\nand the copy\n%q", want[min(i, len(want)):min(i+1, len(want))],
+				got[min(i, len(got)):min(i+1, len(got))])
 		}
 	}
 	return ""

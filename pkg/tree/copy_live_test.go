@@ -76,13 +76,16 @@ func TestSwappingNamesCannotLeadACopyOutside(t *testing.T) {
 		s := p.source
 		testenv.Write(t, s+"/dir/secret", "its own")
 		testenv.Write(t, s+"/file", "its own")
-		testenv.Must(t, errors.Join(os.Symlink(p.base+"/decoy", s+"/dir-link"), os.Symlink(p.base+"/decoy/secret", s+"/file-link"), unix.Mkfifo(s+"/fifo", 0o600)))
+		testenv.Must(t, errors.Join(os.Symlink(p.base+"/decoy", s+"/dir-link"),
+			os.Symlink(p.base+"/decoy/secret", s+"/file-link"), unix.Mkfifo(s+"/fifo", 0o600)))
 		decoy := strings.Join(inventory(t, p.base+"/decoy"), "")
 		ended := make(chan struct{})
 		var pod sync.WaitGroup
 		pod.Go(func() {
 			for {
-				for _, names := range [][2]string{{"dir", "dir-link"}, {"file", "file-link"}, {"file", "fifo"}, {"fifo", "dir"}} {
+				for _, names := range [][2]string{
+					{"dir", "dir-link"}, {"file", "file-link"}, {"file", "fifo"}, {"fifo", "dir"},
+				} {
 					_ = unix.Renameat2(p.from.Dir.Fd(), names[0], p.from.Dir.Fd(), names[1], unix.RENAME_EXCHANGE)
 				}
 				select {
@@ -111,8 +114,10 @@ func TestSwappingNamesCannotLeadACopyOutside(t *testing.T) {
 
 func TestAMountInsideIsRefusedByName(t *testing.T) {
 	p := newPair(t, ownFilesystem(t, "ext4"))
-	testenv.Must(t, errors.Join(os.Mkdir(p.source+"/point", 0o755), unix.Mount(p.base+"/decoy", p.source+"/point", "", unix.MS_BIND, "")))
-	if _, err := NewCopy(p.from, p.to, Options{}).Pass(t.Context(), Held); err == nil || !strings.Contains(err.Error(), `mounted on "point"`) {
+	testenv.Must(t, errors.Join(os.Mkdir(p.source+"/point", 0o755),
+		unix.Mount(p.base+"/decoy", p.source+"/point", "", unix.MS_BIND, "")))
+	if _, err := NewCopy(p.from, p.to, Options{}).Pass(t.Context(), Held); err == nil ||
+		!strings.Contains(err.Error(), `mounted on "point"`) {
 		t.Errorf("the error is %v", err)
 	}
 }
@@ -144,7 +149,8 @@ func TestNamesThatAreExchangedAfterTheirListingMakeAPassInexact(t *testing.T) {
 			failed = unix.Renameat2(p.from.Dir.Fd(), "a", p.from.Dir.Fd(), "b", unix.RENAME_EXCHANGE)
 			close(exchanged)
 		})
-		c := newCopy(p.from, exchanging{newTarget(p.to, Options{}), exchange}, 1, Options{Progress: func(int64) { <-exchanged }})
+		c := newCopy(p.from, exchanging{newTarget(p.to, Options{}), exchange}, 1,
+			Options{Progress: func(int64) { <-exchanged }})
 		exact := mustPass(t, c, Live).Exact
 		if testenv.Must(t, failed); exact {
 			t.Errorf("the pass is exact, and made %q", inventory(t, p.destination))

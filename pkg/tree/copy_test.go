@@ -37,16 +37,21 @@ func TestACopyKeepsEverything(t *testing.T) {
 		testenv.Write(t, s+odd, "")
 		capability := "\x01\x00\x00\x02\x00\x04\x00\x00" + strings.Repeat("\x00", 12)
 		testenv.Must(t, errors.Join(
-			os.Chown(s+"/d/setuid", 70, 80), unix.Chmod(s+"/d/setuid", 0o6751), unix.Setxattr(s+"/d/setuid", "security.capability", []byte(capability), 0),
-			unix.Setxattr(s+"/d", "system.posix_acl_default", []byte(userACL), 0), unix.Setxattr(s+odd, "system.posix_acl_access", []byte(userACL), 0),
+			os.Chown(s+"/d/setuid", 70, 80), unix.Chmod(s+"/d/setuid", 0o6751), unix.Setxattr(s+"/d/setuid",
+				"security.capability", []byte(capability), 0),
+			unix.Setxattr(s+"/d", "system.posix_acl_default", []byte(userACL), 0), unix.Setxattr(s+odd,
+				"system.posix_acl_access", []byte(userACL), 0),
 			unix.Setxattr(s, "user.empty", nil, 0), os.Chown(s, 1, 2), unix.Chmod(s, 0o3770),
-			os.Symlink("../decoy", s+"/out"), os.Lchown(s+"/out", 5, 6), unix.Lsetxattr(s+"/out", "trusted.note", []byte("of a link"), 0),
-			unix.Mkfifo(s+"/fifo", 0o640), unix.Mknod(s+"/socket", unix.S_IFSOCK|0o600, 0), unix.Mknod(s+"/whiteout", unix.S_IFCHR, 0),
+			os.Symlink("../decoy", s+"/out"), os.Lchown(s+"/out", 5, 6), unix.Lsetxattr(s+"/out", "trusted.note",
+				[]byte("of a link"), 0),
+			unix.Mkfifo(s+"/fifo", 0o640), unix.Mknod(s+"/socket", unix.S_IFSOCK|0o600, 0), unix.Mknod(s+"/whiteout",
+				unix.S_IFCHR, 0),
 			os.Link(s+"/d/setuid", s+"/again"), os.Link(s+"/fifo", s+"/d/fifo"),
 			overwrite(s+"/sparse", []byte("middle"), 20<<20), os.Truncate(s+"/sparse", 40<<20),
 		))
 		decoy := inventory(t, p.base+"/decoy")
-		if result := mustPass(t, start(Options{}), Held); !result.Exact || result.Entries != 9 || result.Bytes != 7+4096 {
+		if result := mustPass(t, start(Options{}), Held); !result.Exact || result.Entries != 9 ||
+			result.Bytes != 7+4096 {
 			t.Errorf("the result is %+v", result)
 		}
 		p.wantEqual(t)
@@ -62,7 +67,8 @@ func TestACopyKeepsEverything(t *testing.T) {
 // change makes one random change among few names, so that they often meet. Many fail, which is fine.
 func change(r *rapid.T, root string) {
 	path := func() string {
-		return root + "/" + strings.Join(rapid.SliceOfN(rapid.SampledFrom([]string{"a", "b", "c"}), 1, 3).Draw(r, "path"), "/")
+		return root + "/" + strings.Join(rapid.SliceOfN(rapid.SampledFrom([]string{"a", "b", "c"}), 1, 3).Draw(r,
+			"path"), "/")
 	}
 	size := func() int64 { return rapid.SampledFrom([]int64{0, 1, 4096, 70_000, 1<<20 + 5}).Draw(r, "size") }
 	switch at := path(); rapid.IntRange(0, 14).Draw(r, "change") {
@@ -83,12 +89,15 @@ func change(r *rapid.T, root string) {
 	case 11:
 		_ = os.Symlink("nowhere", at)
 	case 12:
-		_ = unix.Lsetxattr(at, rapid.SampledFrom([]string{"user.x", "system.posix_acl_default", "system.posix_acl_access"}).Draw(r, "xattr"), []byte(userACL), 0)
+		_ = unix.Lsetxattr(at, rapid.SampledFrom([]string{
+			"user.x", "system.posix_acl_default", "system.posix_acl_access",
+		}).Draw(r, "xattr"), []byte(userACL), 0)
 	case 13:
 		_, _ = unix.Lremovexattr(at, "user.x"), os.Lchown(at, int(size()), 1)
 	case 14:
 		if fd, err := unix.Open(at, unix.O_WRONLY, 0); err == nil {
-			_, _ = unix.Fallocate(fd, unix.FALLOC_FL_PUNCH_HOLE|unix.FALLOC_FL_KEEP_SIZE, size(), size()+1), unix.Close(fd)
+			_, _ = unix.Fallocate(fd, unix.FALLOC_FL_PUNCH_HOLE|unix.FALLOC_FL_KEEP_SIZE, size(),
+				size()+1), unix.Close(fd)
 		}
 	}
 }
@@ -109,7 +118,8 @@ func TestEachPassCatchesUpWithRandomChanges(t *testing.T) {
 						change(r, p.source)
 					}
 					settle()
-					result, err := c.Pass(t.Context(), rapid.SampledFrom([]Mode{Live, Live, Live, Held, Thorough, Idle}).Draw(r, "mode"))
+					result, err := c.Pass(t.Context(),
+						rapid.SampledFrom([]Mode{Live, Live, Live, Held, Thorough, Idle}).Draw(r, "mode"))
 					if difference := p.difference(t); err != nil || !result.Exact || difference != "" {
 						r.Fatalf("%+v, %v, %s", result, err, difference)
 					}
@@ -130,7 +140,8 @@ func TestSwappedDirectoriesDoNotMixUpLinkedFiles(t *testing.T) {
 			settle()
 			mustPass(t, c, Live)
 			p.wantEqual(t)
-			testenv.Must(t, unix.Renameat2(unix.AT_FDCWD, p.source+"/a", unix.AT_FDCWD, p.source+"/b", unix.RENAME_EXCHANGE))
+			testenv.Must(t,
+				unix.Renameat2(unix.AT_FDCWD, p.source+"/a", unix.AT_FDCWD, p.source+"/b", unix.RENAME_EXCHANGE))
 		}
 	})
 }
@@ -171,7 +182,8 @@ func TestAnyDepthTakesFewDescriptors(t *testing.T) {
 			return fd
 		}
 		source := bottom(p.from.Dir.Fd(), true)
-		testenv.Must(t, errors.Join(unix.Mknodat(source, "one", unix.S_IFREG, 0), unix.Linkat(source, "one", source, "two", 0)))
+		testenv.Must(t,
+			errors.Join(unix.Mknodat(source, "one", unix.S_IFREG, 0), unix.Linkat(source, "one", source, "two", 0)))
 		var most, calls atomic.Int64
 		mustPass(t, start(Options{Reserve: func(int64, bool) error {
 			if calls.Add(1)%500 == 0 {
@@ -180,7 +192,8 @@ func TestAnyDepthTakesFewDescriptors(t *testing.T) {
 			return nil
 		}}), Held)
 		var stat unix.Stat_t
-		if err := unix.Fstatat(bottom(p.to.Dir.Fd(), false), "two", &stat, 0); err != nil || stat.Nlink != 2 || most.Load() > 200 {
+		if err := unix.Fstatat(bottom(p.to.Dir.Fd(), false), "two", &stat, 0); err != nil || stat.Nlink != 2 ||
+			most.Load() > 200 {
 			t.Errorf("at the bottom: %v, %d links, with %d descriptors open", err, stat.Nlink, most.Load())
 		}
 	})
@@ -190,7 +203,8 @@ func TestARawImageKeepsItsSizeAndItsBlocks(t *testing.T) {
 	eachWay(t, func(t *testing.T, p *pair, start func(Options) passer) {
 		p.from.Name, p.to.Name = "image", "image"
 		source, destination := p.source+"/image", p.destination+"/image"
-		testenv.Must(t, errors.Join(overwrite(source, bytes.Repeat([]byte("x"), 3<<20), 1<<20), os.Truncate(source, 8<<20)))
+		testenv.Must(t,
+			errors.Join(overwrite(source, bytes.Repeat([]byte("x"), 3<<20), 1<<20), os.Truncate(source, 8<<20)))
 		testenv.Run(t, "fallocate", "-l", "16MiB", destination)
 		c := start(Options{Reflink: true})
 		mustPass(t, c, Live)
@@ -224,7 +238,8 @@ func TestRoomIsAskedForFirstAndGivenBack(t *testing.T) {
 			}
 		}
 		testenv.Write(t, p.source+"/more", strings.Repeat("x", 10<<20))
-		if _, err := c.Pass(t.Context(), Held); err == nil || !strings.Contains(err.Error(), errFull.Error()) || blocksOf(t, p.destination+"/more") > 2<<20 {
+		if _, err := c.Pass(t.Context(), Held); err == nil || !strings.Contains(err.Error(), errFull.Error()) ||
+			blocksOf(t, p.destination+"/more") > 2<<20 {
 			t.Errorf("past its room the copy gave %v", err)
 		}
 	})
@@ -269,7 +284,8 @@ func TestACancelledPassLeaksNothingAndCanBeRepeated(t *testing.T) {
 		}
 	}})
 	before := openDescriptors(t)
-	if _, err := c.Pass(ctx, Live); !errors.Is(err, context.Canceled) || files.Load() > 400 || openDescriptors(t) > before {
+	if _, err := c.Pass(ctx, Live); !errors.Is(err, context.Canceled) || files.Load() > 400 ||
+		openDescriptors(t) > before {
 		t.Fatalf("%v, after %d files, with %d more descriptors", err, files.Load(), openDescriptors(t)-before)
 	}
 	mustPass(t, c, Held)

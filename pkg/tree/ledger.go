@@ -51,7 +51,9 @@ func (l *ledger) key(parent pathKey, name string) pathKey {
 }
 
 func (l *ledger) version(s *unix.Stat_t) version {
-	fields := [...]int64{int64(s.Dev), int64(s.Ino), s.Size, int64(s.Mode), s.Ctim.Sec, s.Ctim.Nsec, s.Mtim.Sec, s.Mtim.Nsec}
+	fields := [...]int64{
+		int64(s.Dev), int64(s.Ino), s.Size, int64(s.Mode), s.Ctim.Sec, s.Ctim.Nsec, s.Mtim.Sec, s.Mtim.Nsec,
+	}
 	return version(maphash.Comparable(l.seed, fields))&^1 | 2
 }
 
@@ -94,15 +96,18 @@ func startWatch(fd int, mode Mode, stamping Stamping) (watch, error) {
 			return w, err
 		}
 	}
-	// This makes every mapped page clean. It follows the start, so that a page which is dirtied again shows as a change.
+	// This makes every mapped page clean. It follows the start, so that a page which is dirtied again shows as a
+	// change.
 	return w, unix.Syncfs(fd)
 }
 
-// awaitTick waits until the coarse clock that files are stamped from has passed the start. From then on any change shows.
+// awaitTick waits until the coarse clock that files are stamped from has passed the start. From then on any change
+// shows.
 func (w watch) awaitTick() error {
 	for {
 		var coarse unix.Timespec
-		if err := unix.ClockGettime(unix.CLOCK_REALTIME_COARSE, &coarse); err != nil || coarse.Nano() > w.start.UnixNano() || w.clockWentBack() {
+		if err := unix.ClockGettime(unix.CLOCK_REALTIME_COARSE, &coarse); err != nil ||
+			coarse.Nano() > w.start.UnixNano() || w.clockWentBack() {
 			return err
 		}
 		time.Sleep(time.Millisecond)

@@ -32,11 +32,13 @@ type Mode int
 const (
 	// Live is for a source whose writers may be running.
 	Live Mode = iota
-	// Held is for a source whose writers are stopped. The pass is as short as can be, and may miss a write through a mapping.
+	// Held is for a source whose writers are stopped. The pass is as short as can be, and may miss a write through a
+	// mapping.
 	Held
 	// Thorough is as Live, and compares every file by content whatever is known of it.
 	Thorough
-	// Idle is as Held, for a source whose writers are only believed to be absent. It syncs the source first, and so sees mapped writes.
+	// Idle is as Held, for a source whose writers are only believed to be absent. It syncs the source first, and so
+	// sees mapped writes.
 	Idle
 )
 

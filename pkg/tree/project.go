@@ -29,7 +29,8 @@ func (p projectSetter) entry(dirfd int, name string) (bool, error) {
 		return name == ".", nil
 	}
 	fd, err := unix.Openat2(dirfd, name, &unix.OpenHow{
-		Flags: unix.O_RDONLY | unix.O_NONBLOCK | unix.O_CLOEXEC, Resolve: unix.RESOLVE_NO_SYMLINKS | unix.RESOLVE_NO_XDEV,
+		Flags:   unix.O_RDONLY | unix.O_NONBLOCK | unix.O_CLOEXEC,
+		Resolve: unix.RESOLVE_NO_SYMLINKS | unix.RESOLVE_NO_XDEV,
 	})
 	if err != nil {
 		return false, unlessChanged(err)

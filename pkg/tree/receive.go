@@ -15,12 +15,14 @@ import (
 // maxHandles is far more directories and files than a sender holds open.
 const maxHandles = 128
 
-// Receive makes a place what a Send says, and returns nil once that is finished and durable. The place may hold an earlier try.
-// It trusts nothing in the stream: it stays inside the place, and takes no room that Reserve has not allowed.
-// A place that is one file must be as large as the source. Progress hears of the data that arrives.
+// Receive makes a place what a Send says, and returns nil once that is finished and durable. The place may hold an
+// earlier try. It trusts nothing in the stream: it stays inside the place, and takes no room that Reserve has not
+// allowed. A place that is one file must be as large as the source. Progress hears of the data that arrives.
 func Receive(ctx context.Context, conn io.ReadWriteCloser, to Place, options Options) error {
 	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
-	r := &receiver{wire: newWire(conn), progress: options.Progress, dirs: map[uint32]*targetDir{}, files: map[uint32]openFile{}}
+	r := &receiver{
+		wire: newWire(conn), progress: options.Progress, dirs: map[uint32]*targetDir{}, files: map[uint32]openFile{},
+	}
 	r.target = newTarget(to, Options{Reserve: options.Reserve})
 	r.grant, r.onGrowth = r.onGrowth, r.grow
 	defer r.closeAll()
@@ -105,7 +107,8 @@ func (r *receiver) run(ctx context.Context) error {
 }
 
 func (r *receiver) answer(question message, length int64, data []byte) error {
-	return cmp.Or(r.wire.write(message{header: header{Op: opAnswer, File: question.File, Length: length}, data: data}), r.wire.out.Flush())
+	return cmp.Or(r.wire.write(message{header: header{Op: opAnswer, File: question.File, Length: length}, data: data}),
+		r.wire.out.Flush())
 }
 
 func (r *receiver) take(m message) error {

@@ -31,7 +31,8 @@ func NewSend(from Place, conn io.ReadWriteCloser, options Options) *Send {
 	return &Send{copy: newCopy(from, to, sendWorkers, options), to: to}
 }
 
-// Pass is Copy.Pass. A Live one ends with the destination synced. The others check all that they write by reading it back.
+// Pass is Copy.Pass. A Live one ends with the destination synced. The others check all that they write by reading it
+// back.
 func (s *Send) Pass(ctx context.Context, mode Mode) (Result, error) {
 	defer context.AfterFunc(ctx, func() { _ = s.to.conn.Close() })()
 	result, err := s.copy.Pass(ctx, mode)

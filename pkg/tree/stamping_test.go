@@ -21,8 +21,10 @@ func mountTmpfs(t *testing.T) string {
 
 func mountOverlay(t *testing.T, on, options string) string {
 	dir := testenv.TempDir(t)
-	testenv.Must(t, errors.Join(os.Mkdir(on+"/lower", 0o700), os.Mkdir(on+"/upper", 0o700), os.Mkdir(on+"/work", 0o700)))
-	testenv.Must(t, unix.Mount("overlay", dir, "overlay", 0, "lowerdir="+on+"/lower,upperdir="+on+"/upper,workdir="+on+"/work"+options))
+	testenv.Must(t,
+		errors.Join(os.Mkdir(on+"/lower", 0o700), os.Mkdir(on+"/upper", 0o700), os.Mkdir(on+"/work", 0o700)))
+	testenv.Must(t, unix.Mount("overlay", dir, "overlay",
+		0, "lowerdir="+on+"/lower,upperdir="+on+"/upper,workdir="+on+"/work"+options))
 	return dir
 }
 
@@ -41,8 +43,12 @@ func eachStamping(t *testing.T, test func(t *testing.T, p *pair, stamping Stampi
 		mount func(*testing.T) string
 		want  Stamping
 	}{
-		"overlay":          {func(t *testing.T) string { return mountOverlay(t, ownFilesystem(t, "ext4"), "") }, StampsOnWrite},
-		"volatile overlay": {func(t *testing.T) string { return mountOverlay(t, ownFilesystem(t, "ext4"), ",volatile") }, StampsUnknown},
+		"overlay": {func(t *testing.T) string {
+			return mountOverlay(t, ownFilesystem(t, "ext4"), "")
+		}, StampsOnWrite},
+		"volatile overlay": {func(t *testing.T) string {
+			return mountOverlay(t, ownFilesystem(t, "ext4"), ",volatile")
+		}, StampsUnknown},
 		"overlay on tmpfs": {func(t *testing.T) string { return mountOverlay(t, mountTmpfs(t), "") }, StampsUnknown},
 		"tmpfs":            {mountTmpfs, StampsUnknown},
 		"FUSE":             {mountFUSE, StampsOnFlush},

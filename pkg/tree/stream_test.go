@@ -45,14 +45,19 @@ func script(messages ...message) []byte {
 	for _, m := range append([]message{{header: header{Op: opBegin}}, {header: header{Op: opHold}}}, messages...) {
 		_ = w.write(m)
 	}
-	_ = errors.Join(w.write(message{header: header{Op: opEnd}}), w.write(message{header: header{Op: opFinish}}), w.out.Flush())
+	_ = errors.Join(w.write(message{header: header{Op: opEnd}}), w.write(message{header: header{Op: opFinish}}),
+		w.out.Flush())
 	return buffer.Bytes()
 }
 
 func say(o op, name string, data []byte) message { return message{header{Op: o}, name, data} }
 
 func described(mode uint32, size int64, target string) []byte {
-	return (&attrs{inodeFields: inodeFields{Mode: mode | 0o666, UID: 7, Size: size}, target: target, xattrs: []xattr{{"trusted.a", "b"}}}).encode()
+	return (&attrs{
+		inodeFields: inodeFields{
+			Mode: mode | 0o666, UID: 7, Size: size,
+		}, target: target, xattrs: []xattr{{"trusted.a", "b"}},
+	}).encode()
 }
 
 var (
@@ -64,8 +69,10 @@ var (
 
 	harmless = [][]byte{
 		script(linkToFile, say(opOpen, "out", aFile), evil, closed),
-		script(linkToDir, say(opDown, "out", nil), say(opRelease, "", nil), say(opHold, "", nil), say(opOpen, "secret", aFile), evil, closed),
-		script(linkToFile, say(opLink, "again", []byte("out")), say(opOpen, "again", aFile), evil, closed, say(opList, "", nil), say(opPrune, "", nil)),
+		script(linkToDir, say(opDown, "out", nil), say(opRelease, "", nil), say(opHold, "", nil),
+			say(opOpen, "secret", aFile), evil, closed),
+		script(linkToFile, say(opLink, "again", []byte("out")), say(opOpen, "again", aFile), evil, closed,
+			say(opList, "", nil), say(opPrune, "", nil)),
 	}
 	refused = [][]byte{
 		script(say(opUp, "", nil)),
@@ -93,8 +100,10 @@ func receiveHostile(t *testing.T, parent string, data []byte) error {
 		return nil
 	}})
 	var secret unix.Stat_t
-	testenv.Must(t, errors.Join(unix.Stat(p.base+"/decoy/secret", &secret), testenv.Holds(p.base, "decoy", "destination", "source")))
-	if secret.Nlink != 1 || strings.Join(inventory(t, p.base+"/decoy"), "") != decoy || openDescriptors(t) > descriptors {
+	testenv.Must(t, errors.Join(unix.Stat(p.base+"/decoy/secret", &secret),
+		testenv.Holds(p.base, "decoy", "destination", "source")))
+	if secret.Nlink != 1 || strings.Join(inventory(t, p.base+"/decoy"), "") != decoy ||
+		openDescriptors(t) > descriptors {
 		t.Fatal("the stream reached the decoy, or left a descriptor open")
 	}
 	if size, err := Measure(p.to.Dir, ".", unpaced); err != nil || size.Bytes > room+diskBlock*size.Inodes {
@@ -124,7 +133,9 @@ func TestAFileThatIsHeldOpenGivesNoRoomBack(t *testing.T) {
 	var messages []message
 	for file := range uint32(3) {
 		messages = append(messages, message{header{Op: opOpen, File: file}, "f", described(unix.S_IFREG, window, "")},
-			message{header{Op: opWrite, File: file}, "", make([]byte, 200<<10)}, say(opList, "", nil), say(opPrune, "", nil))
+			message{
+				header{Op: opWrite, File: file}, "", make([]byte, 200<<10),
+			}, say(opList, "", nil), say(opPrune, "", nil))
 	}
 	if err := receiveHostile(t, ownFilesystem(t, "ext4"), script(messages...)); !errors.Is(err, unix.ENOSPC) {
 		t.Errorf("the error is %v", err)

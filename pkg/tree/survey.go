@@ -43,7 +43,8 @@ func (at *place) pathOf(name string) string {
 	return strings.Join(names, "/")
 }
 
-// entry is a name as it was listed. Its inode is checked when it is opened, since XFS exchanges two names without moving their times.
+// entry is a name as it was listed. Its inode is checked when it is opened, since XFS exchanges two names without
+// moving their times.
 type entry struct {
 	name  string
 	key   pathKey
@@ -55,7 +56,8 @@ type batch struct {
 	entries []entry
 }
 
-// heldDir is a directory that is open on both sides. Its last user gives it its attributes, since making an entry moves its times.
+// heldDir is a directory that is open on both sides. Its last user gives it its attributes, since making an entry moves
+// its times.
 type heldDir struct {
 	at        *place
 	fd        int
@@ -153,7 +155,8 @@ func (s *survey) entry(dirfd int, name string) (bool, error) {
 		s.ledger.settle(key, had)
 		return false, nil
 	}
-	if s.pending = append(s.pending, entry{name, key, stat.Ino}); len(s.pending) < batchEntries && stat.Size < largeFile {
+	if s.pending = append(s.pending, entry{name, key, stat.Ino}); len(s.pending) < batchEntries &&
+		stat.Size < largeFile {
 		return false, nil
 	}
 	return false, s.dispatch(dirfd)

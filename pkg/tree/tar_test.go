@@ -21,7 +21,9 @@ func TestOtherTarsUnpackOurArchive(t *testing.T) {
 	testenv.Write(t, source+"/\xff\xfe", "a name that is not UTF-8")
 	testenv.Write(t, source+"/"+strings.Repeat("\xff", 200), "and a long one")
 	packed := packTar(t, source)
-	for program, flags := range map[string][]string{"tar": {"--xattrs", "--xattrs-include=*", "--acls"}, "bsdtar": nil} {
+	for program, flags := range map[string][]string{
+		"tar": {"--xattrs", "--xattrs-include=*", "--acls"}, "bsdtar": nil,
+	} {
 		t.Run(program, func(t *testing.T) {
 			to := testenv.TempDir(t)
 			runTar(t, packed, program, append(flags, "-xpf", "-", "-C", to)...)
@@ -69,10 +71,13 @@ func TestWhatMacOSAddsIsLeftOut(t *testing.T) {
 	testenv.NeedRoot(t)
 	const double = "\x00\x05\x16\x07\x00\x02\x00\x00Mac OS X        "
 	source, to := testenv.TempDir(t), testenv.TempDir(t)
-	for name, content := range map[string]string{"._.": double, "._d": double, "d/._f": double, "d/f": "data", "._alone": double, "._g": "mine", "g": ""} {
+	for name, content := range map[string]string{
+		"._.": double, "._d": double, "d/._f": double, "d/f": "data", "._alone": double, "._g": "mine", "g": "",
+	} {
 		testenv.Write(t, source+"/"+name, content)
 	}
-	leftOut, err := unpackTar(t, runTar(t, nil, "bsdtar", "-cnf", "-", "-C", source, "._.", ".", "._d", "d", "d/._f", "d/f", "._alone", "._g", "g"), to)
+	leftOut, err := unpackTar(t, runTar(t, nil, "bsdtar", "-cnf", "-", "-C", source, "._.", ".", "._d", "d", "d/._f",
+		"d/f", "._alone", "._g", "g"), to)
 	testenv.Must(t, err)
 	testenv.Must(t, testenv.Holds(to, "._alone", "._g", "d", "g"))
 	testenv.Must(t, testenv.Holds(to+"/d", "f"))
@@ -81,7 +86,9 @@ func TestWhatMacOSAddsIsLeftOut(t *testing.T) {
 	}
 
 	// The same files are a user's own when they come from a volume or from GNU tar.
-	for _, packed := range [][]byte{packTar(t, source), runTar(t, nil, "tar", "-cf", "-", "-C", source, "d/._f", "d/f")} {
+	for _, packed := range [][]byte{
+		packTar(t, source), runTar(t, nil, "tar", "-cf", "-", "-C", source, "d/._f", "d/f"),
+	} {
 		to = testenv.TempDir(t)
 		_, err = unpackTar(t, packed, to)
 		testenv.Must(t, err)
@@ -90,7 +97,8 @@ func TestWhatMacOSAddsIsLeftOut(t *testing.T) {
 
 	to = testenv.TempDir(t)
 	leftOut, err = unpackTar(t, craftTar(t, tar.Header{Name: "f", Linkname: "data", PAXRecords: map[string]string{
-		"LIBARCHIVE.xattr.com.apple.provenance": "AQIA", "SCHILY.xattr.com.apple.provenance": "\x01\x02\x00", "SCHILY.fflags": "hidden",
+		"LIBARCHIVE.xattr.com.apple.provenance": "AQIA", "SCHILY.xattr.com.apple.provenance": "\x01\x02\x00",
+		"SCHILY.fflags": "hidden",
 	}}), to)
 	testenv.Must(t, err)
 	testenv.WantFile(t, to+"/f", "data")
@@ -101,7 +109,9 @@ func TestWhatMacOSAddsIsLeftOut(t *testing.T) {
 
 func TestRandomTreesSurviveAnArchive(t *testing.T) {
 	testenv.NeedRoot(t)
-	names := rapid.Map(rapid.SliceOfN(rapid.ByteRange(1, 255), 1, 130), func(name []byte) string { return strings.ReplaceAll(string(name), "/", "_") })
+	names := rapid.Map(rapid.SliceOfN(rapid.ByteRange(1, 255), 1, 130), func(name []byte) string {
+		return strings.ReplaceAll(string(name), "/", "_")
+	})
 	rapid.Check(t, func(r *rapid.T) {
 		source, to := testenv.TempDir(t), testenv.TempDir(t)
 		dirs, files := []string{source}, []string(nil)
@@ -125,12 +135,14 @@ func TestRandomTreesSurviveAnArchive(t *testing.T) {
 				drawTarAttributes(t, r, path)
 			}
 			when := unix.NsecToTimespec(rapid.Int64Range(-1e18, 2e18).Draw(r, "time"))
-			testenv.Must(t, unix.UtimesNanoAt(unix.AT_FDCWD, path, []unix.Timespec{when, when}, unix.AT_SYMLINK_NOFOLLOW))
+			testenv.Must(t,
+				unix.UtimesNanoAt(unix.AT_FDCWD, path, []unix.Timespec{when, when}, unix.AT_SYMLINK_NOFOLLOW))
 		}
 		if _, err := unpackTar(t, packTar(t, source), to); err != nil {
 			r.Fatal(err)
 		}
-		if differences := tarDifferences(tarListing(t, source, tarExact), tarListing(t, to, tarExact)); differences != "" {
+		if differences := tarDifferences(tarListing(t, source, tarExact),
+			tarListing(t, to, tarExact)); differences != "" {
 			r.Fatal(differences)
 		}
 	})
@@ -162,12 +174,14 @@ func TestAPathLongerThanLinuxTakesSurvivesAnArchive(t *testing.T) {
 	testenv.NeedRoot(t)
 	deep := strings.Repeat(strings.Repeat("d", 50)+"/", 200) + "file"
 	first, second := testenv.TempDir(t), testenv.TempDir(t)
-	_, err := unpackTar(t, craftTar(t, tar.Header{Name: deep, Linkname: "bottom"}, tar.Header{Name: "top", Typeflag: tar.TypeLink, Linkname: deep}), first)
+	_, err := unpackTar(t, craftTar(t, tar.Header{Name: deep, Linkname: "bottom"},
+		tar.Header{Name: "top", Typeflag: tar.TypeLink, Linkname: deep}), first)
 	testenv.Must(t, err)
 	_, err = unpackTar(t, packTar(t, first), second)
 	testenv.Must(t, err)
 	testenv.WantFile(t, second+"/top", "bottom")
-	if names := testenv.Run(t, "find", second, "-links", "2", "-type", "f", "-printf", "%P\n"); !strings.Contains(names, deep) {
+	if names := testenv.Run(t, "find", second, "-links", "2", "-type", "f", "-printf",
+		"%P\n"); !strings.Contains(names, deep) {
 		t.Errorf("the deep name is gone: %q", names)
 	}
 }

@@ -21,7 +21,8 @@ func entryXattrs(dirfd int, name string) ([]xattr, error) {
 	return inode{fd: fd, pathOnly: true}.xattrs()
 }
 
-// describe gives a file all that its entry says of it. stale says that it may have attributes, inherited or from an earlier entry.
+// describe gives a file all that its entry says of it. stale says that it may have attributes, inherited or from an
+// earlier entry.
 func (u *tarUnpacker) describe(dirfd int, name string, e *archive.Entry, stale bool) error {
 	path := linux.ProcPath(dirfd) + "/" + name
 	if stale {
@@ -51,11 +52,13 @@ func (u *tarUnpacker) describe(dirfd int, name string, e *archive.Entry, stale b
 			u.leftOut[tarForeignAttributes]++
 		default:
 			if err := unix.Lsetxattr(path, xattr, []byte(value), 0); err != nil {
-				return fmt.Errorf("the volume's filesystem does not take its attribute %s, of %d bytes: %w", archive.Quote(xattr), len(value), err)
+				return fmt.Errorf("the volume's filesystem does not take its attribute %s, of %d bytes: %w",
+					archive.Quote(xattr), len(value), err)
 			}
 		}
 	}
-	return unix.UtimesNanoAt(dirfd, name, []unix.Timespec{tarTime(e.Accessed), tarTime(e.Modified)}, unix.AT_SYMLINK_NOFOLLOW)
+	return unix.UtimesNanoAt(dirfd, name, []unix.Timespec{tarTime(e.Accessed), tarTime(e.Modified)},
+		unix.AT_SYMLINK_NOFOLLOW)
 }
 
 func tarTime(t time.Time) unix.Timespec {

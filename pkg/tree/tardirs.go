@@ -34,14 +34,17 @@ func (u *tarUnpacker) enter(dir string, e *archive.Entry) error {
 		err = u.makeParents(dir, e)
 	}
 	if errors.Is(err, unix.ELOOP) || errors.Is(err, unix.ENOTDIR) {
-		return fmt.Errorf("%s is or passes through a symlink or a file, and may lead outside the volume: pack the files under their real names", archive.Quote(dir))
+		return fmt.Errorf("%s is or passes through a symlink or a file, and may lead outside the volume: "+
+			"pack the files under their real names", archive.Quote(dir))
 	}
 	return err
 }
 
 // makeParents gives directories that the archive does not list to the owner of the first entry in them.
 func (u *tarUnpacker) makeParents(dir string, e *archive.Entry) error {
-	parent := &archive.Entry{Type: tar.TypeDir, Mode: 0o755, UID: e.UID, GID: e.GID, Modified: e.Modified, Accessed: e.Accessed}
+	parent := &archive.Entry{
+		Type: tar.TypeDir, Mode: 0o755, UID: e.UID, GID: e.GID, Modified: e.Modified, Accessed: e.Accessed,
+	}
 	if err := u.move(u.to.Dir.Fd(), ".", "."); err != nil {
 		return err
 	}

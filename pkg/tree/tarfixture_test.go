@@ -82,11 +82,13 @@ func tarSample(t *testing.T) string {
 	}
 	for _, err := range []error{
 		os.Link(root+"/plain", root+"/shared/twin"), os.Link(root+"/"+long, root+"/long-twin"),
-		os.Symlink("/no/such/place", root+"/absolute"), os.Symlink(long, root+"/long-link"), os.Lchown(root+"/absolute", 7, 8),
+		os.Symlink("/no/such/place", root+"/absolute"), os.Symlink(long, root+"/long-link"),
+		os.Lchown(root+"/absolute", 7, 8),
 		unix.Mkfifo(root+"/fifo", 0o640), os.Mkdir(root+"/void", 0o700),
 		os.Chown(root+"/setuid", 3_000_000, 4_000_000), unix.Chmod(root+"/setuid", 0o6755),
 		os.Chown(root, 999, 998), unix.Chmod(root, 0o2750),
-		unix.Setxattr(root+"/plain", "user.binary", []byte("\x00\xff\n="), 0), unix.Setxattr(root+"/void", "user.note", []byte("text"), 0),
+		unix.Setxattr(root+"/plain", "user.binary", []byte("\x00\xff\n="), 0),
+		unix.Setxattr(root+"/void", "user.note", []byte("text"), 0),
 		unix.Setxattr(root+"/shared/acl", archive.AccessACL, []byte(tarSampleACL), 0),
 		unix.Setxattr(root+"/shared", archive.DefaultACL, []byte(tarSampleACL), 0),
 	} {
@@ -113,7 +115,8 @@ func tarListing(t *testing.T, root string, detail tarDetail) map[string]string {
 			firstNames[stat.Ino] = name
 		}
 		link, _ := os.Readlink(path)
-		line := fmt.Sprintf("%o %d:%d %d is %q -> %q", stat.Mode, stat.Uid, stat.Gid, stat.Mtim.Sec, firstNames[stat.Ino], link)
+		line := fmt.Sprintf("%o %d:%d %d is %q -> %q", stat.Mode, stat.Uid, stat.Gid, stat.Mtim.Sec,
+			firstNames[stat.Ino], link)
 		if stat.Mode&unix.S_IFMT == unix.S_IFREG {
 			content, err := os.ReadFile(path)
 			testenv.Must(t, err)
@@ -126,7 +129,8 @@ func tarListing(t *testing.T, root string, detail tarDetail) map[string]string {
 			n, err := unix.Llistxattr(path, buffer)
 			testenv.Must(t, err)
 			parts := []string{line}
-			for _, xattr := range slices.Sorted(strings.FieldsFuncSeq(string(buffer[:n]), func(r rune) bool { return r == 0 })) {
+			for _, xattr := range slices.Sorted(strings.FieldsFuncSeq(string(buffer[:n]),
+				func(r rune) bool { return r == 0 })) {
 				n, err := unix.Lgetxattr(path, xattr, buffer)
 				testenv.Must(t, err)
 				parts = append(parts, fmt.Sprintf("%s=%q", xattr, buffer[:n]))

@@ -26,7 +26,8 @@ type target struct {
 	seed   maphash.Seed
 	stale  map[uint64]struct{} // hashes of the present directory's names that were not kept
 
-	// sources has the source's inode for each large file with several names, which may then be patched through any of them.
+	// sources has the source's inode for each large file with several names, which may then be patched through any of
+	// them.
 	sources sync.Map
 }
 
@@ -158,7 +159,8 @@ type refunder struct{ *target }
 
 func (r refunder) entry(dirfd int, name string) (bool, error) {
 	var stat unix.Stat_t
-	if err := errors.Join(r.ctx.Err(), unix.Fstatat(dirfd, name, &stat, unix.AT_SYMLINK_NOFOLLOW)); err != nil || isDir(&stat) {
+	if err := errors.Join(r.ctx.Err(), unix.Fstatat(dirfd, name, &stat, unix.AT_SYMLINK_NOFOLLOW)); err != nil ||
+		isDir(&stat) {
 		return true, err
 	}
 	if err := unix.Unlinkat(dirfd, name, 0); err != nil {

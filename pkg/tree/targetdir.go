@@ -86,7 +86,8 @@ func (d *targetDir) open(name string, a *attrs) (*targetFile, error) {
 	err := d.replace(d.fd, name, nameBytes, func() (err error) {
 		f.fd, err = unix.Openat(d.fd, name, flags|unix.O_CREAT|unix.O_EXCL, 0o600)
 		patching = errors.Is(err, unix.EEXIST) && !d.reflinks &&
-			unix.Fstatat(d.fd, name, &found, unix.AT_SYMLINK_NOFOLLOW) == nil && isFile(&found) && d.mayPatch(&found, a.Linked)
+			unix.Fstatat(d.fd, name, &found, unix.AT_SYMLINK_NOFOLLOW) == nil && isFile(&found) &&
+			d.mayPatch(&found, a.Linked)
 		if patching {
 			f.fd, err = unix.Openat(d.fd, name, flags, 0)
 		}

@@ -52,7 +52,10 @@ func (t *target) openImage(size int64) (*targetFile, error) {
 		err = unix.Ftruncate(fd, size)
 	}
 	if err == nil {
-		err = stretches(t.ctx, fd, 0, size, size, func(offset, length int64) error { f.old = offset + length; return nil }, skip)
+		err = stretches(t.ctx, fd, 0, size, size, func(offset, length int64) error {
+			f.old = offset + length
+			return nil
+		}, skip)
 	}
 	if err != nil {
 		f.close()
@@ -86,7 +89,9 @@ func (f *targetFile) fill(from *content) error {
 	case from.size <= smallFile:
 		return from.each(0, from.size, f.write, skip)
 	}
-	return stretches(from.ctx, from.fd, 0, from.size, flushStep, func(offset, length int64) error { return f.splice(from, offset, length) }, skip)
+	return stretches(from.ctx, from.fd, 0, from.size, flushStep, func(offset, length int64) error {
+		return f.splice(from, offset, length)
+	}, skip)
 }
 
 // splice does not use copy_file_range, which shares blocks unasked.
@@ -107,7 +112,8 @@ func (f *targetFile) splice(from *content, offset, length int64) error {
 	return nil
 }
 
-// flushUpTo starts writing back the step that a write has completed, if any. The sync that follows a copy reports errors.
+// flushUpTo starts writing back the step that a write has completed, if any. The sync that follows a copy reports
+// errors.
 func (f *targetFile) flushUpTo(offset, length int64) {
 	if end := (offset + length) / flushStep * flushStep; end > offset {
 		_ = unix.SyncFileRange(f.fd, end-flushStep, flushStep, unix.SYNC_FILE_RANGE_WRITE)
@@ -155,7 +161,10 @@ func (f *targetFile) write(data []byte, offset int64) error {
 	length := int64(len(data))
 	added := wholeBlocks(offset%diskBlock + length)
 	if offset < f.old {
-		err := stretches(f.ctx, f.fd, offset, offset+length, length, func(_, n int64) error { added -= wholeBlocks(n); return nil }, skip)
+		err := stretches(f.ctx, f.fd, offset, offset+length, length, func(_, n int64) error {
+			added -= wholeBlocks(n)
+			return nil
+		}, skip)
 		if err != nil {
 			return err
 		}
@@ -196,7 +205,9 @@ func (f *targetFile) zero(offset, length int64) error {
 	zeros := getWindow()
 	defer windows.Put(zeros)
 	clear(zeros[:])
-	return stretches(f.ctx, f.fd, offset, min(offset+length, f.old), window, func(at, n int64) error { return f.patch(zeros[:n], at) }, skip)
+	return stretches(f.ctx, f.fd, offset, min(offset+length, f.old), window, func(at, n int64) error {
+		return f.patch(zeros[:n], at)
+	}, skip)
 }
 
 // shrinking gives back the blocks that a change frees.

@@ -30,7 +30,8 @@ func (u *tarUnpacker) image() error {
 		case e.Type == tar.TypeDir || strings.HasPrefix(path.Base(e.Path), "._"):
 			return nil
 		case e.Type != tar.TypeReg || found:
-			return errors.New("a raw block volume takes an archive of one file, its image: import this one as a filesystem")
+			return errors.New("a raw block volume takes an archive of one file, its image: " +
+				"import this one as a filesystem")
 		case e.Size > stat.Size():
 			return fmt.Errorf("the image has %d bytes, and the volume %d: %w", e.Size, stat.Size(), unix.ENOSPC)
 		}

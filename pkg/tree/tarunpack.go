@@ -24,9 +24,11 @@ const (
 	tarForeignAttributes = "attributes that Linux cannot hold"
 )
 
-// ReadTar unpacks an archive into an empty directory, or its one file into a zeroed image. Nothing else may write there.
-// reserve is as in Options. After an error the place holds a part, which the caller removes.
-func ReadTar(ctx context.Context, r io.Reader, to Place, reserve func(bytes int64, shared bool) error) (LeftOut, error) {
+// ReadTar unpacks an archive into an empty directory, or its one file into a zeroed image. Nothing else may write
+// there. reserve is as in Options. After an error the place holds a part, which the caller removes.
+func ReadTar(
+	ctx context.Context, r io.Reader, to Place, reserve func(bytes int64, shared bool) error,
+) (LeftOut, error) {
 	in, err := archive.NewReader(r)
 	if err != nil {
 		return nil, err
@@ -97,7 +99,8 @@ func (u *tarUnpacker) unpack(e *archive.Entry) error {
 		stale, err = true, u.replace(name, e)
 	}
 	if errors.Is(err, unix.ENAMETOOLONG) {
-		return errors.New("Linux takes 255 bytes for a name, and 4095 for a symlink's text: shorten it") //nolint:staticcheck // a name
+		//nolint:staticcheck // a name
+		return errors.New("Linux takes 255 bytes for a name, and 4095 for a symlink's text: shorten it")
 	}
 	if err != nil || e.Type == tar.TypeLink {
 		return err
@@ -105,10 +108,12 @@ func (u *tarUnpacker) unpack(e *archive.Entry) error {
 	return u.describe(u.at.fd, name, e, stale)
 }
 
-// isDevice picks out what would open the node's own disks to a pod. Character device 0:0 is only overlayfs's mark of a deleted file.
+// isDevice picks out what would open the node's own disks to a pod. Character device 0:0 is only overlayfs's mark of a
+// deleted file.
 func (u *tarUnpacker) isDevice(e *archive.Entry) bool {
 	const remembered = 10000
-	device := e.Type == tar.TypeBlock || e.Type == tar.TypeChar && e.Major|e.Minor != 0 || e.Type == tar.TypeLink && u.devices[e.Link]
+	device := e.Type == tar.TypeBlock || e.Type == tar.TypeChar && e.Major|e.Minor != 0 ||
+		e.Type == tar.TypeLink && u.devices[e.Link]
 	if !device {
 		delete(u.devices, e.Path)
 	} else if len(u.devices) < remembered && len(e.Path) < unix.PathMax {
@@ -120,7 +125,8 @@ func (u *tarUnpacker) isDevice(e *archive.Entry) bool {
 // create makes an entry in the open directory, or fails with EEXIST before it has read any data.
 func (u *tarUnpacker) create(name string, e *archive.Entry) error {
 	bytes := int64(tarInodeBytes)
-	if e.Type == tar.TypeDir || e.Type == tar.TypeSymlink && len(e.Link) >= 60 || len(e.Xattrs) > 0 { // these need a block
+	// these need a block
+	if e.Type == tar.TypeDir || e.Type == tar.TypeSymlink && len(e.Link) >= 60 || len(e.Xattrs) > 0 {
 		bytes += tarBlockBytes
 	}
 	if err := u.reserve(bytes); err != nil {
@@ -179,8 +185,10 @@ func (u *tarUnpacker) link(name, target string) error {
 		defer unix.Close(dirfd)
 		err = unix.Linkat(dirfd, path.Base(target), u.at.fd, name, 0)
 	}
-	if errors.Is(err, unix.ENOENT) || errors.Is(err, unix.ENOTDIR) || errors.Is(err, unix.ELOOP) || errors.Is(err, unix.EPERM) {
-		return fmt.Errorf("it is a hard link to %s, which is outside the archive or is no file in it", archive.Quote(target))
+	if errors.Is(err, unix.ENOENT) || errors.Is(err, unix.ENOTDIR) || errors.Is(err, unix.ELOOP) ||
+		errors.Is(err, unix.EPERM) {
+		return fmt.Errorf("it is a hard link to %s, which is outside the archive or is no file in it",
+			archive.Quote(target))
 	}
 	return err
 }

@@ -43,7 +43,8 @@ func TestRandomTreesMeasureAsDuDoesAndAreRemovedWhole(t *testing.T) {
 		dirs, files := []string{base + "/tree"}, []string{}
 		testenv.Must(t, os.MkdirAll(dirs[0], 0o755))
 		for i := range rapid.IntRange(0, 40).Draw(r, "entries") {
-			name := string(rapid.SliceOfN(rapid.SampledFrom([]byte("a.-\n\xff *")), 0, 5).Draw(r, "name")) + strconv.Itoa(i)
+			name := string(rapid.SliceOfN(rapid.SampledFrom([]byte("a.-\n\xff *")), 0, 5).Draw(r, "name")) +
+				strconv.Itoa(i)
 			path := filepath.Join(rapid.SampledFrom(dirs).Draw(r, "parent"), name)
 			switch kind := rapid.IntRange(0, 4).Draw(r, "kind"); {
 			case kind == 0:
@@ -65,7 +66,8 @@ func TestRandomTreesMeasureAsDuDoesAndAreRemovedWhole(t *testing.T) {
 		if got := fmt.Sprint(size.Bytes, size.Inodes); err != nil || got != want {
 			r.Fatalf("measured %s (%v), du says %s", got, err, want)
 		}
-		if err := errors.Join(Remove(t.Context(), dir, "tree"), testenv.Holds(base, "decoy"), testenv.Holds(base+"/decoy", "keep")); err != nil {
+		if err := errors.Join(Remove(t.Context(), dir, "tree"), testenv.Holds(base, "decoy"),
+			testenv.Holds(base+"/decoy", "keep")); err != nil {
 			r.Fatal(err)
 		}
 	})
@@ -158,7 +160,9 @@ func TestAFileThatGainsLinksDuringTheWalkCountsOnce(t *testing.T) {
 		testenv.Write(t, fmt.Sprint(base, "/tree/later/", i), "")
 	}
 	testenv.Must(t, os.Mkdir(base+"/tree/later/last", 0o755))
-	size, err := Measure(dir, "tree", func(int) error { return os.Link(base+"/tree/file", base+"/tree/later/last/link") })
+	size, err := Measure(dir, "tree", func(int) error {
+		return os.Link(base+"/tree/file", base+"/tree/later/last/link")
+	})
 	if want := int64(entriesPerPace + 4); size.Inodes != want || err != nil {
 		t.Errorf("counted %d inodes, want %d: %v", size.Inodes, want, err)
 	}

@@ -10,7 +10,8 @@ import (
 // ErrDisturbed says that a place changed while it was read.
 var ErrDisturbed = errors.New("it changed while it was read")
 
-// Undisturbed calls read, and then gives ErrDisturbed if anything in the place has changed meanwhile. It sees what an Idle pass would.
+// Undisturbed calls read, and then gives ErrDisturbed if anything in the place has changed meanwhile. It sees what an
+// Idle pass would.
 func Undisturbed(ctx context.Context, place Place, read func() error) error {
 	w, err := startWatch(place.Dir.Fd(), Idle, StampsUnknown)
 	if err != nil {

@@ -10,7 +10,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Ancestors deeper than this are closed on the way down and found again through "..", so that depth costs no descriptors.
+// Ancestors deeper than this are closed on the way down and found again through "..", so that depth costs no
+// descriptors.
 const maxOpenDepth = 32
 
 // ErrMoved says that a deep directory was moved while the walk was inside it.
@@ -158,7 +159,8 @@ func (f *frame) suspend() error {
 	return nil
 }
 
-// resume reopens a suspended directory from its child. The check keeps a moved child from leading the walk out of the tree.
+// resume reopens a suspended directory from its child. The check keeps a moved child from leading the walk out of the
+// tree.
 func (f *frame) resume(child int) error {
 	if f.fd >= 0 {
 		return nil

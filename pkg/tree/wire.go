@@ -73,7 +73,8 @@ func newWire(conn io.ReadWriter) *wire {
 
 func (w *wire) write(m message) error {
 	if max(len(m.name), len(m.data)) > maxPart {
-		return fmt.Errorf("a stream takes no more than %d MiB of one file's attributes, or of a hard link's path", maxPart>>20)
+		return fmt.Errorf("a stream takes no more than %d MiB of one file's attributes, or of a hard link's path",
+			maxPart>>20)
 	}
 	m.NameBytes, m.DataBytes = uint32(len(m.name)), uint32(len(m.data))
 	_ = binary.Write(w.out, binary.LittleEndian, &m.header) // a bufio.Writer keeps its error
@@ -86,7 +87,8 @@ func (w *wire) read() (m message, err error) {
 	if err := w.fill(headerBytes); err != nil {
 		return m, err
 	}
-	if _, err := binary.Decode(w.buffer, binary.LittleEndian, &m.header); err != nil || max(m.NameBytes, m.DataBytes) > maxPart {
+	if _, err := binary.Decode(w.buffer, binary.LittleEndian, &m.header); err != nil ||
+		max(m.NameBytes, m.DataBytes) > maxPart {
 		return m, errGarbled
 	}
 	if err := w.fill(int(m.NameBytes + m.DataBytes)); err != nil {
@@ -94,7 +96,9 @@ func (w *wire) read() (m message, err error) {
 	}
 	m.name, m.data = string(w.buffer[:m.NameBytes]), w.buffer[m.NameBytes:]
 	if m.Op == opFail {
-		reason := strings.FieldsFunc(string(m.data[:min(len(m.data), 1000)]), func(r rune) bool { return !unicode.IsPrint(r) })
+		reason := strings.FieldsFunc(string(m.data[:min(len(m.data), 1000)]), func(r rune) bool {
+			return !unicode.IsPrint(r)
+		})
 		return m, fmt.Errorf("the other node says: %s", strings.Join(reason, " "))
 	}
 	return m, nil

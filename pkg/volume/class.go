@@ -68,9 +68,11 @@ func ParseClass(parameters map[string]string) (Class, error) {
 	}
 	switch {
 	case class.Backend != "" && !class.Hard:
-		return Class{}, ErrInvalid.Errorf("class parameter backend says how a hard size is kept: add sizeLimit: hard, or remove it")
+		return Class{}, ErrInvalid.Errorf("class parameter backend says how a hard size is kept: add sizeLimit: " +
+			"hard, or remove it")
 	case class.Reuse && class.Hard:
-		return Class{}, ErrInvalid.Errorf("an existing directory cannot get a hard size: remove class parameter reuseDirectory or sizeLimit")
+		return Class{}, ErrInvalid.Errorf("an existing directory cannot get a hard size: " +
+			"remove class parameter reuseDirectory or sizeLimit")
 	case class.archive && class.KeepSeconds > 0:
 		return Class{}, ErrInvalid.Errorf("class parameters archiveOnDelete and keepDeletedFor disagree: keep one")
 	case class.archive:
@@ -84,7 +86,8 @@ func ParseClass(parameters map[string]string) (Class, error) {
 func (c Class) WithAccess(block bool, fsType string) (Class, error) {
 	switch {
 	case block && c.Backend == Quota:
-		return Class{}, ErrInvalid.Errorf("a quota cannot be a raw device: use volumeMode: Filesystem, or a class without backend: quota")
+		return Class{}, ErrInvalid.Errorf("a quota cannot be a raw device: use volumeMode: Filesystem, " +
+			"or a class without backend: quota")
 	case block:
 		c.Hard, c.Block, c.Backend, c.FSType, c.Reuse = true, true, Image, "", false
 	case !c.Hard:

@@ -69,7 +69,8 @@ func CheckName(name string) error {
 	case len(name) > maxNameBytes:
 		return ErrInvalid.Errorf("the volume's name has %d bytes: use at most %d", len(name), maxNameBytes)
 	case name[0] == '.' || !isPathElement(name):
-		return ErrInvalid.Errorf("volume name %q is not allowed: use one with no slash, control character or leading dot", name)
+		return ErrInvalid.Errorf("volume name %q is not allowed: use one with no slash, "+
+			"control character or leading dot", name)
 	}
 	return nil
 }

@@ -19,7 +19,8 @@ const (
 	maxPathDepth     = 16
 )
 
-// DirectoryName is the default name of a volume's directory. It begins with the volume's key, so shortening keeps it unique.
+// DirectoryName is the default name of a volume's directory. It begins with the volume's key, so shortening keeps it
+// unique.
 func DirectoryName(name string, claim Claim) string {
 	directory := Key(name)
 	if claim != (Claim{}) {

@@ -66,7 +66,8 @@ func (c Class) Directory(name string, details func() (ClaimDetails, error)) (str
 		return DirectoryName(name, c.Claim), nil
 	}
 	if c.Claim == (Claim{}) && strings.Contains(c.Parameters["pathPattern"], ".PVC") {
-		return "", ErrInvalid.Errorf("pathPattern needs the claim's name: run the provisioner with --extra-create-metadata")
+		return "", ErrInvalid.Errorf("pathPattern needs the claim's name: " +
+			"run the provisioner with --extra-create-metadata")
 	}
 	details = sync.OnceValues(details)
 	raw, err := c.expand(patternData{name, patternClaim{c.Claim.Name, c.Claim.Namespace, details}})
@@ -74,9 +75,12 @@ func (c Class) Directory(name string, details func() (ClaimDetails, error)) (str
 		return "", err
 	}
 	if err != nil {
-		return "", ErrInvalid.Errorf("pathPattern fails for this claim: %s. Give the claim what it needs, or mend the pattern", err.Error())
+		return "", ErrInvalid.Errorf("pathPattern fails for this claim: %s. Give the claim what it needs, "+
+			"or mend the pattern", err.Error())
 	}
-	elements := slices.DeleteFunc(strings.Split(raw, "/"), func(element string) bool { return element == "" || element == "." })
+	elements := slices.DeleteFunc(strings.Split(raw, "/"), func(element string) bool {
+		return element == "" || element == "."
+	})
 	v := Volume{Path: strings.Join(elements, "/")}
 	if v.Path == "" {
 		return "", ErrInvalid.Errorf("pathPattern gives %q, which is the disk itself: make it name a directory", raw)

@@ -25,7 +25,9 @@ func directory(pattern string, details ClaimDetails, more ...string) (string, er
 }
 
 func TestPatterns(t *testing.T) {
-	details := ClaimDetails{UID: "u1", Labels: map[string]string{"app": "db"}, Annotations: map[string]string{"a.io/dir": "../../other"}}
+	details := ClaimDetails{
+		UID: "u1", Labels: map[string]string{"app": "db"}, Annotations: map[string]string{"a.io/dir": "../../other"},
+	}
 	for pattern, want := range map[string]string{
 		"":                           "pvc-1_ns_claim",
 		safePrefix:                   "ns/claim",
@@ -47,7 +49,8 @@ func TestPatterns(t *testing.T) {
 		"{{ .PVC.Name ":                                        "pathPattern",
 		"{{ .Claim }}":                                         "Claim",
 	} {
-		if got, err := directory(pattern, details); !errors.Is(err, ErrInvalid) || !strings.Contains(err.Error(), want) {
+		if got, err := directory(pattern, details); !errors.Is(err, ErrInvalid) ||
+			!strings.Contains(err.Error(), want) {
 			t.Errorf("%q gives %q, %v; want an error with %q", pattern, got, err, want)
 		}
 	}
@@ -97,17 +100,23 @@ func TestThePrefixRuleIsLiftedByParameterElseByAnnotation(t *testing.T) {
 func TestNoAnnotationLeadsOutOfTheDisk(t *testing.T) {
 	piece := rapid.SampledFrom([]string{"/", "..", ".", "a", MetaDir, "\n", " ", "\x00", "../"})
 	rapid.Check(t, func(t *rapid.T) {
-		details := ClaimDetails{Annotations: map[string]string{"dir": strings.Join(rapid.SliceOfN(piece, 0, 8).Draw(t, "pieces"), "")}}
+		details := ClaimDetails{
+			Annotations: map[string]string{"dir": strings.Join(rapid.SliceOfN(piece, 0, 8).Draw(t, "pieces"), "")},
+		}
 		got, err := directory("{{ .PVC.Annotations.dir }}", details, unsafePatternKey, "true")
-		if err == nil && (!filepath.IsLocal(got) || filepath.Clean(got) != got || got == "." || strings.HasPrefix(got+"/", MetaDir+"/")) {
+		if err == nil && (!filepath.IsLocal(got) || filepath.Clean(got) != got || got == "." ||
+			strings.HasPrefix(got+"/", MetaDir+"/")) {
 			t.Fatalf("got %q", got)
 		}
 	})
 }
 
 func TestHowLongDeletedDataIsKept(t *testing.T) {
-	for text, want := range map[string]int64{"7d": 604800, "24h": 86400, "1d12h": 129600, "1.5h": 5400, "90s": 90, "0": 0} {
-		if class, err := ParseClass(map[string]string{"keepDeletedFor": text}); class.KeepSeconds != want || err != nil {
+	for text, want := range map[string]int64{
+		"7d": 604800, "24h": 86400, "1d12h": 129600, "1.5h": 5400, "90s": 90, "0": 0,
+	} {
+		if class, err := ParseClass(map[string]string{"keepDeletedFor": text}); class.KeepSeconds != want ||
+			err != nil {
 			t.Errorf("%s is %d s, %v", text, class.KeepSeconds, err)
 		}
 	}

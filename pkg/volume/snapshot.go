@@ -43,7 +43,8 @@ func ParseSnapshotClass(parameters map[string]string) (class SnapshotClass, err 
 			continue
 		}
 		if name != maxPauseKey {
-			return class, ErrInvalid.Errorf("unknown snapshot class parameter %q: the only one is %s", name, maxPauseKey)
+			return class, ErrInvalid.Errorf("unknown snapshot class parameter %q: the only one is %s",
+				name, maxPauseKey)
 		}
 		limit, err := parseMaxPause(parameters[name])
 		if err != nil {

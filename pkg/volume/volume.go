@@ -1,5 +1,5 @@
-// Package volume holds the nouns that all other packages share: volumes, their ids, class parameters and kinds of error.
-// It does no I/O.
+// Package volume holds the nouns that all other packages share: volumes, their ids, class parameters and kinds of
+// error. It does no I/O.
 package volume
 
 import "time"
@@ -64,7 +64,8 @@ type Volume struct {
 	Claim      Claim             `json:"claim,omitzero"`
 	Parameters map[string]string `json:"parameters,omitempty"`
 
-	// Binding is what it takes to make the claim again when the cluster is lost. It is nil until the node has seen the claim bound.
+	// Binding is what it takes to make the claim again when the cluster is lost. It is nil until the node has seen the
+	// claim bound.
 	Binding *Binding `json:"binding,omitempty"`
 	// SnapshotBinding is the same for a snapshot.
 	SnapshotBinding *SnapshotBinding `json:"snapshotBinding,omitempty"`

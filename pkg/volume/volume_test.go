@@ -18,7 +18,8 @@ func TestMain(m *testing.M) {
 func TestEveryAcceptedNameGivesASafeIDAndDirectory(t *testing.T) {
 	disk := NewDiskID()
 	rapid.Check(t, func(t *rapid.T) {
-		name := rapid.OneOf(rapid.String(), rapid.StringMatching(`[a-z./~ -]{1,140}`), rapid.StringMatching(`[a-z]{90,130}`)).Draw(t, "name")
+		name := rapid.OneOf(rapid.String(), rapid.StringMatching(`[a-z./~ -]{1,140}`),
+			rapid.StringMatching(`[a-z]{90,130}`)).Draw(t, "name")
 		if CheckName(name) != nil {
 			return
 		}
@@ -26,9 +27,12 @@ func TestEveryAcceptedNameGivesASafeIDAndDirectory(t *testing.T) {
 		if !id.Valid() || id.Disk() != disk || id.Key() != Key(name) {
 			t.Fatalf("id %q does not give back its parts", id)
 		}
-		claim := Claim{Namespace: strings.Repeat("n", 63), Name: strings.Repeat("é", rapid.IntRange(1, 253).Draw(t, "length"))}
+		claim := Claim{
+			Namespace: strings.Repeat("n", 63), Name: strings.Repeat("é", rapid.IntRange(1, 253).Draw(t, "length")),
+		}
 		v := Volume{Path: DirectoryName(name, claim)}
-		if err := v.CheckPath(); err != nil || strings.Contains(v.Path, "/") || !strings.HasPrefix(v.Path, Key(name)+"_") {
+		if err := v.CheckPath(); err != nil || strings.Contains(v.Path, "/") ||
+			!strings.HasPrefix(v.Path, Key(name)+"_") {
 			t.Fatalf("directory %q: %v", v.Path, err)
 		}
 		if Key(name) == Key(name+"x") {
@@ -38,7 +42,10 @@ func TestEveryAcceptedNameGivesASafeIDAndDirectory(t *testing.T) {
 }
 
 func TestHostileNamesAreRefused(t *testing.T) {
-	for _, name := range []string{"", ".", "..", "../x", "a/b", "/etc", ".localpath", "a\x00b", "a\nb", "\x1b[2J", "\xff", strings.Repeat("a", 129)} {
+	for _, name := range []string{
+		"", ".", "..", "../x", "a/b", "/etc", ".localpath", "a\x00b", "a\nb", "\x1b[2J", "\xff",
+		strings.Repeat("a", 129),
+	} {
 		if err := CheckName(name); !errors.Is(err, ErrInvalid) {
 			t.Errorf("CheckName(%q) = %v", name, err)
 		}
@@ -46,7 +53,8 @@ func TestHostileNamesAreRefused(t *testing.T) {
 }
 
 func TestPathsStayInsideTheDisk(t *testing.T) {
-	for _, path := range []string{"", ".", "..", "/a", "a/", "a//b", "a/../b", ".localpath", ".localpath/volumes", ".LocalPath/x", "a/.localpath", "a\nb",
+	for _, path := range []string{"", ".", "..", "/a", "a/", "a//b", "a/../b", ".localpath", ".localpath/volumes",
+		".LocalPath/x", "a/.localpath", "a\nb",
 		strings.Repeat("a", 256), strings.Repeat("a/", 16) + "a"} {
 		if (&Volume{Path: path}).CheckPath() == nil {
 			t.Errorf("path %q is allowed", path)
@@ -98,7 +106,8 @@ func TestBadParametersAreNamedWithTheirFix(t *testing.T) {
 		{"archiveOnDelete", "yes", `"true" or "false"`},
 	} {
 		_, err := ParseClass(map[string]string{c.name: c.value})
-		if !errors.Is(err, ErrInvalid) || !strings.Contains(err.Error(), c.name) || !strings.Contains(err.Error(), c.want) {
+		if !errors.Is(err, ErrInvalid) || !strings.Contains(err.Error(), c.name) ||
+			!strings.Contains(err.Error(), c.want) {
 			t.Errorf("%s=%q: %v", c.name, c.value, err)
 		}
 	}

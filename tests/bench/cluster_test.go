@@ -64,7 +64,8 @@ func BenchmarkClusterBurst(b *testing.B) {
 	bindBefore, deleteBefore := l.bindBurst(harness.ShippedClass, true), l.deleteBurst()
 	peerBind, peerDelete := l.bindBurst(peerClass, true), l.deleteBurst()
 	bindAfter, deleteAfter := l.bindBurst(harness.ShippedClass, true), l.deleteBurst()
-	b.Logf("ours bound in %s and %s, and deleted in %s and %s", short(bindBefore), short(bindAfter), short(deleteBefore), short(deleteAfter))
+	b.Logf("ours bound in %s and %s, and deleted in %s and %s", short(bindBefore), short(bindAfter),
+		short(deleteBefore), short(deleteAfter))
 
 	static := l.staticClass(storagev1.VolumeBindingImmediate)
 	l.makeStaticPVs(static, l.nodes[0], burstClaims)

@@ -161,10 +161,12 @@ func deleteSnapshot(b *testing.B, d *daemon.Daemon, id string) {
 // publish mounts a volume until the benchmark ends.
 func publish(b *testing.B, d *daemon.Daemon, volume *csi.Volume) (target string) {
 	id, target := volume.GetVolumeId(), filepath.Join(d.Dir, newName())
-	_, err := d.NodePublishVolume(b.Context(), &csi.NodePublishVolumeRequest{VolumeId: id, TargetPath: target, VolumeCapability: mountable[0]})
+	_, err := d.NodePublishVolume(b.Context(),
+		&csi.NodePublishVolumeRequest{VolumeId: id, TargetPath: target, VolumeCapability: mountable[0]})
 	check(b, err)
 	b.Cleanup(func() {
-		_, err := d.NodeUnpublishVolume(context.Background(), &csi.NodeUnpublishVolumeRequest{VolumeId: id, TargetPath: target})
+		_, err := d.NodeUnpublishVolume(context.Background(),
+			&csi.NodeUnpublishVolumeRequest{VolumeId: id, TargetPath: target})
 		check(b, err)
 	})
 	return target

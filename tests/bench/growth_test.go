@@ -52,5 +52,6 @@ func (l *lab) grow(name, size string) time.Duration {
 		claim, ok := event.Object.(*corev1.PersistentVolumeClaim)
 		return ok && claim.Name == name && claim.Status.Capacity.Storage().Equal(resource.MustParse(size))
 	}
-	return l.timeUntil(l.Client.CoreV1().PersistentVolumeClaims(l.Namespace).Watch, 1, grown, func() { l.Request(name, size) })
+	return l.timeUntil(l.Client.CoreV1().PersistentVolumeClaims(l.Namespace).Watch, 1, grown,
+		func() { l.Request(name, size) })
 }

@@ -54,7 +54,8 @@ func fio(b *testing.B, dir string, args ...string) time.Duration {
 
 func createSized(b *testing.B, d *daemon.Daemon, bytes int64, parameters map[string]string) *csi.Volume {
 	response, err := d.CreateVolume(b.Context(), &csi.CreateVolumeRequest{
-		Name: newName(), CapacityRange: &csi.CapacityRange{RequiredBytes: bytes}, VolumeCapabilities: mountable, Parameters: parameters,
+		Name: newName(), CapacityRange: &csi.CapacityRange{RequiredBytes: bytes}, VolumeCapabilities: mountable,
+		Parameters: parameters,
 	})
 	check(b, err)
 	return response.GetVolume()
@@ -76,7 +77,9 @@ var (
 	dirBackend   = ioBackend{"directory", nil, 0.97}
 	quotaBackend = ioBackend{"quota", map[string]string{"sizeLimit": "hard", "backend": "quota"}, 0.97}
 	ext4Backend  = ioBackend{"ext4 image", map[string]string{"sizeLimit": "hard", "backend": "image"}, 0.85}
-	xfsBackend   = ioBackend{"XFS image", map[string]string{"sizeLimit": "hard", "backend": "image", "fstype": "xfs"}, 0.85}
+	xfsBackend   = ioBackend{
+		"XFS image", map[string]string{"sizeLimit": "hard", "backend": "image", "fstype": "xfs"}, 0.85,
+	}
 )
 
 func BenchmarkSocketIO(b *testing.B) { compareIO(b, startDriver(b), dirBackend, ext4Backend) }
@@ -94,11 +97,14 @@ func BenchmarkSocketQuota(b *testing.B) {
 func compareIO(b *testing.B, d *daemon.Daemon, backends ...ioBackend) {
 	dirs := []string{scratch(b)}
 	for _, backend := range backends {
-		id, target := createSized(b, d, int64(ioFileMiB)<<21, backend.parameters).GetVolumeId(), filepath.Join(d.Dir, newName())
-		_, err := d.NodePublishVolume(b.Context(), &csi.NodePublishVolumeRequest{VolumeId: id, TargetPath: target, VolumeCapability: mountable[0]})
+		id, target := createSized(b, d, int64(ioFileMiB)<<21, backend.parameters).GetVolumeId(), filepath.Join(d.Dir,
+			newName())
+		_, err := d.NodePublishVolume(b.Context(),
+			&csi.NodePublishVolumeRequest{VolumeId: id, TargetPath: target, VolumeCapability: mountable[0]})
 		check(b, err)
 		defer func() {
-			_, err := d.NodeUnpublishVolume(b.Context(), &csi.NodeUnpublishVolumeRequest{VolumeId: id, TargetPath: target})
+			_, err := d.NodeUnpublishVolume(b.Context(),
+				&csi.NodeUnpublishVolumeRequest{VolumeId: id, TargetPath: target})
 			check(b, err)
 		}()
 		dirs = append(dirs, target)
@@ -110,7 +116,8 @@ func compareIO(b *testing.B, d *daemon.Daemon, backends ...ioBackend) {
 		var trials []func() time.Duration
 		for _, dir := range dirs {
 			trials = append(trials, func() time.Duration {
-				return fio(b, dir, append([]string{"--time_based", fmt.Sprintf("--runtime=%dms", ioMillis)}, job.args...)...)
+				return fio(b, dir,
+					append([]string{"--time_based", fmt.Sprintf("--runtime=%dms", ioMillis)}, job.args...)...)
 			})
 		}
 		b.Log(job.name)

@@ -95,7 +95,8 @@ func (l *lab) timeUntil(open watchFunc, count int, done func(watch.Event) bool, 
 	now, err := l.Client.CoreV1().Namespaces().List(ctx, metav1.ListOptions{Limit: 1})
 	l.Must(err)
 	// The API server drops a watch that falls behind in a burst. This one resumes where it was.
-	watcher, err := watchtools.NewRetryWatcherWithContext(ctx, now.ResourceVersion, &cache.ListWatch{WatchFuncWithContext: cache.WatchFuncWithContext(open)})
+	watcher, err := watchtools.NewRetryWatcherWithContext(ctx, now.ResourceVersion,
+		&cache.ListWatch{WatchFuncWithContext: cache.WatchFuncWithContext(open)})
 	l.Must(err)
 	defer watcher.Stop()
 	finished := make(chan time.Time, 1)

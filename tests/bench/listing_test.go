@@ -59,7 +59,9 @@ func (l *lab) makeVolumes(node *harness.Node, count int) {
 			Name: name,
 			VolumeCapabilities: []*csi.VolumeCapability{{
 				AccessType: &csi.VolumeCapability_Mount{Mount: &csi.VolumeCapability_MountVolume{}},
-				AccessMode: &csi.VolumeCapability_AccessMode{Mode: csi.VolumeCapability_AccessMode_SINGLE_NODE_MULTI_WRITER},
+				AccessMode: &csi.VolumeCapability_AccessMode{
+					Mode: csi.VolumeCapability_AccessMode_SINGLE_NODE_MULTI_WRITER,
+				},
 			}},
 		})
 		if err != nil {
@@ -68,10 +70,12 @@ func (l *lab) makeVolumes(node *harness.Node, count int) {
 		_, err = l.Client.CoreV1().PersistentVolumes().Create(l.Ctx, &corev1.PersistentVolume{
 			ObjectMeta: metav1.ObjectMeta{Name: name},
 			Spec: corev1.PersistentVolumeSpec{
-				Capacity: claim.Resources.Requests, AccessModes: claim.AccessModes, NodeAffinity: pvinfo.Affinity(node.Name),
-				ClaimRef: &corev1.ObjectReference{Namespace: l.Namespace, Name: name},
+				Capacity: claim.Resources.Requests, AccessModes: claim.AccessModes,
+				NodeAffinity: pvinfo.Affinity(node.Name),
+				ClaimRef:     &corev1.ObjectReference{Namespace: l.Namespace, Name: name},
 				PersistentVolumeSource: corev1.PersistentVolumeSource{CSI: &corev1.CSIPersistentVolumeSource{
-					Driver: harness.DriverName, VolumeHandle: made.GetVolume().GetVolumeId(), VolumeAttributes: made.GetVolume().GetVolumeContext(),
+					Driver: harness.DriverName, VolumeHandle: made.GetVolume().GetVolumeId(),
+					VolumeAttributes: made.GetVolume().GetVolumeContext(),
 				}},
 			},
 		}, metav1.CreateOptions{})

@@ -69,7 +69,8 @@ func takeTurns(b *testing.B, rounds int, trials ...func() time.Duration) []time.
 	for i, s := range samples {
 		slices.Sort(s)
 		medians[i] = (s[(rounds-1)/2] + s[rounds/2]) / 2
-		b.Logf("trial %d: median %s of %d, from %s to %s", i+1, short(medians[i]), rounds, short(s[0]), short(s[rounds-1]))
+		b.Logf("trial %d: median %s of %d, from %s to %s", i+1, short(medians[i]), rounds, short(s[0]),
+			short(s[rounds-1]))
 	}
 	return medians
 }

@@ -32,7 +32,8 @@ const movedPod = `cd /data; echo start $(cut -d' ' -f1 /proc/uptime) >>times
 	trap 'echo stop $(cut -d" " -f1 /proc/uptime) >>times; change $1; exit' TERM
 	sleep 2147483647 & wait`
 
-// BenchmarkClusterMove moves a StatefulSet's soft volume back and forth, and reads from the pod's own notes how long it was down.
+// BenchmarkClusterMove moves a StatefulSet's soft volume back and forth, and reads from the pod's own notes how long it
+// was down.
 func BenchmarkClusterMove(b *testing.B) {
 	const files = 8
 	kibibytes := strconv.Itoa(movedMiB << 10 / files)
@@ -42,13 +43,15 @@ func BenchmarkClusterMove(b *testing.B) {
 		pod.Spec.Containers[0].Command = []string{"sh", "-ec", movedPod, "sh", kibibytes}
 		pod.Spec.TerminationGracePeriodSeconds = new(int64(60))
 	})
-	l.Exec("app-0", `for n in $(seq $1); do dd if=/dev/urandom of=/data/file$n bs=1024k count=$(($2 / 1024)) conv=fsync 2>/dev/null; done`, strconv.Itoa(files), kibibytes)
+	l.Exec("app-0", `for n in $(seq $1); do dd if=/dev/urandom of=/data/file$n bs=1024k count=$(($2 / 1024)) `+
+		`conv=fsync 2>/dev/null; done`, strconv.Itoa(files), kibibytes)
 
 	moves := 0
 	down := takeTurns(b, moveRounds, func() time.Duration {
 		moves++
 		b.Logf("the whole move took %s", short(timed(func() {
-			command, err := l.PluginCommand(b.Context(), "move", "data", "--namespace", l.Namespace, "--to", l.nodes[moves%2].Name, "--node-timeout=1m", "--yes")
+			command, err := l.PluginCommand(b.Context(), "move", "data", "--namespace", l.Namespace, "--to",
+				l.nodes[moves%2].Name, "--node-timeout=1m", "--yes")
 			l.Must(err)
 			said, err := command.CombinedOutput()
 			b.Logf("%s", said)

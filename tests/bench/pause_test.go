@@ -26,11 +26,13 @@ func BenchmarkClusterCopyPause(b *testing.B) {
 	node := l.nodes[0]
 	b.Logf("the volume is on %s", node.Run(`findmnt --noheadings --output FSTYPE --target "$1"`, harness.DefaultDisk))
 	l.CreateClaim("db", harness.Size(fmt.Sprintf("%dMi", 2*postgresMiB+1024)))
-	l.CreatePod("db", l.PostgresOn("db", "max_wal_size=1GB", "min_wal_size=80MB"), harness.On(node)) // PostgreSQL's defaults
+	// PostgreSQL's defaults
+	l.CreatePod("db", l.PostgresOn("db", "max_wal_size=1GB", "min_wal_size=80MB"), harness.On(node))
 	db := l.WaitPostgres("db")
 	l.Exec("db", `pgbench --initialize --quiet --scale="$1"`, strconv.Itoa(max(1, postgresMiB/mebibytesPerScale)))
 	db.Query("checkpoint")
-	b.Logf("the database holds %s, and the volume %s", db.Query("select pg_size_pretty(pg_database_size('postgres'))"), l.Exec("db", "du -sh /db | cut -f1"))
+	b.Logf("the database holds %s, and the volume %s", db.Query("select pg_size_pretty(pg_database_size('postgres'))"),
+		l.Exec("db", "du -sh /db | cut -f1"))
 	l.Exec("db", `pgbench --client=4 --time="$1" >/tmp/pgbench.log 2>&1 &`, strconv.Itoa(int(patience.Seconds())))
 
 	committed := func() string { return db.Query("select count(*) from pgbench_history") }
@@ -46,7 +48,8 @@ func BenchmarkClusterCopyPause(b *testing.B) {
 		}
 		return took
 	})
-	reportUnder(fmt.Sprintf("Longest pause of a %d MiB PostgreSQL under pgbench", postgresMiB), slices.Max(pauses).Seconds(), 2, "s")
+	reportUnder(fmt.Sprintf("Longest pause of a %d MiB PostgreSQL under pgbench", postgresMiB),
+		slices.Max(pauses).Seconds(), 2, "s")
 }
 
 var copiedLine = regexp.MustCompile(`"Copied volume".* paused="([^"]+)".*`)

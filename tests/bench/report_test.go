@@ -50,7 +50,8 @@ func reportFaster(what string, measured time.Duration, peer string, its time.Dur
 // reportUnder records a figure whose target is absolute.
 func reportUnder(what string, measured, limit float64, unit string) {
 	report = append(report, row{
-		what, fmt.Sprintf("%.3g %s", measured, unit), "-", "-", fmt.Sprintf("< %g %s", limit, unit), verdict(measured < limit),
+		what, fmt.Sprintf("%.3g %s", measured, unit), "-", "-", fmt.Sprintf("< %g %s", limit, unit),
+		verdict(measured < limit),
 	})
 }
 
@@ -68,12 +69,18 @@ func printReport(out io.Writer) {
 	}
 	fmt.Fprintln(out)
 	table := tabwriter.NewWriter(out, 0, 0, 1, ' ', 0)
-	head := []row{{"Figure", "Measured", "Floor or peer", "Ratio", "Target", "Result"}, {"---", "---", "---", "---", "---", "---"}}
+	head := []row{
+		{
+			"Figure", "Measured", "Floor or peer", "Ratio", "Target", "Result",
+		}, {"---", "---", "---", "---", "---", "---"},
+	}
 	for _, r := range append(head, report...) {
-		fmt.Fprintf(table, "| %s\t|\n", strings.Join([]string{r.what, r.measured, r.against, r.ratio, r.target, r.result}, "\t| "))
+		fmt.Fprintf(table, "| %s\t|\n",
+			strings.Join([]string{r.what, r.measured, r.against, r.ratio, r.target, r.result}, "\t| "))
 	}
 	_ = table.Flush() // there is nowhere else to report it
 	if quick {
-		fmt.Fprintln(out, "\nQUICK is set: the targets are for the full sizes, so these results say nothing about them.")
+		fmt.Fprintln(out,
+			"\nQUICK is set: the targets are for the full sizes, so these results say nothing about them.")
 	}
 }

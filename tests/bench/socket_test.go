@@ -43,7 +43,8 @@ func BenchmarkSocketCrowded(b *testing.B) {
 		costs := takeTurns(b, socketRounds,
 			func() time.Duration { return costOfCreate(b, callers, create) },
 			func() time.Duration { return costOnEmptyDisk(b, callers) })
-		reportWithin(fmt.Sprintf("Create beside %d volumes, %d at a time", manyVolumes, callers), costs[0], "empty disk", costs[1], 1.2)
+		reportWithin(fmt.Sprintf("Create beside %d volumes, %d at a time", manyVolumes, callers), costs[0],
+			"empty disk", costs[1], 1.2)
 		check(b, crowded.Stop())
 	}
 }

@@ -67,11 +67,14 @@ const runRsync = `cd /srv; ssh="ssh -F /dev/null -p 2222 -i user -o UserKnownHos
 func (c crossing) rsync() func(to, sshOptions string) time.Duration {
 	node, err := c.Client.CoreV1().Nodes().Get(c.Ctx, c.to.Name, metav1.GetOptions{})
 	c.Must(err)
-	address := node.Status.Addresses[slices.IndexFunc(node.Status.Addresses, func(a corev1.NodeAddress) bool { return a.Type == corev1.NodeInternalIP })].Address
+	address := node.Status.Addresses[slices.IndexFunc(node.Status.Addresses, func(a corev1.NodeAddress) bool {
+		return a.Type == corev1.NodeInternalIP
+	})].Address
 	cache, err := os.UserCacheDir()
 	c.Must(err)
 	c.to.Run(startSSHD, filepath.Join(cache, "localpath-csi/sshd"), address)
-	c.from.Run(`cd /srv; umask 077; echo "$1" >user; echo "[$2]:2222 $3" >known`, c.to.Run("cat /srv/ssh/user"), address, c.to.Run("cat /srv/ssh/host.pub"))
+	c.from.Run(`cd /srv; umask 077; echo "$1" >user; echo "[$2]:2222 $3" >known`, c.to.Run("cat /srv/ssh/user"),
+		address, c.to.Run("cat /srv/ssh/host.pub"))
 	return func(to, sshOptions string) time.Duration {
 		// The lab's nodes share one filesystem, so either can sync it.
 		nanoseconds, err := strconv.ParseInt(c.from.Run(runRsync, c.source.Path, address, to, sshOptions), 10, 64)

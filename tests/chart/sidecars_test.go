@@ -24,14 +24,17 @@ var (
 	releaseNotes  = regexp.MustCompile(`# Release notes for (v[0-9.]+)`)
 )
 
-// The lab builds the sidecars from source and gives them the manifest's tags, so no cluster test would see a difference.
+// The lab builds the sidecars from source and gives them the manifest's tags, so no cluster test would see a
+// difference.
 func TestShippedSidecarsAreTheOnesThatTheLabBuilds(t *testing.T) {
 	built := map[string]string{}
 	for _, tool := range toolLine.FindAllStringSubmatch(read(t, path.Join(sidecarsModule, "go.mod")), -1) {
 		built[tool[2]] = release(t, tool[1])
 	}
 	named := map[string]bool{}
-	for _, file := range []string{"../../deploy/install.yaml", "../../deploy/install-snapshots.yaml", "../harness/snapshot.go"} {
+	for _, file := range []string{
+		"../../deploy/install.yaml", "../../deploy/install-snapshots.yaml", "../harness/snapshot.go",
+	} {
 		for _, image := range sidecarImage.FindAllStringSubmatch(read(t, file), -1) {
 			name, tag := image[1], image[2]
 			named[name] = true
@@ -49,7 +52,8 @@ func TestShippedSidecarsAreTheOnesThatTheLabBuilds(t *testing.T) {
 // module path lacks /v2. The newest release notes in that commit then name it.
 func release(t *testing.T, module string) string {
 	t.Helper()
-	pin := regexp.MustCompile(regexp.QuoteMeta(module) + ` (v\S+)`).FindStringSubmatch(read(t, path.Join(sidecarsModule, "go.mod")))
+	pin := regexp.MustCompile(regexp.QuoteMeta(module) + ` (v\S+)`).
+		FindStringSubmatch(read(t, path.Join(sidecarsModule, "go.mod")))
 	if pin == nil {
 		t.Fatalf("%s does not require %s", sidecarsModule, module)
 	}
@@ -57,7 +61,8 @@ func release(t *testing.T, module string) string {
 		return pin[1]
 	}
 	var source struct{ Dir string }
-	out, err := exec.CommandContext(t.Context(), "go", "-C", sidecarsModule, "mod", "download", "-json", module).Output()
+	out, err := exec.CommandContext(t.Context(), "go", "-C", sidecarsModule, "mod", "download", "-json",
+		module).Output()
 	if err != nil || json.Unmarshal(out, &source) != nil {
 		t.Fatalf("download %s: %v: %s", module, err, out)
 	}

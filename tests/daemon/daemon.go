@@ -60,7 +60,8 @@ func Main(m *testing.M) {
 	}
 }
 
-// Binary builds the driver once, with the race detector if the test has it. LOCALPATH_CSI names a ready-made one instead.
+// Binary builds the driver once, with the race detector if the test has it. LOCALPATH_CSI names a ready-made one
+// instead.
 func Binary(t testing.TB) string {
 	t.Helper()
 	if ready := os.Getenv("LOCALPATH_CSI"); ready != "" {
@@ -70,7 +71,8 @@ func Binary(t testing.TB) string {
 		if built.dir, built.err = os.MkdirTemp("", "localpath-bin"); built.err != nil {
 			return
 		}
-		build := exec.CommandContext(context.Background(), "go", "build", fmt.Sprint("-race=", raceEnabled), "-o", built.dir,
+		build := exec.CommandContext(context.Background(), "go", "build", fmt.Sprint("-race=", raceEnabled),
+			"-o", built.dir,
 			"github.com/localpath-csi/localpath-csi/cmd/localpath-csi")
 		if output, err := build.CombinedOutput(); err != nil {
 			built.err = fmt.Errorf("%w\n%s", err, output)
@@ -170,10 +172,12 @@ func (d *Daemon) connect() (err error) {
 			return errors.New("the driver never served its socket")
 		}
 	}
-	if d.conn, err = grpc.NewClient("unix://"+d.Socket, grpc.WithTransportCredentials(insecure.NewCredentials())); err != nil {
+	if d.conn, err = grpc.NewClient("unix://"+d.Socket,
+		grpc.WithTransportCredentials(insecure.NewCredentials())); err != nil {
 		return err
 	}
-	d.IdentityClient, d.ControllerClient, d.NodeClient = csi.NewIdentityClient(d.conn), csi.NewControllerClient(d.conn), csi.NewNodeClient(d.conn)
+	d.IdentityClient, d.ControllerClient, d.NodeClient = csi.NewIdentityClient(d.conn), csi.NewControllerClient(d.conn),
+		csi.NewNodeClient(d.conn)
 	return nil
 }
 
@@ -213,6 +217,7 @@ func (d *Daemon) Log() string {
 
 // Admin runs one of the driver's subcommands against it.
 func (d *Daemon) Admin(args ...string) (string, error) {
-	output, err := exec.CommandContext(d.t.Context(), Binary(d.t), append(args, "--state-dir", d.Dir)...).CombinedOutput()
+	output, err := exec.CommandContext(d.t.Context(), Binary(d.t), append(args, "--state-dir", d.Dir)...).
+		CombinedOutput()
 	return string(output), err
 }

@@ -27,7 +27,8 @@ func distribution(t *testing.T, setup peerSetup) (*localPath, *writer) {
 	setup.nodeName = s.Namespace + ".example.com"
 	setup.provisioner, setup.annotations[defaultClassMark] = peerName, "true"
 	s.Cleanup(func() {
-		kubectl(s, "delete", "--namespace", harness.DriverNamespace, "configmap", "localpath-config", "--ignore-not-found")
+		kubectl(s, "delete", "--namespace", harness.DriverNamespace, "configmap", "localpath-config",
+			"--ignore-not-found")
 	})
 	p := installLocalPath(t, s, setup)
 	s.CreateClaim("old", noClass)
@@ -64,7 +65,8 @@ func checkReplaced(t *testing.T, p *localPath, old *writer) {
 
 func TestAdoptAsKindSetsItUp(t *testing.T) {
 	p, old := distribution(t, peerSetup{
-		namespace: "local-path-storage", class: "standard", base: "/var/local-path-provisioner", annotations: map[string]string{},
+		namespace: "local-path-storage", class: "standard", base: "/var/local-path-provisioner",
+		annotations: map[string]string{},
 	})
 	s := p.s
 	before, _ := p.wantTheirs("old")
@@ -81,7 +83,8 @@ func TestAdoptAsKindSetsItUp(t *testing.T) {
 
 	killAdoptionAtItsJournal(p, before.Name)
 	s.Eventually("the controller to finish alone", func() error {
-		return harness.Gone(s.Client.CoreV1().ConfigMaps(harness.DriverNamespace).Get(s.Ctx, pvswap.JournalName(before.Name), metav1.GetOptions{}))
+		return harness.Gone(s.Client.CoreV1().ConfigMaps(harness.DriverNamespace).Get(s.Ctx,
+			pvswap.JournalName(before.Name), metav1.GetOptions{}))
 	})
 	plan, _ = p.mustRun("--all", "--classes")
 	p.wantOutcome(plan, "old", adopt.Unchanged, "")
@@ -93,19 +96,22 @@ func TestAdoptAsKindSetsItUp(t *testing.T) {
 func killAdoptionAtItsJournal(p *localPath, pv string) {
 	s := p.s
 	scale := func(replicas string) {
-		kubectl(s, "scale", "--namespace", harness.DriverNamespace, "deployment", harness.ControllerName, "--replicas", replicas)
+		kubectl(s, "scale", "--namespace", harness.DriverNamespace, "deployment", harness.ControllerName,
+			"--replicas", replicas)
 	}
 	defer s.WaitRollout()
 	defer scale("1")
 	scale("0")
-	kubectl(s, "wait", "--namespace", harness.DriverNamespace, "--for=delete", "--timeout=3m", "pod", "--selector=app.kubernetes.io/component=controller")
+	kubectl(s, "wait", "--namespace", harness.DriverNamespace, "--for=delete", "--timeout=3m", "pod",
+		"--selector=app.kubernetes.io/component=controller")
 	ctx, kill := context.WithCancel(s.Ctx)
 	defer kill()
 	command, err := s.PluginCommand(ctx, "adopt", "--all", "--classes", "--yes")
 	s.Must(err)
 	s.Must(command.Start())
 	s.Eventually("the journal", func() error {
-		_, err := s.Client.CoreV1().ConfigMaps(harness.DriverNamespace).Get(s.Ctx, pvswap.JournalName(pv), metav1.GetOptions{})
+		_, err := s.Client.CoreV1().ConfigMaps(harness.DriverNamespace).Get(s.Ctx, pvswap.JournalName(pv),
+			metav1.GetOptions{})
 		return err
 	})
 	kill()
@@ -126,7 +132,8 @@ func (silentNodes) Run(context.Context, string, any, any, ...string) error {
 func TestAdoptAsK3sSetsItUp(t *testing.T) {
 	const k3sMark = "objectset.rio.cattle.io/owner-name"
 	p, old := distribution(t, peerSetup{
-		namespace: metav1.NamespaceSystem, class: "local-path", base: "/var/lib/rancher/k3s/storage", moreSetup: `chmod 700 "${VOL_DIR}/.."`,
+		namespace: metav1.NamespaceSystem, class: "local-path", base: "/var/lib/rancher/k3s/storage",
+		moreSetup:   `chmod 700 "${VOL_DIR}/.."`,
 		annotations: map[string]string{"defaultVolumeType": "local", k3sMark: "local-storage"},
 	})
 	s := p.s
@@ -141,7 +148,8 @@ func TestAdoptAsK3sSetsItUp(t *testing.T) {
 	p.mustRun("--classes", "--undo")
 	equal(t, "the provisioner after an undo", p.storageClass().Provisioner, peerName)
 	equal(t, "the volume type after an undo", p.storageClass().Annotations["defaultVolumeType"], "local")
-	equal(t, "the ConfigMaps after an undo", kubectl(s, "get", "--namespace", harness.DriverNamespace, "configmaps", "-o=name"), "configmap/kube-root-ca.crt")
+	equal(t, "the ConfigMaps after an undo", kubectl(s, "get", "--namespace", harness.DriverNamespace, "configmaps",
+		"-o=name"), "configmap/kube-root-ca.crt")
 
 	plan, said := p.mustRun("--all", "--classes")
 	p.wantOutcome(plan, "old", adopt.Done, "")
@@ -150,7 +158,8 @@ func TestAdoptAsK3sSetsItUp(t *testing.T) {
 	equal(t, "a warning of k3s's own scripts", strings.Contains(said, "custom"), false)
 	equal(t, "k3s's mark on the new class", p.storageClass().Annotations[k3sMark], "")
 	checkReplaced(t, p, old)
-	contains(t, "the driver's log, if it is what freed the pod", kubectl(s, "logs", "--namespace", harness.DriverNamespace, p.node.DriverPod().Name),
+	contains(t, "the driver's log, if it is what freed the pod",
+		kubectl(s, "logs", "--namespace", harness.DriverNamespace, p.node.DriverPod().Name),
 		"kubernetes.io~local-volume/")
 	equal(t, "the mode of the base", p.node.Run(`stat -c %a "$1"`, p.base), "700")
 }
@@ -174,7 +183,9 @@ func (c classlessStorage) StorageClasses() typedstoragev1.StorageClassInterface 
 	return classlessClasses{c.StorageV1Interface.StorageClasses()}
 }
 
-func (c classlessClasses) Create(ctx context.Context, class *storagev1.StorageClass, options metav1.CreateOptions) (*storagev1.StorageClass, error) {
+func (c classlessClasses) Create(
+	ctx context.Context, class *storagev1.StorageClass, options metav1.CreateOptions,
+) (*storagev1.StorageClass, error) {
 	if options.DryRun == nil {
 		return nil, errors.New("connection lost")
 	}

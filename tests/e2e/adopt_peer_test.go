@@ -27,7 +27,8 @@ type peerSetup struct {
 	namespace, provisioner, class, base string
 	annotations                         map[string]string // of the class
 	moreSetup                           string            // a line for the setup script
-	nodeName                            string            // if set, it differs from the hostname label, by which local-path pins a PV
+	// if set, it differs from the hostname label, by which local-path pins a PV
+	nodeName string
 }
 
 // localPath is the real local-path-provisioner, with a node of the test's own to make volumes on.
@@ -42,10 +43,13 @@ type localPath struct {
 // ownLocalPath is set up as upstream does it, under names that no other test has.
 func ownLocalPath(t *testing.T, s *harness.Scenario, volumeType, nodeName string) *localPath {
 	p := installLocalPath(t, s, peerSetup{
-		namespace: s.Namespace, provisioner: "example.com/" + s.Namespace, class: s.Namespace, base: "/opt/local-path-provisioner",
+		namespace: s.Namespace, provisioner: "example.com/" + s.Namespace, class: s.Namespace,
+		base:        "/opt/local-path-provisioner",
 		annotations: map[string]string{"defaultVolumeType": volumeType}, nodeName: nodeName,
 	})
-	p.args = []string{"--namespace", s.Namespace, "--provisioner", p.provisioner, "--config", s.Namespace + "/local-path-config"}
+	p.args = []string{
+		"--namespace", s.Namespace, "--provisioner", p.provisioner, "--config", s.Namespace + "/local-path-config",
+	}
 	return p
 }
 
@@ -62,7 +66,10 @@ func installLocalPath(t *testing.T, s *harness.Scenario, setup peerSetup) *local
 		{"/opt/local-path-provisioner", setup.base},
 		{stockSetup, stockSetup + "\n    " + setup.moreSetup},
 		{"            - start\n", "            - start\n            - --provisioner-name=" + setup.provisioner + "\n"},
-		{"  name: local-path\nprovisioner: " + peerName, fmt.Sprintf("  name: %s\n  annotations: %s\nprovisioner: %s", setup.class, annotations, setup.provisioner)},
+		{
+			"  name: local-path\nprovisioner: " + peerName, fmt.Sprintf("  name: %s\n  annotations: "+
+				"%s\nprovisioner: %s", setup.class, annotations, setup.provisioner),
+		},
 	} {
 		contains(t, "local-path's manifest", manifest, change[0])
 		manifest = strings.ReplaceAll(manifest, change[0], change[1])
@@ -145,7 +152,11 @@ func recordScript(claim string) harness.PodOption {
 func (p *localPath) recorder(name string) *writer {
 	pod := p.s.WaitRunning(name)
 	_, directory := p.wantTheirs(name)
-	return &writer{s: p.s, name: name, container: harness.Container(pod, "main").ContainerID, volume: harness.Volume{Node: p.node, Path: directory}}
+	return &writer{
+		s: p.s, name: name, container: harness.Container(pod, "main").ContainerID, volume: harness.Volume{
+			Node: p.node, Path: directory,
+		},
+	}
 }
 
 // restartContainer checks that the next container goes on with the same records.

@@ -24,14 +24,19 @@ func TestAdoptRefusesByNameAndTakesTheRest(t *testing.T) {
 	_, missing := p.wantTheirs("missing")
 	_, twin := p.wantTheirs("twin")
 	fields, released, outside := p.base+"/fields", p.base+"/released", "/srv/decoy"
-	p.node.Run(`rmdir "$1"; head -c 3000000 /dev/zero >"$2/big"; shift 2; for d; do mkdir -p "$d"; echo kept >"$d/file"; done`,
+	p.node.Run(`rmdir "$1"; head -c 3000000 /dev/zero >"$2/big"; shift 2; for d; do mkdir -p "$d"; `+
+		`echo kept >"$d/file"; done`,
 		missing, overfull, twin, fields, released, outside)
 
 	// Shapes that this version of local-path does not make.
 	craft := func(claim, directory string, change func(*corev1.PersistentVolume)) {
-		pv := &corev1.PersistentVolume{ObjectMeta: metav1.ObjectMeta{Name: s.Namespace + "-" + claim}, Spec: *model.Spec.DeepCopy()}
+		pv := &corev1.PersistentVolume{
+			ObjectMeta: metav1.ObjectMeta{Name: s.Namespace + "-" + claim}, Spec: *model.Spec.DeepCopy(),
+		}
 		pv.Annotations = map[string]string{"pv.kubernetes.io/provisioned-by": p.provisioner}
-		pv.Spec.HostPath.Path, pv.Spec.ClaimRef = directory, &corev1.ObjectReference{Namespace: s.Namespace, Name: claim}
+		pv.Spec.HostPath.Path, pv.Spec.ClaimRef = directory, &corev1.ObjectReference{
+			Namespace: s.Namespace, Name: claim,
+		}
 		pv.Spec.PersistentVolumeReclaimPolicy = corev1.PersistentVolumeReclaimRetain
 		change(pv)
 		_, err := s.Client.CoreV1().PersistentVolumes().Create(s.Ctx, pv, metav1.CreateOptions{})
@@ -57,21 +62,25 @@ func TestAdoptRefusesByNameAndTakesTheRest(t *testing.T) {
 	contains(t, "how adopt ended", fmt.Sprint(err), "exit status 1")
 	contains(t, "its last words", said, "5 not adopted")
 	for claim, reason := range map[string]string{
-		"missing": "is missing on node", "twin": s.Namespace + "-other-twin", "other-twin": s.Claim("twin").Spec.VolumeName,
+		"missing": "is missing on node", "twin": s.Namespace + "-other-twin", "other-twin": s.Claim("twin").
+				Spec.VolumeName,
 		"outside": "under no configured path", "shared": "shared filesystem",
 	} {
 		p.wantOutcome(plan, claim, adopt.Refused, reason)
 		p.wantTheirs(claim)
 	}
-	equal(t, "the refused directories", p.node.Run(`test ! -e "$1"; ls -A "$2"; cat "$2/file" "$3/file"`, missing, outside, twin), "file\nkept\nkept")
+	equal(t, "the refused directories",
+		p.node.Run(`test ! -e "$1"; ls -A "$2"; cat "$2/file" "$3/file"`, missing, outside, twin), "file\nkept\nkept")
 	for _, claim := range []string{"overfull", "fields", "released"} {
 		p.wantOutcome(plan, claim, adopt.Done, "")
 	}
-	equal(t, "the Released PV's path", s.WaitPV(s.Namespace+"-released", corev1.VolumeReleased).Spec.CSI.VolumeAttributes["path"], released)
+	equal(t, "the Released PV's path",
+		s.WaitPV(s.Namespace+"-released", corev1.VolumeReleased).Spec.CSI.VolumeAttributes["path"], released)
 
 	pod := s.RunPod("app", harness.Mount("overfull"), harness.Mount("fields"), harness.Tolerate(p.node))
 	equal(t, "the pod's node", pod.Spec.NodeName, p.node.Name)
-	equal(t, "what the pod finds", s.Exec("app", "cat /fields/file; cat /overfull/big /overfull/big >/overfull/more; wc -c </overfull/more"), "kept\n6000000")
+	equal(t, "what the pod finds", s.Exec("app",
+		"cat /fields/file; cat /overfull/big /overfull/big >/overfull/more; wc -c </overfull/more"), "kept\n6000000")
 }
 
 func TestAdoptLeavesFilesAloneAndCanBeUndone(t *testing.T) {
@@ -106,20 +115,25 @@ func TestAdoptLeavesFilesAloneAndCanBeUndone(t *testing.T) {
 	plan, _ = p.mustRun("--all", "--undo")
 	p.wantOutcome(plan, "single", adopt.Done, "")
 	back, directory := p.wantTheirs("single")
-	equal(t, "the source after an undo", back.Spec.PersistentVolumeSource.String(), original.Spec.PersistentVolumeSource.String())
+	equal(t, "the source after an undo", back.Spec.PersistentVolumeSource.String(),
+		original.Spec.PersistentVolumeSource.String())
 	equal(t, "the affinity after an undo", back.Spec.NodeAffinity.String(), original.Spec.NodeAffinity.String())
 	equal(t, "the size after an undo", back.Spec.Capacity.Storage().String(), "1Gi")
-	equal(t, "a record after an undo", strings.Contains(p.node.DriverCommand("volumes", "--output=json"), `"adopted"`), false)
+	equal(t, "a record after an undo", strings.Contains(p.node.DriverCommand("volumes", "--output=json"), `"adopted"`),
+		false)
 	single.checkUndisturbed(t)
 
 	// An adoption that got no further than the node's record is undone too.
-	record := s.Command(s.Ctx, "kubectl", "--namespace", harness.DriverNamespace, "exec", "-i", p.node.DriverPod().Name, "--", "localpath-csi", "adopt")
-	record.Stdin = strings.NewReader(fmt.Sprintf(`[{"name": %q, "path": %q, "bases": [%q]}]`, back.Name, directory, p.base))
+	record := s.Command(s.Ctx, "kubectl", "--namespace", harness.DriverNamespace, "exec", "-i", p.node.DriverPod().Name,
+		"--", "localpath-csi", "adopt")
+	record.Stdin = strings.NewReader(fmt.Sprintf(`[{"name": %q, "path": %q, "bases": [%q]}]`, back.Name,
+		directory, p.base))
 	s.Must(record.Run())
 	plan, _ = p.mustRun("--all", "--undo")
 	p.wantOutcome(plan, "single", adopt.Done, "")
 	p.wantOutcome(plan, "keys", adopt.Unchanged, "")
-	equal(t, "a record after a second undo", strings.Contains(p.node.DriverCommand("volumes", "--output=json"), `"adopted"`), false)
+	equal(t, "a record after a second undo",
+		strings.Contains(p.node.DriverCommand("volumes", "--output=json"), `"adopted"`), false)
 
 	p.node.RestartKubelet()
 	restartContainer(t, single)

@@ -30,9 +30,11 @@ func TestAClaimUnderAWriterIsExportedAndImported(t *testing.T) {
 			// At any one instant, first has as many lines as second, or one more.
 			s.RunPod("data", harness.Mount("data"), harness.On(nodes[0]),
 				harness.Script(`while :; do echo >>/data/first; echo >>/data/second; sleep 0.01; done`))
-			s.Exec("data", `cd /data; until [ -s second ]; do sleep 0.1; done; mkdir -m 2750 sub; head -c 9999999 /dev/urandom >sub/random
+			s.Exec("data",
+				`cd /data; until [ -s second ]; do sleep 0.1; done; mkdir -m 2750 sub; head -c 9999999 /dev/urandom >sub/random
 				chown 12:34 sub/random; chmod 4711 sub/random; ln sub/random sub/twin; ln -s random sub/link; mkfifo sub/fifo; chown 56:78 . sub`)
-			const fingerprint = `cd "/$1"; stat -c '%a %u %g' .; find sub | sort | xargs stat -c '%N %F %a %u %g %h %Y'; md5sum sub/link`
+			const fingerprint = `cd "/$1"; stat -c '%a %u %g' .; ` +
+				`find sub | sort | xargs stat -c '%N %F %a %u %g %h %Y'; md5sum sub/link`
 			before := s.Exec("data", fingerprint, "data")
 
 			file := t.TempDir() + "/data.tar.gz"
@@ -56,7 +58,8 @@ func TestAClaimUnderAWriterIsExportedAndImported(t *testing.T) {
 			equal(t, "its size", copied.PV.Spec.Capacity.Storage().String(), "64Mi")
 			s.RunPod("copy", harness.Mount("copy"))
 			equal(t, "the files", s.Exec("copy", fingerprint, "copy"), before)
-			if ahead := number(s, s.Exec("copy", `echo $(($(wc -l </copy/first) - $(wc -l </copy/second)))`)); ahead != 0 && ahead != 1 {
+			if ahead := number(s,
+				s.Exec("copy", `echo $(($(wc -l </copy/first) - $(wc -l </copy/second)))`)); ahead != 0 && ahead != 1 {
 				t.Errorf("the export is torn: one file is %d lines ahead of the other", ahead)
 			}
 			s.DeletePod("copy")
@@ -72,7 +75,8 @@ func TestARawBlockClaimIsPipedIntoANewOne(t *testing.T) {
 	node := s.SharedNodes(1)[0]
 	s.CreateClaim("raw", harness.Class(harness.SizedClass), harness.Size("32Mi"), harness.Block)
 	s.RunPod("raw", harness.Device("raw"), harness.On(node))
-	before := s.Exec("raw", `dd if=/dev/urandom of=/dev/raw bs=1M seek=9 count=3 conv=fsync 2>/dev/null; md5sum </dev/raw`)
+	before := s.Exec("raw",
+		`dd if=/dev/urandom of=/dev/raw bs=1M seek=9 count=3 conv=fsync 2>/dev/null; md5sum </dev/raw`)
 
 	plugin, err := s.PluginPath()
 	s.Must(err)
@@ -91,7 +95,8 @@ func TestAFailedImportOrExportLeavesNothing(t *testing.T) {
 	node, class, dir := s.SharedNodes(1)[0], s.CreateClass(), t.TempDir()
 	admin := asAdmin(t, s).with("--node", node.Name, "--class", class, "--yes")
 	marker := s.Namespace + "-large"
-	s.Must(errors.Join(os.WriteFile(dir+"/"+marker, make([]byte, 24<<20), 0o600), os.WriteFile(dir+"/small", nil, 0o600)))
+	s.Must(errors.Join(os.WriteFile(dir+"/"+marker, make([]byte, 24<<20), 0o600),
+		os.WriteFile(dir+"/small", nil, 0o600)))
 	pack := func(args ...string) []byte {
 		packed, err := exec.Command("tar", append([]string{"-cPf", "-", "-C", dir}, args...)...).Output()
 		s.Must(err)
@@ -99,7 +104,8 @@ func TestAFailedImportOrExportLeavesNothing(t *testing.T) {
 	}
 	onDisk := func(wanted bool) {
 		s.Eventually(fmt.Sprint("the node's having a part of the import to be ", wanted), func() error {
-			found := node.Run(`cd "$1/.localpath"; set +e; ls -d tmp/*/"$2" trash/*/"$2" 2>/dev/null; grep -ls "\"$3\"" volumes/*; true`,
+			found := node.Run(`cd "$1/.localpath"; set +e; ls -d tmp/*/"$2" trash/*/"$2" 2>/dev/null; `+
+				`grep -ls "\"$3\"" volumes/*; true`,
 				harness.DefaultDisk, marker, s.Namespace)
 			if wanted && !strings.Contains(found, marker) || !wanted && found != "" {
 				return fmt.Errorf("it has %q", found)

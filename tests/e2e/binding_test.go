@@ -17,7 +17,9 @@ func TestPodWithNodeNameGetsItsVolumesThere(t *testing.T) {
 	for _, node := range s.SharedNodes(2)[:2] {
 		name := "on-" + node.Hostname
 		s.CreatePod(name, nodeName(node), harness.Mount(name), harness.MountSource("scratch", corev1.VolumeSource{
-			Ephemeral: &corev1.EphemeralVolumeSource{VolumeClaimTemplate: &corev1.PersistentVolumeClaimTemplate{Spec: harness.NewClaim("").Spec}},
+			Ephemeral: &corev1.EphemeralVolumeSource{
+				VolumeClaimTemplate: &corev1.PersistentVolumeClaimTemplate{Spec: harness.NewClaim("").Spec},
+			},
 		}))
 		s.CreateClaim(name) // after its pod, as one manifest may have it
 		s.WaitRunning(name)
@@ -65,7 +67,9 @@ func TestImmediateClassBindsWithNoPod(t *testing.T) {
 	class := s.CreateClass(func(class *storagev1.StorageClass) {
 		class.VolumeBindingMode = new(storagev1.VolumeBindingImmediate)
 		class.AllowedTopologies = []corev1.TopologySelectorTerm{{
-			MatchLabelExpressions: []corev1.TopologySelectorLabelRequirement{{Key: harness.TopologyKey, Values: stable}},
+			MatchLabelExpressions: []corev1.TopologySelectorLabelRequirement{
+				{Key: harness.TopologyKey, Values: stable},
+			},
 		}}
 	})
 	s.CreateClaim("small", harness.Class(class))

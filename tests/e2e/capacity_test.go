@@ -77,7 +77,8 @@ func TestHardClaimsSpreadOverANodesDisks(t *testing.T) {
 func TestNodeWithNoDiskGetsNoClaim(t *testing.T) {
 	s := parallel(t)
 	bare, other := s.NewNode(harness.NodeConfig{}), s.SharedNodes(1)[0]
-	s.Must(os.WriteFile(bare.File("/srv/config.json"), fmt.Appendf(nil, `{"nodePathMap": [{"node": %q, "paths": []}]}`, bare.Name), 0o644))
+	s.Must(os.WriteFile(bare.File("/srv/config.json"),
+		fmt.Appendf(nil, `{"nodePathMap": [{"node": %q, "paths": []}]}`, bare.Name), 0o644))
 	bare.SetDiskFlags("--config=/host/srv/config.json")
 	bare.Boot()
 	bare.WaitDriver()
@@ -87,7 +88,8 @@ func TestNodeWithNoDiskGetsNoClaim(t *testing.T) {
 	s.CreatePod("pinned", harness.Mount("pinned"), harness.On(bare))
 	s.WaitEvent("pinned", "FailedScheduling", notEnoughStorage)
 	s.CreateClaim("free")
-	equal(t, "the node of a pod with a choice", s.RunPod("free", harness.Mount("free"), preferring(bare, other)).Spec.NodeName, other.Name)
+	equal(t, "the node of a pod with a choice",
+		s.RunPod("free", harness.Mount("free"), preferring(bare, other)).Spec.NodeName, other.Name)
 	equal(t, "the pinned claim's phase", s.Claim("pinned").Status.Phase, corev1.ClaimPending)
 }
 
@@ -105,8 +107,12 @@ func preferring(nodes ...*harness.Node) harness.PodOption {
 			}}
 		}
 		pod.Spec.Affinity = &corev1.Affinity{NodeAffinity: &corev1.NodeAffinity{
-			RequiredDuringSchedulingIgnoredDuringExecution:  &corev1.NodeSelector{NodeSelectorTerms: []corev1.NodeSelectorTerm{among(hostnames)}},
-			PreferredDuringSchedulingIgnoredDuringExecution: []corev1.PreferredSchedulingTerm{{Weight: 100, Preference: among(hostnames[:1])}},
+			RequiredDuringSchedulingIgnoredDuringExecution: &corev1.NodeSelector{
+				NodeSelectorTerms: []corev1.NodeSelectorTerm{among(hostnames)},
+			},
+			PreferredDuringSchedulingIgnoredDuringExecution: []corev1.PreferredSchedulingTerm{
+				{Weight: 100, Preference: among(hostnames[:1])},
+			},
 		}}
 	}
 }

@@ -33,7 +33,8 @@ func TestHelmLeavesDataAndConfigurationAlone(t *testing.T) {
 
 	helm("install", "localpath-csi", chart, "--take-ownership", "--server-side=false", "--set=snapshots.enabled=true")
 	values := t.TempDir() + "/values.yaml"
-	s.Must(os.WriteFile(values, []byte(`{snapshots: {enabled: true}, defaultClass: fast, classes: {fast: {parameters: {mode: "0750"}}},
+	s.Must(os.WriteFile(values,
+		[]byte(`{snapshots: {enabled: true}, defaultClass: fast, classes: {fast: {parameters: {mode: "0750"}}},
   config: {nodePathMap: [{node: DEFAULT_PATH_FOR_NON_LISTED_NODES, paths: ["/srv/$(NODE_NAME) disk"]}]}}`), 0o644))
 	helm("upgrade", "localpath-csi", chart, "--values", values)
 	s.WaitRollout()
@@ -53,7 +54,8 @@ func TestHelmLeavesDataAndConfigurationAlone(t *testing.T) {
 	config("create", "configmap", "localpath-config", "--from-literal=config.json="+own)
 	contains(t, "Helm's notes", helm("upgrade", "localpath-csi", chart, "--values", values), "localpath-config exists")
 	helm("uninstall", "localpath-csi")
-	equal(t, "the user's configuration", config("get", "configmap", "localpath-config", `--output=jsonpath={.data.config\.json}`), own)
+	equal(t, "the user's configuration",
+		config("get", "configmap", "localpath-config", `--output=jsonpath={.data.config\.json}`), own)
 	equal(t, "what is left to run", strings.TrimSpace(config("get", "daemonsets,deployments", "--output=name")), "")
 	writer.checkUndisturbed(t)
 

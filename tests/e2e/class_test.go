@@ -22,7 +22,9 @@ func TestDefaultClassServesAClaimThatNamesNone(t *testing.T) {
 	kubectl(s, "annotate", "storageclass", harness.ShippedClass, mark+"=true")
 	s.Cleanup(func() { kubectl(s, "annotate", "storageclass", harness.ShippedClass, mark+"-") })
 
-	volume := fill(s, "data", s.SharedNodes(1)[0], func(claim *corev1.PersistentVolumeClaim) { claim.Spec.StorageClassName = nil })
+	volume := fill(s, "data", s.SharedNodes(1)[0], func(claim *corev1.PersistentVolumeClaim) {
+		claim.Spec.StorageClassName = nil
+	})
 	equal(t, "the PV's class", volume.PV.Spec.StorageClassName, harness.ShippedClass)
 	equal(t, "the file on the node", volume.ReadFile("file"), "data")
 }
@@ -30,7 +32,9 @@ func TestDefaultClassServesAClaimThatNamesNone(t *testing.T) {
 func TestQuotaRefusesAClaimOverIt(t *testing.T) {
 	s := parallel(t)
 	node := s.SharedNodes(1)[0]
-	createQuota(s, s.Namespace, map[corev1.ResourceName]string{"localpath.storageclass.storage.k8s.io/requests.storage": "1Gi"})
+	createQuota(s, s.Namespace, map[corev1.ResourceName]string{
+		"localpath.storageclass.storage.k8s.io/requests.storage": "1Gi",
+	})
 
 	over := harness.NewClaim("over", harness.Size("2Gi"), harness.SelectedNode(node))
 	_, err := s.Client.CoreV1().PersistentVolumeClaims(s.Namespace).Create(s.Ctx, over, metav1.CreateOptions{})
@@ -48,7 +52,9 @@ func TestBadClassIsExplainedOnTheClaim(t *testing.T) {
 		option harness.ClassOption
 		words  []string
 	}{
-		"unknown parameter":    {harness.Parameters(map[string]string{"moed": "0770"}), []string{`"moed"`, "mode, nodePath"}},
+		"unknown parameter": {
+			harness.Parameters(map[string]string{"moed": "0770"}), []string{`"moed"`, "mode, nodePath"},
+		},
 		"malformed parameter":  {harness.Parameters(map[string]string{"mode": "rwx"}), []string{`"rwx"`, "octal"}},
 		"unknown mount option": {mountOptions("nosuch"), []string{`"nosuch"`, "noatime"}},
 	} {

@@ -16,7 +16,8 @@ import (
 
 func setConfig(s *harness.Scenario, text string) {
 	s.Must(s.Apply(fmt.Sprintf(`{"apiVersion": "v1", "kind": "ConfigMap",
-		"metadata": {"namespace": %q, "name": "localpath-config"}, "data": {"config.json": %q}}`, harness.DriverNamespace, text)))
+		"metadata": {"namespace": %q, "name": "localpath-config"}, "data": {"config.json": %q}}`,
+		harness.DriverNamespace, text)))
 }
 
 func waitDisk(s *harness.Scenario, node *harness.Node, path, state string) {
@@ -47,7 +48,8 @@ func TestConfigMapReloadsLive(t *testing.T) {
 	fast := s.CreateClass()
 	setConfig(s, fmt.Sprintf(`{
 		"nodePathMap": [{"node": "DEFAULT_PATH_FOR_NON_LISTED_NODES", "paths": ["/srv/next"]}, {"node": %q, "paths": []}],
-		"storageClassConfigs": {%q: {"nodePathMap": [{"node": %q, "paths": ["/srv/fast"]}]}}}`, gateway.Name, fast, node.Name))
+		"storageClassConfigs": {%q: {"nodePathMap": [{"node": %q, "paths": ["/srv/fast"]}]}}}`, gateway.Name,
+		fast, node.Name))
 	waitDisk(s, node, harness.DefaultDisk, "draining")
 	wantUnder := func(claim, disk string, options ...harness.ClaimOption) {
 		s.CreateClaim(claim, append(options, harness.SelectedNode(node))...)
@@ -56,12 +58,15 @@ func TestConfigMapReloadsLive(t *testing.T) {
 	wantUnder("new", "/srv/next")
 	wantUnder("fast", "/srv/fast", harness.Class(fast))
 	gateway.WaitCapacity("localpath", func(bytes int64) bool { return bytes == 0 })
-	equal(t, "the driver's restarts", harness.Container(node.DriverPod(), "driver").RestartCount, harness.Container(driver, "driver").RestartCount)
+	equal(t, "the driver's restarts", harness.Container(node.DriverPod(), "driver").RestartCount,
+		harness.Container(driver, "driver").RestartCount)
 
 	setConfig(s, `{"nodePathMap": [{"node": "n", "paths": ["relative"]}]}`)
 	s.Eventually("one event about the bad edit", func() error {
-		events, err := s.Client.CoreV1().Events(harness.DriverNamespace).List(s.Ctx, metav1.ListOptions{FieldSelector: "reason=InvalidConfig"})
-		if err == nil && (len(events.Items) == 0 || !strings.Contains(events.Items[len(events.Items)-1].Message, `"relative"`)) {
+		events, err := s.Client.CoreV1().Events(harness.DriverNamespace).List(s.Ctx,
+			metav1.ListOptions{FieldSelector: "reason=InvalidConfig"})
+		if err == nil &&
+			(len(events.Items) == 0 || !strings.Contains(events.Items[len(events.Items)-1].Message, `"relative"`)) {
 			return fmt.Errorf("the events are %v", events.Items)
 		}
 		return err
@@ -135,7 +140,8 @@ func TestANewClusterReusesADirectoryOnlyWhenAsked(t *testing.T) {
 	waitFilled(t, s, "data")
 }
 
-// The provisioner leaves this state behind if it restarts before it has made the PV, and the claim is deleted meanwhile.
+// The provisioner leaves this state behind if it restarts before it has made the PV, and the claim is deleted
+// meanwhile.
 func TestAVolumeThatNeverGotItsPVIsCleared(t *testing.T) {
 	s := parallel(t)
 	node := s.NewNode(harness.NodeConfig{})
@@ -160,9 +166,13 @@ spec: {policyName: %[1]s, validationActions: [Deny]}`, s.Namespace)))
 		_, err := s.Client.CoreV1().PersistentVolumes().Create(s.Ctx, &corev1.PersistentVolume{
 			ObjectMeta: metav1.ObjectMeta{Name: s.Namespace},
 			Spec: corev1.PersistentVolumeSpec{
-				ClaimRef: &corev1.ObjectReference{Namespace: s.Namespace, Name: "probe"}, AccessModes: []corev1.PersistentVolumeAccessMode{corev1.ReadWriteOnce},
-				Capacity:               harness.NewClaim("probe").Spec.Resources.Requests,
-				PersistentVolumeSource: corev1.PersistentVolumeSource{HostPath: &corev1.HostPathVolumeSource{Path: "/srv/probe"}},
+				ClaimRef: &corev1.ObjectReference{
+					Namespace: s.Namespace, Name: "probe",
+				}, AccessModes: []corev1.PersistentVolumeAccessMode{corev1.ReadWriteOnce},
+				Capacity: harness.NewClaim("probe").Spec.Resources.Requests,
+				PersistentVolumeSource: corev1.PersistentVolumeSource{
+					HostPath: &corev1.HostPathVolumeSource{Path: "/srv/probe"},
+				},
 			},
 		}, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
 		if err == nil || !strings.Contains(err.Error(), "denied request") {

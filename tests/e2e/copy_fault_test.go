@@ -30,7 +30,8 @@ func TestCopiesOutlastTheSidecarsTimeouts(t *testing.T) {
 
 	// While its disk takes no writes, a copy lasts as long as the test likes.
 	thaw := sync.OnceFunc(func() { node.Run(`fsfreeze --unfreeze "$1"`, harness.DefaultDisk) })
-	node.Run(`findmnt --noheadings --output SOURCE --mountpoint "$1" | grep -q '^/dev/loop'; fsfreeze --freeze "$1"`, harness.DefaultDisk)
+	node.Run(`findmnt --noheadings --output SOURCE --mountpoint "$1" | grep -q '^/dev/loop'; fsfreeze --freeze "$1"`,
+		harness.DefaultDisk)
 	s.Cleanup(thaw)
 	s.CreateSnapshot("snapshot", "source", harness.ShippedSnapshotClass)
 	s.CreateClaim("clone", harness.CloneOf("source"), harness.SelectedNode(node))

@@ -39,7 +39,9 @@ func apart(pod *corev1.Pod) {
 	pod.Labels["app"] = "replica"
 	pod.Spec.Affinity = &corev1.Affinity{PodAntiAffinity: &corev1.PodAntiAffinity{
 		RequiredDuringSchedulingIgnoredDuringExecution: []corev1.PodAffinityTerm{{
-			TopologyKey: corev1.LabelHostname, LabelSelector: &metav1.LabelSelector{MatchLabels: map[string]string{"app": "replica"}},
+			TopologyKey: corev1.LabelHostname, LabelSelector: &metav1.LabelSelector{
+				MatchLabels: map[string]string{"app": "replica"},
+			},
 		}},
 	}}
 }

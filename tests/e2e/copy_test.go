@@ -51,7 +51,8 @@ func TestClonesAndRestoresHoldTheSourcesFiles(t *testing.T) {
 	}
 
 	// A copy has its own class and size, and its own data.
-	s.Exec("copies", "for claim in hard-restored-hard soft-restored-hard hard-cloned-soft; do head -c 33554432 /dev/zero >/$claim/hard; done")
+	s.Exec("copies", "for claim in hard-restored-hard soft-restored-hard hard-cloned-soft; "+
+		"do head -c 33554432 /dev/zero >/$claim/hard; done")
 	refused(t, s, "copies", "dd if=/dev/zero of=/soft-cloned-hard/more bs=1M count=32", "No space left")
 	equal(t, "the size of the source's file", s.Exec("sources", "stat -c %s /hard/hard"), "300000")
 }

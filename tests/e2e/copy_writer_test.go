@@ -54,7 +54,10 @@ func startRounds(t *testing.T, s *harness.Scenario, node *harness.Node, kinds ..
 		t.Fatalf("%v: %s", err, out)
 	}
 	for _, kind := range kinds {
-		r := rounds{t, s, node, harness.MountSource("rounds", corev1.VolumeSource{HostPath: &corev1.HostPathVolumeSource{Path: program}}), kind}
+		r := rounds{
+			t, s, node, harness.MountSource("rounds",
+				corev1.VolumeSource{HostPath: &corev1.HostPathVolumeSource{Path: program}}), kind,
+		}
 		r.create(r.name, harness.Script("exec /rounds write "+r.target(r.name)))
 		all = append(all, r)
 	}
@@ -213,7 +216,8 @@ func snapshotUnderKiller(s *harness.Scenario, w rounds, snapshot, class string) 
 	driver, writer := harness.Container(pod, "driver"), harness.Container(s.Pod(w.name), "main")
 	outcome := make(chan string, 1)
 	go func() {
-		out, err := w.node.TryRun(killDuringPause, driver.ContainerID, writer.ContainerID, w.target(w.name), string(pod.UID))
+		out, err := w.node.TryRun(killDuringPause, driver.ContainerID, writer.ContainerID, w.target(w.name),
+			string(pod.UID))
 		if err != nil {
 			out = err.Error()
 		}

@@ -109,7 +109,9 @@ func TestOneFolderCannotServeTwoNodes(t *testing.T) {
 	second.Boot()
 	s.Eventually("the second driver to say why it stopped", func() error {
 		status := harness.Container(second.DriverPod(), "driver")
-		for _, end := range []*corev1.ContainerStateTerminated{status.State.Terminated, status.LastTerminationState.Terminated} {
+		for _, end := range []*corev1.ContainerStateTerminated{
+			status.State.Terminated, status.LastTerminationState.Terminated,
+		} {
 			if end != nil && strings.Contains(end.Message, "a folder for each node") {
 				return nil
 			}

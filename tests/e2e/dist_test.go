@@ -29,7 +29,8 @@ func TestReleaseFilesWorkOutsideTheCheckout(t *testing.T) {
 	_, err := s.PluginPath()
 	s.Must(err)
 	platform := runtime.GOOS + "_" + runtime.GOARCH
-	if out, err := exec.Command("make", "-C", s.Path("."), "dist", "DIST="+dist, "PLATFORMS="+platform).CombinedOutput(); err != nil {
+	if out, err := exec.Command("make", "-C", s.Path("."), "dist", "DIST="+dist, "PLATFORMS="+platform).
+		CombinedOutput(); err != nil {
 		t.Fatalf("make dist: %v: %s", err, out)
 	}
 
@@ -41,15 +42,18 @@ func TestReleaseFilesWorkOutsideTheCheckout(t *testing.T) {
 		contains(t, "the checksums", checked, file+": OK")
 	}
 	sum, _, _ := strings.Cut(run(dist, "sha256sum", archive), " ")
-	contains(t, "the krew manifest", run(dist, "cat", "localpath.yaml"), version+"/"+archive+"\n      sha256: \""+sum+`"`)
+	contains(t, "the krew manifest", run(dist, "cat", "localpath.yaml"),
+		version+"/"+archive+"\n      sha256: \""+sum+`"`)
 	equal(t, "what the packaged chart installs",
-		s.Helm("template", "localpath-csi", filepath.Join(dist, chart)), s.Helm("template", "localpath-csi", s.Path("deploy/chart")))
+		s.Helm("template", "localpath-csi", filepath.Join(dist, chart)), s.Helm("template", "localpath-csi",
+			s.Path("deploy/chart")))
 
 	run(dist, "tar", "-xzf", archive)
 	contains(t, "the plugin's version", run(dist, "./kubectl-localpath", "--version"), version)
 	volume := fill(s, "data", node)
 	s.Eventually("the plugin to list the volume", func() error {
-		if listed := run(dist, "./kubectl-localpath", "volumes", "--namespace", s.Namespace, "--node", node.Name); !strings.Contains(listed, volume.Path) {
+		if listed := run(dist, "./kubectl-localpath", "volumes", "--namespace", s.Namespace, "--node",
+			node.Name); !strings.Contains(listed, volume.Path) {
 			return fmt.Errorf("it lists %q", listed)
 		}
 		return nil

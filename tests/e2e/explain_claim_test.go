@@ -25,7 +25,8 @@ func TestExplainHealthyClaim(t *testing.T) {
 		s.Must(admin.decode(&got, "explain", target))
 		equal(t, "findings and gaps", len(got.Findings)+len(got.Unchecked), 0)
 		equal(t, "the chain", fmt.Sprint(got.Volumes),
-			fmt.Sprintf("[{data %s %s %s %s [{data [/data]}]}]", volume.PV.Name, volume.Node.Name, harness.DefaultDisk, volume.Path))
+			fmt.Sprintf("[{data %s %s %s %s [{data [/data]}]}]", volume.PV.Name, volume.Node.Name, harness.DefaultDisk,
+				volume.Path))
 	}
 	contains(t, "the chain", admin.run("explain", "pvc/data"), "Path   "+volume.Path)
 
@@ -60,14 +61,16 @@ func TestExplainNoRoom(t *testing.T) {
 	admin, node := asAdmin(t, s), s.SharedNodes(1)[0]
 	s.CreateClaim("huge", harness.Class(harness.SizedClass), harness.Size("1Pi"))
 	s.CreatePod("app", harness.Mount("huge"), harness.On(node))
-	immediate := s.CreateClass(harness.Parameters(map[string]string{"sizeLimit": "hard"}), func(class *storagev1.StorageClass) {
-		class.VolumeBindingMode = new(storagev1.VolumeBindingImmediate)
-	})
+	immediate := s.CreateClass(harness.Parameters(map[string]string{"sizeLimit": "hard"}),
+		func(class *storagev1.StorageClass) {
+			class.VolumeBindingMode = new(storagev1.VolumeBindingImmediate)
+		})
 	s.CreateClaim("immediate", harness.Class(immediate), harness.Size("1Pi"))
 
 	admin.explains("huge", "NoRoom", "1Pi", node.Name+": has room for")
 	admin.explains("pod/app", "NoRoom", "claim huge")
-	admin.with("--node-timeout=10s").explains("immediate", "NoRoom", node.Name+": disk "+harness.DefaultDisk+" has room for")
+	admin.with("--node-timeout=10s").explains("immediate", "NoRoom",
+		node.Name+": disk "+harness.DefaultDisk+" has room for")
 	asTenant(t, s).explains("huge", "NoRoom", "enough free storage")
 }
 
@@ -115,15 +118,26 @@ func TestExplainStaticClaim(t *testing.T) {
 		name, why string
 		change    func(*pv)
 	}{
-		{"small", "is too small (1Mi, not 16Mi)", func(pv *pv) { pv.Spec.Capacity = harness.NewClaim("", harness.Size("1Mi")).Spec.Resources.Requests }},
-		{"access", "lacks the access mode ReadWriteOnce", func(pv *pv) { pv.Spec.AccessModes[0] = corev1.ReadOnlyMany }},
+		{"small", "is too small (1Mi, not 16Mi)", func(pv *pv) {
+			pv.Spec.Capacity = harness.NewClaim("", harness.Size("1Mi")).Spec.Resources.Requests
+		}},
+		{"access", "lacks the access mode ReadWriteOnce", func(pv *pv) {
+			pv.Spec.AccessModes[0] = corev1.ReadOnlyMany
+		}},
 		{"class", `has class "other"`, func(pv *pv) { pv.Spec.StorageClassName = "other" }},
-		{"block", "has volumeMode Block, not Filesystem", func(pv *pv) { pv.Spec.VolumeMode = new(corev1.PersistentVolumeBlock) }},
+		{"block", "has volumeMode Block, not Filesystem", func(pv *pv) {
+			pv.Spec.VolumeMode = new(corev1.PersistentVolumeBlock)
+		}},
 		{"label", "misses the selector set=" + s.Namespace, func(pv *pv) { pv.Labels = nil }},
-		{"reserved", "is reserved for claim nowhere/other", func(pv *pv) { pv.Spec.ClaimRef = &corev1.ObjectReference{Namespace: "nowhere", Name: "other"} }},
-		{"released", "is Released", func(pv *pv) { pv.Spec.ClaimRef = &corev1.ObjectReference{Namespace: "nowhere", Name: "old", UID: "1"} }},
+		{"reserved", "is reserved for claim nowhere/other", func(pv *pv) {
+			pv.Spec.ClaimRef = &corev1.ObjectReference{Namespace: "nowhere", Name: "other"}
+		}},
+		{"released", "is Released", func(pv *pv) {
+			pv.Spec.ClaimRef = &corev1.ObjectReference{Namespace: "nowhere", Name: "old", UID: "1"}
+		}},
 	} {
-		want = append(want, "PV "+createHostPathPV(s, c.name, class, "/srv/"+s.Namespace+"/"+c.name, c.change)+" "+c.why)
+		want = append(want,
+			"PV "+createHostPathPV(s, c.name, class, "/srv/"+s.Namespace+"/"+c.name, c.change)+" "+c.why)
 	}
 	s.CreateClaim("data", harness.Class(class), func(claim *corev1.PersistentVolumeClaim) {
 		claim.Spec.Selector = &metav1.LabelSelector{MatchLabels: map[string]string{"set": s.Namespace}}
@@ -153,8 +167,10 @@ func TestExplainQuota(t *testing.T) {
 	_, err := s.Client.AppsV1().StatefulSets(s.Namespace).Create(s.Ctx, &appsv1.StatefulSet{
 		ObjectMeta: metav1.ObjectMeta{Name: "db"},
 		Spec: appsv1.StatefulSetSpec{
-			Selector:             &metav1.LabelSelector{MatchLabels: pod.Labels},
-			Template:             corev1.PodTemplateSpec{ObjectMeta: metav1.ObjectMeta{Labels: pod.Labels}, Spec: pod.Spec},
+			Selector: &metav1.LabelSelector{MatchLabels: pod.Labels},
+			Template: corev1.PodTemplateSpec{
+				ObjectMeta: metav1.ObjectMeta{Labels: pod.Labels}, Spec: pod.Spec,
+			},
 			VolumeClaimTemplates: []corev1.PersistentVolumeClaim{*harness.NewClaim("data", harness.Size("2Gi"))},
 		},
 	}, metav1.CreateOptions{})

@@ -47,7 +47,8 @@ func asAdmin(t *testing.T, s *harness.Scenario) asker {
 
 // asTenant may view the scenario's namespace, and nothing else.
 func asTenant(t *testing.T, s *harness.Scenario) asker {
-	kubectl(s, "--namespace", s.Namespace, "create", "rolebinding", "tenant", "--clusterrole=view", "--user="+s.Namespace)
+	kubectl(s, "--namespace", s.Namespace, "create", "rolebinding", "tenant", "--clusterrole=view",
+		"--user="+s.Namespace)
 	return asAdmin(t, s).with("--as=" + s.Namespace)
 }
 
@@ -83,7 +84,8 @@ func (a asker) refuses(reason string, args ...string) {
 	contains(a.t, fmt.Sprint(args), err.Error(), reason)
 }
 
-// explains waits until the only finding about a target has this reason and these words, and checks the text that shows it.
+// explains waits until the only finding about a target has this reason and these words, and checks the text that shows
+// it.
 func (a asker) explains(target, reason string, words ...string) (found finding) {
 	a.t.Helper()
 	a.s.Eventually(fmt.Sprintf("%s to be explained by %s with %q", target, reason, words), func() error {
@@ -93,7 +95,9 @@ func (a asker) explains(target, reason string, words ...string) (found finding) 
 		}
 		for _, found = range got.Findings {
 			text := fmt.Sprint(found)
-			if len(got.Findings) == 1 && found.Reason == reason && !slices.ContainsFunc(words, func(w string) bool { return !strings.Contains(text, w) }) {
+			if len(got.Findings) == 1 && found.Reason == reason && !slices.ContainsFunc(words, func(w string) bool {
+				return !strings.Contains(text, w)
+			}) {
 				return nil
 			}
 		}

@@ -45,7 +45,8 @@ func TestExplainPodWithClaimsOnTwoNodes(t *testing.T) {
 	provision(s, "right", nodes[1])
 	s.CreatePod("app", harness.Mount("left"), harness.Mount("right"))
 
-	asAdmin(t, s).explains("pod/app", "ClaimsApart", "left is on "+nodes[0].Name, "right is on "+nodes[1].Name, "move right --to "+nodes[0].Name)
+	asAdmin(t, s).explains("pod/app", "ClaimsApart", "left is on "+nodes[0].Name, "right is on "+nodes[1].Name,
+		"move right --to "+nodes[0].Name)
 	asTenant(t, s).explains("pod/app", "ClaimsApart", nodes[0].Name, nodes[1].Name)
 }
 

@@ -40,6 +40,7 @@ func withdrawGrowth(t *testing.T, s *harness.Scenario, claim, message string, no
 	after := s.WaitBound(claim)
 	equal(t, "the claim's PV", after.UID, pv.UID)
 	equal(t, "its reclaim policy", after.Spec.PersistentVolumeReclaimPolicy, corev1.PersistentVolumeReclaimDelete)
-	equal(t, "the claim's request", s.Claim(claim).Spec.Resources.Requests.Storage().String(), pv.Spec.Capacity.Storage().String())
+	equal(t, "the claim's request", s.Claim(claim).Spec.Resources.Requests.Storage().String(),
+		pv.Spec.Capacity.Storage().String())
 	s.RunPod(claim, harness.Mount(claim), harness.Tolerate(node))
 }

@@ -18,20 +18,25 @@ func TestGrowthUnderAWritingPodAndPastTheDisk(t *testing.T) {
 		harness.Script(`n=0; while :; do n=$((n + 1)); echo $n >>/data/lines; sleep 0.1; done`))
 	volume := s.WaitVolume("data")
 	lines := func() int64 {
-		return number(s, s.Exec("data", `awk '$1 != NR {print "line " NR " is " $1; exit 1} END {print NR}' /data/lines`))
+		return number(s,
+			s.Exec("data", `awk '$1 != NR {print "line " NR " is " $1; exit 1} END {print NR}' /data/lines`))
 	}
 	between(t, "the size that df shows", dfSize(s, "data", "/data"), 1000*mebibyte, 1024*mebibyte)
 
 	grow(t, s, "data", "2Gi")
 	between(t, "the size that df shows after growth", dfSize(s, "data", "/data"), 2000*mebibyte, 2048*mebibyte)
 	written := lines()
-	waitBetween(s, "the count of lines", func() (float64, error) { return float64(lines()), nil }, float64(written+1), 1e9)
+	waitBetween(s, "the count of lines", func() (float64, error) {
+		return float64(lines()), nil
+	}, float64(written+1), 1e9)
 	after := s.Pod("data")
-	equal(t, "the pod's container", harness.Container(after, "main").ContainerID, harness.Container(before, "main").ContainerID)
+	equal(t, "the pod's container", harness.Container(after, "main").ContainerID,
+		harness.Container(before, "main").ContainerID)
 	equal(t, "the annotation that woke the kubelet", after.Annotations["localpath.csi/growing"], "data=2Gi")
 
 	s.Request("data", "100Gi")
-	message := s.WaitEvent("data", "VolumeResizeFailed", "OutOfRange", harness.DefaultDisk, "not 100Gi", "lower the claim's request")
+	message := s.WaitEvent("data", "VolumeResizeFailed", "OutOfRange", harness.DefaultDisk, "not 100Gi",
+		"lower the claim's request")
 	s.DeletePod("data")
 	s.RunPod("data", harness.Mount("data"), harness.Tolerate(node))
 	between(t, "the lines in a new pod", lines(), written, 1e9)
@@ -56,7 +61,8 @@ func TestSoftVolumeGrowsToAnySize(t *testing.T) {
 	node := s.SharedNodes(1)[0]
 	writer := startWriter(s, "data", node)
 	grow(t, s, "data", "500Ti")
-	waitDriverMetric(s, node, "localpath_volume_size_bytes", 500<<40, label("claim_namespace", s.Namespace), label("claim", "data"))
+	waitDriverMetric(s, node, "localpath_volume_size_bytes", 500<<40, label("claim_namespace", s.Namespace),
+		label("claim", "data"))
 	writer.checkUndisturbed(t)
 }
 

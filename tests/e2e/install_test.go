@@ -50,7 +50,8 @@ func TestAnotherKubeletDirectoryIsOneSetting(t *testing.T) {
 	node := s.AddNode(harness.NodeConfig{KubeletDir: k0s})
 	volume := fill(s, "data", node)
 	equal(t, "the file on the node", volume.ReadFile("file"), "data")
-	equal(t, "the file under the kubelet's directory", node.Run(`cat "$1"/pods/*/volumes/*/"$2"/mount/file`, k0s, volume.PV.Name), "data")
+	equal(t, "the file under the kubelet's directory",
+		node.Run(`cat "$1"/pods/*/volumes/*/"$2"/mount/file`, k0s, volume.PV.Name), "data")
 	erase(s, "data", volume)
 }
 
@@ -112,12 +113,14 @@ func TestDriverHasNoRightsBeyondItsJob(t *testing.T) {
 		{Verb: "create", Group: "storage.k8s.io", Resource: "storageclasses"}:                      false,
 		{Verb: "create", Resource: "pods", Subresource: "exec", Namespace: metav1.NamespaceSystem}: false,
 	} {
-		review, err := s.Client.AuthorizationV1().SubjectAccessReviews().Create(s.Ctx, &authorizationv1.SubjectAccessReview{
-			Spec: authorizationv1.SubjectAccessReviewSpec{
-				User:               "system:serviceaccount:" + harness.DriverNamespace + ":" + harness.DaemonSetName,
-				ResourceAttributes: &action,
-			},
-		}, metav1.CreateOptions{})
+		review, err := s.Client.AuthorizationV1().SubjectAccessReviews().Create(s.Ctx,
+			&authorizationv1.SubjectAccessReview{
+				Spec: authorizationv1.SubjectAccessReviewSpec{
+					User: "system:serviceaccount:" + harness.DriverNamespace + ":" +
+						harness.DaemonSetName,
+					ResourceAttributes: &action,
+				},
+			}, metav1.CreateOptions{})
 		s.Must(err)
 		equal(t, fmt.Sprintf("the right to %s %s", action.Verb, action.Resource), review.Status.Allowed, want)
 	}

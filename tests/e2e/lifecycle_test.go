@@ -49,8 +49,10 @@ func TestDeletingAClaimErasesItsDataAlone(t *testing.T) {
 	s := parallel(t)
 	node := s.SharedNodes(1)[0]
 	doomed, neighbour := fill(s, "doomed", node), fill(s, "neighbour", node)
-	s.Exec("doomed", `mkdir -p /doomed/a/b; touch /doomed/a/b/c; chmod 0 /doomed/a; ln -s "$1" /doomed/link`, neighbour.Path)
-	contains(t, "the volume's traces", node.Traces(harness.DefaultDisk, doomed.PV.Name), "/.localpath/volumes/"+doomed.PV.Name+".json")
+	s.Exec("doomed", `mkdir -p /doomed/a/b; touch /doomed/a/b/c; chmod 0 /doomed/a; ln -s "$1" /doomed/link`,
+		neighbour.Path)
+	contains(t, "the volume's traces", node.Traces(harness.DefaultDisk, doomed.PV.Name),
+		"/.localpath/volumes/"+doomed.PV.Name+".json")
 	contains(t, "the driver's list of volumes", node.DriverCommand("volumes", "-o", "json"), doomed.Path)
 
 	erase(s, "doomed", doomed)
@@ -109,7 +111,8 @@ func TestClaimGetsTheVolumeThatItNames(t *testing.T) {
 	s.CreateClaim("second", harness.Class(class), harness.VolumeName(wanted.PV.Name))
 	s.WaitEvent("second", "FailedBinding", "already bound to a different claim")
 	s.WaitPV(unwanted.PV.Name, corev1.VolumeAvailable)
-	setClaimRef(s, unwanted, fmt.Sprintf(`{"namespace": %q, "name": "gone", "uid": "gone"}`, s.Namespace)) // so that it is cleaned up
+	// so that it is cleaned up
+	setClaimRef(s, unwanted, fmt.Sprintf(`{"namespace": %q, "name": "gone", "uid": "gone"}`, s.Namespace))
 }
 
 func TestGenericEphemeralVolumeGoesWithItsPod(t *testing.T) {

@@ -16,8 +16,9 @@ func TestDisksInMemory(t *testing.T) {
 	const accident, purpose, configFile = "/run/accident", "/run/purpose", "/var/config.json"
 	node := s.NewNode(harness.NodeConfig{})
 	configure := func(memoryDisks string) {
-		s.Must(os.WriteFile(node.File(configFile), fmt.Appendf(nil, `{"nodePathMap": [{"node": %q, "paths": [%q, %q]}], "memoryDisks": [%s]}`,
-			node.Name, accident, purpose, memoryDisks), 0o644))
+		s.Must(os.WriteFile(node.File(configFile),
+			fmt.Appendf(nil, `{"nodePathMap": [{"node": %q, "paths": [%q, %q]}], "memoryDisks": [%s]}`,
+				node.Name, accident, purpose, memoryDisks), 0o644))
 	}
 	on := func(disk string) harness.ClaimOption {
 		return harness.Class(s.CreateClass(harness.Parameters(map[string]string{"nodePath": disk})))

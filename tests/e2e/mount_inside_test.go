@@ -14,7 +14,9 @@ func propagation(mode corev1.MountPropagationMode) harness.PodOption {
 	return func(pod *corev1.Pod) {
 		container := &pod.Spec.Containers[0]
 		container.VolumeMounts[0].MountPropagation = &mode
-		container.SecurityContext = &corev1.SecurityContext{Privileged: new(mode == corev1.MountPropagationBidirectional)}
+		container.SecurityContext = &corev1.SecurityContext{
+			Privileged: new(mode == corev1.MountPropagationBidirectional),
+		}
 	}
 }
 

@@ -55,12 +55,15 @@ func TestBackupToolSeesFilesUnderTheKubeletDirectory(t *testing.T) {
 	s := parallel(t)
 	node := s.SharedNodes(1)[0]
 	s.RunPod("backup", harness.On(node),
-		harness.MountSource("pods", corev1.VolumeSource{HostPath: &corev1.HostPathVolumeSource{Path: "/var/lib/kubelet/pods"}}),
+		harness.MountSource("pods", corev1.VolumeSource{
+			HostPath: &corev1.HostPathVolumeSource{Path: "/var/lib/kubelet/pods"},
+		}),
 		func(pod *corev1.Pod) {
 			pod.Spec.Containers[0].VolumeMounts[0].MountPropagation = new(corev1.MountPropagationHostToContainer)
 		})
 	volume := fill(s, "data", node)
-	got := s.Exec("backup", `cat "/pods/$1/volumes/kubernetes.io~csi/$2/mount/file"`, string(s.Pod("data").UID), volume.PV.Name)
+	got := s.Exec("backup", `cat "/pods/$1/volumes/kubernetes.io~csi/$2/mount/file"`, string(s.Pod("data").UID),
+		volume.PV.Name)
 	equal(t, "the file that the tool reads", got, "data")
 	erase(s, "data", volume)
 }
@@ -68,7 +71,9 @@ func TestBackupToolSeesFilesUnderTheKubeletDirectory(t *testing.T) {
 func TestReadOnlyPodBesideAWriter(t *testing.T) {
 	s := parallel(t)
 	volume := fill(s, "data", s.SharedNodes(1)[0])
-	reader := s.RunPod("reader", harness.Mount("data"), func(pod *corev1.Pod) { pod.Spec.Volumes[0].PersistentVolumeClaim.ReadOnly = true })
+	reader := s.RunPod("reader", harness.Mount("data"), func(pod *corev1.Pod) {
+		pod.Spec.Volumes[0].PersistentVolumeClaim.ReadOnly = true
+	})
 	refused(t, s, "reader", "touch /data/new", "Read-only file system")
 
 	// The runtime makes the container's mount read-only by itself, so look at the driver's too.
@@ -118,7 +123,9 @@ func TestReadOnlyManyIsPinnedToOneNode(t *testing.T) {
 	s.CreateClaim("data", harness.Access(corev1.ReadOnlyMany))
 	pods := []string{"a", "b"}
 	for _, pod := range pods {
-		s.CreatePod(pod, harness.Mount("data"), func(pod *corev1.Pod) { pod.Spec.Volumes[0].PersistentVolumeClaim.ReadOnly = true })
+		s.CreatePod(pod, harness.Mount("data"), func(pod *corev1.Pod) {
+			pod.Spec.Volumes[0].PersistentVolumeClaim.ReadOnly = true
+		})
 	}
 	volume := s.WaitVolume("data")
 	volume.Node.Run(`echo seeded >"$1/file"`, volume.Path)

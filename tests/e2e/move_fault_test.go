@@ -17,7 +17,8 @@ import (
 	"github.com/localpath-csi/localpath-csi/tests/harness"
 )
 
-// The pod notes each synced record outside the volume, on its node. Told to stop, it writes on while that node has the file hold.
+// The pod notes each synced record outside the volume, on its node. Told to stop, it writes on while that node has the
+// file hold.
 const receiptScript = `trap 'stopping=1' TERM
 touch /data/records; n=$(wc -l </data/records)
 while [ -z "$stopping" ] || [ -e /receipts/hold ]; do
@@ -83,7 +84,8 @@ func TestMovesOutliveKills(t *testing.T) {
 
 	equal(t, "the ballast", s.Exec("db-0", "md5sum /data/ballast"), sum)
 	equal(t, "the claim's UID", s.Claim("data").UID, claim)
-	equal(t, "the reclaim policy", s.WaitBound("data").Spec.PersistentVolumeReclaimPolicy, corev1.PersistentVolumeReclaimDelete)
+	equal(t, "the reclaim policy", s.WaitBound("data").Spec.PersistentVolumeReclaimPolicy,
+		corev1.PersistentVolumeReclaimDelete)
 	s.WaitEvent("data", "Moved", a.Name, b.Name)
 	s.WaitEvent("data", "NotMoved", "cancelled")
 }
@@ -117,7 +119,9 @@ func (m faultyMoves) runRecorder(on *harness.Node, pauseSeconds string) {
 // begin starts a move that will wait for the pod to stop.
 func (m faultyMoves) begin(from, to *harness.Node, rate int64) string {
 	from.Run(`touch "$1/hold"`, m.receipts())
-	name, err := m.moves.Begin(m.Ctx, movestore.Spec{From: from.Name, To: to.Name, Volumes: []*corev1.PersistentVolume{m.WaitBound("data")}, BytesPerSecond: rate})
+	name, err := m.moves.Begin(m.Ctx, movestore.Spec{
+		From: from.Name, To: to.Name, Volumes: []*corev1.PersistentVolume{m.WaitBound("data")}, BytesPerSecond: rate,
+	})
 	m.Must(err)
 	return name
 }
@@ -135,7 +139,9 @@ func (m faultyMoves) await(name, what string, holds func(movestore.Status) bool)
 
 func (m faultyMoves) awaitEnd(name string) movestore.Status {
 	m.t.Helper()
-	status := m.await(name, "the move to end", func(status movestore.Status) bool { return status.Phase == movestore.Ended })
+	status := m.await(name, "the move to end", func(status movestore.Status) bool {
+		return status.Phase == movestore.Ended
+	})
 	m.t.Logf("%+v", status)
 	m.Must(m.moves.Acknowledge(m.Ctx, name))
 	return status
@@ -163,7 +169,8 @@ func (m faultyMoves) awaitPodOn(node *harness.Node) {
 	})
 }
 
-// checkOnlyOn checks that the one copy has every acknowledged record. The number of a lost one would have been acknowledged twice.
+// checkOnlyOn checks that the one copy has every acknowledged record. The number of a lost one would have been
+// acknowledged twice.
 func (m faultyMoves) checkOnlyOn(home *harness.Node) {
 	m.t.Helper()
 	m.awaitPodOn(home)

@@ -58,7 +58,8 @@ func TestAStatefulSetIsMovedWhileItWrites(t *testing.T) {
 	from, to := nodes[0], nodes[1]
 	s.CreateClaim("data", harness.SelectedNode(from))
 	// A record is acknowledged in the log once it is synced.
-	pod := s.RunStatefulPod("db", harness.Mount("data"), harness.Script(`touch /data/records; n=$(wc -l </data/records); echo $n >/tmp/found
+	pod := s.RunStatefulPod("db", harness.Mount("data"),
+		harness.Script(`touch /data/records; n=$(wc -l </data/records); echo $n >/tmp/found
 		while :; do n=$((n + 1)); echo $n >>/data/records; sync /data/records; echo $n; sleep 0.02; done`))
 	ballast := s.Exec("db-0", `head -c 33554432 /dev/urandom >/data/ballast; md5sum /data/ballast`)
 	old := s.WaitVolume("data")
@@ -89,7 +90,9 @@ func TestAStatefulSetIsMovedWhileItWrites(t *testing.T) {
 	_ = command.Wait() // it was killed
 
 	command, said = admin.start("move", "data", "--to", to.Name, "--rate=0")
-	held := admin.awaitMove("the budget to hold the move", func(m moveStep) bool { return strings.Contains(m.Waiting, "quorum") })
+	held := admin.awaitMove("the budget to hold the move", func(m moveStep) bool {
+		return strings.Contains(m.Waiting, "quorum")
+	})
 	equal(t, "the move that a second command follows", held.Move, begun.Move)
 	s.Must(command.Process.Signal(os.Interrupt))
 	_ = command.Wait() // its status is checked
@@ -97,9 +100,11 @@ func TestAStatefulSetIsMovedWhileItWrites(t *testing.T) {
 	contains(t, "its output", said.String(), "kubectl localpath move --cancel "+begun.Move)
 	t.Log(said)
 	admin.refuses("on its way to "+to.Name, "move", "data", "--to", from.Name, "--yes")
-	equal(t, "the container so far", harness.Container(s.Pod("db-0"), "main").ContainerID, harness.Container(pod, "main").ContainerID)
+	equal(t, "the container so far", harness.Container(s.Pod("db-0"), "main").ContainerID,
+		harness.Container(pod, "main").ContainerID)
 
-	log, err := s.Client.CoreV1().Pods(s.Namespace).GetLogs("db-0", &corev1.PodLogOptions{Follow: true, TailLines: new(int64(2))}).Stream(s.Ctx)
+	log, err := s.Client.CoreV1().Pods(s.Namespace).GetLogs("db-0",
+		&corev1.PodLogOptions{Follow: true, TailLines: new(int64(2))}).Stream(s.Ctx)
 	s.Must(err)
 	defer log.Close()
 	kubectl(s, "-n", s.Namespace, "delete", "poddisruptionbudget", "quorum")
@@ -117,7 +122,8 @@ func TestAStatefulSetIsMovedWhileItWrites(t *testing.T) {
 	if acknowledged == 0 || found < acknowledged {
 		t.Fatalf("the new pod found %d records, and the old one had acknowledged %d", found, acknowledged)
 	}
-	equal(t, "the first record out of place", s.Exec("db-0", `head -n "$1" /data/records | awk '$1 != NR {print NR; exit}'`, fmt.Sprint(found)), "")
+	equal(t, "the first record out of place",
+		s.Exec("db-0", `head -n "$1" /data/records | awk '$1 != NR {print NR; exit}'`, fmt.Sprint(found)), "")
 	equal(t, "the other file", s.Exec("db-0", "md5sum /data/ballast"), ballast)
 	waitOnlyInTrash(s, from, old.PV.Name)
 	admin.run("move", "data", "--to", to.Name) // there is nothing left to do, or to confirm
@@ -138,14 +144,18 @@ func TestAPodsClaimsMoveTogetherAndThenGrowAndAreErased(t *testing.T) {
 	s := parallel(t)
 	admin, nodes := asAdmin(t, s), s.SharedNodes(2)
 	from, to := nodes[1], nodes[0]
-	xfs := s.CreateClass(harness.Parameters(map[string]string{"sizeLimit": "hard", "backend": "image", "fstype": "xfs"}))
+	xfs := s.CreateClass(harness.Parameters(map[string]string{
+		"sizeLimit": "hard", "backend": "image", "fstype": "xfs",
+	}))
 	claims := []string{"soft", "image", "raw"}
 	s.CreateClaim("soft", harness.SelectedNode(from))
 	s.CreateClaim("image", harness.SelectedNode(from), harness.Class(xfs), harness.Size("320Mi"))
-	s.CreateClaim("raw", harness.SelectedNode(from), harness.Class(harness.SizedClass), harness.Size("16Mi"), harness.Block)
+	s.CreateClaim("raw", harness.SelectedNode(from), harness.Class(harness.SizedClass), harness.Size("16Mi"),
+		harness.Block)
 	pod := s.RunStatefulPod("app", harness.Mount("soft"), harness.Mount("image"), harness.Device("raw"))
 	const sums = `md5sum /soft/file /image/file /dev/raw`
-	before := s.Exec("app-0", `for to in /soft/file /image/file /dev/raw; do dd if=/dev/urandom of=$to bs=1M seek=2 count=3 conv=fsync 2>/dev/null; done; `+sums)
+	before := s.Exec("app-0", `for to in /soft/file /image/file /dev/raw; `+
+		`do dd if=/dev/urandom of=$to bs=1M seek=2 count=3 conv=fsync 2>/dev/null; done; `+sums)
 
 	var report struct{ Items []moveStep }
 	s.Must(admin.decode(&report, "move", "pvc/soft", "--to", to.Name, "--yes"))
@@ -190,13 +200,16 @@ func TestANodeIsEmptiedOfWhatCanLeave(t *testing.T) {
 	}
 
 	admin.refuses("has room for", "move", "large", "--to", small.Name, "--yes")
-	admin.refuses("pod selected-0 cannot run there: its nodeSelector", "move", "free", "selected", "--to", shared.Name, "--yes")
+	admin.refuses("pod selected-0 cannot run there: its nodeSelector", "move", "free", "selected", "--to",
+		shared.Name, "--yes")
 	equal(t, "the node of a claim that was named with a refused one", s.WaitVolume("free").Node.Name, small.Name)
 
 	moved, said, err := s.PluginStreams(slices.Concat([]string{"move", "--from", small.Name, "--yes"}, admin.flags)...)
 	t.Log(said + "\n" + moved)
 	equal(t, "a move that leaves claims behind fails", err != nil, true)
-	for _, words := range []string{"its nodeSelector", "its nodeName is " + small.Name, "pod bare again", "kubectl cordon " + small.Name} {
+	for _, words := range []string{
+		"its nodeSelector", "its nodeName is " + small.Name, "pod bare again", "kubectl cordon " + small.Name,
+	} {
 		contains(t, "the plan", said, words)
 	}
 	equal(t, "the moves", strings.Count(moved, "Moved "), 2)
@@ -205,7 +218,8 @@ func TestANodeIsEmptiedOfWhatCanLeave(t *testing.T) {
 	equal(t, "the file of the claim with no pod", s.WaitVolume("idle").ReadFile("file"), "kept")
 	waitOnlyInTrash(s, small, idle.PV.Name)
 	for _, pod := range stay {
-		equal(t, "the container of "+pod.Name, harness.Container(s.Pod(pod.Name), "main").ContainerID, harness.Container(pod, "main").ContainerID)
+		equal(t, "the container of "+pod.Name, harness.Container(s.Pod(pod.Name), "main").ContainerID,
+			harness.Container(pod, "main").ContainerID)
 	}
 
 	admin.run("move", "bare", "--to", shared.Name, "--force", "--yes")

@@ -37,22 +37,24 @@ func TestEachAccountMayUseItsOwnSCC(t *testing.T) {
 		{harness.ControllerName, "nonroot-v2"}: true,
 		{harness.ControllerName, "privileged"}: false,
 	} {
-		review, err := s.Client.AuthorizationV1().SubjectAccessReviews().Create(s.Ctx, &authorizationv1.SubjectAccessReview{
-			Spec: authorizationv1.SubjectAccessReviewSpec{
-				User: "system:serviceaccount:" + harness.DriverNamespace + ":" + use[0],
-				ResourceAttributes: &authorizationv1.ResourceAttributes{
-					Verb: "use", Group: "security.openshift.io", Resource: "securitycontextconstraints",
-					Name: use[1], Namespace: harness.DriverNamespace,
+		review, err := s.Client.AuthorizationV1().SubjectAccessReviews().Create(s.Ctx,
+			&authorizationv1.SubjectAccessReview{
+				Spec: authorizationv1.SubjectAccessReviewSpec{
+					User: "system:serviceaccount:" + harness.DriverNamespace + ":" + use[0],
+					ResourceAttributes: &authorizationv1.ResourceAttributes{
+						Verb: "use", Group: "security.openshift.io", Resource: "securitycontextconstraints",
+						Name: use[1], Namespace: harness.DriverNamespace,
+					},
 				},
-			},
-		}, metav1.CreateOptions{})
+			}, metav1.CreateOptions{})
 		s.Must(err)
 		equal(t, fmt.Sprint("the right of ", use), review.Status.Allowed, want)
 	}
 
 	// Pod Security's level "restricted" asks of a pod what nonroot-v2 does.
 	kubectl(s, "label", "--overwrite", "namespace", s.Namespace, "pod-security.kubernetes.io/enforce=restricted")
-	controller, err := s.Client.AppsV1().Deployments(harness.DriverNamespace).Get(s.Ctx, harness.ControllerName, metav1.GetOptions{})
+	controller, err := s.Client.AppsV1().Deployments(harness.DriverNamespace).Get(s.Ctx, harness.ControllerName,
+		metav1.GetOptions{})
 	s.Must(err)
 	pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: "controller"}, Spec: controller.Spec.Template.Spec}
 	pod.Spec.ServiceAccountName, pod.Spec.DeprecatedServiceAccount, pod.Spec.PriorityClassName = "", "", ""

@@ -29,7 +29,8 @@ func TestAutoscalersTemplateHasRoomAndRealNodesDoNot(t *testing.T) {
 			s.CreateClaim("data", harness.Class(class), harness.Size("1Pi"))
 			s.CreatePod("app", harness.Mount("data"), func(pod *corev1.Pod) {
 				for _, taint := range []string{corev1.TaintNodeNotReady, corev1.TaintNodeUnreachable} {
-					pod.Spec.Tolerations = append(pod.Spec.Tolerations, corev1.Toleration{Key: taint, Operator: "Exists"})
+					pod.Spec.Tolerations = append(pod.Spec.Tolerations,
+						corev1.Toleration{Key: taint, Operator: "Exists"})
 				}
 			})
 			s.WaitEvent("app", "FailedScheduling", notEnoughStorage)
@@ -51,7 +52,8 @@ func TestAutoscalersTemplateHasRoomAndRealNodesDoNot(t *testing.T) {
 
 			for _, capacity := range published {
 				capacity.ObjectMeta = metav1.ObjectMeta{Name: capacity.Name}
-				_, err := s.Client.StorageV1().CSIStorageCapacities(s.Namespace).Create(s.Ctx, &capacity, metav1.CreateOptions{})
+				_, err := s.Client.StorageV1().CSIStorageCapacities(s.Namespace).Create(s.Ctx, &capacity,
+					metav1.CreateOptions{})
 				s.Must(err)
 			}
 			s.Eventually("the scheduler to choose the template", func() error {
@@ -98,11 +100,15 @@ func templateCapacities(s *harness.Scenario, class string) []storagev1.CSIStorag
 	list, err := s.Client.StorageV1().CSIStorageCapacities(harness.DriverNamespace).
 		List(s.Ctx, metav1.ListOptions{LabelSelector: autoscale.TemplateLabel})
 	s.Must(err)
-	return slices.DeleteFunc(list.Items, func(c storagev1.CSIStorageCapacity) bool { return c.StorageClassName != class })
+	return slices.DeleteFunc(list.Items, func(c storagev1.CSIStorageCapacity) bool {
+		return c.StorageClassName != class
+	})
 }
 
 // waitTemplateCapacity waits until the controller has published for a class, and has or has not taken in a node.
-func waitTemplateCapacity(s *harness.Scenario, class string, node *corev1.Node, want bool) (all []storagev1.CSIStorageCapacity) {
+func waitTemplateCapacity(
+	s *harness.Scenario, class string, node *corev1.Node, want bool,
+) (all []storagev1.CSIStorageCapacity) {
 	s.Eventually(fmt.Sprintf("capacity that selects %s: %t", node.Name, want), func() error {
 		all = templateCapacities(s, class)
 		got := slices.ContainsFunc(all, func(c storagev1.CSIStorageCapacity) bool {

@@ -47,15 +47,18 @@ func TestPluginListsVolumesAndDisks(t *testing.T) {
 	for i, v := range []harness.Volume{hard, soft} {
 		got := listed[i]
 		equal(t, "a volume", fmt.Sprint(got.Name, got.Claim.Name, got.Node, got.Path, got.Health, got.SizeBytes),
-			fmt.Sprint(v.PV.Name, v.PV.Spec.ClaimRef.Name, v.Node.Name, v.Path, "ok", v.PV.Spec.Capacity.Storage().Value()))
+			fmt.Sprint(v.PV.Name, v.PV.Spec.ClaimRef.Name, v.Node.Name, v.Path, "ok",
+				v.PV.Spec.Capacity.Storage().Value()))
 	}
 	var fromYAML volumeList
 	s.Must(yaml.Unmarshal([]byte(admin.run("volumes", "-o", "yaml", "--node", nodes[0].Name)), &fromYAML))
 	equal(t, "the volumes on one node", len(fromYAML.Items), 1)
-	contains(t, "the list of all namespaces", admin.with("-n", "default").run("volumes", "-A", "-o", "wide", "--node", nodes[0].Name), soft.PV.Name)
+	contains(t, "the list of all namespaces",
+		admin.with("-n", "default").run("volumes", "-A", "-o", "wide", "--node", nodes[0].Name), soft.PV.Name)
 
 	disk := admin.list("disks", "--node", nodes[1].Name)[0]
-	if disk.Path != harness.DefaultDisk || disk.State != "online" || disk.ReservedBytes < 64<<20 || disk.FreeBytes == 0 {
+	if disk.Path != harness.DefaultDisk || disk.State != "online" || disk.ReservedBytes < 64<<20 ||
+		disk.FreeBytes == 0 {
 		t.Fatalf("the disk is %+v, want it online with 64Mi reserved", disk)
 	}
 	contains(t, "the disks", admin.run("disks", "--node", nodes[1].Name), "online")
@@ -79,7 +82,8 @@ func TestPluginCompletesThroughKubectl(t *testing.T) {
 	s.CreatePod("app", harness.Mount("absent"))
 	complete := func(words ...string) string {
 		out := asAdmin(t, s).shell(`ln -s "$(command -v kubectl-localpath)" "$1/kubectl_complete-localpath"
-			PATH=$1:$PATH; shift; kubectl __complete localpath "$@" 2>/dev/null`, append([]string{t.TempDir()}, words...)...)
+			PATH=$1:$PATH; shift; kubectl __complete localpath "$@" 2>/dev/null`, append([]string{t.TempDir()},
+			words...)...)
 		offers, _, _ := strings.Cut(out, "\n:")
 		return offers
 	}
@@ -125,7 +129,8 @@ func TestPluginRemovesOnlyNamedOrphans(t *testing.T) {
 		}
 		return found
 	}
-	equal(t, "the orphans", fmt.Sprint(orphans()), fmt.Sprint([]string{"record " + records[0].Path, "directory " + stray, "directory " + hostile}))
+	equal(t, "the orphans", fmt.Sprint(orphans()),
+		fmt.Sprint([]string{"record " + records[0].Path, "directory " + stray, "directory " + hostile}))
 	contains(t, "the list", admin.run("volumes", "--orphans", "--node", node.Name), `/x\x1b[2J`)
 
 	remove := func(paths ...string) []string {
@@ -137,7 +142,8 @@ func TestPluginRemovesOnlyNamedOrphans(t *testing.T) {
 	}
 	sure := admin.with("--yes")
 	for p, why := range map[string]string{
-		live.Path: "volume of PV " + live.PV.Name, foreign: "-foreign names", parent: "-nested names", young: "still being provisioned",
+		live.Path: "volume of PV " + live.PV.Name, foreign: "-foreign names", parent: "-nested names",
+		young:           "still being provisioned",
 		records[1].Path: journal, harness.DefaultDisk: "no orphan", on(".localpath"): "no orphan",
 	} {
 		sure.refuses(why, remove(stray, p)...)
@@ -149,8 +155,10 @@ func TestPluginRemovesOnlyNamedOrphans(t *testing.T) {
 
 	sure.run(remove(stray, records[0].Path)...)
 	equal(t, "the orphans that were not named", fmt.Sprint(orphans()), "[directory "+hostile+"]")
-	node.Run(`test ! -e "$1"; test ! -e "$2"; test -d "$3"; test -d "$4"`, stray, records[0].Path, live.Path, records[1].Path)
-	equal(t, "the other files", node.Run(`for dir; do cat "$dir/file"; done | xargs`, hostile, foreign, parent, young), "kept kept kept kept")
+	node.Run(`test ! -e "$1"; test ! -e "$2"; test -d "$3"; test -d "$4"`, stray, records[0].Path, live.Path,
+		records[1].Path)
+	equal(t, "the other files", node.Run(`for dir; do cat "$dir/file"; done | xargs`, hostile, foreign, parent, young),
+		"kept kept kept kept")
 
 	node.Run(`mkdir "$1"`, stray)
 	answer := func(reply string) string {

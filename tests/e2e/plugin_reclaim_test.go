@@ -27,7 +27,9 @@ func discard(s *harness.Scenario, v harness.Volume) {
 }
 
 // hasFilesOf checks that a claim is bound to a volume that fill made, under this policy, and that its node knows.
-func hasFilesOf(t *testing.T, s *harness.Scenario, claim string, v harness.Volume, policy corev1.PersistentVolumeReclaimPolicy) {
+func hasFilesOf(
+	t *testing.T, s *harness.Scenario, claim string, v harness.Volume, policy corev1.PersistentVolumeReclaimPolicy,
+) {
 	t.Helper()
 	equal(t, "the claim's phase", s.Claim(claim).Status.Phase, corev1.ClaimBound)
 	pv := s.WaitBound(claim)
@@ -43,7 +45,8 @@ func TestPluginRestoresFromTheTrashAfterARestart(t *testing.T) {
 	node := s.AddNode(harness.NodeConfig{Name: s.Namespace + ".example.com"})
 	admin := asAdmin(t, s).with("--node", node.Name)
 	v := fill(s, "data", node, keeping(s, map[string]string{"keepDeletedFor": "61m"}))
-	s.Exec("data", `cd /data; mkdir -m 0750 sub; head -c 99999 /dev/urandom >sub/random; chown 12:34 sub/random; ln -s sub/random link`)
+	s.Exec("data", `cd /data; mkdir -m 0750 sub; head -c 99999 /dev/urandom >sub/random; chown 12:34 sub/random; `+
+		`ln -s sub/random link`)
 	const fingerprint = `cd /data; find . -mindepth 1 | sort | xargs stat -c '%N %a %u %g %s %Y'; md5sum link`
 	before := s.Exec("data", fingerprint)
 	discard(s, v)
@@ -122,7 +125,8 @@ func TestPluginRestoreSurvivesInterruptions(t *testing.T) {
 	admin := asAdmin(t, s).with("--node", node.Name, "--yes")
 	v := fill(s, "data", node, keeping(s, map[string]string{"keepDeletedFor": "10m"}))
 	discard(s, v)
-	changes, err := s.Client.CoreV1().PersistentVolumes().Watch(s.Ctx, metav1.ListOptions{FieldSelector: "metadata.name=" + v.PV.Name})
+	changes, err := s.Client.CoreV1().PersistentVolumes().Watch(s.Ctx,
+		metav1.ListOptions{FieldSelector: "metadata.name=" + v.PV.Name})
 	s.Must(err)
 	defer changes.Stop()
 
@@ -133,7 +137,8 @@ func TestPluginRestoreSurvivesInterruptions(t *testing.T) {
 	equal(t, "the policy for what may be an orphan", plan.ReclaimPolicy, "Retain")
 	admin = admin.with("--class", v.PV.Spec.StorageClassName)
 	for _, phase := range []corev1.PersistentVolumePhase{corev1.VolumePending, corev1.VolumeBound} {
-		cmd, err := s.PluginCommand(t.Context(), slices.Concat([]string{"trash", "restore", "data", "again"}, admin.flags)...)
+		cmd, err := s.PluginCommand(t.Context(),
+			slices.Concat([]string{"trash", "restore", "data", "again"}, admin.flags)...)
 		s.Must(err)
 		s.Must(cmd.Start())
 		waitRetainedUntil(t, changes, phase)
@@ -154,7 +159,8 @@ func waitRetainedUntil(t *testing.T, changes watch.Interface, phase corev1.Persi
 			if !isPV {
 				t.Fatalf("the watch ended: %v", change)
 			}
-			equal(t, fmt.Sprint("the policy while ", pv.Status.Phase), pv.Spec.PersistentVolumeReclaimPolicy, corev1.PersistentVolumeReclaimRetain)
+			equal(t, fmt.Sprint("the policy while ", pv.Status.Phase), pv.Spec.PersistentVolumeReclaimPolicy,
+				corev1.PersistentVolumeReclaimRetain)
 			if pv.Status.Phase == phase {
 				return
 			}
@@ -180,7 +186,8 @@ func TestPluginRebindsAReleasedVolume(t *testing.T) {
 	sure.with("-n", "nosuch").refuses("not found", "rebind", pv, "new")
 	admin.refuses("pass --yes", "rebind", pv, "new")
 	admin.run("rebind", pv, "new", "--dry-run")
-	equal(t, "the PV's claim after all refusals", s.WaitPV(pv, corev1.VolumeReleased).Spec.ClaimRef.UID, v.PV.Spec.ClaimRef.UID)
+	equal(t, "the PV's claim after all refusals", s.WaitPV(pv, corev1.VolumeReleased).Spec.ClaimRef.UID,
+		v.PV.Spec.ClaimRef.UID)
 
 	sure.run("rebind", pv, "new")
 	sure.run("rebind", pv, "new")

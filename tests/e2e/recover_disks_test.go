@@ -45,7 +45,8 @@ func TestReinstallingKeepsTheConfiguredDisks(t *testing.T) {
 	})
 	s.Cleanup(func() {
 		install()
-		setConfig(s, `{"nodePathMap": [{"node": "DEFAULT_PATH_FOR_NON_LISTED_NODES", "paths": ["/var/lib/localpath"]}]}`)
+		setConfig(s,
+			`{"nodePathMap": [{"node": "DEFAULT_PATH_FOR_NON_LISTED_NODES", "paths": ["/var/lib/localpath"]}]}`)
 		for _, node := range nodes {
 			waitDisk(s, node, harness.DefaultDisk, "online")
 		}

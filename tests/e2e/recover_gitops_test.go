@@ -18,7 +18,8 @@ import (
 func vanish(s *harness.Scenario, object string) {
 	kubectl(s, "--namespace", s.Namespace, "delete", object, "--wait=false")
 	s.Eventually(object+" to go", func() error {
-		_, _ = s.Kubectl("--namespace", s.Namespace, "patch", object, "--type=merge", `--patch={"metadata": {"finalizers": null}}`)
+		_, _ = s.Kubectl("--namespace", s.Namespace, "patch", object, "--type=merge",
+			`--patch={"metadata": {"finalizers": null}}`)
 		if left := kubectl(s, "--namespace", s.Namespace, "get", object, "--ignore-not-found"); left != "" {
 			return errors.New(left)
 		}
@@ -60,7 +61,8 @@ func waitHeld(t *testing.T, s *harness.Scenario, name string) (command string) {
 		if claim.Spec.VolumeName != "" {
 			t.Fatalf("claim %s has started empty, on PV %s", name, claim.Spec.VolumeName)
 		}
-		events := kubectl(s, "--namespace", s.Namespace, "get", "events", "--field-selector=involvedObject.uid="+string(claim.UID))
+		events := kubectl(s, "--namespace", s.Namespace, "get", "events",
+			"--field-selector=involvedObject.uid="+string(claim.UID))
 		if command = regexp.MustCompile("kubectl localpath recover [^`]+").FindString(events); command == "" {
 			return fmt.Errorf("its events are:\n%s", events)
 		}
@@ -114,10 +116,12 @@ func TestRecoverBringsBackPoliciesAnnotationsAndSnapshots(t *testing.T) {
 	admin.recovers("data create true")
 	pv, claim := s.WaitBound("data"), s.Claim("data")
 	equal(t, "the policy", pv.Spec.PersistentVolumeReclaimPolicy, corev1.PersistentVolumeReclaimDelete)
-	equal(t, "the annotations", claim.Annotations["example.com/owner"]+pv.Annotations["example.com/owner"], "alicealice")
+	equal(t, "the annotations", claim.Annotations["example.com/owner"]+pv.Annotations["example.com/owner"],
+		"alicealice")
 	equal(t, "the old scheduler's choice", claim.Annotations["volume.kubernetes.io/selected-node"], "")
 	s.WaitSnapshot("monday")
-	contains(t, "the labelled snapshots", kubectl(s, "--namespace", s.Namespace, "get", "volumesnapshots", "-l", "of"), "monday")
+	contains(t, "the labelled snapshots", kubectl(s, "--namespace", s.Namespace, "get", "volumesnapshots", "-l", "of"),
+		"monday")
 	s.CreateClaim("restored", harness.FromSnapshot("monday"))
 	s.RunPod("reader", harness.Mount("restored"), harness.On(data.Node))
 	equal(t, "the snapshot's file", s.Exec("reader", "cat /restored/file"), "data")
@@ -174,9 +178,12 @@ func TestAPopulatorHandsItsVolumeToAnotherClaim(t *testing.T) {
 	s.DeletePod("prime")
 	waitRecorded(s, prime, prime.PV.Name, "accessModes")
 	target := s.CreateClaim("root-disk", harness.SelectedNode(prime.Node), func(claim *corev1.PersistentVolumeClaim) {
-		claim.Spec.DataSourceRef = &corev1.TypedObjectReference{APIGroup: new("cdi.kubevirt.io"), Kind: "VolumeImportSource", Name: "os"}
+		claim.Spec.DataSourceRef = &corev1.TypedObjectReference{
+			APIGroup: new("cdi.kubevirt.io"), Kind: "VolumeImportSource", Name: "os",
+		}
 	})
-	kubectl(s, "patch", "pv", prime.PV.Name, fmt.Sprintf(`--patch={"spec": {"claimRef": {"name": "root-disk", "uid": %q}}}`, target.UID))
+	kubectl(s, "patch", "pv", prime.PV.Name,
+		fmt.Sprintf(`--patch={"spec": {"claimRef": {"name": "root-disk", "uid": %q}}}`, target.UID))
 	equal(t, "the PV", s.WaitBound("root-disk").Name, prime.PV.Name)
 	s.DeleteClaim("prime")
 

@@ -44,7 +44,8 @@ func (a asker) recovers(want string, args ...string) (plan recoveryPlan) {
 	return plan
 }
 
-// runSetOn starts StatefulSet db with its first claim, data-db-0, on a node. Its pod has written a file, and may also run on the others.
+// runSetOn starts StatefulSet db with its first claim, data-db-0, on a node. Its pod has written a file, and may also
+// run on the others.
 func runSetOn(s *harness.Scenario, node *harness.Node, others ...*harness.Node) harness.Volume {
 	volume, pod := provision(s, "data-db-0", node), harness.NewPod("db", harness.Mount("data"))
 	for _, n := range append(others, node) {
@@ -54,8 +55,10 @@ func runSetOn(s *harness.Scenario, node *harness.Node, others ...*harness.Node) 
 	_, err := s.Client.AppsV1().StatefulSets(s.Namespace).Create(s.Ctx, &appsv1.StatefulSet{
 		ObjectMeta: metav1.ObjectMeta{Name: "db"},
 		Spec: appsv1.StatefulSetSpec{
-			Selector:             &metav1.LabelSelector{MatchLabels: pod.Labels},
-			Template:             corev1.PodTemplateSpec{ObjectMeta: metav1.ObjectMeta{Labels: pod.Labels}, Spec: pod.Spec},
+			Selector: &metav1.LabelSelector{MatchLabels: pod.Labels},
+			Template: corev1.PodTemplateSpec{
+				ObjectMeta: metav1.ObjectMeta{Labels: pod.Labels}, Spec: pod.Spec,
+			},
 			VolumeClaimTemplates: []corev1.PersistentVolumeClaim{*harness.NewClaim("data")},
 		},
 	}, metav1.CreateOptions{})
@@ -68,8 +71,10 @@ func runSetOn(s *harness.Scenario, node *harness.Node, others ...*harness.Node) 
 // killAndTell spares a test the 50 s that Kubernetes takes to notice, and each command its wait for the dead driver.
 func killAndTell(s *harness.Scenario, node *harness.Node) {
 	node.Kill()
-	kubectl(s, "patch", "node", node.Name, "--subresource=status", `--patch={"status": {"conditions": [{"type": "Ready", "status": "Unknown"}]}}`)
-	kubectl(s, "--namespace", harness.DriverNamespace, "delete", "pods", "--force", "--field-selector=spec.nodeName="+node.Name)
+	kubectl(s, "patch", "node", node.Name, "--subresource=status",
+		`--patch={"status": {"conditions": [{"type": "Ready", "status": "Unknown"}]}}`)
+	kubectl(s, "--namespace", harness.DriverNamespace, "delete", "pods", "--force",
+		"--field-selector=spec.nodeName="+node.Name)
 }
 
 func waitRunningAwayFrom(s *harness.Scenario, pod string, node *harness.Node) *corev1.Pod {
@@ -106,7 +111,8 @@ func TestRecoverFollowsADiskToANodeOfAnotherName(t *testing.T) {
 		record, err := os.ReadFile(old.File(recordFile(v)))
 		s.Must(err)
 		sameLength := fmt.Appendf(nil, `%-10s"since":`, `"`+state+`",`)
-		s.Must(os.WriteFile(old.File(recordFile(v)), bytes.Replace(record, []byte(`"ready", "since": `), sameLength, 1), 0o600))
+		s.Must(os.WriteFile(old.File(recordFile(v)),
+			bytes.Replace(record, []byte(`"ready", "since": `), sameLength, 1), 0o600))
 	}
 	s.Must(os.Rename(old.File(harness.DefaultDisk), heir.File(harness.DefaultDisk)))
 	heir.Boot()
@@ -121,8 +127,10 @@ func TestRecoverFollowsADiskToANodeOfAnotherName(t *testing.T) {
 	equal(t, "the pod's node", waitRunningAwayFrom(s, "db-0", old).Spec.NodeName, heir.Name)
 	equal(t, "the file", s.Exec("db-0", "cat /data/file"), "precious")
 	equal(t, "the claim's UID", s.Claim("data-db-0").UID, uid)
-	equal(t, "the policy", s.WaitBound("data-db-0").Spec.PersistentVolumeReclaimPolicy, corev1.PersistentVolumeReclaimDelete)
-	equal(t, "the policy with no claim", s.WaitPV(deleted.PV.Name, corev1.VolumeReleased).Spec.PersistentVolumeReclaimPolicy, corev1.PersistentVolumeReclaimRetain)
+	equal(t, "the policy", s.WaitBound("data-db-0").Spec.PersistentVolumeReclaimPolicy,
+		corev1.PersistentVolumeReclaimDelete)
+	equal(t, "the policy with no claim", s.WaitPV(deleted.PV.Name, corev1.VolumeReleased).
+		Spec.PersistentVolumeReclaimPolicy, corev1.PersistentVolumeReclaimRetain)
 
 	admin.refuses("not all that was named could be recovered", "recover", "arrived", "fenced", "--yes")
 	admin.recovers("arrived create true, fenced create true",
@@ -143,7 +151,8 @@ func TestRecoverMakesTheClaimsOfALostClusterAgain(t *testing.T) {
 	class := s.CreateClass(harness.Parameters(map[string]string{"sizeLimit": "hard"}))
 	labelled := func(claim *corev1.PersistentVolumeClaim) { claim.Labels = map[string]string{"app": "db"} }
 	volumes := []harness.Volume{
-		fill(s, "data", node, harness.Class(class), harness.Size("32Mi"), harness.Access(corev1.ReadWriteOncePod), labelled),
+		fill(s, "data", node, harness.Class(class), harness.Size("32Mi"),
+			harness.Access(corev1.ReadWriteOncePod), labelled),
 		fill(s, "waiting", node), fill(s, "remade", node),
 	}
 	for _, v := range volumes {
@@ -157,7 +166,8 @@ func TestRecoverMakesTheClaimsOfALostClusterAgain(t *testing.T) {
 
 	admin.shell(admin.explains("data", "Recoverable", node.Name).Command + " --yes --node-timeout=1m")
 	claim := s.Claim("data")
-	equal(t, "the claim", fmt.Sprint(*claim.Spec.StorageClassName, claim.Spec.AccessModes, claim.Labels, claim.Status.Capacity.Storage()),
+	equal(t, "the claim",
+		fmt.Sprint(*claim.Spec.StorageClassName, claim.Spec.AccessModes, claim.Labels, claim.Status.Capacity.Storage()),
 		class+"[ReadWriteOncePod] map[app:db] 32Mi")
 	equal(t, "the policy", s.WaitBound("data").Spec.PersistentVolumeReclaimPolicy, corev1.PersistentVolumeReclaimRetain)
 
@@ -205,14 +215,16 @@ func TestForgetFreesWhatANodeStrandedAndKeepsItsData(t *testing.T) {
 
 	var plan struct{ Volumes, Pods, Snapshots, WaitingClaims []any }
 	s.Must(admin.decode(&plan, "forget", node.Name, "--dry-run"))
-	equal(t, "the plan", fmt.Sprint(len(plan.Volumes), len(plan.Pods), len(plan.Snapshots), len(plan.WaitingClaims)), "101 1 1 1")
+	equal(t, "the plan", fmt.Sprint(len(plan.Volumes), len(plan.Pods), len(plan.Snapshots), len(plan.WaitingClaims)),
+		"101 1 1 1")
 	equal(t, "the PVs after a dry run", len(s.PVs()), 102)
 	admin.run("forget", node.Name, "--yes")
 
 	waitRunningAwayFrom(s, "db-0", node)
 	equal(t, "the new volume's files", s.Exec("db-0", "ls /data"), "")
 	equal(t, "the PVs that are left", len(s.PVs()), 2)
-	equal(t, "the bystander's policy", s.WaitBound("bystander").Spec.PersistentVolumeReclaimPolicy, bystander.PV.Spec.PersistentVolumeReclaimPolicy)
+	equal(t, "the bystander's policy", s.WaitBound("bystander").Spec.PersistentVolumeReclaimPolicy,
+		bystander.PV.Spec.PersistentVolumeReclaimPolicy)
 	equal(t, "the node of the unmade claim", s.Claim("unmade").Annotations["volume.kubernetes.io/selected-node"], "")
 	kubectl(s, "--namespace", s.Namespace, "wait", "--for=delete", "--timeout=4m", "volumesnapshot/before")
 
@@ -220,7 +232,8 @@ func TestForgetFreesWhatANodeStrandedAndKeepsItsData(t *testing.T) {
 	waitWarnings(s, node, "DataOrphaned")
 	var orphans struct{ Items []struct{ Kind string } }
 	s.Eventually("the node's orphans", func() error {
-		if err := admin.decode(&orphans, "volumes", "--orphans", "--node", node.Name); err != nil || len(orphans.Items) == 0 {
+		if err := admin.decode(&orphans, "volumes", "--orphans", "--node", node.Name); err != nil ||
+			len(orphans.Items) == 0 {
 			return fmt.Errorf("there are none: %w", err)
 		}
 		return nil
@@ -228,7 +241,9 @@ func TestForgetFreesWhatANodeStrandedAndKeepsItsData(t *testing.T) {
 	equal(t, "the orphans", fmt.Sprint(orphans.Items), "[{snapshot} {record}]")
 	equal(t, "the old file", volume.ReadFile("file"), "precious")
 	advice := admin.recovers("data-db-0 skip false").Items[0].Commands
-	equal(t, "advice to restore beside", slices.ContainsFunc(advice, func(c string) bool { return strings.Contains(c, "trash restore") }), true)
+	equal(t, "advice to restore beside", slices.ContainsFunc(advice, func(c string) bool {
+		return strings.Contains(c, "trash restore")
+	}), true)
 	admin.shell(advice[0] + " --yes --node-timeout=1m")
 	equal(t, "the old volume's claim", s.WaitVolume("data-db-0-old").Path, volume.Path)
 }

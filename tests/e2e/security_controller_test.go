@@ -47,7 +47,8 @@ func TestTheControllerWritesOnlyPVsOfItsJob(t *testing.T) {
 	s.Must(s.Apply(fmt.Sprintf(`{"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "ClusterRole",
 		"metadata": {"name": %q}, "rules": [{"apiGroups": ["localpath.csi"], "verbs": ["create"],
 		"resources": ["handbacks"], "resourceNames": ["%[1]s-granted:gone:/var/lib/decoy"]}]}`, s.Namespace)))
-	kubectl(s, "create", "clusterrolebinding", s.Namespace, "--clusterrole", s.Namespace, "--user", asController.UserName)
+	kubectl(s, "create", "clusterrolebinding", s.Namespace, "--clusterrole", s.Namespace, "--user",
+		asController.UserName)
 	s.Cleanup(func() { kubectl(s, "delete", "clusterrole,clusterrolebinding", s.Namespace) })
 	granted := text("granted", "Retain", hostPath)
 	s.Eventually("the grant to count", pvs.create(controller, granted))
@@ -58,7 +59,8 @@ func TestTheControllerWritesOnlyPVsOfItsJob(t *testing.T) {
 		other := strings.Replace(granted, old, changed, 1)
 		return twins{pvs.create(controller, granted), pvs.create(controller, other), onlyGranted}
 	}
-	const hold = `{metadata: {annotations: {localpath.csi/retained-for: it}}, spec: {persistentVolumeReclaimPolicy: Retain}}`
+	const hold = `{metadata: {annotations: {localpath.csi/retained-for: it}}, spec: {persistentVolumeReclaimPolicy: ` +
+		`Retain}}`
 	const grow = `spec: {capacity: {storage: 2Mi}}`
 	const growing = `metadata: {annotations: {volume.alpha.kubernetes.io/pre-resize-capacity: 1Mi}}`
 	const foreignMark = `metadata: {annotations: {pv.kubernetes.io/provisioned-by: other.example}}`
@@ -71,14 +73,18 @@ func TestTheControllerWritesOnlyPVsOfItsJob(t *testing.T) {
 		"a foreign PV":             {moves, creates("Retain", nfs), onlyOwn},
 		"a PV with a Secret":       {moves, creates("Retain", secret), "Secret"},
 		"a new PV that erases":     {moves, creates("Delete", source), erases},
-		"erasing a released PV":    {holds, ours.patch(controller, `spec: {persistentVolumeReclaimPolicy: Delete}`), erases},
+		"erasing a released PV": {
+			holds, ours.patch(controller, `spec: {persistentVolumeReclaimPolicy: Delete}`), erases,
+		},
 		"deleting one that erases": {ours.remove(controller), erasing.remove(controller), erases},
 		"deleting a foreign PV":    {adoptable.remove(controller), foreign.remove(controller), onlyOwn},
 		"changing a foreign PV":    {adoptable.patch(controller, hold), foreign.patch(controller, hold), onlyOwn},
 		"growing a hostPath PV":    {ours.patch(controller, grow), adoptable.patch(controller, grow), "spec"},
-		"a PV's annotations":       {ours.patch(controller, growing), ours.patch(controller, foreignMark), "annotations"},
-		"a PV's claim":             {holds, ours.patch(controller, `spec: {claimRef: {uid: other}}`), "spec"},
-		"a PV's owner":             {holds, ours.patch(controller, newOwner), "owner"},
+		"a PV's annotations": {
+			ours.patch(controller, growing), ours.patch(controller, foreignMark), "annotations",
+		},
+		"a PV's claim": {holds, ours.patch(controller, `spec: {claimRef: {uid: other}}`), "spec"},
+		"a PV's owner": {holds, ours.patch(controller, newOwner), "owner"},
 	})
 }
 
@@ -98,7 +104,9 @@ func TestTheControllerLeavesOtherObjectsAlone(t *testing.T) {
 	user, bystander := object(podResource, "user"), object(podResource, "bystander")
 	bound, pending := object(claimResource, "bound"), object(claimResource, "pending")
 	snapshot := object(snapshotResource, "snapshot")
-	content := apiObject{s: s, resource: contentResource, name: s.SnapshotStatus("snapshot", "boundVolumeSnapshotContentName")}
+	content := apiObject{
+		s: s, resource: contentResource, name: s.SnapshotStatus("snapshot", "boundVolumeSnapshotContentName"),
+	}
 	configMap := func(name, labels string) dryRun {
 		return apiObject{s: s, resource: configMapResource, namespace: harness.DriverNamespace}.create(controller,
 			fmt.Sprintf(`{apiVersion: v1, kind: ConfigMap, metadata: {name: %s, labels: {%s}}}`, name, labels))
@@ -113,19 +121,25 @@ func TestTheControllerLeavesOtherObjectsAlone(t *testing.T) {
 	checkTwins(t, s, map[string]twins{
 		"deleting a pod with no claim": {user.remove(controller), bystander.remove(controller), withClaims},
 		"marking a pod with no claim":  {wakes, bystander.patch(controller, mark, "status"), withClaims},
-		"a pod's phase":                {nominates, user.patch(controller, `status: {phase: Failed}`, "status"), status},
-		"a pod's address":              {wakes, user.patch(controller, `status: {podIP: 127.0.0.9}`, "status"), status},
-		"a pod's labels":               {wakes, user.patch(controller, `metadata: {labels: {a: b}}`, "status"), status},
-		"a pod's other annotations":    {wakes, user.patch(controller, `metadata: {annotations: {a: b}}`, "status"), status},
-		"a claim's PV":                 {marks, pending.update(controller, `spec: {volumeName: decoy}`), "spec"},
-		"a claim's owner":              {marks, bound.update(controller, newOwner), "owner"},
-		"a claim's protection":         {marks, bound.update(controller, unprotect), "finalizers"},
-		"a bound claim's node":         {pending.update(controller, selects), bound.update(controller, selects), "annotations"},
-		"a claim's phase":              {marks, bound.patch(controller, `status: {phase: Lost}`, "status"), "phase"},
-		"the driver's config":          {journal, configMap("localpath-config", `localpath.csi/move: ""`), "journals"},
-		"another ConfigMap":            {journal, configMap("decoy", ""), "journals"},
-		"an undo with no grant":        {journal, configMap("decoy", "localpath.csi/rebind: undo"), "adopt --undo"},
-		"a snapshot that is due":       {marks, snapshot.patch(controller, unprotect), "being deleted"},
-		"a content's policy":           {marks, content.patch(controller, `spec: {deletionPolicy: Retain}`), "spec"},
+		"a pod's phase": {
+			nominates, user.patch(controller, `status: {phase: Failed}`, "status"), status,
+		},
+		"a pod's address": {wakes, user.patch(controller, `status: {podIP: 127.0.0.9}`, "status"), status},
+		"a pod's labels":  {wakes, user.patch(controller, `metadata: {labels: {a: b}}`, "status"), status},
+		"a pod's other annotations": {
+			wakes, user.patch(controller, `metadata: {annotations: {a: b}}`, "status"), status,
+		},
+		"a claim's PV":         {marks, pending.update(controller, `spec: {volumeName: decoy}`), "spec"},
+		"a claim's owner":      {marks, bound.update(controller, newOwner), "owner"},
+		"a claim's protection": {marks, bound.update(controller, unprotect), "finalizers"},
+		"a bound claim's node": {
+			pending.update(controller, selects), bound.update(controller, selects), "annotations",
+		},
+		"a claim's phase":        {marks, bound.patch(controller, `status: {phase: Lost}`, "status"), "phase"},
+		"the driver's config":    {journal, configMap("localpath-config", `localpath.csi/move: ""`), "journals"},
+		"another ConfigMap":      {journal, configMap("decoy", ""), "journals"},
+		"an undo with no grant":  {journal, configMap("decoy", "localpath.csi/rebind: undo"), "adopt --undo"},
+		"a snapshot that is due": {marks, snapshot.patch(controller, unprotect), "being deleted"},
+		"a content's policy":     {marks, content.patch(controller, `spec: {deletionPolicy: Retain}`), "spec"},
 	})
 }

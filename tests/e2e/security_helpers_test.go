@@ -24,9 +24,15 @@ var (
 	nodeResource     = schema.GroupVersionResource{Version: "v1", Resource: "nodes"}
 	pvResource       = schema.GroupVersionResource{Version: "v1", Resource: "persistentvolumes"}
 	claimResource    = schema.GroupVersionResource{Version: "v1", Resource: "persistentvolumeclaims"}
-	capacityResource = schema.GroupVersionResource{Group: "storage.k8s.io", Version: "v1", Resource: "csistoragecapacities"}
-	snapshotResource = schema.GroupVersionResource{Group: "snapshot.storage.k8s.io", Version: "v1", Resource: "volumesnapshots"}
-	contentResource  = schema.GroupVersionResource{Group: "snapshot.storage.k8s.io", Version: "v1", Resource: "volumesnapshotcontents"}
+	capacityResource = schema.GroupVersionResource{
+		Group: "storage.k8s.io", Version: "v1", Resource: "csistoragecapacities",
+	}
+	snapshotResource = schema.GroupVersionResource{
+		Group: "snapshot.storage.k8s.io", Version: "v1", Resource: "volumesnapshots",
+	}
+	contentResource = schema.GroupVersionResource{
+		Group: "snapshot.storage.k8s.io", Version: "v1", Resource: "volumesnapshotcontents",
+	}
 
 	onlyTry = []string{metav1.DryRunAll}
 )
@@ -66,7 +72,8 @@ func (o apiObject) create(client dynamic.Interface, text string) dryRun {
 
 func (o apiObject) patch(client dynamic.Interface, text string, subresource ...string) dryRun {
 	return func() error {
-		_, err := o.through(client).Patch(o.s.Ctx, o.name, types.MergePatchType, o.json(text), metav1.PatchOptions{DryRun: onlyTry}, subresource...)
+		_, err := o.through(client).Patch(o.s.Ctx, o.name, types.MergePatchType, o.json(text),
+			metav1.PatchOptions{DryRun: onlyTry}, subresource...)
 		return err
 	}
 }
@@ -75,7 +82,8 @@ func (o apiObject) patch(client dynamic.Interface, text string, subresource ...s
 func (o apiObject) update(client dynamic.Interface, text string) dryRun {
 	admin := o.through(o.s.As(rest.ImpersonationConfig{}))
 	return func() error {
-		object, err := admin.Patch(o.s.Ctx, o.name, types.MergePatchType, o.json(text), metav1.PatchOptions{DryRun: onlyTry})
+		object, err := admin.Patch(o.s.Ctx, o.name, types.MergePatchType, o.json(text),
+			metav1.PatchOptions{DryRun: onlyTry})
 		o.s.Must(err)
 		_, err = o.through(client).Update(o.s.Ctx, object, metav1.UpdateOptions{DryRun: onlyTry})
 		return err
@@ -96,7 +104,8 @@ func decoyObject(s *harness.Scenario, resource schema.GroupVersionResource, text
 	s.Cleanup(func() {
 		s.Must(admin.Delete(s.Ctx, o.name, metav1.DeleteOptions{}))
 		s.Eventually("decoy "+o.name+" to go", func() error {
-			return harness.Gone(admin.Patch(s.Ctx, o.name, types.MergePatchType, o.json(`metadata: {finalizers: null}`), metav1.PatchOptions{}))
+			return harness.Gone(admin.Patch(s.Ctx, o.name, types.MergePatchType, o.json(`metadata: {finalizers: null}`),
+				metav1.PatchOptions{}))
 		})
 	})
 	return o
@@ -120,7 +129,9 @@ func checkTwins(t *testing.T, s *harness.Scenario, all map[string]twins) {
 	// A policy that was applied a moment ago may not be in force yet.
 	nameless := apiObject{s: s, resource: capacityResource, namespace: harness.DriverNamespace}.
 		create(s.As(rest.ImpersonationConfig{UserName: harness.PluginUser}), capacityText("nowhere"))
-	s.Eventually("the policy to refuse a plugin with no node", func() error { return refusedByPolicy(nameless(), "the token of its pod") })
+	s.Eventually("the policy to refuse a plugin with no node", func() error {
+		return refusedByPolicy(nameless(), "the token of its pod")
+	})
 
 	for what, pair := range all {
 		if err := pair.allowed.settled(s); err != nil {
@@ -144,7 +155,8 @@ func (try dryRun) settled(s *harness.Scenario) (result error) {
 }
 
 func refusedByPolicy(err error, words string) error {
-	if text := fmt.Sprint(err); !apierrors.IsForbidden(err) || !strings.Contains(text, "ValidatingAdmissionPolicy") || !strings.Contains(text, words) {
+	if text := fmt.Sprint(err); !apierrors.IsForbidden(err) || !strings.Contains(text, "ValidatingAdmissionPolicy") ||
+		!strings.Contains(text, words) {
 		return fmt.Errorf("got %q, want the policy to refuse with %q", text, words)
 	}
 	return nil

@@ -53,5 +53,6 @@ func TestOnlyAScraperSeesClaimsInTheMetrics(t *testing.T) {
 	}
 	controller := kubectl(s, "get", "pods", "--namespace", harness.DriverNamespace,
 		"--selector=app.kubernetes.io/component=controller", "--output=jsonpath={.items[0].status.podIP}")
-	equal(t, "whether the controller names a namespace", strings.Contains(scrape("tenant", controller, ""), s.Namespace), false)
+	equal(t, "whether the controller names a namespace",
+		strings.Contains(scrape("tenant", controller, ""), s.Namespace), false)
 }

@@ -17,7 +17,8 @@ import (
 
 func TestWhatTheNodesTokenStillAllows(t *testing.T) {
 	s := parallel(t)
-	wantRights(t, s, harness.DaemonSetName, "list persistentvolumes", "list persistentvolumeclaims", "list pods", "get nodes", "create events")
+	wantRights(t, s, harness.DaemonSetName, "list persistentvolumes", "list persistentvolumeclaims", "list pods",
+		"get nodes", "create events")
 
 	begins := strings.Repeat("n", 63)
 	capacity := apiObject{s: s, resource: capacityResource, namespace: harness.DriverNamespace}
@@ -25,7 +26,8 @@ func TestWhatTheNodesTokenStillAllows(t *testing.T) {
 }
 
 func TestWhatTheControllersTokenAllows(t *testing.T) {
-	wantRights(t, parallel(t), harness.ControllerName, "create persistentvolumes", "delete pods", "create pods/eviction")
+	wantRights(t, parallel(t), harness.ControllerName, "create persistentvolumes", "delete pods",
+		"create pods/eviction")
 }
 
 // wantRights checks that an account of the driver has rights, each given as "VERB RESOURCE", in every namespace.
@@ -34,12 +36,15 @@ func wantRights(t *testing.T, s *harness.Scenario, account string, rights ...str
 	for _, right := range rights {
 		verb, resource, _ := strings.Cut(right, " ")
 		resource, subresource, _ := strings.Cut(resource, "/")
-		review, err := s.Client.AuthorizationV1().SubjectAccessReviews().Create(s.Ctx, &authorizationv1.SubjectAccessReview{
-			Spec: authorizationv1.SubjectAccessReviewSpec{
-				User:               "system:serviceaccount:" + harness.DriverNamespace + ":" + account,
-				ResourceAttributes: &authorizationv1.ResourceAttributes{Verb: verb, Resource: resource, Subresource: subresource},
-			},
-		}, metav1.CreateOptions{})
+		review, err := s.Client.AuthorizationV1().SubjectAccessReviews().Create(s.Ctx,
+			&authorizationv1.SubjectAccessReview{
+				Spec: authorizationv1.SubjectAccessReviewSpec{
+					User: "system:serviceaccount:" + harness.DriverNamespace + ":" + account,
+					ResourceAttributes: &authorizationv1.ResourceAttributes{
+						Verb: verb, Resource: resource, Subresource: subresource,
+					},
+				},
+			}, metav1.CreateOptions{})
 		s.Must(err)
 		equal(t, "the right to "+right, review.Status.Allowed, true)
 	}

@@ -25,7 +25,8 @@ func TestKubeletReportsEachVolumesOwnUse(t *testing.T) {
 
 	stat := func(name, claim string) func() (float64, error) {
 		return func() (float64, error) {
-			return node.KubeletMetric("kubelet_volume_stats_"+name, label("namespace", s.Namespace), label("persistentvolumeclaim", claim))
+			return node.KubeletMetric("kubelet_volume_stats_"+name, label("namespace", s.Namespace),
+				label("persistentvolumeclaim", claim))
 		}
 	}
 	waitBetween(s, "the busy volume's bytes", stat("used_bytes", "busy"), 100*mebibyte, 102*mebibyte)
@@ -101,7 +102,8 @@ func TestRawBlockVolume(t *testing.T) {
 	grow(t, s, "raw", "64Mi")
 	equal(t, "the grown device's size", size(), 64*mebibyte)
 	s.Exec("raw", "printf second | dd of=/dev/raw bs=1M seek=63 conv=fsync")
-	equal(t, "the grown device's data", s.Exec("raw", "head -c 5 /dev/raw; dd if=/dev/raw bs=1M skip=63 | head -c 6"), "firstsecond")
+	equal(t, "the grown device's data", s.Exec("raw", "head -c 5 /dev/raw; dd if=/dev/raw bs=1M skip=63 | head -c 6"),
+		"firstsecond")
 	erase(s, "raw", volume)
 	waitNoLoops(s, node)
 }
@@ -118,12 +120,16 @@ func bootWithDisk(s *harness.Scenario, size string) *harness.Node {
 // fillDisk leaves no space on the disk that bootWithDisk made, and refuses any other.
 func fillDisk(t *testing.T, node *harness.Node) {
 	t.Helper()
-	contains(t, "filling the disk", node.Run(`findmnt --noheadings --output SOURCE --mountpoint "$1" | grep -q '^/dev/loop'
-		LC_ALL=C dd if=/dev/zero of="$1/filler" bs=64k count=8192 2>&1 || true`, harness.DefaultDisk), "No space left on device")
+	contains(t, "filling the disk",
+		node.Run(`findmnt --noheadings --output SOURCE --mountpoint "$1" | grep -q '^/dev/loop'
+		LC_ALL=C dd if=/dev/zero of="$1/filler" bs=64k count=8192 2>&1 || true`, harness.DefaultDisk),
+		"No space left on device")
 }
 
 func waitNoLoops(s *harness.Scenario, node *harness.Node) {
-	waitBetween(s, "loop devices of the disk", func() (float64, error) { return float64(node.Loops(harness.DefaultDisk)), nil }, 0, 0)
+	waitBetween(s, "loop devices of the disk", func() (float64, error) {
+		return float64(node.Loops(harness.DefaultDisk)), nil
+	}, 0, 0)
 }
 
 func dfSize(s *harness.Scenario, pod, path string) int64 {

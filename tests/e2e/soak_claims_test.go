@@ -54,7 +54,8 @@ func TestSoakClaimsInWaves(t *testing.T) {
 		t.Logf("the %s had %v after the warm-up, and has %v", container, warm[container], now)
 		later, err := s.Client.CoreV1().Pods(pod.Namespace).Get(s.Ctx, pod.Name, metav1.GetOptions{})
 		s.Must(err)
-		equal(t, "the "+container+"'s container", harness.Container(later, container).ContainerID, harness.Container(pod, container).ContainerID)
+		equal(t, "the "+container+"'s container", harness.Container(later, container).ContainerID,
+			harness.Container(pod, container).ContainerID)
 	}
 	soak.Survived(t, "claim made, mounted and deleted, with nothing leaked", waves*claims)
 }
@@ -71,7 +72,8 @@ func isLevel(warm, now harness.Footprint) bool {
 func runWave(s *harness.Scenario, node *harness.Node, wave, claims int) {
 	podName := func(p int) string { return fmt.Sprintf("wave%d-%d", wave, p) }
 	for p := range podsPerWave {
-		podOptions := []harness.PodOption{harness.On(node), harness.Script(`for volume in /wave*; do echo data >"$volume/file"; done
+		podOptions := []harness.PodOption{harness.On(node),
+			harness.Script(`for volume in /wave*; do echo data >"$volume/file"; done
 			touch /tmp/written; exec sleep 2147483647`)}
 		claimOptions := []harness.ClaimOption{harness.SelectedNode(node)}
 		switch p {
@@ -93,6 +95,7 @@ func runWave(s *harness.Scenario, node *harness.Node, wave, claims int) {
 	waitDriverMetric(s, node, "localpath_disk_volumes", float64(claims))
 
 	s.Must(s.Client.CoreV1().Pods(s.Namespace).DeleteCollection(s.Ctx, metav1.DeleteOptions{}, metav1.ListOptions{}))
-	s.Must(s.Client.CoreV1().PersistentVolumeClaims(s.Namespace).DeleteCollection(s.Ctx, metav1.DeleteOptions{}, metav1.ListOptions{}))
+	s.Must(s.Client.CoreV1().PersistentVolumeClaims(s.Namespace).DeleteCollection(s.Ctx, metav1.DeleteOptions{},
+		metav1.ListOptions{}))
 	waitNothingLeft(s, node)
 }

@@ -78,10 +78,17 @@ func TestSoakPostgresOutlivesFaults(t *testing.T) {
 	}
 }
 
-// plan gives the trials of each round. A long round has every fault once and every operation, and four rounds have every pair.
+// plan gives the trials of each round. A long round has every fault once and every operation, and four rounds have
+// every pair.
 func (c *chaos) plan() (rounds [][]trial) {
 	if !soak.Long() {
-		return [][]trial{c.shuffled([]trial{{driverKill, snapshotting}, {nodeCrash, restoring}, {outageAndDriverKill, moving}, {controllerKill, growing}})}
+		return [][]trial{
+			c.shuffled([]trial{
+				{
+					driverKill, snapshotting,
+				}, {nodeCrash, restoring}, {outageAndDriverKill, moving}, {controllerKill, growing},
+			}),
+		}
 	}
 	rounds = make([][]trial, number(c.Scenario, cmp.Or(os.Getenv("SOAK_ROUNDS"), "2")))
 	offset := c.random.IntN(len(allOperations))
@@ -119,7 +126,9 @@ func (c *chaos) startNodes(rounds int) {
 
 func (c *chaos) startDatabases() {
 	// XFS grows while mounted on any kernel.
-	image := c.CreateClass(harness.Parameters(map[string]string{"sizeLimit": "hard", "backend": "image", "fstype": "xfs"}))
+	image := c.CreateClass(harness.Parameters(map[string]string{
+		"sizeLimit": "hard", "backend": "image", "fstype": "xfs",
+	}))
 	c.databases = []*database{{name: "hard", class: image, mebibytes: 384}}
 	if soak.Long() {
 		c.databases = append(c.databases, &database{name: "soft", class: harness.ShippedClass, mebibytes: 384})
@@ -142,7 +151,8 @@ func (c *chaos) try(next trial) {
 		victim = c.other(victim)
 	}
 	delay := time.Duration(c.random.Int64N(int64(next.operation.lasts)))
-	c.t.Logf("%s, %v into %s, with %s as the node to strike", next.fault.name, delay.Round(time.Millisecond), next.operation.name, victim.Name)
+	c.t.Logf("%s, %v into %s, with %s as the node to strike", next.fault.name, delay.Round(time.Millisecond),
+		next.operation.name, victim.Name)
 
 	strike := next.fault.aim(c, victim)
 	var all []work
@@ -169,7 +179,8 @@ func (c *chaos) try(next trial) {
 	}
 	c.survived[next.fault.name]++
 	c.survived["fault in the middle of "+next.operation.name] += unfinished
-	c.t.Logf("it struck %d of %d before their end, and all took %v", unfinished, len(all), time.Since(start).Round(time.Second))
+	c.t.Logf("it struck %d of %d before their end, and all took %v", unfinished, len(all),
+		time.Since(start).Round(time.Second))
 }
 
 // finish runs an operation with no fault.
@@ -193,7 +204,8 @@ func (c *chaos) other(node *harness.Node) *harness.Node {
 
 func (db *database) size() string { return fmt.Sprintf("%dMi", db.mebibytes) }
 
-// check fails unless server has this database and no other, sound and with the acknowledged rows. It gives their number.
+// check fails unless server has this database and no other, sound and with the acknowledged rows. It gives their
+// number.
 func (db *database) check(t *testing.T, server *harness.Postgres, acknowledged int64) int64 {
 	t.Helper()
 	equal(t, "the database in "+server.Pod, server.Query("select name from identity"), db.name)

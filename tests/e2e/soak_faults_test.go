@@ -22,10 +22,14 @@ type fault struct {
 }
 
 var (
-	driverKill          = fault{"node plugin killed", allOperations, killOnNode("driver")}
-	controllerKill      = fault{"controller killed", []operation{growing, moving}, killIn((*harness.Scenario).ControllerPod, "controller")}
+	driverKill     = fault{"node plugin killed", allOperations, killOnNode("driver")}
+	controllerKill = fault{
+		"controller killed", []operation{growing, moving}, killIn((*harness.Scenario).ControllerPod, "controller"),
+	}
 	nodeCrash           = fault{"whole node killed", allOperations, (*chaos).aimCrash}
-	outageAndDriverKill = fault{"API server away, and the node plugin killed meanwhile", allOperations, (*chaos).aimOutageAndDriverKill}
+	outageAndDriverKill = fault{
+		"API server away, and the node plugin killed meanwhile", allOperations, (*chaos).aimOutageAndDriverKill,
+	}
 
 	// Neighbours take different operations, so those that can disturb any stand together.
 	allFaults = []fault{
@@ -37,7 +41,10 @@ var (
 		{"node-driver-registrar killed", []operation{moving, restoring}, killOnNode("registrar")},
 		{"csi-snapshotter killed", []operation{snapshotting}, killOnNode("snapshotter")},
 		{"csi-resizer killed", []operation{growing}, killIn((*harness.Scenario).ControllerPod, "resizer")},
-		{"snapshot-controller killed", []operation{snapshotting}, killIn((*harness.Scenario).SnapshotControllerPod, "main")},
+		{
+			"snapshot-controller killed", []operation{snapshotting},
+			killIn((*harness.Scenario).SnapshotControllerPod, "main"),
+		},
 	}
 )
 
@@ -47,7 +54,8 @@ func killOnNode(container string) func(*chaos, *harness.Node) func() {
 	}
 }
 
-// killIn kills a container of a Deployment. A pod that was struck before is replaced first, or its kubelet would back off for minutes.
+// killIn kills a container of a Deployment. A pod that was struck before is replaced first, or its kubelet would back
+// off for minutes.
 func killIn(find func(*harness.Scenario) *corev1.Pod, container string) func(*chaos, *harness.Node) func() {
 	return func(c *chaos, _ *harness.Node) func() {
 		pod := find(c.Scenario)

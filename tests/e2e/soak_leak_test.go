@@ -17,7 +17,8 @@ const listLeftovers = `cd "$1"
 	findmnt --list --noheadings --output TARGET | grep '^/var/lib/kubelet/.*kubernetes.io~csi' || true
 	for point in /var/lib/kubelet/pods/*/volumes/kubernetes.io~csi/*/mount; do [ ! -e "$point" ] || echo "$point"; done`
 
-// waitNothingLeft waits until the scenario has no PV, and its nodes, which have disks of their own, hold nothing for any volume.
+// waitNothingLeft waits until the scenario has no PV, and its nodes, which have disks of their own, hold nothing for
+// any volume.
 func waitNothingLeft(s *harness.Scenario, nodes ...*harness.Node) {
 	s.Eventually("the PVs to go", func() error {
 		if pvs := s.PVs(); len(pvs) > 0 {
@@ -33,7 +34,9 @@ func waitNothingLeft(s *harness.Scenario, nodes ...*harness.Node) {
 			return nil
 		})
 		waitNoLoops(s, node)
-		for _, gauge := range []string{"reserved_bytes", "snapshot_bytes", "volumes", "pending_purges", "damaged_records"} {
+		for _, gauge := range []string{
+			"reserved_bytes", "snapshot_bytes", "volumes", "pending_purges", "damaged_records",
+		} {
 			waitDriverMetric(s, node, "localpath_disk_"+gauge, 0)
 		}
 	}

@@ -38,7 +38,8 @@ var (
 	allOperations = []operation{growing, snapshotting, restoring, moving}
 )
 
-// takenSnapshot has at least the rows that were acknowledged before it was asked for, and at most those soon after it was ready.
+// takenSnapshot has at least the rows that were acknowledged before it was asked for, and at most those soon after it
+// was ready.
 type takenSnapshot struct {
 	name, size  string
 	least, most int64
@@ -52,14 +53,16 @@ func (c *chaos) grow(db *database) work {
 		begin: func() { c.Request(db.name, db.size()) },
 		done: func() error {
 			if status := c.Claim(db.name).Status; !status.Capacity.Storage().Equal(resource.MustParse(db.size())) {
-				return fmt.Errorf("%s has %s, and the conditions %v", db.name, status.Capacity.Storage(), status.Conditions)
+				return fmt.Errorf("%s has %s, and the conditions %v", db.name, status.Capacity.Storage(),
+					status.Conditions)
 			}
 			return nil
 		},
 		check: func() {
 			c.WaitPostgres(db.Pod)
 			if db.class != harness.ShippedClass {
-				between(c.t, "the growth that df shows", dfSize(c.Scenario, db.Pod, "/"+db.name)-before, step*mebibyte/2, 2*step*mebibyte)
+				between(c.t, "the growth that df shows", dfSize(c.Scenario, db.Pod, "/"+db.name)-before,
+					step*mebibyte/2, 2*step*mebibyte)
 			}
 			c.survived["volume grown under PostgreSQL"]++
 		},
@@ -89,7 +92,8 @@ func (c *chaos) snapshot(db *database) work {
 	}
 }
 
-// restore starts a server on the oldest snapshot that has not been checked. It leaves their deletion under way, for the next fault to find.
+// restore starts a server on the oldest snapshot that has not been checked. It leaves their deletion under way, for the
+// next fault to find.
 func (c *chaos) restore(db *database) work {
 	if len(db.unchecked) == 0 {
 		c.finish(c.snapshot(db))
@@ -108,8 +112,10 @@ func (c *chaos) restore(db *database) work {
 			return nil
 		},
 		check: func() {
-			between(c.t, "the rows of "+from.name, db.check(c.t, c.WaitPostgres(from.name), from.least), from.least, from.most)
-			kubectl(c.Scenario, "--namespace", c.Namespace, "delete", "pod,persistentvolumeclaim,volumesnapshot", from.name, "--wait=false")
+			between(c.t, "the rows of "+from.name, db.check(c.t, c.WaitPostgres(from.name), from.least),
+				from.least, from.most)
+			kubectl(c.Scenario, "--namespace", c.Namespace, "delete", "pod,persistentvolumeclaim,volumesnapshot",
+				from.name, "--wait=false")
 			c.survived["snapshot of a committing PostgreSQL restored, and passed by pg_amcheck"]++
 		},
 	}
@@ -123,7 +129,8 @@ func (c *chaos) move(db *database) work {
 	return work{
 		begin: func() {
 			var err error
-			name, err = c.moves.Begin(c.Ctx, movestore.Spec{From: from.Node.Name, To: to.Name, Volumes: []*corev1.PersistentVolume{from.PV}})
+			name, err = c.moves.Begin(c.Ctx,
+				movestore.Spec{From: from.Node.Name, To: to.Name, Volumes: []*corev1.PersistentVolume{from.PV}})
 			c.Must(err)
 		},
 		done: func() (err error) {
@@ -134,7 +141,8 @@ func (c *chaos) move(db *database) work {
 		},
 		check: func() {
 			c.Must(c.moves.Acknowledge(c.Ctx, name))
-			if strings.HasPrefix(status.Reason, "it waited") { // as it should, if a slow machine keeps a node away for long
+			// as it should, if a slow machine keeps a node away for long
+			if strings.HasPrefix(status.Reason, "it waited") {
 				equal(c.t, "the node of "+db.name+" after its move was undone", c.home(db).Name, from.Node.Name)
 				return
 			}

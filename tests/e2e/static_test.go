@@ -89,7 +89,9 @@ func makeDecoy(s *harness.Scenario, node *harness.Node, parent string) string {
 
 // bindStaticPV writes a PV by hand on the node of another, and binds a new claim to it. The PV
 // is marked as the driver's own, so that deleting the claim makes the provisioner call DeleteVolume.
-func bindStaticPV(s *harness.Scenario, claim string, beside harness.Volume, handle string, attributes map[string]string) string {
+func bindStaticPV(
+	s *harness.Scenario, claim string, beside harness.Volume, handle string, attributes map[string]string,
+) string {
 	pv, err := s.Client.CoreV1().PersistentVolumes().Create(s.Ctx, &corev1.PersistentVolume{
 		ObjectMeta: metav1.ObjectMeta{
 			Name:        s.Namespace + "-" + claim,

@@ -25,14 +25,17 @@ func TestOveruseAndAFullDiskWarnOnceEach(t *testing.T) {
 	s.CreateClaim("small", harness.Size("10Mi"))
 	s.CreateClaim("vast", harness.Size("500Gi"))
 	s.RunPod("app", harness.Mount("small"), harness.Mount("vast"), harness.On(node))
-	equal(t, "the size of a soft volume larger than its disk", s.WaitBound("vast").Spec.Capacity.Storage().String(), "500Gi")
+	equal(t, "the size of a soft volume larger than its disk",
+		s.WaitBound("vast").Spec.Capacity.Storage().String(), "500Gi")
 
 	s.Exec("app", "dd if=/dev/zero of=/small/file bs=1M count=50 conv=fsync")
 	s.WaitEvent("small", "VolumeOverSize", "more than its size of 10Mi")
-	contains(t, "the claim's description", kubectl(s, "describe", "--namespace", s.Namespace, "pvc", "small"), "VolumeOverSize")
+	contains(t, "the claim's description", kubectl(s, "describe", "--namespace", s.Namespace, "pvc", "small"),
+		"VolumeOverSize")
 	fillDisk(t, node)
 	waitWarnings(s, node, "DiskNearlyFull VolumeOverSize")
-	contains(t, "the node's description", kubectl(s, "describe", "node", node.Name), "disk "+harness.DefaultDisk+" has only")
+	contains(t, "the node's description", kubectl(s, "describe", "node", node.Name),
+		"disk "+harness.DefaultDisk+" has only")
 	waitNoCapacity(node)
 
 	forgetWarnings(s, node)
@@ -50,7 +53,9 @@ func TestOveruseAndAFullDiskWarnOnceEach(t *testing.T) {
 func TestOfflineDiskWarnsOnce(t *testing.T) {
 	s := parallel(t)
 	node := bootWithDisk(s, "256M")
-	node.WaitCapacity(harness.SizedClass, func(bytes int64) bool { return bytes > 128*mebibyte && bytes < 256*mebibyte })
+	node.WaitCapacity(harness.SizedClass, func(bytes int64) bool {
+		return bytes > 128*mebibyte && bytes < 256*mebibyte
+	})
 
 	node.Run(`umount --lazy "$1"`, harness.DefaultDisk)
 	waitWarnings(s, node, "DiskOffline")
@@ -74,20 +79,24 @@ func TestControllerHasNoRightsBeyondItsJob(t *testing.T) {
 		{Verb: "patch", Resource: "nodes"}:                       false,
 		{Verb: "delete", Resource: "persistentvolumeclaims"}:     false,
 	} {
-		review, err := s.Client.AuthorizationV1().SubjectAccessReviews().Create(s.Ctx, &authorizationv1.SubjectAccessReview{
-			Spec: authorizationv1.SubjectAccessReviewSpec{
-				User:               "system:serviceaccount:" + harness.DriverNamespace + ":" + harness.ControllerName,
-				ResourceAttributes: &action,
-			},
-		}, metav1.CreateOptions{})
+		review, err := s.Client.AuthorizationV1().SubjectAccessReviews().Create(s.Ctx,
+			&authorizationv1.SubjectAccessReview{
+				Spec: authorizationv1.SubjectAccessReviewSpec{
+					User: "system:serviceaccount:" + harness.DriverNamespace + ":" +
+						harness.ControllerName,
+					ResourceAttributes: &action,
+				},
+			}, metav1.CreateOptions{})
 		s.Must(err)
-		equal(t, fmt.Sprintf("the right to %s %s/%s", action.Verb, action.Resource, action.Subresource), review.Status.Allowed, want)
+		equal(t, fmt.Sprintf("the right to %s %s/%s", action.Verb, action.Resource, action.Subresource),
+			review.Status.Allowed, want)
 	}
 }
 
 // warnings are the events that the node's driver has raised, in any namespace.
 func warnings(s *harness.Scenario, node *harness.Node) []corev1.Event {
-	events, err := s.Client.CoreV1().Events("").List(s.Ctx, metav1.ListOptions{FieldSelector: "type=Warning,source=" + harness.DriverName})
+	events, err := s.Client.CoreV1().Events("").List(s.Ctx,
+		metav1.ListOptions{FieldSelector: "type=Warning,source=" + harness.DriverName})
 	s.Must(err)
 	return slices.DeleteFunc(events.Items, func(event corev1.Event) bool { return event.Source.Host != node.Name })
 }

@@ -28,7 +28,8 @@ func startWriter(s *harness.Scenario, name string, node *harness.Node) writer {
 func (w writer) checkUndisturbed(t *testing.T) {
 	t.Helper()
 	lastLine := func() string {
-		return w.volume.Node.Run(`awk '$1 != NR {print "line " NR " is " $1; exit 1} END {print NR}' "$1/lines"`, w.volume.Path)
+		return w.volume.Node.Run(`awk '$1 != NR {print "line " NR " is " $1; exit 1} END {print NR}' "$1/lines"`,
+			w.volume.Path)
 	}
 	before := lastLine()
 	w.s.Eventually(w.name+" to write on", func() error {

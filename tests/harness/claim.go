@@ -90,7 +90,8 @@ func NewClaim(name string, options ...ClaimOption) *corev1.PersistentVolumeClaim
 // CreateClaim creates a NewClaim.
 func (s *Scenario) CreateClaim(name string, options ...ClaimOption) *corev1.PersistentVolumeClaim {
 	s.t.Helper()
-	claim, err := s.Client.CoreV1().PersistentVolumeClaims(s.Namespace).Create(s.Ctx, NewClaim(name, options...), metav1.CreateOptions{})
+	claim, err := s.Client.CoreV1().PersistentVolumeClaims(s.Namespace).Create(s.Ctx, NewClaim(name, options...),
+		metav1.CreateOptions{})
 	s.Must(err)
 	return claim
 }

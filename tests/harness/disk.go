@@ -46,7 +46,9 @@ func (d *Disk) SkipAtBoot() {
 	s.t.Helper()
 	text, err := os.ReadFile(file)
 	s.Must(err)
-	lines := slices.DeleteFunc(strings.Split(string(text), "\n"), func(line string) bool { return strings.HasPrefix(line, d.image+" ") })
+	lines := slices.DeleteFunc(strings.Split(string(text), "\n"), func(line string) bool {
+		return strings.HasPrefix(line, d.image+" ")
+	})
 	s.Must(os.WriteFile(file, []byte(strings.Join(lines, "\n")), 0o644))
 }
 

@@ -58,7 +58,8 @@ func (c *Cluster) InstallDriver() error {
 }
 
 func (c *Cluster) driverRolledOut() error {
-	set, err := c.Client.AppsV1().DaemonSets(DriverNamespace).Get(context.Background(), DaemonSetName, metav1.GetOptions{})
+	set, err := c.Client.AppsV1().DaemonSets(DriverNamespace).Get(context.Background(), DaemonSetName,
+		metav1.GetOptions{})
 	if err != nil {
 		return err
 	}
@@ -68,7 +69,8 @@ func (c *Cluster) driverRolledOut() error {
 		return err
 	}
 	want := status.DesiredNumberScheduled
-	if status.ObservedGeneration < set.Generation || want == 0 || status.UpdatedNumberScheduled != want || len(pods) != int(want) {
+	if status.ObservedGeneration < set.Generation || want == 0 || status.UpdatedNumberScheduled != want ||
+		len(pods) != int(want) {
 		return fmt.Errorf("%d pods of %d are up to date", status.UpdatedNumberScheduled, want)
 	}
 	for _, pod := range pods {
@@ -80,7 +82,8 @@ func (c *Cluster) driverRolledOut() error {
 }
 
 func (c *Cluster) controllerServes() error {
-	pods, err := c.Client.CoreV1().Pods(DriverNamespace).List(context.Background(), metav1.ListOptions{LabelSelector: controllerPods})
+	pods, err := c.Client.CoreV1().Pods(DriverNamespace).List(context.Background(),
+		metav1.ListOptions{LabelSelector: controllerPods})
 	if err != nil {
 		return err
 	}
@@ -103,7 +106,9 @@ func (c *Cluster) driverServes(node string) error {
 	if err != nil {
 		return err
 	}
-	if !slices.ContainsFunc(csiNode.Spec.Drivers, func(d storagev1.CSINodeDriver) bool { return d.Name == DriverName }) {
+	if !slices.ContainsFunc(csiNode.Spec.Drivers, func(d storagev1.CSINodeDriver) bool {
+		return d.Name == DriverName
+	}) {
 		return fmt.Errorf("the driver is not registered on %s", node)
 	}
 	_, softErr := c.publishedCapacity(pod, ShippedClass)
@@ -112,7 +117,8 @@ func (c *Cluster) driverServes(node string) error {
 }
 
 func (c *Cluster) publishedCapacity(driver *corev1.Pod, class string) (*storagev1.CSIStorageCapacity, error) {
-	list, err := c.Client.StorageV1().CSIStorageCapacities(DriverNamespace).List(context.Background(), metav1.ListOptions{})
+	list, err := c.Client.StorageV1().CSIStorageCapacities(DriverNamespace).List(context.Background(),
+		metav1.ListOptions{})
 	if err != nil {
 		return nil, err
 	}
@@ -215,7 +221,9 @@ func (n *Node) RestartDriver() {
 // DriverCommand runs a localpath-csi subcommand in the node's driver container.
 func (n *Node) DriverCommand(args ...string) string {
 	n.s.t.Helper()
-	command := []string{"--namespace", DriverNamespace, "exec", n.DriverPod().Name, "--container=driver", "--", "localpath-csi"}
+	command := []string{
+		"--namespace", DriverNamespace, "exec", n.DriverPod().Name, "--container=driver", "--", "localpath-csi",
+	}
 	out, err := n.s.Kubectl(append(command, args...)...)
 	n.s.Must(err)
 	return out

@@ -56,15 +56,18 @@ func eventTime(event corev1.Event) time.Time {
 	return event.LastTimestamp.Time
 }
 
-// describeDrivers gives the state and the last log lines of the controller, and of the drivers on these nodes or on all.
+// describeDrivers gives the state and the last log lines of the controller, and of the drivers on these nodes or on
+// all.
 func (c *Cluster) describeDrivers(nodes []string) string {
-	pods, err := c.Client.CoreV1().Pods(DriverNamespace).List(context.Background(), metav1.ListOptions{LabelSelector: allPods})
+	pods, err := c.Client.CoreV1().Pods(DriverNamespace).List(context.Background(),
+		metav1.ListOptions{LabelSelector: allPods})
 	if err != nil {
 		return fmt.Sprintf("--- the driver's pods: %v\n", err)
 	}
 	var text strings.Builder
 	for _, pod := range pods.Items {
-		if len(nodes) > 0 && pod.Spec.ServiceAccountName != ControllerName && !slices.Contains(nodes, pod.Spec.NodeName) {
+		if len(nodes) > 0 && pod.Spec.ServiceAccountName != ControllerName &&
+			!slices.Contains(nodes, pod.Spec.NodeName) {
 			continue
 		}
 		for _, container := range pod.Status.ContainerStatuses {

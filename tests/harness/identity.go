@@ -15,11 +15,14 @@ const PluginUser = "system:serviceaccount:" + DriverNamespace + ":" + DaemonSetN
 func (n *Node) AsPlugin() dynamic.Interface {
 	s, pod := n.s, n.DriverPod()
 	s.t.Helper()
-	request, err := s.Client.CoreV1().ServiceAccounts(DriverNamespace).CreateToken(s.Ctx, pod.Spec.ServiceAccountName, &authenticationv1.TokenRequest{
-		Spec: authenticationv1.TokenRequestSpec{
-			BoundObjectRef: &authenticationv1.BoundObjectReference{APIVersion: "v1", Kind: "Pod", Name: pod.Name, UID: pod.UID},
-		},
-	}, metav1.CreateOptions{})
+	request, err := s.Client.CoreV1().ServiceAccounts(DriverNamespace).CreateToken(s.Ctx, pod.Spec.ServiceAccountName,
+		&authenticationv1.TokenRequest{
+			Spec: authenticationv1.TokenRequestSpec{
+				BoundObjectRef: &authenticationv1.BoundObjectReference{
+					APIVersion: "v1", Kind: "Pod", Name: pod.Name, UID: pod.UID,
+				},
+			},
+		}, metav1.CreateOptions{})
 	s.Must(err)
 	config := rest.AnonymousClientConfig(s.adminConfig())
 	config.BearerToken = request.Status.Token

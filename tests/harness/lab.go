@@ -47,7 +47,8 @@ func startLab(repo string) (*lab, error) {
 		if keep {
 			return l, nil
 		}
-		return nil, fmt.Errorf("a lab is already in %s: set E2E_KEEP_LAB=1 to use it, or run LAB_NAME=%s tests/lab/cluster down", l.dir, l.name)
+		return nil, fmt.Errorf("a lab is already in %s: set E2E_KEEP_LAB=1 to use it, "+
+			"or run LAB_NAME=%s tests/lab/cluster down", l.dir, l.name)
 	}
 	if !keep {
 		if err := l.endWithProcess(); err != nil {

@@ -38,7 +38,9 @@ func (s *Scenario) SharedNodes(atLeast int) []*Node {
 	s.Must(err)
 	var nodes []*Node
 	for _, node := range list.Items {
-		if !slices.ContainsFunc(node.Spec.Taints, func(t corev1.Taint) bool { return t.Effect != corev1.TaintEffectPreferNoSchedule }) {
+		if !slices.ContainsFunc(node.Spec.Taints, func(t corev1.Taint) bool {
+			return t.Effect != corev1.TaintEffectPreferNoSchedule
+		}) {
 			nodes = append(nodes, s.Node(node.Name))
 		}
 	}

@@ -32,7 +32,8 @@ func (n *Node) ChangeDriverPod(change PodOption) {
 	s.Must(err)
 	pod := &corev1.Pod{ObjectMeta: set.Spec.Template.ObjectMeta, Spec: set.Spec.Template.Spec}
 	pod.Name, pod.Spec.NodeName = DaemonSetName+"-"+n.Hostname, n.Name
-	pod.Labels[appsv1.ControllerRevisionHashLabelKey] = s.SharedNodes(1)[0].DriverPod().Labels[appsv1.ControllerRevisionHashLabelKey]
+	pod.Labels[appsv1.ControllerRevisionHashLabelKey] = s.SharedNodes(1)[0].DriverPod().
+		Labels[appsv1.ControllerRevisionHashLabelKey]
 	change(pod)
 	// Pods that are made at once race for the namespace's quota.
 	s.Must(retry.RetryOnConflict(retry.DefaultBackoff, func() error {
@@ -41,11 +42,17 @@ func (n *Node) ChangeDriverPod(change PodOption) {
 	}))
 
 	// A pod whose Node does not exist is soon collected. The kubelet may admit it before it has reported its own room.
-	room := corev1.ResourceList{"pods": resource.MustParse("10"), "cpu": resource.MustParse("1"), "memory": resource.MustParse("1Gi")}
+	room := corev1.ResourceList{
+		"pods": resource.MustParse("10"), "cpu": resource.MustParse("1"), "memory": resource.MustParse("1Gi"),
+	}
 	_, err = s.Client.CoreV1().Nodes().Create(s.Ctx, &corev1.Node{
-		ObjectMeta: metav1.ObjectMeta{Name: n.Name, Labels: map[string]string{corev1.LabelHostname: n.Hostname, corev1.LabelOSStable: "linux"}},
-		Spec:       corev1.NodeSpec{Taints: []corev1.Taint{{Key: reservedTaint, Value: n.Hostname, Effect: corev1.TaintEffectNoSchedule}}},
-		Status:     corev1.NodeStatus{Capacity: room, Allocatable: room},
+		ObjectMeta: metav1.ObjectMeta{
+			Name: n.Name, Labels: map[string]string{corev1.LabelHostname: n.Hostname, corev1.LabelOSStable: "linux"},
+		},
+		Spec: corev1.NodeSpec{
+			Taints: []corev1.Taint{{Key: reservedTaint, Value: n.Hostname, Effect: corev1.TaintEffectNoSchedule}},
+		},
+		Status: corev1.NodeStatus{Capacity: room, Allocatable: room},
 	}, metav1.CreateOptions{})
 	s.Must(err)
 }

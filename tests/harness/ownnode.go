@@ -21,7 +21,8 @@ const reservedTaint = "e2e.localpath.csi/reserved"
 type NodeConfig struct {
 	Name       string
 	KubeletDir string
-	// NoBackOff has the kubelet restart a container within a second, however often it has ended, from Kubernetes 1.32 on.
+	// NoBackOff has the kubelet restart a container within a second, however often it has ended, from Kubernetes 1.32
+	// on.
 	NoBackOff bool
 }
 

@@ -27,7 +27,8 @@ func (c *Cluster) PluginPath() (string, error) {
 	return path, pluginBuild.err
 }
 
-// PluginCommand prepares `kubectl localpath ARGS` against the cluster, for a test that signals it or gives it a terminal.
+// PluginCommand prepares `kubectl localpath ARGS` against the cluster, for a test that signals it or gives it a
+// terminal.
 func (c *Cluster) PluginCommand(ctx context.Context, args ...string) (*exec.Cmd, error) {
 	path, err := c.PluginPath()
 	if err != nil {
@@ -48,7 +49,8 @@ func (c *Cluster) Command(ctx context.Context, program string, args ...string) *
 	return cmd
 }
 
-// PluginStreams runs `kubectl localpath ARGS` with no terminal, and returns its two outputs trimmed, also when it fails.
+// PluginStreams runs `kubectl localpath ARGS` with no terminal, and returns its two outputs trimmed, also when it
+// fails.
 func (c *Cluster) PluginStreams(args ...string) (stdout, stderr string, err error) {
 	if _, err := c.PluginPath(); err != nil { // before the clock starts
 		return "", "", err

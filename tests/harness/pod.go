@@ -13,7 +13,9 @@ type PodOption func(*corev1.Pod)
 
 // Mount mounts a claim at /CLAIM.
 func Mount(claim string) PodOption {
-	return MountSource(claim, corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: claim}})
+	return MountSource(claim, corev1.VolumeSource{
+		PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: claim},
+	})
 }
 
 // MountSource mounts any volume at /NAME.
@@ -55,7 +57,9 @@ func NewPod(name string, options ...PodOption) *corev1.Pod {
 			// With 0 the pod's object would go before its container and mounts do.
 			TerminationGracePeriodSeconds: new(int64(1)),
 			AutomountServiceAccountToken:  new(false),
-			Containers:                    []corev1.Container{{Name: "main", Image: "busybox", ImagePullPolicy: corev1.PullIfNotPresent}},
+			Containers: []corev1.Container{
+				{Name: "main", Image: "busybox", ImagePullPolicy: corev1.PullIfNotPresent},
+			},
 		},
 	}
 	for _, option := range append([]PodOption{Script("exec sleep 2147483647")}, options...) {
@@ -136,5 +140,6 @@ func (s *Scenario) Exec(pod, script string, args ...string) string {
 
 // TryExec is Exec for a script that may fail. The error holds what the script printed.
 func (s *Scenario) TryExec(pod, script string, args ...string) (string, error) {
-	return s.Kubectl(append([]string{"--namespace", s.Namespace, "exec", pod, "--", "sh", "-ec", script, "sh"}, args...)...)
+	return s.Kubectl(append([]string{"--namespace", s.Namespace, "exec", pod, "--", "sh", "-ec", script, "sh"},
+		args...)...)
 }

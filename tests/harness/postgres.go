@@ -55,7 +55,9 @@ func (s *Scenario) PostgresOn(claim string, settings ...string) PodOption {
 		Mount(claim)(pod)
 		container := &pod.Spec.Containers[0]
 		container.Image, container.Command = "lab/postgres:1", command
-		container.Env = []corev1.EnvVar{{Name: "PGDATA", Value: "/" + claim + "/postgres"}, {Name: "PGHOST", Value: "/tmp"}}
+		container.Env = []corev1.EnvVar{
+			{Name: "PGDATA", Value: "/" + claim + "/postgres"}, {Name: "PGHOST", Value: "/tmp"},
+		}
 		container.SecurityContext = &corev1.SecurityContext{RunAsUser: new(int64(999)), RunAsGroup: new(int64(999))}
 	}
 }
@@ -113,10 +115,12 @@ func (p *Postgres) Check(acknowledged int64) (rows int64) {
 	p.s.t.Helper()
 	var last, whole int64
 	_, err := fmt.Sscanf(p.Query(`select count(*), coalesce(max(n), 0),
-		count(*) filter (where n > 0 and hash = md5(n::text) and filler = repeat(hash, 30)) from numbered`), "%d|%d|%d", &rows, &last, &whole)
+		count(*) filter (where n > 0 and hash = md5(n::text) and filler = repeat(hash, 30)) from numbered`), "%d|%d|%d",
+		&rows, &last, &whole)
 	p.s.Must(err)
 	if rows != last || rows != whole || rows < acknowledged {
-		p.s.t.Fatalf("%s has %d rows, %d of them whole, up to number %d; %d were acknowledged", p.Pod, rows, whole, last, acknowledged)
+		p.s.t.Fatalf("%s has %d rows, %d of them whole, up to number %d; %d were acknowledged", p.Pod, rows, whole,
+			last, acknowledged)
 	}
 	p.s.Exec(p.Pod, "pg_amcheck --install-missing --heapallindexed")
 	return rows

@@ -22,7 +22,8 @@ func Device(claim string) PodOption {
 		Mount(claim)(pod)
 		container := &pod.Spec.Containers[0]
 		container.VolumeMounts = container.VolumeMounts[:len(container.VolumeMounts)-1]
-		container.VolumeDevices = append(container.VolumeDevices, corev1.VolumeDevice{Name: claim, DevicePath: "/dev/" + claim})
+		container.VolumeDevices = append(container.VolumeDevices,
+			corev1.VolumeDevice{Name: claim, DevicePath: "/dev/" + claim})
 	}
 }
 
@@ -81,7 +82,8 @@ func (n *Node) DriverMetric(name string, labels ...string) (float64, error) {
 
 // KubeletMetric is DriverMetric for the node's kubelet.
 func (n *Node) KubeletMetric(name string, labels ...string) (float64, error) {
-	page, err := n.s.Client.CoreV1().RESTClient().Get().Resource("nodes").Name(n.Name).SubResource("proxy", "metrics").DoRaw(n.s.Ctx)
+	page, err := n.s.Client.CoreV1().RESTClient().Get().Resource("nodes").Name(n.Name).SubResource("proxy", "metrics").
+		DoRaw(n.s.Ctx)
 	if err != nil {
 		return 0, err
 	}

@@ -58,7 +58,10 @@ func (c *Cluster) InstallSnapshotController() error {
 	if err != nil {
 		return err
 	}
-	apply := []string{"apply", "--filename", filepath.Join(source, "deploy/kubernetes/snapshot-controller/rbac-snapshot-controller.yaml")}
+	apply := []string{
+		"apply", "--filename", filepath.Join(source,
+			"deploy/kubernetes/snapshot-controller/rbac-snapshot-controller.yaml"),
+	}
 	for _, kind := range snapshotKinds {
 		apply = append(apply, "--filename", filepath.Join(client, "config/crd", snapshotGroup+"_"+kind+".yaml"))
 	}
@@ -93,7 +96,8 @@ func (s *Scenario) CreateSnapshotClass(maxPause, deletionPolicy string) string {
 	s.NeedSnapshots()
 	name := s.Namespace + "-" + rand.String(3)
 	s.Must(s.Apply(fmt.Sprintf(`{apiVersion: %s/v1, kind: VolumeSnapshotClass, metadata: {name: %q},
-		driver: %s, deletionPolicy: %s, parameters: {maxPause: %q}}`, snapshotGroup, name, DriverName, deletionPolicy, maxPause)))
+		driver: %s, deletionPolicy: %s, parameters: {maxPause: %q}}`, snapshotGroup, name, DriverName,
+		deletionPolicy, maxPause)))
 	s.Cleanup(func() {
 		_, err := s.Kubectl("delete", "volumesnapshotclass", name)
 		s.Must(err)
@@ -106,7 +110,8 @@ func (s *Scenario) CreateSnapshot(name, claim, class string) {
 	s.t.Helper()
 	s.NeedSnapshots()
 	s.Must(s.Apply(fmt.Sprintf(`{apiVersion: %s/v1, kind: VolumeSnapshot, metadata: {name: %q, namespace: %q},
-		spec: {volumeSnapshotClassName: %q, source: {persistentVolumeClaimName: %q}}}`, snapshotGroup, name, s.Namespace, class, claim)))
+		spec: {volumeSnapshotClassName: %q, source: {persistentVolumeClaimName: %q}}}`, snapshotGroup,
+		name, s.Namespace, class, claim)))
 }
 
 // TakeSnapshot makes a snapshot of the shipped class, and waits until it is ready.
@@ -125,7 +130,8 @@ func (s *Scenario) SnapshotReady(name string) bool {
 // SnapshotStatus reads one field of a snapshot's status, such as "readyToUse" or "error.message".
 func (s *Scenario) SnapshotStatus(name, field string) string {
 	s.t.Helper()
-	out, err := s.Kubectl("--namespace", s.Namespace, "get", "volumesnapshot", name, "--output=jsonpath={.status."+field+"}")
+	out, err := s.Kubectl("--namespace", s.Namespace, "get", "volumesnapshot", name,
+		"--output=jsonpath={.status."+field+"}")
 	s.Must(err)
 	return out
 }
@@ -149,7 +155,9 @@ func (s *Scenario) DeleteSnapshot(name string) {
 // FromSnapshot makes a claim a restore of a snapshot.
 func FromSnapshot(snapshot string) ClaimOption {
 	return func(claim *corev1.PersistentVolumeClaim) {
-		claim.Spec.DataSource = &corev1.TypedLocalObjectReference{APIGroup: new(snapshotGroup), Kind: "VolumeSnapshot", Name: snapshot}
+		claim.Spec.DataSource = &corev1.TypedLocalObjectReference{
+			APIGroup: new(snapshotGroup), Kind: "VolumeSnapshot", Name: snapshot,
+		}
 	}
 }
 
@@ -173,9 +181,11 @@ func (s *Scenario) dropContents(topologyValue string) {
 	if !s.snapshots {
 		return
 	}
-	names, err := s.Kubectl("delete", "volumesnapshotcontents", "--selector", TopologyKey+"="+topologyValue, "--wait=false", "--output=name")
+	names, err := s.Kubectl("delete", "volumesnapshotcontents", "--selector", TopologyKey+"="+topologyValue,
+		"--wait=false", "--output=name")
 	s.Must(err)
 	for name := range strings.FieldsSeq(names) {
-		_, _ = s.Kubectl("patch", name, "--type=merge", `--patch={"metadata": {"finalizers": null}}`) // it may have gone
+		// it may have gone
+		_, _ = s.Kubectl("patch", name, "--type=merge", `--patch={"metadata": {"finalizers": null}}`)
 	}
 }

@@ -19,7 +19,8 @@ type Task struct {
 // FindTask finds a running container of a pod whose name begins with pod.
 func (n *Node) FindTask(namespace, pod, container string) (Task, error) {
 	const label = `labels."io.kubernetes.`
-	filter := fmt.Sprintf(`%[1]spod.namespace"==%q,%[1]spod.name"~=%[3]q,%[1]scontainer.name"==%[4]q`, label, namespace, "^"+pod, container)
+	filter := fmt.Sprintf(`%[1]spod.namespace"==%q,%[1]spod.name"~=%[3]q,%[1]scontainer.name"==%[4]q`, label, namespace,
+		"^"+pod, container)
 	id, err := n.TryRun(`ids=$(ctr -n k8s.io containers list --quiet "$1")
 		[ -z "$ids" ] || ctr -n k8s.io tasks list | grep -F "$ids" | awk '$3 == "RUNNING" {print $1; exit}'`, filter)
 	if err == nil && id == "" {

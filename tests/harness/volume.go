@@ -21,7 +21,8 @@ func (s *Scenario) WaitVolume(claim string) Volume {
 	s.t.Helper()
 	pv := s.WaitBound(claim)
 	if pv.Spec.CSI == nil || pv.Spec.CSI.Driver != DriverName || pv.Spec.CSI.VolumeAttributes["path"] == "" {
-		s.t.Fatalf("claim %s is bound to %v, want a volume of %s with a path", claim, &pv.Spec.PersistentVolumeSource, DriverName)
+		s.t.Fatalf("claim %s is bound to %v, want a volume of %s with a path", claim,
+			&pv.Spec.PersistentVolumeSource, DriverName)
 	}
 	value := pinnedTo(pv)
 	if value == "" {
@@ -41,7 +42,8 @@ func pinnedTo(pv *corev1.PersistentVolume) string {
 		return ""
 	}
 	rules := pv.Spec.NodeAffinity.Required.NodeSelectorTerms[0].MatchExpressions
-	if len(rules) != 1 || rules[0].Key != TopologyKey || rules[0].Operator != corev1.NodeSelectorOpIn || len(rules[0].Values) != 1 {
+	if len(rules) != 1 || rules[0].Key != TopologyKey || rules[0].Operator != corev1.NodeSelectorOpIn ||
+		len(rules[0].Values) != 1 {
 		return ""
 	}
 	return rules[0].Values[0]

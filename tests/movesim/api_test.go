@@ -156,7 +156,9 @@ func (c pods) Evict(ctx context.Context, pod metav1.Object, dryRun bool) error {
 	return c.write(ctx, func() error {
 		if c.w.budgetSpent {
 			err := apierrors.NewTooManyRequests("Cannot evict pod as it would violate the pod's disruption budget.", 0)
-			err.ErrStatus.Details.Causes = []metav1.StatusCause{{Message: "The disruption budget quorum needs 1 healthy pods and has 1 currently"}}
+			err.ErrStatus.Details.Causes = []metav1.StatusCause{
+				{Message: "The disruption budget quorum needs 1 healthy pods and has 1 currently"},
+			}
 			return err
 		}
 		if dryRun {

@@ -151,7 +151,8 @@ func (d disk) SendMove(ctx context.Context, id volume.ID, conn io.ReadWriteClose
 			v, err := d.get(id)
 			if err == nil {
 				seen := d.w.mounted(id) && d.w.mounts[d.w.hostPathPod] == nil
-				m.Records, m.Last = v.records, v.State == volume.Fenced && !seen && (!v.Adopted || watcher.PodsStopped())
+				m.Records, m.Last = v.records, v.State == volume.Fenced && !seen &&
+					(!v.Adopted || watcher.PodsStopped())
 			}
 			return err
 		}); err != nil {

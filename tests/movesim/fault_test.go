@@ -10,8 +10,9 @@ import (
 	"github.com/localpath-csi/localpath-csi/tests/soak"
 )
 
-// atEveryStep runs a move from a to b once for each of its writes, to the API server or to a disk, with a fault right after that write.
-// Faults that last for minutes are costly to simulate, and take a stride of several writes in the short run.
+// atEveryStep runs a move from a to b once for each of its writes, to the API server or to a disk, with a fault right
+// after that write. Faults that last for minutes are costly to simulate, and take a stride of several writes in the
+// short run.
 func atEveryStep(t *testing.T, stride int, fault func(w *world, name string), check func(w *world, name string)) {
 	t.Helper()
 	t.Parallel()
@@ -56,7 +57,9 @@ func TestAShortOutageAtAnyStepOnlyDelaysAMove(t *testing.T) {
 				continue
 			}
 			t.Run(fmt.Sprintf("%s, power %t", party, power), func(t *testing.T) {
-				atEveryStep(t, 1, func(w *world, _ string) { w.outage(party, power, 3*time.Second) }, func(w *world, name string) {
+				atEveryStep(t, 1, func(w *world, _ string) {
+					w.outage(party, power, 3*time.Second)
+				}, func(w *world, name string) {
 					if status := w.finish(name); !status.Moved {
 						w.t.Errorf("it ended with %+v", status)
 					}
@@ -69,7 +72,8 @@ func TestAShortOutageAtAnyStepOnlyDelaysAMove(t *testing.T) {
 func TestThePodNeverWaitsForADeadDestinationBeforeTheCommit(t *testing.T) {
 	atEveryStep(t, 4, func(w *world, _ string) { w.stop("b", false) }, func(w *world, name string) {
 		time.Sleep(3 * time.Minute)
-		if status := w.awaitStatus(name, func(movestore.Status) bool { return true }); status.Phase == movestore.Copying || status.Reason != "" {
+		if status := w.awaitStatus(name,
+			func(movestore.Status) bool { return true }); status.Phase == movestore.Copying || status.Reason != "" {
 			w.await("the pod to run on a", func() bool { return w.podRunsOn("a") })
 		} else if status.Phase != movestore.Committed && !status.Moved {
 			w.t.Errorf("the move is at %+v", status)
@@ -149,7 +153,9 @@ func TestRandomFaults(t *testing.T) {
 				name := w.begin(w.spec(at, other[at]))
 				var patience time.Duration
 				w.do(func() { patience = time.Duration(w.random.Int64N(int64(time.Second << w.random.IntN(10)))) })
-				w.awaitStatus(name, func(s movestore.Status) bool { return s.Phase == movestore.Ended || time.Since(s.Began) > patience })
+				w.awaitStatus(name, func(s movestore.Status) bool {
+					return s.Phase == movestore.Ended || time.Since(s.Began) > patience
+				})
 				cancelled, status := w.cancel(name), w.awaitPhase(name, movestore.Ended)
 				if at = home(status); cancelled == status.Moved {
 					w.t.Errorf("cancelled is %t, and it ended with %+v", cancelled, status)
@@ -170,7 +176,8 @@ func TestRandomFaults(t *testing.T) {
 	soak.Survived(t, "a simulated move among random outages and lost answers", 4*int(stories))
 }
 
-// A stream under the old fence would be taken for the last pass, and miss all that the pod writes once that fence is lifted.
+// A stream under the old fence would be taken for the last pass, and miss all that the pod writes once that fence is
+// lifted.
 func TestAFenceThatAnEarlierMoveLeftIsLiftedFirst(t *testing.T) {
 	simulate(t, 1, func(w *world) {
 		w.do(func() {

@@ -24,19 +24,24 @@ func (w *world) provision(name string) {
 	size := corev1.ResourceList{corev1.ResourceStorage: resource.MustParse("1Gi")}
 	claim := &corev1.PersistentVolumeClaim{
 		ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: name},
-		Spec:       corev1.PersistentVolumeClaimSpec{VolumeName: name, Resources: corev1.VolumeResourceRequirements{Requests: size}},
-		Status:     corev1.PersistentVolumeClaimStatus{Capacity: size},
+		Spec: corev1.PersistentVolumeClaimSpec{
+			VolumeName: name, Resources: corev1.VolumeResourceRequirements{Requests: size},
+		},
+		Status: corev1.PersistentVolumeClaimStatus{Capacity: size},
 	}
 	w.claims.put(w, claim)
 	w.pvs.put(w, &corev1.PersistentVolume{
-		ObjectMeta: metav1.ObjectMeta{Name: name, Annotations: map[string]string{pvinfo.LocalPathNode: "a", "team": "shop"}},
+		ObjectMeta: metav1.ObjectMeta{
+			Name: name, Annotations: map[string]string{pvinfo.LocalPathNode: "a", "team": "shop"},
+		},
 		Spec: corev1.PersistentVolumeSpec{
 			Capacity:                      size,
 			ClaimRef:                      &corev1.ObjectReference{Namespace: "shop", Name: name, UID: claim.UID},
 			PersistentVolumeReclaimPolicy: corev1.PersistentVolumeReclaimDelete,
 			NodeAffinity:                  pvinfo.Affinity("a"),
 			PersistentVolumeSource: corev1.PersistentVolumeSource{CSI: &corev1.CSIPersistentVolumeSource{
-				Driver: volume.DriverName, VolumeHandle: string(w.store("a", name).ID), VolumeAttributes: map[string]string{"path": "/disk-a/" + name},
+				Driver: volume.DriverName, VolumeHandle: string(w.store("a", name).ID),
+				VolumeAttributes: map[string]string{"path": "/disk-a/" + name},
 			}},
 		},
 	})
@@ -102,7 +107,11 @@ func (w *world) syncPod() {
 }
 
 func (w *world) createPod() {
-	pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: podName}, Status: corev1.PodStatus{Phase: corev1.PodPending}}
+	pod := &corev1.Pod{
+		ObjectMeta: metav1.ObjectMeta{
+			Namespace: "shop", Name: podName,
+		}, Status: corev1.PodStatus{Phase: corev1.PodPending},
+	}
 	pod.OwnerReferences = []metav1.OwnerReference{{Kind: "StatefulSet", Controller: new(true)}}
 	for _, name := range claimNames {
 		source := corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: name}}
@@ -190,7 +199,8 @@ func (w *world) checkData() {
 			// Only a user can cause a second copy to be ready, and no PV leads to that.
 			if v.State == volume.Ready && (v == named || !w.forced && !w.tampered) || w.mounted(v.ID) {
 				if usable++; !current {
-					w.fail("a copy of %s on %s is in service with %d of %d records", name, v.node, v.records, w.acknowledged[name])
+					w.fail("a copy of %s on %s is in service with %d of %d records", name, v.node, v.records,
+						w.acknowledged[name])
 				}
 			}
 		}

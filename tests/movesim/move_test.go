@@ -47,7 +47,8 @@ func TestMoveThereAndBack(t *testing.T) {
 			w.t.Error("a move that has not ended was doubled or forgotten")
 		}
 		// The clock is fake, so this counts the waits between steps.
-		if status := w.finish(name); !status.Moved || status.Note != "" || status.Downtime < w.stopTime || status.Downtime > 3*time.Second {
+		if status := w.finish(name); !status.Moved || status.Note != "" || status.Downtime < w.stopTime ||
+			status.Downtime > 3*time.Second {
 			w.t.Errorf("it ended with %+v", status)
 		}
 		w.expect("the events", w.eventReasons(), "MoveStarted MoveStarted Moved Moved")
@@ -76,7 +77,8 @@ func TestABudgetHoldsAMoveWithNothingTouched(t *testing.T) {
 		before, name := w.spec("a", "b").Volumes[0], w.beginBlocked()
 		time.Sleep(3 * time.Minute)
 		w.do(func() {
-			if pv := w.pvs[before.Name]; pv.ResourceVersion != before.ResourceVersion || w.data[pvinfo.ID(pv)].State != volume.Ready || !w.podRunsOn("a") {
+			if pv := w.pvs[before.Name]; pv.ResourceVersion != before.ResourceVersion ||
+				w.data[pvinfo.ID(pv)].State != volume.Ready || !w.podRunsOn("a") {
 				w.t.Error("the PV, the volume or the pod was touched")
 			}
 			w.pvs["data"].Labels = map[string]string{"added": "meanwhile"}
@@ -91,7 +93,9 @@ func TestLastingFailuresUndoAMove(t *testing.T) {
 	for reason, spoil := range map[string]func(*world){
 		"node b is not in the cluster": func(w *world) { w.nodeGone["b"] = true },
 		"its claim is growing": func(w *world) {
-			w.claims["log"].Spec.Resources.Requests = corev1.ResourceList{corev1.ResourceStorage: resource.MustParse("2Gi")}
+			w.claims["log"].Spec.Resources.Requests = corev1.ResourceList{
+				corev1.ResourceStorage: resource.MustParse("2Gi"),
+			}
 		},
 		"the PV changed":                   func(w *world) { w.pvs["log"].Spec.MountOptions = []string{"noatime"} },
 		"nothing would make pod shop/db-0": func(w *world) { w.pods[podName].OwnerReferences = nil },
@@ -111,7 +115,9 @@ func TestLastingFailuresUndoAMove(t *testing.T) {
 }
 
 func TestADiskThatKeepsFailingUndoesAMove(t *testing.T) {
-	for want, fault := range map[string]error{"no room": volume.ErrNoSpace.Errorf("no room"), "cannot write ?[2J": errors.New("cannot write \x1b[2J")} {
+	for want, fault := range map[string]error{
+		"no room": volume.ErrNoSpace.Errorf("no room"), "cannot write ?[2J": errors.New("cannot write \x1b[2J"),
+	} {
 		simulate(t, 1, func(w *world) {
 			w.do(func() { w.diskFault = fault })
 			w.expect("the reason", w.finish(w.begin(w.spec("a", "b"))).Reason, "node b says: "+want)
@@ -196,7 +202,8 @@ func TestOnlyTheDestinationMayFetch(t *testing.T) {
 		}{{"b", name, false}, {"c", name, true}, {"b", "move-other", true}} {
 			for _, kind := range []string{"move/describe", "move/send"} {
 				caller := &process{w: w, name: c.node, ctx: w.ctx}
-				conn, err := caller.Call(w.ctx, "a", kind, map[string]any{"key": movestore.Key(c.move, "data"), "source": source}, nil)
+				conn, err := caller.Call(w.ctx, "a",
+					kind, map[string]any{"key": movestore.Key(c.move, "data"), "source": source}, nil)
 				if errors.Is(err, volume.ErrBusy) != c.refused {
 					w.t.Errorf("%s by %+v gives %v", kind, c, err)
 				}

@@ -78,7 +78,9 @@ func (w *world) start(name string) {
 		p.control()
 	} else {
 		if w.plugins[name] == nil || w.poweredOff[name] {
-			w.plugins.put(w, &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: corev1.PodSpec{NodeName: name}})
+			w.plugins.put(w, &corev1.Pod{
+				ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: corev1.PodSpec{NodeName: name},
+			})
 		}
 		p.serve()
 	}
@@ -132,9 +134,10 @@ func (p *process) control() {
 	w := p.w
 	c := &control.Controller{
 		Journals: p.configMaps(),
-		Rebind: pvswap.Cluster{Journals: p.configMaps(), Volumes: p.volumes(), Claims: func(string) pvswap.Objects[*corev1.PersistentVolumeClaim] {
-			return client[*corev1.PersistentVolumeClaim]{p, w.claims}
-		}},
+		Rebind: pvswap.Cluster{Journals: p.configMaps(), Volumes: p.volumes(),
+			Claims: func(string) pvswap.Objects[*corev1.PersistentVolumeClaim] {
+				return client[*corev1.PersistentVolumeClaim]{p, w.claims}
+			}},
 		Pods: func(string) control.Pods { return pods{client[*corev1.Pod]{p, w.pods}} },
 		Node: func(ctx context.Context, name string) (*corev1.Node, error) {
 			node := &corev1.Node{}

@@ -29,7 +29,8 @@ func TestMain(m *testing.M) {
 	m.Run()
 }
 
-// world is a cluster of nodes a and b on a fake clock, with the real controller and agents. One pod writes to two volumes on a.
+// world is a cluster of nodes a and b on a fake clock, with the real controller and agents. One pod writes to two
+// volumes on a.
 type world struct {
 	t          *testing.T
 	ctx        context.Context
@@ -74,11 +75,14 @@ func simulate(t *testing.T, seed uint64, story func(*world)) {
 	synctest.Test(t, func(t *testing.T) {
 		ctx, cancel := context.WithCancel(t.Context())
 		w := &world{
-			t: t, ctx: ctx, random: rand.New(rand.NewPCG(seed, 0)), stopTime: 500 * time.Millisecond, afterWrite: func() {},
-			configMaps: table[*corev1.ConfigMap]{}, pvs: table[*corev1.PersistentVolume]{}, claims: table[*corev1.PersistentVolumeClaim]{},
-			pods: table[*corev1.Pod]{}, plugins: table[*corev1.Pod]{}, events: map[string]string{},
-			data: map[volume.ID]*stored{}, wanted: map[types.UID][]volume.ID{}, mounts: map[types.UID][]volume.ID{}, acknowledged: map[string]int{},
-			running: map[string]*process{}, poweredOff: map[string]bool{}, nodeGone: map[string]bool{},
+			t: t, ctx: ctx, random: rand.New(rand.NewPCG(seed, 0)), stopTime: 500 * time.Millisecond,
+			afterWrite: func() {},
+			configMaps: table[*corev1.ConfigMap]{}, pvs: table[*corev1.PersistentVolume]{},
+			claims: table[*corev1.PersistentVolumeClaim]{},
+			pods:   table[*corev1.Pod]{}, plugins: table[*corev1.Pod]{}, events: map[string]string{},
+			data: map[volume.ID]*stored{}, wanted: map[types.UID][]volume.ID{}, mounts: map[types.UID][]volume.ID{},
+			acknowledged: map[string]int{},
+			running:      map[string]*process{}, poweredOff: map[string]bool{}, nodeGone: map[string]bool{},
 			forfeited: map[volume.ID]int{},
 		}
 		defer w.goroutines.Wait()
@@ -130,7 +134,12 @@ func (w *world) must(err error) {
 }
 
 func (w *world) store(node, name string) *stored {
-	v := &stored{node: node, Volume: volume.Volume{ID: volume.NewID(volume.NewDiskID(), name), Name: name, Path: name, State: volume.Ready, Backend: volume.Dir}}
+	v := &stored{
+		node: node, Volume: volume.Volume{
+			ID: volume.NewID(volume.NewDiskID(), name), Name: name, Path: name, State: volume.Ready,
+			Backend: volume.Dir,
+		},
+	}
 	w.data[v.ID] = v
 	return v
 }
@@ -214,7 +223,8 @@ func (w *world) checkSettledOn(node string) {
 	w.await("the pod to run on "+node, func() bool { return w.podRunsOn(node) })
 	w.await("each claim to have one copy, and no lock", func() bool {
 		for _, name := range claimNames {
-			if w.configMaps["rebind-"+name] != nil || w.pvs[name] == nil || w.data[pvinfo.ID(w.pvs[name])].State != volume.Ready {
+			if w.configMaps["rebind-"+name] != nil || w.pvs[name] == nil ||
+				w.data[pvinfo.ID(w.pvs[name])].State != volume.Ready {
 				return false
 			}
 		}
@@ -222,8 +232,10 @@ func (w *world) checkSettledOn(node string) {
 	})
 	w.do(func() {
 		for _, pv := range w.pvs {
-			if pvinfo.PinnedTo(pv) != node || pvinfo.Path(pv) != "/disk-"+node+"/"+pv.Name || pv.Annotations["team"] != "shop" ||
-				node == "b" && metav1.HasAnnotation(pv.ObjectMeta, pvinfo.LocalPathNode) || pv.Spec.PersistentVolumeReclaimPolicy != corev1.PersistentVolumeReclaimDelete {
+			if pvinfo.PinnedTo(pv) != node || pvinfo.Path(pv) != "/disk-"+node+"/"+pv.Name ||
+				pv.Annotations["team"] != "shop" ||
+				node == "b" && metav1.HasAnnotation(pv.ObjectMeta, pvinfo.LocalPathNode) ||
+				pv.Spec.PersistentVolumeReclaimPolicy != corev1.PersistentVolumeReclaimDelete {
 				w.fail("the PV is %v", pv)
 			}
 		}

@@ -42,7 +42,8 @@ func granted(manifest []byte) ([]right, error) {
 				continue
 			}
 			for _, subject := range binding.Subjects {
-				rights = append(rights, expand(role.Rules, accountPrefix+subject.Namespace+":"+subject.Name, binding.Metadata.Namespace)...)
+				rights = append(rights,
+					expand(role.Rules, accountPrefix+subject.Namespace+":"+subject.Name, binding.Metadata.Namespace)...)
 			}
 		}
 	}

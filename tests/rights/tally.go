@@ -60,9 +60,12 @@ func (t *tally) count(e event) {
 	}
 	t.seen[e.AuditID] = true
 	about := e.ObjectRef
-	asked := right{e.User.Username, about.Namespace, about.APIGroup, path.Join(about.Resource, about.Subresource), e.Verb}
+	asked := right{
+		e.User.Username, about.Namespace, about.APIGroup, path.Join(about.Resource, about.Subresource), e.Verb,
+	}
 	if e.ResponseStatus.Code == http.StatusForbidden {
-		t.refused[fmt.Sprintf("%s\t%s %s\t%s", program, asked.verb, asked.resource, refuser(e.ResponseStatus.Message))]++
+		t.refused[fmt.Sprintf("%s\t%s %s\t%s", program, asked.verb, asked.resource,
+			refuser(e.ResponseStatus.Message))]++
 		return
 	}
 	// The narrower right gets the credit.
@@ -91,7 +94,8 @@ func (t *tally) write(out io.Writer) error {
 		if t.used[r] > 0 {
 			requests = fmt.Sprint(t.used[r])
 		}
-		fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\n", r.user[strings.LastIndex(r.user, ":")+1:], cmp.Or(r.namespace, "all"), r.resource, r.verb, requests)
+		fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\n", r.user[strings.LastIndex(r.user, ":")+1:],
+			cmp.Or(r.namespace, "all"), r.resource, r.verb, requests)
 	}
 	if len(t.refused) == 0 {
 		fmt.Fprintln(table, "\nNo request was refused.")

@@ -50,12 +50,14 @@ func (c *streamCommand) failed(t *testing.T, err error, phrase string) {
 func importArchive(t *testing.T, d *daemon.Daemon, packed []byte, args ...string) nodeapi.Volume {
 	t.Helper()
 	var imported nodeapi.Imported
-	answer := newStreamCommand(t, d, bytes.NewReader(packed), append([]string{"import", "-o", "json"}, args...)...).succeeds(t)
+	answer := newStreamCommand(t, d, bytes.NewReader(packed), append([]string{"import", "-o", "json"}, args...)...).
+		succeeds(t)
 	testenv.Must(t, json.Unmarshal(answer, &imported))
 	return imported.Volume
 }
 
-// archiveOfNoise gives GNU tar's archive of one file, which is larger than all the buffers on its way, and the file's folder.
+// archiveOfNoise gives GNU tar's archive of one file, which is larger than all the buffers on its way, and the file's
+// folder.
 func archiveOfNoise(t *testing.T) (packed []byte, dir string) {
 	dir, noise := testenv.TempDir(t), make([]byte, 8<<20)
 	_, _ = rand.Read(noise)
@@ -70,19 +72,24 @@ func TestEveryKindOfVolumeIsImportedAndExported(t *testing.T) {
 	packed, source := archiveOfNoise(t)
 	for name, flags := range map[string][]string{"soft": nil, "hard": {"--parameter=sizeLimit=hard"}} {
 		first := importArchive(t, d, packed, append(flags, name, "--size=32Mi")...)
-		second := importArchive(t, d, newStreamCommand(t, d, nil, "export", string(first.ID)).succeeds(t), append(flags, name+"-again")...)
+		second := importArchive(t, d, newStreamCommand(t, d, nil, "export", string(first.ID)).succeeds(t),
+			append(flags, name+"-again")...)
 		if second.Size != 32<<20 || (second.Backend == "dir") != (name == "soft") {
 			t.Errorf("the second %s volume is %+v", name, second)
 		}
 		target := d.Dir + "/" + name
-		_, err := d.NodePublishVolume(t.Context(), &csi.NodePublishVolumeRequest{VolumeId: string(second.ID), TargetPath: target, VolumeCapability: mountCapability()})
+		_, err := d.NodePublishVolume(t.Context(), &csi.NodePublishVolumeRequest{
+			VolumeId: string(second.ID), TargetPath: target, VolumeCapability: mountCapability(),
+		})
 		testenv.Must(t, err)
 		testenv.Run(t, "cmp", source+"/noise", target+"/noise")
 		const owners = `cd "$0" && stat -c '%n %a %u %g %Y' . *`
-		if want, got := testenv.Run(t, "sh", "-c", owners, source), testenv.Run(t, "sh", "-c", owners, target); got != want {
+		if want, got := testenv.Run(t, "sh", "-c", owners, source), testenv.Run(t, "sh", "-c", owners,
+			target); got != want {
 			t.Errorf("the %s volume has\n%swant\n%s", name, got, want)
 		}
-		_, err = d.NodeUnpublishVolume(t.Context(), &csi.NodeUnpublishVolumeRequest{VolumeId: string(second.ID), TargetPath: target})
+		_, err = d.NodeUnpublishVolume(t.Context(),
+			&csi.NodeUnpublishVolumeRequest{VolumeId: string(second.ID), TargetPath: target})
 		testenv.Must(t, err)
 	}
 
@@ -154,9 +161,12 @@ func TestAnExportThatIsCutOffSaysSoAndFreesItsVolume(t *testing.T) {
 		"caller": func(id string, lifeline io.Closer) { testenv.Must(t, lifeline.Close()); deleteOnceFree(t, d, id) },
 		"driver": func(string, io.Closer) { d.Kill(); d.Restart() },
 		"pod": func(id string, _ io.Closer) {
-			_, err := d.NodePublishVolume(t.Context(), &csi.NodePublishVolumeRequest{VolumeId: id, TargetPath: d.Dir + "/target", VolumeCapability: mountCapability()})
+			_, err := d.NodePublishVolume(t.Context(), &csi.NodePublishVolumeRequest{
+				VolumeId: id, TargetPath: d.Dir + "/target", VolumeCapability: mountCapability(),
+			})
 			testenv.Must(t, err)
-			_, err = d.NodeUnpublishVolume(t.Context(), &csi.NodeUnpublishVolumeRequest{VolumeId: id, TargetPath: d.Dir + "/target"})
+			_, err = d.NodeUnpublishVolume(t.Context(),
+				&csi.NodeUnpublishVolumeRequest{VolumeId: id, TargetPath: d.Dir + "/target"})
 			testenv.Must(t, err)
 		},
 	} {

@@ -51,19 +51,29 @@ func TestBadCreatesAreRefusedAndLeaveNothing(t *testing.T) {
 		{func(r *request) { r.Name = "../escape" }, codes.InvalidArgument, "slash"},
 		{func(r *request) { r.Name = strings.Repeat("x", 129) }, codes.InvalidArgument, "at most 128"},
 		{func(r *request) { r.Parameters = map[string]string{"mdoe": "0770"} }, codes.InvalidArgument, `"mdoe"`},
-		{func(r *request) { r.Parameters = map[string]string{"csi.storage.k8s.io/pvc/name": "../x"} }, codes.InvalidArgument, "slash"},
-		{func(r *request) { r.MutableParameters = map[string]string{"iops": "1"} }, codes.InvalidArgument, "volumeAttributesClassName"},
+		{func(r *request) {
+			r.Parameters = map[string]string{"csi.storage.k8s.io/pvc/name": "../x"}
+		}, codes.InvalidArgument, "slash"},
+		{func(r *request) {
+			r.MutableParameters = map[string]string{"iops": "1"}
+		}, codes.InvalidArgument, "volumeAttributesClassName"},
 		{func(r *request) { r.VolumeCapabilities[0] = mountCapability("remount") }, codes.InvalidArgument, "noatime"},
-		{func(r *request) { r.CapacityRange = &csi.CapacityRange{RequiredBytes: -1} }, codes.InvalidArgument, "capacity range"},
+		{func(r *request) {
+			r.CapacityRange = &csi.CapacityRange{RequiredBytes: -1}
+		}, codes.InvalidArgument, "capacity range"},
 		{func(r *request) {
 			r.Parameters = map[string]string{"sizeLimit": "hard", "backend": "quota"}
 			r.VolumeCapabilities[0].AccessType = &csi.VolumeCapability_Block{Block: &csi.VolumeCapability_BlockVolume{}}
 		}, codes.InvalidArgument, "volumeMode: Filesystem"},
 		{func(r *request) {
-			r.VolumeContentSource = &csi.VolumeContentSource{Type: &csi.VolumeContentSource_Volume{Volume: &csi.VolumeContentSource_VolumeSource{VolumeId: "x"}}}
+			r.VolumeContentSource = &csi.VolumeContentSource{
+				Type: &csi.VolumeContentSource_Volume{Volume: &csi.VolumeContentSource_VolumeSource{VolumeId: "x"}},
+			}
 		}, codes.NotFound, "not the id of a volume"},
 		{func(r *request) {
-			r.AccessibilityRequirements = &csi.TopologyRequirement{Requisite: []*csi.Topology{{Segments: map[string]string{"localpath.csi/node": "node2"}}}}
+			r.AccessibilityRequirements = &csi.TopologyRequirement{
+				Requisite: []*csi.Topology{{Segments: map[string]string{"localpath.csi/node": "node2"}}},
+			}
 		}, codes.ResourceExhausted, "another node"},
 	} {
 		bad := createRequest("v")
@@ -80,9 +90,13 @@ func TestHostileIDsReachNothing(t *testing.T) {
 	testenv.Write(t, decoy+"/keep", "precious")
 	genuine := create(t, d, createRequest("v")).GetVolumeId()
 	prefix := strings.TrimSuffix(genuine, "v")
-	for _, id := range []string{decoy, "../decoy", "v", ".localpath", prefix + "../../../decoy", prefix, genuine + "\x00", strings.Repeat("x", 5000)} {
+	for _, id := range []string{
+		decoy, "../decoy", "v", ".localpath", prefix + "../../../decoy", prefix, genuine + "\x00",
+		strings.Repeat("x", 5000),
+	} {
 		_, err := d.NodePublishVolume(t.Context(), &csi.NodePublishVolumeRequest{
-			VolumeId: id, TargetPath: d.Dir + "/target", VolumeCapability: mountCapability(), VolumeContext: map[string]string{"path": decoy},
+			VolumeId: id, TargetPath: d.Dir + "/target", VolumeCapability: mountCapability(),
+			VolumeContext: map[string]string{"path": decoy},
 		})
 		wantCode(t, err, codes.NotFound, "localpath-csi volumes")
 		_, err = d.DeleteVolume(t.Context(), &csi.DeleteVolumeRequest{VolumeId: id})
@@ -119,7 +133,8 @@ func TestListingPagesOverEveryVolumeOnceWhileSomeAreDeleted(t *testing.T) {
 func TestCapacityNeverKeepsASoftOrMisspeltClassFromCreate(t *testing.T) {
 	d := daemon.Start(t, daemon.Options{})
 	ask := func(parameters map[string]string, topology *csi.Topology) (available, largest int64) {
-		response, err := d.GetCapacity(t.Context(), &csi.GetCapacityRequest{Parameters: parameters, AccessibleTopology: topology})
+		response, err := d.GetCapacity(t.Context(),
+			&csi.GetCapacityRequest{Parameters: parameters, AccessibleTopology: topology})
 		testenv.Must(t, err)
 		return response.GetAvailableCapacity(), response.GetMaximumVolumeSize().GetValue()
 	}
@@ -132,7 +147,8 @@ func TestCapacityNeverKeepsASoftOrMisspeltClassFromCreate(t *testing.T) {
 			t.Errorf("with %s: %d available, largest %d", name, available, largest)
 		}
 	}
-	if available, largest := ask(nil, &csi.Topology{Segments: map[string]string{"localpath.csi/node": "node2"}}); available+largest != 0 {
+	if available, largest := ask(nil,
+		&csi.Topology{Segments: map[string]string{"localpath.csi/node": "node2"}}); available+largest != 0 {
 		t.Errorf("another node: %d available, largest %d", available, largest)
 	}
 }

@@ -23,11 +23,14 @@ import (
 func TestASecondDaemonIsRefusedAndTheFirstServesOn(t *testing.T) {
 	first := daemon.Start(t, daemon.Options{})
 	err := daemon.New(t, daemon.Options{Node: "node2", Disks: first.Disks}).TryStart()
-	if err == nil || !strings.Contains(err.Error(), `"node1"`) || !strings.Contains(err.Error(), "a folder for each node") {
+	if err == nil || !strings.Contains(err.Error(), `"node1"`) ||
+		!strings.Contains(err.Error(), "a folder for each node") {
 		t.Errorf("on the same disk: %v", err)
 	}
 	other := testenv.TempDir(t)
-	for phrase, stateDir := range map[string]string{"another running driver": first.Dir, "another process serves": other} {
+	for phrase, stateDir := range map[string]string{
+		"another running driver": first.Dir, "another process serves": other,
+	} {
 		output, err := exec.CommandContext(t.Context(), daemon.Binary(t), "node", "--endpoint", "unix://"+first.Socket,
 			"--node-id", "node2", "--data-dir", other+"/disk", "--state-dir", stateDir).CombinedOutput()
 		if err == nil || !strings.Contains(string(output), phrase) {
@@ -46,7 +49,8 @@ func TestAcknowledgedCallsOutliveAKill(t *testing.T) {
 		for caller := range 8 {
 			callers.Go(func() {
 				for i := range 100 {
-					response, err := client.CreateVolume(t.Context(), createRequest(fmt.Sprintf("v%d-%d-%d", round, caller, i)))
+					response, err := client.CreateVolume(t.Context(),
+						createRequest(fmt.Sprintf("v%d-%d-%d", round, caller, i)))
 					if err != nil {
 						return
 					}
@@ -119,14 +123,16 @@ func TestHealthVersionAndACleanStop(t *testing.T) {
 	}
 	info, err := d.GetPluginInfo(t.Context(), &csi.GetPluginInfoRequest{})
 	testenv.Must(t, err)
-	if version := testenv.Run(t, daemon.Binary(t), "--version"); !strings.HasSuffix(version, " "+info.GetVendorVersion()+"\n") {
+	if version := testenv.Run(t, daemon.Binary(t), "--version"); !strings.HasSuffix(version,
+		" "+info.GetVendorVersion()+"\n") {
 		t.Errorf("--version says %q, and CSI %q", version, info.GetVendorVersion())
 	}
 	request := createRequest("v")
 	request.Secrets = map[string]string{"password": "hunter2"}
 	create(t, d, request)
 	testenv.Must(t, d.Stop())
-	if _, err := os.Stat(d.Socket); err == nil || strings.Count(d.Log(), "Created volume") != 1 || strings.Contains(d.Log(), "hunter2") {
+	if _, err := os.Stat(d.Socket); err == nil || strings.Count(d.Log(), "Created volume") != 1 ||
+		strings.Contains(d.Log(), "hunter2") {
 		t.Errorf("socket: %v; log:\n%s", err, d.Log())
 	}
 }

@@ -11,7 +11,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// DetachLoops has each loop device whose file is below the filesystem's Path detach once it is unused, and gives their numbers.
+// DetachLoops has each loop device whose file is below the filesystem's Path detach once it is unused, and gives their
+// numbers.
 func (f *Filesystem) DetachLoops() (numbers []int) {
 	f.t.Helper()
 	for _, number := range loopsOf(f.t, f.Path+"/") {
@@ -47,7 +48,8 @@ func loopsOf(t testing.TB, prefix string) (numbers []int) {
 	Must(t, err)
 	for _, device := range devices {
 		var number int
-		if _, err := fmt.Sscanf(device, "/sys/block/loop%d", &number); err == nil && strings.HasPrefix(backingFile(device), prefix) {
+		if _, err := fmt.Sscanf(device, "/sys/block/loop%d", &number); err == nil &&
+			strings.HasPrefix(backingFile(device), prefix) {
 			numbers = append(numbers, number)
 		}
 	}

@@ -41,6 +41,7 @@ func MountOverlay(t testing.TB, layers string) string {
 	for _, dir := range []string{layers + "/upper", layers + "/work", merged} {
 		Must(t, os.Mkdir(dir, 0o755))
 	}
-	Must(t, unix.Mount("overlay", merged, "overlay", 0, "lowerdir="+lower+",upperdir="+layers+"/upper,workdir="+layers+"/work"))
+	Must(t, unix.Mount("overlay", merged, "overlay",
+		0, "lowerdir="+lower+",upperdir="+layers+"/upper,workdir="+layers+"/work"))
 	return merged
 }

@@ -14,8 +14,8 @@ const (
 	noLogFlush = 2
 )
 
-// CutPower stops an ext4 or XFS at once: what it has not synced never reaches its device, and all later calls on it fail.
-// It refuses if anything but the test's own image is mounted at Path. Any goroutine may call it.
+// CutPower stops an ext4 or XFS at once: what it has not synced never reaches its device, and all later calls on it
+// fail. It refuses if anything but the test's own image is mounted at Path. Any goroutine may call it.
 func (f *Filesystem) CutPower() error {
 	root, err := os.Open(f.Path)
 	if err != nil {

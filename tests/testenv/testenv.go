@@ -50,7 +50,8 @@ func SeedProperties(checks int) {
 	_ = flag.Set("rapid.nofailfile", "true")
 }
 
-// TempDir makes a folder with a path short enough for a socket. At the end it unmounts all that is below, and removes it.
+// TempDir makes a folder with a path short enough for a socket. At the end it unmounts all that is below, and removes
+// it.
 func TempDir(t testing.TB) string {
 	t.Helper()
 	dir, err := os.MkdirTemp(tempParent(t), "lp")
@@ -64,7 +65,8 @@ func TempDir(t testing.TB) string {
 		if left := MountsBelow(t, dir); len(left) > 0 {
 			t.Fatalf("cannot unmount %q", left)
 		}
-		if output, err := exec.CommandContext(context.Background(), "rm", "-rf", "--one-file-system", dir).CombinedOutput(); err != nil {
+		if output, err := exec.CommandContext(context.Background(), "rm", "-rf", "--one-file-system", dir).
+			CombinedOutput(); err != nil {
 			t.Errorf("remove %s: %s", dir, output)
 		}
 	})

@@ -30,7 +30,8 @@ type Disk struct {
 	Volumes   int           `json:"volumes"`
 	Purges    int           `json:"pendingPurges"`
 	Problems  []string      `json:"problems,omitempty"`
-	Unfit     string        `json:"unfit,omitempty"` // the one of the Problems that makes it unfit, even while it is offline
+	// the one of the Problems that makes it unfit, even while it is offline
+	Unfit string `json:"unfit,omitempty"`
 	// LastNode is the node that used an offline disk last, if it waits for a person to say that it is no copy.
 	LastNode string `json:"lastNode,omitempty"`
 }
@@ -104,7 +105,8 @@ type Adoption struct {
 	Claim volume.Claim `json:"claim,omitzero"`
 	Size  int64        `json:"sizeBytes"`
 	Path  string       `json:"path"`
-	// Bases are the node's paths in local-path's configuration. Path must be under one of them or under one of the node's disks.
+	// Bases are the node's paths in local-path's configuration. Path must be under one of them or under one of the
+	// node's disks.
 	Bases []string `json:"bases,omitempty"`
 	// MixedAccess is set for a PV with ReadOnlyMany beside a writing access mode.
 	MixedAccess bool `json:"mixedAccess,omitempty"`

@@ -62,7 +62,8 @@ func (s Subject) New(t *testing.T) *Volume {
 	made := &Volume{Data: backend.Data{Parent: disk, Name: string(v.ID), Volume: &v}, backend: s.Backend, t: t}
 	t.Cleanup(func() {
 		defer disk.Close()
-		testenv.Must(t, errors.Join(linux.IgnoreMissing(s.Backend.Release(made.Data)), s.Backend.Forget(disk, &v), os.RemoveAll(made.Path())))
+		testenv.Must(t, errors.Join(linux.IgnoreMissing(s.Backend.Release(made.Data)), s.Backend.Forget(disk, &v),
+			os.RemoveAll(made.Path())))
 	})
 	testenv.Must(t, s.Backend.Make(t.Context(), made.Data))
 	return made

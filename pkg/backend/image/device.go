@@ -62,11 +62,13 @@ func lock(data backend.Data) (*os.File, error) {
 }
 
 func held(data backend.Data) error {
-	return volume.ErrRefused.Errorf("something outside the driver still uses the image of volume %s: `losetup -j %s` on the node shows its device",
+	return volume.ErrRefused.Errorf("something outside the driver still uses the image of volume %s: "+
+		"`losetup -j %s` on the node shows its device",
 		data.Volume.ID, data.Parent.Path(data.Name))
 }
 
-// withDevice calls use with the image's loop device, attaching one if need be. One that no mount needs afterwards is removed.
+// withDevice calls use with the image's loop device, attaching one if need be. One that no mount needs afterwards is
+// removed.
 func withDevice(data backend.Data, readOnly bool, use func(*linux.Loop) error) error {
 	loop, foreign, err := findAll(data)
 	if err != nil {

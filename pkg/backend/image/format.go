@@ -36,7 +36,10 @@ var ext4 = format{
 	name:   "ext4",
 	limits: backend.Limits{MinSize: 8 << 20},
 	// A new file reads as zeros, so the journal and the inode tables need no clearing, now or after the mount.
-	mkfsArgs:     []string{"-q", "-F", "-T", "default", "-b", "4096", "-I", "256", "-i", "16384", "-m", "0", "-E", "nodiscard,lazy_itable_init=1,lazy_journal_init=1"},
+	mkfsArgs: []string{
+		"-q", "-F", "-T", "default", "-b", "4096", "-I", "256", "-i", "16384", "-m", "0", "-E",
+		"nodiscard,lazy_itable_init=1,lazy_journal_init=1",
+	},
 	featureArgs:  ext4FeatureArgs,
 	mountOptions: []string{"noinit_itable"},
 	grow:         (*linux.Dir).GrowExt4,
@@ -50,8 +53,11 @@ var ext4 = format{
 var xfs = format{
 	name: "xfs",
 	// mkfs.xfs wants 300 MiB, and its log of 64 MiB would take too much of a small volume.
-	limits:      backend.Limits{MinSize: 240 << 20, Overhead: 64 << 20},
-	mkfsArgs:    []string{"-q", "-K", "-b", "size=4096", "-s", "size=4096", "-l", "size=64m", "-i", fmt.Sprint("maxpct=", xfsInodePercent)},
+	limits: backend.Limits{MinSize: 240 << 20, Overhead: 64 << 20},
+	mkfsArgs: []string{
+		"-q", "-K", "-b", "size=4096", "-s", "size=4096", "-l", "size=64m", "-i",
+		fmt.Sprint("maxpct=", xfsInodePercent),
+	},
 	featureArgs: xfsFeatureArgs,
 	// Nodes that share a kernel may each mount a copy of one image.
 	mountOptions: []string{"nouuid"},

@@ -57,7 +57,9 @@ func (b Backend) Make(ctx context.Context, data backend.Data) error {
 	if err := extend(data, file, length); err != nil || data.Volume.Block {
 		return err
 	}
-	if err := data.Parent.Change("format", data.Name, func() error { return formatOf(data.Volume).make(ctx, file) }); err != nil {
+	if err := data.Parent.Change("format", data.Name, func() error {
+		return formatOf(data.Volume).make(ctx, file)
+	}); err != nil {
 		return err
 	}
 	if err := withRoot(data, func(root *linux.Dir) error {
@@ -84,7 +86,8 @@ func extend(data backend.Data, file *os.File, length int64) error {
 		}
 		if err := linux.Allocate(file, before.Size(), length-before.Size()); err != nil {
 			if errors.Is(err, unix.EFBIG) {
-				err = volume.ErrOutOfRange.Errorf("the disk's filesystem allows no file of %s: ask for less, or use project quotas", volume.FormatBytes(length))
+				err = volume.ErrOutOfRange.Errorf("the disk's filesystem allows no file of %s: ask for less, "+
+					"or use project quotas", volume.FormatBytes(length))
 			}
 			return errors.Join(err, file.Truncate(before.Size())) // frees the blocks past the end
 		}
@@ -122,7 +125,8 @@ func (Backend) Forget(*linux.Dir, *volume.Volume) error { return nil }
 // CanGrow implements backend.Backend.
 func (Backend) CanGrow(v *volume.Volume) error {
 	if v.FSType == "ext4" && !linux.CanGrowExt4() {
-		return volume.ErrRefused.Errorf("ext4 cannot grow on this node, whose containers lack CAP_SYS_RESOURCE: use a class with fstype: xfs")
+		return volume.ErrRefused.Errorf("ext4 cannot grow on this node, whose containers lack CAP_SYS_RESOURCE: " +
+			"use a class with fstype: xfs")
 	}
 	return nil
 }
@@ -140,7 +144,8 @@ func (b Backend) Grow(data backend.Data, size int64) error {
 	if err := extend(data, file, b.length(data.Volume, size)); err != nil {
 		return err
 	}
-	if err := data.Parent.Change("resize", data.Name, func() error { return resize(data) }); err != nil || data.Volume.Block {
+	if err := data.Parent.Change("resize", data.Name, func() error { return resize(data) }); err != nil ||
+		data.Volume.Block {
 		return err
 	}
 	grown, err := file.Stat()

@@ -29,7 +29,9 @@ func wantAllocated(t *testing.T, v *backendtest.Volume) {
 
 func TestBackend(t *testing.T) {
 	for name, like := range map[string]volume.Volume{
-		"ext4": {Size: 48 << 20}, "xfs": {Size: xfs.limits.MinSize, FSType: "xfs"}, "block": {Size: 16 << 20, Block: true},
+		"ext4": {Size: 48 << 20}, "xfs": {
+			Size: xfs.limits.MinSize, FSType: "xfs",
+		}, "block": {Size: 16 << 20, Block: true},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -44,7 +46,8 @@ func TestAtLeast93PercentIsUsable(t *testing.T) {
 		for _, s.Like.Size = range []int64{1 << 30, 1<<30 + 1, 1100 << 20, 2 << 30, 10 << 30} {
 			t.Run(s.Like.FSType+" "+volume.FormatBytes(s.Like.Size), func(t *testing.T) {
 				v := s.New(t)
-				if space, err := linux.SpaceAt(v.Mount(0)); space.Available < s.Like.Size*93/100 || space.Total > s.Like.Size+blockBytes {
+				if space, err := linux.SpaceAt(v.Mount(0)); space.Available < s.Like.Size*93/100 ||
+					space.Total > s.Like.Size+blockBytes {
 					t.Errorf("df shows %+v: %v", space, err)
 				}
 				wantAllocated(t, v)

@@ -11,8 +11,8 @@ import (
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
 
-// Measure also takes back blocks that the file has lost, as when a pod zeroes a raw device or the disk was copied sparsely.
-// A raw device counts as wholly used.
+// Measure also takes back blocks that the file has lost, as when a pod zeroes a raw device or the disk was copied
+// sparsely. A raw device counts as wholly used.
 func (Backend) Measure(data backend.Data, _ func(entries int) error) (use backend.Use, err error) {
 	found, err := refill(data)
 	if !found.IsFile() {

@@ -14,13 +14,16 @@ import (
 func (Backend) Mount(data backend.Data, target string, flags volume.MountFlags) error {
 	attributes := backend.MountAttributes(flags)
 	if !data.Volume.Block {
-		return withFilesystem(data, func(filesystem *linux.Filesystem) error { return filesystem.Attach(target, attributes) })
+		return withFilesystem(data, func(filesystem *linux.Filesystem) error {
+			return filesystem.Attach(target, attributes)
+		})
 	}
 	// A read-only mount of a node does not stop writes to the device, so the device itself has to refuse them.
 	readOnly := flags&volume.ReadOnly != 0
 	return withDevice(data, readOnly, func(loop *linux.Loop) error {
 		if loop.ReadOnly() != readOnly {
-			return volume.ErrRefused.Errorf("raw volume %s cannot be read-only for one pod and writable for another: stop the first", data.Volume.ID)
+			return volume.ErrRefused.Errorf("raw volume %s cannot be read-only for one pod and writable for another: "+
+				"stop the first", data.Volume.ID)
 		}
 		if err := loop.Keep(); err != nil {
 			return err
@@ -65,7 +68,8 @@ func (Backend) Unmounted(was linux.Stat) error {
 	if was.IsBlockDevice() {
 		loop, err := linux.OpenLoop(number)
 		if errors.Is(err, unix.EIO) {
-			// The kernel tells nothing of a device on an XFS that has shut down, and it would keep that from being unmounted.
+			// The kernel tells nothing of a device on an XFS that has shut down, and it would keep that from being
+			// unmounted.
 			return linux.DetachUnboundLoop(number)
 		}
 		if loop == nil {

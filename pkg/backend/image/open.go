@@ -13,7 +13,8 @@ import (
 // Open implements backend.Backend. A snapshot is mounted read-only.
 func (Backend) Open(data backend.Data, use func(tree.Place) error) error {
 	if data.Volume.Block {
-		// A sync tells each descriptor of a failed write once, so one that copies share would tell only the first of them.
+		// A sync tells each descriptor of a failed write once, so one that copies share would tell only the first of
+		// them.
 		own, err := data.Parent.Sub(".")
 		if err != nil {
 			return err

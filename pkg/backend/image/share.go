@@ -24,7 +24,8 @@ func Written(data backend.Data) (bytes int64, err error) {
 	return bytes, err
 }
 
-// Share makes the existing file of to a reflink of an image. The kernel keeps writes out meanwhile, so it is one instant.
+// Share makes the existing file of to a reflink of an image. The kernel keeps writes out meanwhile, so it is one
+// instant.
 func Share(from, to backend.Data) error {
 	source, err := from.Parent.Open(from.Name, os.O_RDONLY)
 	if err != nil {
@@ -51,7 +52,8 @@ func Settle(data backend.Data) error {
 	if !data.Volume.Block {
 		writable := *data.Volume
 		writable.Snapshot = false
-		if err := withRoot(backend.Data{Parent: data.Parent, Name: data.Name, Volume: &writable}, (*linux.Dir).SyncFilesystem); err != nil {
+		if err := withRoot(backend.Data{Parent: data.Parent, Name: data.Name, Volume: &writable},
+			(*linux.Dir).SyncFilesystem); err != nil {
 			return err
 		}
 	}
@@ -105,7 +107,8 @@ func rewrite(file *os.File, buffer []byte, offset int64) error {
 		return err
 	}
 	fd, length := int(file.Fd()), int64(len(buffer))
-	return errors.Join(unix.SyncFileRange(fd, offset, length, unix.SYNC_FILE_RANGE_WRITE_AND_WAIT), unix.Fadvise(fd, offset, length, unix.FADV_DONTNEED))
+	return errors.Join(unix.SyncFileRange(fd, offset, length, unix.SYNC_FILE_RANGE_WRITE_AND_WAIT),
+		unix.Fadvise(fd, offset, length, unix.FADV_DONTNEED))
 }
 
 func eachWritten(file *os.File, visit func(start, end int64) error) error {

@@ -53,7 +53,8 @@ func TestVMAnImageWithOtherFeaturesMountsOrNamesTheKernelThatItNeeds(t *testing.
 			testenv.Must(t, err)
 			if c.advice == "" || !strings.HasPrefix(linux.KernelRelease(), "5.10.") {
 				testenv.Write(t, v.Mount(0)+"/file", "written")
-			} else if err := (Backend{}).Mount(v.Data, testenv.TempDir(t), 0); err == nil || !strings.Contains(err.Error(), c.advice) {
+			} else if err := (Backend{}).Mount(v.Data, testenv.TempDir(t), 0); err == nil ||
+				!strings.Contains(err.Error(), c.advice) {
 				t.Errorf("got %v", err)
 			}
 		})

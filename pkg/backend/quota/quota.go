@@ -33,7 +33,8 @@ const (
 	leftProject = "its directory has left its project. Stop all of its pods, and the next mount puts it back"
 )
 
-// Counting keeps this process's ids apart. The random start keeps them from those of another node on the same filesystem.
+// Counting keeps this process's ids apart. The random start keeps them from those of another node on the same
+// filesystem.
 var (
 	projectStart = rand.Uint32N(projectCount)
 	projectsSeen atomic.Uint32
@@ -106,8 +107,8 @@ func (b Backend) Mount(data backend.Data, target string, flags volume.MountFlags
 	return b.Backend.Mount(data, target, flags)
 }
 
-// rejoin puts a volume back in its project if its top directory has left that, as in a disk that was copied file by file.
-// A rename between projects fails, so it leaves a volume in use alone.
+// rejoin puts a volume back in its project if its top directory has left that, as in a disk that was copied file by
+// file. A rename between projects fails, so it leaves a volume in use alone.
 func rejoin(data backend.Data) error {
 	return data.WithDir(func(root *linux.Dir) error {
 		v := data.Volume

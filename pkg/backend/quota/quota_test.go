@@ -21,7 +21,9 @@ func TestVMBackend(t *testing.T) {
 			backendtest.Run(t, s)
 			t.Run("a changed project reaches no neighbour's limit", func(t *testing.T) {
 				v, victim := s.New(t), s.New(t)
-				testenv.Must(t, v.WithDir(func(root *linux.Dir) error { return root.SetProject(victim.Volume.Project) }))
+				testenv.Must(t, v.WithDir(func(root *linux.Dir) error {
+					return root.SetProject(victim.Volume.Project)
+				}))
 				if s.Backend.Grow(v.Data, 64<<20) == nil {
 					t.Error("it grew")
 				}

@@ -122,7 +122,8 @@ func (s clusterState) waitingClasses() (names []string) {
 		}
 	}
 	for _, class := range s.classes {
-		delayed := class.VolumeBindingMode != nil && *class.VolumeBindingMode == storagev1.VolumeBindingWaitForFirstConsumer
+		delayed := class.VolumeBindingMode != nil &&
+			*class.VolumeBindingMode == storagev1.VolumeBindingWaitForFirstConsumer
 		if waiting[class.Name] && class.Provisioner == volume.DriverName && delayed {
 			names = append(names, class.Name)
 		}

@@ -79,7 +79,9 @@ func TestRoomOfTemplates(t *testing.T) {
 		node labels.Set
 		want int64
 	}{
-		"a copy of a full node":          {labels.Set{hostname: "t", instanceType: "small", volume.TopologyKey: "old"}, unlimited},
+		"a copy of a full node": {
+			labels.Set{hostname: "t", instanceType: "small", volume.TopologyKey: "old"}, unlimited,
+		},
 		"a group with no node":           {labels.Set{hostname: "t", instanceType: "huge"}, unlimited},
 		"a group with empty new nodes":   {labels.Set{hostname: "t", instanceType: "medium"}, 120},
 		"a group whose driver is absent": {labels.Set{hostname: "t", instanceType: "large", pool: "web"}, 0},
@@ -113,12 +115,16 @@ func TestOnlyAWaitingClaimGetsCapacityPublished(t *testing.T) {
 		want   int
 	}{
 		"waiting": {func(*corev1.PersistentVolumeClaim, *storagev1.StorageClass) {}, 1},
-		"new":     {func(c *corev1.PersistentVolumeClaim, _ *storagev1.StorageClass) { c.ObjectMeta = aged("data", 0) }, 0},
-		"bound":   {func(c *corev1.PersistentVolumeClaim, _ *storagev1.StorageClass) { c.Spec.VolumeName = "pv" }, 0},
+		"new": {func(c *corev1.PersistentVolumeClaim, _ *storagev1.StorageClass) {
+			c.ObjectMeta = aged("data", 0)
+		}, 0},
+		"bound": {func(c *corev1.PersistentVolumeClaim, _ *storagev1.StorageClass) { c.Spec.VolumeName = "pv" }, 0},
 		"placed": {func(c *corev1.PersistentVolumeClaim, _ *storagev1.StorageClass) {
 			c.Annotations = map[string]string{pvinfo.SelectedNode: "old"}
 		}, 0},
-		"another driver's": {func(_ *corev1.PersistentVolumeClaim, c *storagev1.StorageClass) { c.Provisioner = "other" }, 0},
+		"another driver's": {func(_ *corev1.PersistentVolumeClaim, c *storagev1.StorageClass) {
+			c.Provisioner = "other"
+		}, 0},
 		"immediate": {func(_ *corev1.PersistentVolumeClaim, c *storagev1.StorageClass) {
 			c.VolumeBindingMode = new(storagev1.VolumeBindingImmediate)
 		}, 0},

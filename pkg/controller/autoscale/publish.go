@@ -61,7 +61,9 @@ func (p Publisher) Run(ctx context.Context) {
 	cache.WaitForCacheSync(ctx.Done(),
 		nodes.HasSynced, classes.HasSynced, claims.HasSynced, volumes.HasSynced, capacities.HasSynced)
 	for ctx.Err() == nil {
-		state := clusterState{time.Now(), nodes.List(), classes.List(), claims.List(), volumes.List(), capacities.List()}
+		state := clusterState{
+			time.Now(), nodes.List(), classes.List(), claims.List(), volumes.List(), capacities.List(),
+		}
 		if err := p.sync(ctx, state); err != nil {
 			klog.ErrorS(err, "Will try again", "job", "publish capacity for the autoscaler")
 		}

@@ -183,7 +183,8 @@ func (r *run) advance(ctx context.Context) (time.Duration, error) {
 	if err := store.Save(ctx, j); err != nil || j.Phase == phase {
 		return s.pause, err
 	}
-	klog.InfoS("A move has entered a phase", "move", j.Name, "phase", j.Phase, "from", j.From, "to", j.To, "reason", j.Reason)
+	klog.InfoS("A move has entered a phase", "move", j.Name, "phase", j.Phase, "from", j.From, "to", j.To,
+		"reason", j.Reason)
 	return 0, nil
 }
 
@@ -194,8 +195,10 @@ func (s *step) take(ctx context.Context) {
 	err := s.backup(ctx)
 	if err == nil {
 		err = map[movestore.Phase]func(context.Context) error{
-			movestore.Starting: s.start, movestore.Copying: s.copy, movestore.Fencing: s.fence, movestore.Stopping: s.stop,
-			movestore.Committed: s.bind, movestore.Cleaning: s.clean, movestore.Reverting: s.revert, movestore.Undoing: s.undo,
+			movestore.Starting: s.start, movestore.Copying: s.copy, movestore.Fencing: s.fence,
+			movestore.Stopping:  s.stop,
+			movestore.Committed: s.bind, movestore.Cleaning: s.clean, movestore.Reverting: s.revert,
+			movestore.Undoing: s.undo,
 		}[j.Phase](ctx)
 	}
 	var reason undoError

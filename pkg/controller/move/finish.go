@@ -47,7 +47,9 @@ func (s *step) bind(ctx context.Context) error {
 	switch {
 	case s.away(s.to) || trouble != "":
 		return s.awaitLost(ctx, trouble, running)
-	case !s.to.present() || !s.every(func(e movestore.Entry) bool { return s.destination(e).Done == movestore.Committed }):
+	case !s.to.present() || !s.every(func(e movestore.Entry) bool {
+		return s.destination(e).Done == movestore.Committed
+	}):
 		s.await(troubleOn(j.To, ""))
 	case !j.Stopped.IsZero() && j.Resumed.IsZero() && time.Since(j.Since) < podTimeout:
 		s.await("for a pod to start on node " + j.To)
@@ -100,7 +102,8 @@ func successor(old *corev1.PersistentVolume, node string, at movestore.Copy) *co
 	if source.VolumeAttributes == nil {
 		source.VolumeAttributes = map[string]string{}
 	}
-	source.VolumeHandle, source.VolumeAttributes["path"], source.VolumeAttributes["backend"] = string(at.ID), at.Path, string(at.Backend)
+	source.VolumeHandle, source.VolumeAttributes["path"], source.VolumeAttributes["backend"] = string(at.ID), at.Path,
+		string(at.Backend)
 	pv.Spec.NodeAffinity = pvinfo.Affinity(node)
 	return pv
 }
@@ -176,9 +179,11 @@ func (s *step) end(ctx context.Context, reason string) error {
 		}
 	}
 	if j.Reason = reason; reason == "" {
-		s.announce(ctx, corev1.EventTypeNormal, "Moved", fmt.Sprintf("Moved the volume from node %s to node %s", j.From, j.To))
+		s.announce(ctx, corev1.EventTypeNormal, "Moved",
+			fmt.Sprintf("Moved the volume from node %s to node %s", j.From, j.To))
 	} else {
-		s.announce(ctx, corev1.EventTypeWarning, "NotMoved", fmt.Sprintf("The volume did not move to node %s: %s", j.To, j.Reason))
+		s.announce(ctx, corev1.EventTypeWarning, "NotMoved",
+			fmt.Sprintf("The volume did not move to node %s: %s", j.To, j.Reason))
 	}
 	j.Enter(movestore.Ended)
 	return nil
@@ -192,9 +197,12 @@ func (s *step) announce(ctx context.Context, kind, reason, message string) {
 		}
 		now := metav1.Now()
 		err := s.c.Raise(ctx, &corev1.Event{
-			ObjectMeta: metav1.ObjectMeta{Namespace: e.Claim.Namespace, Name: fmt.Sprintf("%s.%d.%s", s.name, i, strings.ToLower(reason))},
+			ObjectMeta: metav1.ObjectMeta{
+				Namespace: e.Claim.Namespace, Name: fmt.Sprintf("%s.%d.%s", s.name, i, strings.ToLower(reason)),
+			},
 			InvolvedObject: corev1.ObjectReference{
-				APIVersion: "v1", Kind: "PersistentVolumeClaim", Namespace: e.Claim.Namespace, Name: e.Claim.Name, UID: e.ClaimUID,
+				APIVersion: "v1", Kind: "PersistentVolumeClaim", Namespace: e.Claim.Namespace, Name: e.Claim.Name,
+				UID: e.ClaimUID,
 			},
 			Type: kind, Reason: reason, Message: message, Source: corev1.EventSource{Component: volume.DriverName},
 			Count: 1, FirstTimestamp: now, LastTimestamp: now,

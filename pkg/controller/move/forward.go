@@ -36,7 +36,8 @@ func (s *step) start(ctx context.Context) error {
 			return nil
 		}
 	}
-	s.announce(ctx, corev1.EventTypeNormal, "MoveStarted", fmt.Sprintf("Moving the volume from node %s to node %s (%s)", s.j.From, s.j.To, s.name))
+	s.announce(ctx, corev1.EventTypeNormal, "MoveStarted",
+		fmt.Sprintf("Moving the volume from node %s to node %s (%s)", s.j.From, s.j.To, s.name))
 	s.j.Enter(movestore.Copying)
 	return nil
 }
@@ -121,7 +122,8 @@ func (s *step) fence(ctx context.Context) error {
 	return nil
 }
 
-// stop removes the PVs, so that the pods' successors stay unscheduled, evicts the pods, and commits once every copy is whole.
+// stop removes the PVs, so that the pods' successors stay unscheduled, evicts the pods, and commits once every copy is
+// whole.
 func (s *step) stop(ctx context.Context) error {
 	locks, err := s.check(ctx)
 	if err != nil {

@@ -17,7 +17,8 @@ import (
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
 
-// A pod whose template names the old node comes back there each time that it is deleted, so a young one is left for a while.
+// A pod whose template names the old node comes back there each time that it is deleted, so a young one is left for a
+// while.
 const strayAge = 5 * time.Second
 
 // pods lists those on a node that use the claims and have not ended.
@@ -29,7 +30,9 @@ func (s *step) pods(ctx context.Context, node string) (found []*corev1.Pod, err 
 		}
 	}
 	for _, namespace := range namespaces {
-		list, err := s.c.Pods(namespace).List(ctx, metav1.ListOptions{FieldSelector: "spec.nodeName=" + node + ",status.phase!=Succeeded,status.phase!=Failed"})
+		list, err := s.c.Pods(namespace).List(ctx, metav1.ListOptions{
+			FieldSelector: "spec.nodeName=" + node + ",status.phase!=Succeeded,status.phase!=Failed",
+		})
 		if err != nil {
 			return nil, err
 		}
@@ -45,7 +48,9 @@ func (s *step) pods(ctx context.Context, node string) (found []*corev1.Pod, err 
 func (s *step) usedBy(pod *corev1.Pod) bool {
 	return slices.ContainsFunc(pod.Spec.Volumes, func(v corev1.Volume) bool {
 		return v.PersistentVolumeClaim != nil && slices.ContainsFunc(s.j.Volumes, func(e movestore.Entry) bool {
-			return e.ClaimUID != "" && e.Claim == volume.Claim{Namespace: pod.Namespace, Name: v.PersistentVolumeClaim.ClaimName}
+			return e.ClaimUID != "" && e.Claim == volume.Claim{
+				Namespace: pod.Namespace, Name: v.PersistentVolumeClaim.ClaimName,
+			}
 		})
 	})
 }
@@ -57,7 +62,8 @@ func (s *step) podsToStop(ctx context.Context) ([]*corev1.Pod, error) {
 	pods, err := s.pods(ctx, s.j.From)
 	for _, pod := range pods {
 		if pod.DeletionTimestamp == nil && !recreated(pod) && !s.j.Force {
-			return nil, undoError(fmt.Sprintf("nothing would make pod %s again once it is stopped: delete it, or use --force", klog.KObj(pod)))
+			return nil, undoError(fmt.Sprintf("nothing would make pod %s again once it is stopped: delete it, "+
+				"or use --force", klog.KObj(pod)))
 		}
 	}
 	return pods, err
@@ -147,7 +153,8 @@ func (s *step) removePods(ctx context.Context, node string, age time.Duration) e
 	return nil
 }
 
-// restartPods deletes the pods that the fence has kept from starting. Their kubelet would wait up to two minutes to try again.
+// restartPods deletes the pods that the fence has kept from starting. Their kubelet would wait up to two minutes to try
+// again.
 func (s *step) restartPods(ctx context.Context) error {
 	pods, err := s.pods(ctx, s.j.From)
 	if err != nil {
@@ -155,7 +162,8 @@ func (s *step) restartPods(ctx context.Context) error {
 	}
 	for _, pod := range pods {
 		early := slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
-			return c.Type == corev1.PodScheduled && c.LastTransitionTime.Add(time.Second).Before(s.j.Since) // it is rounded down
+			// it is rounded down
+			return c.Type == corev1.PodScheduled && c.LastTransitionTime.Add(time.Second).Before(s.j.Since)
 		})
 		if early && !started(pod) && recreated(pod) && pod.DeletionTimestamp == nil {
 			if err := s.c.Pods(pod.Namespace).Remove(ctx, pod, nil); !gone(err) {
@@ -167,7 +175,8 @@ func (s *step) restartPods(ctx context.Context) error {
 }
 
 func started(pod *corev1.Pod) bool {
-	return pod.Status.Phase != corev1.PodPending || slices.ContainsFunc(pod.Status.InitContainerStatuses, func(c corev1.ContainerStatus) bool {
-		return c.State.Waiting == nil || c.RestartCount > 0
-	})
+	return pod.Status.Phase != corev1.PodPending ||
+		slices.ContainsFunc(pod.Status.InitContainerStatuses, func(c corev1.ContainerStatus) bool {
+			return c.State.Waiting == nil || c.RestartCount > 0
+		})
 }

@@ -96,7 +96,8 @@ func troubleOn(node, trouble string) string {
 	return fmt.Sprintf("for node %s, which says: %s", node, trouble)
 }
 
-// check fails the move if the cluster is no longer as it was planned for. It gives the locks, in the order of the volumes.
+// check fails the move if the cluster is no longer as it was planned for. It gives the locks, in the order of the
+// volumes.
 func (s *step) check(ctx context.Context) (locks []*pvswap.Journal, err error) {
 	for _, node := range []string{s.j.From, s.j.To} {
 		if _, err := s.c.Node(ctx, node); apierrors.IsNotFound(err) {

@@ -51,14 +51,17 @@ func serve(ctx context.Context, client *kube.Client, pod *corev1.Pod) (unbound e
 		return unbound
 	}
 	// The kubelet would look again only after its own back-off of over 10 s.
-	if err := client.Pods(pod.Namespace).Annotate(ctx, pod.Name, boundAnnotation, "true", "status"); !apierrors.IsNotFound(err) {
+	if err := client.Pods(pod.Namespace).Annotate(ctx, pod.Name, boundAnnotation,
+		"true", "status"); !apierrors.IsNotFound(err) {
 		return err
 	}
 	return nil
 }
 
 // claimOf gives nil for a volume that is no claim of the pod's.
-func claimOf(ctx context.Context, client *kube.Client, pod *corev1.Pod, v corev1.Volume) (*corev1.PersistentVolumeClaim, error) {
+func claimOf(
+	ctx context.Context, client *kube.Client, pod *corev1.Pod, v corev1.Volume,
+) (*corev1.PersistentVolumeClaim, error) {
 	name := pod.Name + "-" + v.Name
 	if v.PersistentVolumeClaim != nil {
 		name = v.PersistentVolumeClaim.ClaimName
@@ -100,7 +103,8 @@ func selectNode(ctx context.Context, client *kube.Client, pod *corev1.Pod, claim
 		if err := client.Claims(claim.Namespace).Update(ctx, claim); err != nil {
 			return waitIfRacing(err)
 		}
-		klog.InfoS("Selected a pod's node for its claim", "pod", klog.KObj(pod), "claim", claim.Name, "node", pod.Spec.NodeName)
+		klog.InfoS("Selected a pod's node for its claim", "pod", klog.KObj(pod), "claim", claim.Name,
+			"node", pod.Spec.NodeName)
 	}
 	return kube.ErrWaiting
 }

@@ -174,7 +174,8 @@ func (r releaser) announce(ctx context.Context, claim *corev1.PersistentVolumeCl
 	return r.client.Events(claim.Namespace).Create(ctx, &corev1.Event{
 		ObjectMeta: metav1.ObjectMeta{Namespace: claim.Namespace, GenerateName: "rescheduled-"},
 		InvolvedObject: corev1.ObjectReference{
-			APIVersion: "v1", Kind: "PersistentVolumeClaim", Namespace: claim.Namespace, Name: claim.Name, UID: claim.UID,
+			APIVersion: "v1", Kind: "PersistentVolumeClaim", Namespace: claim.Namespace, Name: claim.Name,
+			UID: claim.UID,
 		},
 		Type: corev1.EventTypeNormal, Reason: "Rescheduled", Message: message,
 		Source: corev1.EventSource{Component: volume.DriverName}, Count: 1, FirstTimestamp: now, LastTimestamp: now,

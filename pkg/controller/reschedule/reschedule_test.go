@@ -36,7 +36,9 @@ func TestNodesWithRoom(t *testing.T) {
 	}
 	want := func(names string) {
 		t.Helper()
-		demands := map[string]demand{"a": {&storagev1.StorageClass{}, 100, 60}, "b": {&storagev1.StorageClass{}, 50, 50}}
+		demands := map[string]demand{
+			"a": {&storagev1.StorageClass{}, 100, 60}, "b": {&storagev1.StorageClass{}, 50, 50},
+		}
 		if got := strings.Join(nodesWithRoom(&corev1.Pod{}, demands, nodes, capacities), " "); got != names {
 			t.Errorf("got %q, want %q", got, names)
 		}

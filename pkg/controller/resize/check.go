@@ -45,7 +45,8 @@ func (c Checker) Check(ctx context.Context, id volume.ID, size int64) error {
 	}
 	node := pvinfo.PinnedTo(pv)
 	if node == "" {
-		return volume.ErrInvalid.Errorf("PV %s does not name its node: make it again with a node affinity on %s", pv.Name, volume.TopologyKey)
+		return volume.ErrInvalid.Errorf("PV %s does not name its node: make it again with a node affinity on %s",
+			pv.Name, volume.TopologyKey)
 	}
 	var reply answer
 	address, err := c.pluginAddress(ctx, node)
@@ -85,7 +86,8 @@ func wayBack(pv *corev1.PersistentVolume) string {
 		commands = slices.Concat([]string{fmt.Sprintf(patch, pv.Name, corev1.PersistentVolumeReclaimRetain)},
 			commands, []string{fmt.Sprintf(patch, pv.Name, policy)})
 	}
-	return "But this cluster lets no request be lowered (Kubernetes 1.32 does). The volume keeps working at its old size. " +
+	return "But this cluster lets no request be lowered (Kubernetes 1.32 does). " +
+		"The volume keeps working at its old size. " +
 		"To give up the growth and keep the data, run `" + strings.Join(commands, " && ") + "`, " +
 		"and when it waits for the claim's pods, scale their workload to 0 until it has ended: " +
 		"a pod that is only deleted may come back on a new, empty claim"
@@ -122,7 +124,8 @@ func (c Checker) pluginAddress(ctx context.Context, node string) (string, error)
 		return "", err
 	}
 	for _, pod := range pods.Items {
-		if volume.TopologyValue(pod.Spec.NodeName) != node || pod.Status.Phase != corev1.PodRunning || pod.Status.PodIP == "" {
+		if volume.TopologyValue(pod.Spec.NodeName) != node || pod.Status.Phase != corev1.PodRunning ||
+			pod.Status.PodIP == "" {
 			continue
 		}
 		for _, container := range pod.Spec.Containers {

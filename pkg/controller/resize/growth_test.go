@@ -24,10 +24,14 @@ func newPV(node string, backend volume.Backend) *corev1.PersistentVolume {
 	pv := &corev1.PersistentVolume{}
 	pv.Spec.Capacity = corev1.ResourceList{corev1.ResourceStorage: resource.MustParse("2Gi")}
 	pv.Spec.CSI = &corev1.CSIPersistentVolumeSource{
-		Driver: volume.DriverName, VolumeHandle: string(id), VolumeAttributes: map[string]string{"backend": string(backend)},
+		Driver: volume.DriverName, VolumeHandle: string(id), VolumeAttributes: map[string]string{
+			"backend": string(backend),
+		},
 	}
 	pv.Spec.NodeAffinity = &corev1.VolumeNodeAffinity{Required: &corev1.NodeSelector{NodeSelectorTerms: []corev1.NodeSelectorTerm{{
-		MatchExpressions: []corev1.NodeSelectorRequirement{{Key: volume.TopologyKey, Operator: corev1.NodeSelectorOpIn, Values: []string{volume.TopologyValue(node)}}},
+		MatchExpressions: []corev1.NodeSelectorRequirement{
+			{Key: volume.TopologyKey, Operator: corev1.NodeSelectorOpIn, Values: []string{volume.TopologyValue(node)}},
+		},
 	}}}}
 	return pv
 }
@@ -37,7 +41,11 @@ func pluginOn(t *testing.T, node string, handler http.Handler) corev1.Pod {
 	t.Cleanup(server.Close)
 	address := netip.MustParseAddrPort(server.Listener.Addr().String())
 	return corev1.Pod{
-		Spec:   corev1.PodSpec{NodeName: node, Containers: []corev1.Container{{Ports: []corev1.ContainerPort{{Name: pluginPort, ContainerPort: int32(address.Port())}}}}},
+		Spec: corev1.PodSpec{
+			NodeName: node, Containers: []corev1.Container{
+				{Ports: []corev1.ContainerPort{{Name: pluginPort, ContainerPort: int32(address.Port())}}},
+			},
+		},
 		Status: corev1.PodStatus{Phase: corev1.PodRunning, PodIP: address.Addr().String()},
 	}
 }
@@ -58,11 +66,19 @@ func TestCheck(t *testing.T) {
 		want    error
 		words   string
 	}{
-		"room":                 {answering(nil), volume.Image, nil, ""},
-		"no room":              {answering(volume.ErrNoSpace.Errorf("only 1Gi")), volume.Quota, volume.ErrOutOfRange, "only 1Gi"},
-		"cannot grow":          {answering(volume.ErrRefused.Errorf("not ext4")), volume.Image, volume.ErrOutOfRange, "not ext4"},
-		"disk offline":         {answering(volume.ErrOffline.Errorf("mount it")), volume.Image, volume.ErrOffline, "mount it"},
-		"volume gone":          {answering(volume.ErrNotFound.Errorf("replaced")), volume.Image, volume.ErrNotFound, "replaced"},
+		"room": {answering(nil), volume.Image, nil, ""},
+		"no room": {
+			answering(volume.ErrNoSpace.Errorf("only 1Gi")), volume.Quota, volume.ErrOutOfRange, "only 1Gi",
+		},
+		"cannot grow": {
+			answering(volume.ErrRefused.Errorf("not ext4")), volume.Image, volume.ErrOutOfRange, "not ext4",
+		},
+		"disk offline": {
+			answering(volume.ErrOffline.Errorf("mount it")), volume.Image, volume.ErrOffline, "mount it",
+		},
+		"volume gone": {
+			answering(volume.ErrNotFound.Errorf("replaced")), volume.Image, volume.ErrNotFound, "replaced",
+		},
 		"fault on the node":    {answering(errors.New("I/O error")), volume.Image, volume.ErrOffline, "I/O error"},
 		"another server":       {http.NotFoundHandler(), volume.Image, volume.ErrOffline, "404"},
 		"another's JSON":       {kubetest.Object(&corev1.Pod{}), volume.Image, volume.ErrOffline, "did not answer as"},
@@ -89,7 +105,9 @@ func TestCheck(t *testing.T) {
 
 func TestCheckFindsAPVOfAnotherName(t *testing.T) {
 	api := http.NewServeMux()
-	api.Handle("GET /api/v1/persistentvolumes", kubetest.Object(&corev1.PersistentVolumeList{Items: []corev1.PersistentVolume{{}, *newPV("node1", volume.Dir)}}))
+	api.Handle("GET /api/v1/persistentvolumes", kubetest.Object(&corev1.PersistentVolumeList{
+		Items: []corev1.PersistentVolume{{}, *newPV("node1", volume.Dir)},
+	}))
 	checker := Checker{kubetest.Client(t, api), "system"}
 	for asked, want := range map[volume.ID]error{id: nil, id + "2": volume.ErrNotFound, "short": volume.ErrNotFound} {
 		if err := checker.Check(t.Context(), asked, 42); !errors.Is(err, want) {
@@ -122,17 +140,23 @@ func TestHastenAnnotatesOnlyThePodsOfOurWaitingClaim(t *testing.T) {
 	api := http.NewServeMux()
 	api.Handle("GET /api/v1/persistentvolumes/pv", kubetest.Object(pv))
 	api.Handle("GET /api/v1/namespaces/shop/pods", kubetest.Object(&corev1.PodList{Items: []corev1.Pod{
-		pod("user", "db-data=1Gi", claimed("db-data")), pod("woken", "db-data=2Gi", claimed("db-data")), pod("other", "", claimed("logs")),
+		pod("user", "db-data=1Gi", claimed("db-data")), pod("woken", "db-data=2Gi", claimed("db-data")),
+		pod("other", "", claimed("logs")),
 		pod("db", "", corev1.VolumeSource{Ephemeral: &corev1.EphemeralVolumeSource{}}),
 	}}))
 	api.HandleFunc("PATCH /api/v1/namespaces/shop/pods/{name}/status", func(_ http.ResponseWriter, r *http.Request) {
-		if patch, _ := io.ReadAll(r.Body); string(patch) != `{"metadata":{"annotations":{"localpath.csi/growing":"db-data=2Gi"}}}` {
+		if patch, _ := io.ReadAll(r.Body); string(patch) !=
+			`{"metadata":{"annotations":{"localpath.csi/growing":"db-data=2Gi"}}}` {
 			t.Errorf("got the patch %s", patch)
 		}
 		patched = append(patched, r.PathValue("name"))
 	})
 	client := kubetest.Client(t, api)
-	claim := &corev1.PersistentVolumeClaim{ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: "db-data"}, Spec: corev1.PersistentVolumeClaimSpec{VolumeName: "pv"}}
+	claim := &corev1.PersistentVolumeClaim{
+		ObjectMeta: metav1.ObjectMeta{
+			Namespace: "shop", Name: "db-data",
+		}, Spec: corev1.PersistentVolumeClaimSpec{VolumeName: "pv"},
+	}
 	check := func(want ...string) {
 		t.Helper()
 		if err := hasten(t.Context(), client, claim); err != nil || !slices.Equal(patched, want) {
@@ -140,7 +164,9 @@ func TestHastenAnnotatesOnlyThePodsOfOurWaitingClaim(t *testing.T) {
 		}
 	}
 	check()
-	claim.Status.Conditions = []corev1.PersistentVolumeClaimCondition{{Type: corev1.PersistentVolumeClaimFileSystemResizePending, Status: corev1.ConditionTrue}}
+	claim.Status.Conditions = []corev1.PersistentVolumeClaimCondition{
+		{Type: corev1.PersistentVolumeClaimFileSystemResizePending, Status: corev1.ConditionTrue},
+	}
 	pv.Spec.CSI.Driver = "another.csi"
 	check()
 	pv.Spec.CSI.Driver = volume.DriverName

@@ -37,7 +37,9 @@ func hasten(ctx context.Context, client *kube.Client, claim *corev1.PersistentVo
 		return unlessGone(err)
 	}
 	pods := client.Pods(claim.Namespace)
-	placed, err := pods.List(ctx, metav1.ListOptions{FieldSelector: "spec.nodeName!=,status.phase!=Succeeded,status.phase!=Failed"})
+	placed, err := pods.List(ctx, metav1.ListOptions{
+		FieldSelector: "spec.nodeName!=,status.phase!=Succeeded,status.phase!=Failed",
+	})
 	if err != nil {
 		return err
 	}
@@ -53,9 +55,10 @@ func hasten(ctx context.Context, client *kube.Client, claim *corev1.PersistentVo
 }
 
 func waitsForNode(claim *corev1.PersistentVolumeClaim) bool {
-	return claim.Spec.VolumeName != "" && slices.ContainsFunc(claim.Status.Conditions, func(c corev1.PersistentVolumeClaimCondition) bool {
-		return c.Type == corev1.PersistentVolumeClaimFileSystemResizePending && c.Status == corev1.ConditionTrue
-	})
+	return claim.Spec.VolumeName != "" &&
+		slices.ContainsFunc(claim.Status.Conditions, func(c corev1.PersistentVolumeClaimCondition) bool {
+			return c.Type == corev1.PersistentVolumeClaimFileSystemResizePending && c.Status == corev1.ConditionTrue
+		})
 }
 
 func uses(pod *corev1.Pod, claim string) bool {

@@ -85,7 +85,8 @@ func ask(ctx context.Context, address string, id volume.ID, size int64) (reply a
 	if response.StatusCode != http.StatusOK {
 		return reply, fmt.Errorf("%s answered %s", address, response.Status)
 	}
-	if err := json.NewDecoder(io.LimitReader(response.Body, maxAnswerBytes)).Decode(&reply); err != nil || (!reply.Fits && reply.Kind == "") {
+	if err := json.NewDecoder(io.LimitReader(response.Body, maxAnswerBytes)).Decode(&reply); err != nil ||
+		(!reply.Fits && reply.Kind == "") {
 		return reply, fmt.Errorf("%s did not answer as the driver does", address)
 	}
 	return reply, nil

@@ -27,7 +27,8 @@ func (d *Dir) OpenCgroup(absolute string) (*Cgroup, error) {
 		return nil, err
 	}
 	var s unix.Statfs_t
-	if err := unix.Fstatfs(dir.fd, &s); err != nil || s.Type != unix.CGROUP_SUPER_MAGIC && s.Type != unix.CGROUP2_SUPER_MAGIC {
+	if err := unix.Fstatfs(dir.fd, &s); err != nil ||
+		s.Type != unix.CGROUP_SUPER_MAGIC && s.Type != unix.CGROUP2_SUPER_MAGIC {
 		dir.Close()
 		return nil, fmt.Errorf("%s is no cgroup: %w", absolute, fs.ErrNotExist)
 	}

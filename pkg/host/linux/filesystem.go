@@ -17,7 +17,8 @@ const (
 	noCopyFlag = 0x00800000
 )
 
-// Filesystem is a mounted filesystem that is in no mount table. It is unmounted by Close, or by the death of the process.
+// Filesystem is a mounted filesystem that is in no mount table. It is unmounted by Close, or by the death of the
+// process.
 type Filesystem struct {
 	mount  int
 	device string
@@ -27,7 +28,8 @@ type Filesystem struct {
 func OpenFilesystem(fstype, device string, options ...string) (*Filesystem, error) {
 	context, err := unix.Fsopen(fstype, unix.FSOPEN_CLOEXEC)
 	if errors.Is(err, unix.ENODEV) {
-		err = fmt.Errorf("%w: this kernel has no %s; load its module, or use another fstype", errors.ErrUnsupported, fstype)
+		err = fmt.Errorf("%w: this kernel has no %s; load its module, or use another fstype",
+			errors.ErrUnsupported, fstype)
 	}
 	if err != nil {
 		return nil, mountError(device, err)

@@ -26,7 +26,8 @@ func withoutCall(t testing.TB, call uint32, errno unix.Errno, work func() error)
 	go func() {
 		runtime.LockOSThread() // no other goroutine may get this thread
 		err := unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
-		_, _, failed := unix.Syscall(unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, 0, uintptr(unsafe.Pointer(&program)))
+		_, _, failed := unix.Syscall(unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER,
+			0, uintptr(unsafe.Pointer(&program)))
 		if failed != 0 {
 			err = failed
 		} else {

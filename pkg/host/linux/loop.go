@@ -88,8 +88,10 @@ func attachAt(number int, config *unix.LoopConfig) (*Loop, error) {
 }
 
 func (l *Loop) tune(raw bool) error {
-	if !raw && l.info.Flags&unix.LO_FLAGS_DIRECT_IO == 0 && unix.IoctlSetInt(l.Fd(), unix.LOOP_SET_BLOCK_SIZE, 4096) == nil {
-		_ = unix.IoctlSetInt(l.Fd(), unix.LOOP_SET_DIRECT_IO, 1) // works on a disk of 4 KiB sectors; others have no direct I/O
+	if !raw && l.info.Flags&unix.LO_FLAGS_DIRECT_IO == 0 &&
+		unix.IoctlSetInt(l.Fd(), unix.LOOP_SET_BLOCK_SIZE, 4096) == nil {
+		// works on a disk of 4 KiB sectors; others have no direct I/O
+		_ = unix.IoctlSetInt(l.Fd(), unix.LOOP_SET_DIRECT_IO, 1)
 	}
 	return writeSysfs(loopSysfs(l.Number, "queue/discard_max_bytes"), "0")
 }
@@ -101,7 +103,8 @@ func FindLoops(file FileID, namePrefix string) (found []*Loop, err error) {
 	for _, entry := range attached {
 		var number int
 		backing, _ := os.ReadFile(entry) // it may have been detached since
-		if _, err := fmt.Sscanf(entry, "/sys/block/loop%d", &number); err != nil || !strings.HasPrefix(filepath.Base(string(backing)), namePrefix) {
+		if _, err := fmt.Sscanf(entry, "/sys/block/loop%d", &number); err != nil ||
+			!strings.HasPrefix(filepath.Base(string(backing)), namePrefix) {
 			continue
 		}
 		l, openErr := OpenLoop(number)
@@ -129,7 +132,8 @@ func OpenLoop(number int) (*Loop, error) {
 	return nil, err
 }
 
-// DetachUnboundLoop detaches a loop device unless it is mounted or bound. Unlike OpenLoop, it works when the file's disk has failed.
+// DetachUnboundLoop detaches a loop device unless it is mounted or bound. Unlike OpenLoop, it works when the file's
+// disk has failed.
 func DetachUnboundLoop(number int) error {
 	l, err := openLoopNode(number)
 	if err != nil {
@@ -216,7 +220,8 @@ func loopSysfs(number int, file string) string {
 func loopControl(request uint, number int) error {
 	control, err := openDevice("/dev/loop-control", unix.S_IFCHR, unix.Mkdev(10, 237))
 	if err != nil {
-		return fmt.Errorf("%w: image volumes need the kernel's loop module and a privileged driver (%w)", errors.ErrUnsupported, err)
+		return fmt.Errorf("%w: image volumes need the kernel's loop module and a privileged driver (%w)",
+			errors.ErrUnsupported, err)
 	}
 	defer func() { _ = control.Close() }()
 	return unix.IoctlSetInt(int(control.Fd()), request, number)

@@ -42,7 +42,8 @@ func newBindRig(t *testing.T, sourceFlags uintptr) bindRig {
 		testenv.Must(t, unix.Mount("tmpfs", name, "tmpfs", flags, ""))
 		testenv.Must(t, unix.Mount("", name, "", unix.MS_SHARED, ""))
 	}
-	testenv.Must(t, errors.Join(os.MkdirAll(r.source+"/sub", 0o755), os.Mkdir(r.target, 0o755), os.Mkdir(top+"/host", 0o755)))
+	testenv.Must(t,
+		errors.Join(os.MkdirAll(r.source+"/sub", 0o755), os.Mkdir(r.target, 0o755), os.Mkdir(top+"/host", 0o755)))
 	testenv.Must(t, unix.Mount(top+"/pods", top+"/host", "", unix.MS_BIND, ""))
 	source, err := OpenDir(r.source, nil)
 	testenv.Must(t, err)

@@ -35,7 +35,8 @@ type dqblk struct {
 
 func (q *dqblk) quota() Quota {
 	return Quota{
-		MaxBytes: int64(q.blockHard) * quotaBlock, MaxInodes: int64(q.inodeHard), Bytes: int64(q.bytes), Inodes: int64(q.inodes),
+		MaxBytes: int64(q.blockHard) * quotaBlock, MaxInodes: int64(q.inodeHard), Bytes: int64(q.bytes),
+		Inodes: int64(q.inodes),
 	}
 }
 
@@ -120,7 +121,8 @@ func SetProject(fd int, project uint32, isDir bool) error {
 
 func (d *Dir) quotactl(command, project uint32, argument unsafe.Pointer) error {
 	request := uintptr(command<<8 | projectQuota)
-	_, _, errno := unix.Syscall6(unix.SYS_QUOTACTL_FD, uintptr(d.fd), request, uintptr(project), uintptr(argument), 0, 0)
+	_, _, errno := unix.Syscall6(unix.SYS_QUOTACTL_FD, uintptr(d.fd), request, uintptr(project),
+		uintptr(argument), 0, 0)
 	if errors.Is(errno, unix.ENOSYS) { // before Linux 5.14, only its device can name a filesystem
 		node, err := d.deviceNode()
 		if err != nil {

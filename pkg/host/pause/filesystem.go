@@ -16,7 +16,9 @@ const maxSyncs = 3
 // Filesystem is as Pods, but freezes root's filesystem, which must be an ext4 or XFS on a loop device. Its image is
 // clean while work runs. The kernel cannot cut a freeze short: one that outlasts the limit is undone at once.
 // mountPoints are only noted, for a person who has to thaw by hand.
-func (p *Pauser) Filesystem(ctx context.Context, root *linux.Dir, mountPoints []string, limit time.Duration, work func(context.Context) error) (time.Duration, error) {
+func (p *Pauser) Filesystem(
+	ctx context.Context, root *linux.Dir, mountPoints []string, limit time.Duration, work func(context.Context) error,
+) (time.Duration, error) {
 	loop, err := root.LoopBehind()
 	if err != nil {
 		return 0, cannotHold(err)

@@ -106,7 +106,9 @@ func holdsThisProcess(host *linux.Dir, root string) (holds bool, err error) {
 }
 
 // walkCgroups visits root and the groups below it. It opens each by its path, since kind binds some over themselves.
-func walkCgroups(host *linux.Dir, root string, visit func(name string, group *linux.Cgroup) (descend bool, err error)) error {
+func walkCgroups(
+	host *linux.Dir, root string, visit func(name string, group *linux.Cgroup) (descend bool, err error),
+) error {
 	children := func(name string) ([]string, error) {
 		group, err := host.OpenCgroup(name)
 		if err != nil {

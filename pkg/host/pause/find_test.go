@@ -27,7 +27,9 @@ func TestEveryKubeletPathNamesItsPod(t *testing.T) {
 }
 
 func TestOtherPathsAreNoPods(t *testing.T) {
-	for _, point := range []string{"", "/mnt/data", "/srv/pods/shop/volumes/a", "/var/lib/kubelet/pods/" + uidA, "/mnt/" + uidA + "/volumes/a"} {
+	for _, point := range []string{
+		"", "/mnt/data", "/srv/pods/shop/volumes/a", "/var/lib/kubelet/pods/" + uidA, "/mnt/" + uidA + "/volumes/a",
+	} {
 		if pods, err := podsOf(append(mountsOf(uidA), point)); err == nil {
 			t.Errorf("%q is taken for one of %v", point, pods)
 		}

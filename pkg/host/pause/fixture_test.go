@@ -98,7 +98,8 @@ func (n *node) withCgroups(at string) *node {
 	mounts, err := mountinfo.GetMounts(mountinfo.PrefixFilter("/sys/fs/cgroup"))
 	must(n.t, err)
 	i := slices.IndexFunc(mounts, func(m *mountinfo.Info) bool {
-		return n.v1 && m.FSType == "cgroup" && strings.Contains(m.VFSOptions, "freezer") || !n.v1 && m.FSType == "cgroup2"
+		return n.v1 && m.FSType == "cgroup" && strings.Contains(m.VFSOptions, "freezer") ||
+			!n.v1 && m.FSType == "cgroup2"
 	})
 	if i < 0 && n.v1 {
 		n.t.Skip("this machine was booted without cgroup v1, which nothing can install")
@@ -114,7 +115,9 @@ func (n *node) withCgroups(at string) *node {
 		for _, point := range slices.Backward(testenv.MountsBelow(n.t, n.cgroups)) {
 			must(n.t, unix.Unmount(point, unix.MNT_DETACH))
 		}
-		testenv.Eventually(n.t, func() error { return exec.Command("find", own, "-depth", "-type", "d", "-delete").Run() })
+		testenv.Eventually(n.t, func() error {
+			return exec.Command("find", own, "-depth", "-type", "d", "-delete").Run()
+		})
 	})
 	return n
 }

@@ -94,7 +94,9 @@ func (p *Pauser) takeTurn(ctx context.Context) error {
 func (p *Pauser) endTurn() { <-p.turn }
 
 // run is one pause. The limit starts with the freeze: the wait for a turn and prepare come before it.
-func (p *Pauser) run(ctx context.Context, limit time.Duration, prepare func() (hold, error), work func(context.Context) error) (time.Duration, error) {
+func (p *Pauser) run(
+	ctx context.Context, limit time.Duration, prepare func() (hold, error), work func(context.Context) error,
+) (time.Duration, error) {
 	if limit <= 0 {
 		return 0, cannotHold(errors.New("no pause is allowed"))
 	}

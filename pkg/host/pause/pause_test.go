@@ -39,7 +39,10 @@ func TestWritersRunAgainHoweverTheWorkEnds(t *testing.T) {
 		}()
 		pod.wantRunning()
 
-		_, err = p.Pods(t.Context(), mountsOf(uidA), ample, func(ctx context.Context) error { p.Close(); return stuck(ctx) })
+		_, err = p.Pods(t.Context(), mountsOf(uidA), ample, func(ctx context.Context) error {
+			p.Close()
+			return stuck(ctx)
+		})
 		wantError(t, err, context.Canceled, "")
 		_, err = p.Pods(t.Context(), mountsOf(uidA), ample, never(t))
 		wantError(t, err, context.Canceled, "")

@@ -21,7 +21,9 @@ const (
 //
 // ErrCannotHold comes instead of work if a mount point is no pod's or there is no freezer, and after work if a pod
 // was thawed or started meanwhile. What the pods have handed to the kernel, such as dirty pages, is not held.
-func (p *Pauser) Pods(ctx context.Context, mountPoints []string, limit time.Duration, work func(context.Context) error) (time.Duration, error) {
+func (p *Pauser) Pods(
+	ctx context.Context, mountPoints []string, limit time.Duration, work func(context.Context) error,
+) (time.Duration, error) {
 	pods, err := podsOf(mountPoints)
 	if err != nil {
 		return 0, cannotHold(err)

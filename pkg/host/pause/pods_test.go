@@ -35,7 +35,8 @@ func TestOnlyTheVolumesPodsAreHeldInEveryLayout(t *testing.T) {
 					n.makeGroup("kubepods.slice")
 				}
 				start := func(uid string) writer {
-					return n.startPod(strings.NewReplacer("UID", uid, "U_D", strings.ReplaceAll(uid, "-", "_")).Replace(layout))
+					return n.startPod(strings.NewReplacer("UID", uid, "U_D", strings.ReplaceAll(uid, "-", "_")).
+						Replace(layout))
 				}
 				first, bystander, static := start(uidA), start(uidB), start(uidC)
 				top := filepath.Join(n.cgroups, strings.Split(layout, "/")[0])
@@ -122,7 +123,9 @@ func TestAPodThatStartsOrIsThawedMeanwhileSpoilsThePause(t *testing.T) {
 func TestAPodMayEndDuringThePause(t *testing.T) {
 	onEachVersion(t, func(t *testing.T, n *node) {
 		group := n.makeGroup(groupA)
-		_, err := n.open().Pods(t.Context(), mountsOf(uidA), ample, func(context.Context) error { return os.Remove(group) })
+		_, err := n.open().Pods(t.Context(), mountsOf(uidA), ample, func(context.Context) error {
+			return os.Remove(group)
+		})
 		if err != nil || n.noted() {
 			t.Fatalf("noted %t: %v", n.noted(), err)
 		}

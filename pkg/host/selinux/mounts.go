@@ -25,7 +25,8 @@ func Mounts() ([]Mount, error) {
 	table, err := mountinfo.GetMounts(nil)
 	var mounts []Mount
 	for _, m := range table {
-		if match := kubeletTarget.FindStringSubmatch(m.Mountpoint); match != nil && hasOption(m.VFSOptions, "seclabel") {
+		if match := kubeletTarget.FindStringSubmatch(m.Mountpoint); match != nil &&
+			hasOption(m.VFSOptions, "seclabel") {
 			readOnly := hasOption(m.Options, "ro")
 			mounts = append(mounts, Mount{Target: m.Mountpoint, ReadOnly: readOnly, podDir: match[1], pv: match[2]})
 		}

@@ -49,7 +49,8 @@ func (u Users) Judge(labels []Label) (verdict Verdict) {
 			verdict.Conflict = verdict.Conflict || pod != first
 		}
 	}
-	verdict.Conflict = verdict.Conflict && len(u) > 1 && slices.ContainsFunc(u, func(m Mount) bool { return !m.ReadOnly })
+	verdict.Conflict = verdict.Conflict && len(u) > 1 &&
+		slices.ContainsFunc(u, func(m Mount) bool { return !m.ReadOnly })
 	return verdict
 }
 

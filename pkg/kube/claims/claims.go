@@ -98,7 +98,8 @@ func HasDroppedSource(claim *corev1.PersistentVolumeClaim) bool {
 	if claim.Spec.DataSourceRef != nil || claim.Spec.DataSource != nil {
 		return false
 	}
-	applied := field([]byte(claim.Annotations[corev1.LastAppliedConfigAnnotation]), "spec", "dataSourceRef", "namespace")
+	applied := field([]byte(claim.Annotations[corev1.LastAppliedConfigAnnotation]), "spec", "dataSourceRef",
+		"namespace")
 	return applied != nil && applied != "" || slices.ContainsFunc(claim.ManagedFields, ownsSourceNamespace)
 }
 

@@ -18,7 +18,9 @@ func Client(t testing.TB, api http.Handler) *kube.Client {
 	t.Helper()
 	server := httptest.NewServer(api)
 	t.Cleanup(server.Close)
-	client, err := kube.New(rest.Config{Host: server.URL, ContentConfig: rest.ContentConfig{ContentType: runtime.ContentTypeJSON}})
+	client, err := kube.New(rest.Config{
+		Host: server.URL, ContentConfig: rest.ContentConfig{ContentType: runtime.ContentTypeJSON},
+	})
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -51,7 +51,8 @@ func (c Cluster) Begin(ctx context.Context, spec Spec) (name string, err error) 
 	for _, other := range others {
 		for _, entry := range j.Volumes {
 			if other.Phase != Ended && other.Entry(entry.PV) != nil {
-				return "", fmt.Errorf("PV %s is in %s, to node %s: let that end, or cancel it", entry.PV, other.Name, other.To)
+				return "", fmt.Errorf("PV %s is in %s, to node %s: let that end, or cancel it", entry.PV,
+					other.Name, other.To)
 			}
 		}
 	}
@@ -67,7 +68,10 @@ func (s Spec) journal() (*Journal, error) {
 	case s.BytesPerSecond < 0:
 		return nil, errNegativeRate
 	}
-	j := &Journal{Name: "move-" + strings.ToLower(rand.Text()[:10]), From: s.From, To: s.To, BytesPerSecond: s.BytesPerSecond, Force: s.Force}
+	j := &Journal{
+		Name: "move-" + strings.ToLower(rand.Text()[:10]), From: s.From, To: s.To, BytesPerSecond: s.BytesPerSecond,
+		Force: s.Force,
+	}
 	j.Enter(Starting)
 	j.Began = j.Since
 	for _, pv := range s.Volumes {
@@ -77,7 +81,8 @@ func (s Spec) journal() (*Journal, error) {
 		}
 		for _, other := range j.Volumes {
 			if other.Source == entry.Source {
-				return nil, fmt.Errorf("PVs %s and %s name one volume: delete one of them, under policy Retain", other.PV, pv.Name)
+				return nil, fmt.Errorf("PVs %s and %s name one volume: delete one of them, under policy Retain",
+					other.PV, pv.Name)
 			}
 		}
 		if pv.Status.Phase == corev1.VolumeBound && pv.Spec.ClaimRef != nil {

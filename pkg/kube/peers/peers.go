@@ -32,7 +32,8 @@ const (
 // ErrNoPlugin is for a node that has no pod of the DaemonSet.
 var ErrNoPlugin = errors.New("no driver pod runs there")
 
-// Directory is a transfer.Directory. It remembers nothing, so a restarted peer's new key counts at once and its old one no longer.
+// Directory is a transfer.Directory. It remembers nothing, so a restarted peer's new key counts at once and its old one
+// no longer.
 type Directory struct {
 	Client    *kube.Client
 	Namespace string // of the node plugins
@@ -51,7 +52,10 @@ func (d Directory) Find(ctx context.Context, node string) (transfer.Peer, error)
 	for _, container := range pod.Spec.Containers {
 		for _, port := range container.Ports {
 			if port.Name == portName {
-				return transfer.Peer{Address: net.JoinHostPort(pod.Status.PodIP, strconv.Itoa(int(port.ContainerPort))), Fingerprint: key}, nil
+				return transfer.Peer{
+					Address:     net.JoinHostPort(pod.Status.PodIP, strconv.Itoa(int(port.ContainerPort))),
+					Fingerprint: key,
+				}, nil
 			}
 		}
 	}
@@ -70,7 +74,9 @@ func (d Directory) Plugin(ctx context.Context, node string) (*corev1.Pod, error)
 	if len(pods) == 0 {
 		return nil, ErrNoPlugin
 	}
-	return new(slices.MaxFunc(pods, func(a, b corev1.Pod) int { return a.CreationTimestamp.Compare(b.CreationTimestamp.Time) })), nil
+	return new(slices.MaxFunc(pods, func(a, b corev1.Pod) int {
+		return a.CreationTimestamp.Compare(b.CreationTimestamp.Time)
+	})), nil
 }
 
 // NodeName undoes volume.TopologyValue. It gives the value itself if no plugin runs on such a node.
@@ -88,7 +94,8 @@ func (d Directory) NodeName(ctx context.Context, value string) (string, error) {
 }
 
 func (d Directory) plugins(ctx context.Context, fieldSelector string) ([]corev1.Pod, error) {
-	pods, err := d.Client.Pods(d.Namespace).List(ctx, metav1.ListOptions{LabelSelector: pluginLabels, FieldSelector: fieldSelector})
+	pods, err := d.Client.Pods(d.Namespace).List(ctx,
+		metav1.ListOptions{LabelSelector: pluginLabels, FieldSelector: fieldSelector})
 	if err != nil {
 		return nil, fmt.Errorf("cannot list the driver's pods: %w", err)
 	}

@@ -39,7 +39,8 @@ func plugin(key string, created int64, change func(*corev1.Pod)) corev1.Pod {
 func directory(t *testing.T, fieldSelector string, pods ...corev1.Pod) Directory {
 	mux := http.NewServeMux()
 	mux.HandleFunc("GET "+podsPath, func(w http.ResponseWriter, r *http.Request) {
-		if query := r.URL.Query(); query.Get("labelSelector") != pluginLabels || query.Get("fieldSelector") != fieldSelector {
+		if query := r.URL.Query(); query.Get("labelSelector") != pluginLabels ||
+			query.Get("fieldSelector") != fieldSelector {
 			t.Errorf("it asked for %s", query)
 		}
 		kubetest.Object(&corev1.PodList{Items: pods})(w, r)
@@ -54,7 +55,8 @@ func TestOnlyTheNewestPluginCounts(t *testing.T) {
 		plugin("a job's", 9, func(p *corev1.Pod) { p.OwnerReferences[0].Kind = "Job" }),
 		plugin("evicted", 9, func(p *corev1.Pod) { p.Status.Phase = corev1.PodFailed }),
 	}
-	peer, err := directory(t, "spec.nodeName=a", append(others, plugin("new", 2, nil), plugin("old", 1, nil))...).Find(t.Context(), "a")
+	peer, err := directory(t, "spec.nodeName=a", append(others, plugin("new", 2, nil), plugin("old", 1, nil))...).
+		Find(t.Context(), "a")
 	if err != nil || peer != (transfer.Peer{Address: "[::1]:2", Fingerprint: "new"}) {
 		t.Errorf("got %+v, %v", peer, err)
 	}
@@ -63,7 +65,8 @@ func TestOnlyTheNewestPluginCounts(t *testing.T) {
 		"has not published": {plugin("old", 1, nil), plugin("", 2, nil)},
 		"has no port":       {plugin("key", 1, func(p *corev1.Pod) { p.Spec.Containers = nil })},
 	} {
-		if _, err := directory(t, "spec.nodeName=a", pods...).Find(t.Context(), "a"); err == nil || !strings.Contains(err.Error(), want) {
+		if _, err := directory(t, "spec.nodeName=a", pods...).Find(t.Context(), "a"); err == nil ||
+			!strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)
 		}
 	}

@@ -33,7 +33,10 @@ func (s *survey) stops(u *user, leaving []*corev1.PersistentVolume) bool {
 // held says what keeps volumes where they are, whatever the destination.
 func (s *survey) held(g *group, leaving []*corev1.PersistentVolume) (reasons []string) {
 	if len(leaving) > movestore.MaxVolumes {
-		return []string{fmt.Sprintf("pods tie %d volumes together, and at most %d can move at once", len(leaving), movestore.MaxVolumes)}
+		return []string{
+			fmt.Sprintf("pods tie %d volumes together, and at most %d can move at once", len(leaving),
+				movestore.MaxVolumes),
+		}
 	}
 	for _, pv := range leaving {
 		if why := s.unfit(pv); why != "" && !slices.Contains(reasons, why) {
@@ -46,7 +49,8 @@ func (s *survey) held(g *group, leaving []*corev1.PersistentVolume) (reasons []s
 		case u.controller() == "DaemonSet":
 			reasons = append(reasons, u.name+" belongs to a DaemonSet, and so to its node")
 		case u.controller() == "" && !s.Force:
-			reasons = append(reasons, "nothing would make "+u.name+" again once it is stopped: delete it first, or pass --force")
+			reasons = append(reasons,
+				"nothing would make "+u.name+" again once it is stopped: delete it first, or pass --force")
 		}
 	}
 	return reasons
@@ -80,23 +84,31 @@ func (s *survey) closed(node *corev1.Node, leaving []*corev1.PersistentVolume) s
 		return h.silence()
 	}
 	for _, pv := range leaving {
-		if i := slices.IndexFunc(s.classes.Items, func(c storagev1.StorageClass) bool { return c.Name == pv.Spec.StorageClassName }); i >= 0 &&
+		if i := slices.IndexFunc(s.classes.Items, func(c storagev1.StorageClass) bool {
+			return c.Name == pv.Spec.StorageClassName
+		}); i >= 0 &&
 			!allows(&s.classes.Items[i], node) {
 			return "the allowedTopologies of class " + pv.Spec.StorageClassName + " exclude the node"
 		}
-		if slices.ContainsFunc(h.Volumes, func(v nodeapi.Volume) bool { return v.Name == s.record(pv).Name && v.Moving == "" }) {
-			return fmt.Sprintf("the node has another volume named %s: see `kubectl localpath volumes --orphans`", s.record(pv).Name)
+		if slices.ContainsFunc(h.Volumes, func(v nodeapi.Volume) bool {
+			return v.Name == s.record(pv).Name && v.Moving == ""
+		}) {
+			return fmt.Sprintf("the node has another volume named %s: see `kubectl localpath volumes --orphans`",
+				s.record(pv).Name)
 		}
 	}
 	return ""
 }
 
 func allows(class *storagev1.StorageClass, node *corev1.Node) bool {
-	return len(class.AllowedTopologies) == 0 || slices.ContainsFunc(class.AllowedTopologies, func(term corev1.TopologySelectorTerm) bool {
-		return !slices.ContainsFunc(term.MatchLabelExpressions, func(wanted corev1.TopologySelectorLabelRequirement) bool {
-			return !labels.Set(node.Labels).Has(wanted.Key) || !slices.Contains(wanted.Values, node.Labels[wanted.Key])
+	return len(class.AllowedTopologies) == 0 ||
+		slices.ContainsFunc(class.AllowedTopologies, func(term corev1.TopologySelectorTerm) bool {
+			return !slices.ContainsFunc(term.MatchLabelExpressions,
+				func(wanted corev1.TopologySelectorLabelRequirement) bool {
+					return !labels.Set(node.Labels).Has(wanted.Key) ||
+						!slices.Contains(wanted.Values, node.Labels[wanted.Key])
+				})
 		})
-	})
 }
 
 // pin says which of a user's claims stays behind and keeps it off a node.
@@ -113,7 +125,8 @@ func (s *survey) pin(u *user, node *corev1.Node) string {
 		case pvinfo.ID(pv) != "":
 			return fmt.Sprintf("its claim %s is an ephemeral one of pod %s, and cannot move", name.Name, podOf(claim))
 		default:
-			return fmt.Sprintf("its claim %s cannot follow, since it is not a volume of %s%s", name.Name, volume.DriverName, adoptHint(pv))
+			return fmt.Sprintf("its claim %s cannot follow, since it is not a volume of %s%s", name.Name,
+				volume.DriverName, adoptHint(pv))
 		}
 	}
 	return ""
@@ -129,7 +142,8 @@ func (s *survey) losses(g *group, leaving []*corev1.PersistentVolume) (warnings 
 			}
 		}
 		if count > 0 {
-			warnings = append(warnings, fmt.Sprintf("the snapshots of %s (%d) stay on %s", s.describe(pv), count, s.nodeOf(pv)))
+			warnings = append(warnings,
+				fmt.Sprintf("the snapshots of %s (%d) stay on %s", s.describe(pv), count, s.nodeOf(pv)))
 		}
 	}
 	for _, u := range g.users {
@@ -157,7 +171,8 @@ func (s *survey) lossesOf(u *user) (warnings []string) {
 	}
 	for _, name := range u.claims {
 		if pv := s.pvOf(name); pv != nil && pv.Spec.HostPath != nil {
-			warnings = append(warnings, fmt.Sprintf("claim %s of %s is a hostPath, and is not copied", name.Name, u.name))
+			warnings = append(warnings,
+				fmt.Sprintf("claim %s of %s is a hostPath, and is not copied", name.Name, u.name))
 		}
 	}
 	return warnings
@@ -169,7 +184,8 @@ func (s *survey) notes() (notes []string) {
 		return nil
 	}
 	if count := len(s.hosts[s.From].Snapshots); count > 0 {
-		notes = append(notes, fmt.Sprintf("Snapshots do not move: %d stay on %s, and can be restored only while it is up.", count, s.From))
+		notes = append(notes, fmt.Sprintf("Snapshots do not move: %d stay on %s, "+
+			"and can be restored only while it is up.", count, s.From))
 	}
 	for i := range s.pvList.Items {
 		pv := &s.pvList.Items[i]
@@ -177,16 +193,19 @@ func (s *survey) notes() (notes []string) {
 		case pvinfo.ID(pv) != "" && s.nodeOf(pv) == s.From && podOf(s.claims[claim]) != "":
 			notes = append(notes, fmt.Sprintf("Claim %s is ephemeral, and is erased with its pod.", claim))
 		case pvinfo.ID(pv) == "" && pvinfo.Path(pv) != "" && pvinfo.Names(pv, s.From):
-			notes = append(notes, fmt.Sprintf("%s stays: it is not a volume of %s%s.", s.describe(pv), volume.DriverName, adoptHint(pv)))
+			notes = append(notes,
+				fmt.Sprintf("%s stays: it is not a volume of %s%s.", s.describe(pv), volume.DriverName, adoptHint(pv)))
 		}
 	}
 	for _, m := range s.moves {
 		if m.To == s.From && m.Phase != movestore.Ended {
-			notes = append(notes, fmt.Sprintf("%s is bringing volumes to %s: cancel it, or run this again once it has ended.", m.Name, s.From))
+			notes = append(notes, fmt.Sprintf("%s is bringing volumes to %s: cancel it, "+
+				"or run this again once it has ended.", m.Name, s.From))
 		}
 	}
 	if !s.node(s.From).Spec.Unschedulable {
-		notes = append(notes, fmt.Sprintf("Node %s is not cordoned, so it can get new volumes: kubectl cordon %s", s.From, s.From))
+		notes = append(notes, fmt.Sprintf("Node %s is not cordoned, so it can get new volumes: kubectl cordon %s",
+			s.From, s.From))
 	}
 	return notes
 }

@@ -34,9 +34,17 @@ type world struct {
 }
 
 func newWorld(t *testing.T) *world {
-	w := &world{t: t, nodes: map[string]*corev1.Node{}, held: map[string]*nodeapi.Inventory{}, room: map[string]int64{"a": 100, "b": 100, "c": 90}}
+	w := &world{
+		t: t, nodes: map[string]*corev1.Node{}, held: map[string]*nodeapi.Inventory{}, room: map[string]int64{
+			"a": 100, "b": 100, "c": 90,
+		},
+	}
 	for name := range w.room {
-		node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{volume.TopologyKey: name, "host": name}}}
+		node := &corev1.Node{
+			ObjectMeta: metav1.ObjectMeta{
+				Name: name, Labels: map[string]string{volume.TopologyKey: name, "host": name},
+			},
+		}
 		node.Status.Conditions = []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue}}
 		node.Status.Allocatable = corev1.ResourceList{corev1.ResourcePods: resource.MustParse("110")}
 		w.objects, w.nodes[name], w.held[name] = append(w.objects, node), node, &nodeapi.Inventory{}
@@ -70,11 +78,16 @@ func ownedBy(kind, name string) []metav1.OwnerReference {
 // claim makes a bound, soft claim of size 60. Its record is the last of its node's.
 func (w *world) claim(name, node string, used int64) (*corev1.PersistentVolumeClaim, *corev1.PersistentVolume) {
 	claim, id := &corev1.PersistentVolumeClaim{ObjectMeta: meta(name)}, volume.NewID(volume.NewDiskID(), "pv-"+name)
-	pv := &corev1.PersistentVolume{ObjectMeta: metav1.ObjectMeta{Name: "pv-" + name}, Status: corev1.PersistentVolumeStatus{Phase: corev1.VolumeBound}}
+	pv := &corev1.PersistentVolume{
+		ObjectMeta: metav1.ObjectMeta{Name: "pv-" + name}, Status: corev1.PersistentVolumeStatus{
+			Phase: corev1.VolumeBound,
+		},
+	}
 	pv.Spec.CSI = &corev1.CSIPersistentVolumeSource{Driver: volume.DriverName, VolumeHandle: string(id)}
 	pv.Spec.ClaimRef = &corev1.ObjectReference{Namespace: "shop", Name: name, UID: claim.UID}
 	pv.Spec.NodeAffinity, claim.Spec.VolumeName = pvinfo.Affinity(node), pv.Name
-	w.held[node].Volumes = append(w.held[node].Volumes, nodeapi.Volume{ID: id, Name: pv.Name, Backend: volume.Dir, Size: 60, Used: used})
+	w.held[node].Volumes = append(w.held[node].Volumes,
+		nodeapi.Volume{ID: id, Name: pv.Name, Backend: volume.Dir, Size: 60, Used: used})
 	w.objects = append(w.objects, claim, pv)
 	return claim, pv
 }
@@ -122,24 +135,33 @@ func (w *world) wants(r Request, steps string, words ...string) *Plan {
 	if err == nil {
 		got, said = nil, fmt.Sprint(plan.Notes)
 		for _, step := range plan.Steps {
-			got = append(got, fmt.Sprintf("%s %s>%s %s", step.State, step.From, step.To, strings.NewReplacer("shop/", "", "[", "", "]", "").Replace(fmt.Sprint(step.Volumes))))
+			got = append(got, fmt.Sprintf("%s %s>%s %s", step.State, step.From, step.To,
+				strings.NewReplacer("shop/", "", "[", "", "]", "").Replace(fmt.Sprint(step.Volumes))))
 			said += fmt.Sprint(step.Pods, step.Reasons, step.Warnings)
 		}
 	}
-	if strings.Join(got, "; ") != steps || slices.ContainsFunc(words, func(word string) bool { return !strings.Contains(said, word) }) {
+	if strings.Join(got, "; ") != steps || slices.ContainsFunc(words, func(word string) bool {
+		return !strings.Contains(said, word)
+	}) {
 		w.t.Errorf("got %q, which says %s; want %q with %q", got, said, steps, words)
 	}
 	return plan
 }
 
 func rule(name string) []corev1.PodAffinityTerm {
-	return []corev1.PodAffinityTerm{{TopologyKey: "host", LabelSelector: &metav1.LabelSelector{MatchLabels: map[string]string{"name": name}}}}
+	return []corev1.PodAffinityTerm{
+		{TopologyKey: "host", LabelSelector: &metav1.LabelSelector{MatchLabels: map[string]string{"name": name}}},
+	}
 }
 
 func avoids(name string) *corev1.Affinity {
-	return &corev1.Affinity{PodAntiAffinity: &corev1.PodAntiAffinity{RequiredDuringSchedulingIgnoredDuringExecution: rule(name)}}
+	return &corev1.Affinity{
+		PodAntiAffinity: &corev1.PodAntiAffinity{RequiredDuringSchedulingIgnoredDuringExecution: rule(name)},
+	}
 }
 
 func seeks(name string) *corev1.Affinity {
-	return &corev1.Affinity{PodAffinity: &corev1.PodAffinity{RequiredDuringSchedulingIgnoredDuringExecution: rule(name)}}
+	return &corev1.Affinity{
+		PodAffinity: &corev1.PodAffinity{RequiredDuringSchedulingIgnoredDuringExecution: rule(name)},
+	}
 }

@@ -104,17 +104,20 @@ func (s *survey) checkClaim(name volume.Claim) error {
 	case s.underWay(claim.Spec.VolumeName) != nil:
 		return nil
 	case pv == nil:
-		return fmt.Errorf("claim %s has no volume to move: see `kubectl localpath explain %s -n %s`", name, name.Name, name.Namespace)
+		return fmt.Errorf("claim %s has no volume to move: see `kubectl localpath explain %s -n %s`", name, name.Name,
+			name.Namespace)
 	case pvinfo.ID(pv) == "":
 		return fmt.Errorf("claim %s is not a volume of %s%s", name, volume.DriverName, adoptHint(pv))
 	case podOf(claim) != "":
-		return fmt.Errorf("claim %s is ephemeral: it is erased with pod %s, which a move would stop", name, podOf(claim))
+		return fmt.Errorf("claim %s is ephemeral: it is erased with pod %s, which a move would stop",
+			name, podOf(claim))
 	}
 	return nil
 }
 
 func adoptHint(pv *corev1.PersistentVolume) string {
-	if pv.Annotations[pvinfo.LocalPathNode] != "" || pv.Annotations["pv.kubernetes.io/provisioned-by"] == "rancher.io/local-path" {
+	if pv.Annotations[pvinfo.LocalPathNode] != "" ||
+		pv.Annotations["pv.kubernetes.io/provisioned-by"] == "rancher.io/local-path" {
 		return " (`kubectl localpath adopt` makes it one)"
 	}
 	return ""
@@ -142,7 +145,8 @@ func (s *survey) asked() (pvs []string, err error) {
 		}
 	}
 	for i := range s.pvList.Items {
-		if pv := &s.pvList.Items[i]; pvinfo.ID(pv) != "" && s.nodeOf(pv) == s.From && s.underWay(pv.Name) == nil && !s.goesByItself(pv) {
+		if pv := &s.pvList.Items[i]; pvinfo.ID(pv) != "" && s.nodeOf(pv) == s.From && s.underWay(pv.Name) == nil &&
+			!s.goesByItself(pv) {
 			pvs = append(pvs, pv.Name)
 		}
 	}
@@ -152,5 +156,6 @@ func (s *survey) asked() (pvs []string, err error) {
 // goesByItself reports whether a volume is being erased, or will be with its pod.
 func (s *survey) goesByItself(pv *corev1.PersistentVolume) bool {
 	return podOf(s.claims[s.claimOf(pv)]) != "" ||
-		pv.Status.Phase == corev1.VolumeReleased && pv.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimDelete
+		pv.Status.Phase == corev1.VolumeReleased &&
+			pv.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimDelete
 }

@@ -109,7 +109,10 @@ func (s *survey) placeGroup(g *group, now *seats) (steps []*Step) {
 		step := Of(*m)
 		if to != "" && to != m.To {
 			step.State, step.To = Refused, to
-			step.Reasons = []string{fmt.Sprintf("it is on its way to %s: let that end, or run `kubectl localpath move --cancel %s`", m.To, m.Name)}
+			step.Reasons = []string{
+				fmt.Sprintf("it is on its way to %s: let that end, or run `kubectl localpath move --cancel %s`",
+					m.To, m.Name),
+			}
 			return []*Step{step}
 		}
 		steps, to = append(steps, step), m.To
@@ -128,14 +131,18 @@ func (s *survey) placeGroup(g *group, now *seats) (steps []*Step) {
 		return append(steps, s.steps(g, leaving, Step{State: Refused, To: to, Reasons: reasons})...)
 	}
 	*now, s.hosts[best.node.Name].spent = best.seats, best.spent
-	return append(steps, s.steps(g, best.leaving, Step{State: Planned, To: best.node.Name, Warnings: append(best.warnings, s.losses(g, best.leaving)...)})...)
+	return append(steps, s.steps(g, best.leaving,
+		Step{State: Planned, To: best.node.Name, Warnings: append(best.warnings, s.losses(g, best.leaving)...)})...)
 }
 
 func (s *survey) leaving(g *group, to string) []*corev1.PersistentVolume {
-	return slices.DeleteFunc(slices.Clone(g.pvs), func(pv *corev1.PersistentVolume) bool { return to != "" && s.nodeOf(pv) == to })
+	return slices.DeleteFunc(slices.Clone(g.pvs), func(pv *corev1.PersistentVolume) bool {
+		return to != "" && s.nodeOf(pv) == to
+	})
 }
 
-// steps makes one like the model for each node that the volumes are on. There are several only if a pod's claims lie apart.
+// steps makes one like the model for each node that the volumes are on. There are several only if a pod's claims lie
+// apart.
 func (s *survey) steps(g *group, pvs []*corev1.PersistentVolume, model Step) (steps []*Step) {
 	for _, pv := range pvs {
 		i := slices.IndexFunc(steps, func(step *Step) bool { return step.From == s.nodeOf(pv) })
@@ -170,7 +177,8 @@ func (s *survey) choose(g *group, to string, now seats) (best *landing, reasons 
 		case why != "":
 			reasons = append(reasons, name+": "+why)
 		case best == nil || cmp.Or(
-			cmp.Compare(len(l.warnings), len(best.warnings)), cmp.Compare(len(l.leaving), len(best.leaving)), cmp.Compare(best.left, l.left),
+			cmp.Compare(len(l.warnings), len(best.warnings)), cmp.Compare(len(l.leaving), len(best.leaving)),
+			cmp.Compare(best.left, l.left),
 		) < 0:
 			best = l
 		}
@@ -190,7 +198,8 @@ func (s *survey) land(g *group, node *corev1.Node, named bool, now seats) (l *la
 		return nil, why
 	}
 	// A claim with no pod gets one some day, so only the user sends it to a node that takes none.
-	if barred := schedule.NodeObstacle(&corev1.Pod{}, node); barred != "" && (len(g.users) == 0 || node.Spec.Unschedulable) {
+	if barred := schedule.NodeObstacle(&corev1.Pod{}, node); barred != "" &&
+		(len(g.users) == 0 || node.Spec.Unschedulable) {
 		if !named {
 			return nil, "it is closed to new pods, by a cordon or a taint"
 		}
@@ -201,7 +210,9 @@ func (s *survey) land(g *group, node *corev1.Node, named bool, now seats) (l *la
 }
 
 // seat puts a group's pods on a node. One that will not be made again at once gets a warning, and no refusal.
-func (s *survey) seat(g *group, leaving []*corev1.PersistentVolume, node *corev1.Node, now seats) (then seats, warnings []string, why string) {
+func (s *survey) seat(
+	g *group, leaving []*corev1.PersistentVolume, node *corev1.Node, now seats,
+) (then seats, warnings []string, why string) {
 	then = now
 	for _, u := range g.users {
 		gone := *u.next
@@ -238,7 +249,8 @@ func (s *survey) seat(g *group, leaving []*corev1.PersistentVolume, node *corev1
 			return now, nil, u.name + " could never run there: " + pin
 		}
 		if obstacle := then.all.Obstacle(u.next, node); obstacle != "" {
-			warnings = append(warnings, fmt.Sprintf("%s could not start on %s as it is: %s", u.name, node.Name, obstacle))
+			warnings = append(warnings,
+				fmt.Sprintf("%s could not start on %s as it is: %s", u.name, node.Name, obstacle))
 		}
 		if u.now == nil {
 			then.all = then.all.With(u.next, node.Name)

@@ -1,5 +1,6 @@
 // Package placement decides which volumes move together and where to, and refuses what would leave a pod unable to run.
-// It changes nothing. The JSON of its types is the plugin's output: fields may be added, and are never renamed or removed.
+// It changes nothing. The JSON of its types is the plugin's output: fields may be added, and are never renamed or
+// removed.
 package placement
 
 import (
@@ -106,18 +107,24 @@ func (step *Step) Recheck(ctx context.Context, c inventory.Cluster) error {
 		return err
 	}
 	for _, now := range plan.Steps {
-		if slices.EqualFunc(now.Volumes, step.Volumes, func(a, b Volume) bool { return a.Name == b.Name && a.Claim == b.Claim }) {
+		if slices.EqualFunc(now.Volumes, step.Volumes, func(a, b Volume) bool {
+			return a.Name == b.Name && a.Claim == b.Claim
+		}) {
 			*step = *now
 			return nil
 		}
 	}
-	step.State, step.Reasons = Refused, []string{"its claims or their pods have changed since the plan was made: run the command again"}
+	step.State, step.Reasons = Refused, []string{
+		"its claims or their pods have changed since the plan was made: run the command again",
+	}
 	return nil
 }
 
 // Spec is the move that a Planned step asks for.
 func (step *Step) Spec(bytesPerSecond int64) movestore.Spec {
-	return movestore.Spec{From: step.From, To: step.To, Volumes: step.pvs, BytesPerSecond: bytesPerSecond, Force: step.force}
+	return movestore.Spec{
+		From: step.From, To: step.To, Volumes: step.pvs, BytesPerSecond: bytesPerSecond, Force: step.force,
+	}
 }
 
 // Of describes a move that has begun.
@@ -133,7 +140,8 @@ func Of(status movestore.Status) *Step {
 // Follow takes in how the step's move is now.
 func (step *Step) Follow(status movestore.Status) {
 	step.State, step.Move, step.Reasons = Moving, status.Name, nil
-	step.Copied, step.Total, step.Waiting, step.DowntimeSeconds = status.Bytes, status.Total, status.Waiting, status.Downtime.Seconds()
+	step.Copied, step.Total, step.Waiting, step.DowntimeSeconds = status.Bytes, status.Total, status.Waiting,
+		status.Downtime.Seconds()
 	switch {
 	case status.Moved:
 		step.State = Moved

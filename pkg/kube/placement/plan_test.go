@@ -35,7 +35,8 @@ func TestAStatefulSetAtRestKeepsItsClaimsTogetherAndItsReplicasApart(t *testing.
 	set := &appsv1.StatefulSet{ObjectMeta: meta("db")}
 	set.Spec.Template.Labels, set.Spec.Template.Spec.Affinity = map[string]string{"name": "db"}, avoids("db")
 	for _, name := range []string{"data", "wal"} {
-		set.Spec.VolumeClaimTemplates = append(set.Spec.VolumeClaimTemplates, corev1.PersistentVolumeClaim{ObjectMeta: meta(name)})
+		set.Spec.VolumeClaimTemplates = append(set.Spec.VolumeClaimTemplates,
+			corev1.PersistentVolumeClaim{ObjectMeta: meta(name)})
 		w.claim(name+"-db-0", "a", 1)
 		w.claim(name+"-db-1", "b", 1)
 	}
@@ -64,10 +65,14 @@ func TestRefusals(t *testing.T) {
 			w.room["b"], w.held["a"].Volumes[0].Unmeasured = 58, true
 		},
 		"nodeName is a": func(_ *world, pod *corev1.Pod) {
-			pod.ManagedFields = []metav1.ManagedFieldsEntry{{FieldsV1: metav1.NewFieldsV1(`{"f:spec": {"f:nodeName": {}}}`)}}
+			pod.ManagedFields = []metav1.ManagedFieldsEntry{
+				{FieldsV1: metav1.NewFieldsV1(`{"f:spec": {"f:nodeName": {}}}`)},
+			}
 		},
 		"nodeSelector, host=a": func(w *world, pod *corev1.Pod) { // in the template from which it would be made again
-			set := &appsv1.StatefulSet{ObjectMeta: meta("db"), Status: appsv1.StatefulSetStatus{Replicas: 1, UpdateRevision: "new"}}
+			set := &appsv1.StatefulSet{
+				ObjectMeta: meta("db"), Status: appsv1.StatefulSetStatus{Replicas: 1, UpdateRevision: "new"},
+			}
 			set.Spec.Template.Spec.NodeSelector = map[string]string{"host": "a"}
 			w.objects, pod.OwnerReferences = append(w.objects, set), ownedBy("StatefulSet", "db")
 		},
@@ -95,10 +100,12 @@ func TestWhatDoesNotComeAlongIsTold(t *testing.T) {
 	pod := w.pod("app", "x")
 	scratch, _ := w.claim("app-tmp", "a", 500)
 	pod.OwnerReferences, scratch.OwnerReferences = nil, ownedBy("Pod", "app")
-	pod.Spec.Volumes = append(pod.Spec.Volumes, corev1.Volume{Name: "tmp", VolumeSource: corev1.VolumeSource{Ephemeral: &corev1.EphemeralVolumeSource{}}})
+	pod.Spec.Volumes = append(pod.Spec.Volumes,
+		corev1.Volume{Name: "tmp", VolumeSource: corev1.VolumeSource{Ephemeral: &corev1.EphemeralVolumeSource{}}})
 	w.held["a"].Snapshots = []nodeapi.Volume{{Source: w.held["a"].Volumes[0].ID}}
 	w.wants(Request{From: "a", Force: true}, "planned a>b x",
-		"nothing makes it again", "app-tmp is erased with pod app", "snapshots of shop/x (1) stay on a", "kubectl cordon a")
+		"nothing makes it again", "app-tmp is erased with pod app", "snapshots of shop/x (1) stay on a",
+		"kubectl cordon a")
 	w.wants(toNode("b", "app-tmp"), "error", "ephemeral")
 }
 
@@ -158,9 +165,10 @@ func TestAPlanFindsItsMoveAgain(t *testing.T) {
 
 func TestARecheckRefusesWhatWasNotConfirmed(t *testing.T) {
 	for want, change := range map[State]func(*world){
-		Planned:   func(*world) {},
-		Refused:   func(w *world) { w.pod("late", "x", "y") },
-		Unchanged: func(w *world) { w.objects[4].(*corev1.PersistentVolume).Spec.NodeAffinity = pvinfo.Affinity("b") }, //nolint:errcheck // after three nodes and a claim
+		Planned: func(*world) {},
+		Refused: func(w *world) { w.pod("late", "x", "y") },
+		//nolint:errcheck // after three nodes and a claim
+		Unchanged: func(w *world) { w.objects[4].(*corev1.PersistentVolume).Spec.NodeAffinity = pvinfo.Affinity("b") },
 	} {
 		w := newWorld(t)
 		w.pod("app", "x")

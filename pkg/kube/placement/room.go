@@ -56,7 +56,10 @@ func (s *survey) askNodes(ctx context.Context, c inventory.Cluster, groups []*gr
 	slices.Sort(names)
 	s.hosts = map[string]*host{}
 	for _, answer := range nodeexec.Ask[nodeapi.Inventory](ctx, c.Nodes, slices.Compact(names), c.Patience, "volumes") {
-		h := &host{silent: answer.Err, Inventory: answer.Value, records: map[volume.ID]*nodeapi.Volume{}, spent: map[uint64]int64{}}
+		h := &host{
+			silent: answer.Err, Inventory: answer.Value, records: map[volume.ID]*nodeapi.Volume{},
+			spent: map[uint64]int64{},
+		}
 		for i := range h.Volumes {
 			h.records[h.Volumes[i].ID] = &h.Volumes[i]
 		}
@@ -81,7 +84,8 @@ func (s *survey) askForOffers(ctx context.Context, c inventory.Cluster) {
 		calls.Go(func() error {
 			ctx, cancel := context.WithTimeoutCause(ctx, c.Patience, fmt.Errorf("no answer within %v", c.Patience))
 			defer cancel()
-			if h.silent = c.Nodes.Run(ctx, name, s.wishes, &h.offers, "offers"); h.silent == nil && len(h.offers) != len(s.wishes) {
+			if h.silent = c.Nodes.Run(ctx, name, s.wishes, &h.offers, "offers"); h.silent == nil &&
+				len(h.offers) != len(s.wishes) {
 				h.silent = errors.New("its answer is incomplete")
 			}
 			return nil
@@ -102,7 +106,9 @@ func (s *survey) record(pv *corev1.PersistentVolume) *nodeapi.Volume {
 
 func (s *survey) wish(pv *corev1.PersistentVolume) nodeapi.Wish {
 	record := s.record(pv)
-	return nodeapi.Wish{Class: pv.Spec.StorageClassName, Parameters: record.Parameters, Block: record.Block, FSType: record.FSType}
+	return nodeapi.Wish{
+		Class: pv.Spec.StorageClassName, Parameters: record.Parameters, Block: record.Block, FSType: record.FSType,
+	}
 }
 
 func (s *survey) wishOf(pv *corev1.PersistentVolume) int {
@@ -124,7 +130,8 @@ func (s *survey) remade(g *group) (pvs []*corev1.PersistentVolume) {
 
 func hard(record *nodeapi.Volume) bool { return record.Backend != volume.Dir }
 
-// need is the room that a volume takes on its destination. A soft one that is not measured yet may be as large as it says.
+// need is the room that a volume takes on its destination. A soft one that is not measured yet may be as large as it
+// says.
 func (s *survey) need(pv *corev1.PersistentVolume) int64 {
 	switch record := s.record(pv); {
 	case record == nil:
@@ -140,7 +147,8 @@ func (s *survey) need(pv *corev1.PersistentVolume) int64 {
 	}
 }
 
-// reserve gives each volume the disk with most room, as the node will. It returns what is then spent, and the least that is left.
+// reserve gives each volume the disk with most room, as the node will. It returns what is then spent, and the least
+// that is left.
 func (s *survey) reserve(h *host, pvs []*corev1.PersistentVolume) (spent map[uint64]int64, left int64, lack string) {
 	spent, left = maps.Clone(h.spent), int64(1)<<62
 	pvs = slices.DeleteFunc(slices.Clone(pvs), func(pv *corev1.PersistentVolume) bool { return s.record(pv) == nil })
@@ -157,7 +165,8 @@ func (s *survey) reserve(h *host, pvs []*corev1.PersistentVolume) (spent map[uin
 			room := func(o nodeapi.Offer) int64 { return max(o.Room-spent[o.Filesystem], 0) }
 			best := slices.MaxFunc(offers.Disks, func(a, b nodeapi.Offer) int { return cmp.Compare(room(a), room(b)) })
 			if need > room(best) {
-				lack = fmt.Sprintf("%s needs %s, and disk %s has room for %s", s.describe(pv), volume.FormatBytes(need), best.Disk, volume.FormatBytes(room(best)))
+				lack = fmt.Sprintf("%s needs %s, and disk %s has room for %s", s.describe(pv), volume.FormatBytes(need),
+					best.Disk, volume.FormatBytes(room(best)))
 				if spent[best.Filesystem] > 0 {
 					lack += " after the plan's other volumes"
 				}

@@ -67,7 +67,9 @@ func read(ctx context.Context, c inventory.Cluster) (o objects, err error) {
 	return o, err
 }
 
-func into[List any](ctx context.Context, result *List, list func(context.Context, metav1.ListOptions) (List, error)) func() error {
+func into[List any](
+	ctx context.Context, result *List, list func(context.Context, metav1.ListOptions) (List, error),
+) func() error {
 	return func() (err error) {
 		*result, err = list(ctx, metav1.ListOptions{})
 		return err
@@ -110,7 +112,8 @@ func (s *survey) nodeOf(pv *corev1.PersistentVolume) string {
 // pvOf is nil for a claim that is not bound, and for a moment during a move.
 func (s *survey) pvOf(name volume.Claim) *corev1.PersistentVolume {
 	if claim := s.claims[name]; claim != nil {
-		if pv := s.byName[claim.Spec.VolumeName]; pv != nil && pv.Spec.ClaimRef != nil && pv.Spec.ClaimRef.UID == claim.UID {
+		if pv := s.byName[claim.Spec.VolumeName]; pv != nil && pv.Spec.ClaimRef != nil &&
+			pv.Spec.ClaimRef.UID == claim.UID {
 			return pv
 		}
 	}

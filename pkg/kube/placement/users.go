@@ -64,7 +64,8 @@ func (s *survey) findUsers() {
 	}
 	for _, job := range s.cronJobs.Items {
 		if len(job.Status.Active) == 0 {
-			s.addUser("a pod of CronJob "+job.Name, nil, fromTemplate(job.Namespace, job.Name, &job.Spec.JobTemplate.Spec.Template))
+			s.addUser("a pod of CronJob "+job.Name,
+				nil, fromTemplate(job.Namespace, job.Name, &job.Spec.JobTemplate.Spec.Template))
 		}
 	}
 }
@@ -73,9 +74,12 @@ func (s *survey) addUser(name string, now, next *corev1.Pod) {
 	u := &user{name: name, now: now, next: next}
 	for _, v := range next.Spec.Volumes {
 		if v.PersistentVolumeClaim != nil {
-			u.claims = append(u.claims, volume.Claim{Namespace: next.Namespace, Name: v.PersistentVolumeClaim.ClaimName})
+			u.claims = append(u.claims, volume.Claim{
+				Namespace: next.Namespace, Name: v.PersistentVolumeClaim.ClaimName,
+			})
 		} else if v.Ephemeral != nil && now != nil {
-			u.ephemeral = append(u.ephemeral, volume.Claim{Namespace: next.Namespace, Name: ephemeral.VolumeClaimName(now, &v)})
+			u.ephemeral = append(u.ephemeral,
+				volume.Claim{Namespace: next.Namespace, Name: ephemeral.VolumeClaimName(now, &v)})
 		}
 	}
 	if len(u.claims) > 0 {
@@ -85,7 +89,9 @@ func (s *survey) addUser(name string, now, next *corev1.Pod) {
 
 // successor is the pod that would take this one's place.
 func successor(pod *corev1.Pod, set *appsv1.StatefulSet) *corev1.Pod {
-	next := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: pod.Namespace, Name: pod.Name, Labels: pod.Labels}, Spec: pod.Spec}
+	next := &corev1.Pod{
+		ObjectMeta: metav1.ObjectMeta{Namespace: pod.Namespace, Name: pod.Name, Labels: pod.Labels}, Spec: pod.Spec,
+	}
 	if set != nil && pod.Labels[appsv1.StatefulSetRevisionLabel] != set.Status.UpdateRevision && !partitioned(set) {
 		next.Spec = set.Spec.Template.Spec
 		next.Spec.Volumes = pod.Spec.Volumes
@@ -108,12 +114,15 @@ func authorSetNode(pod *corev1.Pod) bool {
 				NodeName *struct{} `json:"f:nodeName"`
 			} `json:"f:spec"`
 		}
-		return entry.FieldsV1 != nil && json.Unmarshal(entry.FieldsV1.GetRawBytes(), &fields) == nil && fields.Spec.NodeName != nil
+		return entry.FieldsV1 != nil && json.Unmarshal(entry.FieldsV1.GetRawBytes(), &fields) == nil &&
+			fields.Spec.NodeName != nil
 	})
 }
 
 func fromTemplate(namespace, name string, template *corev1.PodTemplateSpec) *corev1.Pod {
-	return &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: name, Labels: template.Labels}, Spec: template.Spec}
+	return &corev1.Pod{
+		ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: name, Labels: template.Labels}, Spec: template.Spec,
+	}
 }
 
 // replicasWithClaims makes a StatefulSet's pod for each ordinal that has claims, whatever its count of replicas is.
@@ -135,10 +144,15 @@ func (s *survey) replicasWithClaims(set *appsv1.StatefulSet) (pods []*corev1.Pod
 		}
 		pod := fromTemplate(set.Namespace, set.Name+"-"+ordinal, set.Spec.Template.DeepCopy())
 		for _, template := range set.Spec.VolumeClaimTemplates {
-			pod.Spec.Volumes = slices.DeleteFunc(pod.Spec.Volumes, func(v corev1.Volume) bool { return v.Name == template.Name })
-			pod.Spec.Volumes = append(pod.Spec.Volumes, corev1.Volume{Name: template.Name, VolumeSource: corev1.VolumeSource{
-				PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: template.Name + "-" + pod.Name},
-			}})
+			pod.Spec.Volumes = slices.DeleteFunc(pod.Spec.Volumes, func(v corev1.Volume) bool {
+				return v.Name == template.Name
+			})
+			pod.Spec.Volumes = append(pod.Spec.Volumes,
+				corev1.Volume{Name: template.Name, VolumeSource: corev1.VolumeSource{
+					PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{
+						ClaimName: template.Name + "-" + pod.Name,
+					},
+				}})
 		}
 		pods = append(pods, pod)
 	}

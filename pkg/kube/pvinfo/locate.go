@@ -63,7 +63,8 @@ func Allows(pv *corev1.PersistentVolume, node *corev1.Node) bool {
 	if !Pinned(pv) {
 		return true
 	}
-	matches, _ := nodeaffinity.NewLazyErrorNodeSelector(pv.Spec.NodeAffinity.Required).Match(node) // a bad term matches nothing
+	// a bad term matches nothing
+	matches, _ := nodeaffinity.NewLazyErrorNodeSelector(pv.Spec.NodeAffinity.Required).Match(node)
 	return matches
 }
 
@@ -107,7 +108,8 @@ func NewIndex(nodes []corev1.Node) Index {
 	return index
 }
 
-// Node is the node of one of this driver's PVs. For one that is not in the cluster it gives nil, and the best name there is.
+// Node is the node of one of this driver's PVs. For one that is not in the cluster it gives nil, and the best name
+// there is.
 func (index Index) Node(pv *corev1.PersistentVolume) (node *corev1.Node, name string) {
 	if !Pinned(pv) {
 		return nil, ""
@@ -161,5 +163,6 @@ func MayBeOn(pv *corev1.PersistentVolume, node *corev1.Node) bool {
 // Names reports whether a PV names a node outright, whatever that node's labels are.
 func Names(pv *corev1.PersistentVolume, node string) bool {
 	values := Values(pv) // old versions of local-path put the node's name under the hostname label
-	return pv.Annotations[LocalPathNode] == node || slices.Contains(values, node) || slices.Contains(values, volume.TopologyValue(node))
+	return pv.Annotations[LocalPathNode] == node || slices.Contains(values, node) ||
+		slices.Contains(values, volume.TopologyValue(node))
 }

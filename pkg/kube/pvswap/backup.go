@@ -68,7 +68,9 @@ func newBackup(name, text string) *corev1.PersistentVolume {
 			AccessModes:                   []corev1.PersistentVolumeAccessMode{corev1.ReadOnlyMany},
 			PersistentVolumeReclaimPolicy: corev1.PersistentVolumeReclaimRetain,
 			// No claim has this UID, so none can bind.
-			ClaimRef: &corev1.ObjectReference{Namespace: metav1.NamespaceSystem, Name: "localpath-journal", UID: "none"},
+			ClaimRef: &corev1.ObjectReference{
+				Namespace: metav1.NamespaceSystem, Name: "localpath-journal", UID: "none",
+			},
 			PersistentVolumeSource: corev1.PersistentVolumeSource{
 				CSI: &corev1.CSIPersistentVolumeSource{Driver: backupDriver, VolumeHandle: name},
 			},

@@ -28,11 +28,14 @@ func Check(pv *corev1.PersistentVolume, claim *corev1.PersistentVolumeClaim) err
 	}
 	for _, finalizer := range pv.Finalizers {
 		if !slices.Contains([]string{protectionFinalizer, provisionerFinalizer, controllerFinalizer}, finalizer) {
-			return fmt.Errorf("the PV has finalizer %s, which would keep it from being replaced: have its owner remove it", finalizer)
+			return fmt.Errorf("the PV has finalizer %s, which would keep it from being replaced: "+
+				"have its owner remove it", finalizer)
 		}
 	}
-	if csi := pv.Spec.CSI; csi != nil && cmp.Or(csi.NodePublishSecretRef, csi.NodeStageSecretRef, csi.NodeExpandSecretRef) != nil {
-		return errors.New("the PV names a node Secret, and the controller may make none that does: make it again without that")
+	if csi := pv.Spec.CSI; csi != nil &&
+		cmp.Or(csi.NodePublishSecretRef, csi.NodeStageSecretRef, csi.NodeExpandSecretRef) != nil {
+		return errors.New("the PV names a node Secret, and the controller may make none that does: " +
+			"make it again without that")
 	}
 	switch {
 	case !claimed(pv):
@@ -44,7 +47,8 @@ func Check(pv *corev1.PersistentVolume, claim *corev1.PersistentVolumeClaim) err
 		return nil
 	case claim.DeletionTimestamp != nil:
 		return errors.New("its claim is being deleted")
-	case claim.Spec.VolumeName != pv.Name || claim.Status.Phase != corev1.ClaimBound || pv.Status.Phase != corev1.VolumeBound:
+	case claim.Spec.VolumeName != pv.Name || claim.Status.Phase != corev1.ClaimBound ||
+		pv.Status.Phase != corev1.VolumeBound:
 		return errors.New("it is not yet bound to its claim: try again once it is")
 	case growing(pv, claim):
 		return ErrGrowing
@@ -61,7 +65,8 @@ func claimed(pv *corev1.PersistentVolume) bool {
 // Nothing expands a PV that is not CSI, so a larger request on one is no work under way.
 func growing(pv *corev1.PersistentVolume, claim *corev1.PersistentVolumeClaim) bool {
 	has := claim.Status.Capacity.Storage()
-	return pv.Spec.CSI != nil && (claim.Spec.Resources.Requests.Storage().Cmp(*has) > 0 || pv.Spec.Capacity.Storage().Cmp(*has) > 0)
+	return pv.Spec.CSI != nil &&
+		(claim.Spec.Resources.Requests.Storage().Cmp(*has) > 0 || pv.Spec.Capacity.Storage().Cmp(*has) > 0)
 }
 
 // checkPair refuses a replacement that would not go back to the same claim.

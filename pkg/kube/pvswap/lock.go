@@ -12,7 +12,8 @@ import (
 // Move is the operation whose halves its owner drives, with a copy of the data between them.
 const Move Operation = "move"
 
-// Lock begins a Move that, unless it is redirected, puts the old PV back. The owner is the name of a ConfigMap beside the journal.
+// Lock begins a Move that, unless it is redirected, puts the old PV back. The owner is the name of a ConfigMap beside
+// the journal.
 func (c Cluster) Lock(ctx context.Context, owner string, old *corev1.PersistentVolume) error {
 	return c.begin(ctx, &Journal{Operation: Move, Owner: owner, Old: old.DeepCopy(), New: old.DeepCopy()})
 }
@@ -115,7 +116,8 @@ func (j *Journal) refresh(pv *corev1.PersistentVolume) {
 		return
 	}
 	for _, saved := range []*corev1.PersistentVolume{j.Old, j.New} {
-		saved.Labels, saved.Annotations, saved.OwnerReferences = pv.Labels, maps.Clone(pv.Annotations), pv.OwnerReferences
+		saved.Labels, saved.Annotations, saved.OwnerReferences = pv.Labels, maps.Clone(pv.Annotations),
+			pv.OwnerReferences
 		delete(saved.Annotations, heldAnnotation)
 	}
 }

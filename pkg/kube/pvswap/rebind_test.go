@@ -50,7 +50,8 @@ func (w *world) finish(j *Journal) error {
 func (w *world) want(handle string, phase corev1.PersistentVolumePhase, policy corev1.PersistentVolumeReclaimPolicy) {
 	w.t.Helper()
 	pv := w.pv()
-	if pv == nil || pv.DeletionTimestamp != nil || pv.Spec.CSI.VolumeHandle != handle || pv.Status.Phase != phase || pv.Spec.PersistentVolumeReclaimPolicy != policy {
+	if pv == nil || pv.DeletionTimestamp != nil || pv.Spec.CSI.VolumeHandle != handle || pv.Status.Phase != phase ||
+		pv.Spec.PersistentVolumeReclaimPolicy != policy {
 		w.t.Fatalf("got PV %v, want the %s one, %s and %s", pv, handle, phase, policy)
 	}
 	if phase == corev1.VolumeBound && w.claim().Status.Phase != corev1.ClaimBound {
@@ -166,7 +167,8 @@ func TestGrowthAtEveryCall(t *testing.T) {
 		if err := w.finish(j); tooLate != (err == nil) {
 			w.t.Fatalf("got %v, want a refusal only if the old PV grew", err)
 		}
-		w.want(map[bool]string{true: "new", false: "old"}[tooLate], corev1.VolumeBound, corev1.PersistentVolumeReclaimDelete)
+		w.want(map[bool]string{true: "new", false: "old"}[tooLate], corev1.VolumeBound,
+			corev1.PersistentVolumeReclaimDelete)
 	})
 }
 
@@ -197,15 +199,18 @@ func TestRefusalsLeaveThePVAlone(t *testing.T) {
 		"claim is being deleted": func(w *world) { w.claim().DeletionTimestamp = new(metav1.Now()) },
 		"PV is being deleted":    func(w *world) { w.pv().DeletionTimestamp = new(metav1.Now()) },
 		"finalizer backup/hold":  func(w *world) { w.pv().Finalizers = append(w.pv().Finalizers, "backup/hold") },
-		"PV changed":             func(w *world) { w.pv().Spec.PersistentVolumeReclaimPolicy = corev1.PersistentVolumeReclaimRetain },
-		"PV was deleted":         func(w *world) { w.pv().UID = "another" },
+		"PV changed": func(w *world) {
+			w.pv().Spec.PersistentVolumeReclaimPolicy = corev1.PersistentVolumeReclaimRetain
+		},
+		"PV was deleted": func(w *world) { w.pv().UID = "another" },
 	} {
 		w := newWorld(t)
 		j := w.begin()
 		change(w)
 		w.settle()
 		version := w.pv().ResourceVersion
-		if err := w.finish(j); !errors.As(err, new(RefusalError)) || !strings.Contains(err.Error(), reason) || w.pv().ResourceVersion != version {
+		if err := w.finish(j); !errors.As(err, new(RefusalError)) || !strings.Contains(err.Error(), reason) ||
+			w.pv().ResourceVersion != version {
 			t.Errorf("got %v and PV %v, want an untouched PV and a refusal with %q", err, w.pv(), reason)
 		}
 	}
@@ -214,7 +219,8 @@ func TestRefusalsLeaveThePVAlone(t *testing.T) {
 func TestJournalIsALock(t *testing.T) {
 	w := newWorld(t)
 	j := w.begin()
-	if _, err := w.cluster().Begin(t.Context(), Undo, j.Old, j.New); err == nil || !strings.Contains(err.Error(), "under way") {
+	if _, err := w.cluster().Begin(t.Context(), Undo, j.Old, j.New); err == nil ||
+		!strings.Contains(err.Error(), "under way") {
 		t.Fatalf("a second Begin gave %v", err)
 	}
 	// A refusal that no command was there to read does not keep the lock.
@@ -238,7 +244,8 @@ func TestUnreadableJournalsAreLeftAlone(t *testing.T) {
 		data := w.journals.items[JournalName(pvName)].Data
 		data[journalKey] = strings.Replace(data[journalKey], from, to, 1)
 		writes := w.serial
-		if err := w.cluster().Advance(t.Context(), JournalName(pvName)); !errors.Is(err, ErrUnreadable) || w.serial != writes {
+		if err := w.cluster().Advance(t.Context(), JournalName(pvName)); !errors.Is(err, ErrUnreadable) ||
+			w.serial != writes {
 			t.Errorf("with %q for %q: got %v and %d writes", to, from, err, w.serial-writes)
 		}
 	}

@@ -80,7 +80,8 @@ func (c Cluster) Remove(ctx context.Context, j *Journal) error {
 		case refused:
 			return RefusalError(j.Refusal)
 		default:
-			return fmt.Errorf("%w in ConfigMap %s: phase %q needs a newer driver", ErrUnreadable, j.stored.Name, j.Phase)
+			return fmt.Errorf("%w in ConfigMap %s: phase %q needs a newer driver", ErrUnreadable,
+				j.stored.Name, j.Phase)
 		}
 		if err != nil {
 			return err
@@ -141,7 +142,8 @@ func (j *Journal) obstacle(pv *corev1.PersistentVolume, claim *corev1.Persistent
 	if !equality.Semantic.DeepEqual(asPlanned.Spec, j.Old.Spec) || j.holds(pv) && !retained(pv) {
 		return errors.New("the PV changed meanwhile: try again")
 	}
-	// No pod can finish a growth on a node that has lost the disk. The new PV has the true size, so the growth starts over.
+	// No pod can finish a growth on a node that has lost the disk. The new PV has the true size, so the growth starts
+	// over.
 	if err := Check(asPlanned, claim); j.Operation != Recover && !j.Stranded || !errors.Is(err, ErrGrowing) {
 		return err
 	}
@@ -231,7 +233,9 @@ func (j *Journal) hold(pv *corev1.PersistentVolume) {
 
 // release gives a held PV its own reclaim policy back, unless that would erase it. A claim that was
 // deleted meanwhile may have been deleted only because it looked Lost.
-func (c Cluster) release(ctx context.Context, j *Journal, pv *corev1.PersistentVolume, claim *corev1.PersistentVolumeClaim) error {
+func (c Cluster) release(
+	ctx context.Context, j *Journal, pv *corev1.PersistentVolume, claim *corev1.PersistentVolumeClaim,
+) error {
 	if !j.holds(pv) {
 		return nil
 	}

@@ -14,7 +14,9 @@ const pollInterval = 100 * time.Millisecond
 
 // Begin asks the controller to put replacement in the place of old, which is the PV as it was read.
 // It fails if another replacement of that PV is under way.
-func (c Cluster) Begin(ctx context.Context, operation Operation, old, replacement *corev1.PersistentVolume) (*Journal, error) {
+func (c Cluster) Begin(
+	ctx context.Context, operation Operation, old, replacement *corev1.PersistentVolume,
+) (*Journal, error) {
 	j := &Journal{Operation: operation, Old: old.DeepCopy(), New: replacement.DeepCopy()}
 	if err := c.begin(ctx, j); err != nil {
 		return nil, err

@@ -13,7 +13,8 @@ import (
 	"github.com/localpath-csi/localpath-csi/pkg/kube"
 )
 
-// eagerness is how long a journal is polled before it falls back on the queue's back-off. Its claim may be Lost meanwhile.
+// eagerness is how long a journal is polled before it falls back on the queue's back-off. Its claim may be Lost
+// meanwhile.
 const eagerness = 10 * time.Second
 
 // Through is the Cluster that the daemon's client reaches, with its journals in a namespace.
@@ -36,9 +37,11 @@ func Run(ctx context.Context, client *kube.Client, namespace string) {
 		})
 	})
 	client.ConfigMaps(namespace).Run(ctx, kube.Reconciler[*corev1.ConfigMap]{
-		Job:       "replace a PV",
-		Labels:    JournalLabel,
-		Reconcile: func(ctx context.Context, stored *corev1.ConfigMap) error { return cluster.carryOut(ctx, stored.Name) },
+		Job:    "replace a PV",
+		Labels: JournalLabel,
+		Reconcile: func(ctx context.Context, stored *corev1.ConfigMap) error {
+			return cluster.carryOut(ctx, stored.Name)
+		},
 	})
 }
 
@@ -64,7 +67,8 @@ func (c Cluster) carryOut(ctx context.Context, name string) error {
 		if errors.Is(err, errOwned) {
 			return kube.ErrWaiting // to look again whether the owner is still there
 		}
-		if soon := errors.Is(err, ErrWaiting) || apierrors.IsConflict(err) || apierrors.IsNotFound(err); !soon || time.Since(start) > eagerness {
+		if soon := errors.Is(err, ErrWaiting) || apierrors.IsConflict(err) || apierrors.IsNotFound(err); !soon ||
+			time.Since(start) > eagerness {
 			return err
 		}
 	}

@@ -150,10 +150,14 @@ func newWorld(t *testing.T) *world {
 	w.volumes.put(&corev1.PersistentVolume{
 		ObjectMeta: metav1.ObjectMeta{Name: pvName},
 		Spec: corev1.PersistentVolumeSpec{
-			Capacity:                      size("1Gi"),
-			ClaimRef:                      &corev1.ObjectReference{Namespace: "shop", Name: claimName, UID: w.claim().UID},
+			Capacity: size("1Gi"),
+			ClaimRef: &corev1.ObjectReference{
+				Namespace: "shop", Name: claimName, UID: w.claim().UID,
+			},
 			PersistentVolumeReclaimPolicy: corev1.PersistentVolumeReclaimDelete,
-			PersistentVolumeSource:        corev1.PersistentVolumeSource{CSI: &corev1.CSIPersistentVolumeSource{VolumeHandle: "old"}},
+			PersistentVolumeSource: corev1.PersistentVolumeSource{
+				CSI: &corev1.CSIPersistentVolumeSource{VolumeHandle: "old"},
+			},
 		},
 	})
 	w.settle()
@@ -163,8 +167,10 @@ func newWorld(t *testing.T) *world {
 func (w *world) createClaim() {
 	w.claims.put(&corev1.PersistentVolumeClaim{
 		ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: claimName},
-		Spec:       corev1.PersistentVolumeClaimSpec{VolumeName: pvName, Resources: corev1.VolumeResourceRequirements{Requests: size("1Gi")}},
-		Status:     corev1.PersistentVolumeClaimStatus{Capacity: size("1Gi")},
+		Spec: corev1.PersistentVolumeClaimSpec{
+			VolumeName: pvName, Resources: corev1.VolumeResourceRequirements{Requests: size("1Gi")},
+		},
+		Status: corev1.PersistentVolumeClaimStatus{Capacity: size("1Gi")},
 	})
 }
 

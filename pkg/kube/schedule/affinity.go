@@ -11,7 +11,8 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 )
 
-// term is one required rule of pod affinity or anti-affinity. The API server has merged its matchLabelKeys into its selector.
+// term is one required rule of pod affinity or anti-affinity. The API server has merged its matchLabelKeys into its
+// selector.
 type term struct {
 	key     string
 	matches func(*corev1.Pod) bool
@@ -28,14 +29,17 @@ func selectorOf(written *metav1.LabelSelector) labels.Selector {
 func (c Cluster) terms(owner *corev1.Pod, written []corev1.PodAffinityTerm) (terms []term) {
 	for _, w := range written {
 		// Most terms are ruled out by their domain, and never need their selectors.
-		selectors := sync.OnceValues(func() (_, _ labels.Selector) { return selectorOf(w.LabelSelector), selectorOf(w.NamespaceSelector) })
+		selectors := sync.OnceValues(func() (_, _ labels.Selector) {
+			return selectorOf(w.LabelSelector), selectorOf(w.NamespaceSelector)
+		})
 		named := w.Namespaces
 		if len(named) == 0 && w.NamespaceSelector == nil {
 			named = []string{owner.Namespace}
 		}
 		terms = append(terms, term{w.TopologyKey, func(pod *corev1.Pod) bool {
 			pods, namespaces := selectors()
-			return (slices.Contains(named, pod.Namespace) || namespaces.Matches(c.namespaces[pod.Namespace])) && pods.Matches(labels.Set(pod.Labels))
+			return (slices.Contains(named, pod.Namespace) || namespaces.Matches(c.namespaces[pod.Namespace])) &&
+				pods.Matches(labels.Set(pod.Labels))
 		}})
 	}
 	return terms

@@ -55,7 +55,8 @@ func CordonBars(pod *corev1.Pod, node *corev1.Node) bool {
 // BarringTaints lists the taints that keep a pod off a node.
 func BarringTaints(pod *corev1.Pod, node *corev1.Node) (taints []corev1.Taint) {
 	for _, taint := range node.Spec.Taints {
-		bars := taint.Effect == corev1.TaintEffectNoExecute || pod.Spec.NodeName == "" && taint.Effect == corev1.TaintEffectNoSchedule
+		bars := taint.Effect == corev1.TaintEffectNoExecute ||
+			pod.Spec.NodeName == "" && taint.Effect == corev1.TaintEffectNoSchedule
 		if bars && !tolerates(pod, taint) {
 			taints = append(taints, taint)
 		}

@@ -66,12 +66,15 @@ func hostPorts(pod *corev1.Pod) (ports []hostPort) {
 	add := func(container *corev1.Container) {
 		for _, port := range container.Ports {
 			if port.HostPort > 0 {
-				ports = append(ports, hostPort{cmp.Or(port.HostIP, anyAddress), cmp.Or(port.Protocol, corev1.ProtocolTCP), port.HostPort})
+				ports = append(ports, hostPort{
+					cmp.Or(port.HostIP, anyAddress), cmp.Or(port.Protocol, corev1.ProtocolTCP), port.HostPort,
+				})
 			}
 		}
 	}
 	for i := range pod.Spec.InitContainers {
-		if container := &pod.Spec.InitContainers[i]; orZero(container.RestartPolicy) == corev1.ContainerRestartPolicyAlways {
+		if container := &pod.Spec.InitContainers[i]; orZero(container.RestartPolicy) ==
+			corev1.ContainerRestartPolicyAlways {
 			add(container)
 		}
 	}

@@ -20,7 +20,9 @@ type Cluster struct {
 
 // New takes a cluster's objects, and keeps pointers into them.
 func New(nodes []corev1.Node, namespaces []corev1.Namespace, pods []corev1.Pod) Cluster {
-	c := Cluster{nodes: map[string]*corev1.Node{}, namespaces: map[string]labels.Set{}, pods: map[string][]*corev1.Pod{}}
+	c := Cluster{
+		nodes: map[string]*corev1.Node{}, namespaces: map[string]labels.Set{}, pods: map[string][]*corev1.Pod{},
+	}
 	for i := range nodes {
 		c.nodes[nodes[i].Name] = &nodes[i]
 	}
@@ -50,13 +52,15 @@ func (c Cluster) With(pod *corev1.Pod, node string) Cluster {
 // Without is the cluster once a pod has left the node that it names.
 func (c Cluster) Without(pod *corev1.Pod) Cluster {
 	c.pods = maps.Clone(c.pods)
-	c.pods[pod.Spec.NodeName] = slices.DeleteFunc(slices.Clone(c.pods[pod.Spec.NodeName]), func(other *corev1.Pod) bool {
-		return other.Namespace == pod.Namespace && other.Name == pod.Name
-	})
+	c.pods[pod.Spec.NodeName] = slices.DeleteFunc(slices.Clone(c.pods[pod.Spec.NodeName]),
+		func(other *corev1.Pod) bool {
+			return other.Namespace == pod.Namespace && other.Name == pod.Name
+		})
 	return c
 }
 
-// Obstacle says in a clause what keeps a new pod off a node, or gives "". The pod has a nodeName only if its author set one.
+// Obstacle says in a clause what keeps a new pod off a node, or gives "". The pod has a nodeName only if its author set
+// one.
 func (c Cluster) Obstacle(pod *corev1.Pod, node *corev1.Node) string {
 	checks := []func(*corev1.Pod, *corev1.Node) string{NodeObstacle, c.lacksResources, c.portTaken}
 	if pod.Spec.NodeName == "" { // the kubelet's own admission stops short of these

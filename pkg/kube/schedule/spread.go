@@ -10,9 +10,10 @@ import (
 )
 
 func (c Cluster) skewed(pod *corev1.Pod, node *corev1.Node) string {
-	rules := slices.DeleteFunc(slices.Clone(pod.Spec.TopologySpreadConstraints), func(rule corev1.TopologySpreadConstraint) bool {
-		return rule.WhenUnsatisfiable != corev1.DoNotSchedule
-	})
+	rules := slices.DeleteFunc(slices.Clone(pod.Spec.TopologySpreadConstraints),
+		func(rule corev1.TopologySpreadConstraint) bool {
+			return rule.WhenUnsatisfiable != corev1.DoNotSchedule
+		})
 	if key := missingKey(rules, node); key != "" {
 		return fmt.Sprintf("it is spread over %s, and the node has no such label", key)
 	}
@@ -32,7 +33,8 @@ func (c Cluster) skewed(pod *corev1.Pod, node *corev1.Node) string {
 			skew++
 		}
 		if skew > rule.MaxSkew {
-			return fmt.Sprintf("its spread over %s would have a skew of %d, and allows %d", rule.TopologyKey, skew, rule.MaxSkew)
+			return fmt.Sprintf("its spread over %s would have a skew of %d, and allows %d", rule.TopologyKey, skew,
+				rule.MaxSkew)
 		}
 	}
 	return ""
@@ -65,12 +67,14 @@ func inSpread(pod *corev1.Pod, rule corev1.TopologySpreadConstraint, node *corev
 		return taint.Effect != corev1.TaintEffectPreferNoSchedule && !tolerates(pod, taint)
 	}
 	return (orZero(rule.NodeAffinityPolicy) == corev1.NodeInclusionPolicyIgnore || affinityAllows(pod, node)) &&
-		(orZero(rule.NodeTaintsPolicy) != corev1.NodeInclusionPolicyHonor || !slices.ContainsFunc(node.Spec.Taints, barred))
+		(orZero(rule.NodeTaintsPolicy) != corev1.NodeInclusionPolicyHonor ||
+			!slices.ContainsFunc(node.Spec.Taints, barred))
 }
 
 func (c Cluster) count(node, namespace string, selector labels.Selector) (count int32) {
 	for _, pod := range c.pods[node] {
-		if pod.Namespace == namespace && pod.DeletionTimestamp == nil && !selector.Empty() && selector.Matches(labels.Set(pod.Labels)) {
+		if pod.Namespace == namespace && pod.DeletionTimestamp == nil && !selector.Empty() &&
+			selector.Matches(labels.Set(pod.Labels)) {
 			count++
 		}
 	}

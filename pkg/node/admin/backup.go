@@ -44,7 +44,9 @@ func serveExport(e *engine.Engine) http.HandlerFunc {
 		w.WriteHeader(http.StatusOK)
 		var result nodeapi.Exported
 		err = e.Read(r.Context(), volume.ID(id), func(ctx context.Context, v engine.Volume, from tree.Place) error {
-			defer context.AfterFunc(ctx, func() { _ = http.NewResponseController(w).SetWriteDeadline(time.Now().Add(writeGrace)) })()
+			defer context.AfterFunc(ctx, func() {
+				_ = http.NewResponseController(w).SetWriteDeadline(time.Now().Add(writeGrace))
+			})()
 			out := &countingWriter{ctx: ctx, to: w}
 			leftOut, err := tree.WriteTar(ctx, out, from, archive.Label{Size: v.Size, Hard: v.Hard(), Block: v.Block})
 			result = nodeapi.Exported{Bytes: out.bytes, LeftOut: nodeapi.LeftOut(leftOut)}
@@ -90,7 +92,8 @@ func Export(ctx context.Context, stateDir string, id volume.ID, to io.Writer) (r
 		return text
 	}
 	err = archive.Relay(to, response.Body, func(int64) error {
-		if _, err := io.Copy(io.Discard, response.Body); err != nil || json.Unmarshal([]byte(trailer(resultTrailer)), &result) != nil {
+		if _, err := io.Copy(io.Discard, response.Body); err != nil ||
+			json.Unmarshal([]byte(trailer(resultTrailer)), &result) != nil {
 			return archive.ErrBrokeOff
 		}
 		return nil
@@ -124,7 +127,9 @@ func serveImport(e *engine.Engine) http.HandlerFunc {
 	}
 }
 
-func importVolume(ctx context.Context, e *engine.Engine, body io.Reader, control *http.ResponseController) (imported nodeapi.Imported, err error) {
+func importVolume(
+	ctx context.Context, e *engine.Engine, body io.Reader, control *http.ResponseController,
+) (imported nodeapi.Imported, err error) {
 	var asked nodeapi.Import
 	head := json.NewDecoder(body)
 	if err := head.Decode(&asked); err != nil {
@@ -140,7 +145,9 @@ func importVolume(ctx context.Context, e *engine.Engine, body io.Reader, control
 	class.Claim = asked.Claim
 	request := engine.Request{
 		Name: asked.Name, Size: engine.SizeRange{Required: asked.Size}, Class: class,
-		Unclaimed: &volume.ClaimDetails{UID: strings.TrimPrefix(asked.Name, "pvc-"), Class: asked.Class, ClassAnnotations: asked.ClassAnnotations},
+		Unclaimed: &volume.ClaimDetails{
+			UID: strings.TrimPrefix(asked.Name, "pvc-"), Class: asked.Class, ClassAnnotations: asked.ClassAnnotations,
+		},
 	}
 	v, err := e.Fill(ctx, request, func(ctx context.Context, to tree.Place, reserve func(int64, bool) error) error {
 		defer context.AfterFunc(ctx, func() { _ = control.SetReadDeadline(time.Now()) })()
@@ -158,7 +165,9 @@ func importVolume(ctx context.Context, e *engine.Engine, body io.Reader, control
 }
 
 // Import makes a volume of an archive.
-func Import(ctx context.Context, stateDir string, request nodeapi.Import, content io.Reader) (imported nodeapi.Imported, err error) {
+func Import(
+	ctx context.Context, stateDir string, request nodeapi.Import, content io.Reader,
+) (imported nodeapi.Imported, err error) {
 	head, err := json.Marshal(request)
 	if err != nil {
 		return imported, err

@@ -36,7 +36,8 @@ func post(ctx context.Context, stateDir, path string, body io.Reader) (*http.Res
 	response, err := transport(stateDir).RoundTrip(request)
 	if err != nil {
 		return nil, cmp.Or(context.Cause(ctx),
-			fmt.Errorf("no driver answers in %s (%w): check that it runs, that --state-dir is its own, and that you are root", stateDir, err))
+			fmt.Errorf("no driver answers in %s (%w): check that it runs, that --state-dir is its own, "+
+				"and that you are root", stateDir, err))
 	}
 	if response.StatusCode != http.StatusOK {
 		defer response.Body.Close()

@@ -75,7 +75,8 @@ func describeVolume(v engine.Volume) nodeapi.Volume {
 	described := nodeapi.Volume{
 		ID: v.ID, Name: v.Name, Claim: v.Claim, Disk: v.Disk, Path: v.HostPath(), Backend: v.Backend,
 		Block: v.Block, FSType: v.FSType, Adopted: v.Adopted, Source: v.Source, Parameters: v.Parameters,
-		Size: v.Size, Used: v.UsedBytes, UsedInodes: v.UsedInodes, Unmeasured: v.Unmeasured, Since: v.Since, Binding: v.Binding,
+		Size: v.Size, Used: v.UsedBytes, UsedInodes: v.UsedInodes, Unmeasured: v.Unmeasured, Since: v.Since,
+		Binding:         v.Binding,
 		SnapshotBinding: v.SnapshotBinding, Requested: v.Requested,
 	}
 	if v.State.Moving() {

@@ -76,9 +76,11 @@ func (f Fetcher) sourceNode(ctx context.Context, r request) (string, error) {
 	case err != nil:
 		return "", err
 	case value == "" && r.Snapshot:
-		return "", volume.ErrOffline.Errorf("no node has disk %s, which holds the snapshot: attach it to one", r.ID.Disk())
+		return "", volume.ErrOffline.Errorf("no node has disk %s, which holds the snapshot: attach it to one",
+			r.ID.Disk())
 	case value == "":
-		return "", volume.ErrRefused.Errorf("the source's PV does not name its node: make it again with a node affinity on %s", volume.TopologyKey)
+		return "", volume.ErrRefused.Errorf("the source's PV does not name its node: "+
+			"make it again with a node affinity on %s", volume.TopologyKey)
 	case value == volume.TopologyValue(f.Node):
 		return "", volume.ErrOffline.Errorf("node %s no longer has disk %s: attach it again", f.Node, r.ID.Disk())
 	}
@@ -131,7 +133,9 @@ func (s server) copy(ctx context.Context, peer string, body json.RawMessage) (an
 }
 
 // allow asks the cluster before the engine, so that a refusal says nothing of what this node holds.
-func (s server) allow(ctx context.Context, peer string, body json.RawMessage) (r request, found engine.Volume, err error) {
+func (s server) allow(
+	ctx context.Context, peer string, body json.RawMessage,
+) (r request, found engine.Volume, err error) {
 	if err := json.Unmarshal(body, &r); err != nil {
 		return r, found, volume.ErrInvalid.Errorf("the request is garbled: %w", err)
 	}

@@ -41,14 +41,17 @@ func newWorld(snapshot bool) *world {
 	w.claim.Namespace, w.claim.Annotations = "shop", map[string]string{pvinfo.SelectedNode: "to"}
 	w.claim.Spec.DataSourceRef = &corev1.TypedObjectReference{Kind: "PersistentVolumeClaim", Name: "source"}
 	if snapshot {
-		w.claim.Spec.DataSourceRef = &corev1.TypedObjectReference{APIGroup: new("snapshot.storage.k8s.io"), Kind: "VolumeSnapshot", Name: "source"}
+		w.claim.Spec.DataSourceRef = &corev1.TypedObjectReference{
+			APIGroup: new("snapshot.storage.k8s.io"), Kind: "VolumeSnapshot", Name: "source",
+		}
 	}
 	w.source.UID, w.source.Spec.VolumeName = "claim", "pv"
 	w.pv.Spec.ClaimRef, w.pv.Spec.NodeAffinity = &corev1.ObjectReference{UID: "claim"}, pvinfo.Affinity("from")
 	w.pv.Spec.CSI = &corev1.CSIPersistentVolumeSource{Driver: volume.DriverName, VolumeHandle: string(id)}
 	w.snapshot.UID, w.snapshot.Status.Content = "snapshot", "content"
 	w.content.Labels = map[string]string{volume.TopologyKey: "from"}
-	w.content.Spec.Driver, w.content.Spec.Snapshot.UID, w.content.Status.SnapshotHandle = volume.DriverName, "snapshot", string(id)
+	w.content.Spec.Driver, w.content.Spec.Snapshot.UID, w.content.Status.SnapshotHandle = volume.DriverName,
+		"snapshot", string(id)
 	return w
 }
 
@@ -75,12 +78,15 @@ func (w *world) SendCopy(_ context.Context, source engine.Source, conn io.ReadWr
 func (w *world) start(t *testing.T) (to Fetcher) {
 	mux := http.NewServeMux()
 	if w.apiAway {
-		mux.HandleFunc("GET /", func(out http.ResponseWriter, _ *http.Request) { out.WriteHeader(http.StatusServiceUnavailable) })
+		mux.HandleFunc("GET /", func(out http.ResponseWriter, _ *http.Request) {
+			out.WriteHeader(http.StatusServiceUnavailable)
+		})
 	} else {
 		mux.Handle("GET /api/v1/namespaces/shop/persistentvolumeclaims/copy", kubetest.Object(&w.claim))
 		mux.Handle("GET /api/v1/namespaces/shop/persistentvolumeclaims/source", kubetest.Object(&w.source))
 		mux.Handle("GET /api/v1/persistentvolumes/pv", kubetest.Object(&w.pv))
-		mux.Handle("GET /apis/snapshot.storage.k8s.io/v1/namespaces/shop/volumesnapshots/source", kubetest.Object(&w.snapshot))
+		mux.Handle("GET /apis/snapshot.storage.k8s.io/v1/namespaces/shop/volumesnapshots/source",
+			kubetest.Object(&w.snapshot))
 		mux.Handle("GET /apis/snapshot.storage.k8s.io/v1/volumesnapshotcontents/content", kubetest.Object(&w.content))
 	}
 	client := kubetest.Client(t, mux)
@@ -128,17 +134,25 @@ type variant struct {
 // The caller is a real peer that skips its own check.
 func TestUnwantedCopyIsRefused(t *testing.T) {
 	for name, v := range map[string]variant{
-		"no such claim":          {false, volume.ErrNotFound, func(w *world) { w.request.Claim.Namespace = "other" }},
-		"a path as a name":       {false, volume.ErrInvalid, func(w *world) { w.request.Claim.Name = "../x" }},
-		"no claim":               {false, volume.ErrInvalid, func(w *world) { w.request.Claim = volume.Claim{} }},
-		"no id":                  {false, volume.ErrInvalid, func(w *world) { w.request.ID, w.pv.Spec.CSI = "", nil }},
-		"a bound claim":          {false, volume.ErrRefused, func(w *world) { w.claim.Spec.VolumeName = "made" }},
-		"another node's claim":   {false, volume.ErrRefused, func(w *world) { w.claim.Annotations[pvinfo.SelectedNode] = "third" }},
-		"no node's claim":        {true, volume.ErrRefused, func(w *world) { w.claim.Annotations = nil }},
-		"no source":              {false, volume.ErrRefused, func(w *world) { w.claim.Spec.DataSourceRef = nil }},
-		"a source elsewhere":     {false, volume.ErrRefused, func(w *world) { w.claim.Spec.DataSourceRef.Namespace = new("other") }},
-		"a populator's source":   {false, volume.ErrRefused, func(w *world) { w.claim.Spec.DataSourceRef.APIGroup = new("example.com") }},
-		"a missing source":       {true, volume.ErrNotFound, func(w *world) { w.claim.Spec.DataSourceRef.Name = "gone" }},
+		"no such claim":    {false, volume.ErrNotFound, func(w *world) { w.request.Claim.Namespace = "other" }},
+		"a path as a name": {false, volume.ErrInvalid, func(w *world) { w.request.Claim.Name = "../x" }},
+		"no claim":         {false, volume.ErrInvalid, func(w *world) { w.request.Claim = volume.Claim{} }},
+		"no id":            {false, volume.ErrInvalid, func(w *world) { w.request.ID, w.pv.Spec.CSI = "", nil }},
+		"a bound claim":    {false, volume.ErrRefused, func(w *world) { w.claim.Spec.VolumeName = "made" }},
+		"another node's claim": {false, volume.ErrRefused, func(w *world) {
+			w.claim.Annotations[pvinfo.SelectedNode] = "third"
+		}},
+		"no node's claim": {true, volume.ErrRefused, func(w *world) { w.claim.Annotations = nil }},
+		"no source":       {false, volume.ErrRefused, func(w *world) { w.claim.Spec.DataSourceRef = nil }},
+		"a source elsewhere": {false, volume.ErrRefused, func(w *world) {
+			w.claim.Spec.DataSourceRef.Namespace = new("other")
+		}},
+		"a populator's source": {false, volume.ErrRefused, func(w *world) {
+			w.claim.Spec.DataSourceRef.APIGroup = new("example.com")
+		}},
+		"a missing source": {true, volume.ErrNotFound, func(w *world) {
+			w.claim.Spec.DataSourceRef.Name = "gone"
+		}},
 		"another volume":         {false, volume.ErrRefused, func(w *world) { w.request.ID += "2" }},
 		"another snapshot":       {true, volume.ErrRefused, func(w *world) { w.request.ID += "2" }},
 		"a volume as a snapshot": {false, volume.ErrRefused, func(w *world) { w.request.Snapshot = true }},
@@ -168,17 +182,26 @@ func TestUnwantedCopyIsRefused(t *testing.T) {
 
 func TestSourceOutOfReach(t *testing.T) {
 	for want, v := range map[string]variant{
-		"waits for its source: cannot reach node down": {false, volume.ErrOffline, func(w *world) { w.pv.Spec.NodeAffinity = pvinfo.Affinity("down") }},
-		"node to no longer has disk 0123456789abcdef":  {false, volume.ErrOffline, func(w *world) { w.pv.Spec.NodeAffinity = pvinfo.Affinity("to") }},
-		"no node has disk 0123456789abcdef":            {true, volume.ErrOffline, func(w *world) { w.content.Labels = nil }},
-		"does not name its node":                       {false, volume.ErrRefused, func(w *world) { w.pv.Spec.NodeAffinity = nil }},
+		"waits for its source: cannot reach node down": {false, volume.ErrOffline, func(w *world) {
+			w.pv.Spec.NodeAffinity = pvinfo.Affinity("down")
+		}},
+		"node to no longer has disk 0123456789abcdef": {false, volume.ErrOffline, func(w *world) {
+			w.pv.Spec.NodeAffinity = pvinfo.Affinity("to")
+		}},
+		"no node has disk 0123456789abcdef": {true, volume.ErrOffline, func(w *world) {
+			w.content.Labels = nil
+		}},
+		"does not name its node": {false, volume.ErrRefused, func(w *world) {
+			w.pv.Spec.NodeAffinity = nil
+		}},
 		"claim shop/deleted does not exist": {false, volume.ErrNotFound, func(w *world) {
 			w.pv.Spec.NodeAffinity, w.request.Claim.Name = pvinfo.Affinity("down"), "deleted"
 		}},
 	} {
 		w := newWorld(v.snapshot)
 		v.change(w)
-		if _, err := w.start(t).Describe(t.Context(), w.request.source(), w.request.Claim); !errors.Is(err, v.kind) || !strings.Contains(err.Error(), want) {
+		if _, err := w.start(t).Describe(t.Context(), w.request.source(), w.request.Claim); !errors.Is(err, v.kind) ||
+			!strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)
 		}
 	}

@@ -17,8 +17,10 @@ import (
 // wanted fails unless the cluster's objects ask for this copy on this node.
 // It gives the volume.TopologyValue of the source's node, or "" if they name none.
 func wanted(ctx context.Context, client *kube.Client, r request, node string) (string, error) {
-	if !r.ID.Valid() || len(validation.IsDNS1123Label(r.Claim.Namespace)) > 0 || len(validation.IsDNS1123Subdomain(r.Claim.Name)) > 0 {
-		return "", volume.ErrInvalid.Errorf("a copy from another node needs its source's id and its claim's name: run csi-provisioner with --extra-create-metadata")
+	if !r.ID.Valid() || len(validation.IsDNS1123Label(r.Claim.Namespace)) > 0 ||
+		len(validation.IsDNS1123Subdomain(r.Claim.Name)) > 0 {
+		return "", volume.ErrInvalid.Errorf("a copy from another node needs its source's id and its claim's name: " +
+			"run csi-provisioner with --extra-create-metadata")
 	}
 	claim, err := client.Claims(r.Claim.Namespace).Get(ctx, r.Claim.Name)
 	if err != nil {
@@ -73,7 +75,8 @@ func (r request) ofSnapshot(ctx context.Context, client *kube.Client, name strin
 	if err != nil {
 		return "", unreadable("the content of snapshot "+name, err)
 	}
-	if content.Spec.Snapshot.UID != snapshot.UID || content.Spec.Driver != volume.DriverName || volume.ID(content.Status.SnapshotHandle) != r.ID {
+	if content.Spec.Snapshot.UID != snapshot.UID || content.Spec.Driver != volume.DriverName ||
+		volume.ID(content.Status.SnapshotHandle) != r.ID {
 		return "", r.notItsSource()
 	}
 	return content.Labels[volume.TopologyKey], nil
@@ -83,7 +86,8 @@ func (r request) notItsSource() error {
 	return volume.ErrRefused.Errorf("the dataSource of claim %s is not %s", r.Claim, r.ID)
 }
 
-// unreadable makes a missing object final. After any other answer the provisioner would go on trying for a deleted claim.
+// unreadable makes a missing object final. After any other answer the provisioner would go on trying for a deleted
+// claim.
 func unreadable(what string, err error) error {
 	if apierrors.IsNotFound(err) {
 		return volume.ErrNotFound.Errorf("%s does not exist", what)

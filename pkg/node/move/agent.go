@@ -175,7 +175,9 @@ func (a *Agent) Run(ctx context.Context) {
 }
 
 // live finds the live journal with an entry that matches. It gives nil only if there is surely none.
-func (a *Agent) live(ctx context.Context, matches func(*movestore.Journal, movestore.Entry) bool) (*movestore.Journal, movestore.Entry, error) {
+func (a *Agent) live(
+	ctx context.Context, matches func(*movestore.Journal, movestore.Entry) bool,
+) (*movestore.Journal, movestore.Entry, error) {
 	ctx, cancel := context.WithTimeout(ctx, apiTimeout)
 	defer cancel()
 	all, err := movestore.Store{ConfigMaps: a.Journals}.List(ctx)

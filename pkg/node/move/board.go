@@ -59,7 +59,8 @@ func (b *board) publish(ctx context.Context, annotate func(ctx context.Context, 
 	ticks := time.Tick(progressEvery)
 	for failed := false; ; {
 		now := movestore.Reports{At: time.Now(), Volumes: b.read()}
-		if sent.At.IsZero() || !maps.Equal(now.Volumes, sent.Volumes) || len(now.Volumes) > 0 && now.At.Sub(sent.At) > movestore.Heartbeat-progressEvery {
+		if sent.At.IsZero() || !maps.Equal(now.Volumes, sent.Volumes) ||
+			len(now.Volumes) > 0 && now.At.Sub(sent.At) > movestore.Heartbeat-progressEvery {
 			err := write(ctx, now, annotate)
 			if sent = now; err != nil {
 				sent = movestore.Reports{}
@@ -78,7 +79,9 @@ func (b *board) publish(ctx context.Context, annotate func(ctx context.Context, 
 	}
 }
 
-func write(ctx context.Context, reports movestore.Reports, annotate func(ctx context.Context, key string, value *string) error) error {
+func write(
+	ctx context.Context, reports movestore.Reports, annotate func(ctx context.Context, key string, value *string) error,
+) error {
 	ctx, cancel := context.WithTimeout(ctx, apiTimeout)
 	defer cancel()
 	if len(reports.Volumes) == 0 {

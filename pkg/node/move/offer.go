@@ -82,7 +82,9 @@ func (a *Agent) notOffered(peer string) error {
 	return volume.ErrBusy.Errorf("node %s is not moving this volume to node %s now", a.Node, peer)
 }
 
-func (a *Agent) describe(_ context.Context, peer string, text json.RawMessage) (any, func(context.Context, io.ReadWriteCloser) error, error) {
+func (a *Agent) describe(
+	_ context.Context, peer string, text json.RawMessage,
+) (any, func(context.Context, io.ReadWriteCloser) error, error) {
 	_, id, err := a.offered(peer, text)
 	if err != nil {
 		return nil, nil, err
@@ -91,7 +93,9 @@ func (a *Agent) describe(_ context.Context, peer string, text json.RawMessage) (
 	return description{v.Volume, v.UsedBytes}, nil, err
 }
 
-func (a *Agent) send(_ context.Context, peer string, text json.RawMessage) (any, func(context.Context, io.ReadWriteCloser) error, error) {
+func (a *Agent) send(
+	_ context.Context, peer string, text json.RawMessage,
+) (any, func(context.Context, io.ReadWriteCloser) error, error) {
 	o, id, err := a.offered(peer, text)
 	if err != nil {
 		return nil, nil, err

@@ -45,7 +45,9 @@ func (r *receiver) endPull() {
 }
 
 func (r *receiver) Step(ctx context.Context) time.Duration {
-	j, e, err := r.live(ctx, func(j *movestore.Journal, e movestore.Entry) bool { return movestore.Key(j.Name, e.PV) == r.key })
+	j, e, err := r.live(ctx, func(j *movestore.Journal, e movestore.Entry) bool {
+		return movestore.Key(j.Name, e.PV) == r.key
+	})
 	switch {
 	case err != nil:
 		return r.tries.failed(err, r.key, func(func(*movestore.Report)) {})
@@ -113,7 +115,8 @@ func (r *receiver) pull(ctx context.Context, from string, e movestore.Entry) err
 		return volume.ErrInvalid.Errorf("node %s describes another volume than %s", from, e.Source)
 	}
 	r.hastenLeftovers(e.Source)
-	if v, err = r.Engine.Expect(ctx, engine.Arrival{Move: r.key, Like: like.Volume, UsedBytes: like.UsedBytes, Claim: e.Claim}); err != nil {
+	if v, err = r.Engine.Expect(ctx,
+		engine.Arrival{Move: r.key, Like: like.Volume, UsedBytes: like.UsedBytes, Claim: e.Claim}); err != nil {
 		return err
 	}
 	if conn, err = r.Endpoint.Call(ctx, from, sendKind, asked, nil); err != nil {

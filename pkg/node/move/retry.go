@@ -21,7 +21,9 @@ const (
 	maxTroubleRunes = 500
 )
 
-var lastingKinds = []error{volume.ErrInvalid, volume.ErrNotFound, volume.ErrExists, volume.ErrNoSpace, volume.ErrOutOfRange}
+var lastingKinds = []error{
+	volume.ErrInvalid, volume.ErrNotFound, volume.ErrExists, volume.ErrNoSpace, volume.ErrOutOfRange,
+}
 
 // tries paces the retries of one piece of work, and reports its trouble.
 type tries struct {

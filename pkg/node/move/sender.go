@@ -46,7 +46,9 @@ func (s *sender) Step(ctx context.Context) time.Duration {
 		return s.tries.failed(err, string(s.id), func(func(*movestore.Report)) {})
 	case j == nil:
 		s.Stop()
-		return s.stray.settle(ctx, s.Agent, func(v *volume.Volume) bool { return v.ID == s.id && v.State == volume.Fenced })
+		return s.stray.settle(ctx, s.Agent, func(v *volume.Volume) bool {
+			return v.ID == s.id && v.State == volume.Fenced
+		})
 	}
 	if key := movestore.Key(j.Name, e.PV); key != s.key {
 		s.Stop()
@@ -63,7 +65,8 @@ func (s *sender) Step(ctx context.Context) time.Duration {
 
 func (s *sender) obey(j *movestore.Journal) error {
 	if j.Phase.Undoable() {
-		// An earlier move may have left its fence. No stream may start under that, since it would be taken for the last pass.
+		// An earlier move may have left its fence. No stream may start under that, since it would be taken for the last
+		// pass.
 		turn, fenced := s.Engine.Unfence, j.Phase != movestore.Copying
 		if fenced {
 			turn = s.Engine.Fence

@@ -125,7 +125,8 @@ func (s Sweeper) sweep(ctx context.Context, volumes []podVolume) error {
 	// The pods are read after the mounts, and past any cache, so a pod that is not listed is gone and not new.
 	ctx, cancel := context.WithTimeout(ctx, listTimeout)
 	defer cancel()
-	pods, err := s.Client.Pods(kube.AllNamespaces).List(ctx, metav1.ListOptions{FieldSelector: "spec.nodeName=" + s.Node})
+	pods, err := s.Client.Pods(kube.AllNamespaces).List(ctx,
+		metav1.ListOptions{FieldSelector: "spec.nodeName=" + s.Node})
 	if err != nil {
 		return err
 	}
@@ -144,6 +145,7 @@ func mayRun(pod *corev1.Pod) bool {
 	if pod.Status.Phase != corev1.PodSucceeded && pod.Status.Phase != corev1.PodFailed {
 		return true
 	}
-	containers := slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses, pod.Status.EphemeralContainerStatuses)
+	containers := slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses,
+		pod.Status.EphemeralContainerStatuses)
 	return slices.ContainsFunc(containers, func(c corev1.ContainerStatus) bool { return c.State.Running != nil })
 }

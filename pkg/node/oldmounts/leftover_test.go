@@ -35,10 +35,14 @@ func TestAPodMayRunUntilItHasEndedForGood(t *testing.T) {
 		status corev1.PodStatus
 		want   bool
 	}{
-		"between two containers":     {corev1.PodStatus{Phase: corev1.PodRunning, ContainerStatuses: ended}, true},
-		"not yet started":            {corev1.PodStatus{Phase: corev1.PodPending}, true},
-		"failed by another's word":   {corev1.PodStatus{Phase: corev1.PodFailed, ContainerStatuses: running}, true},
-		"with a sidecar still up":    {corev1.PodStatus{Phase: corev1.PodSucceeded, ContainerStatuses: ended, InitContainerStatuses: running}, true},
+		"between two containers":   {corev1.PodStatus{Phase: corev1.PodRunning, ContainerStatuses: ended}, true},
+		"not yet started":          {corev1.PodStatus{Phase: corev1.PodPending}, true},
+		"failed by another's word": {corev1.PodStatus{Phase: corev1.PodFailed, ContainerStatuses: running}, true},
+		"with a sidecar still up": {
+			corev1.PodStatus{
+				Phase: corev1.PodSucceeded, ContainerStatuses: ended, InitContainerStatuses: running,
+			}, true,
+		},
 		"stopped by its kubelet":     {corev1.PodStatus{Phase: corev1.PodFailed, ContainerStatuses: ended}, false},
 		"finished of its own accord": {corev1.PodStatus{Phase: corev1.PodSucceeded, ContainerStatuses: ended}, false},
 	} {

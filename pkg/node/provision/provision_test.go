@@ -168,7 +168,9 @@ func TestWithRoomForAllTheAPIServerIsNotAsked(t *testing.T) {
 
 func TestAClaimIsNotSentAwayFromItsOldData(t *testing.T) {
 	w := new(world).pod("db", 60, 60).start(t)
-	w.old = []engine.Volume{{Volume: &volume.Volume{Name: "pvc-old", Claim: volume.Claim{Namespace: "shop", Name: "db1"}}}}
+	w.old = []engine.Volume{
+		{Volume: &volume.Volume{Name: "pvc-old", Claim: volume.Claim{Namespace: "shop", Name: "db1"}}},
+	}
 	w.want(t, codes.OK, "db0")
 }
 

@@ -67,7 +67,8 @@ func (c Cluster) abandon(ctx context.Context, volumes NewVolumes, id volume.ID) 
 	return volumes.Abandon(id)
 }
 
-// join spares the volumes from before a new cluster, a new name or `forget`, all of which take PVs from data that is wanted.
+// join spares the volumes from before a new cluster, a new name or `forget`, all of which take PVs from data that is
+// wanted.
 func (c Cluster) join(ctx context.Context, volumes NewVolumes) error {
 	membership, err := c.membership(ctx)
 	if err != nil {

@@ -22,7 +22,8 @@ type changes struct {
 
 func newChanges() changes {
 	return changes{
-		volumes: map[volume.ID]bool{}, claims: map[volume.Claim]bool{}, released: map[volume.ID]*corev1.PersistentVolume{},
+		volumes: map[volume.ID]bool{}, claims: map[volume.Claim]bool{},
+		released: map[volume.ID]*corev1.PersistentVolume{},
 	}
 }
 

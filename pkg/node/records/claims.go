@@ -64,7 +64,8 @@ func (c Cluster) Owner(ctx context.Context, hostPath string, recorded *volume.Vo
 		for i := range page.Items {
 			pv := &page.Items[i]
 			foreign := pvinfo.ID(pv) == ""
-			if (recorded != nil && pvinfo.ID(pv) == recorded.ID) || (foreign && pvinfo.Overlap(pvinfo.Path(pv), hostPath) && pvinfo.MayBeOn(pv, node)) {
+			if (recorded != nil && pvinfo.ID(pv) == recorded.ID) ||
+				(foreign && pvinfo.Overlap(pvinfo.Path(pv), hostPath) && pvinfo.MayBeOn(pv, node)) {
 				return "PV " + pv.Name, nil
 			}
 		}

@@ -68,7 +68,9 @@ func (m *ConfigMap) Load(ctx context.Context) *config.Config {
 func (m *ConfigMap) Follow(ctx context.Context, apply func(*config.Config)) {
 	m.apply = apply
 	// A watch says nothing of an object that does not exist, so that has to be read once.
-	_ = wait.PollUntilContextCancel(ctx, time.Second, true, func(ctx context.Context) (bool, error) { return m.read(ctx) == nil, nil })
+	_ = wait.PollUntilContextCancel(ctx, time.Second, true, func(ctx context.Context) (bool, error) {
+		return m.read(ctx) == nil, nil
+	})
 	m.Client.ConfigMaps(m.Namespace).Run(ctx, kube.Reconciler[*corev1.ConfigMap]{
 		Job: "load the configuration", Fields: "metadata.name=" + m.Name,
 		Reconcile: m.offer, Gone: func() error { return m.gone(ctx) },
@@ -109,7 +111,9 @@ func (m *ConfigMap) reportProblem(ctx context.Context, found *corev1.ConfigMap) 
 	}
 	// Every node gives it the same name, so one edit raises one event.
 	sum := sha256.Sum256(fmt.Append(nil, found.UID, found.ResourceVersion, m.problem))
-	about := corev1.ObjectReference{APIVersion: "v1", Kind: "ConfigMap", Namespace: found.Namespace, Name: found.Name, UID: found.UID}
+	about := corev1.ObjectReference{
+		APIVersion: "v1", Kind: "ConfigMap", Namespace: found.Namespace, Name: found.Name, UID: found.UID,
+	}
 	err := Warn(ctx, m.Client, sum, about, "InvalidConfig", m.problem)
 	if err == nil {
 		m.problem = ""

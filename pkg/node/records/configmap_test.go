@@ -41,16 +41,20 @@ func TestAStartKeepsTheLastDisksUnlessTheirConfigMapWasDeletedOnPurpose(t *testi
 		api.Handle("GET /api/v1/namespaces/system", kubetest.Object(namespace))
 		if start.listed {
 			data := map[string]string{configKey: `{"nodePathMap": [{"node": "node1", "paths": ["/listed"]}]}`}
-			api.Handle("GET /api/v1/namespaces/system/configmaps/config", kubetest.Object(&corev1.ConfigMap{Data: data}))
+			api.Handle("GET /api/v1/namespaces/system/configmaps/config",
+				kubetest.Object(&corev1.ConfigMap{Data: data}))
 		} else if start.namespace == away {
-			api.HandleFunc("/", func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusServiceUnavailable) })
+			api.HandleFunc("/", func(w http.ResponseWriter, _ *http.Request) {
+				w.WriteHeader(http.StatusServiceUnavailable)
+			})
 		}
 		fallback, err := config.Everywhere([]string{start.flag})
 		if err != nil {
 			t.Fatal(err)
 		}
 		source := ConfigMap{
-			Client: kubetest.Client(t, api), Namespace: "system", Name: "config", Node: "node1", StateDir: stateDir, Fallback: fallback,
+			Client: kubetest.Client(t, api), Namespace: "system", Name: "config", Node: "node1", StateDir: stateDir,
+			Fallback: fallback,
 		}
 		if got := strings.Join(source.Load(t.Context()).Paths("node1"), " "); got != start.want {
 			t.Fatalf("start %d has the disks %q, want %q", i+1, got, start.want)

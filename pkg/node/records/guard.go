@@ -82,7 +82,8 @@ func (g *Guard) check(ctx context.Context, name volume.Claim) error {
 		return ctx.Err()
 	case <-time.After(startTimeout):
 		return volume.ErrOffline.Errorf("node %s cannot tell yet whether claim %s has data on some node: "+
-			"it has not been able to read its Node, the PVs and the driver's pods. See its driver's log", g.cluster.Node, name)
+			"it has not been able to read its Node, the PVs and the driver's pods. See its driver's log",
+			g.cluster.Node, name)
 	}
 	name, err := g.finalClaim(ctx, name)
 	if err != nil {
@@ -99,7 +100,8 @@ func (g *Guard) check(ctx context.Context, name volume.Claim) error {
 	target := name.Name + " -n " + name.Namespace
 	orEmpty := "For a new volume, run `kubectl annotate pvc " + target + " " + volume.StartEmpty + "=true`"
 	if len(holders) == 0 {
-		return volume.ErrOffline.Errorf("the driver is new in this cluster, and claim %s may have data from an earlier one. "+
+		return volume.ErrOffline.Errorf("the driver is new in this cluster, "+
+			"and claim %s may have data from an earlier one. "+
 			"It waits for %s. %s", name, waitFor, orEmpty)
 	}
 	return volume.ErrRefused.Errorf("node %s has the data of an earlier claim %s. To give it to this one, run "+

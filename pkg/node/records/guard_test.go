@@ -94,11 +94,12 @@ func newFleet(t *testing.T) *fleet {
 			http.NotFound(w, r)
 		}
 	})
-	f.api.HandleFunc("PATCH /api/v1/namespaces/system/pods/{name}/status", func(_ http.ResponseWriter, r *http.Request) {
-		if err := json.NewDecoder(r.Body).Decode(&f.members[r.PathValue("name")].pod); err != nil {
-			t.Error(err)
-		}
-	})
+	f.api.HandleFunc("PATCH /api/v1/namespaces/system/pods/{name}/status",
+		func(_ http.ResponseWriter, r *http.Request) {
+			if err := json.NewDecoder(r.Body).Decode(&f.members[r.PathValue("name")].pod); err != nil {
+				t.Error(err)
+			}
+		})
 	return f
 }
 
@@ -253,7 +254,9 @@ func TestASilentNodeHoldsUpNoOrdinaryCluster(t *testing.T) {
 			clone.disk.Offline = &disk.HeldError{Node: "c", Idle: true}
 			f.start("b")
 		},
-		"a first install, with a node down": func(_ *fleet, _, silent *member) { silent.setReady(corev1.ConditionUnknown) },
+		"a first install, with a node down": func(_ *fleet, _, silent *member) {
+			silent.setReady(corev1.ConditionUnknown)
+		},
 		"an upgrade": func(_ *fleet, _, silent *member) {
 			silent.pod.Labels = map[string]string{"pod-template-generation": "2"}
 			silent.node.Labels = map[string]string{volume.TopologyKey: "b"}
@@ -295,7 +298,9 @@ func TestAPopulatorWaitsWithTheClaimThatItFills(t *testing.T) {
 	f.add("a").withData()
 	f.start("a")
 	f.want("prime-1")
-	f.claim.OwnerReferences = []metav1.OwnerReference{{Kind: "PersistentVolumeClaim", Name: "data", Controller: new(true)}}
+	f.claim.OwnerReferences = []metav1.OwnerReference{
+		{Kind: "PersistentVolumeClaim", Name: "data", Controller: new(true)},
+	}
 	f.want("prime-1", "recover data -n shop")
 }
 
@@ -313,7 +318,8 @@ func TestWhichVolumesAwaitTheirClaims(t *testing.T) {
 		"stable, to be deleted":  {"shop/data", &volume.Binding{ReclaimPolicy: "Delete"}, true, false},
 		"stable, its PV deleted": {"shop/data", &volume.Binding{Released: true}, false, true},
 	} {
-		if awaitsClaim(&volume.Volume{Name: "pvc-1", Path: c.path, Claim: shopData, Binding: c.binding}, c.hasPV) != c.want {
+		if awaitsClaim(&volume.Volume{Name: "pvc-1", Path: c.path, Claim: shopData, Binding: c.binding},
+			c.hasPV) != c.want {
 			t.Errorf("%s: want %v", name, c.want)
 		}
 	}

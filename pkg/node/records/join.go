@@ -61,7 +61,8 @@ func (r *reporter) follow(plugins map[string]plugin, now time.Time) string {
 func unaccepted(plugins map[string]plugin) string {
 	for _, node := range slices.Sorted(maps.Keys(plugins)) {
 		if heard := plugins[node].report; heard != nil && heard.Unaccepted != "" {
-			return fmt.Sprintf("disk %s of node %s to be accepted: see `kubectl localpath disks`", heard.Unaccepted, node)
+			return fmt.Sprintf("disk %s of node %s to be accepted: see `kubectl localpath disks`",
+				heard.Unaccepted, node)
 		}
 	}
 	return ""

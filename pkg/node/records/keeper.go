@@ -140,7 +140,8 @@ func (k *Keeper) look(ctx context.Context, s *sighting, now time.Time) {
 	}
 }
 
-// find gives the PV that leads to a volume. One with none is no orphan while a claim waits for it, or local-path has it.
+// find gives the PV that leads to a volume. One with none is no orphan while a claim waits for it, or local-path has
+// it.
 func (k *Keeper) find(ctx context.Context, v *volume.Volume) (_ *corev1.PersistentVolume, orphan bool, _ error) {
 	pv, err := k.cluster.Client.Volumes().Get(ctx, cmp.Or(k.watch.pvName(v.ID), v.Name))
 	if apierrors.IsNotFound(err) {
@@ -163,7 +164,8 @@ func (k *Keeper) noteReleased(v *volume.Volume, pv *corev1.PersistentVolume) err
 	if err := k.records.Confirm(v.ID); err != nil {
 		return err
 	}
-	return k.records.Bind(v.ID, cmp.Or(pvinfo.Claim(pv), v.Claim), withVolume(ptr.Deref(v.Binding, volume.Binding{}), pv))
+	return k.records.Bind(v.ID, cmp.Or(pvinfo.Claim(pv), v.Claim),
+		withVolume(ptr.Deref(v.Binding, volume.Binding{}), pv))
 }
 
 func (k *Keeper) note(ctx context.Context, id volume.ID, pv *corev1.PersistentVolume) error {

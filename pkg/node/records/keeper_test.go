@@ -33,7 +33,8 @@ type kept struct {
 func newKept(t *testing.T) *kept {
 	k := &kept{world: newWorld(t)}
 	k.claim.UID, k.claim.Labels, k.node.UID = "claim-uid", map[string]string{"app": "db"}, "first"
-	k.pv.Spec.StorageClassName, k.pv.Spec.AccessModes = "fast", []corev1.PersistentVolumeAccessMode{corev1.ReadWriteOncePod}
+	k.pv.Spec.StorageClassName, k.pv.Spec.AccessModes = "fast",
+		[]corev1.PersistentVolumeAccessMode{corev1.ReadWriteOncePod}
 	k.pv.Spec.NodeAffinity = pvinfo.Affinity("node1")
 	api := http.NewServeMux()
 	api.HandleFunc("GET /api/v1/persistentvolumes/pv", func(w http.ResponseWriter, r *http.Request) {
@@ -80,7 +81,9 @@ func (k *kept) after(span time.Duration, want ...string) {
 func TestARecordFollowsItsClaim(t *testing.T) {
 	k := newKept(t)
 	k.after(time.Minute)
-	want := &volume.Binding{Class: "fast", AccessModes: []string{"ReadWriteOncePod"}, Labels: map[string]string{"app": "db"}}
+	want := &volume.Binding{
+		Class: "fast", AccessModes: []string{"ReadWriteOncePod"}, Labels: map[string]string{"app": "db"},
+	}
 	if v := k.volume; v.Claim.String() != "shop/data" || !reflect.DeepEqual(v.Binding, want) {
 		t.Fatalf("got %v and %+v", v.Claim, v.Binding)
 	}
@@ -98,7 +101,8 @@ func TestAChangeReachesTheRecordAtTheNextPoll(t *testing.T) {
 	k.after(time.Minute)
 	k.claim.Namespace, k.claim.Name = "shop", "data"
 	k.claim.Annotations = map[string]string{
-		"owner": "alice", pvinfo.SelectedNode: "node1", volume.StartEmpty: "true", "long": strings.Repeat("x", maxAnnotationBytes),
+		"owner": "alice", pvinfo.SelectedNode: "node1", volume.StartEmpty: "true",
+		"long": strings.Repeat("x", maxAnnotationBytes),
 	}
 	k.keeper.watch.claimChanged(&k.claim, false)
 	if k.after(pollInterval); !maps.Equal(k.volume.Binding.Annotations, map[string]string{"owner": "alice"}) {
@@ -112,7 +116,9 @@ func TestAChangeReachesTheRecordAtTheNextPoll(t *testing.T) {
 }
 
 func TestOnlyAClaimThatWasSeenToGoCountsAsDeleted(t *testing.T) {
-	for phase, want := range map[corev1.PersistentVolumePhase]bool{corev1.VolumeReleased: true, corev1.VolumeBound: false} {
+	for phase, want := range map[corev1.PersistentVolumePhase]bool{
+		corev1.VolumeReleased: true, corev1.VolumeBound: false,
+	} {
 		k := newKept(t)
 		k.keeper.watch.pvsListed([]*corev1.PersistentVolume{&k.pv})
 		k.after(time.Minute)

@@ -38,7 +38,9 @@ type world struct {
 
 func newWorld(t *testing.T) *world {
 	w := &world{t: t, stateDir: t.TempDir(), now: time.Now(), disk: engine.Disk{Path: "/disk", Size: 1000, Free: 500}}
-	w.volume = engine.Volume{Volume: &volume.Volume{ID: "id", Name: "pv", Size: 1000, Backend: volume.Dir}, Disk: "/disk", UsedInodes: 1}
+	w.volume = engine.Volume{
+		Volume: &volume.Volume{ID: "id", Name: "pv", Size: 1000, Backend: volume.Dir}, Disk: "/disk", UsedInodes: 1,
+	}
 	w.pv.Spec.CSI = &corev1.CSIPersistentVolumeSource{Driver: volume.DriverName, VolumeHandle: "id"}
 	w.pv.Spec.ClaimRef = &corev1.ObjectReference{Namespace: "shop", Name: "data", UID: "claim-uid"}
 	w.pv.Status.Phase = corev1.VolumeBound
@@ -97,7 +99,8 @@ func TestAnUnfitDiskWarnsItsNodeAndItsClaims(t *testing.T) {
 	w := newWorld(t)
 	w.disk.Unfit = errors.New("in memory")
 	w.after(time.Hour, diskUnfit, dataAtRisk)
-	if node, claim := w.events[0].InvolvedObject, w.events[1].InvolvedObject; node.Name != "node1" || claim.UID != "claim-uid" {
+	if node, claim := w.events[0].InvolvedObject, w.events[1].InvolvedObject; node.Name != "node1" ||
+		claim.UID != "claim-uid" {
 		t.Errorf("the events are about %v and %v", node, claim)
 	}
 }
@@ -150,7 +153,8 @@ func TestAWarningWaitsForTheAPIServerAndIsNotDoubledByALostAnswer(t *testing.T) 
 	w.after(retryInterval, diskOffline)
 	w.restart()
 	w.after(time.Hour, diskOffline)
-	if e := w.events[0]; e.Message != "the engine's words" || e.InvolvedObject.Kind != "Node" || e.InvolvedObject.Name != "node1" || e.Type != "Warning" {
+	if e := w.events[0]; e.Message != "the engine's words" || e.InvolvedObject.Kind != "Node" ||
+		e.InvolvedObject.Name != "node1" || e.Type != "Warning" {
 		t.Errorf("got %v", &e)
 	}
 }
@@ -167,7 +171,8 @@ func TestOnlyTheBoundClaimOfASoftVolumeIsWarned(t *testing.T) {
 	w.after(time.Minute)
 	w.pv.Spec.CSI.VolumeHandle = "id"
 	w.after(time.Minute, volumeOverSize)
-	if e := w.events[0]; e.Namespace != "shop" || e.InvolvedObject.Name != "data" || e.InvolvedObject.UID != "claim-uid" {
+	if e := w.events[0]; e.Namespace != "shop" || e.InvolvedObject.Name != "data" ||
+		e.InvolvedObject.UID != "claim-uid" {
 		t.Errorf("got %v", &e)
 	}
 }
@@ -184,12 +189,16 @@ func TestWarningsNeedNoWorkingStateFolder(t *testing.T) {
 
 func TestRunning(t *testing.T) {
 	api := http.NewServeMux()
-	for name, status := range map[string]corev1.ConditionStatus{"ready": corev1.ConditionTrue, "silent": corev1.ConditionUnknown} {
+	for name, status := range map[string]corev1.ConditionStatus{
+		"ready": corev1.ConditionTrue, "silent": corev1.ConditionUnknown,
+	} {
 		api.Handle("GET /api/v1/nodes/"+name, kubetest.Object(&corev1.Node{
 			Status: corev1.NodeStatus{Conditions: []corev1.NodeCondition{{Type: corev1.NodeReady, Status: status}}},
 		}))
 	}
-	api.HandleFunc("GET /api/v1/nodes/unknown", func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusServiceUnavailable) })
+	api.HandleFunc("GET /api/v1/nodes/unknown", func(w http.ResponseWriter, _ *http.Request) {
+		w.WriteHeader(http.StatusServiceUnavailable)
+	})
 	pvs := &corev1.PersistentVolumeList{Items: []corev1.PersistentVolume{{}}}
 	pvs.Items[0].Spec.NodeAffinity = pvinfo.Affinity("deleted-with-pvs")
 	api.Handle("GET /api/v1/persistentvolumes", kubetest.Object(pvs))

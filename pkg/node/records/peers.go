@@ -53,7 +53,8 @@ func running(client *kube.Client, name string) bool {
 		known, err = hasPVs(ctx, client, name)
 	}
 	if err != nil {
-		klog.ErrorS(err, "Cannot tell whether a disk's last node is in the cluster, and assuming that it is", "node", name)
+		klog.ErrorS(err, "Cannot tell whether a disk's last node is in the cluster, and assuming that it is",
+			"node", name)
 	}
 	return known || err != nil
 }

@@ -58,12 +58,15 @@ func examine(inventory metrics.Inventory) findings {
 		if why := unfit[v.Disk]; why != nil {
 			found.warnings = append(found.warnings, warning{
 				trouble: trouble{Reason: dataAtRisk, Disk: v.Disk, Volume: v.ID}, pv: v.Name,
-				message: "this volume is at risk, since " + why.Error() + ". If the disk is in memory, first export or move the volume",
+				message: "this volume is at risk, since " + why.Error() + ". If the disk is in memory, " +
+					"first export or move the volume",
 			})
 		}
 		if v.Unreserved != "" {
 			found.warnings = append(found.warnings, warning{
-				trouble: trouble{Reason: roomNotReserved, Disk: v.Disk, Volume: v.ID}, pv: v.Name, message: v.Unreserved,
+				trouble: trouble{
+					Reason: roomNotReserved, Disk: v.Disk, Volume: v.ID,
+				}, pv: v.Name, message: v.Unreserved,
 			})
 		}
 		if !v.Hard() && v.Size > 0 {
@@ -75,16 +78,19 @@ func examine(inventory metrics.Inventory) findings {
 
 func (f *findings) addDisk(d engine.Disk) {
 	if d.Unfit != nil {
-		f.warnings = append(f.warnings, warning{trouble: trouble{Reason: diskUnfit, Disk: d.Path}, message: d.Unfit.Error()})
+		f.warnings = append(f.warnings,
+			warning{trouble: trouble{Reason: diskUnfit, Disk: d.Path}, message: d.Unfit.Error()})
 	}
 	full := trouble{Reason: diskNearlyFull, Disk: d.Path}
 	switch {
 	case d.Offline != nil:
 		f.offline[d.Path] = true
-		f.warnings = append(f.warnings, warning{trouble: trouble{Reason: diskOffline, Disk: d.Path}, message: d.Offline.Error()})
+		f.warnings = append(f.warnings,
+			warning{trouble: trouble{Reason: diskOffline, Disk: d.Path}, message: d.Offline.Error()})
 	case metrics.NearlyFull(d):
 		f.warnings = append(f.warnings, warning{trouble: full, message: fmt.Sprintf(
-			"disk %s has only %s free of %s, and writes to its soft volumes fail once it is full: free space there, or enlarge it",
+			"disk %s has only %s free of %s, and writes to its soft volumes fail once it is full: free space there, "+
+				"or enlarge it",
 			d.Path, volume.FormatBytes(d.Free), volume.FormatBytes(d.Size))})
 	case d.Free < d.Size/100*recoveredFreePercent:
 		f.lingering[full] = true
@@ -96,7 +102,8 @@ func (f *findings) addSoftVolume(v engine.Volume) {
 	switch {
 	case metrics.OverSize(v):
 		f.warnings = append(f.warnings, warning{trouble: over, pv: v.Name, message: fmt.Sprintf(
-			"the volume holds %s, more than its size of %s. Writes succeed while disk %s has room: delete files, or raise the claim's request",
+			"the volume holds %s, more than its size of %s. Writes succeed while disk %s has room: delete files, "+
+				"or raise the claim's request",
 			volume.FormatBytes(v.UsedBytes), volume.FormatBytes(v.Size), v.Disk)})
 	case !metrics.Measured(v) || v.UsedBytes > v.Size/100*recoveredUsedPercent:
 		f.lingering[over] = true
@@ -111,9 +118,11 @@ func (f *findings) addOrphans(count int, settled bool) {
 		f.lingering[orphaned] = true
 	case count > 0:
 		f.warnings = append(f.warnings, warning{trouble: orphaned, message: fmt.Sprintf(
-			"no PV leads to %d of this node's volumes. Their data is kept: see `kubectl localpath recover --dry-run` and `kubectl localpath volumes --orphans`", count)})
+			"no PV leads to %d of this node's volumes. Their data is kept: "+
+				"see `kubectl localpath recover --dry-run` and `kubectl localpath volumes --orphans`", count)})
 	}
 }
 
-// mayLast reports whether trouble that is not among the warnings may still be there. An offline disk hides all of its own.
+// mayLast reports whether trouble that is not among the warnings may still be there. An offline disk hides all of its
+// own.
 func (f *findings) mayLast(t trouble) bool { return f.lingering[t] || f.offline[t.Disk] }

@@ -47,7 +47,8 @@ func (m *ConfigMap) outlivesConfigMap(ctx context.Context) (bool, error) {
 	if err != nil {
 		return false, err
 	}
-	origin, _ := os.ReadFile(filepath.Join(m.StateDir, originFile)) // without it, nothing shows that the deletion was meant
+	// without it, nothing shows that the deletion was meant
+	origin, _ := os.ReadFile(filepath.Join(m.StateDir, originFile))
 	uid, flags, known := strings.Cut(string(origin), "\n")
 	if m.seen || known && (uid == string(namespace.UID) || flags != m.flagDisks()) {
 		return false, nil

@@ -86,15 +86,20 @@ func (c Cluster) warnIfWaiting(ctx context.Context, disks Fitness, claim *corev1
 }
 
 // stuck reports whether a claim finds no node, and could have had this one.
-func (c Cluster) stuck(ctx context.Context, claim *corev1.PersistentVolumeClaim, class *storagev1.StorageClass) (bool, error) {
+func (c Cluster) stuck(
+	ctx context.Context, claim *corev1.PersistentVolumeClaim, class *storagev1.StorageClass,
+) (bool, error) {
 	if ptr.Deref(class.VolumeBindingMode, "") != storagev1.VolumeBindingWaitForFirstConsumer {
 		return metav1.Now().Sub(claim.CreationTimestamp.Time) > settleTime, nil // the other nodes have had their turn
 	}
-	pods, err := c.Client.Pods(claim.Namespace).List(ctx, metav1.ListOptions{FieldSelector: "spec.nodeName=", ResourceVersion: "0"})
+	pods, err := c.Client.Pods(claim.Namespace).List(ctx,
+		metav1.ListOptions{FieldSelector: "spec.nodeName=", ResourceVersion: "0"})
 	if err != nil {
 		return false, err
 	}
-	waiting := slices.DeleteFunc(pods.Items, func(pod corev1.Pod) bool { return !unschedulable(&pod) || !uses(&pod, claim) })
+	waiting := slices.DeleteFunc(pods.Items, func(pod corev1.Pod) bool {
+		return !unschedulable(&pod) || !uses(&pod, claim)
+	})
 	if len(waiting) == 0 {
 		return false, nil
 	}
@@ -102,7 +107,9 @@ func (c Cluster) stuck(ctx context.Context, claim *corev1.PersistentVolumeClaim,
 	if err != nil {
 		return false, err
 	}
-	return slices.ContainsFunc(waiting, func(pod corev1.Pod) bool { return schedule.NodeObstacle(&pod, node) == "" }), nil
+	return slices.ContainsFunc(waiting, func(pod corev1.Pod) bool {
+		return schedule.NodeObstacle(&pod, node) == ""
+	}), nil
 }
 
 func unschedulable(pod *corev1.Pod) bool {

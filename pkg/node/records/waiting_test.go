@@ -45,7 +45,9 @@ func TestOnlyAClaimThatAnUnfitNodeHoldsUpIsTold(t *testing.T) {
 		s.claim.Namespace, s.claim.Name, s.claim.Spec.StorageClassName = "shop", "data", new("class")
 		s.pod.Spec.Volumes = make([]corev1.Volume, 1)
 		s.pod.Spec.Volumes[0].PersistentVolumeClaim = &corev1.PersistentVolumeClaimVolumeSource{ClaimName: "data"}
-		s.pod.Status.Conditions = []corev1.PodCondition{{Type: corev1.PodScheduled, Reason: corev1.PodReasonUnschedulable}}
+		s.pod.Status.Conditions = []corev1.PodCondition{
+			{Type: corev1.PodScheduled, Reason: corev1.PodReasonUnschedulable},
+		}
 		c.change(&s)
 
 		w, api, node := &world{t: t}, http.NewServeMux(), &corev1.Node{}

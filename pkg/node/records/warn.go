@@ -45,7 +45,10 @@ type Warner struct {
 
 // NewWarner takes up the episodes that an earlier driver left in stateDir.
 func NewWarner(client *kube.Client, node, stateDir string, inventory metrics.Inventory) *Warner {
-	return &Warner{client: client, node: node, inventory: inventory, episodes: loadEpisodes(filepath.Join(stateDir, episodesFile), time.Now())}
+	return &Warner{
+		client: client, node: node, inventory: inventory, episodes: loadEpisodes(filepath.Join(stateDir, episodesFile),
+			time.Now()),
+	}
 }
 
 // Run watches the node until ctx ends.
@@ -89,7 +92,9 @@ func (w *Warner) send(ctx context.Context, warning warning, began, now time.Time
 	return raise(ctx, w.client, event)
 }
 
-func warningEvent(identity [sha256.Size]byte, about corev1.ObjectReference, reason, message string, now time.Time) *corev1.Event {
+func warningEvent(
+	identity [sha256.Size]byte, about corev1.ObjectReference, reason, message string, now time.Time,
+) *corev1.Event {
 	return &corev1.Event{
 		ObjectMeta:     metav1.ObjectMeta{Name: fmt.Sprintf("%s.%x", volume.DriverName, identity[:12])},
 		InvolvedObject: about,
@@ -100,7 +105,10 @@ func warningEvent(identity [sha256.Size]byte, about corev1.ObjectReference, reas
 }
 
 // Warn raises a Warning event, unless the API server still has the one of this identity.
-func Warn(ctx context.Context, client *kube.Client, identity [sha256.Size]byte, about corev1.ObjectReference, reason, message string) error {
+func Warn(
+	ctx context.Context, client *kube.Client, identity [sha256.Size]byte, about corev1.ObjectReference,
+	reason, message string,
+) error {
 	return raise(ctx, client, warningEvent(identity, about, reason, message, time.Now()))
 }
 

@@ -33,7 +33,8 @@ const (
 	refusalTTL = 10 * time.Second
 )
 
-// A grant belongs to a connection, because an address can pass to another pod. HTTP/1 uses it for one request at a time.
+// A grant belongs to a connection, because an address can pass to another pod. HTTP/1 uses it for one request at a
+// time.
 type grant struct {
 	token string
 	at    time.Time // zero if there is none

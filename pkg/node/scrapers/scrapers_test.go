@@ -30,7 +30,8 @@ func (api *apiServer) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		w.WriteHeader(http.StatusInternalServerError)
 	case strings.HasSuffix(r.URL.Path, "/tokenreviews"): // a token is USER@AUDIENCE
 		user, audience, _ := strings.Cut(review.Spec.Token, "@")
-		fmt.Fprintf(w, `{"status": {"authenticated": true, "user": {"username": %q}, "audiences": [%q]}}`, user, audience)
+		fmt.Fprintf(w, `{"status": {"authenticated": true, "user": {"username": %q}, "audiences": [%q]}}`,
+			user, audience)
 	case strings.HasSuffix(r.URL.Path, "/subjectaccessreviews"):
 		fmt.Fprintf(w, `{"status": {"allowed": %v}}`, strings.HasSuffix(review.Spec.User, "prometheus"))
 	default:

@@ -15,7 +15,8 @@ import (
 
 // record copies into a snapshot's record what it takes to make its content and VolumeSnapshot again.
 func (r *round) record(ctx context.Context, content *kube.VolumeSnapshotContent) error {
-	id, ref := volume.ID(cmp.Or(content.Status.SnapshotHandle, content.Spec.Source.SnapshotHandle)), content.Spec.Snapshot
+	id, ref := volume.ID(cmp.Or(content.Status.SnapshotHandle, content.Spec.Source.SnapshotHandle)),
+		content.Spec.Snapshot
 	found, err := r.Engine.GetSnapshot(id)
 	if err != nil || ref.UID == "" {
 		r.recorded.Delete(ref.UID)

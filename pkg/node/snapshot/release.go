@@ -37,14 +37,16 @@ func Release(ctx context.Context, client *kube.Client) {
 }
 
 func release(ctx context.Context, client *kube.Client, content *kube.VolumeSnapshotContent) error {
-	if content.Spec.Driver != volume.DriverName || content.DeletionTimestamp == nil || !metav1.HasAnnotation(content.ObjectMeta, beingDeleted) {
+	if content.Spec.Driver != volume.DriverName || content.DeletionTimestamp == nil ||
+		!metav1.HasAnnotation(content.ObjectMeta, beingDeleted) {
 		return nil
 	}
 	if time.Since(content.DeletionTimestamp.Time) < releaseAfter {
 		return kube.ErrWaiting
 	}
 	if at := slices.Index(content.Finalizers, contentFinalizer); at >= 0 && neverBegun(content) {
-		return client.SnapshotContents().SetFinalizers(ctx, content, slices.Delete(slices.Clone(content.Finalizers), at, at+1))
+		return client.SnapshotContents().SetFinalizers(ctx, content,
+			slices.Delete(slices.Clone(content.Finalizers), at, at+1))
 	}
 	bound := content.Spec.Snapshot
 	snapshots := client.Snapshots(bound.Namespace)
@@ -56,11 +58,13 @@ func release(ctx context.Context, client *kube.Client, content *kube.VolumeSnaps
 	if err != nil || snapshot.UID != bound.UID || snapshot.DeletionTimestamp == nil || at < 0 {
 		return err
 	}
-	klog.InfoS("Letting a deleted snapshot go while its content waits for its disk", "snapshot", klog.KObj(snapshot), "content", content.Name)
+	klog.InfoS("Letting a deleted snapshot go while its content waits for its disk", "snapshot", klog.KObj(snapshot),
+		"content", content.Name)
 	return snapshots.SetFinalizers(ctx, snapshot, slices.Delete(snapshot.Finalizers, at, at+1))
 }
 
 // neverBegun is true of a content that no csi-snapshotter has seen, and so has no data to erase.
 func neverBegun(content *kube.VolumeSnapshotContent) bool {
-	return content.Labels[managedByLabel] == "" && content.Status.SnapshotHandle == "" && content.Spec.Source.SnapshotHandle == ""
+	return content.Labels[managedByLabel] == "" && content.Status.SnapshotHandle == "" &&
+		content.Spec.Source.SnapshotHandle == ""
 }

@@ -24,10 +24,18 @@ func TestWhichSnapshotsAreReleased(t *testing.T) {
 		patch  string
 		err    error
 	}{
-		"stuck":                     {func(*content, *snapshot) {}, `{"metadata":{"finalizers":["backup"],"resourceVersion":"3"}}`, nil},
-		"never begun":               {func(c *content, _ *snapshot) { c.Labels, c.Status.SnapshotHandle = nil, "" }, `{"metadata":{"finalizers":[],"resourceVersion":"7"}}`, nil},
-		"perhaps begun":             {func(c *content, _ *snapshot) { c.Status.SnapshotHandle = "" }, `{"metadata":{"finalizers":["backup"],"resourceVersion":"3"}}`, nil},
-		"just deleted":              {func(c *content, _ *snapshot) { c.DeletionTimestamp = &notYet }, "", kube.ErrWaiting},
+		"stuck": {
+			func(*content, *snapshot) {}, `{"metadata":{"finalizers":["backup"],"resourceVersion":"3"}}`, nil,
+		},
+		"never begun": {func(c *content, _ *snapshot) {
+			c.Labels, c.Status.SnapshotHandle = nil, ""
+		}, `{"metadata":{"finalizers":[],"resourceVersion":"7"}}`, nil},
+		"perhaps begun": {func(c *content, _ *snapshot) {
+			c.Status.SnapshotHandle = ""
+		}, `{"metadata":{"finalizers":["backup"],"resourceVersion":"3"}}`, nil},
+		"just deleted": {func(c *content, _ *snapshot) {
+			c.DeletionTimestamp = &notYet
+		}, "", kube.ErrWaiting},
 		"retained":                  {func(c *content, _ *snapshot) { c.DeletionTimestamp = nil }, "", nil},
 		"still being restored from": {func(c *content, _ *snapshot) { c.Annotations = nil }, "", nil},
 		"another driver's":          {func(c *content, _ *snapshot) { c.Spec.Driver = "other.csi" }, "", nil},
@@ -40,7 +48,9 @@ func TestWhichSnapshotsAreReleased(t *testing.T) {
 		stuck.DeletionTimestamp, stuck.Annotations = &long, map[string]string{beingDeleted: "yes"}
 		stuck.Finalizers = []string{contentFinalizer}
 		held := &snapshot{ObjectMeta: metav1.ObjectMeta{
-			Name: "nightly", UID: "snapshot-uid", ResourceVersion: "3", DeletionTimestamp: &long, Finalizers: []string{boundFinalizer, "backup"},
+			Name: "nightly", UID: "snapshot-uid", ResourceVersion: "3", DeletionTimestamp: &long, Finalizers: []string{
+				boundFinalizer, "backup",
+			},
 		}}
 		c.change(stuck, held)
 		const path = " /apis/snapshot.storage.k8s.io/v1/namespaces/shop/volumesnapshots/nightly"
@@ -50,7 +60,8 @@ func TestWhichSnapshotsAreReleased(t *testing.T) {
 		api.HandleFunc("PATCH /", func(_ http.ResponseWriter, r *http.Request) { patch, _ = io.ReadAll(r.Body) })
 		api.Handle("GET /", http.NotFoundHandler())
 
-		if err := release(t.Context(), kubetest.Client(t, api), stuck); !errors.Is(err, c.err) || string(patch) != c.patch {
+		if err := release(t.Context(), kubetest.Client(t, api), stuck); !errors.Is(err, c.err) ||
+			string(patch) != c.patch {
 			t.Errorf("%s: sent %q with error %v, want %q and %v", name, patch, err, c.patch, c.err)
 		}
 	}

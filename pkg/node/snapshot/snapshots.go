@@ -1,5 +1,6 @@
-// Package snapshot does what the stock snapshot-controller leaves undone for local disks: it hands each VolumeSnapshotContent to the
-// csi-snapshotter beside its disk, tells the VolumeSnapshot of failures, and lets a deleted one go while that disk is away.
+// Package snapshot does what the stock snapshot-controller leaves undone for local disks: it hands each
+// VolumeSnapshotContent to the csi-snapshotter beside its disk, tells the VolumeSnapshot of failures, and lets a
+// deleted one go while that disk is away.
 package snapshot
 
 import (
@@ -58,7 +59,8 @@ func (r Router) Run(ctx context.Context) {
 		ctx, cancel := context.WithCancel(ctx)
 		var running sync.WaitGroup
 		running.Go(func() {
-			r.Client.SnapshotContents().Run(ctx, kube.Reconciler[*kube.VolumeSnapshotContent]{Job: "route snapshots", Reconcile: round.reconcile})
+			r.Client.SnapshotContents().Run(ctx,
+				kube.Reconciler[*kube.VolumeSnapshotContent]{Job: "route snapshots", Reconcile: round.reconcile})
 		})
 		running.Go(func() {
 			r.Client.Snapshots(kube.AllNamespaces).Run(ctx, kube.Reconciler[*kube.VolumeSnapshot]{
@@ -75,7 +77,8 @@ func (r Router) Run(ctx context.Context) {
 
 func waitForCRD(ctx context.Context, client *kube.Client) {
 	complain := sync.OnceFunc(func() {
-		klog.ErrorS(nil, "Snapshots are on, but the cluster lacks their CRDs: install those and a snapshot-controller. All else works meanwhile")
+		klog.ErrorS(nil, "Snapshots are on, but the cluster lacks their CRDs: "+
+			"install those and a snapshot-controller. All else works meanwhile")
 	})
 	_ = wait.PollUntilContextCancel(ctx, 5*pollInterval, true, func(ctx context.Context) (bool, error) {
 		ctx, cancel := context.WithTimeout(ctx, listPatience)
@@ -120,10 +123,12 @@ func (r *round) reconcile(ctx context.Context, content *kube.VolumeSnapshotConte
 	if owner != self && !r.shouldTake(content) {
 		return nil
 	}
-	if id := idOf(content); owner == "" && !r.online[id.Disk()] && time.Since(content.CreationTimestamp.Time) < takeAfter {
+	if id := idOf(content); owner == "" && !r.online[id.Disk()] &&
+		time.Since(content.CreationTimestamp.Time) < takeAfter {
 		return kube.ErrWaiting
 	}
-	err := r.Client.SnapshotContents().Label(ctx, content, map[string]string{ownerLabel: self, managedByLabel: r.Sidecar})
+	err := r.Client.SnapshotContents().Label(ctx, content,
+		map[string]string{ownerLabel: self, managedByLabel: r.Sidecar})
 	if apierrors.IsConflict(err) || apierrors.IsNotFound(err) {
 		return nil // the watch brings that change
 	}

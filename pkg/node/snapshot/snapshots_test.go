@@ -25,7 +25,9 @@ var (
 type fakeEngine struct{}
 
 func (fakeEngine) Disks() []engine.Disk {
-	return []engine.Disk{{ID: online}, {ID: online, Offline: volume.ErrOffline}, {ID: offline, Offline: volume.ErrOffline}}
+	return []engine.Disk{
+		{ID: online}, {ID: online, Offline: volume.ErrOffline}, {ID: offline, Offline: volume.ErrOffline},
+	}
 }
 func (fakeEngine) Replaced(id volume.DiskID) bool                        { return id == replaced }
 func (fakeEngine) Get(id volume.ID) (engine.Volume, error)               { return only(theVolume, id) }
@@ -42,10 +44,11 @@ func only(held, id volume.ID) (engine.Volume, error) {
 // newRound gives a round on node "here", and the bodies of the requests that it sends.
 func newRound(t *testing.T) (*round, *[]string) {
 	var sent []string
-	router := Router{Engine: fakeEngine{}, Node: "here", Sidecar: "pod", Client: kubetest.Client(t, http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
-		body, _ := io.ReadAll(r.Body)
-		sent = append(sent, string(body))
-	}))}
+	router := Router{Engine: fakeEngine{}, Node: "here", Sidecar: "pod", Client: kubetest.Client(t,
+		http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+			body, _ := io.ReadAll(r.Body)
+			sent = append(sent, string(body))
+		}))}
 	return &round{Router: router, online: router.disks()}, &sent
 }
 
@@ -53,7 +56,8 @@ func newContent(owner, sidecar string, source, snapshot volume.ID) *kube.VolumeS
 	c := &kube.VolumeSnapshotContent{}
 	c.Name, c.UID, c.ResourceVersion = "content", "uid", "7"
 	c.Labels = map[string]string{ownerLabel: owner, managedByLabel: sidecar}
-	c.Spec.Driver, c.Spec.Source.VolumeHandle, c.Status.SnapshotHandle = volume.DriverName, string(source), string(snapshot)
+	c.Spec.Driver, c.Spec.Source.VolumeHandle, c.Status.SnapshotHandle = volume.DriverName, string(source),
+		string(snapshot)
 	c.Spec.Snapshot = corev1.ObjectReference{Namespace: "shop", Name: "nightly", UID: "snapshot-uid"}
 	return c
 }
@@ -84,7 +88,10 @@ func TestWhichContentsANodeTakes(t *testing.T) {
 		r, sent := newRound(t)
 		var want []string
 		if c.want {
-			want = []string{fmt.Sprintf(`{"metadata":{"labels":{%q:"here",%q:"pod"},"resourceVersion":"7"}}`, ownerLabel, managedByLabel)}
+			want = []string{
+				fmt.Sprintf(`{"metadata":{"labels":{%q:"here",%q:"pod"},"resourceVersion":"7"}}`, ownerLabel,
+					managedByLabel),
+			}
 		}
 		if err := r.reconcile(t.Context(), c.content); err != nil || !slices.Equal(*sent, want) {
 			t.Errorf("%s: sent %q with error %v, want %q", name, *sent, err, want)
@@ -105,7 +112,8 @@ func TestNodesWithCopiesOfADiskDoNotFight(t *testing.T) {
 }
 
 func sidecarError(code, text string) string {
-	return fmt.Sprintf("Failed to create snapshot: failed to take snapshot of the volume v: %q", "rpc error: code = "+code+" desc = "+text)
+	return fmt.Sprintf("Failed to create snapshot: failed to take snapshot of the volume v: %q",
+		"rpc error: code = "+code+" desc = "+text)
 }
 
 func TestFailuresBecomeOneEventOfEachKind(t *testing.T) {
@@ -137,7 +145,8 @@ func TestFailuresBecomeOneEventOfEachKind(t *testing.T) {
 			names[event.Name], messages = true, append(messages, event.Message)
 		}
 	}
-	if got, want := strings.Join(messages, "|"), `only 1.5 MiB free|maxPause is "0"|can not find snapshot`; got != want {
+	if got, want := strings.Join(messages,
+		"|"), `only 1.5 MiB free|maxPause is "0"|can not find snapshot`; got != want {
 		t.Fatalf("got the events %q, want %q", got, want)
 	}
 }

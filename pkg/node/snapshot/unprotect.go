@@ -44,7 +44,9 @@ func unprotect(ctx context.Context, client *kube.Client, snapshot *kube.VolumeSn
 	if err != nil {
 		return err
 	}
-	if slices.ContainsFunc(claims.Items, func(c corev1.PersistentVolumeClaim) bool { return restores(&c, snapshot.Name) }) {
+	if slices.ContainsFunc(claims.Items, func(c corev1.PersistentVolumeClaim) bool {
+		return restores(&c, snapshot.Name)
+	}) {
 		return kube.ErrWaiting
 	}
 	klog.InfoS("Letting a deleted snapshot go, as no claim is being restored from it", "snapshot", klog.KObj(snapshot))
@@ -58,5 +60,6 @@ func unprotect(ctx context.Context, client *kube.Client, snapshot *kube.VolumeSn
 
 func restores(claim *corev1.PersistentVolumeClaim, snapshot string) bool {
 	source := claim.Spec.DataSource
-	return claim.Status.Phase == corev1.ClaimPending && source != nil && source.Kind == "VolumeSnapshot" && source.Name == snapshot
+	return claim.Status.Phase == corev1.ClaimPending && source != nil && source.Kind == "VolumeSnapshot" &&
+		source.Name == snapshot
 }

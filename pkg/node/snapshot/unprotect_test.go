@@ -25,9 +25,11 @@ func TestWhichSnapshotsAreUnprotected(t *testing.T) {
 		patch  string
 		err    error
 	}{
-		"restored":         {func(objects) {}, freed, nil},
-		"being restored":   {func(o objects) { o.claim.Status.Phase = corev1.ClaimPending }, "", kube.ErrWaiting},
-		"another's claim":  {func(o objects) { o.claim.Status.Phase, o.claim.Spec.DataSource.Name = corev1.ClaimPending, "x" }, freed, nil},
+		"restored":       {func(objects) {}, freed, nil},
+		"being restored": {func(o objects) { o.claim.Status.Phase = corev1.ClaimPending }, "", kube.ErrWaiting},
+		"another's claim": {func(o objects) {
+			o.claim.Status.Phase, o.claim.Spec.DataSource.Name = corev1.ClaimPending, "x"
+		}, freed, nil},
 		"content gone":     {func(o objects) { o.snapshot.Status.Content = "gone" }, freed, nil},
 		"not deleted":      {func(o objects) { o.snapshot.DeletionTimestamp = nil }, "", nil},
 		"another driver's": {func(o objects) { o.content.Spec.Driver = "other.csi" }, "", nil},
@@ -49,7 +51,8 @@ func TestWhichSnapshotsAreUnprotected(t *testing.T) {
 		api.HandleFunc("PATCH /", func(_ http.ResponseWriter, r *http.Request) { patch, _ = io.ReadAll(r.Body) })
 		api.Handle("GET /", http.NotFoundHandler())
 
-		if err := unprotect(t.Context(), kubetest.Client(t, api), o.snapshot); !errors.Is(err, c.err) || string(patch) != c.patch {
+		if err := unprotect(t.Context(), kubetest.Client(t, api), o.snapshot); !errors.Is(err, c.err) ||
+			string(patch) != c.patch {
 			t.Errorf("%s: sent %q with error %v, want %q and %v", name, patch, err, c.patch, c.err)
 		}
 	}

@@ -23,17 +23,27 @@ type texts = map[string]string
 
 // Node b's hostname label is node a's name.
 var testNodes = []corev1.Node{
-	{ObjectMeta: metav1.ObjectMeta{Name: "a", Labels: texts{corev1.LabelHostname: "host-a", "rack": "1", volume.TopologyKey: "a"}}},
-	{ObjectMeta: metav1.ObjectMeta{Name: "b", Labels: texts{corev1.LabelHostname: "a", "rack": "1", volume.TopologyKey: "b"}}},
+	{
+		ObjectMeta: metav1.ObjectMeta{
+			Name: "a", Labels: texts{corev1.LabelHostname: "host-a", "rack": "1", volume.TopologyKey: "a"},
+		},
+	},
+	{
+		ObjectMeta: metav1.ObjectMeta{
+			Name: "b", Labels: texts{corev1.LabelHostname: "a", "rack": "1", volume.TopologyKey: "b"},
+		},
+	},
 }
 
 func peerPV(name, directory string, affinity *corev1.VolumeNodeAffinity) *corev1.PersistentVolume {
 	return &corev1.PersistentVolume{
 		ObjectMeta: metav1.ObjectMeta{Name: name, Annotations: texts{provisionedByAnnotation: "rancher.io/local-path"}},
 		Spec: corev1.PersistentVolumeSpec{
-			Capacity:               corev1.ResourceList{corev1.ResourceStorage: resource.MustParse("1Mi")},
-			PersistentVolumeSource: corev1.PersistentVolumeSource{HostPath: &corev1.HostPathVolumeSource{Path: directory}},
-			NodeAffinity:           affinity,
+			Capacity: corev1.ResourceList{corev1.ResourceStorage: resource.MustParse("1Mi")},
+			PersistentVolumeSource: corev1.PersistentVolumeSource{
+				HostPath: &corev1.HostPathVolumeSource{Path: directory},
+			},
+			NodeAffinity: affinity,
 		},
 	}
 }
@@ -96,20 +106,25 @@ func TestHandingBackKeepsGrowthAndNeverWritesMatchFields(t *testing.T) {
 func TestOverlapsAndStrayPods(t *testing.T) {
 	onA, onB := pinned(corev1.LabelHostname, "host-a"), pinned(corev1.LabelHostname, "a")
 	static := func(directory string) *corev1.PersistentVolume {
-		return &corev1.PersistentVolume{ObjectMeta: metav1.ObjectMeta{Name: "other"}, Spec: peerPV("", directory, nil).Spec}
+		return &corev1.PersistentVolume{
+			ObjectMeta: metav1.ObjectMeta{Name: "other"}, Spec: peerPV("", directory, nil).Spec,
+		}
 	}
 	check := func(other *corev1.PersistentVolume, podNode string) error {
 		pv, claim := peerPV("pv", "/base/x", onA), volume.Claim{Namespace: "shop", Name: "data"}
 		pv.Spec.ClaimRef = &corev1.ObjectReference{Namespace: claim.Namespace, Name: claim.Name}
 		s := &survey{
 			nodes: testNodes, pvs: map[string]*corev1.PersistentVolume{"pv": pv, "other": other},
-			claims: map[volume.Claim]*corev1.PersistentVolumeClaim{claim: {Spec: corev1.PersistentVolumeClaimSpec{VolumeName: "pv"}}},
-			users:  map[volume.Claim][]*corev1.Pod{claim: {{Spec: corev1.PodSpec{NodeName: podNode}}}},
+			claims: map[volume.Claim]*corev1.PersistentVolumeClaim{
+				claim: {Spec: corev1.PersistentVolumeClaimSpec{VolumeName: "pv"}},
+			},
+			users: map[volume.Claim][]*corev1.Pod{claim: {{Spec: corev1.PodSpec{NodeName: podNode}}}},
 		}
 		return checkAdoptable(s, &Volume{PV: "pv", Path: "/base/x", old: pv}, &testNodes[0], s.places())
 	}
 	for other, refuses := range map[*corev1.PersistentVolume]bool{
-		peerPV("other", "/base/x/", onA): true, peerPV("other", "/base/x/y", onA): true, peerPV("other", "/base", onA): true,
+		peerPV("other", "/base/x/", onA): true, peerPV("other", "/base/x/y", onA): true,
+		peerPV("other", "/base", onA):   true,
 		peerPV("other", "/base/x", onB): false, peerPV("other", "/base/xy", onA): false,
 		static("/base/x"): true, static("/base"): false,
 	} {
@@ -130,24 +145,47 @@ func TestClassParameters(t *testing.T) {
 		want                    texts
 		difference              string
 	}{
-		{parameters: texts{"nodePath": "/a", "pathPattern": safe, unsafeParameter: "junk"}, want: texts{"nodePath": "/a", "pathPattern": safe}},
+		{
+			parameters: texts{
+				"nodePath": "/a", "pathPattern": safe, unsafeParameter: "junk",
+			}, want: texts{"nodePath": "/a", "pathPattern": safe},
+		},
 		{
 			parameters: texts{"pathPattern": flat}, annotations: texts{unsafeParameter: "T"},
-			want: texts{"pathPattern": flat, unsafeParameter: "true", "reuseDirectory": "true"}, difference: "takes over",
+			want: texts{
+				"pathPattern": flat, unsafeParameter: "true", "reuseDirectory": "true",
+			}, difference: "takes over",
 		},
-		{parameters: texts{"pathPattern": "{{ .PVName }}"}, want: texts{"pathPattern": "{{ .PVName }}", unsafeParameter: "true"}, difference: "v0.0.33"},
+		{
+			parameters: texts{
+				"pathPattern": "{{ .PVName }}",
+			}, want: texts{"pathPattern": "{{ .PVName }}", unsafeParameter: "true"}, difference: "v0.0.33",
+		},
 		{parameters: texts{"nodeAffinityKey": "rack"}, want: texts{}, difference: "no longer by rack"},
 		{parameters: texts{"sizeLimit": "hard"}, want: texts{}, difference: "sizeLimit is dropped"},
 		{parameters: texts{"userPattern": "5"}, want: texts{}, difference: "did not use it"},
-		{parameters: texts{"userPattern": "5"}, annotations: texts{"permPattern": "0750"}, setup: "$VOL_USER $VOL_PERM", want: texts{"uid": "5", "mode": "0750"}},
-		{parameters: texts{"groupPattern": "{{ .PVC.Labels.gid }}"}, setup: "$VOL_GROUP", want: texts{}, difference: "only a number"},
+		{
+			parameters: texts{"userPattern": "5"}, annotations: texts{"permPattern": "0750"},
+			setup: "$VOL_USER $VOL_PERM", want: texts{"uid": "5", "mode": "0750"},
+		},
+		{
+			parameters: texts{
+				"groupPattern": "{{ .PVC.Labels.gid }}",
+			}, setup: "$VOL_GROUP", want: texts{}, difference: "only a number",
+		},
 	} {
-		old := &storagev1.StorageClass{ObjectMeta: metav1.ObjectMeta{Name: "c", Annotations: c.annotations}, Provisioner: "p", Parameters: c.parameters}
+		old := &storagev1.StorageClass{
+			ObjectMeta: metav1.ObjectMeta{
+				Name: "c", Annotations: c.annotations,
+			}, Provisioner: "p", Parameters: c.parameters,
+		}
 		got := must(translate(old, &peerConfig{scripts: texts{"setup": c.setup}}))
 		c.want[entryParameter] = "c"
 		differences := strings.Join(got.differences, "\n")
-		if !maps.Equal(got.class.Parameters, c.want) || !strings.Contains(differences, c.difference) || c.difference == "" && differences != "" {
-			t.Errorf("%v: got %v and %q, want %v and %q", c.parameters, got.class.Parameters, differences, c.want, c.difference)
+		if !maps.Equal(got.class.Parameters, c.want) || !strings.Contains(differences, c.difference) ||
+			c.difference == "" && differences != "" {
+			t.Errorf("%v: got %v and %q, want %v and %q", c.parameters, got.class.Parameters, differences, c.want,
+				c.difference)
 		}
 		if back := must(restored(got.class)); !equality.Semantic.DeepEqual(back, old) {
 			t.Errorf("restored %v, want %v", back, old)
@@ -157,14 +195,19 @@ func TestClassParameters(t *testing.T) {
 
 func TestClassKeepsItsNodesAndLosesItsInstallersMarks(t *testing.T) {
 	term := func(key, value string) []corev1.TopologySelectorTerm {
-		return []corev1.TopologySelectorTerm{{MatchLabelExpressions: []corev1.TopologySelectorLabelRequirement{{Key: key, Values: []string{value}}}}}
+		return []corev1.TopologySelectorTerm{
+			{MatchLabelExpressions: []corev1.TopologySelectorLabelRequirement{{Key: key, Values: []string{value}}}},
+		}
 	}
 	old := &storagev1.StorageClass{
-		ObjectMeta:        metav1.ObjectMeta{Name: "c", Labels: texts{"objectset.rio.cattle.io/hash": "1", "team": "x"}},
+		ObjectMeta: metav1.ObjectMeta{
+			Name: "c", Labels: texts{"objectset.rio.cattle.io/hash": "1", "team": "x"},
+		},
 		AllowedTopologies: term(corev1.LabelHostname, "a"),
 	}
 	got := must(translate(old, &peerConfig{})).class
-	if !equality.Semantic.DeepEqual(got.AllowedTopologies, old.AllowedTopologies) || !maps.Equal(got.Labels, texts{"team": "x"}) {
+	if !equality.Semantic.DeepEqual(got.AllowedTopologies, old.AllowedTopologies) ||
+		!maps.Equal(got.Labels, texts{"team": "x"}) {
 		t.Errorf("got %v", got)
 	}
 }
@@ -172,7 +215,8 @@ func TestClassKeepsItsNodesAndLosesItsInstallersMarks(t *testing.T) {
 func configMap(text string) *corev1.ConfigMap { return &corev1.ConfigMap{Data: texts{configKey: text}} }
 
 func TestCarryingPathsChangesNoOtherClass(t *testing.T) {
-	peer := must(readPeerConfig(configMap(`{"setupCommand": "/x", "nodePathMap": [{"node": "a", "paths": ["/ignored"]}], "storageClassConfigs": {
+	peer := must(readPeerConfig(configMap(
+		`{"setupCommand": "/x", "nodePathMap": [{"node": "a", "paths": ["/ignored"]}], "storageClassConfigs": {
 		"fast": {"NodePathMap": [{"node": "a", "paths": ["/ssd"]}]}, "slow": {"nodePathMap": [{"node": "a", "paths": ["/hdd"]}]},
 		"nfs": {"sharedFilesystemPath": "/nfs"}}}`)))
 	ours := must(readConfig(configMap(`{"nodePathMap": [{"node": "a", "paths": ["/own"]}],
@@ -229,7 +273,9 @@ func TestATeardownThatKeptDataIsReplacedByTheTrash(t *testing.T) {
 }
 
 func TestFlagsAreReadAsTheDriverGetsThem(t *testing.T) {
-	pod := corev1.PodSpec{Containers: []corev1.Container{{Args: []string{"--data-dir=/a$$b", "--data-dir", "/c", "--config-json={}"}}}}
+	pod := corev1.PodSpec{
+		Containers: []corev1.Container{{Args: []string{"--data-dir=/a$$b", "--data-dir", "/c", "--config-json={}"}}},
+	}
 	if got := flagValues(pod, "--data-dir"); !slices.Equal(got, []string{"/a$b", "/c"}) {
 		t.Fatalf("got %q", got)
 	}

@@ -42,7 +42,9 @@ func (m *Migration) rehearse(ctx context.Context, volumes []*Volume) {
 	asking.Wait()
 }
 
-func (m *Migration) askToAdopt(ctx context.Context, node string, adoptions ...nodeapi.Adoption) (answers []nodeapi.Adopted, err error) {
+func (m *Migration) askToAdopt(
+	ctx context.Context, node string, adoptions ...nodeapi.Adoption,
+) (answers []nodeapi.Adopted, err error) {
 	patience := nodePatience + time.Duration(len(adoptions))*time.Second
 	if err = m.runOn(ctx, node, patience, adoptions, &answers, "adopt"); err == nil && len(answers) != len(adoptions) {
 		err = fmt.Errorf("node %s answered for %d volumes of %d", node, len(answers), len(adoptions))
@@ -50,7 +52,9 @@ func (m *Migration) askToAdopt(ctx context.Context, node string, adoptions ...no
 	return answers, err
 }
 
-func (m *Migration) runOn(ctx context.Context, node string, patience time.Duration, stdin, answer any, args ...string) error {
+func (m *Migration) runOn(
+	ctx context.Context, node string, patience time.Duration, stdin, answer any, args ...string,
+) error {
 	ctx, cancel := context.WithTimeoutCause(ctx, patience, fmt.Errorf("no answer within %v", patience))
 	defer cancel()
 	return m.Nodes.Run(ctx, node, stdin, answer, args...)
@@ -59,13 +63,19 @@ func (m *Migration) runOn(ctx context.Context, node string, patience time.Durati
 // findRecords plans to drop the records that an interrupted run left for PVs which are local-path's.
 func (m *Migration) findRecords(ctx context.Context, volumes []*Volume) {
 	groups := byNode(volumes, func(v *Volume) bool { return v.Status == Unchanged && v.Node != "" })
-	for _, answer := range nodeexec.Ask[nodeapi.Inventory](ctx, m.Nodes, slices.Collect(maps.Keys(groups)), nodePatience, "volumes") {
+	for _, answer := range nodeexec.Ask[nodeapi.Inventory](ctx, m.Nodes, slices.Collect(maps.Keys(groups)),
+		nodePatience, "volumes") {
 		for _, v := range groups[answer.Node] {
-			i := slices.IndexFunc(answer.Value.Volumes, func(found nodeapi.Volume) bool { return found.Adopted && found.Name == v.PV })
+			i := slices.IndexFunc(answer.Value.Volumes, func(found nodeapi.Volume) bool {
+				return found.Adopted && found.Name == v.PV
+			})
 			if answer.Err != nil {
-				v.refuse(fmt.Errorf("the PV is local-path's, but its node may still have a record of it: %w", answer.Err))
+				v.refuse(fmt.Errorf("the PV is local-path's, but its node may still have a record of it: %w",
+					answer.Err))
 			} else if i >= 0 {
-				v.disown, v.Outcome = answer.Value.Volumes[i].ID, Outcome{Planned, "only the node's record is left to drop"}
+				v.disown, v.Outcome = answer.Value.Volumes[i].ID, Outcome{
+					Planned, "only the node's record is left to drop",
+				}
 			}
 		}
 	}

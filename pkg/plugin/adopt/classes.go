@@ -19,12 +19,14 @@ import (
 )
 
 const (
-	// A class's provisioner cannot be edited. While a class is deleted and made again, a ConfigMap with this label holds it.
+	// A class's provisioner cannot be edited. While a class is deleted and made again, a ConfigMap with this label
+	// holds it.
 	savedClassLabel = volume.DriverName + "/saved-class"
 	savedClassKey   = "class.json"
 	swapPatience    = 30 * time.Second
 
-	k3sNotice = "k3s puts its own class %s back whenever a server starts. After this command, and before any restart, give every server " +
+	k3sNotice = "k3s puts its own class %s back whenever a server starts. After this command, " +
+		"and before any restart, give every server " +
 		"`--disable local-storage` (or `disable: [local-storage]` in /etc/rancher/k3s/config.yaml). " +
 		"That also removes local-path-provisioner and its ConfigMap, so adopt every volume first."
 )
@@ -39,12 +41,17 @@ func (m *Migration) planClasses(ctx context.Context, s *survey, plan *Plan) erro
 	for _, class := range s.classes {
 		current[class.Name] = &class
 	}
-	classes := slices.Concat(s.classes, slices.DeleteFunc(slices.Clone(saved), func(c storagev1.StorageClass) bool { return current[c.Name] != nil }))
+	classes := slices.Concat(s.classes, slices.DeleteFunc(slices.Clone(saved), func(c storagev1.StorageClass) bool {
+		return current[c.Name] != nil
+	}))
 	slices.SortFunc(classes, func(a, b storagev1.StorageClass) int { return strings.Compare(a.Name, b.Name) })
 	var theirs []*Class
 	for _, found := range classes {
 		isAdopted := found.Provisioner == volume.DriverName && found.Annotations[originAnnotation] != ""
-		class := &Class{Name: found.Name, Default: isDefault(&found), Outcome: Outcome{Status: Planned}, old: current[found.Name], wanted: &found}
+		class := &Class{
+			Name: found.Name, Default: isDefault(&found), Outcome: Outcome{Status: Planned}, old: current[found.Name],
+			wanted: &found,
+		}
 		switch {
 		case isAdopted && m.Undo:
 			if class.wanted, err = restored(&found); err != nil {
@@ -60,14 +67,16 @@ func (m *Migration) planClasses(ctx context.Context, s *survey, plan *Plan) erro
 			continue
 		}
 		if class.Status == Planned && len(found.Finalizers) > 0 {
-			class.refuse(fmt.Errorf("it has finalizer %s, which would keep it from being replaced: have its owner remove it", found.Finalizers[0]))
+			class.refuse(fmt.Errorf("it has finalizer %s, which would keep it from being replaced: "+
+				"have its owner remove it", found.Finalizers[0]))
 		}
 		plan.Classes = append(plan.Classes, class)
 	}
 	if m.Undo {
 		err = m.planWithdrawal(ctx, plan)
 	} else {
-		err = m.planTranslations(ctx, s, slices.DeleteFunc(theirs, func(c *Class) bool { return c.Status != Planned }), plan)
+		err = m.planTranslations(ctx, s, slices.DeleteFunc(theirs, func(c *Class) bool { return c.Status != Planned }),
+			plan)
 	}
 	for _, class := range plan.Classes {
 		if class.Status != Refused {
@@ -83,7 +92,8 @@ func (m *Migration) planWithdrawal(ctx context.Context, plan *Plan) error {
 	}
 	c, err := m.loadConfig(ctx)
 	if err == nil && len(c.added) > 0 {
-		plan.Config = fmt.Sprintf("Remove the entries for %s from %s. Volumes on their paths are still served.", strings.Join(c.added, ", "), ourConfig)
+		plan.Config = fmt.Sprintf("Remove the entries for %s from %s. Volumes on their paths are still served.",
+			strings.Join(c.added, ", "), ourConfig)
 	}
 	if apierrors.IsNotFound(err) {
 		return nil
@@ -96,7 +106,8 @@ func (m *Migration) planTranslations(ctx context.Context, s *survey, classes []*
 		return nil
 	}
 	if s.peer == nil {
-		return errors.New("no ConfigMap is named " + peerConfigName + ": pass local-path's with --config NAMESPACE/NAME")
+		return errors.New("no ConfigMap is named " + peerConfigName +
+			": pass local-path's with --config NAMESPACE/NAME")
 	}
 	c, err := m.loadConfig(ctx)
 	if apierrors.IsNotFound(err) {
@@ -133,7 +144,8 @@ func (m *Migration) planTranslations(ctx context.Context, s *survey, classes []*
 		s.peer.noteScripts(plan)
 	}
 	if added != nil {
-		plan.Config = fmt.Sprintf("Copy the paths of %s from %s to %s. Other classes keep theirs.", strings.Join(added, ", "), s.peer.name, ourConfig)
+		plan.Config = fmt.Sprintf("Copy the paths of %s from %s to %s. Other classes keep theirs.",
+			strings.Join(added, ", "), s.peer.name, ourConfig)
 		plan.config, err = c.encode()
 	}
 	return err
@@ -153,10 +165,15 @@ func installerNotices(class *storagev1.StorageClass, peer *peerConfig) []string 
 		class.Name == "local-path" && peer.name == metav1.NamespaceSystem+"/"+peerConfigName:
 		return []string{fmt.Sprintf(k3sNotice, class.Name)}
 	case class.Annotations["meta.helm.sh/release-name"] != "":
-		return []string{fmt.Sprintf("Class %s belongs to Helm release %s. Uninstalling that release would delete the new class of that name too: "+
-			"save it with `kubectl get storageclass %[1]s -o yaml` first, and apply that afterwards.", class.Name, class.Annotations["meta.helm.sh/release-name"])}
+		return []string{fmt.Sprintf("Class %s belongs to Helm release %s. "+
+			"Uninstalling that release would delete the new class of that name too: "+
+			"save it with `kubectl get storageclass %[1]s -o yaml` first, and apply that afterwards.", class.Name,
+			class.Annotations["meta.helm.sh/release-name"])}
 	case class.Labels["addonmanager.kubernetes.io/mode"] != "":
-		return []string{fmt.Sprintf("Class %s belongs to an add-on, which may put it back: once all is adopted, disable the add-on and check the class.", class.Name)}
+		return []string{
+			fmt.Sprintf("Class %s belongs to an add-on, which may put it back: once all is adopted, "+
+				"disable the add-on and check the class.", class.Name),
+		}
 	}
 	return nil
 }
@@ -169,7 +186,8 @@ func (m *Migration) savedClasses(ctx context.Context) ([]storagev1.StorageClass,
 	classes := make([]storagev1.StorageClass, len(list.Items))
 	for i, stored := range list.Items {
 		if err := json.Unmarshal([]byte(stored.Data[savedClassKey]), &classes[i]); err != nil {
-			return nil, fmt.Errorf("ConfigMap %s/%s should hold a class: mend or delete it: %w", stored.Namespace, stored.Name, err)
+			return nil, fmt.Errorf("ConfigMap %s/%s should hold a class: mend or delete it: %w", stored.Namespace,
+				stored.Name, err)
 		}
 	}
 	return classes, nil
@@ -184,7 +202,8 @@ func (m *Migration) swapClass(ctx context.Context, class *Class) error {
 	savedName := pvswap.ConfigMapName("class-", class.Name)
 	replaces := class.old != nil && class.old.Provisioner != wanted.Provisioner
 	if replaces {
-		if _, err := classes.Create(ctx, wanted, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}}); err != nil && !apierrors.IsAlreadyExists(err) {
+		if _, err := classes.Create(ctx, wanted,
+			metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}}); err != nil && !apierrors.IsAlreadyExists(err) {
 			return err
 		}
 		if err := m.saveClass(ctx, savedName, wanted); err != nil {

@@ -22,5 +22,9 @@ func (m *Migration) rebinder() pvswap.Cluster {
 }
 
 func ifUnchanged(object metav1.Object) metav1.DeleteOptions {
-	return metav1.DeleteOptions{Preconditions: &metav1.Preconditions{UID: new(object.GetUID()), ResourceVersion: new(object.GetResourceVersion())}}
+	return metav1.DeleteOptions{
+		Preconditions: &metav1.Preconditions{
+			UID: new(object.GetUID()), ResourceVersion: new(object.GetResourceVersion()),
+		},
+	}
 }

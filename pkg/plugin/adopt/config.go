@@ -23,7 +23,8 @@ const (
 	ourConfig     = nodeexec.Namespace + "/" + ourConfigName
 	nodeDaemonSet = "localpath-csi-node"
 	defaultDisk   = "/var/lib/localpath"
-	// addedAnnotation lists the entries that adoption added, and madeAnnotation has the file that it began a new ConfigMap with.
+	// addedAnnotation lists the entries that adoption added, and madeAnnotation has the file that it began a new
+	// ConfigMap with.
 	addedAnnotation = volume.DriverName + "/adopted-classes"
 	madeAnnotation  = volume.DriverName + "/made-from"
 )
@@ -80,8 +81,10 @@ func (m *Migration) firstConfig(ctx context.Context) (*driverConfig, error) {
 		return nil, err
 	}
 	return readConfig(&corev1.ConfigMap{
-		ObjectMeta: metav1.ObjectMeta{Name: ourConfigName, Annotations: map[string]string{madeAnnotation: string(text)}},
-		Data:       map[string]string{configKey: string(text)},
+		ObjectMeta: metav1.ObjectMeta{
+			Name: ourConfigName, Annotations: map[string]string{madeAnnotation: string(text)},
+		},
+		Data: map[string]string{configKey: string(text)},
 	})
 }
 
@@ -101,7 +104,8 @@ func flagValues(pod corev1.PodSpec, flag string) (values []string) {
 func (c *driverConfig) add(class string, entry configEntry) (changed bool, err error) {
 	if present, listed := c.file.StorageClassConfigs[class]; listed {
 		if !reflect.DeepEqual(present, entry) {
-			return false, fmt.Errorf("%s has other paths for it than local-path has: remove that entry of storageClassConfigs, or make the two equal", ourConfig)
+			return false, fmt.Errorf("%s has other paths for it than local-path has: "+
+				"remove that entry of storageClassConfigs, or make the two equal", ourConfig)
 		}
 		return false, nil
 	}
@@ -147,7 +151,8 @@ func (m *Migration) writeConfig(ctx context.Context, stored *corev1.ConfigMap) (
 	return nil
 }
 
-// withdrawConfig removes the entries that adoption added and no class of ours still uses. Their volumes are still served.
+// withdrawConfig removes the entries that adoption added and no class of ours still uses. Their volumes are still
+// served.
 func (m *Migration) withdrawConfig(ctx context.Context) error {
 	c, err := m.loadConfig(ctx)
 	if apierrors.IsNotFound(err) {
@@ -163,12 +168,17 @@ func (m *Migration) withdrawConfig(ctx context.Context) error {
 	unused := slices.Clone(c.added)
 	for _, class := range classes.Items {
 		if class.Provisioner == volume.DriverName {
-			unused = slices.DeleteFunc(unused, func(entry string) bool { return entry == class.Name || entry == class.Parameters[entryParameter] })
+			unused = slices.DeleteFunc(unused, func(entry string) bool {
+				return entry == class.Name || entry == class.Parameters[entryParameter]
+			})
 		}
 	}
-	maps.DeleteFunc(c.file.StorageClassConfigs, func(entry string, _ configEntry) bool { return slices.Contains(unused, entry) })
+	maps.DeleteFunc(c.file.StorageClassConfigs, func(entry string, _ configEntry) bool {
+		return slices.Contains(unused, entry)
+	})
 	c.added = slices.DeleteFunc(c.added, func(entry string) bool { return slices.Contains(unused, entry) })
-	if left, err := json.Marshal(c.file); err == nil && string(left) == c.stored.Annotations[madeAnnotation] && len(c.stored.Data) == 1 {
+	if left, err := json.Marshal(c.file); err == nil && string(left) == c.stored.Annotations[madeAnnotation] &&
+		len(c.stored.Data) == 1 {
 		return m.configMaps().Delete(ctx, ourConfigName, ifUnchanged(c.stored))
 	}
 	stored, err := c.encode()

@@ -45,7 +45,8 @@ type nodePaths struct {
 	Paths []string `json:"paths"`
 }
 
-// findPeerConfig looks in every namespace, since kind, k3s and the chart agree only on the name. It gives nil if there is none.
+// findPeerConfig looks in every namespace, since kind, k3s and the chart agree only on the name. It gives nil if there
+// is none.
 func (m *Migration) findPeerConfig(ctx context.Context) (*peerConfig, error) {
 	if m.ConfigMap != "" {
 		namespace, name, _ := strings.Cut(m.ConfigMap, "/")
@@ -58,7 +59,8 @@ func (m *Migration) findPeerConfig(ctx context.Context) (*peerConfig, error) {
 		}
 		return readPeerConfig(stored)
 	}
-	list, err := m.Kube.CoreV1().ConfigMaps("").List(ctx, metav1.ListOptions{FieldSelector: "metadata.name=" + peerConfigName})
+	list, err := m.Kube.CoreV1().ConfigMaps("").List(ctx,
+		metav1.ListOptions{FieldSelector: "metadata.name=" + peerConfigName})
 	if err != nil || len(list.Items) == 0 {
 		return nil, err
 	}
@@ -69,7 +71,8 @@ func (m *Migration) findPeerConfig(ctx context.Context) (*peerConfig, error) {
 	for _, stored := range list.Items {
 		names = append(names, stored.Namespace+"/"+stored.Name)
 	}
-	return nil, fmt.Errorf("local-path has several ConfigMaps (%s): choose one with --config, and its provisioner with --provisioner", strings.Join(names, ", "))
+	return nil, fmt.Errorf("local-path has several ConfigMaps (%s): choose one with --config, "+
+		"and its provisioner with --provisioner", strings.Join(names, ", "))
 }
 
 func readPeerConfig(stored *corev1.ConfigMap) (peer *peerConfig, err error) {
@@ -92,7 +95,8 @@ func (p *peerConfig) entry(class string) (configEntry, error) {
 	}
 	switch {
 	case entry.SharedFileSystemPath != "":
-		return entry, fmt.Errorf("it uses sharedFileSystemPath in %s, which is not supported: leave it to local-path, or use csi-driver-nfs", p.name)
+		return entry, fmt.Errorf("it uses sharedFileSystemPath in %s, which is not supported: "+
+			"leave it to local-path, or use csi-driver-nfs", p.name)
 	case len(entry.NodePathMap) == 0:
 		return entry, fmt.Errorf("%s has no nodePathMap for it: add one", p.name)
 	}
@@ -100,7 +104,8 @@ func (p *peerConfig) entry(class string) (configEntry, error) {
 }
 
 // stockLine matches each line, without quotes and braces, of the scripts that local-path, kind and k3s ship or shipped.
-var stockLine = regexp.MustCompile(`^(|#.*|set -eu?|(mkdir -m 0777 -p|rm -rf) \$(VOL_DIR|absolutePath)|chmod 70[01] \$(VOL_DIR|absolutePath)/\.\.|` +
+var stockLine = regexp.MustCompile(`^(|#.*|set -eu?|(mkdir -m 0777 -p|rm -rf) \$(VOL_DIR|absolutePath)|chmod ` +
+	`70[01] \$(VOL_DIR|absolutePath)/\.\.|` +
 	`while getopts m:s:p:(a:)? opt|do|done|case \$opt in|esac|[psma]\)|\w+=\$OPTARG|;;)$`)
 
 func isStock(script string) bool {
@@ -117,7 +122,8 @@ var erases = regexp.MustCompile(`(?m)^\s*rm -rf `).MatchString
 
 func (p *peerConfig) noteScripts(plan *Plan) {
 	if p.file.SetupCommand != "" || !isStock(p.scripts["setup"]) {
-		plan.differs(p.name + " has a custom setup, which the driver never runs. The class parameters mode, uid, gid and sizeLimit may do its job.")
+		plan.differs(p.name + " has a custom setup, which the driver never runs. The class parameters mode, " +
+			"uid, gid and sizeLimit may do its job.")
 	}
 	if p.mayKeepData() {
 		plan.differs(p.name + " has a custom teardown, which the driver never runs. Since it may have kept data, " +

@@ -53,21 +53,25 @@ func checkShape(pv *corev1.PersistentVolume) error {
 func nodeOf(pv *corev1.PersistentVolume, all []corev1.Node) (*corev1.Node, error) {
 	affinity := pv.Spec.NodeAffinity
 	if affinity == nil || affinity.Required == nil || len(affinity.Required.NodeSelectorTerms) == 0 {
-		return nil, errors.New("the PV is on a shared filesystem, and belongs to no node: leave it to local-path, or use csi-driver-nfs")
+		return nil, errors.New("the PV is on a shared filesystem, and belongs to no node: leave it to local-path, " +
+			"or use csi-driver-nfs")
 	}
 	if node := named(all, pv.Annotations[pvinfo.LocalPathNode]); node != nil && !isOurs(pv) {
 		return node, nil
 	}
 	term := affinity.Required.NodeSelectorTerms[0]
 	rules := slices.Concat(term.MatchExpressions, term.MatchFields)
-	if len(affinity.Required.NodeSelectorTerms) > 1 || len(rules) != 1 || rules[0].Operator != corev1.NodeSelectorOpIn || len(rules[0].Values) != 1 {
-		return nil, fmt.Errorf("its affinity does not name one node: annotate the PV with %s=NODE", pvinfo.LocalPathNode)
+	if len(affinity.Required.NodeSelectorTerms) > 1 || len(rules) != 1 ||
+		rules[0].Operator != corev1.NodeSelectorOpIn || len(rules[0].Values) != 1 {
+		return nil, fmt.Errorf("its affinity does not name one node: annotate the PV with %s=NODE",
+			pvinfo.LocalPathNode)
 	}
 	key, value := rules[0].Key, rules[0].Values[0]
 	labelled := slices.DeleteFunc(slices.Clone(all), func(node corev1.Node) bool { return node.Labels[key] != value })
 	switch {
 	case len(term.MatchFields) == 0 && len(labelled) > 1:
-		return nil, fmt.Errorf("%d nodes have %s=%s: annotate the PV with %s=NODE", len(labelled), key, value, pvinfo.LocalPathNode)
+		return nil, fmt.Errorf("%d nodes have %s=%s: annotate the PV with %s=NODE", len(labelled), key,
+			value, pvinfo.LocalPathNode)
 	case len(term.MatchFields) == 0 && len(labelled) == 1:
 		return &labelled[0], nil
 	case named(all, value) == nil:
@@ -84,8 +88,12 @@ func named(all []corev1.Node, name string) *corev1.Node {
 }
 
 // adopted is the PV that takes the place of one of local-path's.
-func adopted(old *corev1.PersistentVolume, node string, recorded nodeapi.Volume, size int64) (*corev1.PersistentVolume, error) {
-	saved, err := json.Marshal(origin{old.Annotations[provisionedByAnnotation], node, old.Spec.PersistentVolumeSource, old.Spec.NodeAffinity})
+func adopted(
+	old *corev1.PersistentVolume, node string, recorded nodeapi.Volume, size int64,
+) (*corev1.PersistentVolume, error) {
+	saved, err := json.Marshal(origin{
+		old.Annotations[provisionedByAnnotation], node, old.Spec.PersistentVolumeSource, old.Spec.NodeAffinity,
+	})
 	pv := old.DeepCopy()
 	metav1.SetMetaDataAnnotation(&pv.ObjectMeta, provisionedByAnnotation, volume.DriverName)
 	metav1.SetMetaDataAnnotation(&pv.ObjectMeta, originAnnotation, string(saved))
@@ -104,7 +112,8 @@ func adopted(old *corev1.PersistentVolume, node string, recorded nodeapi.Volume,
 // handedBack is the PV that gives an adopted one back to local-path. Its size, policy and claim stay as they are now.
 func handedBack(ours *corev1.PersistentVolume, node *corev1.Node) (*corev1.PersistentVolume, error) {
 	var from origin
-	if err := json.Unmarshal([]byte(ours.Annotations[originAnnotation]), &from); err != nil || from.Affinity == nil || from.Affinity.Required == nil {
+	if err := json.Unmarshal([]byte(ours.Annotations[originAnnotation]), &from); err != nil || from.Affinity == nil ||
+		from.Affinity.Required == nil {
 		return nil, fmt.Errorf("its annotation %s is damaged", originAnnotation)
 	}
 	pv := ours.DeepCopy()
@@ -114,7 +123,9 @@ func handedBack(ours *corev1.PersistentVolume, node *corev1.Node) (*corev1.Persi
 	if from.Node != node.Name || path.Clean(pvinfo.Path(pv)) != pvinfo.Path(ours) {
 		return nil, fmt.Errorf("it is no longer at %s on node %s, where local-path had it", pvinfo.Path(pv), from.Node)
 	}
-	if slices.ContainsFunc(from.Affinity.Required.NodeSelectorTerms, func(t corev1.NodeSelectorTerm) bool { return len(t.MatchFields) > 0 }) {
+	if slices.ContainsFunc(from.Affinity.Required.NodeSelectorTerms, func(t corev1.NodeSelectorTerm) bool {
+		return len(t.MatchFields) > 0
+	}) {
 		// The scheduler ignores matchFields in a PV, and would send pods to other nodes.
 		pv.Spec.NodeAffinity = pinned(corev1.LabelHostname, cmp.Or(node.Labels[corev1.LabelHostname], node.Name))
 	}
@@ -123,7 +134,9 @@ func handedBack(ours *corev1.PersistentVolume, node *corev1.Node) (*corev1.Persi
 
 func pinned(key, value string) *corev1.VolumeNodeAffinity {
 	return &corev1.VolumeNodeAffinity{Required: &corev1.NodeSelector{NodeSelectorTerms: []corev1.NodeSelectorTerm{{
-		MatchExpressions: []corev1.NodeSelectorRequirement{{Key: key, Operator: corev1.NodeSelectorOpIn, Values: []string{value}}},
+		MatchExpressions: []corev1.NodeSelectorRequirement{
+			{Key: key, Operator: corev1.NodeSelectorOpIn, Values: []string{value}},
+		},
 	}}}}
 }
 

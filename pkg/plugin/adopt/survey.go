@@ -43,7 +43,9 @@ func (m *Migration) survey(ctx context.Context) (*survey, error) {
 	core, all := m.Kube.CoreV1(), metav1.ListOptions{}
 	reads := new(errgroup.Group)
 	read(ctx, reads, core.Nodes().List, all, func(list *corev1.NodeList) { s.nodes = list.Items })
-	read(ctx, reads, m.Kube.StorageV1().StorageClasses().List, all, func(list *storagev1.StorageClassList) { s.classes = list.Items })
+	read(ctx, reads, m.Kube.StorageV1().StorageClasses().List, all, func(list *storagev1.StorageClassList) {
+		s.classes = list.Items
+	})
 	read(ctx, reads, core.PersistentVolumes().List, all, func(list *corev1.PersistentVolumeList) {
 		for _, pv := range list.Items {
 			s.pvs[pv.Name] = &pv
@@ -54,8 +56,10 @@ func (m *Migration) survey(ctx context.Context) (*survey, error) {
 			s.claims[volume.Claim{Namespace: claim.Namespace, Name: claim.Name}] = &claim
 		}
 	})
-	read(ctx, reads, core.Pods("").List, metav1.ListOptions{FieldSelector: "status.phase!=Succeeded,status.phase!=Failed"}, s.noteUsers)
-	read(ctx, reads, core.Pods(nodeexec.Namespace).List, metav1.ListOptions{LabelSelector: controllerPods, FieldSelector: "status.phase=Running"},
+	read(ctx, reads, core.Pods("").List,
+		metav1.ListOptions{FieldSelector: "status.phase!=Succeeded,status.phase!=Failed"}, s.noteUsers)
+	read(ctx, reads, core.Pods(nodeexec.Namespace).List,
+		metav1.ListOptions{LabelSelector: controllerPods, FieldSelector: "status.phase=Running"},
 		func(list *corev1.PodList) { s.controllerRuns = len(list.Items) > 0 })
 	if !m.Undo {
 		reads.Go(func() (err error) {
@@ -66,7 +70,8 @@ func (m *Migration) survey(ctx context.Context) (*survey, error) {
 	return s, reads.Wait()
 }
 
-func read[List any](ctx context.Context, reads *errgroup.Group, list func(context.Context, metav1.ListOptions) (List, error),
+func read[List any](ctx context.Context, reads *errgroup.Group,
+	list func(context.Context, metav1.ListOptions) (List, error),
 	options metav1.ListOptions, keep func(List),
 ) {
 	reads.Go(func() error {

@@ -72,7 +72,8 @@ func (m *Migration) applyVolume(ctx context.Context, v *Volume) (err error) {
 		if err != nil {
 			return err
 		}
-		if pv.Spec.PersistentVolumeReclaimPolicy != v.old.Spec.PersistentVolumeReclaimPolicy && pv.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimRetain {
+		if pv.Spec.PersistentVolumeReclaimPolicy != v.old.Spec.PersistentVolumeReclaimPolicy &&
+			pv.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimRetain {
 			v.Reason = "its claim was deleted meanwhile, so PV " + v.PV + " is left as Retain, with its data"
 		}
 	}
@@ -111,7 +112,8 @@ func (m *Migration) disown(ctx context.Context, v *Volume, id volume.ID) error {
 		err = m.runOn(ctx, v.Node, nodePatience, nil, nil, "disown", string(id))
 	}
 	if err != nil {
-		return fmt.Errorf("the PV is local-path's, but the node's record stays until you run `adopt --undo` for it: %w", err)
+		return fmt.Errorf("the PV is local-path's, but the node's record stays until you run `adopt --undo` for it: %w",
+			err)
 	}
 	return nil
 }

@@ -24,8 +24,9 @@ const (
 var (
 	safePattern = regexp.MustCompile(`^{{-? *\.PVC\.Namespace *-?}}/{{-? *\.PVC\.Name *-?}}/`)
 	// installerMark matches the labels and annotations by which an installer would prune or reset the new class.
-	installerMark = regexp.MustCompile(`^(objectset\.rio\.cattle\.io/|(meta\.)?helm\.sh/|app\.kubernetes\.io/|addonmanager\.kubernetes\.io/|` +
-		`kubernetes\.io/minikube-addons$|kubectl\.kubernetes\.io/last-applied-configuration$)`)
+	installerMark = regexp.MustCompile(
+		`^(objectset\.rio\.cattle\.io/|(meta\.)?helm\.sh/|app\.kubernetes\.io/|addonmanager\.kubernetes\.io/|` +
+			`kubernetes\.io/minikube-addons$|kubectl\.kubernetes\.io/last-applied-configuration$)`)
 	ownerSettings = []struct{ theirs, variable, ours string }{
 		{"userPattern", "VOL_USER", "uid"}, {"groupPattern", "VOL_GROUP", "gid"}, {"permPattern", "VOL_PERM", "mode"},
 	}
@@ -93,7 +94,8 @@ func (t *translation) carryParameters(setupScript string) {
 		switch value := strings.TrimSpace(take(setting.theirs, true)); {
 		case value == "":
 		case !strings.Contains(setupScript, setting.variable):
-			t.differs("%s is dropped, as local-path's setup script did not use it. The driver's parameter is %s.", setting.theirs, setting.ours)
+			t.differs("%s is dropped, as local-path's setup script did not use it. The driver's parameter is %s.",
+				setting.theirs, setting.ours)
 		case !isValid(setting.ours, value):
 			t.differs("%s is dropped: the driver's parameter %s takes only a number.", setting.theirs, setting.ours)
 		default:
@@ -115,21 +117,24 @@ func (t *translation) carryPattern(pattern string, unsafe bool) {
 	ours["pathPattern"] = pattern
 	if !unsafe && !safePattern.MatchString(pattern) {
 		unsafe = true
-		t.differs("its pathPattern does not begin with the claim's namespace and name, which only local-path before v0.0.33 allowed. It gets %s.", unsafeParameter)
+		t.differs("its pathPattern does not begin with the claim's namespace and name, "+
+			"which only local-path before v0.0.33 allowed. It gets %s.", unsafeParameter)
 	}
 	if unsafe {
 		ours[unsafeParameter] = "true"
 	}
 	if !strings.Contains(pattern, ".PVName") {
 		ours["reuseDirectory"] = "true"
-		t.differs("a claim still takes over a directory that its pathPattern lands on, but is refused while another PV owns that directory.")
+		t.differs("a claim still takes over a directory that its pathPattern lands on, " +
+			"but is refused while another PV owns that directory.")
 	}
 }
 
 // restored is the class that local-path had, with the default mark that it has now.
 func restored(ours *storagev1.StorageClass) (*storagev1.StorageClass, error) {
 	class := new(storagev1.StorageClass)
-	if err := json.Unmarshal([]byte(ours.Annotations[originAnnotation]), class); err != nil || class.Name != ours.Name || class.Provisioner == "" {
+	if err := json.Unmarshal([]byte(ours.Annotations[originAnnotation]), class); err != nil ||
+		class.Name != ours.Name || class.Provisioner == "" {
 		return nil, fmt.Errorf("its annotation %s is damaged", originAnnotation)
 	}
 	for _, mark := range defaultMarks {
@@ -141,7 +146,9 @@ func restored(ours *storagev1.StorageClass) (*storagev1.StorageClass, error) {
 	return class, nil
 }
 
-var defaultMarks = []string{"storageclass.kubernetes.io/is-default-class", "storageclass.beta.kubernetes.io/is-default-class"}
+var defaultMarks = []string{
+	"storageclass.kubernetes.io/is-default-class", "storageclass.beta.kubernetes.io/is-default-class",
+}
 
 func isDefault(class *storagev1.StorageClass) bool {
 	return slices.ContainsFunc(defaultMarks, func(mark string) bool { return class.Annotations[mark] == "true" })
@@ -150,6 +157,8 @@ func isDefault(class *storagev1.StorageClass) bool {
 // creatable is a copy without what the API server fills in.
 func creatable(class *storagev1.StorageClass) *storagev1.StorageClass {
 	c := class.DeepCopy()
-	c.ObjectMeta = metav1.ObjectMeta{Name: c.Name, Labels: c.Labels, Annotations: c.Annotations, OwnerReferences: c.OwnerReferences}
+	c.ObjectMeta = metav1.ObjectMeta{
+		Name: c.Name, Labels: c.Labels, Annotations: c.Annotations, OwnerReferences: c.OwnerReferences,
+	}
 	return c
 }

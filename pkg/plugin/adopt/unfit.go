@@ -28,11 +28,14 @@ func (m *Migration) checkFit(ctx context.Context, s *survey, class string) error
 		asking.Go(func() error {
 			var trials []nodeapi.Adoption
 			for _, base := range bases {
-				trials = append(trials, nodeapi.Adoption{Name: "trial", Path: base + "/trial", Bases: bases, DryRun: true})
+				trials = append(trials, nodeapi.Adoption{
+					Name: "trial", Path: base + "/trial", Bases: bases, DryRun: true,
+				})
 			}
 			answers, err := m.askToAdopt(ctx, node.Name, trials...)
 			if err == nil && !slices.ContainsFunc(answers, func(a nodeapi.Adopted) bool { return !a.Unfit }) {
-				refusals[i] = fmt.Errorf("%s. To go on without that node, give it no paths in %s", answers[0].Refusal, s.peer.name)
+				refusals[i] = fmt.Errorf("%s. To go on without that node, give it no paths in %s", answers[0].Refusal,
+					s.peer.name)
 			}
 			return nil
 		})

@@ -39,7 +39,8 @@ func TestAClassIsRefusedIfANodeWouldLoseAllItsPaths(t *testing.T) {
 	if err := (&Migration{Nodes: unfitBases{"/x"}}).checkFit(t.Context(), s, "standard"); err != nil {
 		t.Errorf("with a fit path left: %v", err)
 	}
-	if err := (&Migration{Nodes: unfitBases{"/x", "/y"}}).checkFit(t.Context(), s, "standard"); !strings.Contains(fmt.Sprint(err), "no /x/") {
+	if err := (&Migration{Nodes: unfitBases{"/x", "/y"}}).checkFit(t.Context(), s,
+		"standard"); !strings.Contains(fmt.Sprint(err), "no /x/") {
 		t.Errorf("with none left: %v", err)
 	}
 }

@@ -40,8 +40,9 @@ func (m *Migration) planVolumes(ctx context.Context, s *survey, plan *Plan) {
 		}
 	}
 	if !s.controllerRuns && slices.ContainsFunc(plan.Volumes, func(v *Volume) bool { return v.Status == Planned }) {
-		plan.Notices = append(plan.Notices, "The driver's controller, which replaces the PVs, is not running. This command will wait for it: "+
-			"see `kubectl -n "+nodeexec.Namespace+" get pods`.")
+		plan.Notices = append(plan.Notices,
+			"The driver's controller, which replaces the PVs, is not running. This command will wait for it: "+
+				"see `kubectl -n "+nodeexec.Namespace+" get pods`.")
 	}
 }
 
@@ -55,9 +56,13 @@ func (m *Migration) selectVolumes(s *survey) (selected []*Volume) {
 		key := volume.Claim{Namespace: m.Namespace, Name: name}
 		switch claim := s.claims[key]; {
 		case claim == nil:
-			selected = append(selected, &Volume{Claim: key.String(), Outcome: Outcome{Refused, "there is no such claim: check its name, and -n"}})
+			selected = append(selected, &Volume{
+				Claim: key.String(), Outcome: Outcome{Refused, "there is no such claim: check its name, and -n"},
+			})
 		case claim.Spec.VolumeName == "":
-			selected = append(selected, &Volume{Claim: key.String(), Outcome: Outcome{Refused, "the claim has no volume yet"}})
+			selected = append(selected, &Volume{
+				Claim: key.String(), Outcome: Outcome{Refused, "the claim has no volume yet"},
+			})
 		default:
 			names = append(names, claim.Spec.VolumeName)
 		}
@@ -91,7 +96,8 @@ func (m *Migration) operation() pvswap.Operation {
 func (m *Migration) planVolume(s *survey, v *Volume, places []place) error {
 	provisioner := v.old.Annotations[provisionedByAnnotation]
 	if !isOurs(v.old) && !m.isPeer(provisioner) {
-		return fmt.Errorf("its provisioner is %q: if that is local-path under another name, pass it with --provisioner", provisioner)
+		return fmt.Errorf("its provisioner is %q: if that is local-path under another name, pass it with --provisioner",
+			provisioner)
 	}
 	node, err := nodeOf(v.old, s.nodes)
 	if node != nil {
@@ -133,7 +139,8 @@ func checkAdoptable(s *survey, v *Volume, node *corev1.Node, places []place) err
 		return err
 	}
 	if node.Labels[volume.TopologyKey] != volume.TopologyValue(node.Name) {
-		return fmt.Errorf("the driver is not registered on node %s: see `kubectl -n %s get pods -o wide`", node.Name, nodeexec.Namespace)
+		return fmt.Errorf("the driver is not registered on node %s: see `kubectl -n %s get pods -o wide`", node.Name,
+			nodeexec.Namespace)
 	}
 	for _, pod := range s.usersOf(v.old) {
 		if pod.Spec.NodeName != "" && pod.Spec.NodeName != node.Name {
@@ -165,7 +172,10 @@ func (s *survey) places() (places []place) {
 	for _, name := range slices.Sorted(maps.Keys(s.pvs)) {
 		pv := s.pvs[name]
 		if directory := pvinfo.Path(pv); directory != "" {
-			p := place{pv: name, path: path.Clean(directory), owned: pv.Annotations[provisionedByAnnotation] != "" || isOurs(pv)}
+			p := place{
+				pv: name, path: path.Clean(directory), owned: pv.Annotations[provisionedByAnnotation] != "" ||
+					isOurs(pv),
+			}
 			if node, err := nodeOf(pv, s.nodes); err == nil {
 				p.node = node.Name
 			}
@@ -178,7 +188,8 @@ func (s *survey) places() (places []place) {
 func (m *Migration) adoption(s *survey, v *Volume) nodeapi.Adoption {
 	modes := v.old.Spec.AccessModes
 	a := nodeapi.Adoption{
-		Name: v.PV, Claim: pvinfo.Claim(v.old), Size: v.old.Spec.Capacity.Storage().Value(), Path: v.Path, Bases: m.Bases,
+		Name: v.PV, Claim: pvinfo.Claim(v.old), Size: v.old.Spec.Capacity.Storage().Value(), Path: v.Path,
+		Bases:         m.Bases,
 		MixedAccess:   len(modes) > 1 && slices.Contains(modes, corev1.ReadOnlyMany),
 		IgnoreFSGroup: v.old.Spec.HostPath != nil,
 	}
@@ -195,7 +206,8 @@ func (m *Migration) adoption(s *survey, v *Volume) nodeapi.Adoption {
 
 func (m *Migration) noteDifferences(s *survey, v *Volume, plan *Plan) {
 	if m.Undo {
-		plan.differs("Only a running local-path-provisioner erases a volume that it was handed back, and nothing grows one.")
+		plan.differs("Only a running local-path-provisioner erases a volume that it was handed back, " +
+			"and nothing grows one.")
 		return
 	}
 	if v.old.Spec.HostPath != nil {
@@ -208,7 +220,8 @@ func (m *Migration) noteDifferences(s *survey, v *Volume, plan *Plan) {
 	}
 	for _, class := range s.classes {
 		if class.Name == v.old.Spec.StorageClassName && !m.Classes && m.isPeer(class.Provisioner) {
-			plan.differs(fmt.Sprintf("Class %s stays local-path's, and so do its new claims. --classes changes that, and lets its claims grow.", class.Name))
+			plan.differs(fmt.Sprintf("Class %s stays local-path's, and so do its new claims. --classes changes that, "+
+				"and lets its claims grow.", class.Name))
 		}
 	}
 }

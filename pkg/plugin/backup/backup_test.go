@@ -27,7 +27,9 @@ import (
 
 type streamFunc func(stdin io.Reader, stdout io.Writer) ([]byte, error)
 
-func (f streamFunc) Stream(_ context.Context, _ string, stdin io.Reader, stdout io.Writer, _ ...string) ([]byte, error) {
+func (f streamFunc) Stream(
+	_ context.Context, _ string, stdin io.Reader, stdout io.Writer, _ ...string,
+) ([]byte, error) {
 	return f(stdin, stdout)
 }
 
@@ -52,15 +54,18 @@ func TestAnExportIsWholeOnlyIfItsNodeVouchesForEveryByte(t *testing.T) {
 		{whole[:1024], "", &nodeexec.RefusalError{Message: "the disk is offline"}, "node n: the disk is offline"},
 	} {
 		var got bytes.Buffer
-		_, err := Source{Node: "n"}.Export(t.Context(), streamFunc(func(lifeline io.Reader, stdout io.Writer) ([]byte, error) {
-			if _, _ = stdout.Write(c.sent); c.failure == "" {
-				_, _ = io.Copy(io.Discard, lifeline) // as a node does that is done
-			}
-			return []byte(c.report), c.err
-		}), &got)
+		_, err := Source{Node: "n"}.Export(t.Context(),
+			streamFunc(func(lifeline io.Reader, stdout io.Writer) ([]byte, error) {
+				if _, _ = stdout.Write(c.sent); c.failure == "" {
+					_, _ = io.Copy(io.Discard, lifeline) // as a node does that is done
+				}
+				return []byte(c.report), c.err
+			}), &got)
 		_, _, unreadable := archive.Measure(&got)
-		if ok := c.failure == ""; (err == nil) != ok || (unreadable == nil) != ok || !strings.Contains(fmt.Sprint(err), c.failure) {
-			t.Errorf("%d bytes and %q give %v, and read as %v; want %q", len(c.sent), c.report, err, unreadable, c.failure)
+		if ok := c.failure == ""; (err == nil) != ok || (unreadable == nil) != ok ||
+			!strings.Contains(fmt.Sprint(err), c.failure) {
+			t.Errorf("%d bytes and %q give %v, and read as %v; want %q", len(c.sent), c.report,
+				err, unreadable, c.failure)
 		}
 	}
 }
@@ -115,7 +120,9 @@ func TestWhichClassAndNodeAnImportGets(t *testing.T) {
 	}
 	fenced := ours("fenced", nil)
 	fenced.AllowedTopologies = []corev1.TopologySelectorTerm{{
-		MatchLabelExpressions: []corev1.TopologySelectorLabelRequirement{{Key: volume.TopologyKey, Values: []string{"roomy"}}},
+		MatchLabelExpressions: []corev1.TopologySelectorLabelRequirement{
+			{Key: volume.TopologyKey, Values: []string{"roomy"}},
+		},
 	}}
 	for want, c := range map[string]struct {
 		node string
@@ -134,13 +141,22 @@ func TestWhichClassAndNodeAnImportGets(t *testing.T) {
 		cluster := inventory.Cluster{
 			Node: c.node, Patience: time.Hour,
 			Nodes: oneDiskEach{
-				"free": {State: nodeapi.DiskOnline, Free: 90, Room: 10}, "roomy": {State: nodeapi.DiskOnline, Free: 60, Room: 50},
-				"cordoned": {State: nodeapi.DiskOnline, Free: 99, Room: 99}, "offline": {State: nodeapi.DiskOffline, Free: 99, Room: 99},
+				"free": {
+					State: nodeapi.DiskOnline, Free: 90, Room: 10,
+				}, "roomy": {State: nodeapi.DiskOnline, Free: 60, Room: 50},
+				"cordoned": {
+					State: nodeapi.DiskOnline, Free: 99, Room: 99,
+				}, "offline": {State: nodeapi.DiskOffline, Free: 99, Room: 99},
 			},
 			Kube: fake.NewClientset(
-				fenced, ours("plain", nil), ours("careful", map[string]string{"keepDeletedFor": "1h"}), ours("misspelt", map[string]string{"mdoe": "1"}),
-				ours("sized", map[string]string{"sizeLimit": "hard"}), &storagev1.StorageClass{ObjectMeta: named("foreign")},
-				&corev1.Node{ObjectMeta: named("free")}, &corev1.Node{ObjectMeta: named("roomy")}, &corev1.Node{ObjectMeta: named("offline")},
+				fenced, ours("plain", nil), ours("careful", map[string]string{"keepDeletedFor": "1h"}), ours("misspelt",
+					map[string]string{"mdoe": "1"}),
+				ours("sized", map[string]string{"sizeLimit": "hard"}), &storagev1.StorageClass{
+					ObjectMeta: named("foreign"),
+				},
+				&corev1.Node{
+					ObjectMeta: named("free"),
+				}, &corev1.Node{ObjectMeta: named("roomy")}, &corev1.Node{ObjectMeta: named("offline")},
 				&corev1.Node{ObjectMeta: named("cordoned"), Spec: corev1.NodeSpec{Unschedulable: true}}),
 		}
 		c.Claim = volume.Claim{Namespace: "shop", Name: "data"}

@@ -22,7 +22,9 @@ import (
 
 // Streamer is the part of a nodes.Client that carries archives.
 type Streamer interface {
-	Stream(ctx context.Context, node string, stdin io.Reader, stdout io.Writer, args ...string) (stderr []byte, err error)
+	Stream(
+		ctx context.Context, node string, stdin io.Reader, stdout io.Writer, args ...string,
+	) (stderr []byte, err error)
 }
 
 // Source is where a claim's data lies.
@@ -43,14 +45,16 @@ func Find(ctx context.Context, c inventory.Cluster, name volume.Claim) (Source, 
 	}
 	explain := fmt.Sprintf("see `kubectl localpath explain -n %s %s`", name.Namespace, name.Name)
 	if claim.Status.Phase != corev1.ClaimBound {
-		return Source{}, fmt.Errorf("claim %s is %s, and has no volume to export: %s", name, claim.Status.Phase, explain)
+		return Source{}, fmt.Errorf("claim %s is %s, and has no volume to export: %s", name,
+			claim.Status.Phase, explain)
 	}
 	pv, err := core.PersistentVolumes().Get(ctx, claim.Spec.VolumeName, metav1.GetOptions{})
 	if err != nil {
 		return Source{}, err
 	}
 	if pvinfo.ID(pv) == "" {
-		return Source{}, fmt.Errorf("claim %s is not served by %s: if it is local-path's, see `kubectl localpath adopt --help`", name, volume.DriverName)
+		return Source{}, fmt.Errorf("claim %s is not served by %s: if it is local-path's, "+
+			"see `kubectl localpath adopt --help`", name, volume.DriverName)
 	}
 	all, err := core.Nodes().List(ctx, metav1.ListOptions{})
 	if err != nil {
@@ -63,11 +67,13 @@ func Find(ctx context.Context, c inventory.Cluster, name volume.Claim) (Source, 
 	return Source{Node: nodeName, ID: pvinfo.ID(pv)}, nil
 }
 
-// Export writes one instant of the source. The archive gets its end only when the node has vouched for all that came before.
+// Export writes one instant of the source. The archive gets its end only when the node has vouched for all that came
+// before.
 func (s Source) Export(ctx context.Context, streamer Streamer, to io.Writer) (result nodeapi.Exported, err error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	// A runtime tells the command of a lost connection only by ending its input. The command also waits for that when it is done.
+	// A runtime tells the command of a lost connection only by ending its input. The command also waits for that when
+	// it is done.
 	lifeline, cut := io.Pipe()
 	defer cut.Close()
 	received, sent := io.Pipe()
@@ -99,7 +105,8 @@ func onNode(node string, err error) error {
 	if err == nil {
 		return nil
 	}
-	if _, refused := errors.AsType[*nodeexec.RefusalError](err); refused || errors.Is(err, nodeexec.ErrForbidden) || errors.Is(err, nodeexec.ErrNoDriver) {
+	if _, refused := errors.AsType[*nodeexec.RefusalError](err); refused || errors.Is(err, nodeexec.ErrForbidden) ||
+		errors.Is(err, nodeexec.ErrNoDriver) {
 		return fmt.Errorf("node %s: %w", node, err)
 	}
 	return fmt.Errorf("the connection to the driver on node %s failed (%s): try again", node, err.Error())

@@ -56,14 +56,16 @@ type Plan struct {
 func PlanImport(ctx context.Context, c inventory.Cluster, r Request) (*Plan, error) {
 	_, err := c.Kube.CoreV1().PersistentVolumeClaims(r.Claim.Namespace).Get(ctx, r.Claim.Name, metav1.GetOptions{})
 	if !apierrors.IsNotFound(err) {
-		return nil, cmp.Or(err, fmt.Errorf("claim %s exists, and an import never writes over one: name a new claim, or delete that one first", r.Claim))
+		return nil, cmp.Or(err, fmt.Errorf("claim %s exists, and an import never writes over one: name a new claim, "+
+			"or delete that one first", r.Claim))
 	}
 	class, err := pickClass(ctx, c, r)
 	if err != nil {
 		return nil, err
 	}
 	p := &Plan{
-		Claim: r.Claim, Volume: "pvc-" + string(uuid.NewUUID()), Size: r.Label.Size, Block: r.Label.Block, Class: class.Name,
+		Claim: r.Claim, Volume: "pvc-" + string(uuid.NewUUID()), Size: r.Label.Size, Block: r.Label.Block,
+		Class:   class.Name,
 		cluster: c, class: class.StorageClass, access: r.AccessMode,
 	}
 	if p.Node, err = pickNode(ctx, c, class, p.Size); err != nil {
@@ -97,7 +99,8 @@ func (p *Plan) Apply(ctx context.Context, streamer Streamer, content io.Reader) 
 		err = rebind.Apply(binding)
 	}
 	if err != nil {
-		return fmt.Errorf("%w\nThe archive is imported. To give it to a claim, run\n  kubectl localpath rebind -n %s %s %s",
+		return fmt.Errorf("%w\nThe archive is imported. To give it to a claim, "+
+			"run\n  kubectl localpath rebind -n %s %s %s",
 			err, p.Claim.Namespace, p.Volume, p.Claim.Name)
 	}
 	p.Done = true

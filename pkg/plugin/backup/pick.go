@@ -41,7 +41,9 @@ func pickClass(ctx context.Context, c inventory.Cluster, r Request) (best class,
 			return best, fmt.Errorf("class %s: %w", r.Class, err)
 		}
 		score := 0
-		for _, good := range []bool{alike, candidate.Annotations[defaultClassMark] == "true", len(candidate.AllowedTopologies) == 0} { // the weightiest first
+		for _, good := range []bool{
+			alike, candidate.Annotations[defaultClassMark] == "true", len(candidate.AllowedTopologies) == 0,
+		} { // the weightiest first
 			if score *= 2; good {
 				score++
 			}
@@ -83,31 +85,39 @@ func pickNode(ctx context.Context, c inventory.Cluster, class class, size int64)
 		if class.parsed.Hard {
 			room = d.Room
 		}
-		if eligible[d.Node] && d.State == nodeapi.DiskOnline && (class.parsed.NodePath == "" || class.parsed.NodePath == d.Path) && room > most {
+		if eligible[d.Node] && d.State == nodeapi.DiskOnline &&
+			(class.parsed.NodePath == "" || class.parsed.NodePath == d.Path) && room > most {
 			best, most = d.Node, room
 		}
 	}
 	switch {
 	case best == "" && c.Node != "":
-		return "", fmt.Errorf("node %s has no online disk that class %s allows: see `kubectl localpath disks`", c.Node, class.Name)
+		return "", fmt.Errorf("node %s has no online disk that class %s allows: see `kubectl localpath disks`",
+			c.Node, class.Name)
 	case best == "":
-		return "", fmt.Errorf("no node without a cordon or taint has an online disk that class %s allows: see `kubectl localpath disks`, and name one with --node", class.Name)
+		return "", fmt.Errorf("no node without a cordon or taint has an online disk that class %s allows: "+
+			"see `kubectl localpath disks`, and name one with --node", class.Name)
 	case class.parsed.Hard && most < size:
-		return "", fmt.Errorf("the volume needs %s, and node %s has room for %s: see `kubectl localpath disks`", volume.FormatBytes(size), best, volume.FormatBytes(most))
+		return "", fmt.Errorf("the volume needs %s, and node %s has room for %s: see `kubectl localpath disks`",
+			volume.FormatBytes(size), best, volume.FormatBytes(most))
 	}
 	return best, nil
 }
 
 func (c class) allows(node *corev1.Node) bool {
-	return len(c.AllowedTopologies) == 0 || slices.ContainsFunc(c.AllowedTopologies, func(term corev1.TopologySelectorTerm) bool {
-		return !slices.ContainsFunc(term.MatchLabelExpressions, func(wanted corev1.TopologySelectorLabelRequirement) bool {
-			value, set := node.Labels[wanted.Key]
-			return !set || !slices.Contains(wanted.Values, value)
+	return len(c.AllowedTopologies) == 0 ||
+		slices.ContainsFunc(c.AllowedTopologies, func(term corev1.TopologySelectorTerm) bool {
+			return !slices.ContainsFunc(term.MatchLabelExpressions,
+				func(wanted corev1.TopologySelectorLabelRequirement) bool {
+					value, set := node.Labels[wanted.Key]
+					return !set || !slices.Contains(wanted.Values, value)
+				})
 		})
-	})
 }
 
 func takesPods(node *corev1.Node) bool {
 	return !node.Spec.Unschedulable &&
-		!slices.ContainsFunc(node.Spec.Taints, func(taint corev1.Taint) bool { return taint.Effect != corev1.TaintEffectPreferNoSchedule })
+		!slices.ContainsFunc(node.Spec.Taints, func(taint corev1.Taint) bool {
+			return taint.Effect != corev1.TaintEffectPreferNoSchedule
+		})
 }

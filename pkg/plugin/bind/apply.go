@@ -39,19 +39,22 @@ func (p *Plan) Apply(ctx context.Context) error {
 		return done, err
 	})
 	if errors.Is(err, context.DeadlineExceeded) {
-		err = fmt.Errorf("claim %s did not bind within %v: see `kubectl localpath explain -n %s %s`", p.Claim, bindPatience, p.Claim.Namespace, p.Claim.Name)
+		err = fmt.Errorf("claim %s did not bind within %v: see `kubectl localpath explain -n %s %s`",
+			p.Claim, bindPatience, p.Claim.Namespace, p.Claim.Name)
 	}
 	if err != nil {
 		return fmt.Errorf("%w\nThe data is kept, in PV %s", err, p.Volume)
 	}
-	if err := p.cluster.Nodes.Run(ctx, p.Node, nil, nil, "assign", string(pvinfo.ID(p.pv)), p.Claim.String()); err != nil {
+	if err := p.cluster.Nodes.Run(ctx, p.Node, nil, nil, "assign", string(pvinfo.ID(p.pv)),
+		p.Claim.String()); err != nil {
 		return fmt.Errorf("claim %s is bound, but its node has not noted that: run this again\n%w", p.Claim, err)
 	}
 	p.Done = true
 	return nil
 }
 
-// step reads the PV and the claim, checks both anew, and makes the next change. Each write names the version that it read.
+// step reads the PV and the claim, checks both anew, and makes the next change. Each write names the version that it
+// read.
 func (p *Plan) step(ctx context.Context, overdue bool) (done bool, err error) {
 	core := p.cluster.Kube.CoreV1()
 	pv, err := core.PersistentVolumes().Get(ctx, p.Volume, metav1.GetOptions{})
@@ -81,14 +84,16 @@ func (p *Plan) step(ctx context.Context, overdue bool) (done bool, err error) {
 			_, err = core.PersistentVolumes().Update(ctx, pv, metav1.UpdateOptions{})
 		}
 		return err == nil, err
-	case overdue && claim != nil && claim.Spec.VolumeName == p.Volume && pvinfo.Claim(pv) == p.Claim && claim.Annotations[nudgeMark] != string(pv.UID):
+	case overdue && claim != nil && claim.Spec.VolumeName == p.Volume && pvinfo.Claim(pv) == p.Claim &&
+		claim.Annotations[nudgeMark] != string(pv.UID):
 		metav1.SetMetaDataAnnotation(&claim.ObjectMeta, nudgeMark, string(pv.UID))
 		_, err = core.PersistentVolumeClaims(claim.Namespace).Update(ctx, claim, metav1.UpdateOptions{})
 	case paired:
 	case pvinfo.Claim(pv) != p.Claim || ref.UID != "" || pv.Annotations[pendingPolicy] == "":
 		p.reserve(pv)
 		_, err = core.PersistentVolumes().Update(ctx, pv, metav1.UpdateOptions{})
-	case pv.Status.Phase != corev1.VolumeAvailable: // a claim that Kubernetes sees before the reservation waits for its next round
+	// a claim that Kubernetes sees before the reservation waits for its next round
+	case pv.Status.Phase != corev1.VolumeAvailable:
 	case claim == nil:
 		err = p.createClaim(ctx)
 	case claim.Spec.VolumeName == "":
@@ -102,5 +107,7 @@ func (p *Plan) reserve(pv *corev1.PersistentVolume) {
 	metav1.SetMetaDataAnnotation(&pv.ObjectMeta, pendingPolicy, string(lastingPolicy(pv)))
 	delete(pv.Annotations, "pv.kubernetes.io/bound-by-controller") // or Kubernetes may take the reservation back
 	pv.Spec.PersistentVolumeReclaimPolicy = corev1.PersistentVolumeReclaimRetain
-	pv.Spec.ClaimRef = &corev1.ObjectReference{APIVersion: "v1", Kind: "PersistentVolumeClaim", Namespace: p.Claim.Namespace, Name: p.Claim.Name}
+	pv.Spec.ClaimRef = &corev1.ObjectReference{
+		APIVersion: "v1", Kind: "PersistentVolumeClaim", Namespace: p.Claim.Namespace, Name: p.Claim.Name,
+	}
 }

@@ -16,14 +16,16 @@ import (
 
 // getClaim gives nil for a claim that does not exist.
 func (p *Plan) getClaim(ctx context.Context, name volume.Claim) (*corev1.PersistentVolumeClaim, error) {
-	claim, err := p.cluster.Kube.CoreV1().PersistentVolumeClaims(name.Namespace).Get(ctx, name.Name, metav1.GetOptions{})
+	claim, err := p.cluster.Kube.CoreV1().PersistentVolumeClaims(name.Namespace).Get(ctx, name.Name,
+		metav1.GetOptions{})
 	if apierrors.IsNotFound(err) {
 		return nil, nil
 	}
 	return claim, err
 }
 
-// checkClaim tries a new claim on the API server, so that a bad name, a missing namespace or a quota stops us before any change.
+// checkClaim tries a new claim on the API server, so that a bad name, a missing namespace or a quota stops us before
+// any change.
 func (p *Plan) checkClaim(ctx context.Context) error {
 	p.Size, p.Class = p.pv.Spec.Capacity.Storage().Value(), p.pv.Spec.StorageClassName
 	claim, err := p.getClaim(ctx, p.Claim)
@@ -55,10 +57,13 @@ func (p *Plan) checkFit(claim *corev1.PersistentVolumeClaim) error {
 	case claim.Status.Phase == corev1.ClaimLost:
 		why = "is Lost, and Kubernetes binds only a new claim by its name"
 	case asked.Resources.Requests.Storage().Cmp(*pv.Capacity.Storage()) > 0:
-		why = fmt.Sprintf("asks for %s, and the volume has %s", asked.Resources.Requests.Storage(), pv.Capacity.Storage())
+		why = fmt.Sprintf("asks for %s, and the volume has %s", asked.Resources.Requests.Storage(),
+			pv.Capacity.Storage())
 	case ptr.Deref(asked.VolumeMode, corev1.PersistentVolumeFilesystem) != mode:
 		why = fmt.Sprintf("does not have the volume's volumeMode, %s", mode)
-	case slices.ContainsFunc(asked.AccessModes, func(m corev1.PersistentVolumeAccessMode) bool { return !slices.Contains(pv.AccessModes, m) }):
+	case slices.ContainsFunc(asked.AccessModes, func(m corev1.PersistentVolumeAccessMode) bool {
+		return !slices.Contains(pv.AccessModes, m)
+	}):
 		why = fmt.Sprintf("asks for %v, and the volume has %v", asked.AccessModes, pv.AccessModes)
 	default:
 		return nil
@@ -71,14 +76,15 @@ func (p *Plan) createClaim(ctx context.Context, dryRun ...string) error {
 	if p.request > 0 {
 		requests = corev1.ResourceList{corev1.ResourceStorage: *resource.NewQuantity(p.request, resource.BinarySI)}
 	}
-	_, err := p.cluster.Kube.CoreV1().PersistentVolumeClaims(p.Claim.Namespace).Create(ctx, &corev1.PersistentVolumeClaim{
-		ObjectMeta: metav1.ObjectMeta{Name: p.Claim.Name, Labels: p.labels, Annotations: p.annotations},
-		Spec: corev1.PersistentVolumeClaimSpec{
-			VolumeName: p.Volume, StorageClassName: &p.pv.Spec.StorageClassName,
-			AccessModes: p.pv.Spec.AccessModes, VolumeMode: p.pv.Spec.VolumeMode,
-			Resources: corev1.VolumeResourceRequirements{Requests: requests},
-		},
-	}, metav1.CreateOptions{DryRun: dryRun})
+	_, err := p.cluster.Kube.CoreV1().PersistentVolumeClaims(p.Claim.Namespace).Create(ctx,
+		&corev1.PersistentVolumeClaim{
+			ObjectMeta: metav1.ObjectMeta{Name: p.Claim.Name, Labels: p.labels, Annotations: p.annotations},
+			Spec: corev1.PersistentVolumeClaimSpec{
+				VolumeName: p.Volume, StorageClassName: &p.pv.Spec.StorageClassName,
+				AccessModes: p.pv.Spec.AccessModes, VolumeMode: p.pv.Spec.VolumeMode,
+				Resources: corev1.VolumeResourceRequirements{Requests: requests},
+			},
+		}, metav1.CreateOptions{DryRun: dryRun})
 	if err != nil {
 		return fmt.Errorf("claim %s cannot be made: %w", p.Claim, err)
 	}

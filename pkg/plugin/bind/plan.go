@@ -49,13 +49,15 @@ type Plan struct {
 func PlanRebind(ctx context.Context, c inventory.Cluster, name string, claim volume.Claim) (*Plan, error) {
 	pv, err := c.Kube.CoreV1().PersistentVolumes().Get(ctx, name, metav1.GetOptions{})
 	if apierrors.IsNotFound(err) {
-		return nil, fmt.Errorf("there is no PV %q: see `kubectl localpath volumes -A`, and `kubectl localpath trash list -A`", name)
+		return nil, fmt.Errorf("there is no PV %q: see `kubectl localpath volumes -A`, "+
+			"and `kubectl localpath trash list -A`", name)
 	}
 	if err != nil {
 		return nil, err
 	}
 	if pvinfo.ID(pv) == "" {
-		return nil, fmt.Errorf("PV %s is not a volume of %s: to free it for another claim, remove its spec.claimRef", name, volume.DriverName)
+		return nil, fmt.Errorf("PV %s is not a volume of %s: to free it for another claim, remove its spec.claimRef",
+			name, volume.DriverName)
 	}
 	p := &Plan{Volume: name, Claim: claim, cluster: c, pv: pv, Policy: lastingPolicy(pv)}
 	if err := p.checkFree(ctx, pv); err != nil {
@@ -68,7 +70,8 @@ func PlanRebind(ctx context.Context, c inventory.Cluster, name string, claim vol
 }
 
 func lastingPolicy(pv *corev1.PersistentVolume) corev1.PersistentVolumeReclaimPolicy {
-	return cmp.Or(corev1.PersistentVolumeReclaimPolicy(pv.Annotations[pendingPolicy]), pv.Spec.PersistentVolumeReclaimPolicy)
+	return cmp.Or(corev1.PersistentVolumeReclaimPolicy(pv.Annotations[pendingPolicy]),
+		pv.Spec.PersistentVolumeReclaimPolicy)
 }
 
 // findData makes sure that the PV's node has its files, so that no claim is bound to nothing.
@@ -79,7 +82,8 @@ func (p *Plan) findData(ctx context.Context) error {
 	}
 	node, name := pvinfo.NewIndex(all.Items).Node(p.pv)
 	if node == nil {
-		return fmt.Errorf("PV %s is on node %q, which is not in the cluster: see `kubectl localpath explain pv/%[1]s`", p.Volume, name)
+		return fmt.Errorf("PV %s is on node %q, which is not in the cluster: see `kubectl localpath explain pv/%[1]s`",
+			p.Volume, name)
 	}
 	p.Node, p.cluster.Node = name, name
 	records, err := p.cluster.Records(ctx)
@@ -87,11 +91,13 @@ func (p *Plan) findData(ctx context.Context) error {
 		return err
 	}
 	if len(records.Unreachable) > 0 {
-		return fmt.Errorf("PV %s is on node %s, which is unreachable: %s", p.Volume, name, records.Unreachable[0].Reason)
+		return fmt.Errorf("PV %s is on node %s, which is unreachable: %s", p.Volume,
+			name, records.Unreachable[0].Reason)
 	}
 	i := slices.IndexFunc(records.Items, func(r inventory.Record) bool { return r.ID == pvinfo.ID(p.pv) })
 	if i < 0 || records.Items[i].Problem != "" {
-		return fmt.Errorf("node %s does not have the data of PV %s: see `kubectl localpath explain pv/%[2]s`", name, p.Volume)
+		return fmt.Errorf("node %s does not have the data of PV %s: see `kubectl localpath explain pv/%[2]s`",
+			name, p.Volume)
 	}
 	p.Path = records.Items[i].Path
 	return nil
@@ -117,10 +123,13 @@ func (p *Plan) checkFree(ctx context.Context, pv *corev1.PersistentVolume) error
 	held := claim != nil && claim.UID == ref.UID && (claim.Spec.VolumeName == "" || claim.Spec.VolumeName == pv.Name)
 	switch {
 	case held && holder != p.Claim:
-		return fmt.Errorf("PV %s is bound to claim %s: only a volume whose claim is gone can be given to another", pv.Name, holder)
+		return fmt.Errorf("PV %s is bound to claim %s: only a volume whose claim is gone can be given to another",
+			pv.Name, holder)
 	case !held && pv.Spec.PersistentVolumeReclaimPolicy != corev1.PersistentVolumeReclaimRetain:
-		return fmt.Errorf("PV %s is released under policy %s, so its data may be erased at any moment. To save what is there, first run\n"+
-			`  kubectl patch pv %[1]s -p '{"spec":{"persistentVolumeReclaimPolicy":"Retain"}}'`, pv.Name, pv.Spec.PersistentVolumeReclaimPolicy)
+		return fmt.Errorf("PV %s is released under policy %s, so its data may be erased at any moment. "+
+			"To save what is there, first run\n"+
+			`  kubectl patch pv %[1]s -p '{"spec":{"persistentVolumeReclaimPolicy":"Retain"}}'`, pv.Name,
+			pv.Spec.PersistentVolumeReclaimPolicy)
 	}
 	return nil
 }

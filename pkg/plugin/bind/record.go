@@ -17,7 +17,9 @@ const recoveredMark = volume.DriverName + "/recovered"
 
 // ForRecord plans the PV and the claim that the record of a volume with no PV describes. It reads nothing:
 // claim is that claim if it exists, and the error says why it does not fit.
-func ForRecord(c inventory.Cluster, v inventory.Record, claim *corev1.PersistentVolumeClaim, classes []storagev1.StorageClass) (*Plan, error) {
+func ForRecord(
+	c inventory.Cluster, v inventory.Record, claim *corev1.PersistentVolumeClaim, classes []storagev1.StorageClass,
+) (*Plan, error) {
 	v.Name = v.PVName()
 	p := &Plan{
 		Volume: v.Name, Node: v.Node, Path: v.Path, Size: v.Size, Claim: v.Claim, CreatesClaim: claim == nil,

@@ -65,7 +65,8 @@ func PlanRestore(ctx context.Context, c inventory.Cluster, r Restore) (*Plan, er
 // findPV reads the PV that a volume has, or would have. The copy that a move leaves has its successor's name,
 // so its PV needs another.
 func findPV(ctx context.Context, c inventory.Cluster, v inventory.Record) (string, *corev1.PersistentVolume, error) {
-	pvs, otherName := c.Kube.CoreV1().PersistentVolumes(), v.Name+"-"+strings.Split(string(v.ID), "-")[1] // the id's nonce
+	// the id's nonce
+	pvs, otherName := c.Kube.CoreV1().PersistentVolumes(), v.Name+"-"+strings.Split(string(v.ID), "-")[1]
 	other, otherErr := pvs.Get(ctx, otherName, metav1.GetOptions{})
 	if !apierrors.IsNotFound(otherErr) {
 		return otherName, other, otherErr
@@ -77,18 +78,22 @@ func findPV(ctx context.Context, c inventory.Cluster, v inventory.Record) (strin
 	return v.Name, pv, err
 }
 
-// planResume takes up a restore that got as far as emptying the trash. An orphaned record looks the same, and is served too.
+// planResume takes up a restore that got as far as emptying the trash. An orphaned record looks the same, and is served
+// too.
 func planResume(ctx context.Context, c inventory.Cluster, r Restore, notFound error) (*Plan, error) {
 	records, err := c.Records(ctx)
 	if err != nil {
 		return nil, err
 	}
-	found := slices.DeleteFunc(records.Items, func(v inventory.Record) bool { return !inventory.Called(v.Volume, r.Namespace, r.Name) })
+	found := slices.DeleteFunc(records.Items, func(v inventory.Record) bool {
+		return !inventory.Called(v.Volume, r.Namespace, r.Name)
+	})
 	if len(found) == 0 {
 		return nil, notFound
 	}
 	if len(found) > 1 {
-		return nil, fmt.Errorf("%w\nTo finish a restore, name its volume's id, from `kubectl localpath volumes --orphans -o wide`", notFound)
+		return nil, fmt.Errorf("%w\nTo finish a restore, name its volume's id, "+
+			"from `kubectl localpath volumes --orphans -o wide`", notFound)
 	}
 	v := found[0]
 	name, pv, err := findPV(ctx, c, v)
@@ -108,10 +113,14 @@ func planResume(ctx context.Context, c inventory.Cluster, r Restore, notFound er
 }
 
 func (r Restore) target(old volume.Claim) volume.Claim {
-	return volume.Claim{Namespace: cmp.Or(r.To.Namespace, old.Namespace, r.Namespace), Name: cmp.Or(r.To.Name, old.Name)}
+	return volume.Claim{
+		Namespace: cmp.Or(r.To.Namespace, old.Namespace, r.Namespace), Name: cmp.Or(r.To.Name, old.Name),
+	}
 }
 
-func planNewPV(ctx context.Context, c inventory.Cluster, r Restore, v inventory.Record, kept time.Duration) (*Plan, error) {
+func planNewPV(
+	ctx context.Context, c inventory.Cluster, r Restore, v inventory.Record, kept time.Duration,
+) (*Plan, error) {
 	p := &Plan{Volume: v.Name, Node: v.Node, Path: v.Path, Claim: r.target(v.Claim), cluster: c, restore: true}
 	if p.Claim.Name == "" {
 		return nil, fmt.Errorf("volume %s had no claim: name one after it", v.Name)
@@ -124,7 +133,9 @@ func planNewPV(ctx context.Context, c inventory.Cluster, r Restore, v inventory.
 	if err != nil {
 		return nil, err
 	}
-	ours := slices.DeleteFunc(classes.Items, func(class storagev1.StorageClass) bool { return class.Provisioner != volume.DriverName })
+	ours := slices.DeleteFunc(classes.Items, func(class storagev1.StorageClass) bool {
+		return class.Provisioner != volume.DriverName
+	})
 	p.pv = newPV(v, corev1.ReadWriteOnce)
 	p.pv.Spec.StorageClassName = likeliestClass(ours, v.Volume, kept)
 	p.asRecorded(v)
@@ -132,12 +143,16 @@ func planNewPV(ctx context.Context, c inventory.Cluster, r Restore, v inventory.
 		p.pv.Spec.AccessModes = []corev1.PersistentVolumeAccessMode{r.AccessMode}
 	}
 	if claim != nil {
-		p.pv.Spec.StorageClassName, p.pv.Spec.AccessModes = ptr.Deref(claim.Spec.StorageClassName, ""), writersFirst(claim.Spec.AccessModes)
+		p.pv.Spec.StorageClassName, p.pv.Spec.AccessModes = ptr.Deref(claim.Spec.StorageClassName,
+			""), writersFirst(claim.Spec.AccessModes)
 	}
-	if i := slices.IndexFunc(ours, func(class storagev1.StorageClass) bool { return class.Name == p.pv.Spec.StorageClassName }); i >= 0 {
+	if i := slices.IndexFunc(ours, func(class storagev1.StorageClass) bool {
+		return class.Name == p.pv.Spec.StorageClassName
+	}); i >= 0 {
 		p.pv.Spec.MountOptions = ours[i].MountOptions
 		if !r.mayBeOrphan || r.Class != "" {
-			p.pv.Spec.PersistentVolumeReclaimPolicy = ptr.Deref(ours[i].ReclaimPolicy, corev1.PersistentVolumeReclaimDelete)
+			p.pv.Spec.PersistentVolumeReclaimPolicy = ptr.Deref(ours[i].ReclaimPolicy,
+				corev1.PersistentVolumeReclaimDelete)
 		}
 	} else if r.Class != "" {
 		return nil, fmt.Errorf("%s has no class %q: see `kubectl get storageclass`", volume.DriverName, r.Class)
@@ -147,14 +162,15 @@ func planNewPV(ctx context.Context, c inventory.Cluster, r Restore, v inventory.
 	if err := p.checkClaim(ctx); err != nil {
 		return nil, err
 	}
-	if _, err := c.Kube.CoreV1().PersistentVolumes().Create(ctx, p.pv, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}}); err != nil {
+	if _, err := c.Kube.CoreV1().PersistentVolumes().Create(ctx,
+		p.pv, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}}); err != nil {
 		return nil, fmt.Errorf("PV %s cannot be made: %w", p.Volume, err)
 	}
 	return p, nil
 }
 
-// CreatePV gives a PV of a class to a volume that its node has just made, and reserves it for the claim that the volume names.
-// PlanRebind takes it from there. A dry run tries the claim as well.
+// CreatePV gives a PV of a class to a volume that its node has just made, and reserves it for the claim that the volume
+// names. PlanRebind takes it from there. A dry run tries the claim as well.
 func CreatePV(ctx context.Context, c inventory.Cluster, v inventory.Record, class *storagev1.StorageClass,
 	access corev1.PersistentVolumeAccessMode, dryRun ...string,
 ) error {
@@ -168,7 +184,8 @@ func CreatePV(ctx context.Context, c inventory.Cluster, v inventory.Record, clas
 			return err
 		}
 	}
-	if _, err := c.Kube.CoreV1().PersistentVolumes().Create(ctx, p.pv, metav1.CreateOptions{DryRun: dryRun}); err != nil {
+	if _, err := c.Kube.CoreV1().PersistentVolumes().Create(ctx,
+		p.pv, metav1.CreateOptions{DryRun: dryRun}); err != nil {
 		return fmt.Errorf("PV %s cannot be made: %w", p.Volume, err)
 	}
 	return nil
@@ -185,7 +202,9 @@ func newPV(v inventory.Record, access corev1.PersistentVolumeAccessMode) *corev1
 			Annotations: map[string]string{"pv.kubernetes.io/provisioned-by": volume.DriverName, restoredMark: "true"},
 		},
 		Spec: corev1.PersistentVolumeSpec{
-			Capacity:                      corev1.ResourceList{corev1.ResourceStorage: *resource.NewQuantity(v.Size, resource.BinarySI)},
+			Capacity: corev1.ResourceList{
+				corev1.ResourceStorage: *resource.NewQuantity(v.Size, resource.BinarySI),
+			},
 			AccessModes:                   []corev1.PersistentVolumeAccessMode{access},
 			VolumeMode:                    &mode,
 			NodeAffinity:                  pvinfo.Affinity(v.Node),
@@ -200,15 +219,17 @@ func newPV(v inventory.Record, access corev1.PersistentVolumeAccessMode) *corev1
 
 // writersFirst keeps a volume writable: the kubelet mounts by a PV's first access mode.
 func writersFirst(modes []corev1.PersistentVolumeAccessMode) []corev1.PersistentVolumeAccessMode {
-	ordered := slices.DeleteFunc(slices.Clone(modes), func(m corev1.PersistentVolumeAccessMode) bool { return m == corev1.ReadOnlyMany })
+	ordered := slices.DeleteFunc(slices.Clone(modes), func(m corev1.PersistentVolumeAccessMode) bool {
+		return m == corev1.ReadOnlyMany
+	})
 	if len(ordered) < len(modes) {
 		ordered = append(ordered, corev1.ReadOnlyMany)
 	}
 	return ordered
 }
 
-// likeliestClass picks the class that most resembles the one that made a volume, which was kept for so long, or for good if 0.
-// A wrong pick costs no data: the volume's own record says how it is sized and how long it is kept.
+// likeliestClass picks the class that most resembles the one that made a volume, which was kept for so long, or for
+// good if 0. A wrong pick costs no data: the volume's own record says how it is sized and how long it is kept.
 func likeliestClass(classes []storagev1.StorageClass, v nodeapi.Volume, kept time.Duration) (name string) {
 	best := -1
 	for _, class := range classes {
@@ -222,7 +243,8 @@ func likeliestClass(classes []storagev1.StorageClass, v nodeapi.Volume, kept tim
 			v.Block || parsed.Hard == (v.Backend != volume.Dir),
 			max(parsed.KeepSeconds, 0) == int64(kept.Round(time.Second).Seconds()),
 			parsed.NodePath == "" || parsed.NodePath == v.Disk,
-			ptr.Deref(class.ReclaimPolicy, corev1.PersistentVolumeReclaimDelete) == corev1.PersistentVolumeReclaimDelete,
+			ptr.Deref(class.ReclaimPolicy,
+				corev1.PersistentVolumeReclaimDelete) == corev1.PersistentVolumeReclaimDelete,
 		} {
 			if score *= 2; alike {
 				score++

@@ -61,12 +61,14 @@ func (in *inquiry) missingReplica(set *appsv1.StatefulSet, pod string) {
 		}
 	}
 	if message == "" {
-		in.waiting("StatefulSet %s has not made pod %s yet. It may wait for an earlier replica to be ready.", set.Name, pod)
+		in.waiting("StatefulSet %s has not made pod %s yet. It may wait for an earlier replica to be ready.",
+			set.Name, pod)
 		return
 	}
 	in.add(Finding{
-		Reason: PodMissing, Cause: fmt.Sprintf("StatefulSet %s could not make pod %s.", set.Name, pod), Details: quoted("Its controller", message),
-		Remedy: "Mend what that names. It is tried again by itself.",
+		Reason: PodMissing, Cause: fmt.Sprintf("StatefulSet %s could not make pod %s.", set.Name, pod),
+		Details: quoted("Its controller", message),
+		Remedy:  "Mend what that names. It is tried again by itself.",
 	})
 }
 
@@ -87,7 +89,8 @@ func (in *inquiry) absentClaim(name string) bool {
 	}
 	for _, set := range in.statefulSets() {
 		for _, template := range set.Spec.VolumeClaimTemplates {
-			if pod, fits := strings.CutPrefix(name, template.Name+"-"); fits && slices.Contains(replicaNames(set), pod) {
+			if pod, fits := strings.CutPrefix(name, template.Name+"-"); fits &&
+				slices.Contains(replicaNames(set), pod) {
 				in.missingReplica(set, pod)
 			}
 		}
@@ -104,8 +107,10 @@ func (in *inquiry) absentClaim(name string) bool {
 	// A claim that was refused when someone applied it leaves no trace but the quota.
 	limits := in.quotaLimits(nil)
 	return len(limits) > 0 && in.add(Finding{
-		Reason: ClaimMissing, Cause: fmt.Sprintf("There is no claim %s. If it was applied, a ResourceQuota may have refused it.", name), Details: limits,
-		Remedy: "Apply it again, and read the answer. Ask for less, delete claims that are not needed, or have the quota raised.",
+		Reason: ClaimMissing, Cause: fmt.Sprintf("There is no claim %s. If it was applied, "+
+			"a ResourceQuota may have refused it.", name), Details: limits,
+		Remedy: "Apply it again, and read the answer. Ask for less, delete claims that are not needed, " +
+			"or have the quota raised.",
 	})
 }
 
@@ -117,8 +122,9 @@ func (in *inquiry) claimMissingFor(pod *corev1.Pod, name string) {
 		message := in.event(pod, "FailedBinding")
 		if !in.overQuota(name, v.Ephemeral.VolumeClaimTemplate.Spec, message) {
 			in.add(Finding{
-				Reason: ClaimMissing, Cause: fmt.Sprintf("Claim %s has not been made for pod %s.", name, pod.Name), Details: quoted("Kubernetes", message),
-				Remedy: "It is tried again by itself.",
+				Reason: ClaimMissing, Cause: fmt.Sprintf("Claim %s has not been made for pod %s.", name, pod.Name),
+				Details: quoted("Kubernetes", message),
+				Remedy:  "It is tried again by itself.",
 			})
 		}
 		return
@@ -127,8 +133,9 @@ func (in *inquiry) claimMissingFor(pod *corev1.Pod, name string) {
 		return
 	}
 	f := Finding{
-		Reason: ClaimMissing, Cause: fmt.Sprintf("Pod %s mounts claim %s, which does not exist.", pod.Name, name), Details: in.quotaLimits(nil),
-		Remedy: "Create the claim, or correct its name in the pod.",
+		Reason: ClaimMissing, Cause: fmt.Sprintf("Pod %s mounts claim %s, which does not exist.", pod.Name, name),
+		Details: in.quotaLimits(nil),
+		Remedy:  "Create the claim, or correct its name in the pod.",
 	}
 	if len(f.Details) > 0 {
 		f.Remedy += " If it was applied, a ResourceQuota may have refused it."
@@ -145,8 +152,10 @@ func (in *inquiry) overQuota(claim string, spec corev1.PersistentVolumeClaimSpec
 		details = quoted("Kubernetes", "exceeded quota"+figures)
 	}
 	return len(details) > 0 && in.add(Finding{
-		Reason: QuotaExceeded, Cause: fmt.Sprintf("A ResourceQuota refuses claim %s, of %s.", claim, spec.Resources.Requests.Storage()), Details: details,
-		Remedy: "Delete claims that are not needed, or have the quota raised. The claim is then made by itself.", Command: in.kubectl("describe resourcequota"),
+		Reason: QuotaExceeded, Cause: fmt.Sprintf("A ResourceQuota refuses claim %s, of %s.",
+			claim, spec.Resources.Requests.Storage()), Details: details,
+		Remedy:  "Delete claims that are not needed, or have the quota raised. The claim is then made by itself.",
+		Command: in.kubectl("describe resourcequota"),
 	})
 }
 
@@ -176,7 +185,8 @@ func (in *inquiry) quotaLimits(spec *corev1.PersistentVolumeClaimSpec) (limits [
 					continue
 				}
 			}
-			limits = append(limits, fmt.Sprintf("Quota %s limits %s to %s, of which %s is used", quota.Name, name, &hard, &used))
+			limits = append(limits,
+				fmt.Sprintf("Quota %s limits %s to %s, of which %s is used", quota.Name, name, &hard, &used))
 		}
 	}
 	return limits

@@ -76,7 +76,8 @@ func (in *inquiry) noClass(claim *corev1.PersistentVolumeClaim) {
 	}
 	details, _ := in.candidates(claim, true)
 	in.add(Finding{
-		Reason: NoDefaultClass, Cause: fmt.Sprintf("Claim %s names no class, and the cluster has no default one.", claim.Name), Details: details,
+		Reason: NoDefaultClass, Cause: fmt.Sprintf("Claim %s names no class, and the cluster has no default one.",
+			claim.Name), Details: details,
 		Remedy:  "Give it a class, or mark one as the default. For this claim alone:",
 		Command: in.kubectl(`patch pvc %s -p '{"spec":{"storageClassName":"%s"}}'`, claim.Name, in.suggestedClass()),
 	})
@@ -102,8 +103,10 @@ func (in *inquiry) missingClass(claim *corev1.PersistentVolumeClaim) {
 		}
 	}
 	in.add(Finding{
-		Reason: ClassMissing, Cause: fmt.Sprintf("Claim %s asks for class %s, which does not exist.", claim.Name, className(claim)),
-		Remedy: fmt.Sprintf("Create that class, or delete the claim and make it again with one that exists, such as %s.", in.suggestedClass()),
+		Reason: ClassMissing, Cause: fmt.Sprintf("Claim %s asks for class %s, which does not exist.", claim.Name,
+			className(claim)),
+		Remedy: fmt.Sprintf("Create that class, or delete the claim and make it again with one that exists, "+
+			"such as %s.", in.suggestedClass()),
 	})
 }
 
@@ -128,8 +131,10 @@ func (in *inquiry) badClass(claim *corev1.PersistentVolumeClaim, class *storagev
 
 func (in *inquiry) wrongClass(claim *corev1.PersistentVolumeClaim, why string) bool {
 	return in.add(Finding{
-		Reason: BadClass, Cause: fmt.Sprintf("Class %s cannot make a volume for claim %s.", className(claim), claim.Name), Details: []string{why},
-		Remedy: "A class's parameters cannot be edited: delete the class and create it again, corrected. The claim then binds by itself.",
+		Reason: BadClass, Cause: fmt.Sprintf("Class %s cannot make a volume for claim %s.", className(claim),
+			claim.Name), Details: []string{why},
+		Remedy: "A class's parameters cannot be edited: delete the class and create it again, corrected. " +
+			"The claim then binds by itself.",
 	})
 }
 
@@ -144,13 +149,16 @@ func (in *inquiry) noPod(claim *corev1.PersistentVolumeClaim) {
 		return
 	}
 	in.add(Finding{
-		Reason: NoPod, Cause: fmt.Sprintf("No pod uses claim %s yet, and class %s waits for one to pick the node.", claim.Name, className(claim)),
+		Reason: NoPod, Cause: fmt.Sprintf("No pod uses claim %s yet, and class %s waits for one to pick the node.",
+			claim.Name, className(claim)),
 		Remedy: "Nothing is wrong. Create a pod that mounts the claim, and it binds.",
 	})
 }
 
 // unprovisioned follows a claim whose class and source are in order.
-func (in *inquiry) unprovisioned(claim *corev1.PersistentVolumeClaim, class *storagev1.StorageClass, pods []*corev1.Pod) {
+func (in *inquiry) unprovisioned(
+	claim *corev1.PersistentVolumeClaim, class *storagev1.StorageClass, pods []*corev1.Pod,
+) {
 	node, ours := claim.Annotations[pvinfo.SelectedNode], class.Provisioner == volume.DriverName
 	switch {
 	case node == "" && waitsForPod(class) && len(pods) == 0:
@@ -165,13 +173,15 @@ func (in *inquiry) unprovisioned(claim *corev1.PersistentVolumeClaim, class *sto
 		in.waiting("The volume of claim %s is being made.", claim.Name)
 	default:
 		in.add(Finding{
-			Reason: NotProvisioned, Cause: fmt.Sprintf("Claim %s waits for %s, the provisioner of class %s.", claim.Name, class.Provisioner, class.Name),
+			Reason: NotProvisioned, Cause: fmt.Sprintf("Claim %s waits for %s, the provisioner of class %s.",
+				claim.Name, class.Provisioner, class.Name),
 			Remedy: fmt.Sprintf("Check that it runs, or make the claim again with class %s.", in.suggestedClass()),
 		})
 	}
 }
 
-// outdated matches the provisioner's words for a class or a source that, having passed the checks before, has come since.
+// outdated matches the provisioner's words for a class or a source that, having passed the checks before, has come
+// since.
 var outdated = regexp.MustCompile(`" not found$|is not Ready$|snapshot \S+ not bound$`)
 
 func (in *inquiry) provisioningFailed(claim *corev1.PersistentVolumeClaim) bool {
@@ -180,8 +190,9 @@ func (in *inquiry) provisioningFailed(claim *corev1.PersistentVolumeClaim) bool 
 		return false
 	}
 	return in.copyUnderWay(claim, message) || in.waitsForItsData(claim, message) || in.add(Finding{
-		Reason: NotProvisioned, Cause: fmt.Sprintf("The volume of claim %s could not be made.", claim.Name), Details: quoted("The provisioner", message),
-		Remedy: "Mend what that names. It is tried again by itself.",
+		Reason: NotProvisioned, Cause: fmt.Sprintf("The volume of claim %s could not be made.", claim.Name),
+		Details: quoted("The provisioner", message),
+		Remedy:  "Mend what that names. It is tried again by itself.",
 	})
 }
 

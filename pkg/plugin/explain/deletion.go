@@ -16,12 +16,15 @@ func (in *inquiry) terminatingClaim(claim *corev1.PersistentVolumeClaim) {
 	switch {
 	case len(holders) > 0:
 		in.add(Finding{
-			Reason: ClaimInUse, Cause: fmt.Sprintf("Claim %s is being deleted, but pod %s still uses it.", claim.Name, strings.Join(holders, " and pod ")),
-			Remedy: "The claim goes with its last pod. That cannot be called off, so first copy out what you need.", Command: in.kubectl("delete pod %s", strings.Join(holders, " ")),
+			Reason: ClaimInUse, Cause: fmt.Sprintf("Claim %s is being deleted, but pod %s still uses it.", claim.Name,
+				strings.Join(holders, " and pod ")),
+			Remedy:  "The claim goes with its last pod. That cannot be called off, so first copy out what you need.",
+			Command: in.kubectl("delete pod %s", strings.Join(holders, " ")),
 		})
 	case len(others) > 0:
 		in.add(Finding{
-			Reason: Finalizer, Cause: fmt.Sprintf("Claim %s is being deleted, and waits for the finalizer %s.", claim.Name, strings.Join(others, " and ")),
+			Reason: Finalizer, Cause: fmt.Sprintf("Claim %s is being deleted, and waits for the finalizer %s.",
+				claim.Name, strings.Join(others, " and ")),
 			Remedy: "Let the controller that set it finish. Remove it by hand only if that controller is gone.",
 		})
 	default:
@@ -38,8 +41,10 @@ func (in *inquiry) pv(pv *corev1.PersistentVolume) {
 	claim := named(claims, pvinfo.Claim(pv).Name)
 	if pv.DeletionTimestamp != nil {
 		in.add(Finding{
-			Reason: ClaimInUse, Cause: fmt.Sprintf("PV %s is being deleted, but is still bound to claim %s.", pv.Name, pvinfo.Claim(pv)),
-			Remedy: "It serves the claim until that is deleted, and goes then:", Command: in.kubectl("delete pvc %s", pvinfo.Claim(pv).Name),
+			Reason: ClaimInUse, Cause: fmt.Sprintf("PV %s is being deleted, but is still bound to claim %s.", pv.Name,
+				pvinfo.Claim(pv)),
+			Remedy:  "It serves the claim until that is deleted, and goes then:",
+			Command: in.kubectl("delete pvc %s", pvinfo.Claim(pv).Name),
 		})
 	}
 	if claim != nil && claim.Spec.VolumeName == pv.Name {
@@ -53,16 +58,19 @@ func (in *inquiry) unboundPV(pv *corev1.PersistentVolume) {
 	chain := Chain{Mounts: []Mount{}, Class: pvClass(pv), Volume: pv.Name, Size: pv.Spec.Capacity.Storage().Value()}
 	released := pv.Status.Phase == corev1.VolumeReleased || pv.Status.Phase == corev1.VolumeFailed
 	broken := in.follow(pv, &chain, Finding{
-		Remedy: "Only that node can serve or erase it, and does so if it comes back. If it is gone for good, drop the PV:",
+		Remedy: "Only that node can serve or erase it, and does so if it comes back. If it is gone for good, " +
+			"drop the PV:",
 		// Under Retain, any node's provisioner takes its finalizer off.
-		Command: fmt.Sprintf(`kubectl patch pv %s -p '{"spec":{"persistentVolumeReclaimPolicy":"Retain"}}' && kubectl delete pv %[1]s`, pv.Name),
+		Command: fmt.Sprintf(`kubectl patch pv %s -p '{"spec":{"persistentVolumeReclaimPolicy":"Retain"}}' && `+
+			`kubectl delete pv %[1]s`, pv.Name),
 	})
 	in.report.Volumes = append(in.report.Volumes, chain)
 	switch {
 	case broken || !released:
 	case pv.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimRetain:
 		f := Finding{
-			Reason: Released, Cause: fmt.Sprintf("Claim %s was deleted, and PV %s keeps its data under policy Retain.", pvinfo.Claim(pv), pv.Name),
+			Reason: Released, Cause: fmt.Sprintf("Claim %s was deleted, and PV %s keeps its data under policy Retain.",
+				pvinfo.Claim(pv), pv.Name),
 			Remedy: "To let another claim bind it, remove its spec.claimRef.",
 		}
 		if pvinfo.ID(pv) != "" {
@@ -73,8 +81,9 @@ func (in *inquiry) unboundPV(pv *corev1.PersistentVolume) {
 	default:
 		if message := in.event(pv, "VolumeFailedDelete"); message != "" {
 			in.add(Finding{
-				Reason: DeleteFailed, Cause: fmt.Sprintf("The data of PV %s could not be deleted.", pv.Name), Details: quoted("The provisioner", message),
-				Remedy: "Mend what that names. It is tried again by itself.",
+				Reason: DeleteFailed, Cause: fmt.Sprintf("The data of PV %s could not be deleted.", pv.Name),
+				Details: quoted("The provisioner", message),
+				Remedy:  "Mend what that names. It is tried again by itself.",
 			})
 		} else {
 			in.waiting("PV %s is being deleted.", pv.Name)

@@ -29,7 +29,8 @@ func Claim(ctx context.Context, c inventory.Cluster, namespace, name string) (*R
 	case apierrors.IsNotFound(err):
 		in.report.Status = StatusMissing
 		if !in.absentClaim(name) {
-			return nil, fmt.Errorf("namespace %s has no claim %q: name another namespace with -n, or see `kubectl localpath trash list`", namespace, name)
+			return nil, fmt.Errorf("namespace %s has no claim %q: name another namespace with -n, "+
+				"or see `kubectl localpath trash list`", namespace, name)
 		}
 	case err != nil:
 		return nil, err

@@ -33,7 +33,8 @@ func (in *inquiry) beingMoved(pv string) bool {
 		f := Finding{
 			Reason: Moving, Cause: fmt.Sprintf("PV %s is being moved from node %s to node %s.", pv, m.From, m.To),
 			Details: []string{fmt.Sprintf("%s is in phase %s", m.Name, m.Phase)},
-			Remedy:  "Let it end. Near the end its pods stop, and its claim is Lost for some seconds: do not delete it.",
+			Remedy: "Let it end. Near the end its pods stop, and its claim is Lost for some seconds: " +
+				"do not delete it.",
 		}
 		if m.Phase == movestore.Committed {
 			f.Details = append(f.Details, fmt.Sprintf("Node %s keeps its copy until the new one is in service", m.From))
@@ -51,14 +52,17 @@ func (in *inquiry) beingMoved(pv string) bool {
 
 // changingNodes reports whether what keeps a pod off its volume's old node is beside the point.
 func (in *inquiry) changingNodes() bool {
-	return slices.ContainsFunc(in.report.Findings, func(f Finding) bool { return f.Reason == Moving || f.Reason == DiskMoved })
+	return slices.ContainsFunc(in.report.Findings, func(f Finding) bool {
+		return f.Reason == Moving || f.Reason == DiskMoved
+	})
 }
 
 func (in *inquiry) lostClaim(claim *corev1.PersistentVolumeClaim) {
 	if !in.beingMoved(claim.Spec.VolumeName) {
 		in.add(Finding{
 			Reason: PVMissing, Cause: fmt.Sprintf("Claim %s has lost its PV, %s.", claim.Name, claim.Spec.VolumeName),
-			Remedy:  "During a move, a recovery or an adoption this passes by itself. Otherwise keep the claim: if a node still has the data, this binds it again:",
+			Remedy: "During a move, a recovery or an adoption this passes by itself. Otherwise keep the claim: " +
+				"if a node still has the data, this binds it again:",
 			Command: in.kubectl("localpath recover %s", claim.Name),
 		})
 	}
@@ -89,8 +93,10 @@ func (in *inquiry) diskMoved(id volume.ID, chain *Chain) bool {
 	}
 	node := in.holder(func(node string, v nodeapi.Volume) bool { return v.ID == id && node != chain.Node })
 	return node != "" && in.add(Finding{
-		Reason: DiskMoved, Cause: fmt.Sprintf("PV %s names node %s, but its disk is now in node %s.", chain.Volume, chain.Node, node),
-		Remedy: "Bind that disk's volumes where they are now. Their claims stay:", Command: "kubectl localpath recover --node " + node,
+		Reason: DiskMoved, Cause: fmt.Sprintf("PV %s names node %s, but its disk is now in node %s.", chain.Volume,
+			chain.Node, node),
+		Remedy:  "Bind that disk's volumes where they are now. Their claims stay:",
+		Command: "kubectl localpath recover --node " + node,
 	})
 }
 
@@ -105,14 +111,16 @@ func (in *inquiry) recoverable(claim string) bool {
 	})
 	return node != "" && in.add(Finding{
 		Reason: Recoverable, Cause: fmt.Sprintf("There is no claim %s, but node %s has the data of one.", claim, node),
-		Remedy: "A new claim would start empty. To make it again with that data:", Command: in.kubectl("localpath recover %s", claim),
+		Remedy:  "A new claim would start empty. To make it again with that data:",
+		Command: in.kubectl("localpath recover %s", claim),
 	})
 }
 
 func recoverOrForget(node string) Finding {
 	return Finding{
 		Details: []string{"If its disk survives, attach that to any node and run `kubectl localpath recover`"},
-		Remedy:  "If the node comes back under that name with its disk, all goes on. If it is gone for good, free all that it has stranded, to start empty:",
+		Remedy: "If the node comes back under that name with its disk, all goes on. If it is gone for good, " +
+			"free all that it has stranded, to start empty:",
 		Command: "kubectl localpath forget " + node,
 	}
 }

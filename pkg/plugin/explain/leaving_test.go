@@ -17,23 +17,38 @@ import (
 func TestAClaimThatIsBeingMovedIsNeitherLostNorStuck(t *testing.T) {
 	for _, phase := range []corev1.PersistentVolumeClaimPhase{corev1.ClaimBound, corev1.ClaimLost} {
 		pv := &corev1.PersistentVolume{ObjectMeta: metav1.ObjectMeta{Name: "pv"}}
-		pv.Spec.CSI = &corev1.CSIPersistentVolumeSource{Driver: volume.DriverName, VolumeHandle: string(volume.NewID(volume.NewDiskID(), "pv"))}
+		pv.Spec.CSI = &corev1.CSIPersistentVolumeSource{
+			Driver: volume.DriverName, VolumeHandle: string(volume.NewID(volume.NewDiskID(), "pv")),
+		}
 		pv.Spec.NodeAffinity = pvinfo.Affinity("a")
 		claim := &corev1.PersistentVolumeClaim{ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: "data"}}
 		claim.Spec.VolumeName, claim.Status.Phase = "pv", phase
-		pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: "db"}, Status: corev1.PodStatus{Phase: corev1.PodPending}}
-		pod.Spec.Volumes = []corev1.Volume{{VolumeSource: corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: "data"}}}}
-		client := fake.NewSimpleClientset(claim, pod, &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "a"}, Spec: corev1.NodeSpec{Unschedulable: true}})
+		pod := &corev1.Pod{
+			ObjectMeta: metav1.ObjectMeta{
+				Namespace: "shop", Name: "db",
+			}, Status: corev1.PodStatus{Phase: corev1.PodPending},
+		}
+		pod.Spec.Volumes = []corev1.Volume{
+			{
+				VolumeSource: corev1.VolumeSource{
+					PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: "data"},
+				},
+			},
+		}
+		client := fake.NewSimpleClientset(claim, pod,
+			&corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "a"}, Spec: corev1.NodeSpec{Unschedulable: true}})
 		if phase == corev1.ClaimBound {
 			if err := client.Tracker().Add(pv); err != nil {
 				t.Fatal(err)
 			}
 		}
-		if _, err := movestore.New(client).Begin(t.Context(), movestore.Spec{From: "a", To: "b", Volumes: []*corev1.PersistentVolume{pv}}); err != nil {
+		if _, err := movestore.New(client).Begin(t.Context(),
+			movestore.Spec{From: "a", To: "b", Volumes: []*corev1.PersistentVolume{pv}}); err != nil {
 			t.Fatal(err)
 		}
 		report, err := Pod(t.Context(), inventory.Cluster{Kube: client}, "shop", "db")
-		if err != nil || len(report.Findings) != 1 || report.Findings[0].Reason != Moving || !strings.Contains(report.Findings[0].Cause, "node a to node b") {
+		if err != nil || len(report.Findings) != 1 || report.Findings[0].Reason != Moving ||
+			!strings.Contains(report.Findings[0].Cause, "node a to node b") {
 			t.Errorf("%s: got %+v, %v", phase, report, err)
 		}
 	}

@@ -26,7 +26,8 @@ func (in *inquiry) boundClaim(claim *corev1.PersistentVolumeClaim, pods []*corev
 		Size: claim.Status.Capacity.Storage().Value(),
 	}
 	for _, pod := range pods {
-		chain.Mounts = append(chain.Mounts, Mount{pod.Name, status(pod, string(pod.Status.Phase)), mountPaths(pod, claim.Name)})
+		chain.Mounts = append(chain.Mounts,
+			Mount{pod.Name, status(pod, string(pod.Status.Phase)), mountPaths(pod, claim.Name)})
 		if pod.Status.Phase == corev1.PodRunning {
 			chain.Node = pod.Spec.NodeName
 		}
@@ -34,7 +35,8 @@ func (in *inquiry) boundClaim(claim *corev1.PersistentVolumeClaim, pods []*corev
 	pvs, _ := in.pvs()
 	if pv := named(pvs, chain.Volume); pv != nil {
 		in.follow(pv, &chain, Finding{
-			Remedy:  "If the node comes back under that name with its disk, all goes on. If it is gone for good, so is the data: delete the claim and its pods to start empty.",
+			Remedy: "If the node comes back under that name with its disk, all goes on. If it is gone for good, " +
+				"so is the data: delete the claim and its pods to start empty.",
 			Command: in.kubectl("delete pvc %s", claim.Name),
 		})
 	} else {
@@ -53,10 +55,14 @@ func mountPaths(pod *corev1.Pod, claim string) []string {
 			continue
 		}
 		for _, container := range slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers) {
-			for _, mount := range where(container.VolumeMounts, func(m corev1.VolumeMount) bool { return m.Name == v.Name }) {
+			for _, mount := range where(container.VolumeMounts, func(m corev1.VolumeMount) bool {
+				return m.Name == v.Name
+			}) {
 				paths = append(paths, mount.MountPath)
 			}
-			for _, device := range where(container.VolumeDevices, func(d corev1.VolumeDevice) bool { return d.Name == v.Name }) {
+			for _, device := range where(container.VolumeDevices, func(d corev1.VolumeDevice) bool {
+				return d.Name == v.Name
+			}) {
 				paths = append(paths, device.DevicePath)
 			}
 		}
@@ -65,7 +71,8 @@ func mountPaths(pod *corev1.Pod, claim string) []string {
 	return slices.Compact(paths)
 }
 
-// follow fills in a chain from its PV on, and reports the first broken link. ifGone has the remedy for another provisioner's PV whose node is gone.
+// follow fills in a chain from its PV on, and reports the first broken link. ifGone has the remedy for another
+// provisioner's PV whose node is gone.
 func (in *inquiry) follow(pv *corev1.PersistentVolume, chain *Chain, ifGone Finding) (broken bool) {
 	chain.Policy, chain.Path = string(pv.Spec.PersistentVolumeReclaimPolicy), pvinfo.Path(pv)
 	if !pvinfo.Pinned(pv) {
@@ -85,7 +92,8 @@ func (in *inquiry) follow(pv *corev1.PersistentVolume, chain *Chain, ifGone Find
 			if pvinfo.ID(pv) != "" {
 				ifGone = recoverOrForget(chain.Node)
 			}
-			ifGone.Reason, ifGone.Cause = NodeGone, fmt.Sprintf("The data of PV %s is on node %s, which is not in the cluster.", pv.Name, chain.Node)
+			ifGone.Reason, ifGone.Cause = NodeGone,
+				fmt.Sprintf("The data of PV %s is on node %s, which is not in the cluster.", pv.Name, chain.Node)
 			return in.add(ifGone)
 		}
 	} else if len(found) == 1 {
@@ -111,8 +119,9 @@ func (in *inquiry) dataFails(id volume.ID, chain *Chain) bool {
 			return in.add(dataMissing(chain.Node, chain.Volume, []string{"It belongs at " + v.Path}))
 		case v.Problem != "":
 			return in.add(Finding{
-				Reason: MountFailed, Cause: fmt.Sprintf("Node %s cannot mount PV %s.", chain.Node, chain.Volume), Details: quoted("It", v.Problem),
-				Remedy: "Mend what that names, and its pods start.",
+				Reason: MountFailed, Cause: fmt.Sprintf("Node %s cannot mount PV %s.", chain.Node, chain.Volume),
+				Details: quoted("It", v.Problem),
+				Remedy:  "Mend what that names, and its pods start.",
 			})
 		}
 		if v.Risk != "" {
@@ -137,15 +146,21 @@ func (in *inquiry) dataFails(id volume.ID, chain *Chain) bool {
 			if disk.State == nodeapi.DiskOffline {
 				return in.add(diskOffline(chain.Node, quoted("The node", strings.Join(disk.Problems, " "))))
 			}
-			details = where(disk.Problems, func(problem string) bool { return id.Valid() && strings.Contains(problem, id.Key()) })
+			details = where(disk.Problems, func(problem string) bool {
+				return id.Valid() && strings.Contains(problem, id.Key())
+			})
 		}
 	}
 	if chain.Disk == "" {
-		details = []string{"The disk that held it has been replaced, was in memory before a reboot, or is no longer one of the node's"}
+		details = []string{
+			"The disk that held it has been replaced, was in memory before a reboot, or is no longer one of the node's",
+		}
 	}
 	return in.add(Finding{
-		Reason: DataMissing, Cause: fmt.Sprintf("Node %s has no record of the volume of PV %s.", chain.Node, chain.Volume), Details: details,
-		Remedy: "Put its disk back, or delete the claim to start empty. If it was deleted, it may be in the trash:", Command: "kubectl localpath trash list -A",
+		Reason: DataMissing, Cause: fmt.Sprintf("Node %s has no record of the volume of PV %s.", chain.Node,
+			chain.Volume), Details: details,
+		Remedy:  "Put its disk back, or delete the claim to start empty. If it was deleted, it may be in the trash:",
+		Command: "kubectl localpath trash list -A",
 	})
 }
 
@@ -196,8 +211,9 @@ func (in *inquiry) mountByEvents(pod *corev1.Pod) {
 		in.add(diskOffline(node, details))
 	case has("was kept in memory"):
 		in.add(Finding{
-			Reason: DataMissing, Cause: fmt.Sprintf("A volume of pod %s was in memory, and is gone.", pod.Name), Details: details,
-			Remedy: "Delete the claim and its pod, and make them again to start empty.",
+			Reason: DataMissing, Cause: fmt.Sprintf("A volume of pod %s was in memory, and is gone.", pod.Name),
+			Details: details,
+			Remedy:  "Delete the claim and its pod, and make them again to start empty.",
 		})
 	case has("is missing"):
 		in.add(dataMissing(node, in.report.Volumes[i].Volume, details))

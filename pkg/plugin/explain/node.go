@@ -25,12 +25,14 @@ func (in *inquiry) nodesOf(pv *corev1.PersistentVolume) []*corev1.Node {
 
 func notReady(node *corev1.Node) Finding {
 	return Finding{
-		Reason: NodeNotReady, Cause: fmt.Sprintf("Node %s is not ready, and its volumes are on no other node.", node.Name),
+		Reason: NodeNotReady, Cause: fmt.Sprintf("Node %s is not ready, and its volumes are on no other node.",
+			node.Name),
 		Details: []string{
 			"If its disk is in another node now, `kubectl localpath recover` binds its claims there",
 			"If it is gone for good, `kubectl localpath forget " + node.Name + "` frees them",
 		},
-		Remedy: "Bring the node back, and all goes on by itself. See what ails it:", Command: "kubectl describe node " + node.Name,
+		Remedy:  "Bring the node back, and all goes on by itself. See what ails it:",
+		Command: "kubectl describe node " + node.Name,
 	}
 }
 
@@ -48,8 +50,10 @@ func (in *inquiry) driverDown(node string) bool {
 	pod := drivers[node]
 	if pod == nil {
 		return in.add(Finding{
-			Reason: DriverNotRunning, Cause: fmt.Sprintf("The driver is not running on node %s: it has no pod there.", node),
-			Remedy: "Check that its DaemonSet is installed, and that its nodeSelector and affinity take in that node:", Command: "kubectl describe daemonset -n " + nodeexec.Namespace,
+			Reason: DriverNotRunning, Cause: fmt.Sprintf("The driver is not running on node %s: it has no pod there.",
+				node),
+			Remedy:  "Check that its DaemonSet is installed, and that its nodeSelector and affinity take in that node:",
+			Command: "kubectl describe daemonset -n " + nodeexec.Namespace,
 		})
 	}
 	f := driverNotRunning(node, fmt.Sprintf("Its pod %s is %s", pod.Name, pod.Status.Phase))

@@ -88,7 +88,8 @@ func (in *inquiry) apartByAnnotations(pod *corev1.Pod) bool {
 	var places []string
 	seen := map[string]bool{}
 	for _, name := range claimsOf(pod) {
-		if claim := named(claims, name); claim != nil && claim.Status.Phase == corev1.ClaimBound && claim.Annotations[pvinfo.SelectedNode] != "" {
+		if claim := named(claims, name); claim != nil && claim.Status.Phase == corev1.ClaimBound &&
+			claim.Annotations[pvinfo.SelectedNode] != "" {
 			seen[claim.Annotations[pvinfo.SelectedNode]] = true
 			places = append(places, fmt.Sprintf("%s was made on %s", name, claim.Annotations[pvinfo.SelectedNode]))
 		}
@@ -98,7 +99,8 @@ func (in *inquiry) apartByAnnotations(pod *corev1.Pod) bool {
 
 func (in *inquiry) claimsApart(pod *corev1.Pod, places []string, move string) bool {
 	f := Finding{
-		Reason: ClaimsApart, Cause: fmt.Sprintf("The claims of pod %s are on different nodes, and it can run on only one.", pod.Name), Details: places,
+		Reason: ClaimsApart, Cause: fmt.Sprintf("The claims of pod %s are on different nodes, "+
+			"and it can run on only one.", pod.Name), Details: places,
 		Remedy: "Mount them in separate pods, or copy one's files into a new claim on the other's node.",
 	}
 	if move != "" {
@@ -110,14 +112,20 @@ func (in *inquiry) claimsApart(pod *corev1.Pod, places []string, move string) bo
 // keptOff reports what bars a pod from the nodes of a PV, if each of them is barred.
 func (in *inquiry) keptOff(pod *corev1.Pod, claim string, pv *corev1.PersistentVolume) bool {
 	allowed := in.nodesOf(pv)
-	if len(allowed) == 0 || slices.ContainsFunc(allowed, func(node *corev1.Node) bool { return len(obstacles(pod, node)) == 0 }) {
+	if len(allowed) == 0 || slices.ContainsFunc(allowed, func(node *corev1.Node) bool {
+		return len(obstacles(pod, node)) == 0
+	}) {
 		return false
 	}
 	for _, f := range obstacles(pod, allowed[0]) {
 		if f.Reason != NodeNotReady {
-			f.Cause = fmt.Sprintf("Pod %s must run on node %s, which has the data of claim %s, but %s.", pod.Name, allowed[0].Name, claim, f.Cause)
+			f.Cause = fmt.Sprintf("Pod %s must run on node %s, which has the data of claim %s, but %s.", pod.Name,
+				allowed[0].Name, claim, f.Cause)
 			if pvinfo.ID(pv) != "" {
-				f.Details = []string{fmt.Sprintf("To run it elsewhere, move the data: `%s`", in.kubectl("localpath move %s --to %s", claim, in.otherNode(pod, allowed[0])))}
+				f.Details = []string{
+					fmt.Sprintf("To run it elsewhere, move the data: `%s`",
+						in.kubectl("localpath move %s --to %s", claim, in.otherNode(pod, allowed[0]))),
+				}
 			}
 		}
 		in.add(f)
@@ -133,32 +141,39 @@ func obstacles(pod *corev1.Pod, node *corev1.Node) (found []Finding) {
 	if assigned := pod.Spec.NodeName; assigned != "" {
 		if assigned != node.Name {
 			found = append(found, Finding{
-				Reason: NodeExcluded, Cause: "its nodeName is " + assigned, Remedy: "Make the pod again without nodeName, and it goes to its data.",
+				Reason: NodeExcluded, Cause: "its nodeName is " + assigned,
+				Remedy: "Make the pod again without nodeName, and it goes to its data.",
 			})
 		}
 		return found
 	}
 	if schedule.CordonBars(pod, node) {
 		found = append(found, Finding{
-			Reason: NodeCordoned, Cause: "that node is cordoned", Remedy: "When the work on the node is done:", Command: "kubectl uncordon " + node.Name,
+			Reason: NodeCordoned, Cause: "that node is cordoned", Remedy: "When the work on the node is done:",
+			Command: "kubectl uncordon " + node.Name,
 		})
 	}
 	for _, taint := range schedule.BarringTaints(pod, node) {
-		if slices.Contains([]string{corev1.TaintNodeUnschedulable, corev1.TaintNodeNotReady, corev1.TaintNodeUnreachable}, taint.Key) {
+		if slices.Contains([]string{
+			corev1.TaintNodeUnschedulable, corev1.TaintNodeNotReady, corev1.TaintNodeUnreachable,
+		}, taint.Key) {
 			continue // told above
 		}
 		f := Finding{
 			Reason: NodeTainted, Cause: "the pod does not tolerate its taint " + taint.ToString(),
-			Remedy: "Add that toleration to the pod, or lift the taint:", Command: fmt.Sprintf("kubectl taint node %s %s:%s-", node.Name, taint.Key, taint.Effect),
+			Remedy:  "Add that toleration to the pod, or lift the taint:",
+			Command: fmt.Sprintf("kubectl taint node %s %s:%s-", node.Name, taint.Key, taint.Effect),
 		}
 		if strings.HasPrefix(taint.Key, "node.kubernetes.io/") {
-			f.Remedy, f.Command = "Kubernetes lifts that taint once the node's condition is mended:", "kubectl describe node "+node.Name
+			f.Remedy, f.Command = "Kubernetes lifts that taint once the node's condition "+
+				"is mended:", "kubectl describe node "+node.Name
 		}
 		found = append(found, f)
 	}
 	if rule := schedule.ExcludingRule(pod, node); rule != "" {
 		found = append(found, Finding{
-			Reason: NodeExcluded, Cause: "the pod's own " + rule + " excludes that node", Remedy: "Change the pod to allow that node, or label the node to match.",
+			Reason: NodeExcluded, Cause: "the pod's own " + rule + " excludes that node",
+			Remedy: "Change the pod to allow that node, or label the node to match.",
 		})
 	}
 	return found
@@ -169,11 +184,14 @@ func (in *inquiry) heldByOther(pod *corev1.Pod, claim *corev1.PersistentVolumeCl
 		return
 	}
 	for _, other := range in.users(claim.Name) {
-		holds := other.Status.Phase == corev1.PodRunning || pod.Spec.NodeName == "" && other.Spec.NodeName != "" && !schedule.Finished(other)
+		holds := other.Status.Phase == corev1.PodRunning || pod.Spec.NodeName == "" && other.Spec.NodeName != "" &&
+			!schedule.Finished(other)
 		if holds && other.Name != pod.Name {
 			in.add(Finding{
-				Reason: ClaimHeld, Cause: fmt.Sprintf("Claim %s is ReadWriteOncePod, and pod %s holds it, so pod %s must wait.", claim.Name, other.Name, pod.Name),
-				Remedy: "Stop the first pod. A Deployment does so by itself under strategy Recreate.", Command: in.kubectl("delete pod %s", other.Name),
+				Reason: ClaimHeld, Cause: fmt.Sprintf("Claim %s is ReadWriteOncePod, and pod %s holds it, "+
+					"so pod %s must wait.", claim.Name, other.Name, pod.Name),
+				Remedy:  "Stop the first pod. A Deployment does so by itself under strategy Recreate.",
+				Command: in.kubectl("delete pod %s", other.Name),
 			})
 		}
 	}
@@ -202,13 +220,15 @@ func (in *inquiry) unplaced(pods []*corev1.Pod) bool {
 		in.waiting("Pod %s waits for the scheduler.", pod.Name)
 	default:
 		f := Finding{
-			Reason: NotScheduled, Cause: fmt.Sprintf("The scheduler has found no node for pod %s.", pod.Name), Details: quoted("It", message),
-			Remedy: "Mend what that names, in the pod or on a node.",
+			Reason: NotScheduled, Cause: fmt.Sprintf("The scheduler has found no node for pod %s.", pod.Name),
+			Details: quoted("It", message),
+			Remedy:  "Mend what that names, in the pod or on a node.",
 		}
 		claims, _ := in.claims()
 		for _, name := range claimsOf(pod) {
 			if claim := named(claims, name); claim != nil && claim.Status.Phase == corev1.ClaimBound {
-				f.Remedy = "A pod can run only where its volumes are. Mend what keeps it off that node, or ask the cluster's administrator to."
+				f.Remedy = "A pod can run only where its volumes are. Mend what keeps it off that node, " +
+					"or ask the cluster's administrator to."
 				if node := claim.Annotations[pvinfo.SelectedNode]; node != "" {
 					f.Details = append(f.Details, fmt.Sprintf("Claim %s was made on node %s", name, node))
 				}

@@ -10,9 +10,10 @@ import (
 
 func TestEachObstacleIsToldOnce(t *testing.T) {
 	const (
-		cordoned = `unschedulable: true, taints: [{key: node.kubernetes.io/unschedulable, effect: NoSchedule}, {key: gpu, effect: NoSchedule}]`
-		cordon   = "that node is cordoned"
-		taint    = "the pod does not tolerate its taint gpu:NoSchedule"
+		cordoned = `unschedulable: true, taints: [{key: node.kubernetes.io/unschedulable, effect: NoSchedule}, ` +
+			`{key: gpu, effect: NoSchedule}]`
+		cordon = "that node is cordoned"
+		taint  = "the pod does not tolerate its taint gpu:NoSchedule"
 	)
 	for name, c := range map[string]struct {
 		pod, node string

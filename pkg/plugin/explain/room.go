@@ -32,7 +32,9 @@ func (in *inquiry) noRoom(claim *corev1.PersistentVolumeClaim, class *storagev1.
 	if len(names) == 0 {
 		return len(all) == 0 && in.schedulerSeesNoRoom(claim, pods)
 	}
-	askNodes[[]nodeapi.Disk](in, "disks", where(names, func(name string) bool { return in.published(class, name) == nil })...)
+	askNodes[[]nodeapi.Disk](in, "disks", where(names, func(name string) bool {
+		return in.published(class, name) == nil
+	})...)
 	var details []string
 	driverRuns, unfit, hidden := false, true, false
 	for _, name := range names {
@@ -71,7 +73,8 @@ func (in *inquiry) canRun(pod *corev1.Pod, node *corev1.Node) bool {
 
 // published is what the scheduler knows of a node's room for a class. There is none for an Immediate class.
 func (in *inquiry) published(class *storagev1.StorageClass, node string) *storagev1.CSIStorageCapacity {
-	all, _ := list[*storagev1.CSIStorageCapacity](in, "the nodes' free space", in.Kube.StorageV1().CSIStorageCapacities(nodeexec.Namespace).List)
+	all, _ := list[*storagev1.CSIStorageCapacity](in, "the nodes' free space",
+		in.Kube.StorageV1().CSIStorageCapacities(nodeexec.Namespace).List)
 	for _, capacity := range all {
 		if capacity.StorageClassName == class.Name && capacity.NodeTopology != nil &&
 			capacity.NodeTopology.MatchLabels[volume.TopologyKey] == volume.TopologyValue(node) {
@@ -82,10 +85,13 @@ func (in *inquiry) published(class *storagev1.StorageClass, node string) *storag
 }
 
 // lack says why a node cannot take a claim, or nothing if it can.
-func (in *inquiry) lack(claim *corev1.PersistentVolumeClaim, class *storagev1.StorageClass, node string) (why string, known bool) {
+func (in *inquiry) lack(
+	claim *corev1.PersistentVolumeClaim, class *storagev1.StorageClass, node string,
+) (why string, known bool) {
 	asked, published := claim.Spec.Resources.Requests.Storage().Value(), in.published(class, node)
 	if published != nil {
-		if largest := cmp.Or(published.MaximumVolumeSize, published.Capacity); largest != nil && largest.Value() >= asked {
+		if largest := cmp.Or(published.MaximumVolumeSize, published.Capacity); largest != nil &&
+			largest.Value() >= asked {
 			return "", true
 		} else if largest != nil && largest.Value() > 0 {
 			return "has room for " + volume.FormatBytes(largest.Value()), true
@@ -159,8 +165,9 @@ func (in *inquiry) noRoomTogether(claim *corev1.PersistentVolumeClaim, pods []*c
 
 func (in *inquiry) reportNoRoom(claim *corev1.PersistentVolumeClaim, details []string) bool {
 	return in.add(Finding{
-		Reason:  NoRoom,
-		Cause:   fmt.Sprintf("No node that could serve claim %s has room for its %s.", claim.Name, claim.Spec.Resources.Requests.Storage()),
+		Reason: NoRoom,
+		Cause: fmt.Sprintf("No node that could serve claim %s has room for its %s.", claim.Name,
+			claim.Spec.Resources.Requests.Storage()),
 		Details: details,
 		Remedy:  "Make the claim again with a smaller size, free some space, or add a disk. See what there is:",
 		Command: "kubectl localpath disks",

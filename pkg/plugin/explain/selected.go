@@ -46,8 +46,9 @@ func (in *inquiry) noAllowedNode(claim *corev1.PersistentVolumeClaim, class *sto
 		return allowed
 	})
 	return known && !allowed && len(class.AllowedTopologies) > 0 && in.add(Finding{
-		Reason:  BadClass,
-		Cause:   fmt.Sprintf("Claim %s has no node: the allowedTopologies of class %s match none.", claim.Name, class.Name),
+		Reason: BadClass,
+		Cause: fmt.Sprintf("Claim %s has no node: the allowedTopologies of class %s match none.", claim.Name,
+			class.Name),
 		Remedy:  "Give a node the labels that they name, and the claim binds by itself. See which those are:",
 		Command: "kubectl describe storageclass " + class.Name,
 	})

@@ -55,18 +55,22 @@ func (in *inquiry) levelsDiffer(claim *corev1.PersistentVolumeClaim, pods []*cor
 func (in *inquiry) relabelFailed(claim *corev1.PersistentVolumeClaim, pods []*corev1.Pod) {
 	if message := in.event(claim, volume.EventRelabelFailed); message != "" {
 		in.add(Finding{
-			Reason: RelabelFailed, Cause: fmt.Sprintf("claim %s could not be given an SELinux label for its pods", claim.Name),
+			Reason: RelabelFailed, Cause: fmt.Sprintf("claim %s could not be given an SELinux label for its pods",
+				claim.Name),
 			Details: quoted("the driver", message), Remedy: "Mend what the driver names, and restart a pod.",
 		})
 	}
 	for _, pod := range pods {
 		for _, container := range slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses) {
-			if waiting := container.State.Waiting; waiting != nil && cannotRelabel(waiting.Message, claim.Spec.VolumeName) {
+			if waiting := container.State.Waiting; waiting != nil &&
+				cannotRelabel(waiting.Message, claim.Spec.VolumeName) {
 				in.add(Finding{
-					Reason:  RelabelFailed,
-					Cause:   fmt.Sprintf("the runtime cannot relabel read-only claim %s for pod %s", claim.Name, pod.Name),
+					Reason: RelabelFailed,
+					Cause: fmt.Sprintf("the runtime cannot relabel read-only claim %s for pod %s",
+						claim.Name, pod.Name),
 					Details: quoted("the runtime", waiting.Message),
-					Remedy:  "Set readOnly: true beside claimName in the pod's volumes. The driver then labels the volume.",
+					Remedy: "Set readOnly: true beside claimName in the pod's volumes. " +
+						"The driver then labels the volume.",
 				})
 			}
 		}

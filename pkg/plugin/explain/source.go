@@ -55,7 +55,8 @@ func (in *inquiry) badSource(claim *corev1.PersistentVolumeClaim) bool {
 		from, err = in.sourceSnapshot(namespace, ref.Name)
 	default:
 		return in.add(Finding{
-			Reason: SourceNotReady, Cause: fmt.Sprintf("Claim %s is to be filled from %s %s, which is the work of a volume populator.", claim.Name, ref.Kind, ref.Name),
+			Reason: SourceNotReady, Cause: fmt.Sprintf("Claim %s is to be filled from %s %s, "+
+				"which is the work of a volume populator.", claim.Name, ref.Kind, ref.Name),
 			Remedy: "Check that the populator for that kind runs, and that the object exists.",
 		})
 	}
@@ -64,7 +65,8 @@ func (in *inquiry) badSource(claim *corev1.PersistentVolumeClaim) bool {
 	case apierrors.IsNotFound(err):
 		return in.add(Finding{
 			Reason: SourceMissing, Cause: copyOf + ", which does not exist.",
-			Remedy: fmt.Sprintf("Create that %s in namespace %s, or make the claim again with another dataSource.", kind, namespace),
+			Remedy: fmt.Sprintf("Create that %s in namespace %s, or make the claim again with another dataSource.",
+				kind, namespace),
 		})
 	case !in.readable("the claim's source", err):
 		return false
@@ -76,7 +78,8 @@ func (in *inquiry) badSource(claim *corev1.PersistentVolumeClaim) bool {
 	case from.unready != "":
 		return in.add(Finding{
 			Reason: SourceNotReady, Cause: copyOf + ", which is " + from.unready + ".", Details: from.details,
-			Remedy: "The copy waits for its source. See what holds that up:", Command: fmt.Sprintf("kubectl %s %s -n %s", look, ref.Name, namespace),
+			Remedy:  "The copy waits for its source. See what holds that up:",
+			Command: fmt.Sprintf("kubectl %s %s -n %s", look, ref.Name, namespace),
 		})
 	}
 	return false
@@ -135,7 +138,9 @@ func (s *snapshotObject) whyNotReady() []string {
 	case s.Status.Content == "":
 		return []string{"No snapshot-controller has taken it up. The cluster needs one: see docs/install.md."}
 	}
-	return []string{"It is being copied, unless its volume's node is down or the driver was installed without snapshots."}
+	return []string{
+		"It is being copied, unless its volume's node is down or the driver was installed without snapshots.",
+	}
 }
 
 // copyUnderWay finds a copy's progress, or its wait for another node, which the provisioner reports as a failure.
@@ -146,7 +151,9 @@ func (in *inquiry) copyUnderWay(claim *corev1.PersistentVolumeClaim, message str
 	}
 	why := copyWaits.FindStringSubmatch(message)
 	return why != nil && in.add(Finding{
-		Reason: SourceNotReady, Cause: fmt.Sprintf("The source of claim %s is out of reach.", claim.Name), Details: quoted("The driver", why[1]),
-		Remedy: "Bring the source's node and disk back, and the copy is made by itself. Or make the claim again with another dataSource.",
+		Reason: SourceNotReady, Cause: fmt.Sprintf("The source of claim %s is out of reach.", claim.Name),
+		Details: quoted("The driver", why[1]),
+		Remedy: "Bring the source's node and disk back, and the copy is made by itself. " +
+			"Or make the claim again with another dataSource.",
 	})
 }

@@ -20,27 +20,37 @@ func TestSnapshotAsSource(t *testing.T) {
 	for snapshot, want := range map[string]string{
 		`{"status": {"readyToUse": true}}`: "",
 		`{}`:                               "snapshot nightly, which is not ready. No snapshot-controller",
-		`{"status": {"boundVolumeSnapshotContentName": "c"}}`:                                            "not ready. It is being copied",
-		`{"status": {"error": {"message": "no class"}}}`:                                                 "Its status says: no class",
-		`{"status": {"error": {"message": "Failed: \"rpc error: code = Internal desc = no room\""}}}`:    "Its status says: no room",
-		`{` + deleted + `}, "status": {"readyToUse": true}}`:                                             "which is being deleted.",
+		`{"status": {"boundVolumeSnapshotContentName": "c"}}`: "not ready. " +
+			"It is being copied",
+		`{"status": {"error": {"message": "no class"}}}`: "Its status " +
+			"says: no class",
+		`{"status": {"error": {"message": "Failed: \"rpc error: code = Internal desc = no room\""}}}`: "Its status " +
+			"says: no room",
+		`{` + deleted + `}, "status": ` +
+			`{"readyToUse": true}}`: "which is being deleted.",
 		`{` + deleted + `, "finalizers": ["` + restoreFinalizer + `"]}, "status": {"readyToUse": true}}`: "",
 	} {
 		mux := http.NewServeMux()
-		mux.HandleFunc("GET /apis/snapshot.storage.k8s.io/v1/namespaces/shop/volumesnapshots/nightly", func(w http.ResponseWriter, _ *http.Request) {
-			_, _ = io.WriteString(w, snapshot)
-		})
+		mux.HandleFunc("GET /apis/snapshot.storage.k8s.io/v1/namespaces/shop/volumesnapshots/nightly",
+			func(w http.ResponseWriter, _ *http.Request) {
+				_, _ = io.WriteString(w, snapshot)
+			})
 		server := httptest.NewServer(mux)
 		t.Cleanup(server.Close)
-		in := newInquiry(t.Context(), inventory.Cluster{Kube: kubernetes.NewForConfigOrDie(&rest.Config{Host: server.URL})}, "", "shop", "copy")
+		in := newInquiry(t.Context(), inventory.Cluster{
+			Kube: kubernetes.NewForConfigOrDie(&rest.Config{Host: server.URL}),
+		}, "", "shop", "copy")
 
 		bad := in.badSource(&corev1.PersistentVolumeClaim{
 			ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: "copy"},
 			Spec: corev1.PersistentVolumeClaimSpec{
-				DataSourceRef: &corev1.TypedObjectReference{APIGroup: new(snapshotGroup), Kind: "VolumeSnapshot", Name: "nightly"},
+				DataSourceRef: &corev1.TypedObjectReference{
+					APIGroup: new(snapshotGroup), Kind: "VolumeSnapshot", Name: "nightly",
+				},
 			},
 		})
-		if bad != (want != "") || len(in.report.Unchecked) > 0 || bad && !strings.Contains(in.report.Findings[0].Cause+" "+strings.Join(in.report.Findings[0].Details, " "), want) {
+		if bad != (want != "") || len(in.report.Unchecked) > 0 || bad &&
+			!strings.Contains(in.report.Findings[0].Cause+" "+strings.Join(in.report.Findings[0].Details, " "), want) {
 			t.Errorf("%s: got %+v, want %q", snapshot, in.report, want)
 		}
 	}

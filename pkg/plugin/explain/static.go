@@ -22,7 +22,8 @@ func volumeMode(mode *corev1.PersistentVolumeMode) corev1.PersistentVolumeMode {
 // mismatches lists all that keeps Kubernetes from binding a PV to a claim.
 func mismatches(claim *corev1.PersistentVolumeClaim, pv *corev1.PersistentVolume) (why []string) {
 	ref, holder := pv.Spec.ClaimRef, pvinfo.Claim(pv)
-	reserved := ref != nil && ref.Namespace == claim.Namespace && ref.Name == claim.Name && (ref.UID == "" || ref.UID == claim.UID)
+	reserved := ref != nil && ref.Namespace == claim.Namespace && ref.Name == claim.Name &&
+		(ref.UID == "" || ref.UID == claim.UID)
 	switch {
 	case pv.DeletionTimestamp != nil:
 		why = append(why, "is being deleted")
@@ -45,7 +46,8 @@ func mismatches(claim *corev1.PersistentVolumeClaim, pv *corev1.PersistentVolume
 	if has, asked := volumeMode(pv.Spec.VolumeMode), volumeMode(claim.Spec.VolumeMode); has != asked {
 		why = append(why, fmt.Sprintf("has volumeMode %s, not %s", has, asked))
 	}
-	if has, asked := ptr.Deref(pv.Spec.VolumeAttributesClassName, ""), ptr.Deref(claim.Spec.VolumeAttributesClassName, ""); has != asked {
+	if has, asked := ptr.Deref(pv.Spec.VolumeAttributesClassName, ""), ptr.Deref(claim.Spec.VolumeAttributesClassName,
+		""); has != asked {
 		why = append(why, fmt.Sprintf("has volumeAttributesClassName %q, not %q", has, asked))
 	}
 	if reserved { // which outranks class and selector
@@ -55,7 +57,8 @@ func mismatches(claim *corev1.PersistentVolumeClaim, pv *corev1.PersistentVolume
 		why = append(why, fmt.Sprintf("has class %q, not %q", has, className(claim)))
 	}
 	if claim.Spec.Selector != nil && claim.Spec.VolumeName == "" {
-		if selector, err := metav1.LabelSelectorAsSelector(claim.Spec.Selector); err == nil && !selector.Matches(labels.Set(pv.Labels)) {
+		if selector, err := metav1.LabelSelectorAsSelector(claim.Spec.Selector); err == nil &&
+			!selector.Matches(labels.Set(pv.Labels)) {
 			why = append(why, "misses the selector "+selector.String())
 		}
 	}
@@ -67,7 +70,9 @@ func pvClass(pv *corev1.PersistentVolume) string {
 }
 
 // candidates says what is wrong with each PV that is not in use, nearest first, and lists those that match.
-func (in *inquiry) candidates(claim *corev1.PersistentVolumeClaim, sameClassOnly bool) (details []string, matching []*corev1.PersistentVolume) {
+func (in *inquiry) candidates(
+	claim *corev1.PersistentVolumeClaim, sameClassOnly bool,
+) (details []string, matching []*corev1.PersistentVolume) {
 	type miss struct {
 		distance int
 		text     string
@@ -106,8 +111,10 @@ func (in *inquiry) staticClaim(claim *corev1.PersistentVolumeClaim, class *stora
 		in.waiting("PV %s matches claim %s, and is about to be bound.", matching[0].Name, claim.Name)
 	default:
 		f := Finding{
-			Reason: NoMatchingPV, Cause: fmt.Sprintf("Claim %s needs an existing PV, and none matches.", claim.Name), Details: details,
-			Remedy: fmt.Sprintf("Create or mend a PV to match, or make the claim again with class %s and no selector.", in.suggestedClass()),
+			Reason: NoMatchingPV, Cause: fmt.Sprintf("Claim %s needs an existing PV, and none matches.", claim.Name),
+			Details: details,
+			Remedy: fmt.Sprintf("Create or mend a PV to match, or make the claim again with class %s and no selector.",
+				in.suggestedClass()),
 		}
 		if slices.ContainsFunc(details, func(text string) bool { return strings.Contains(text, " is Released") }) {
 			f.Remedy += " To give it a Released PV, files and all:"
@@ -135,7 +142,8 @@ func (in *inquiry) namedPV(claim *corev1.PersistentVolumeClaim) {
 			f.Details = append(f.Details, fmt.Sprintf("PV %s %s", name, why))
 		}
 		if pv.Status.Phase == corev1.VolumeReleased && pvinfo.ID(pv) != "" {
-			f.Remedy, f.Command = "Give it to this claim, files and all:", in.kubectl("localpath rebind %s %s", name, claim.Name)
+			f.Remedy, f.Command = "Give it to this claim, files and all:", in.kubectl("localpath rebind %s %s",
+				name, claim.Name)
 		}
 	default:
 		f.Details = quoted("Kubernetes", in.event(claim, "VolumeMismatch", "FailedBinding"))

@@ -9,7 +9,8 @@ import (
 
 func (in *inquiry) reportUnfit(claim *corev1.PersistentVolumeClaim, details []string) bool {
 	return in.add(Finding{
-		Reason: DiskUnfit, Cause: fmt.Sprintf("No node that could serve claim %s has a disk that is fit for it.", claim.Name),
+		Reason: DiskUnfit, Cause: fmt.Sprintf("No node that could serve claim %s has a disk that is fit for it.",
+			claim.Name),
 		Details: details, Remedy: "Mend what that names, and the claim binds by itself. See all the disks:",
 		Command: "kubectl localpath disks",
 	})
@@ -25,7 +26,8 @@ func dataAtRisk(chain *Chain, why string) Finding {
 	return Finding{
 		Reason: DataAtRisk, Cause: fmt.Sprintf("The data of PV %s is at risk on node %s.", chain.Volume, chain.Node),
 		Details: quoted("The node", why),
-		Remedy:  "Mend what that names. If the disk is in memory, first save the data with `kubectl localpath export` or `move`.",
+		Remedy: "Mend what that names. If the disk is in memory, " +
+			"first save the data with `kubectl localpath export` or `move`.",
 	}
 }
 

@@ -35,7 +35,8 @@ func (c *Content) ID() volume.ID {
 }
 
 func snapshotAPI(request *rest.Request, resource string) *rest.Request {
-	return request.AbsPath("/apis/snapshot.storage.k8s.io/v1").Resource(resource).SetHeader("Accept", "application/json")
+	return request.AbsPath("/apis/snapshot.storage.k8s.io/v1").Resource(resource).SetHeader("Accept",
+		"application/json")
 }
 
 // Contents lists the driver's VolumeSnapshotContents. A cluster without their CRD has none.
@@ -58,7 +59,8 @@ func (c Cluster) Contents(ctx context.Context) (ours []Content, err error) {
 func (c Cluster) AbandonContent(ctx context.Context, content *Content) error {
 	client, ref := c.Kube.CoreV1().RESTClient(), content.Spec.Snapshot
 	patch := func(text string) error {
-		return snapshotAPI(client.Patch(types.MergePatchType), contentsResource).Name(content.Name).Body([]byte(text)).Do(ctx).Error()
+		return snapshotAPI(client.Patch(types.MergePatchType), contentsResource).Name(content.Name).Body([]byte(text)).
+			Do(ctx).Error()
 	}
 	if err := patch(`{"spec": {"deletionPolicy": "Retain"}}`); err != nil {
 		return ignoreNotFound(err)

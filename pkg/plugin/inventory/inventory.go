@@ -52,7 +52,8 @@ func ask[T any](ctx context.Context, c Cluster, names []string, question string)
 	var unreachable []Unreachable
 	for _, answer := range nodeexec.Ask[T](ctx, c.Nodes, names, c.Patience, question) {
 		if answer.Err != nil {
-			unreachable = append(unreachable, Unreachable{answer.Node, cmp.Or(errors.Unwrap(answer.Err), answer.Err).Error()})
+			unreachable = append(unreachable,
+				Unreachable{answer.Node, cmp.Or(errors.Unwrap(answer.Err), answer.Err).Error()})
 		} else {
 			answers[answer.Node] = answer.Value
 		}
@@ -79,7 +80,8 @@ func askAll[T any](ctx context.Context, c Cluster, question string) (map[string]
 	slices.Sort(names)
 	switch {
 	case len(names) == 0:
-		return nil, nil, fmt.Errorf("no node runs the driver: install it, or see `kubectl get daemonset -n %s`", nodeexec.Namespace)
+		return nil, nil, fmt.Errorf("no node runs the driver: install it, or see `kubectl get daemonset -n %s`",
+			nodeexec.Namespace)
 	case c.Node != "" && !slices.Contains(names, c.Node):
 		return nil, nil, fmt.Errorf("the driver has no node %q: its nodes are %s", c.Node, strings.Join(names, ", "))
 	case c.Node != "":

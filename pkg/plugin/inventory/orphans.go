@@ -33,7 +33,10 @@ type Orphan struct {
 }
 
 func fromRecord(node string, v nodeapi.Volume) Orphan {
-	return Orphan{Name: node + ":" + v.Path, Kind: OrphanRecord, Node: node, Path: v.Path, ID: v.ID, Volume: v.Name, Claim: v.Claim, Used: used(v), Moving: v.Moving}
+	return Orphan{
+		Name: node + ":" + v.Path, Kind: OrphanRecord, Node: node, Path: v.Path, ID: v.ID, Volume: v.Name,
+		Claim: v.Claim, Used: used(v), Moving: v.Moving,
+	}
 }
 
 // suspects is all that lies on the disks, orphan or not.
@@ -50,7 +53,8 @@ func (c Cluster) suspects(ctx context.Context) (List[Orphan], error) {
 			list.Items = append(list.Items, snapshot)
 		}
 		for _, stray := range answer.Strays {
-			list.Items = append(list.Items, Orphan{Name: node + ":" + stray, Kind: OrphanDirectory, Node: node, Path: stray})
+			list.Items = append(list.Items,
+				Orphan{Name: node + ":" + stray, Kind: OrphanDirectory, Node: node, Path: stray})
 		}
 	}
 	slices.SortFunc(list.Items, func(a, b Orphan) int { return cmp.Compare(a.Name, b.Name) })
@@ -75,7 +79,8 @@ func (c Cluster) Orphans(ctx context.Context) (List[Orphan], error) {
 func (c Cluster) FindOrphan(ctx context.Context, name string) (Orphan, error) {
 	node, where, _ := strings.Cut(name, ":")
 	if node == "" || !path.IsAbs(where) {
-		return Orphan{}, fmt.Errorf("%q is not the name of an orphan: use NODE:PATH, as `kubectl localpath volumes --orphans` prints it", name)
+		return Orphan{}, fmt.Errorf("%q is not the name of an orphan: use NODE:PATH, "+
+			"as `kubectl localpath volumes --orphans` prints it", name)
 	}
 	c.Node = node
 	list, err := c.suspects(ctx)

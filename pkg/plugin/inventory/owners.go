@@ -78,7 +78,8 @@ func (o *owners) of(data Orphan) string {
 	for i := range o.contents {
 		// Until the snapshot is taken, only the UID in its name leads to it.
 		content := &o.contents[i]
-		if data.Kind == OrphanSnapshot && (content.ID() == data.ID || strings.HasSuffix(data.Volume, "-"+string(content.Spec.Snapshot.UID))) {
+		if data.Kind == OrphanSnapshot &&
+			(content.ID() == data.ID || strings.HasSuffix(data.Volume, "-"+string(content.Spec.Snapshot.UID))) {
 			return "it is the snapshot of VolumeSnapshotContent " + content.Name
 		}
 	}
@@ -86,7 +87,8 @@ func (o *owners) of(data Orphan) string {
 		pv := &o.pvs[i]
 		where := pvinfo.Path(pv)
 		// The name finds a directory that a foreign PV reaches through a link.
-		if where != "" && (pvinfo.Overlap(where, data.Path) || pvinfo.ID(pv) == "" && data.namedFor(pv.Name)) && o.mayBeOn(pv, data.Node) {
+		if where != "" && (pvinfo.Overlap(where, data.Path) || pvinfo.ID(pv) == "" && data.namedFor(pv.Name)) &&
+			o.mayBeOn(pv, data.Node) {
 			return fmt.Sprintf("PV %s names %s", pv.Name, where)
 		}
 	}
@@ -108,7 +110,8 @@ func (o *owners) journalOf(data Orphan) string {
 			mentioned = mentioned || strings.Contains(text, data.Path)
 		}
 		if mentioned {
-			return fmt.Sprintf("ConfigMap %s/%s names it, as for an adoption that is under way", journal.Namespace, journal.Name)
+			return fmt.Sprintf("ConfigMap %s/%s names it, as for an adoption that is under way", journal.Namespace,
+				journal.Name)
 		}
 	}
 	return ""

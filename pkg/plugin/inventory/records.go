@@ -19,7 +19,8 @@ type Record struct {
 func (c Cluster) Records(ctx context.Context) (List[Record], error) {
 	answers, unreachable, err := askAll[nodeapi.Inventory](ctx, c, "volumes")
 	list := newList[Record](unreachable)
-	list.Items = append(list.Items, recordsOf(answers, func(found nodeapi.Inventory) []nodeapi.Volume { return found.Volumes })...)
+	list.Items = append(list.Items,
+		recordsOf(answers, func(found nodeapi.Inventory) []nodeapi.Volume { return found.Volumes })...)
 	return list, err
 }
 

@@ -70,7 +70,8 @@ func (c Cluster) create(ctx context.Context, resource, kind string, meta metav1.
 	if err != nil {
 		return err
 	}
-	err = snapshotAPI(c.Kube.CoreV1().RESTClient().Post(), resource).NamespaceIfScoped(meta.Namespace, meta.Namespace != "").
+	err = snapshotAPI(c.Kube.CoreV1().RESTClient().Post(), resource).NamespaceIfScoped(meta.Namespace,
+		meta.Namespace != "").
 		SetHeader("Content-Type", "application/json").Body(body).Do(ctx).Error()
 	switch {
 	case apierrors.IsAlreadyExists(err):

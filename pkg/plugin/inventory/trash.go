@@ -38,13 +38,16 @@ func (c Cluster) Trash(ctx context.Context, namespace string) (List[Trashed], er
 			if namespace == "" || t.Claim.Namespace == namespace {
 				list.Items = append(list.Items, Trashed{
 					Name: t.Name, Claim: t.Claim, Node: node, ID: t.ID, Path: t.Path, Backend: t.Backend,
-					Size: t.Size, Used: used(t.Volume), Deleted: t.Since.UTC(), Expires: t.Expires.UTC(), Record: t.Volume,
-					Spare: t.Spare,
+					Size: t.Size, Used: used(t.Volume), Deleted: t.Since.UTC(), Expires: t.Expires.UTC(),
+					Record: t.Volume,
+					Spare:  t.Spare,
 				})
 			}
 		}
 	}
-	slices.SortFunc(list.Items, func(a, b Trashed) int { return cmp.Or(a.Deleted.Compare(b.Deleted), cmp.Compare(a.ID, b.ID)) })
+	slices.SortFunc(list.Items, func(a, b Trashed) int {
+		return cmp.Or(a.Deleted.Compare(b.Deleted), cmp.Compare(a.ID, b.ID))
+	})
 	return list, err
 }
 
@@ -73,13 +76,16 @@ func describeUnreachable(unreachable []Unreachable) (text string) {
 
 // Pick finds the one volume in the trash that a user's word means.
 func Pick(trash List[Trashed], namespace, word string) (Trashed, error) {
-	found := slices.DeleteFunc(slices.Clone(trash.Items), func(t Trashed) bool { return !Called(t.Record, namespace, word) })
+	found := slices.DeleteFunc(slices.Clone(trash.Items), func(t Trashed) bool {
+		return !Called(t.Record, namespace, word)
+	})
 	staleForClaim := func(t Trashed) bool { return t.Spare && word != t.Name && word != string(t.ID) }
 	if i := slices.IndexFunc(found, staleForClaim); i >= 0 {
 		stale := found[i]
 		if found = slices.DeleteFunc(found, staleForClaim); len(found) == 0 {
 			return Trashed{}, fmt.Errorf("the trash has only the copy that a move of claim %s left at %s, which lacks "+
-				"all later writes: if you mean that, name %s", stale.Claim, stale.Deleted.Format(time.RFC3339), stale.ID)
+				"all later writes: if you mean that, name %s", stale.Claim,
+				stale.Deleted.Format(time.RFC3339), stale.ID)
 		}
 	}
 	switch {
@@ -93,7 +99,8 @@ func Pick(trash List[Trashed], namespace, word string) (Trashed, error) {
 		}
 		return Trashed{}, fmt.Errorf("%q fits %d volumes in the trash: name one of these%s", word, len(found), &choices)
 	case len(trash.Unreachable) > 0 && word != found[0].Name && word != string(found[0].ID):
-		return Trashed{}, fmt.Errorf("claim %s may have another volume in the trash of a node that did not answer: if you mean %s, name that%s",
+		return Trashed{}, fmt.Errorf("claim %s may have another volume in the trash of a node that did not answer: "+
+			"if you mean %s, name that%s",
 			found[0].Claim, found[0].Name, describeUnreachable(trash.Unreachable))
 	}
 	return found[0], nil

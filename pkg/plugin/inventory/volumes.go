@@ -68,7 +68,9 @@ func (c Cluster) Volumes(ctx context.Context, namespace string) (List[Volume], e
 			list.Items = append(list.Items, fromPV(pv, name))
 		}
 	}
-	if c.Node != "" && len(present) == 0 && !slices.ContainsFunc(all, func(n corev1.Node) bool { return n.Name == c.Node }) {
+	if c.Node != "" && len(present) == 0 && !slices.ContainsFunc(all, func(n corev1.Node) bool {
+		return n.Name == c.Node
+	}) {
 		return list, fmt.Errorf("there is no node %q: see `kubectl get nodes`", c.Node)
 	}
 	for _, name := range c.nodesOfMoves(ctx, namespace) {
@@ -87,7 +89,8 @@ func (c Cluster) Volumes(ctx context.Context, namespace string) (List[Volume], e
 	addRecords(list.Items, answers)
 	list.Items = append(list.Items, copies(list.Items, answers, namespace)...)
 	slices.SortStableFunc(list.Items, func(a, b Volume) int {
-		return cmp.Or(cmp.Compare(a.Claim.Namespace, b.Claim.Namespace), cmp.Compare(a.Claim.Name, b.Claim.Name), cmp.Compare(a.Name, b.Name))
+		return cmp.Or(cmp.Compare(a.Claim.Namespace, b.Claim.Namespace), cmp.Compare(a.Claim.Name, b.Claim.Name),
+			cmp.Compare(a.Name, b.Name))
 	})
 	return list, ctx.Err()
 }
@@ -104,7 +107,8 @@ func fromPV(pv *corev1.PersistentVolume, node string) Volume {
 func (c Cluster) nodesOfMoves(ctx context.Context, namespace string) (names []string) {
 	moves, _ := movestore.New(c.Kube).List(ctx) // a user who may not read them cannot ask the nodes either
 	for _, m := range moves {
-		if m.Phase != movestore.Ended && (namespace == "" || slices.ContainsFunc(m.Claims, func(claim volume.Claim) bool { return claim.Namespace == namespace })) {
+		if m.Phase != movestore.Ended && (namespace == "" ||
+			slices.ContainsFunc(m.Claims, func(claim volume.Claim) bool { return claim.Namespace == namespace })) {
 			names = append(names, m.From, m.To)
 		}
 	}
@@ -115,11 +119,13 @@ func (c Cluster) nodesOfMoves(ctx context.Context, namespace string) (names []st
 func copies(listed []Volume, answers map[string]nodeapi.Inventory, namespace string) (found []Volume) {
 	for _, node := range slices.Sorted(maps.Keys(answers)) {
 		for _, v := range slices.Concat(answers[node].Volumes, answers[node].Arriving) {
-			if v.Moving == "" || namespace != "" && v.Claim.Namespace != namespace || slices.ContainsFunc(listed, func(l Volume) bool { return l.ID == v.ID }) {
+			if v.Moving == "" || namespace != "" && v.Claim.Namespace != namespace ||
+				slices.ContainsFunc(listed, func(l Volume) bool { return l.ID == v.ID }) {
 				continue
 			}
 			found = append(found, Volume{
-				Name: v.Name, Claim: v.Claim, Node: node, ID: v.ID, Path: v.Path, Backend: v.Backend, Size: v.Size, Created: v.Since, Health: Healthy, Moving: v.Moving,
+				Name: v.Name, Claim: v.Claim, Node: node, ID: v.ID, Path: v.Path, Backend: v.Backend, Size: v.Size,
+				Created: v.Since, Health: Healthy, Moving: v.Moving,
 			})
 		}
 	}

@@ -30,7 +30,9 @@ type Answer[T any] struct {
 }
 
 // Ask runs a subcommand on all these nodes at once, gives each so long to answer, and keeps their order.
-func Ask[T any](ctx context.Context, runner Runner, names []string, patience time.Duration, args ...string) []Answer[T] {
+func Ask[T any](
+	ctx context.Context, runner Runner, names []string, patience time.Duration, args ...string,
+) []Answer[T] {
 	answers := make([]Answer[T], len(names))
 	var calls errgroup.Group
 	calls.SetLimit(parallelCalls)

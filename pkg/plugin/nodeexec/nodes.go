@@ -71,7 +71,8 @@ func (c *Client) Drivers(ctx context.Context) (map[string]*corev1.Pod, error) {
 	c.drivers = map[string]*corev1.Pod{}
 	for i := range list.Items {
 		pod := &list.Items[i]
-		if node := pod.Spec.NodeName; node != "" && (c.drivers[node] == nil || Runs(pod) && pod.DeletionTimestamp == nil) {
+		if node := pod.Spec.NodeName; node != "" &&
+			(c.drivers[node] == nil || Runs(pod) && pod.DeletionTimestamp == nil) {
 			c.drivers[node] = pod
 		}
 	}
@@ -121,7 +122,9 @@ func (c *Client) run(ctx context.Context, node string, stdin, answer any, args [
 
 // Stream is Run for data of any length, and gives the subcommand's standard error. Its errors do not name the node.
 // Success does not prove that all the data arrived, and after a failure stdin and stdout may still be in use.
-func (c *Client) Stream(ctx context.Context, node string, stdin io.Reader, stdout io.Writer, args ...string) ([]byte, error) {
+func (c *Client) Stream(
+	ctx context.Context, node string, stdin io.Reader, stdout io.Writer, args ...string,
+) ([]byte, error) {
 	drivers, err := c.Drivers(ctx)
 	if err != nil {
 		return nil, err
@@ -144,8 +147,11 @@ func (c *Client) Stream(ctx context.Context, node string, stdin io.Reader, stdou
 	return stderr.Bytes(), nil
 }
 
-func (c *Client) exec(ctx context.Context, pod *corev1.Pod, command []string, streams remotecommand.StreamOptions) error {
-	url := c.kube.CoreV1().RESTClient().Post().Namespace(pod.Namespace).Resource("pods").Name(pod.Name).SubResource("exec").
+func (c *Client) exec(
+	ctx context.Context, pod *corev1.Pod, command []string, streams remotecommand.StreamOptions,
+) error {
+	url := c.kube.CoreV1().RESTClient().Post().Namespace(pod.Namespace).Resource("pods").Name(pod.Name).
+		SubResource("exec").
 		VersionedParams(&corev1.PodExecOptions{
 			Container: Container, Command: command, Stdin: streams.Stdin != nil, Stdout: true, Stderr: true,
 		}, scheme.ParameterCodec).URL()
@@ -174,7 +180,8 @@ func (c *Client) exec(ctx context.Context, pod *corev1.Pod, command []string, st
 	if err != nil && ctx.Err() != nil {
 		return context.Cause(ctx)
 	}
-	if _, dial, failed := strings.Cut(fmt.Sprint(err), "dial tcp "); failed && strings.Contains(err.Error(), "Internal error occurred") {
+	if _, dial, failed := strings.Cut(fmt.Sprint(err), "dial tcp "); failed &&
+		strings.Contains(err.Error(), "Internal error occurred") {
 		return errors.New("the API server cannot reach its kubelet at " + dial) // in place of the whole URL
 	}
 	return err

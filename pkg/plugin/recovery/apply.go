@@ -64,7 +64,8 @@ func (w *world) ensureNamespace(ctx context.Context, name string) error {
 	namespaces := w.cluster.Kube.CoreV1().Namespaces()
 	_, err := namespaces.Get(ctx, name, metav1.GetOptions{})
 	if apierrors.IsNotFound(err) {
-		_, err = namespaces.Create(ctx, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: name}}, metav1.CreateOptions{})
+		_, err = namespaces.Create(ctx, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: name}},
+			metav1.CreateOptions{})
 	}
 	if apierrors.IsAlreadyExists(err) {
 		return nil
@@ -92,7 +93,8 @@ func (w *world) replacePV(ctx context.Context, item *Item) (err error) {
 	ctx, cancel := context.WithTimeout(ctx, controllerPatience)
 	defer cancel()
 	if _, err = rebinder.Wait(ctx, journal); errors.Is(err, context.DeadlineExceeded) {
-		return fmt.Errorf("the driver's controller has not replaced the PV within %v, and does so once it runs: see `kubectl get pods -n %s`, then run this again",
+		return fmt.Errorf("the driver's controller has not replaced the PV within %v, and does so once it runs: "+
+			"see `kubectl get pods -n %s`, then run this again",
 			controllerPatience, nodeexec.Namespace)
 	}
 	return err

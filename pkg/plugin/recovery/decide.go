@@ -60,7 +60,8 @@ func (w *world) decide(item *Item) {
 		item.Action = Finish
 	}
 	if item.Action != "" && item.Action != Skip && item.record.Moving != "" && !item.chosen {
-		item.skip("It is %s, from a move that the cluster does not know of. Its other end may have newer data. If this is the copy to use:", item.record.Moving).byName()
+		item.skip("It is %s, from a move that the cluster does not know of. Its other end may have newer data. "+
+			"If this is the copy to use:", item.record.Moving).byName()
 	}
 }
 
@@ -105,7 +106,8 @@ func (w *world) decideRetained(item *Item) {
 	}
 }
 
-// decideElsewhere is for a volume whose PV names another node. Its id proves that this is that node's disk, or a copy of it.
+// decideElsewhere is for a volume whose PV names another node. Its id proves that this is that node's disk, or a copy
+// of it.
 func (w *world) decideElsewhere(item *Item, home *corev1.Node) {
 	claim := w.claimOf(item.pv)
 	kept := item.pv.DeepCopy()
@@ -121,9 +123,11 @@ func (w *world) decideElsewhere(item *Item, home *corev1.Node) {
 	case slices.ContainsFunc(rivals, func(r inventory.Record) bool { return r.Node == item.From }):
 		item.skip("It is on a copy of a disk that node %s still serves.", item.From)
 	case schedule.Ready(home) && w.silent(home.Name):
-		item.skip("Its PV names node %s, which is Ready and does not answer, so this may be a copy of a disk that works there.", item.From)
+		item.skip("Its PV names node %s, which is Ready and does not answer, "+
+			"so this may be a copy of a disk that works there.", item.From)
 	case schedule.Ready(home) && running >= 0:
-		item.skip("Pod %s runs with it on node %s, so this may be a copy. Stop that pod first.", item.Pods[running], item.From)
+		item.skip("Pod %s runs with it on node %s, so this may be a copy. Stop that pod first.",
+			item.Pods[running], item.From)
 	case obstacle != nil && !errors.Is(obstacle, pvswap.ErrGrowing):
 		item.skip("Its PV cannot be replaced: %v.", obstacle)
 	case len(rivals) > 0 && !item.chosen:
@@ -147,7 +151,8 @@ func (w *world) addStuckPods(item *Item, node string) {
 		return
 	}
 	for _, pod := range w.users[item.Claim] {
-		if at := pod.Spec.NodeName; (at == node || volume.TopologyValue(at) == node) && (!schedule.Finished(pod) || pod.DeletionTimestamp != nil) {
+		if at := pod.Spec.NodeName; (at == node || volume.TopologyValue(at) == node) &&
+			(!schedule.Finished(pod) || pod.DeletionTimestamp != nil) {
 			item.Pods = addPod(item.Pods, pod)
 		}
 	}
@@ -164,9 +169,11 @@ func (w *world) decideWithoutPV(item *Item) {
 	case namesake != nil:
 		_, node := w.index.Node(namesake)
 		item.skip("PV %s leads to another copy, on node %s. "+
-			"If that node is gone for good, `forget` it and run this again. If this copy is not needed:", namesake.Name, node).
+			"If that node is gone for good, `forget` it and run this again. If this copy is not needed:",
+			namesake.Name, node).
 			run("localpath volumes --orphans --remove %s", quote(item.Name))
-	case claim != nil && claim.Spec.VolumeName == "" && strings.HasSuffix(v.Name, "-"+string(claim.UID)): // its PV is on its way
+	// its PV is on its way
+	case claim != nil && claim.Spec.VolumeName == "" && strings.HasSuffix(v.Name, "-"+string(claim.UID)):
 	case v.Problem != "" && v.Moving == "":
 		item.skip("It cannot be mounted: %s.", v.Problem)
 	case v.Claim == volume.Claim{}:
@@ -176,14 +183,16 @@ func (w *world) decideWithoutPV(item *Item) {
 			"To have it again, run the first command. To erase it, run the second:").byName()
 		item.run("localpath volumes --orphans --remove %s", quote(item.Name))
 	case v.Binding != nil && v.Binding.Ephemeral && !item.chosen:
-		item.skip("It was a pod's ephemeral volume, and a claim of its name would block the next such pod. To have it all the same:").byName()
+		item.skip("It was a pod's ephemeral volume, and a claim of its name would block the next such pod. " +
+			"To have it all the same:").byName()
 	default:
 		if w.decideClaim(item); item.Action == Create && len(rivals) > 0 && !item.chosen {
 			item.skipAsOneOf(rivals)
 		}
 		for _, r := range rivals {
 			if item.Action == Create && r.Moving == volume.Arrived && r.Source == v.ID {
-				item.Reason = "Node " + r.Node + " then puts in the trash a move's copy of it, which was never in service."
+				item.Reason = "Node " + r.Node + " then puts in the trash a move's copy of it, " +
+					"which was never in service."
 			}
 		}
 	}
@@ -193,7 +202,8 @@ func (w *world) decideWithoutPV(item *Item) {
 func (w *world) decideClaim(item *Item) {
 	claim, namespace := w.claims[item.Claim], item.Claim.Namespace
 	if claim != nil && claim.Spec.VolumeName != "" && claim.Spec.VolumeName != item.Volume {
-		item.skip("Its claim was made again, and has another volume. For the old files beside it, run the first command. "+
+		item.skip("Its claim was made again, and has another volume. For the old files beside it, "+
+			"run the first command. "+
 			"To swap them in, stop the claim's pods and run the others, which give up the new volume:").
 			run("localpath trash restore %s %s-old -n %s", item.ID, item.Claim.Name, namespace).
 			run("delete pvc %s -n %s", item.Claim.Name, namespace).byName()

@@ -41,15 +41,18 @@ func newSite(t *testing.T) *site {
 
 func (s *site) node(name string, ready corev1.ConditionStatus) {
 	s.objects = append(s.objects, &corev1.Node{
-		ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{volume.TopologyKey: volume.TopologyValue(name)}},
-		Status:     corev1.NodeStatus{Conditions: []corev1.NodeCondition{{Type: corev1.NodeReady, Status: ready}}},
+		ObjectMeta: metav1.ObjectMeta{
+			Name: name, Labels: map[string]string{volume.TopologyKey: volume.TopologyValue(name)},
+		},
+		Status: corev1.NodeStatus{Conditions: []corev1.NodeCondition{{Type: corev1.NodeReady, Status: ready}}},
 	})
 }
 
 func newVolume(name, claim string) *nodeapi.Volume {
 	return &nodeapi.Volume{
-		ID: volume.NewID(volume.NewDiskID(), name), Name: name, Path: "/disk/" + name, Size: 1 << 20, Backend: volume.Dir,
-		Claim: volume.Claim{Namespace: "shop", Name: claim},
+		ID: volume.NewID(volume.NewDiskID(), name), Name: name, Path: "/disk/" + name, Size: 1 << 20,
+		Backend: volume.Dir,
+		Claim:   volume.Claim{Namespace: "shop", Name: claim},
 	}
 }
 
@@ -67,19 +70,28 @@ func size(bytes int64) corev1.ResourceList {
 func (s *site) claim(name, pv string, phase corev1.PersistentVolumeClaimPhase) *corev1.PersistentVolumeClaim {
 	claim := &corev1.PersistentVolumeClaim{
 		ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: name, UID: types.UID("uid-" + name + pv)},
-		Spec:       corev1.PersistentVolumeClaimSpec{VolumeName: pv, Resources: corev1.VolumeResourceRequirements{Requests: size(1 << 20)}},
-		Status:     corev1.PersistentVolumeClaimStatus{Phase: phase, Capacity: size(1 << 20)},
+		Spec: corev1.PersistentVolumeClaimSpec{
+			VolumeName: pv, Resources: corev1.VolumeResourceRequirements{Requests: size(1 << 20)},
+		},
+		Status: corev1.PersistentVolumeClaimStatus{Phase: phase, Capacity: size(1 << 20)},
 	}
 	s.objects = append(s.objects, claim)
 	return claim
 }
 
 func (s *site) released(v *nodeapi.Volume, node string) *corev1.PersistentVolume {
-	pv := &corev1.PersistentVolume{ObjectMeta: metav1.ObjectMeta{Name: v.Name, UID: types.UID(v.ID)}, Spec: corev1.PersistentVolumeSpec{
-		Capacity: size(v.Size), NodeAffinity: pvinfo.Affinity(node), PersistentVolumeReclaimPolicy: corev1.PersistentVolumeReclaimDelete,
-		ClaimRef: &corev1.ObjectReference{Namespace: "shop", Name: v.Claim.Name, UID: types.UID("uid-" + v.Claim.Name + v.Name)},
+	pv := &corev1.PersistentVolume{ObjectMeta: metav1.ObjectMeta{
+		Name: v.Name, UID: types.UID(v.ID),
+	}, Spec: corev1.PersistentVolumeSpec{
+		Capacity: size(v.Size), NodeAffinity: pvinfo.Affinity(node),
+		PersistentVolumeReclaimPolicy: corev1.PersistentVolumeReclaimDelete,
+		ClaimRef: &corev1.ObjectReference{
+			Namespace: "shop", Name: v.Claim.Name, UID: types.UID("uid-" + v.Claim.Name + v.Name),
+		},
 	}}
-	pv.Spec.CSI, pv.Status.Phase = &corev1.CSIPersistentVolumeSource{Driver: volume.DriverName, VolumeHandle: string(v.ID)}, corev1.VolumeReleased
+	pv.Spec.CSI, pv.Status.Phase = &corev1.CSIPersistentVolumeSource{
+		Driver: volume.DriverName, VolumeHandle: string(v.ID),
+	}, corev1.VolumeReleased
 	s.objects = append(s.objects, pv)
 	return pv
 }
@@ -91,8 +103,18 @@ func (s *site) bound(v *nodeapi.Volume, node string) (*corev1.PersistentVolume, 
 }
 
 func (s *site) pod(name, claim, node string, phase corev1.PodPhase) *corev1.Pod {
-	pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: name, OwnerReferences: []metav1.OwnerReference{{Controller: new(true)}}}}
-	pod.Spec.Volumes = []corev1.Volume{{VolumeSource: corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: claim}}}}
+	pod := &corev1.Pod{
+		ObjectMeta: metav1.ObjectMeta{
+			Namespace: "shop", Name: name, OwnerReferences: []metav1.OwnerReference{{Controller: new(true)}},
+		},
+	}
+	pod.Spec.Volumes = []corev1.Volume{
+		{
+			VolumeSource: corev1.VolumeSource{
+				PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: claim},
+			},
+		},
+	}
 	pod.Spec.NodeName, pod.Status.Phase = node, phase
 	s.objects = append(s.objects, pod)
 	return pod
@@ -113,14 +135,17 @@ func (s *site) Run(_ context.Context, node string, _, answer any, args ...string
 			found.Arriving = append(found.Arriving, *v)
 		}
 	}
-	text, _ := json.Marshal(map[string]any{"volumes": found, "disks": []nodeapi.Disk{{State: nodeapi.DiskOnline}}}[args[0]])
+	text, _ := json.Marshal(map[string]any{
+		"volumes": found, "disks": []nodeapi.Disk{{State: nodeapi.DiskOnline}},
+	}[args[0]])
 	return json.Unmarshal(text, answer)
 }
 
 func (s *site) cluster() (inventory.Cluster, *fake.Clientset) {
 	client := fake.NewSimpleClientset(s.objects...)
 	if len(s.moving) > 0 {
-		if _, err := movestore.New(client).Begin(s.t.Context(), movestore.Spec{From: "a", To: "b", Volumes: s.moving}); err != nil {
+		if _, err := movestore.New(client).Begin(s.t.Context(),
+			movestore.Spec{From: "a", To: "b", Volumes: s.moving}); err != nil {
 			s.t.Fatal(err)
 		}
 	}
@@ -136,7 +161,8 @@ func (s *site) plan(names ...string) string {
 	}
 	var lines []string
 	for _, item := range p.Items {
-		lines = append(lines, fmt.Sprintf("%s %s %v %s %s", item.Name, item.Action, item.Pods, item.Reason, item.Commands))
+		lines = append(lines,
+			fmt.Sprintf("%s %s %v %s %s", item.Name, item.Action, item.Pods, item.Reason, item.Commands))
 	}
 	return strings.Join(slices.Concat(lines, p.Warnings), "\n")
 }

@@ -65,13 +65,17 @@ func PlanForgetting(ctx context.Context, c inventory.Cluster, node string) (*For
 }
 
 func (w *world) planForgetting(node string, contents []inventory.Content) (*Forgetting, error) {
-	f := &Forgetting{Node: node, Volumes: []Stranded{}, Pods: []Pod{}, Snapshots: []Snapshot{}, Waiting: []volume.Claim{}, world: w}
-	f.Unreachable = slices.DeleteFunc(append([]inventory.Unreachable{}, w.unreachable...), func(u inventory.Unreachable) bool { return u.Node == node })
+	f := &Forgetting{
+		Node: node, Volumes: []Stranded{}, Pods: []Pod{}, Snapshots: []Snapshot{}, Waiting: []volume.Claim{}, world: w,
+	}
+	f.Unreachable = slices.DeleteFunc(append([]inventory.Unreachable{}, w.unreachable...),
+		func(u inventory.Unreachable) bool { return u.Node == node })
 	if err := f.checkGone(w.node(node)); err != nil {
 		return nil, err
 	}
 	if slices.ContainsFunc(w.disks, func(d inventory.Disk) bool { return d.Node == node }) {
-		return nil, fmt.Errorf("node %s is not Ready, but its driver answers: bring the node back, and then `kubectl localpath move --from %[1]s` empties it", node)
+		return nil, fmt.Errorf("node %s is not Ready, but its driver answers: bring the node back, "+
+			"and then `kubectl localpath move --from %[1]s` empties it", node)
 	}
 	if i := slices.IndexFunc(w.disks, func(d inventory.Disk) bool { return f.is(d.LastNode) }); i >= 0 {
 		return nil, fmt.Errorf("node %s may have the data of node %s, for `kubectl localpath recover`: %s",
@@ -88,7 +92,8 @@ func (w *world) planForgetting(node string, contents []inventory.Content) (*Forg
 			continue
 		}
 		if holder[id] != "" {
-			return nil, fmt.Errorf("a disk of node %s is now in node %s, with the data of PV %s: run `kubectl localpath recover` first", node, holder[id], pv.Name)
+			return nil, fmt.Errorf("a disk of node %s is now in node %s, with the data of PV %s: "+
+				"run `kubectl localpath recover` first", node, holder[id], pv.Name)
 		}
 		if err := w.checkIdle(pv.Name); err != nil {
 			return nil, err
@@ -103,7 +108,8 @@ func (w *world) planForgetting(node string, contents []inventory.Content) (*Forg
 		owner, id := content.Labels[volume.TopologyKey], content.ID()
 		if f.is(owner) || owner == "" && id.Valid() && disks[id.Disk()] {
 			ref := content.Spec.Snapshot
-			f.Snapshots = append(f.Snapshots, Snapshot{Namespace: ref.Namespace, Name: ref.Name, Content: content.Name, content: content})
+			f.Snapshots = append(f.Snapshots,
+				Snapshot{Namespace: ref.Namespace, Name: ref.Name, Content: content.Name, content: content})
 		}
 	}
 	for name, claim := range w.claims {
@@ -140,7 +146,8 @@ func (f *Forgetting) checkGone(node *corev1.Node) error {
 		}
 	}
 	if schedule.Ready(node) {
-		return fmt.Errorf("node %s is Ready, and only one that is gone for good can be forgotten: to empty it, run `kubectl localpath move --from %[1]s`", node.Name)
+		return fmt.Errorf("node %s is Ready, and only one that is gone for good can be forgotten: to empty it, "+
+			"run `kubectl localpath move --from %[1]s`", node.Name)
 	}
 	return nil
 }
@@ -148,14 +155,16 @@ func (f *Forgetting) checkGone(node *corev1.Node) error {
 func (f *Forgetting) addVolume(pv *corev1.PersistentVolume) {
 	name, claim := pvinfo.Claim(pv), f.world.claimOf(pv)
 	f.Volumes = append(f.Volumes, Stranded{
-		Name: pv.Name, Claim: name, Phase: pv.Status.Phase, Size: pv.Spec.Capacity.Storage().Value(), DeletesClaim: claim != nil, pv: pv, claim: claim,
+		Name: pv.Name, Claim: name, Phase: pv.Status.Phase, Size: pv.Spec.Capacity.Storage().Value(),
+		DeletesClaim: claim != nil, pv: pv, claim: claim,
 	})
 	if claim == nil && f.world.claims[name] != nil {
 		return // the name is another claim's now, and so are the pods
 	}
 	for _, pod := range f.world.users[name] {
 		// One with a node holds the claim. One with none is deleted only so that its controller makes the claim again.
-		if at := pod.Spec.NodeName; f.is(at) || at != "" && claim != nil || at == "" && metav1.GetControllerOf(pod) != nil {
+		if at := pod.Spec.NodeName; f.is(at) || at != "" && claim != nil ||
+			at == "" && metav1.GetControllerOf(pod) != nil {
 			f.Pods = addPod(f.Pods, pod)
 		}
 	}

@@ -28,7 +28,9 @@ func TestForgetRefusesWhileTheDataCanBeHad(t *testing.T) {
 		"move --from c":      func(s *site, _ *nodeapi.Volume) { s.node("c", corev1.ConditionTrue) },
 		"its driver answers": func(s *site, v *nodeapi.Volume) { s.node("c", corev1.ConditionFalse); s.put("c", v) },
 		"recover` first":     func(s *site, v *nodeapi.Volume) { s.put("a", v) },
-		"it is in move-":     func(s *site, v *nodeapi.Volume) { s.moving = append(s.moving, newSite(t).released(v, "c")) },
+		"it is in move-": func(s *site, v *nodeapi.Volume) {
+			s.moving = append(s.moving, newSite(t).released(v, "c"))
+		},
 	} {
 		s, v := newSite(t), newVolume("pv", "data")
 		s.bound(v, "c")
@@ -59,7 +61,9 @@ func TestForgetListsOnlyWhatIsTheNodes(t *testing.T) {
 	s, v := stranding(t)
 	contents := make([]inventory.Content, 4)
 	for i, owner := range []string{"c", "", "a", ""} {
-		contents[i].Name, contents[i].Labels, contents[i].Spec.Source.VolumeHandle = fmt.Sprint(i), map[string]string{volume.TopologyKey: owner}, v.ID
+		contents[i].Name, contents[i].Labels, contents[i].Spec.Source.VolumeHandle = fmt.Sprint(i), map[string]string{
+			volume.TopologyKey: owner,
+		}, v.ID
 	}
 	contents[3].Spec.Source.VolumeHandle = newVolume("other", "other").ID
 	c, _ := s.cluster()
@@ -97,7 +101,8 @@ func TestForgetCanStopAtAnyWriteAndLetsNothingBeErased(t *testing.T) {
 		finished = apply() == nil
 		_, claimGone := core.PersistentVolumeClaims("shop").Get(t.Context(), "data", metav1.GetOptions{})
 		pv, pvGone := core.PersistentVolumes().Get(t.Context(), "bound", metav1.GetOptions{})
-		if claimGone != nil && pvGone == nil && pv.Spec.PersistentVolumeReclaimPolicy != corev1.PersistentVolumeReclaimRetain {
+		if claimGone != nil && pvGone == nil &&
+			pv.Spec.PersistentVolumeReclaimPolicy != corev1.PersistentVolumeReclaimRetain {
 			t.Fatalf("after %d writes the claim is gone, and its PV is to be erased", limit)
 		}
 		writes = 1000
@@ -109,7 +114,8 @@ func TestForgetCanStopAtAnyWriteAndLetsNothingBeErased(t *testing.T) {
 		for i := range min(len(pvs.Items), len(claims.Items), len(pods.Items)) {
 			left = append(left, pvs.Items[i].Name, claims.Items[i].Name, pods.Items[i].Name)
 		}
-		if got := fmt.Sprint(len(pvs.Items), len(claims.Items), len(pods.Items), left); got != "2 2 2 [far far bare well remade well]" {
+		if got := fmt.Sprint(len(pvs.Items), len(claims.Items), len(pods.Items),
+			left); got != "2 2 2 [far far bare well remade well]" {
 			t.Fatalf("stopped after %d writes and run again, it left %s", limit, got)
 		}
 	}

@@ -24,8 +24,8 @@ const (
 	deletePatience = 2 * time.Minute
 )
 
-// ourFinalizers wait for the node's provisioner, or for a claim that has gone by then. Kubernetes would take its own off
-// too, but at 20 writes a second.
+// ourFinalizers wait for the node's provisioner, or for a claim that has gone by then. Kubernetes would take its own
+// off too, but at 20 writes a second.
 var ourFinalizers = []string{"external-provisioner.volume.kubernetes.io/finalizer", "kubernetes.io/pv-protection"}
 
 // Apply frees all of it. Every PV is Retain before any claim goes, so a node that returns at any moment erases nothing.
@@ -69,7 +69,9 @@ func (f *Forgetting) markNode(ctx context.Context) error {
 }
 
 // changePV edits the very PV that was planned for. It reports whether that still exists.
-func (f *Forgetting) changePV(ctx context.Context, s Stranded, edit func(*corev1.PersistentVolume)) (exists bool, err error) {
+func (f *Forgetting) changePV(
+	ctx context.Context, s Stranded, edit func(*corev1.PersistentVolume),
+) (exists bool, err error) {
 	pvs := f.world.cluster.Kube.CoreV1().PersistentVolumes()
 	err = retry.RetryOnConflict(wait.Backoff{Steps: 20}, func() error {
 		pv, err := pvs.Get(ctx, s.Name, metav1.GetOptions{})
@@ -108,7 +110,8 @@ func (f *Forgetting) dropSnapshot(ctx context.Context, s Snapshot) error {
 
 func (f *Forgetting) unselect(ctx context.Context, name volume.Claim) error {
 	patch := fmt.Appendf(nil, `{"metadata": {"annotations": {%q: null}}}`, pvinfo.SelectedNode)
-	_, err := f.world.cluster.Kube.CoreV1().PersistentVolumeClaims(name.Namespace).Patch(ctx, name.Name, types.MergePatchType, patch, metav1.PatchOptions{})
+	_, err := f.world.cluster.Kube.CoreV1().PersistentVolumeClaims(name.Namespace).Patch(ctx, name.Name,
+		types.MergePatchType, patch, metav1.PatchOptions{})
 	return unlessGone(err)
 }
 
@@ -116,30 +119,37 @@ func (f *Forgetting) deleteClaim(ctx context.Context, s Stranded) error {
 	if s.claim == nil {
 		return nil
 	}
-	return unlessGone(f.world.cluster.Kube.CoreV1().PersistentVolumeClaims(s.Claim.Namespace).Delete(ctx, s.Claim.Name, sameObject(s.claim)))
+	return unlessGone(f.world.cluster.Kube.CoreV1().PersistentVolumeClaims(s.Claim.Namespace).Delete(ctx, s.Claim.Name,
+		sameObject(s.claim)))
 }
 
 func (f *Forgetting) awaitClaim(ctx context.Context, s Stranded) error {
 	if s.claim == nil {
 		return nil
 	}
-	err := wait.PollUntilContextTimeout(ctx, pollInterval, deletePatience, true, func(ctx context.Context) (bool, error) {
-		claim, err := f.world.cluster.Kube.CoreV1().PersistentVolumeClaims(s.Claim.Namespace).Get(ctx, s.Claim.Name, metav1.GetOptions{})
-		return err != nil || claim.UID != s.claim.UID, unlessGone(err)
-	})
+	err := wait.PollUntilContextTimeout(ctx, pollInterval, deletePatience,
+		true, func(ctx context.Context) (bool, error) {
+			claim, err := f.world.cluster.Kube.CoreV1().PersistentVolumeClaims(s.Claim.Namespace).Get(ctx, s.Claim.Name,
+				metav1.GetOptions{})
+			return err != nil || claim.UID != s.claim.UID, unlessGone(err)
+		})
 	if errors.Is(err, context.DeadlineExceeded) {
-		return fmt.Errorf("claim %s has not gone within %v: see `kubectl localpath explain -n %s %s`", s.Claim, deletePatience, s.Claim.Namespace, s.Claim.Name)
+		return fmt.Errorf("claim %s has not gone within %v: see `kubectl localpath explain -n %s %s`", s.Claim,
+			deletePatience, s.Claim.Namespace, s.Claim.Name)
 	}
 	return err
 }
 
 // dropPV leaves a finalizer that is someone else's to its owner.
 func (f *Forgetting) dropPV(ctx context.Context, s Stranded) error {
-	if err := unlessGone(f.world.cluster.Kube.CoreV1().PersistentVolumes().Delete(ctx, s.Name, sameObject(s.pv))); err != nil {
+	if err := unlessGone(f.world.cluster.Kube.CoreV1().PersistentVolumes().Delete(ctx, s.Name,
+		sameObject(s.pv))); err != nil {
 		return err
 	}
 	_, err := f.changePV(ctx, s, func(pv *corev1.PersistentVolume) {
-		pv.Finalizers = slices.DeleteFunc(pv.Finalizers, func(name string) bool { return slices.Contains(ourFinalizers, name) })
+		pv.Finalizers = slices.DeleteFunc(pv.Finalizers, func(name string) bool {
+			return slices.Contains(ourFinalizers, name)
+		})
 	})
 	return err
 }

@@ -30,13 +30,15 @@ const (
 
 // Request says which volumes to look at, beside the cluster's Node. By default that is all of them.
 type Request struct {
-	// Names are of volumes, their ids, NODE:PATH, or claims in Namespace. One that fits a single volume chooses it over other copies.
+	// Names are of volumes, their ids, NODE:PATH, or claims in Namespace. One that fits a single volume chooses it over
+	// other copies.
 	Names         []string
 	Namespace     string
 	OnlyNamespace bool
 }
 
-// Plan has an item for each volume that no working PV leads to. Its JSON is the plugin's output: add fields, never change them.
+// Plan has an item for each volume that no working PV leads to. Its JSON is the plugin's output: add fields, never
+// change them.
 type Plan struct {
 	Items       []*Item                 `json:"items"`
 	Snapshots   []*SnapshotItem         `json:"snapshots"`
@@ -105,7 +107,10 @@ func place(r inventory.Record) string { return r.Node + ":" + r.Path }
 func (w *world) pick(r Request, node string) ([]*Item, error) {
 	var all []*Item
 	for _, v := range w.records {
-		item := &Item{Name: place(v), Volume: v.PVName(), ID: v.ID, Claim: v.Claim, Node: v.Node, Size: v.Size, record: v, pv: w.byID[v.ID]}
+		item := &Item{
+			Name: place(v), Volume: v.PVName(), ID: v.ID, Claim: v.Claim, Node: v.Node, Size: v.Size, record: v,
+			pv: w.byID[v.ID],
+		}
 		if item.pv != nil && item.pv.Spec.ClaimRef != nil {
 			item.Claim = pvinfo.Claim(item.pv)
 		}
@@ -114,12 +119,15 @@ func (w *world) pick(r Request, node string) ([]*Item, error) {
 		}
 	}
 	if len(r.Names) == 0 {
-		return slices.DeleteFunc(all, func(item *Item) bool { return r.OnlyNamespace && item.Claim.Namespace != r.Namespace }), nil
+		return slices.DeleteFunc(all, func(item *Item) bool {
+			return r.OnlyNamespace && item.Claim.Namespace != r.Namespace
+		}), nil
 	}
 	named := map[*Item]bool{}
 	for _, word := range r.Names {
 		found := slices.DeleteFunc(slices.Clone(all), func(item *Item) bool {
-			return word != item.Name && word != item.Volume && word != string(item.ID) && item.Claim != volume.Claim{Namespace: r.Namespace, Name: word}
+			return word != item.Name && word != item.Volume && word != string(item.ID) &&
+				item.Claim != volume.Claim{Namespace: r.Namespace, Name: word}
 		})
 		current := slices.DeleteFunc(slices.Clone(found), func(item *Item) bool { return w.givenUp(item.record) })
 		if len(current) > 0 {
@@ -127,7 +135,8 @@ func (w *world) pick(r Request, node string) ([]*Item, error) {
 		}
 		isSnapshot := slices.ContainsFunc(w.snapshots, func(v inventory.Record) bool { return callsSnapshot(word, v) })
 		if len(found) == 0 && !isSnapshot {
-			return nil, fmt.Errorf("no node that answered has a volume %q, or one of claim %s/%[1]s: see `kubectl localpath recover --dry-run`", word, r.Namespace)
+			return nil, fmt.Errorf("no node that answered has a volume %q, or one of claim %s/%[1]s: "+
+				"see `kubectl localpath recover --dry-run`", word, r.Namespace)
 		}
 		for _, item := range found {
 			// A move's other end has the same claim and name, and may be on a node that has not come yet.
@@ -175,8 +184,9 @@ func (w *world) warnings() []string {
 		}
 	}
 	for _, node := range slices.Sorted(maps.Keys(stranded)) {
-		warnings = append(warnings, fmt.Sprintf("node %s is not in the cluster, and no disk in service has the data of %d of its PVs: "+
-			"attach its disk to a node, or see `kubectl localpath forget %[1]s --dry-run`", node, stranded[node]))
+		warnings = append(warnings,
+			fmt.Sprintf("node %s is not in the cluster, and no disk in service has the data of %d of its PVs: "+
+				"attach its disk to a node, or see `kubectl localpath forget %[1]s --dry-run`", node, stranded[node]))
 	}
 	return warnings
 }

@@ -49,8 +49,14 @@ func TestPlans(t *testing.T) {
 	}{
 		{"a volume that works", func(s *site, v *nodeapi.Volume) { s.bound(s.put("a", v), "a") }, "data", ``},
 		{"a Released volume", func(s *site, v *nodeapi.Volume) { s.released(s.put("a", v), "a") }, "", ``},
-		{"a node that is merely unreachable", func(s *site, v *nodeapi.Volume) { s.node("c", corev1.ConditionUnknown); s.bound(v, "c") }, "", ``},
-		{"a node that is gone with its disk", func(s *site, v *nodeapi.Volume) { s.bound(v, "gone") }, "", `node gone is not in the cluster.*forget gone.*`},
+		{"a node that is merely unreachable", func(s *site, v *nodeapi.Volume) {
+			s.node("c", corev1.ConditionUnknown)
+			s.bound(v, "c")
+		}, "", ``},
+		{
+			"a node that is gone with its disk", func(s *site, v *nodeapi.Volume) { s.bound(v, "gone") },
+			"", `node gone is not in the cluster.*forget gone.*`,
+		},
 		{"a renamed node", func(s *site, v *nodeapi.Volume) {
 			s.bound(s.put("a", from("gone", v)), "gone")
 			s.pod("stuck", "data", "gone", corev1.PodRunning)
@@ -70,13 +76,21 @@ func TestPlans(t *testing.T) {
 			s.node("c", corev1.ConditionUnknown)
 			s.bound(s.put("a", v), "c")
 		}, "", `\S+ skip .*not a copy.*recover --node a\]`},
-		{"the disk of a node that says it has lost it", func(s *site, v *nodeapi.Volume) { s.bound(s.put("a", from("b", v)), "b") }, "", `\S+ rebind .*`},
+		{"the disk of a node that says it has lost it", func(s *site, v *nodeapi.Volume) {
+			s.bound(s.put("a", from("b", v)), "b")
+		}, "", `\S+ rebind .*`},
 		{"the same, under a running pod", func(s *site, v *nodeapi.Volume) {
 			s.bound(s.put("a", v), "b")
 			s.pod("db", "data", "b", corev1.PodRunning)
 		}, "data", `\S+ skip \[\] Pod shop/db runs.*`},
-		{"a Ready node whose driver is down", func(s *site, v *nodeapi.Volume) { delete(s.held, "b"); s.bound(s.put("a", v), "b") }, "data", `\S+ skip .*is Ready and does not answer.*`},
-		{"a copy of a disk that works", func(s *site, v *nodeapi.Volume) { s.bound(s.put("a", v), "a"); s.put("b", v) }, "b:/disk/pv", `b:\S+ skip .*node a still serves.*`},
+		{"a Ready node whose driver is down", func(s *site, v *nodeapi.Volume) {
+			delete(s.held, "b")
+			s.bound(s.put("a", v), "b")
+		}, "data", `\S+ skip .*is Ready and does not answer.*`},
+		{"a copy of a disk that works", func(s *site, v *nodeapi.Volume) {
+			s.bound(s.put("a", v), "a")
+			s.put("b", v)
+		}, "b:/disk/pv", `b:\S+ skip .*node a still serves.*`},
 		{"a copied disk", copiedDisk, "", `a:\S+ skip .*one of 2.*recover a:/disk/pv\]\nb:\S+ skip .*`},
 		{"a name that fits both copies", copiedDisk, "pv", `a:\S+ skip .*\nb:\S+ skip .*`},
 		{"a chosen copy", copiedDisk, "b:/disk/pv", `b:\S+ rebind .*`},
@@ -89,7 +103,9 @@ func TestPlans(t *testing.T) {
 			_, claim := s.bound(s.put("a", v), "gone")
 			claim.DeletionTimestamp = new(metav1.Now())
 		}, "", `\S+ skip .*being deleted.*`},
-		{"a deleted claim", func(s *site, v *nodeapi.Volume) { s.released(s.put("a", from("gone", v)), "gone") }, "", `\S+ rebind .*kept under Retain.*`},
+		{"a deleted claim", func(s *site, v *nodeapi.Volume) {
+			s.released(s.put("a", from("gone", v)), "gone")
+		}, "", `\S+ rebind .*kept under Retain.*`},
 		{"pods left by an interruption", func(s *site, v *nodeapi.Volume) {
 			pv, _ := s.bound(s.put("a", v), "a")
 			pv.Annotations = map[string]string{recoveredFrom: "gone"}
@@ -104,7 +120,10 @@ func TestPlans(t *testing.T) {
 		{"a lost cluster", func(s *site, v *nodeapi.Volume) { s.put("a", v) }, "", `a:/disk/pv create .*`},
 		{"a claim deleted on purpose", deletedOnPurpose, "", `\S+ skip .*was deleted.*recover a:/disk/pv .*--remove.*`},
 		{"the same, by name", deletedOnPurpose, "data", `\S+ create .*`},
-		{"its successor", func(s *site, v *nodeapi.Volume) { deletedOnPurpose(s, v); s.put("b", newVolume("next", "data")) }, "data", `b:\S+ create .*`},
+		{"its successor", func(s *site, v *nodeapi.Volume) {
+			deletedOnPurpose(s, v)
+			s.put("b", newVolume("next", "data"))
+		}, "data", `b:\S+ create .*`},
 		{"a chart that is installed again", reinstalled, "", `a:/disk/shop/data create .*`},
 		{"the same, with files on two nodes", func(s *site, v *nodeapi.Volume) {
 			reinstalled(s, v)
@@ -113,14 +132,26 @@ func TestPlans(t *testing.T) {
 			deletedOnPurpose(s, other)
 			s.held["b"], s.held["a"] = s.held["a"][1:], s.held["a"][:1]
 		}, "data", `a:\S+ skip .*one of 2.*\nb:\S+ skip .*one of 2.*`},
-		{"a new claim beside a retained volume", func(s *site, v *nodeapi.Volume) { reinstalled(s, v); s.held["a"][0].Path = "/disk/pv" }, "", ``},
-		{"a claim that waits", func(s *site, v *nodeapi.Volume) { s.put("a", v); s.claim("data", "", corev1.ClaimPending) }, "", `\S+ create .*`},
-		{"a Lost claim", func(s *site, v *nodeapi.Volume) { s.put("a", v); s.claim("data", "pv", corev1.ClaimLost) }, "", `\S+ create .*`},
+		{"a new claim beside a retained volume", func(s *site, v *nodeapi.Volume) {
+			reinstalled(s, v)
+			s.held["a"][0].Path = "/disk/pv"
+		}, "", ``},
+		{"a claim that waits", func(s *site, v *nodeapi.Volume) {
+			s.put("a", v)
+			s.claim("data", "", corev1.ClaimPending)
+		}, "", `\S+ create .*`},
+		{"a Lost claim", func(s *site, v *nodeapi.Volume) {
+			s.put("a", v)
+			s.claim("data", "pv", corev1.ClaimLost)
+		}, "", `\S+ create .*`},
 		{"a claim that asks for more", func(s *site, v *nodeapi.Volume) {
 			s.put("a", v)
 			s.claim("data", "", corev1.ClaimPending).Spec.Resources.Requests = size(2 << 20)
 		}, "", `\S+ skip \[\] Its claim shop/data asks for 2Mi, and the volume has 1Mi\. Run.*`},
-		{"a claim that was made again", func(s *site, v *nodeapi.Volume) { s.put("a", v); s.bound(s.put("b", newVolume("new", "data")), "b") },
+		{"a claim that was made again", func(s *site, v *nodeapi.Volume) {
+			s.put("a", v)
+			s.bound(s.put("b", newVolume("new", "data")), "b")
+		},
 			"a:/disk/pv", `\S+ skip .*made again.*trash restore \S+ data-old -n shop.*`},
 		{"a volume being provisioned", func(s *site, _ *nodeapi.Volume) {
 			s.put("a", newVolume("pvc-"+string(s.claim("data", "", corev1.ClaimPending).UID), "data"))
@@ -135,17 +166,31 @@ func TestPlans(t *testing.T) {
 		{"both ends of a move", bothEnds, "", `a:\S+ skip .*is fenced.*\nb:\S+ skip .*is arrived.*`},
 		{"the source chosen", bothEnds, "a:/disk/pv", `a:\S+ create .*Node b then puts in the trash.*`},
 		{"the destination chosen", bothEnds, "b:/disk/pv", `b:\S+ create .*`},
-		{"one end alone", func(s *site, v *nodeapi.Volume) { s.put("a", v).Moving = volume.Fenced }, "", `\S+ skip .*may have newer data.*`},
-		{"half a copy", func(s *site, v *nodeapi.Volume) { s.put("a", v).Moving = volume.Incoming }, "pv", `error: no node.*`},
-		{"the end that was not chosen", func(s *site, v *nodeapi.Volume) { s.bound(s.put("a", v), "a"); s.put("b", newVolume("pv", "data")) },
+		{"one end alone", func(s *site, v *nodeapi.Volume) {
+			s.put("a", v).Moving = volume.Fenced
+		}, "", `\S+ skip .*may have newer data.*`},
+		{"half a copy", func(s *site, v *nodeapi.Volume) {
+			s.put("a", v).Moving = volume.Incoming
+		}, "pv", `error: no node.*`},
+		{"the end that was not chosen", func(s *site, v *nodeapi.Volume) {
+			s.bound(s.put("a", v), "a")
+			s.put("b", newVolume("pv", "data"))
+		},
 			"b:/disk/pv", `\S+ skip .*another copy, on node a.*`},
-		{"an ephemeral volume", func(s *site, v *nodeapi.Volume) { s.put("a", v).Binding = &volume.Binding{Ephemeral: true} }, "", `\S+ skip .*ephemeral.*`},
-		{"missing data", func(s *site, v *nodeapi.Volume) { s.put("a", v).Problem = "it is missing" }, "data", `\S+ skip .*it is missing.*`},
+		{"an ephemeral volume", func(s *site, v *nodeapi.Volume) {
+			s.put("a", v).Binding = &volume.Binding{Ephemeral: true}
+		}, "", `\S+ skip .*ephemeral.*`},
+		{"missing data", func(s *site, v *nodeapi.Volume) {
+			s.put("a", v).Problem = "it is missing"
+		}, "data", `\S+ skip .*it is missing.*`},
 		{"a directory that local-path has back", func(s *site, v *nodeapi.Volume) {
 			pv := s.released(s.put("a", v), "a")
 			pv.Spec.CSI, pv.Spec.HostPath = nil, &corev1.HostPathVolumeSource{Path: v.Path}
 		}, "", `\S+ skip .*not the driver's.*`},
-		{"a path that a shell would read", func(s *site, v *nodeapi.Volume) { v.Path = "/disk/$(it's)"; twoRecords(s, v) }, "", `.*recover 'a:/disk/\$\(it'\\''s\)'\]\n.*`},
+		{"a path that a shell would read", func(s *site, v *nodeapi.Volume) {
+			v.Path = "/disk/$(it's)"
+			twoRecords(s, v)
+		}, "", `.*recover 'a:/disk/\$\(it'\\''s\)'\]\n.*`},
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			s := newSite(t)
@@ -166,7 +211,8 @@ func TestAGrowthThatMissedTheDiskStartsOver(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	if got := p.Items[0].relocated(pv); got.Spec.Capacity.Storage().Value() != v.Size || pvinfo.PinnedTo(got) != "a" || pvinfo.Path(got) != v.Path {
+	if got := p.Items[0].relocated(pv); got.Spec.Capacity.Storage().Value() != v.Size || pvinfo.PinnedTo(got) != "a" ||
+		pvinfo.Path(got) != v.Path {
 		t.Errorf("got %v", got.Spec)
 	}
 }

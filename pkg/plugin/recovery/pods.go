@@ -33,7 +33,9 @@ func addPod(pods []Pod, pod *corev1.Pod) []Pod {
 	if slices.ContainsFunc(pods, func(p Pod) bool { return p.object == pod }) {
 		return pods
 	}
-	return append(pods, Pod{Namespace: pod.Namespace, Name: pod.Name, Recreated: metav1.GetControllerOf(pod) != nil, object: pod})
+	return append(pods, Pod{
+		Namespace: pod.Namespace, Name: pod.Name, Recreated: metav1.GetControllerOf(pod) != nil, object: pod,
+	})
 }
 
 func claimsOf(pod *corev1.Pod) (claims []volume.Claim) {
@@ -41,7 +43,9 @@ func claimsOf(pod *corev1.Pod) (claims []volume.Claim) {
 		if v.PersistentVolumeClaim != nil {
 			claims = append(claims, volume.Claim{Namespace: pod.Namespace, Name: v.PersistentVolumeClaim.ClaimName})
 		} else if v.Ephemeral != nil {
-			claims = append(claims, volume.Claim{Namespace: pod.Namespace, Name: ephemeral.VolumeClaimName(pod, &pod.Spec.Volumes[i])})
+			claims = append(claims, volume.Claim{
+				Namespace: pod.Namespace, Name: ephemeral.VolumeClaimName(pod, &pod.Spec.Volumes[i]),
+			})
 		}
 	}
 	return claims

@@ -1,5 +1,5 @@
-// Package recovery deals with lost nodes and clusters. A Plan binds the volumes that the disks record, where those are now.
-// A Forgetting frees what a node has stranded. Neither erases data, and both can be interrupted and planned again.
+// Package recovery deals with lost nodes and clusters. A Plan binds the volumes that the disks record, where those are
+// now. A Forgetting frees what a node has stranded. Neither erases data, and both can be interrupted and planned again.
 package recovery
 
 import (
@@ -81,7 +81,8 @@ func (w *world) readJournals(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	journals, err := w.cluster.Kube.CoreV1().ConfigMaps(nodeexec.Namespace).List(ctx, metav1.ListOptions{LabelSelector: pvswap.JournalLabel})
+	journals, err := w.cluster.Kube.CoreV1().ConfigMaps(nodeexec.Namespace).List(ctx,
+		metav1.ListOptions{LabelSelector: pvswap.JournalLabel})
 	if err != nil {
 		return err
 	}
@@ -151,7 +152,8 @@ func nameOf(object metav1.Object) volume.Claim {
 
 // claimOf gives nil unless the very claim that a PV is bound to exists.
 func (w *world) claimOf(pv *corev1.PersistentVolume) *corev1.PersistentVolumeClaim {
-	if claim := w.claims[pvinfo.Claim(pv)]; claim != nil && claim.UID == pv.Spec.ClaimRef.UID && claim.Spec.VolumeName == pv.Name {
+	if claim := w.claims[pvinfo.Claim(pv)]; claim != nil && claim.UID == pv.Spec.ClaimRef.UID &&
+		claim.Spec.VolumeName == pv.Name {
 		return claim
 	}
 	return nil

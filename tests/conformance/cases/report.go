@@ -21,8 +21,11 @@ func (c counts) add(line, class string) {
 }
 
 func (c counts) write(w io.Writer, title string, first ...string) {
-	fmt.Fprintf(w, "\n| %s | %s |\n|---|%s\n", title, strings.Join(classes, " | "), strings.Repeat("--:|", len(classes)))
-	rest := slices.DeleteFunc(slices.Sorted(maps.Keys(c)), func(line string) bool { return slices.Contains(first, line) })
+	fmt.Fprintf(w, "\n| %s | %s |\n|---|%s\n", title, strings.Join(classes, " | "),
+		strings.Repeat("--:|", len(classes)))
+	rest := slices.DeleteFunc(slices.Sorted(maps.Keys(c)), func(line string) bool {
+		return slices.Contains(first, line)
+	})
 	for _, line := range append(first, rest...) {
 		fmt.Fprintf(w, "| %s |", line)
 		for _, class := range classes {
@@ -108,7 +111,8 @@ func countVolumes(folder string, cases []*testCase) (counts, error) {
 		}
 		for _, v := range volumes {
 			if v.backend != v.wantedBackend() {
-				problems = append(problems, fmt.Errorf("%s of the class %s had the backend %q", v.name, v.class, v.backend))
+				problems = append(problems,
+					fmt.Errorf("%s of the class %s had the backend %q", v.name, v.class, v.backend))
 			}
 			if v.block {
 				v.backend += ", raw"

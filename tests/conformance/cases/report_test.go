@@ -68,7 +68,9 @@ func TestReport(t *testing.T) {
 		"a rerun":      {files: map[string]string{first: timeout, second: pass}, line: "after a timeout | 1 |"},
 		"a flaky case": {files: map[string]string{first: wrong, second: pass}, line: "after a failure | 1 |"},
 		"no report":    {line: "| Not run | 1 |", problem: "not run"},
-		"out of focus": {files: map[string]string{first: ginkgoReport(spec("stores", skipped, ""))}, problem: "not run"},
+		"out of focus": {
+			files: map[string]string{first: ginkgoReport(spec("stores", skipped, ""))}, problem: "not run",
+		},
 		"the suite's skip": {
 			files: map[string]string{first: ginkgoReport(spec("stores", skipped, "No RWX -- skipping"))},
 			line:  "| Skipped by the suite: No RWX | 1 |",

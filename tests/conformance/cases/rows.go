@@ -35,5 +35,6 @@ func readRows(file, table string) ([]*row, error) {
 }
 
 func (r *row) matches(class, name string) bool {
-	return (r.Classes == nil || slices.Contains(r.Classes, class)) && (r.Match.String() == "" || r.Match.MatchString(name))
+	return (r.Classes == nil || slices.Contains(r.Classes, class)) &&
+		(r.Match.String() == "" || r.Match.MatchString(name))
 }
