@@ -25,7 +25,7 @@ image: driver ## Write the driver's image to bin/image.tar, with no Docker (IMAG
 buildah: ## Build the Dockerfile into bin/buildah.tar, with no Docker and no registry (IMAGE=name)
 	@deploy/image/buildah '$(IMAGE)' bin/buildah.tar
 
-manifests: ## Write deploy/install.yaml and deploy/install-snapshots.yaml from the chart
+manifests: ## Write the CRDs from their Go types, and deploy/install*.yaml from the chart
 	@deploy/manifests
 
 dist: ## Write the plugin's archives, the chart, the manifests and checksums to dist/ (PLATFORMS=linux_amd64)
@@ -43,7 +43,7 @@ test: ## Run lint, unit tests, csi-sanity and the cluster tests
 e2e: ## Run the cluster tests (RUN=regexp, E2E_IMAGE=archive, E2E_KUBECONFIG=file)
 	@tests/run e2e
 
-upgrade-test: ## Upgrade a cluster from the last release in the middle of a move
+upgrade-test: ## Upgrade a cluster from the last release at each phase of a move and of an adoption
 	@release=$$(tests/lab/release) && E2E_RELEASE=$$release RUN=TestUpgradeFromTheLastRelease tests/run e2e
 
 kind-test: ## Follow the README on real kind, in an emulated guest (CHAPTERS=names)

@@ -10,13 +10,15 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/localpath-csi/localpath-csi/pkg/api/nodeapi"
+	"github.com/localpath-csi/localpath-csi/pkg/api/noderpc"
+	"github.com/localpath-csi/localpath-csi/pkg/node"
 	"github.com/localpath-csi/localpath-csi/pkg/node/admin"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
 
 // adminCommand makes cmd send one call to the running driver, and print its answer as JSON or through show.
 func adminCommand[Request, Answer any](
-	cmd *cobra.Command, call admin.Call[Request, Answer],
+	cmd *cobra.Command, call noderpc.Method[Request, Answer],
 	request func(cmd *cobra.Command, args []string) (Request, error), show func(io.Writer, Answer),
 ) *cobra.Command {
 	flags := addAdminFlags(cmd)
@@ -26,7 +28,7 @@ func adminCommand[Request, Answer any](
 			if err != nil {
 				return none, err
 			}
-			return call.Do(cmd.Context(), flags.stateDir, asked)
+			return call.Call(cmd.Context(), admin.Target(flags.stateDir), asked)
 		}, show)
 	}
 	return cmd
@@ -36,7 +38,7 @@ type adminFlags struct{ stateDir, output string }
 
 func addAdminFlags(cmd *cobra.Command) *adminFlags {
 	flags := &adminFlags{}
-	cmd.Flags().StringVar(&flags.stateDir, "state-dir", defaultStateDir, "the running driver's state folder")
+	cmd.Flags().StringVar(&flags.stateDir, "state-dir", node.DefaultStateDir, "the running driver's state folder")
 	cmd.Flags().StringVarP(&flags.output, "output", "o", "", "json, in place of text")
 	return flags
 }
@@ -60,7 +62,7 @@ func answer[Answer any](
 	return table.Flush()
 }
 
-func noRequest(*cobra.Command, []string) (admin.None, error) { return admin.None{}, nil }
+func noRequest(*cobra.Command, []string) (noderpc.None, error) { return noderpc.None{}, nil }
 
 func firstArgument[Text ~string](_ *cobra.Command, args []string) (Text, error) {
 	return Text(args[0]), nil
@@ -73,7 +75,7 @@ func row(table io.Writer, format string, args ...any) {
 
 func disksCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "disks", Short: "List this node's disks and their problems", Args: cobra.NoArgs}
-	return adminCommand(cmd, admin.Disks, noRequest, func(w io.Writer, disks []nodeapi.Disk) {
+	return adminCommand(cmd, noderpc.ListDisks, noRequest, func(w io.Writer, disks []nodeapi.Disk) {
 		row(w, "PATH\tSTATE\tSIZE\tFREE\tRESERVED\tVOLUMES")
 		for _, d := range disks {
 			row(w, "%s\t%s\t%s\t%s\t%s\t%d", d.Path, d.State,
@@ -92,7 +94,7 @@ func volumesCommand() *cobra.Command {
 		Use: "volumes", Short: "List this node's volumes and snapshots, and what else lies on its disks",
 		Args: cobra.NoArgs,
 	}
-	return adminCommand(cmd, admin.Volumes, noRequest, func(w io.Writer, found nodeapi.Inventory) {
+	return adminCommand(cmd, noderpc.ListVolumes, noRequest, func(w io.Writer, found nodeapi.Inventory) {
 		row(w, "ID\tCLAIM\tUSED\tSIZE\tPATH")
 		for _, v := range slices.Concat(found.Volumes, found.Arriving, found.Snapshots) {
 			if v.Moving != "" {
@@ -117,7 +119,7 @@ func offersCommand() *cobra.Command {
 		}
 		return asked, nil
 	}
-	return adminCommand(cmd, admin.Offers, wishes, func(w io.Writer, answers []nodeapi.Offers) {
+	return adminCommand(cmd, noderpc.ListOffers, wishes, func(w io.Writer, answers []nodeapi.Offers) {
 		for i, answer := range answers {
 			for _, offer := range answer.Disks {
 				row(w, "%d\t%s\t%s", i+1, offer.Disk, volume.FormatBytes(offer.Room))
@@ -138,7 +140,7 @@ func acceptDiskCommand() *cobra.Command {
 			"that is only unmounted: the old disk's volumes then count as gone. Nothing is erased.",
 		Args: cobra.ExactArgs(1),
 	}
-	return adminCommand(cmd, admin.AcceptDisk, firstArgument, func(w io.Writer, _ admin.None) {
+	return adminCommand(cmd, noderpc.AcceptDisk, firstArgument, func(w io.Writer, _ noderpc.None) {
 		row(w, "The disk is online.")
 	})
 }

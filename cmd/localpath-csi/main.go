@@ -13,8 +13,6 @@ import (
 	"k8s.io/klog/v2"
 )
 
-const defaultStateDir = "/var/lib/localpath-state"
-
 var version = "dev" // set by the build
 
 func main() {

@@ -10,7 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/localpath-csi/localpath-csi/pkg/api/nodeapi"
-	"github.com/localpath-csi/localpath-csi/pkg/node/admin"
+	"github.com/localpath-csi/localpath-csi/pkg/api/noderpc"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
 
@@ -20,27 +20,27 @@ func repairCommands() []*cobra.Command {
 		return &cobra.Command{Use: use, Short: short, Args: cobra.ExactArgs(count)}
 	}
 	return []*cobra.Command{
-		adminCommand(takes(0, "trash", "List the deleted volumes that can be restored"), admin.Trash,
+		adminCommand(takes(0, "trash", "List the deleted volumes that can be restored"), noderpc.ListTrash,
 			noRequest, showTrash),
-		adminCommand(takes(1, "restore ID", "Take a volume out of the trash"), admin.Restore, firstArgument,
+		adminCommand(takes(1, "restore ID", "Take a volume out of the trash"), noderpc.Restore, firstArgument,
 			func(w io.Writer, v nodeapi.Volume) { row(w, "Its data is at %s.", v.Path) }),
-		adminCommand(takes(1, "purge ID", "Erase a volume in the trash now"), admin.Purge, firstArgument, done),
-		adminCommand(takes(2, "assign ID NAMESPACE/CLAIM", "Note which claim a volume is for"), admin.Assign,
+		adminCommand(takes(1, "purge ID", "Erase a volume in the trash now"), noderpc.Purge, firstArgument, done),
+		adminCommand(takes(2, "assign ID NAMESPACE/CLAIM", "Note which claim a volume is for"), noderpc.Assign,
 			assignment, done),
 		adminCommand(takes(1, "delete ID", "Delete a volume or snapshot, whether or not the cluster still names it"),
-			admin.Delete, firstArgument, done),
-		adminCommand(takes(1, "remove-stray PATH", "Erase a directory that belongs to no volume"), admin.RemoveStray,
+			noderpc.Delete, firstArgument, done),
+		adminCommand(takes(1, "remove-stray PATH", "Erase a directory that belongs to no volume"), noderpc.RemoveStray,
 			firstArgument, done),
-		adminCommand(takes(0, "adopt", "Record the directories described on standard input as volumes"), admin.Adopt,
+		adminCommand(takes(0, "adopt", "Record the directories described on standard input as volumes"), noderpc.Adopt,
 			adoptions, showAdopted),
-		adminCommand(takes(1, "disown ID", "Drop an adopted volume's record, and leave its directory"), admin.Disown,
+		adminCommand(takes(1, "disown ID", "Drop an adopted volume's record, and leave its directory"), noderpc.Disown,
 			firstArgument, done),
 		adminCommand(takes(1, "keep-copy ID", "Put in service a volume that an abandoned move left fenced or arrived"),
-			admin.KeepCopy, firstArgument, done),
+			noderpc.KeepCopy, firstArgument, done),
 	}
 }
 
-func done(w io.Writer, _ admin.None) { row(w, "Done.") }
+func done(w io.Writer, _ noderpc.None) { row(w, "Done.") }
 
 func assignment(_ *cobra.Command, args []string) (nodeapi.Assignment, error) {
 	namespace, name, _ := strings.Cut(args[1], "/")

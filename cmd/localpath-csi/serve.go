@@ -1,148 +1,89 @@
 package main
 
 import (
-	"context"
 	"errors"
-	"fmt"
-	"io/fs"
-	"net"
-	"net/http"
 	"os"
-	"path/filepath"
+	"strconv"
 	"strings"
-	"time"
 
 	"github.com/spf13/cobra"
-	"golang.org/x/sync/errgroup"
-	"google.golang.org/grpc"
-	"k8s.io/klog/v2"
 
-	"github.com/localpath-csi/localpath-csi/pkg/kube"
-	"github.com/localpath-csi/localpath-csi/pkg/metrics"
-	"github.com/localpath-csi/localpath-csi/pkg/node/scrapers"
+	"github.com/localpath-csi/localpath-csi/pkg/controller"
+	"github.com/localpath-csi/localpath-csi/pkg/node"
+	"github.com/localpath-csi/localpath-csi/pkg/server"
 )
 
-const (
-	// Running calls get this long after SIGTERM, which is within a pod's default grace period.
-	stopTimeout    = 20 * time.Second
-	maxSocketBytes = 107
-)
-
-// serveFlags are those of every long-running subcommand.
-type serveFlags struct {
-	endpoint, httpEndpoint string
-}
-
-// A service runs until ctx ends, and then stops cleanly.
-type service func(ctx context.Context) error
-
-// background makes a service of work that cannot fail.
-func background(work func(context.Context)) service {
-	return func(ctx context.Context) error {
-		work(ctx)
-		return nil
-	}
-}
-
-func (f *serveFlags) add(cmd *cobra.Command) {
-	cmd.Flags().StringVar(&f.endpoint, "endpoint", "", "the CSI socket, as unix://PATH (required)")
-	cmd.Flags().StringVar(&f.httpEndpoint, "http-endpoint", "",
+func addServerFlags(cmd *cobra.Command, o *server.Options) {
+	cmd.Args, cmd.Version, o.Version = cobra.NoArgs, version, version
+	cmd.Flags().StringVar(&o.Endpoint, "endpoint", "", "the CSI socket, as unix://PATH (required)")
+	cmd.Flags().StringVar(&o.HTTPEndpoint, "http-endpoint", "",
 		"where to serve /healthz and /metrics, such as :9809 (default: nowhere)")
 }
 
-func (f *serveFlags) socket() (string, error) {
-	socket, isUnix := strings.CutPrefix(f.endpoint, "unix:")
-	socket = strings.TrimPrefix(socket, "//")
-	if !isUnix || socket == "" || len(socket) > maxSocketBytes {
-		return "", fmt.Errorf("--endpoint is %q: use unix://PATH, with a path of at most %d bytes", f.endpoint,
-			maxSocketBytes)
+func nodeCommand() *cobra.Command {
+	o := node.Options{Pod: os.Getenv("POD_NAME"), Namespace: os.Getenv("NAMESPACE")}
+	cmd := &cobra.Command{
+		Use:   "node",
+		Short: "Serve CSI for this node's disks",
+		Example: "  localpath-csi node --endpoint unix:///run/localpath/csi.sock --node-id mynode --data-dir " +
+			"/srv/volumes",
+		RunE: func(cmd *cobra.Command, _ []string) error { return node.Run(cmd.Context(), o) },
 	}
-	return socket, nil
-}
-
-// serve runs the CSI server, the pages of --http-endpoint and the other services until ctx ends or one of them fails.
-func (f *serveFlags) serve(
-	ctx context.Context, socket string, server *grpc.Server, pages map[string]http.Handler, services ...service,
-) error {
-	if f.httpEndpoint != "" {
-		listener, err := new(net.ListenConfig).Listen(ctx, "tcp", f.httpEndpoint)
-		if err != nil {
-			return fmt.Errorf("--http-endpoint: %w", err)
+	addServerFlags(cmd, &o.Options)
+	flags := cmd.Flags()
+	flags.StringVar(&o.Name, "node-id", "", "this node's name (required)")
+	flags.StringVar(&o.StateDir, "state-dir",
+		"", "where the node remembers its disks; it must outlive a reboot (default: the socket's folder)")
+	flags.Func("keep-free-percent", "the `share` of each disk that hard volumes may not reserve (default: "+
+		"16 on the system's filesystem, else 10)", func(text string) error {
+		percent, err := strconv.ParseInt(strings.TrimSuffix(text, "%"), 10, 64)
+		if err != nil || percent < 0 || percent > 99 {
+			return errors.New("use a whole number from 0 to 99")
 		}
-		mux := http.NewServeMux()
-		mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { _, _ = fmt.Fprintln(w, "ok") })
-		for path, page := range pages {
-			mux.Handle("GET "+path, page)
-		}
-		services = append(services, httpService(listener, mux))
-	}
-	listener, err := listenUnix(ctx, socket)
-	if err != nil {
-		return err
-	}
-	group, ctx := errgroup.WithContext(ctx)
-	for _, run := range append(services, grpcService(listener, server)) {
-		group.Go(func() error { return run(ctx) })
-	}
-	defer klog.InfoS("Stopped")
-	return group.Wait()
-}
-
-// metricsPage hides the names of claims from tenants. Outside a cluster, where client is nil, there are none.
-func metricsPage(measured *metrics.Metrics, client *kube.Client) http.Handler {
-	if client == nil {
-		return measured.Handler()
-	}
-	return measured.HandlerFor(scrapers.NewAuthorizer(client).Allows)
-}
-
-// listenUnix replaces a socket that a dead process left, and nothing else.
-func listenUnix(ctx context.Context, socket string) (net.Listener, error) {
-	if err := os.MkdirAll(filepath.Dir(socket), 0o750); err != nil {
-		return nil, err
-	}
-	if found, err := os.Lstat(socket); err == nil {
-		if found.Mode().Type() != fs.ModeSocket {
-			return nil, fmt.Errorf("%s exists and is not a socket: use another --endpoint", socket)
-		}
-		if conn, err := new(net.Dialer).DialContext(ctx, "unix", socket); err == nil {
-			_ = conn.Close()
-			return nil, fmt.Errorf("another process serves %s: stop it, or use another --endpoint", socket)
-		}
-		if err := os.Remove(socket); err != nil {
-			return nil, err
-		}
-	}
-	listener, err := new(net.ListenConfig).Listen(ctx, "unix", socket)
-	if err != nil {
-		return nil, err
-	}
-	return listener, os.Chmod(socket, 0o600)
-}
-
-func grpcService(listener net.Listener, server *grpc.Server) service {
-	return func(ctx context.Context) error {
-		context.AfterFunc(ctx, func() {
-			defer time.AfterFunc(stopTimeout, server.Stop).Stop()
-			server.GracefulStop()
-		})
-		if err := server.Serve(listener); !errors.Is(err, grpc.ErrServerStopped) {
-			return err
-		}
+		o.KeepFreePercent = &percent
 		return nil
-	}
+	})
+	flags.StringVar(&o.HostRoot, "host-root", "/", "where this process sees the host's /")
+	flags.StringVar(&o.TransferEndpoint, "transfer-endpoint",
+		"", "where other nodes of the cluster fetch volumes, such as :9810 (default: nowhere)")
+	flags.BoolVar(&o.Snapshots, "snapshots", false,
+		"hand this node's VolumeSnapshotContents to the csi-snapshotter whose NODE_NAME is $POD_NAME")
+	flags.StringArrayVar(&o.DataDirs, "data-dir", []string{"/var/lib/localpath"},
+		"a folder of the host to keep volumes in; repeat it for several disks")
+	flags.StringArrayVar(&o.MemoryDisks, "memory-disk",
+		nil, "a disk that lies in memory on purpose, and is empty after each boot; repeat it for several")
+	flags.StringVar(&o.ConfigJSON, "config-json", "", "the `text` of a config.json, in place of --data-dir")
+	flags.StringVar(&o.ConfigFile, "config",
+		"", "local-path's config.json, in place of --data-dir and --config-map; it is reloaded when it changes")
+	flags.StringVar(&o.ConfigMap, "config-map", "",
+		"a ConfigMap in the pod's namespace whose config.json, while it exists, replaces --data-dir and --config-json")
+	cmd.MarkFlagsMutuallyExclusive("data-dir", "config-json", "config")
+	return cmd
 }
 
-func httpService(listener net.Listener, handler http.Handler) service {
-	return func(ctx context.Context) error {
-		server := &http.Server{
-			Handler: handler, ConnContext: scrapers.ConnContext,
-			ReadHeaderTimeout: 10 * time.Second, IdleTimeout: 2 * time.Minute,
-		}
-		context.AfterFunc(ctx, func() { _ = server.Close() })
-		if err := server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
-			return err
-		}
-		return nil
+func controllerCommand() *cobra.Command {
+	var o controller.Options
+	cmd := &cobra.Command{
+		Use:   "controller",
+		Short: "Serve csi-resizer and run the jobs that need the whole cluster in view",
+		RunE:  func(cmd *cobra.Command, _ []string) error { return controller.Run(cmd.Context(), o) },
 	}
+	addServerFlags(cmd, &o.Options)
+	cmd.Flags().StringVar(&o.Namespace, "namespace", os.Getenv("NAMESPACE"),
+		"the namespace of the node plugins (default: $NAMESPACE)")
+	cmd.Flags().BoolVar(&o.Snapshots, "snapshots", false,
+		"see that there is a VolumeSnapshotClass, and that deleted VolumeSnapshots go")
+	return cmd
+}
+
+func shareMountsCommand() *cobra.Command {
+	var proc string
+	cmd := &cobra.Command{
+		Use:   "share-mounts",
+		Short: "Make the node's mounts shared, unless its / is; the node plugin's init container runs this",
+		Args:  cobra.NoArgs,
+		RunE:  func(*cobra.Command, []string) error { return node.ShareMounts(proc) },
+	}
+	cmd.Flags().StringVar(&proc, "host-proc", "", "where this container sees the node's /proc (required)")
+	return cmd
 }

@@ -3,18 +3,16 @@ package csi
 
 import (
 	"context"
-	"fmt"
 	"path"
-	"runtime/debug"
 	"slices"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	"github.com/grpc-ecosystem/go-grpc-middleware/v2/interceptors/recovery"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
 	"k8s.io/klog/v2"
 
+	"github.com/localpath-csi/localpath-csi/pkg/api/grpcerr"
 	"github.com/localpath-csi/localpath-csi/pkg/engine"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
@@ -31,7 +29,8 @@ func NewNodeServer(e *engine.Engine, nodeName, version string, options ...grpc.S
 // newServer puts the interceptors of options outside its own, so that they see each call's final code.
 func newServer(version string, options []grpc.ServerOption) *grpc.Server {
 	server := grpc.NewServer(append(slices.Clip(options),
-		grpc.ChainUnaryInterceptor(report, recovery.UnaryServerInterceptor(recovery.WithRecoveryHandler(panicked))),
+		grpc.ChainUnaryInterceptor(report,
+			recovery.UnaryServerInterceptor(recovery.WithRecoveryHandler(grpcerr.FromPanic))),
 		// Fixed windows spare each call a ping that measures the link, and standing workers the growth of a new stack.
 		grpc.StaticConnWindowSize(1<<20), grpc.StaticStreamWindowSize(1<<20), grpc.NumStreamWorkers(16),
 	)...)
@@ -43,7 +42,7 @@ func newServer(version string, options []grpc.ServerOption) *grpc.Server {
 // Requests are never logged, since they may carry secrets.
 func report(ctx context.Context, request any, info *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (any, error) {
 	response, err := handler(ctx, request)
-	answer := toStatus(err)
+	answer := grpcerr.ToStatus(err)
 	if code := answer.Code(); code == codes.OK || code == codes.Aborted {
 		klog.V(4).InfoS("Answered a call", "method", path.Base(info.FullMethod), "code", code)
 	} else {
@@ -52,7 +51,14 @@ func report(ctx context.Context, request any, info *grpc.UnaryServerInfo, handle
 	return response, answer.Err()
 }
 
-func panicked(cause any) error {
-	klog.ErrorS(fmt.Errorf("%v", cause), "Call panicked", "stack", string(debug.Stack()))
-	return status.Errorf(codes.Internal, "the driver has a bug (%v): please report it with the driver's log", cause)
+// require takes pairs of a field's name and value, and refuses the first that is empty.
+func require(pairs ...string) error {
+	for i := 0; i < len(pairs); i += 2 {
+		if pairs[i+1] == "" {
+			return missing(pairs[i])
+		}
+	}
+	return nil
 }
+
+func missing(field string) error { return volume.ErrInvalid.Errorf("%s is required", field) }

@@ -5,14 +5,20 @@
 package kube
 
 import (
+	"cmp"
 	"errors"
 
+	appsv1 "k8s.io/api/apps/v1"
+	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/runtime/serializer"
 	"k8s.io/client-go/rest"
+
+	"github.com/localpath-csi/localpath-csi/pkg/api/v1alpha1"
 )
 
 // AllNamespaces stands for a namespace in a list or a watch.
@@ -20,7 +26,7 @@ const AllNamespaces = metav1.NamespaceAll
 
 // Client reaches one API server.
 type Client struct {
-	core, storage, snapshot rest.Interface
+	core, apps, batch, storage, snapshot, own rest.Interface
 }
 
 // InCluster makes a client from the pod's service account. Outside a pod it fails with rest.ErrNotInCluster.
@@ -35,31 +41,37 @@ func InCluster() (*Client, error) {
 // New makes a client. It sends nothing, so it succeeds while the API server is away.
 func New(config rest.Config) (*Client, error) {
 	scheme := runtime.NewScheme()
-	if err := errors.Join(corev1.AddToScheme(scheme), storagev1.AddToScheme(scheme)); err != nil {
+	if err := errors.Join(
+		corev1.AddToScheme(scheme), storagev1.AddToScheme(scheme), v1alpha1.AddToScheme(scheme),
+	); err != nil {
 		return nil, err
 	}
+	scheme.AddKnownTypes(appsv1.SchemeGroupVersion, &appsv1.StatefulSetList{}, &appsv1.DeploymentList{})
+	scheme.AddKnownTypes(batchv1.SchemeGroupVersion, &batchv1.CronJobList{})
 	scheme.AddKnownTypes(snapshotVersion, &VolumeSnapshot{}, &VolumeSnapshotList{},
 		&VolumeSnapshotContent{}, &VolumeSnapshotContentList{}, &VolumeSnapshotClass{}, &VolumeSnapshotClassList{})
 	metav1.AddToGroupVersion(scheme, snapshotVersion)
-	config.APIPath, config.GroupVersion = "/api", &corev1.SchemeGroupVersion
 	config.NegotiatedSerializer = serializer.NewCodecFactory(scheme).WithoutConversion()
-	config.UserAgent, config.QPS, config.Burst = "localpath-csi", 50, 100
-	core, err := rest.RESTClientFor(&config)
-	if err != nil {
-		return nil, err
+	config.UserAgent = cmp.Or(config.UserAgent, "localpath-csi")
+	config.QPS, config.Burst = cmp.Or(config.QPS, 50), 100
+	var failures error
+	group := func(path string, version schema.GroupVersion) rest.Interface {
+		config.APIPath, config.GroupVersion = path, &version
+		client, err := rest.RESTClientFor(&config)
+		failures = errors.Join(failures, err)
+		return client
 	}
-	config.APIPath, config.GroupVersion = "/apis", &storagev1.SchemeGroupVersion
-	storage, err := rest.RESTClientFor(&config)
-	if err != nil {
-		return nil, err
+	c := &Client{
+		core: group("/api", corev1.SchemeGroupVersion), storage: group("/apis", storagev1.SchemeGroupVersion),
+		apps: group("/apis", appsv1.SchemeGroupVersion), batch: group("/apis", batchv1.SchemeGroupVersion),
 	}
 	// Custom resources have no protobuf form.
-	config.GroupVersion, config.ContentType = &snapshotVersion, runtime.ContentTypeJSON
-	snapshot, err := rest.RESTClientFor(&config)
-	if err != nil {
-		return nil, err
+	config.ContentType, config.AcceptContentTypes = runtime.ContentTypeJSON, runtime.ContentTypeJSON
+	c.snapshot, c.own = group("/apis", snapshotVersion), group("/apis", v1alpha1.GroupVersion)
+	if failures != nil {
+		return nil, failures
 	}
-	return &Client{core: core, storage: storage, snapshot: snapshot}, nil
+	return c, nil
 }
 
 // Capacities are a namespace's CSIStorageCapacities.
@@ -109,4 +121,24 @@ func (c *Client) Pods(namespace string) Resource[*corev1.Pod, *corev1.PodList] {
 // Volumes are the cluster's PersistentVolumes.
 func (c *Client) Volumes() Resource[*corev1.PersistentVolume, *corev1.PersistentVolumeList] {
 	return resource[corev1.PersistentVolume, corev1.PersistentVolumeList](c.core, "persistentvolumes", "")
+}
+
+// Namespaces are the cluster's Namespaces.
+func (c *Client) Namespaces() Resource[*corev1.Namespace, *corev1.NamespaceList] {
+	return resource[corev1.Namespace, corev1.NamespaceList](c.core, "namespaces", "")
+}
+
+// StatefulSets are those of all namespaces. Like Deployments and CronJobs, they can only be listed.
+func (c *Client) StatefulSets() Resource[*appsv1.StatefulSet, *appsv1.StatefulSetList] {
+	return resource[appsv1.StatefulSet, appsv1.StatefulSetList](c.apps, "statefulsets", AllNamespaces)
+}
+
+// Deployments are those of all namespaces.
+func (c *Client) Deployments() Resource[*appsv1.Deployment, *appsv1.DeploymentList] {
+	return resource[appsv1.Deployment, appsv1.DeploymentList](c.apps, "deployments", AllNamespaces)
+}
+
+// CronJobs are those of all namespaces.
+func (c *Client) CronJobs() Resource[*batchv1.CronJob, *batchv1.CronJobList] {
+	return resource[batchv1.CronJob, batchv1.CronJobList](c.batch, "cronjobs", AllNamespaces)
 }

@@ -10,7 +10,7 @@ import (
 // A Follower hears of every change to the objects of a kind, in order. Unlike a Cache it keeps none of them.
 // Its functions must be quick.
 type Follower[Object runtime.Object] struct {
-	Labels string // a selector; empty for all objects
+	Labels, Fields string // selectors; empty for all objects
 	// Listed is given all objects at the start, and again whenever changes may have been missed.
 	Listed  func([]Object)
 	Changed func(object Object, deleted bool)
@@ -19,7 +19,7 @@ type Follower[Object runtime.Object] struct {
 // Follow serves a Follower until ctx ends. It waits out an API server that is away.
 func (r Resource[Object, List]) Follow(ctx context.Context, follower Follower[Object]) {
 	store := followerStore[Object](follower)
-	cache.NewReflector(r.listWatch(follower.Labels, ""), r.newObject(), store, 0).RunWithContext(ctx)
+	cache.NewReflector(r.listWatch(follower.Labels, follower.Fields), r.newObject(), store, 0).RunWithContext(ctx)
 }
 
 type followerStore[Object runtime.Object] Follower[Object]
@@ -45,4 +45,20 @@ func (s followerStore[Object]) Replace(items []any, _ string) error {
 	}
 	s.Listed(objects)
 	return nil
+}
+
+// OnEach is a Follower that passes on each object that is listed, added or changed.
+func OnEach[Object runtime.Object](changed func(Object)) Follower[Object] {
+	return Follower[Object]{
+		Listed: func(objects []Object) {
+			for _, object := range objects {
+				changed(object)
+			}
+		},
+		Changed: func(object Object, deleted bool) {
+			if !deleted {
+				changed(object)
+			}
+		},
+	}
 }

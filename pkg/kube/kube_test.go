@@ -14,7 +14,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/localpath-csi/localpath-csi/pkg/kube"
-	"github.com/localpath-csi/localpath-csi/pkg/kube/kubetest"
+	"github.com/localpath-csi/localpath-csi/tests/kubetest"
 )
 
 func TestTheDaemonLinksNoClientset(t *testing.T) {

@@ -1,6 +1,7 @@
 package kube
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"sync"
@@ -18,7 +19,6 @@ const (
 	workers           = 4
 	reconcilePatience = 30 * time.Second
 	firstRetry        = 200 * time.Millisecond
-	slowestRetry      = time.Minute
 )
 
 // ErrWaiting has a Reconciler called again with back-off, and is not logged.
@@ -33,10 +33,13 @@ type Reconciler[Object runtime.Object] struct {
 	Reconcile func(context.Context, Object) error
 	// Gone, if set, runs in its place once the object has been deleted.
 	Gone func() error
+	// SlowestRetry bounds the back-off. The default is a minute.
+	SlowestRetry time.Duration
 }
 
 // Run watches the objects and reconciles them until ctx ends. It waits out an API server that is away.
 func (r Resource[Object, List]) Run(ctx context.Context, reconciler Reconciler[Object]) {
+	slowestRetry := cmp.Or(reconciler.SlowestRetry, time.Minute)
 	queue := workqueue.NewTypedRateLimitingQueue(workqueue.NewTypedItemExponentialFailureRateLimiter[string](firstRetry,
 		slowestRetry))
 	enqueue := func(object any) {

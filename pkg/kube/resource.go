@@ -4,7 +4,7 @@ import (
 	"context"
 	"encoding/json"
 
-	"k8s.io/apimachinery/pkg/api/meta"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
@@ -12,11 +12,16 @@ import (
 )
 
 // Resource is the objects of one kind. It does the job of client-go's gentype, which would also link OpenAPI.
-type Resource[Object, List runtime.Object] struct {
+type Resource[Object object, List runtime.Object] struct {
 	client            rest.Interface
 	plural, namespace string
 	newObject         func() Object
 	newList           func() List
+}
+
+type object interface {
+	runtime.Object
+	metav1.Object
 }
 
 type pointerTo[T any] interface {
@@ -24,7 +29,10 @@ type pointerTo[T any] interface {
 	runtime.Object
 }
 
-func resource[O, L any, Object pointerTo[O], List pointerTo[L]](
+func resource[O, L any, Object interface {
+	pointerTo[O]
+	object
+}, List pointerTo[L]](
 	client rest.Interface, plural, namespace string,
 ) Resource[Object, List] {
 	return Resource[Object, List]{
@@ -57,24 +65,55 @@ func (r Resource[Object, List]) Create(ctx context.Context, object Object) error
 	return r.at(r.client.Post()).Body(object).Do(ctx).Error()
 }
 
-// Update replaces an object, unless it has changed since it was read.
+// Update replaces an object, unless it has changed since it was read, and gives it its new resourceVersion.
 func (r Resource[Object, List]) Update(ctx context.Context, object Object) error {
-	stored, err := meta.Accessor(object)
+	return r.put(ctx, object)
+}
+
+// UpdateStatus is Update for an object's status.
+func (r Resource[Object, List]) UpdateStatus(ctx context.Context, object Object) error {
+	return r.put(ctx, object, "status")
+}
+
+func (r Resource[Object, List]) put(ctx context.Context, object Object, subresource ...string) error {
+	stored := r.newObject()
+	request := r.at(r.client.Put()).Name(object.GetName()).SubResource(subresource...).Body(object)
+	if err := request.Do(ctx).Into(stored); err != nil {
+		return err
+	}
+	object.SetResourceVersion(stored.GetResourceVersion())
+	return nil
+}
+
+// SetStatus replaces the status of a custom resource, whatever it is now.
+func (r Resource[Object, List]) SetStatus(ctx context.Context, name string, status any) error {
+	return r.patch(ctx, name, types.JSONPatchType, []map[string]any{{"op": "add", "path": "/status", "value": status}},
+		"status")
+}
+
+func (r Resource[Object, List]) patch(
+	ctx context.Context, name string, kind types.PatchType, patch any, subresource ...string,
+) error {
+	body, err := json.Marshal(patch)
 	if err != nil {
 		return err
 	}
-	return r.at(r.client.Put()).Name(stored.GetName()).Body(object).Do(ctx).Error()
+	return r.at(r.client.Patch(kind)).Name(name).SubResource(subresource...).Body(body).Do(ctx).Error()
+}
+
+// IgnoreNotFound gives nil for the error of a missing object, and otherwise err.
+func IgnoreNotFound(err error) error {
+	if apierrors.IsNotFound(err) {
+		return nil
+	}
+	return err
 }
 
 // Delete deletes an object, unless it has changed since it was read.
 func (r Resource[Object, List]) Delete(ctx context.Context, object Object) error {
-	stored, err := meta.Accessor(object)
-	if err != nil {
-		return err
-	}
-	unchanged := &metav1.Preconditions{UID: new(stored.GetUID()), ResourceVersion: new(stored.GetResourceVersion())}
-	return r.at(r.client.Delete()).Name(stored.GetName()).Body(&metav1.DeleteOptions{Preconditions: unchanged}).Do(ctx).
-		Error()
+	unchanged := &metav1.Preconditions{UID: new(object.GetUID()), ResourceVersion: new(object.GetResourceVersion())}
+	options := &metav1.DeleteOptions{Preconditions: unchanged}
+	return r.at(r.client.Delete()).Name(object.GetName()).Body(options).Do(ctx).Error()
 }
 
 // Label sets some labels of an object, unless it has changed since it was read.
@@ -87,46 +126,22 @@ func (r Resource[Object, List]) SetFinalizers(ctx context.Context, object metav1
 	return r.patchMetadata(ctx, object, "finalizers", finalizers)
 }
 
-func (r Resource[Object, List]) patchMetadata(
-	ctx context.Context, object metav1.Object, field string, value any,
-) error {
-	patch, err := json.Marshal(map[string]any{
-		"metadata": map[string]any{"resourceVersion": object.GetResourceVersion(), field: value},
-	})
-	if err != nil {
-		return err
-	}
-	return r.at(r.client.Patch(types.MergePatchType)).Name(object.GetName()).Body(patch).Do(ctx).Error()
+func (r Resource[Object, List]) patchMetadata(ctx context.Context, of metav1.Object, field string, value any) error {
+	metadata := map[string]any{"resourceVersion": of.GetResourceVersion(), field: value}
+	return r.patch(ctx, of.GetName(), types.MergePatchType, map[string]any{"metadata": metadata})
 }
 
 // Annotate sets one annotation of an object, through a subresource if one is given.
 func (r Resource[Object, List]) Annotate(ctx context.Context, name, key, value string, subresource ...string) error {
-	return r.SetAnnotation(ctx, name, key, &value, subresource...)
-}
-
-// SetAnnotation is Annotate, where a nil value removes the annotation.
-func (r Resource[Object, List]) SetAnnotation(
-	ctx context.Context, name, key string, value *string, subresource ...string,
-) error {
-	patch, err := json.Marshal(map[string]any{
-		"metadata": map[string]any{"annotations": map[string]*string{key: value}},
-	})
-	if err != nil {
-		return err
-	}
-	return r.at(r.client.Patch(types.MergePatchType)).Name(name).SubResource(subresource...).Body(patch).Do(ctx).Error()
+	metadata := map[string]any{"annotations": map[string]string{key: value}}
+	return r.patch(ctx, name, types.MergePatchType, map[string]any{"metadata": metadata}, subresource...)
 }
 
 // Nominate names the node that the scheduler tries first for a pod, unless the pod has changed since it was read.
 func (r Resource[Object, List]) Nominate(ctx context.Context, pod metav1.Object, node string) error {
-	patch, err := json.Marshal(map[string]map[string]string{
+	return r.patch(ctx, pod.GetName(), types.MergePatchType, map[string]map[string]string{
 		"metadata": {"resourceVersion": pod.GetResourceVersion()}, "status": {"nominatedNodeName": node},
-	})
-	if err != nil {
-		return err
-	}
-	return r.at(r.client.Patch(types.MergePatchType)).Name(pod.GetName()).SubResource("status").
-		Body(patch).Do(ctx).Error()
+	}, "status")
 }
 
 // Remove deletes an object in whatever state it is, unless another has taken its name. A nil grace is the object's own.

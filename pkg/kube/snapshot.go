@@ -1,12 +1,18 @@
 package kube
 
 import (
+	"context"
 	"slices"
+	"sync"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/klog/v2"
 )
 
 var snapshotVersion = schema.GroupVersion{Group: "snapshot.storage.k8s.io", Version: "v1"}
@@ -137,3 +143,29 @@ func (l *VolumeSnapshotClassList) DeepCopyObject() runtime.Object {
 func (c *Client) SnapshotClasses() Resource[*VolumeSnapshotClass, *VolumeSnapshotClassList] {
 	return resource[VolumeSnapshotClass, VolumeSnapshotClassList](c.snapshot, "volumesnapshotclasses", "")
 }
+
+// WaitForSnapshotCRDs returns once the cluster has them, or ctx has ended.
+func (c *Client) WaitForSnapshotCRDs(ctx context.Context) {
+	complain := sync.OnceFunc(func() {
+		klog.ErrorS(nil, "Snapshots are on, but the cluster lacks their CRDs: "+
+			"install those and a snapshot-controller. All else works meanwhile")
+	})
+	_ = wait.PollUntilContextCancel(ctx, 10*time.Second, true, func(ctx context.Context) (bool, error) {
+		ctx, cancel := context.WithTimeout(ctx, 30*time.Second)
+		defer cancel()
+		_, err := c.SnapshotContents().List(ctx, metav1.ListOptions{Limit: 1})
+		if apierrors.IsNotFound(err) {
+			complain()
+			return false, nil
+		}
+		return true, nil // the watch reports any other error, and waits it out
+	})
+}
+
+// Kubernetes' own keys on a VolumeSnapshotContent.
+const (
+	// ManagedByLabel must equal the NODE_NAME of a csi-snapshotter for that to see the content.
+	ManagedByLabel = "snapshot.storage.kubernetes.io/managed-by"
+	// BeingDeletedAnnotation is set by the snapshot-controller once no claim is being restored from the content.
+	BeingDeletedAnnotation = "snapshot.storage.kubernetes.io/volumesnapshot-being-deleted"
+)

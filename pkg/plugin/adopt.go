@@ -41,7 +41,7 @@ The exit status is 1 if anything was refused or failed. The rest is still done.`
 		},
 	}
 	cmd.RunE = a.run(func(ctx context.Context, args []string) error {
-		m.Kube, m.Nodes = a.kube, a.nodes
+		m.Kube, m.API, m.Nodes = a.kube, a.api, a.nodes
 		if len(args) > 0 || cmd.Flags().Changed("namespace") && !a.allNamespaces {
 			m.Namespace = a.namespace
 		}

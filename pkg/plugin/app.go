@@ -15,6 +15,7 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 
+	"github.com/localpath-csi/localpath-csi/pkg/kube"
 	"github.com/localpath-csi/localpath-csi/pkg/plugin/nodeexec"
 )
 
@@ -29,6 +30,7 @@ type app struct {
 	dryRun, yes   bool
 
 	kube      kubernetes.Interface
+	api       *kube.Client
 	nodes     *nodeexec.Client
 	namespace string // from -n or the context, whatever -A says
 }
@@ -89,7 +91,8 @@ func (a *app) connect() error {
 		return err
 	}
 	a.nodes = nodeexec.New(config, a.kube)
-	return nil
+	a.api, err = kube.New(*config)
+	return err
 }
 
 // bareName drops a kind that kubectl would take before a name, as in pvc/data.

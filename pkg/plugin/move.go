@@ -9,7 +9,6 @@ import (
 	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/api/resource"
 
-	"github.com/localpath-csi/localpath-csi/pkg/kube/movestore"
 	"github.com/localpath-csi/localpath-csi/pkg/kube/placement"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
@@ -73,7 +72,8 @@ The exit status is 0 only if everything has moved.`,
 		return nil
 	}
 	cmd.RunE = a.run(func(ctx context.Context, args []string) error {
-		run.moves, run.inventory = movestore.New(a.kube), a.cluster(flags)
+		run.inventory = a.cluster(flags)
+		run.moves = run.inventory.Moves()
 		for _, arg := range args {
 			run.request.Claims = append(run.request.Claims, volume.Claim{Namespace: a.namespace, Name: claimName(arg)})
 		}

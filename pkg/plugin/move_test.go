@@ -5,6 +5,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/localpath-csi/localpath-csi/pkg/api/v1alpha1"
 	"github.com/localpath-csi/localpath-csi/pkg/kube/movestore"
 )
 
@@ -12,7 +13,7 @@ func TestProgressWithNoTerminalIsAFewPlainLines(t *testing.T) {
 	var out strings.Builder
 	m, start := moveMeter{out: &out}, time.Now()
 	for tick := range int64(100) {
-		status := movestore.Status{Phase: movestore.Copying, Bytes: tick / 4 << 20, Total: 30 << 20}
+		status := movestore.Summary{Phase: v1alpha1.MoveCopying, Bytes: tick / 4 << 20, Total: 30 << 20}
 		if tick > 90 {
 			status.Waiting = "for \x1b[2J"
 		}

@@ -26,7 +26,7 @@ func (r *moveRun) list(ctx context.Context) error {
 		steps = append(steps, step)
 		rows = append(rows, []string{
 			status.Name, volumesOf(step), status.From, status.To, bar(status.Bytes, status.Total), limit,
-			age(status.Began), doing(status),
+			age(status.Began), status.Doing(),
 		})
 	}
 	return r.report(steps, nil, func() {
@@ -44,12 +44,12 @@ func (r *moveRun) toCancel(ctx context.Context) (steps []*placement.Step, err er
 	if err != nil {
 		return nil, err
 	}
-	all = slices.DeleteFunc(all, func(m movestore.Status) bool { return m.Phase == movestore.Ended })
-	is := func(m movestore.Status, name volume.Claim) bool {
+	all = slices.DeleteFunc(all, func(m movestore.Summary) bool { return m.Ended() })
+	is := func(m movestore.Summary, name volume.Claim) bool {
 		return m.Name == name.Name || slices.Contains(m.Claims, name)
 	}
 	for _, name := range r.request.Claims {
-		if !slices.ContainsFunc(all, func(m movestore.Status) bool { return is(m, name) }) {
+		if !slices.ContainsFunc(all, func(m movestore.Summary) bool { return is(m, name) }) {
 			return nil, fmt.Errorf("%q is neither a move under way nor a claim of namespace %s that is in one: "+
 				"see `kubectl localpath move --list`", name.Name, name.Namespace)
 		}

@@ -11,6 +11,7 @@ import (
 	"github.com/localpath-csi/localpath-csi/pkg/kube/movestore"
 	"github.com/localpath-csi/localpath-csi/pkg/kube/placement"
 	"github.com/localpath-csi/localpath-csi/pkg/plugin/inventory"
+	"github.com/localpath-csi/localpath-csi/pkg/plugin/moveplan"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
 
@@ -25,7 +26,7 @@ type moveRun struct {
 	*app
 	request   placement.Request
 	rate      rateFlag
-	moves     movestore.Cluster
+	moves     movestore.Store
 	inventory inventory.Cluster
 }
 
@@ -34,7 +35,7 @@ func anyStep(steps []*placement.Step, state placement.State) bool {
 }
 
 func (r *moveRun) move(ctx context.Context) error {
-	plan, err := asking(r.app, func() (*placement.Plan, error) { return placement.Make(ctx, r.inventory, r.request) })
+	plan, err := asking(r.app, func() (*placement.Plan, error) { return moveplan.Make(ctx, r.inventory, r.request) })
 	if err != nil {
 		return err
 	}
@@ -117,7 +118,7 @@ func (r *moveRun) carryOut(ctx context.Context, steps []*placement.Step) error {
 func (r *moveRun) awaitReplicas(ctx context.Context, left []*placement.Step) (waited bool, err error) {
 	step, told := left[0], ""
 	for start := time.Now(); ; {
-		what, err := placement.Unready(ctx, r.inventory, left)
+		what, err := moveplan.Unready(ctx, r.inventory, left)
 		switch {
 		case err != nil || what == "":
 			return told != "", err
@@ -140,7 +141,7 @@ func (r *moveRun) awaitReplicas(ctx context.Context, left []*placement.Step) (wa
 
 func (r *moveRun) take(ctx context.Context, step *placement.Step, justPlanned bool) error {
 	if step.State == placement.Planned && !justPlanned {
-		if err := step.Recheck(ctx, r.inventory); err != nil {
+		if err := moveplan.Recheck(ctx, r.inventory, step); err != nil {
 			return err
 		}
 		if step.State != placement.Planned {

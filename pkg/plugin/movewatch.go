@@ -2,17 +2,16 @@ package plugin
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/localpath-csi/localpath-csi/pkg/api/v1alpha1"
 	"github.com/localpath-csi/localpath-csi/pkg/kube/movestore"
 	"github.com/localpath-csi/localpath-csi/pkg/kube/placement"
-	"github.com/localpath-csi/localpath-csi/pkg/kube/pvswap"
+	"github.com/localpath-csi/localpath-csi/pkg/plugin/moveplan"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
 
@@ -31,25 +30,19 @@ func (r *moveRun) watch(ctx context.Context, step *placement.Step) error {
 	m.tell(fmt.Sprintf("Following %s: %s", step.Move, volumesOf(step)))
 	for {
 		call, stop := context.WithTimeout(ctx, pollTimeout)
-		status, err := r.moves.Status(call, step.Move)
-		if apierrors.IsNotFound(err) {
-			if _, err = r.inventory.Kube.CoreV1().PersistentVolumes().Get(call, pvswap.BackupName(step.Move),
-				metav1.GetOptions{}); err == nil {
-				err = errors.New("the move's record was deleted, and the controller has yet to make it again")
-			}
-		}
+		status, err := r.moves.Get(call, step.Move)
 		stop()
 		switch {
 		case ctx.Err() != nil:
 			return ctx.Err()
 		case apierrors.IsNotFound(err): // another command saw it end first
-			return step.Settle(ctx, r.inventory)
-		case apierrors.IsForbidden(err) || apierrors.IsUnauthorized(err) || errors.Is(err, pvswap.ErrUnreadable):
+			return moveplan.Settle(ctx, r.inventory, step)
+		case apierrors.IsForbidden(err) || apierrors.IsUnauthorized(err):
 			return err
 		case err != nil:
 			m.tell("  waiting for the API server: " + err.Error())
 		default:
-			if step.Follow(status); status.Phase == movestore.Ended {
+			if step.Follow(status); status.Ended() {
 				return nil
 			}
 			m.show(status, time.Now())
@@ -58,28 +51,6 @@ func (r *moveRun) watch(ctx context.Context, step *placement.Step) error {
 		case <-ctx.Done():
 		case <-time.After(movePoll):
 		}
-	}
-}
-
-// doing says in a few words where a move is.
-func doing(s movestore.Status) string {
-	switch back := s.Phase == movestore.Undoing || s.Phase == movestore.Reverting; {
-	case s.Moved:
-		return "moved"
-	case s.Phase == movestore.Ended:
-		return "not moved: " + s.Reason
-	case back && s.Waiting != "":
-		return "turning back, and waiting " + s.Waiting
-	case back:
-		return "turning back: " + s.Reason
-	case s.Waiting != "":
-		return "waiting " + s.Waiting
-	case s.Phase == movestore.Copying:
-		return "copying"
-	case s.Phase == movestore.Fencing || s.Phase == movestore.Stopping:
-		return "taking the old copy out of use"
-	default:
-		return "putting the new copy in use"
 	}
 }
 
@@ -102,10 +73,10 @@ type sample struct {
 	bytes int64
 }
 
-func (m *moveMeter) show(s movestore.Status, now time.Time) {
-	if s.Phase != movestore.Copying || s.Waiting != "" {
+func (m *moveMeter) show(s movestore.Summary, now time.Time) {
+	if s.Phase != v1alpha1.MoveCopying || s.Waiting != "" {
 		m.samples = nil
-		if line := "  " + doing(s); line != m.pending {
+		if line := "  " + s.Doing(); line != m.pending {
 			m.pending, m.since = line, now
 		} else if now.Sub(m.since) >= worthTelling {
 			m.tell(line)

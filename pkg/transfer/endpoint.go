@@ -1,8 +1,7 @@
-// Package transfer carries requests and streams between node plugins, over mutual TLS.
+// Package transfer connects node plugins to each other, for gRPC over mutual TLS.
 //
 // There is no certificate authority. Each plugin makes a key when it starts, and the others pin the fingerprint that a
-// Directory gives for its node. One connection carries the server's welcome, a request, its answer, and then perhaps a
-// stream.
+// Directory gives for its node. A server knows its caller before it reads a request.
 package transfer
 
 import (
@@ -14,13 +13,24 @@ import (
 	"crypto/x509"
 	"crypto/x509/pkix"
 	"encoding/hex"
-	"encoding/json"
+	"fmt"
 	"io"
-	"sync"
+	"net"
 	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials"
+	"google.golang.org/grpc/keepalive"
 )
 
-const protocol = "localpath-transfer/1"
+const (
+	dialTimeout      = 10 * time.Second
+	handshakeTimeout = 15 * time.Second
+	// maxSilence is how soon a peer that has vanished is noticed. It also ends a stream whose reader takes nothing.
+	maxSilence = 30 * time.Second
+	// maxMessageBytes leaves room for a record with the 256 KiB of parameters that a class may have.
+	maxMessageBytes = 512 << 10
+)
 
 // Peer is the node plugin of one node.
 type Peer struct {
@@ -28,28 +38,17 @@ type Peer struct {
 	Fingerprint string
 }
 
-// A Directory says who runs on a node now. A stranger can choose the name that it is asked for.
+// A Directory says who runs on a node now. Anyone who connects can choose the name that it is asked for.
 type Directory interface {
 	Find(ctx context.Context, node string) (Peer, error)
 }
 
-// A Handler decides whether peerNode, which is authenticated, may have what it asks for.
-// Its ctx ends when it returns. A stream that is not nil runs once the answer has been sent, and then the connection is
-// closed.
-type Handler func(
-	ctx context.Context, peerNode string, request json.RawMessage,
-) (answer any, stream func(context.Context, io.ReadWriteCloser) error, err error)
-
 // Endpoint is one node's end of all transfers. It is safe for concurrent use.
 type Endpoint struct {
-	directory   Directory
-	tls         *tls.Config
-	fingerprint string
-	// greetPatience is how long a connection may last before the other side is known.
-	greetPatience time.Duration
-
-	mu       sync.Mutex
-	handlers map[string]Handler
+	directory        Directory
+	tls              *tls.Config
+	fingerprint      string
+	handshakeTimeout time.Duration
 }
 
 // New makes a node's key, which is never stored. It asks the directory nothing.
@@ -71,16 +70,12 @@ func New(node string, directory Directory) (*Endpoint, error) {
 	config := &tls.Config{
 		Certificates:           []tls.Certificate{{Certificate: [][]byte{signed}, PrivateKey: private}},
 		MinVersion:             tls.VersionTLS13,
-		NextProtos:             []string{protocol},
 		SessionTicketsDisabled: true,
 		// The handshake proves that the other side has its key. Both sides then compare that key with the directory's.
 		ClientAuth:         tls.RequireAnyClientCert,
 		InsecureSkipVerify: true,
 	}
-	return &Endpoint{
-		directory: directory, tls: config, fingerprint: fingerprint(certificate),
-		greetPatience: 15 * time.Second, handlers: map[string]Handler{},
-	}, nil
+	return &Endpoint{directory, config, fingerprint(certificate), handshakeTimeout}, nil
 }
 
 // Fingerprint is what other nodes' directories must give for this one.
@@ -91,15 +86,43 @@ func fingerprint(certificate *x509.Certificate) string {
 	return "sha256:" + hex.EncodeToString(sum[:])
 }
 
-// Handle has h serve the requests of one kind.
-func (e *Endpoint) Handle(kind string, h Handler) {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	e.handlers[kind] = h
+// Dial gives a connection to a node's plugin, which takes no other key than the one that it has published.
+func (e *Endpoint) Dial(ctx context.Context, node string) (*grpc.ClientConn, error) {
+	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
+	defer cancel()
+	peer, err := e.directory.Find(ctx, node)
+	if err != nil {
+		return nil, err
+	}
+	config := e.tls.Clone()
+	config.VerifyConnection = func(state tls.ConnectionState) error {
+		if fingerprint(state.PeerCertificates[0]) != peer.Fingerprint {
+			return fmt.Errorf("the key at %s is not the one that its driver published, "+
+				"as happens briefly after a restart", peer.Address)
+		}
+		return nil
+	}
+	return grpc.NewClient("passthrough:///peer",
+		grpc.WithTransportCredentials(credentials.NewTLS(config)),
+		grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: maxSilence / 3, Timeout: maxSilence * 2 / 3}),
+		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(maxMessageBytes)),
+		grpc.WithContextDialer(func(ctx context.Context, _ string) (net.Conn, error) {
+			conn, err := (&net.Dialer{Timeout: dialTimeout}).DialContext(ctx, "tcp", peer.Address)
+			if err != nil {
+				err = fmt.Errorf("%w: check that the node is up, "+
+					"and that no firewall or NetworkPolicy closes that port", err)
+			}
+			return conn, err
+		}))
 }
 
-func (e *Endpoint) handler(kind string) Handler {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	return e.handlers[kind]
+// LimitStalls closes a stream once a write has waited too long. A peer whose disk hangs still answers pings, and
+// would keep the source from being deleted.
+func LimitStalls(conn io.ReadWriteCloser) io.ReadWriteCloser { return stallLimit{conn} }
+
+type stallLimit struct{ io.ReadWriteCloser }
+
+func (s stallLimit) Write(p []byte) (int, error) {
+	defer time.AfterFunc(maxSilence, func() { _ = s.Close() }).Stop()
+	return s.ReadWriteCloser.Write(p)
 }

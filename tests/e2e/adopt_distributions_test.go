@@ -15,7 +15,6 @@ import (
 	"k8s.io/client-go/kubernetes"
 	typedstoragev1 "k8s.io/client-go/kubernetes/typed/storage/v1"
 
-	"github.com/localpath-csi/localpath-csi/pkg/kube/pvswap"
 	"github.com/localpath-csi/localpath-csi/pkg/plugin/adopt"
 	"github.com/localpath-csi/localpath-csi/pkg/plugin/nodeexec"
 	"github.com/localpath-csi/localpath-csi/tests/harness"
@@ -81,10 +80,9 @@ func TestAdoptAsKindSetsItUp(t *testing.T) {
 	equal(t, "the class's provisioner", p.storageClass().Provisioner, peerName)
 	equal(t, "the driver's files in the base", p.node.Run(`ls -A "$1" | grep -v ^pvc- || true`, p.base), "")
 
-	killAdoptionAtItsJournal(p, before.Name)
+	killAdoptionOnceRequested(p, before.Name)
 	s.Eventually("the controller to finish alone", func() error {
-		return harness.Gone(s.Client.CoreV1().ConfigMaps(harness.DriverNamespace).Get(s.Ctx,
-			pvswap.JournalName(before.Name), metav1.GetOptions{}))
+		return harness.Gone(s.API.Replacements().Get(s.Ctx, before.Name))
 	})
 	plan, _ = p.mustRun("--all", "--classes")
 	p.wantOutcome(plan, "old", adopt.Unchanged, "")
@@ -92,8 +90,8 @@ func TestAdoptAsKindSetsItUp(t *testing.T) {
 	checkReplaced(t, p, old)
 }
 
-// killAdoptionAtItsJournal kills the command while the controller is away, and then brings the controller back.
-func killAdoptionAtItsJournal(p *localPath, pv string) {
+// killAdoptionOnceRequested kills the command while the controller is away, and then brings the controller back.
+func killAdoptionOnceRequested(p *localPath, pv string) {
 	s := p.s
 	scale := func(replicas string) {
 		kubectl(s, "scale", "--namespace", harness.DriverNamespace, "deployment", harness.ControllerName,
@@ -109,9 +107,8 @@ func killAdoptionAtItsJournal(p *localPath, pv string) {
 	command, err := s.PluginCommand(ctx, "adopt", "--all", "--classes", "--yes")
 	s.Must(err)
 	s.Must(command.Start())
-	s.Eventually("the journal", func() error {
-		_, err := s.Client.CoreV1().ConfigMaps(harness.DriverNamespace).Get(s.Ctx, pvswap.JournalName(pv),
-			metav1.GetOptions{})
+	s.Eventually("the request", func() error {
+		_, err := s.API.Replacements().Get(s.Ctx, pv)
 		return err
 	})
 	kill()

@@ -28,12 +28,12 @@ done`
 type faultyMoves struct {
 	*harness.Scenario
 	t     *testing.T
-	moves movestore.Cluster
+	moves movestore.Store
 	nodes []*harness.Node
 }
 
 func newFaultyMoves(t *testing.T, s *harness.Scenario, nodes ...*harness.Node) faultyMoves {
-	return faultyMoves{s, t, movestore.New(s.Client), nodes}
+	return faultyMoves{s, t, movestore.New(s.API, harness.DriverNamespace), nodes}
 }
 
 func (m faultyMoves) receipts() string { return "/var/lib/receipts/" + m.Namespace }
@@ -52,7 +52,7 @@ func TestMovesOutliveKills(t *testing.T) {
 
 	t.Log("The destination dies during the copy, and the controller while the claim has no PV")
 	name := m.begin(a, b, 256<<10)
-	m.await(name, "some bytes to be sent", func(status movestore.Status) bool { return status.Bytes > 0 })
+	m.await(name, "some bytes to be sent", func(status movestore.Summary) bool { return status.Bytes > 0 })
 	b.Kill()
 	b.Boot()
 	s.Must(m.moves.SetRate(s.Ctx, name, 0))
@@ -126,10 +126,10 @@ func (m faultyMoves) begin(from, to *harness.Node, rate int64) string {
 	return name
 }
 
-func (m faultyMoves) await(name, what string, holds func(movestore.Status) bool) (status movestore.Status) {
+func (m faultyMoves) await(name, what string, holds func(movestore.Summary) bool) (status movestore.Summary) {
 	m.t.Helper()
 	m.Eventually(what, func() (err error) {
-		if status, err = m.moves.Status(m.Ctx, name); err == nil && !holds(status) {
+		if status, err = m.moves.Get(m.Ctx, name); err == nil && !holds(status) {
 			err = fmt.Errorf("the move is at %+v", status)
 		}
 		return err
@@ -137,10 +137,10 @@ func (m faultyMoves) await(name, what string, holds func(movestore.Status) bool)
 	return status
 }
 
-func (m faultyMoves) awaitEnd(name string) movestore.Status {
+func (m faultyMoves) awaitEnd(name string) movestore.Summary {
 	m.t.Helper()
-	status := m.await(name, "the move to end", func(status movestore.Status) bool {
-		return status.Phase == movestore.Ended
+	status := m.await(name, "the move to end", func(status movestore.Summary) bool {
+		return status.Ended()
 	})
 	m.t.Logf("%+v", status)
 	m.Must(m.moves.Acknowledge(m.Ctx, name))

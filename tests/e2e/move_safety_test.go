@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -30,8 +31,8 @@ func TestAMoveRightAfterAnAdoptionKeepsEveryWrite(t *testing.T) {
 	p.mustRun("data")
 
 	name := m.begin(from, to, 0)
-	m.await(name, "the PV to be removed", func(status movestore.Status) bool {
-		return status.Phase == movestore.Ended || strings.Contains(status.Waiting, "to stop")
+	m.await(name, "the PV to be removed", func(status movestore.Summary) bool {
+		return status.Ended() || strings.Contains(status.Waiting, "to stop")
 	})
 	from.Run(`sleep 3; rm "$1/hold"`, m.receipts()) // for one more record
 	equal(t, "why the move failed", m.awaitEnd(name).Reason, "")
@@ -48,13 +49,13 @@ func TestAMoveWhoseDestinationDiesAfterTheCommitGoesBack(t *testing.T) {
 	kubectl(s, "cordon", to.Name) // so that no pod starts there before it dies
 	name := m.begin(from, to, 0)
 	from.Run(`rm "$1/hold"`, m.receipts())
-	m.await(name, "the commit", func(status movestore.Status) bool {
+	m.await(name, "the commit", func(status movestore.Summary) bool {
 		return strings.Contains(status.Waiting, "pod to start")
 	})
 	to.Kill()
-	kubectl(s, "--namespace", harness.DriverNamespace, "delete", "configmap", name)
+	kubectl(s, "delete", "volumemove", name, "--wait=false")
 	contains(t, "the source's copy", old.ReadFile("records"), "1")
-	m.await(name, "the record to come back and name the way out", func(status movestore.Status) bool {
+	m.await(name, "the move to stay and name the way out", func(status movestore.Summary) bool {
 		return strings.Contains(status.Waiting, "--cancel "+name+" --force")
 	})
 
@@ -89,15 +90,27 @@ func TestUninstallingWhileAMoveHasRemovedThePV(t *testing.T) {
 
 	install := sync.OnceFunc(func() {
 		s.Must(s.Apply(s.Manifest()))
+		// Kubernetes finishes the deletion of that CRD once the controller has made the PV again.
+		s.Eventually("the CRD to be whole", func() error {
+			s.Must(s.Apply(s.Manifest()))
+			deleted, err := s.Kubectl("get", "crd", "volumereplacements.localpath.csi",
+				"--output=jsonpath={.metadata.deletionTimestamp}")
+			if err == nil && strings.TrimSpace(deleted) != "" {
+				err = errors.New("it is being deleted")
+			}
+			return err
+		})
 		s.WaitRollout()
 	})
 	s.Cleanup(install)
-	kubectl(s, "delete", "--filename", s.Path("deploy/install.yaml"))
+	kubectl(s, "delete", "--filename", s.Path("deploy/install.yaml"), "--wait=false")
+	kubectl(s, "wait", "--for=delete", "--timeout=3m", "namespace/"+harness.DriverNamespace,
+		"crd/volumemoves.localpath.csi", "crd/localpathnodes.localpath.csi")
 	s.Must(harness.Gone(s.Client.CoreV1().PersistentVolumes().Get(s.Ctx, pv, metav1.GetOptions{})))
 	from.Run(`rm "$1/hold"`, m.receipts())
 	install()
 
-	s.Eventually("the PV, with its policy and no journal", func() error {
+	s.Eventually("the PV, with its policy", func() error {
 		out, err := s.Kubectl("get", "pv", "--no-headers",
 			"--output=custom-columns=:.metadata.name,:.spec.persistentVolumeReclaimPolicy")
 		words := strings.Join(strings.Fields(out), " ")

@@ -107,9 +107,9 @@ func TestPluginRemovesOnlyNamedOrphans(t *testing.T) {
 		deletePV(s, v.PV.Name)
 		records = append(records, v)
 	}
-	journal := "rebind-" + records[1].PV.Name
-	kubectl(s, "--namespace", harness.DriverNamespace, "create", "configmap", journal)
-	s.Cleanup(func() { kubectl(s, "--namespace", harness.DriverNamespace, "delete", "configmap", journal) })
+	// The controller leaves alone an operation that it does not know.
+	replacement := "VolumeReplacement " + decoyObject(s, replacementResource,
+		replacementText(records[1].PV.Name, "later")).name
 
 	on := func(name string) string { return path.Join(harness.DefaultDisk, name) }
 	stray, hostile, foreign, parent := on("stray"), on("x\x1b[2J"), on("foreign"), on("parent")
@@ -144,7 +144,7 @@ func TestPluginRemovesOnlyNamedOrphans(t *testing.T) {
 	for p, why := range map[string]string{
 		live.Path: "volume of PV " + live.PV.Name, foreign: "-foreign names", parent: "-nested names",
 		young:           "still being provisioned",
-		records[1].Path: journal, harness.DefaultDisk: "no orphan", on(".localpath"): "no orphan",
+		records[1].Path: replacement, harness.DefaultDisk: "no orphan", on(".localpath"): "no orphan",
 	} {
 		sure.refuses(why, remove(stray, p)...)
 	}

@@ -43,7 +43,10 @@ func waitRecorded(s *harness.Scenario, v harness.Volume, record, text string) {
 // waitAnnounced waits until a node has told the others that it has the data of these claims.
 func waitAnnounced(s *harness.Scenario, node *harness.Node, claims ...string) {
 	s.Eventually("the node's report", func() error {
-		report := node.DriverPod().Annotations["localpath.csi/kept-data"]
+		report, err := s.Kubectl("get", "localpathnode", node.Name, "--output=jsonpath={.status.keptData}")
+		if err != nil {
+			return err
+		}
 		for _, claim := range claims {
 			if !strings.Contains(report, harness.ClaimDigest(s.Namespace, claim)) {
 				return fmt.Errorf("it lacks %s: %s", claim, report)

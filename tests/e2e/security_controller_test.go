@@ -107,17 +107,17 @@ func TestTheControllerLeavesOtherObjectsAlone(t *testing.T) {
 	content := apiObject{
 		s: s, resource: contentResource, name: s.SnapshotStatus("snapshot", "boundVolumeSnapshotContentName"),
 	}
-	configMap := func(name, labels string) dryRun {
-		return apiObject{s: s, resource: configMapResource, namespace: harness.DriverNamespace}.create(controller,
-			fmt.Sprintf(`{apiVersion: v1, kind: ConfigMap, metadata: {name: %s, labels: {%s}}}`, name, labels))
+	undo := func(name, operation string) dryRun {
+		return decoyObject(s, replacementResource, replacementText(s.Namespace+name, operation)).
+			update(controller, `metadata: {finalizers: [localpath.csi/in-progress]}`)
 	}
+	configMap := apiObject{s, configMapResource, harness.DriverNamespace, "kube-root-ca.crt"}
 
 	const mark = `metadata: {annotations: {localpath.csi/growing: now}}`
 	const selects = `metadata: {annotations: {volume.kubernetes.io/selected-node: decoy}}`
 	const unprotect, withClaims, status = `metadata: {finalizers: null}`, "pods that have a claim", "pod's status"
 	wakes, marks := user.patch(controller, mark, "status"), bound.update(controller, mark)
 	nominates := user.patch(controller, `status: {nominatedNodeName: decoy}`, "status")
-	journal := configMap("decoy", `localpath.csi/move: ""`)
 	checkTwins(t, s, map[string]twins{
 		"deleting a pod with no claim": {user.remove(controller), bystander.remove(controller), withClaims},
 		"marking a pod with no claim":  {wakes, bystander.patch(controller, mark, "status"), withClaims},
@@ -135,10 +135,11 @@ func TestTheControllerLeavesOtherObjectsAlone(t *testing.T) {
 		"a bound claim's node": {
 			pending.update(controller, selects), bound.update(controller, selects), "annotations",
 		},
-		"a claim's phase":        {marks, bound.patch(controller, `status: {phase: Lost}`, "status"), "phase"},
-		"the driver's config":    {journal, configMap("localpath-config", `localpath.csi/move: ""`), "journals"},
-		"another ConfigMap":      {journal, configMap("decoy", ""), "journals"},
-		"an undo with no grant":  {journal, configMap("decoy", "localpath.csi/rebind: undo"), "adopt --undo"},
+		"a claim's phase": {marks, bound.patch(controller, `status: {phase: Lost}`, "status"), "phase"},
+		"another ConfigMap": {
+			marks, configMap.update(controller, `metadata: {labels: {localpath.csi/move: ""}}`), "no ConfigMap",
+		},
+		"an undo with no grant":  {undo("-adopt", "adopt"), undo("-undo", "undo"), "adopt --undo"},
 		"a snapshot that is due": {marks, snapshot.patch(controller, unprotect), "being deleted"},
 		"a content's policy":     {marks, content.patch(controller, `spec: {deletionPolicy: Retain}`), "spec"},
 	})

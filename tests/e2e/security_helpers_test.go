@@ -16,6 +16,7 @@ import (
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/yaml"
 
+	"github.com/localpath-csi/localpath-csi/pkg/api/v1alpha1"
 	"github.com/localpath-csi/localpath-csi/tests/harness"
 )
 
@@ -33,6 +34,9 @@ var (
 	contentResource = schema.GroupVersionResource{
 		Group: "snapshot.storage.k8s.io", Version: "v1", Resource: "volumesnapshotcontents",
 	}
+
+	nodeStatusResource  = v1alpha1.GroupVersion.WithResource("localpathnodes")
+	replacementResource = v1alpha1.GroupVersion.WithResource("volumereplacements")
 
 	onlyTry = []string{metav1.DryRunAll}
 )
@@ -92,6 +96,12 @@ func (o apiObject) update(client dynamic.Interface, text string) dryRun {
 
 func (o apiObject) remove(client dynamic.Interface) dryRun {
 	return func() error { return o.through(client).Delete(o.s.Ctx, o.name, metav1.DeleteOptions{DryRun: onlyTry}) }
+}
+
+// replacementText describes no PV, so that the controller does nothing about it.
+func replacementText(name, operation string) string {
+	return fmt.Sprintf(`{apiVersion: localpath.csi/v1alpha1, kind: VolumeReplacement, metadata: {name: %s}, `+
+		`spec: {operation: %s, old: {}, new: {}}}`, name, operation)
 }
 
 // decoyObject really makes an object that belongs to no namespace, until the test ends.

@@ -27,9 +27,9 @@ func TestANodeSpeaksOnlyForItself(t *testing.T) {
 	nodes := s.SharedNodes(2)
 	own, other, driver := nodes[0].AsPlugin(), nodes[1].AsPlugin(), nodes[0].DriverPod()
 	value := volume.TopologyValue(nodes[0].Name)
-	pod := apiObject{s, podResource, harness.DriverNamespace, driver.Name}
-	const key, report = `metadata: {annotations: {localpath.csi/transfer-key: new}}`, `metadata: {annotations: ` +
-		`{localpath.csi/moves: "{}"}}`
+	status := apiObject{s: s, resource: nodeStatusResource, name: nodes[0].Name}
+	const key, report = `status: {transferKey: new}`, `status: {moves: {move/pv: {fenced: true}}}`
+	const newStatus = `{apiVersion: localpath.csi/v1alpha1, kind: LocalPathNode, metadata: {name: a.b}}`
 
 	capacity := apiObject{s: s, resource: capacityResource, namespace: harness.DriverNamespace}
 	s.Eventually("the node's capacity", func() error {
@@ -48,12 +48,14 @@ func TestANodeSpeaksOnlyForItself(t *testing.T) {
 	longNamed, dotted := pluginOf(s, long), pluginOf(s, "a.b")
 
 	checkTwins(t, s, map[string]twins{
-		"another's transfer key": {pod.patch(own, key, "status"), pod.patch(other, key, "status"), "its own pod"},
-		"another's report on a move": {
-			pod.patch(own, report, "status"), pod.patch(other, report, "status"), "its own pod",
+		"another's transfer key": {
+			status.patch(own, key, "status"), status.patch(other, key, "status"), "its own LocalPathNode",
 		},
-		"its pod's labels": {
-			pod.patch(own, key, "status"), pod.patch(own, `metadata: {labels: {new: label}}`, "status"), "its own pod",
+		"another's report on a move": {
+			status.patch(own, report, "status"), status.patch(other, report, "status"), "its own LocalPathNode",
+		},
+		"a new status for another": {
+			status.create(dotted, newStatus), status.create(own, newStatus), "its own LocalPathNode",
 		},
 		"new capacity for another": {
 			capacity.create(own, capacityText(value)), capacity.create(other, capacityText(value)), "its own node",

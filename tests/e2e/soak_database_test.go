@@ -24,7 +24,7 @@ type chaos struct {
 	random    *rand.Rand
 	nodes     []*harness.Node
 	databases []*database
-	moves     movestore.Cluster
+	moves     movestore.Store
 	upgrades  int
 	survived  map[string]int
 }
@@ -48,7 +48,7 @@ func TestSoakPostgresOutlivesFaults(t *testing.T) {
 	s := alone(t)
 	c := &chaos{
 		Scenario: s, t: t, random: rand.New(rand.NewPCG(uint64(soak.Seed(t)), 0)),
-		moves: movestore.New(s.Client), survived: map[string]int{},
+		moves: movestore.New(s.API, harness.DriverNamespace), survived: map[string]int{},
 	}
 	rounds := c.plan()
 	c.startNodes(len(rounds))

@@ -125,7 +125,7 @@ func (c *chaos) move(db *database) work {
 	from := c.WaitVolume(db.name)
 	to := c.other(from.Node)
 	var name string
-	var status movestore.Status
+	var status movestore.Summary
 	return work{
 		begin: func() {
 			var err error
@@ -134,7 +134,7 @@ func (c *chaos) move(db *database) work {
 			c.Must(err)
 		},
 		done: func() (err error) {
-			if status, err = c.moves.Status(c.Ctx, name); err == nil && status.Phase != movestore.Ended {
+			if status, err = c.moves.Get(c.Ctx, name); err == nil && !status.Ended() {
 				err = fmt.Errorf("it is at %+v", status)
 			}
 			return err

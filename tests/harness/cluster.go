@@ -22,6 +22,8 @@ import (
 
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/tools/clientcmd"
+
+	"github.com/localpath-csi/localpath-csi/pkg/kube"
 )
 
 // ErrUnavailable marks an error from Start that a missing prerequisite caused.
@@ -30,6 +32,7 @@ var ErrUnavailable = errors.New("no cluster to test on")
 // Cluster is a running cluster and an administrator's access to it.
 type Cluster struct {
 	Client kubernetes.Interface
+	API    *kube.Client // for the driver's own resources
 
 	repo       string
 	kubeconfig string
@@ -74,6 +77,9 @@ func (c *Cluster) connect() error {
 		config.Proxy = noProxy
 	}
 	if c.Client, err = kubernetes.NewForConfig(config); err != nil {
+		return err
+	}
+	if c.API, err = kube.New(*config); err != nil {
 		return err
 	}
 	_, err = c.Client.Discovery().ServerVersion()

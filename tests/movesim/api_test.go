@@ -13,6 +13,11 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/localpath-csi/localpath-csi/pkg/api/v1alpha1"
+	"github.com/localpath-csi/localpath-csi/pkg/kube"
+	"github.com/localpath-csi/localpath-csi/pkg/kube/movestore"
+	"github.com/localpath-csi/localpath-csi/pkg/kube/pvswap"
 )
 
 type object[T any] interface {
@@ -39,6 +44,28 @@ func (t table[T]) put(w *world, o T) {
 func (t table[T]) sorted() (all []T) {
 	for _, name := range slices.Sorted(maps.Keys(t)) {
 		all = append(all, t[name])
+	}
+	return all
+}
+
+// remove does what `kubectl delete` would.
+func (t table[T]) remove(w *world, names ...string) {
+	for _, name := range names {
+		if o, exists := t[name]; exists {
+			o.SetDeletionTimestamp(new(metav1.Now()))
+			t.put(w, o)
+		}
+	}
+}
+
+func (t table[T]) names() []string { return slices.Sorted(maps.Keys(t)) }
+
+func values[V any, T interface {
+	*V
+	object[T]
+}](t table[T]) (all []V) {
+	for _, o := range t.sorted() {
+		all = append(all, *o.DeepCopy())
 	}
 	return all
 }
@@ -85,14 +112,35 @@ func (c client[T]) Create(ctx context.Context, o T) error {
 	})
 }
 
+// Update leaves the status as it is, where that is a subresource.
 func (c client[T]) Update(ctx context.Context, o T) error {
+	return c.replace(ctx, o, func(stored T) T { return withStatus(o, stored) })
+}
+
+func (c client[T]) UpdateStatus(ctx context.Context, o T) error {
+	return c.replace(ctx, o, func(stored T) T { return withStatus(stored, o) })
+}
+
+func (c client[T]) replace(ctx context.Context, o T, next func(stored T) T) error {
 	return c.write(ctx, func() error {
-		_, err := c.table.current(o.GetName(), o.GetUID(), o.GetResourceVersion())
+		stored, err := c.table.current(o.GetName(), o.GetUID(), o.GetResourceVersion())
 		if err == nil {
-			c.table.put(c.w, o.DeepCopy())
+			c.table.put(c.w, next(stored))
+			o.SetResourceVersion(strconv.Itoa(c.w.serial))
 		}
 		return err
 	})
+}
+
+func withStatus[T object[T]](o, from T) T {
+	o = o.DeepCopy()
+	switch o := any(o).(type) {
+	case *v1alpha1.VolumeMove:
+		o.Status = any(from.DeepCopy()).(*v1alpha1.VolumeMove).Status //nolint:errcheck // both are a T
+	case *v1alpha1.VolumeReplacement:
+		o.Status = any(from.DeepCopy()).(*v1alpha1.VolumeReplacement).Status //nolint:errcheck // both are a T
+	}
+	return o
 }
 
 func (c client[T]) Delete(ctx context.Context, o T) error {
@@ -128,6 +176,34 @@ func (c configMaps) List(ctx context.Context, options metav1.ListOptions) (*core
 			list.Items = append(list.Items, *o)
 		}
 	})
+}
+
+type moves struct{ client[*v1alpha1.VolumeMove] }
+
+func (c moves) List(ctx context.Context, _ metav1.ListOptions) (*v1alpha1.VolumeMoveList, error) {
+	list := &v1alpha1.VolumeMoveList{}
+	return list, c.each(ctx, func(o *v1alpha1.VolumeMove) { list.Items = append(list.Items, *o) })
+}
+
+type replacements struct{ client[*pvswap.Replacement] }
+
+func (c replacements) List(ctx context.Context, _ metav1.ListOptions) (*v1alpha1.VolumeReplacementList, error) {
+	list := &v1alpha1.VolumeReplacementList{}
+	return list, c.each(ctx, func(o *pvswap.Replacement) { list.Items = append(list.Items, *o) })
+}
+
+func (p *process) store() movestore.Store {
+	return movestore.Store{Moves: moves{client[*v1alpha1.VolumeMove]{p, p.w.volumeMoves}}, ConfigMaps: p.configMaps()}
+}
+
+func (p *process) swaps() pvswap.Store {
+	return pvswap.Store{
+		Replacements: replacements{client[*pvswap.Replacement]{p, p.w.replacements}},
+		ConfigMaps:   p.configMaps(), Volumes: p.volumes(), Moves: p.store().Moves,
+		Claims: func(string) kube.Objects[*corev1.PersistentVolumeClaim] {
+			return client[*corev1.PersistentVolumeClaim]{p, p.w.claims}
+		},
+	}
 }
 
 type volumes struct {

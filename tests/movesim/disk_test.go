@@ -9,8 +9,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/localpath-csi/localpath-csi/pkg/api/nodeapi"
 	"github.com/localpath-csi/localpath-csi/pkg/engine"
-	"github.com/localpath-csi/localpath-csi/pkg/transfer"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
 
@@ -63,7 +63,6 @@ func (d disk) Activate(id volume.ID) error  { return d.turn(id, volume.Ready, vo
 func (d disk) Discard(id volume.ID) error   { return d.turn(id, "", volume.Incoming, volume.Arrived) }
 func (d disk) Supersede(id volume.ID) error { return d.giveUp(id, true, volume.Fenced, volume.Arrived) }
 func (d disk) Forfeit(id volume.ID) error   { return d.giveUp(id, false, volume.Ready) }
-func (d disk) TrimSpares()                  {}
 
 func (d disk) giveUp(id volume.ID, spare bool, from ...volume.State) error {
 	return d.write(d.ctx, func() error {
@@ -202,29 +201,41 @@ func (d disk) Receive(ctx context.Context, id volume.ID, conn io.ReadWriteCloser
 	}
 }
 
-func (p *process) Handle(kind string, h transfer.Handler) { p.handlers[kind] = h }
-
-func (p *process) Call(ctx context.Context, node, kind string, request, answer any) (io.ReadWriteCloser, error) {
-	var peer *process
-	if err := p.read(ctx, func() error {
+func (p *process) reach(ctx context.Context, node string) (peer *process, err error) {
+	err = p.read(ctx, func() error {
 		if peer = p.w.running[node]; peer == nil {
 			return volume.ErrOffline.Errorf("cannot reach node %s", node)
 		}
 		return nil
-	}); err != nil {
-		return nil, err
+	})
+	return peer, err
+}
+
+func (p *process) NodeName(_ context.Context, value string) (string, error) { return value, nil }
+
+func (p *process) Describe(ctx context.Context, node string, r nodeapi.MoveRequest) (nodeapi.MoveSource, error) {
+	peer, err := p.reach(ctx, node)
+	if err != nil {
+		return nodeapi.MoveSource{}, err
 	}
-	question, _ := json.Marshal(request)
-	reply, stream, err := peer.handlers[kind](peer.ctx, p.name, question)
+	return peer.agent.Describe(p.name, r)
+}
+
+func (p *process) InService(ctx context.Context, node string, id volume.ID) (bool, error) {
+	peer, err := p.reach(ctx, node)
+	return err == nil && peer.agent.InService(id), err
+}
+
+func (p *process) Send(ctx context.Context, node string, r nodeapi.MoveRequest) (io.ReadWriteCloser, error) {
+	peer, err := p.reach(ctx, node)
 	if err != nil {
 		return nil, err
 	}
-	if text, _ := json.Marshal(reply); answer != nil {
-		err = json.Unmarshal(text, answer)
+	send, err := peer.agent.Send(p.name, r)
+	if err != nil {
+		return nil, err
 	}
 	near, far := net.Pipe()
-	if stream != nil {
-		p.w.goroutines.Go(func() { _ = stream(peer.ctx, far) })
-	}
-	return near, err
+	p.w.goroutines.Go(func() { _ = send(peer.ctx, far) })
+	return near, nil
 }

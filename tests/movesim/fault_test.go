@@ -5,6 +5,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/localpath-csi/localpath-csi/pkg/api/v1alpha1"
 	"github.com/localpath-csi/localpath-csi/pkg/kube/movestore"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 	"github.com/localpath-csi/localpath-csi/tests/soak"
@@ -73,9 +74,9 @@ func TestThePodNeverWaitsForADeadDestinationBeforeTheCommit(t *testing.T) {
 	atEveryStep(t, 4, func(w *world, _ string) { w.stop("b", false) }, func(w *world, name string) {
 		time.Sleep(3 * time.Minute)
 		if status := w.awaitStatus(name,
-			func(movestore.Status) bool { return true }); status.Phase == movestore.Copying || status.Reason != "" {
+			func(movestore.Summary) bool { return true }); status.Phase == v1alpha1.MoveCopying || status.Reason != "" {
 			w.await("the pod to run on a", func() bool { return w.podRunsOn("a") })
-		} else if status.Phase != movestore.Committed && !status.Moved {
+		} else if status.Phase != v1alpha1.MoveCommitted && !status.Moved {
 			w.t.Errorf("the move is at %+v", status)
 		}
 		w.do(func() { w.start("b") })
@@ -85,11 +86,11 @@ func TestThePodNeverWaitsForADeadDestinationBeforeTheCommit(t *testing.T) {
 
 func TestThePodNeverWaitsForADeadSourceAfterTheLastPass(t *testing.T) {
 	atEveryStep(t, 4, func(w *world, _ string) { w.stop("a", false) }, func(w *world, name string) {
-		if status := w.awaitStatus(name, func(s movestore.Status) bool {
-			return s.Phase == movestore.Ended || time.Since(s.Began) > 3*time.Minute
+		if status := w.awaitStatus(name, func(s movestore.Summary) bool {
+			return s.Ended() || time.Since(s.Began) > 3*time.Minute
 		}); status.Moved {
 			w.await("the pod to run on b", func() bool { return w.podRunsOn("b") })
-		} else if status.Phase != movestore.Copying && status.Phase != movestore.Ended {
+		} else if status.Phase != v1alpha1.MoveCopying && !status.Ended() {
 			w.t.Errorf("the move is at %+v", status)
 		}
 		w.do(func() { w.start("a") })
@@ -153,10 +154,10 @@ func TestRandomFaults(t *testing.T) {
 				name := w.begin(w.spec(at, other[at]))
 				var patience time.Duration
 				w.do(func() { patience = time.Duration(w.random.Int64N(int64(time.Second << w.random.IntN(10)))) })
-				w.awaitStatus(name, func(s movestore.Status) bool {
-					return s.Phase == movestore.Ended || time.Since(s.Began) > patience
+				w.awaitStatus(name, func(s movestore.Summary) bool {
+					return s.Ended() || time.Since(s.Began) > patience
 				})
-				cancelled, status := w.cancel(name), w.awaitPhase(name, movestore.Ended)
+				cancelled, status := w.cancel(name), w.awaitPhase(name, v1alpha1.MoveEnded)
 				if at = home(status); cancelled == status.Moved {
 					w.t.Errorf("cancelled is %t, and it ended with %+v", cancelled, status)
 				} else if status.Moved {
@@ -188,7 +189,7 @@ func TestAFenceThatAnEarlierMoveLeftIsLiftedFirst(t *testing.T) {
 			w.budgetSpent = true
 		})
 		name := w.begin(w.spec("a", "b"))
-		w.awaitPhase(name, movestore.Copying)
+		w.awaitPhase(name, v1alpha1.MoveCopying)
 		w.do(func() { w.start("a") })
 		w.await("the pod to run on a", func() bool { return w.podRunsOn("a") })
 		time.Sleep(10 * time.Second)

@@ -10,8 +10,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/localpath-csi/localpath-csi/pkg/api/v1alpha1"
 	"github.com/localpath-csi/localpath-csi/pkg/kube/movestore"
 	"github.com/localpath-csi/localpath-csi/pkg/kube/pvinfo"
 	"github.com/localpath-csi/localpath-csi/tests/soak"
@@ -31,12 +31,11 @@ func (w *world) adopt() {
 func (w *world) giveUpOn(name string) {
 	w.t.Helper()
 	ended := func() bool {
-		status, err := w.moves.Status(w.ctx, name)
-		return apierrors.IsNotFound(err) || status.Phase == movestore.Ended
+		status, err := w.moves.Get(w.ctx, name)
+		return apierrors.IsNotFound(err) || status.Ended()
 	}
 	for start := time.Now(); ; time.Sleep(5 * time.Second) {
-		var journals int
-		if w.do(func() { journals = len(w.pvs) - len(w.claimPVs()) }); ended() && journals == 0 {
+		if ended() {
 			return
 		}
 		if time.Since(start) > 30*time.Second {
@@ -46,8 +45,8 @@ func (w *world) giveUpOn(name string) {
 			}
 		}
 		if time.Since(start) > 15*time.Minute {
-			status, err := w.moves.Status(w.ctx, name)
-			w.t.Fatalf("no way out of %+v (%v), with %d backups", status, err, journals)
+			status, err := w.moves.Get(w.ctx, name)
+			w.t.Fatalf("no way out of %+v (%v)", status, err)
 		}
 	}
 }
@@ -96,15 +95,15 @@ func TestADestinationThatDiesForGoodAtAnyStep(t *testing.T) {
 		t.Run(fmt.Sprintf("record deleted %t", deleted), func(t *testing.T) {
 			atEveryStep(t, 3, func(w *world, _ string) { w.stop("b", false) }, func(w *world, name string) {
 				time.Sleep(20 * time.Second)
-				before := w.awaitStatus(name, func(movestore.Status) bool { return true })
+				before := w.awaitStatus(name, func(movestore.Summary) bool { return true })
 				if deleted {
-					w.do(func() { delete(w.configMaps, name) })
+					w.do(func() { w.volumeMoves.remove(w, name) })
 					time.Sleep(10 * time.Second)
 				}
 				w.giveUpOn(name)
 				w.checkKeptOn("a")
 				at := "b"
-				if !before.Moved && before.Phase != movestore.Cleaning {
+				if !before.Moved && before.Phase != v1alpha1.MoveCleaning {
 					at = "a"
 					w.await("the pod to run on a", func() bool { return w.podRunsOn("a") })
 				}
@@ -133,7 +132,7 @@ func (w *world) commitThenLose(written bool) string {
 		time.Sleep(time.Second)
 		w.do(func() { w.stop("b", false) })
 	}
-	w.awaitPhase(name, movestore.Committed)
+	w.awaitPhase(name, v1alpha1.MoveCommitted)
 	time.Sleep(time.Minute)
 	return name
 }
@@ -141,7 +140,7 @@ func (w *world) commitThenLose(written bool) string {
 func TestWhatOnlyALostDestinationHadGoesToItsTrash(t *testing.T) {
 	simulate(t, 1, func(w *world) {
 		name := w.commitThenLose(true)
-		w.expect("what it waits for", w.awaitPhase(name, movestore.Committed).Waiting, "--cancel "+name+" --force")
+		w.expect("what it waits for", w.awaitPhase(name, v1alpha1.MoveCommitted).Waiting, "--cancel "+name+" --force")
 		if err := w.moves.Cancel(w.ctx, name); !errors.Is(err, movestore.ErrCommitted) {
 			w.t.Errorf("a plain cancel gives %v", err)
 		}
@@ -161,8 +160,8 @@ func TestNoDeletionMakesTheSourceGiveUpTheOnlyCopy(t *testing.T) {
 	simulate(t, 1, func(w *world) {
 		w.commitThenLose(false)
 		w.do(func() {
-			clear(w.configMaps)
-			maps.DeleteFunc(w.pvs, func(name string, _ *corev1.PersistentVolume) bool { return w.claims[name] == nil })
+			clear(w.volumeMoves) // in spite of their finalizers
+			clear(w.replacements)
 		})
 		time.Sleep(5 * time.Minute)
 		w.do(func() {
@@ -179,7 +178,7 @@ func TestNoDeletionMakesTheSourceGiveUpTheOnlyCopy(t *testing.T) {
 func TestAWorkingDestinationIsNotGivenUp(t *testing.T) {
 	simulate(t, 1, func(w *world) {
 		name := w.begin(w.spec("a", "b"))
-		w.awaitPhase(name, movestore.Committed)
+		w.awaitPhase(name, v1alpha1.MoveCommitted)
 		w.must(w.moves.Revert(w.ctx, name))
 		if status := w.finish(name); !status.Moved {
 			w.t.Errorf("it ended with %+v", status)
@@ -192,14 +191,16 @@ func TestAMoveEndsThoughBothNodesAreLost(t *testing.T) {
 		name := w.commitThenLose(false)
 		w.do(func() { w.stop("a", false) })
 		w.giveUpOn(name)
-		w.expect("the reason", w.awaitPhase(name, movestore.Ended).Reason, "both copies are kept")
+		w.expect("the reason", w.awaitPhase(name, v1alpha1.MoveEnded).Reason, "both copies are kept")
 	})
 }
 
 func TestUninstallingAtAnyStep(t *testing.T) {
 	atEveryStep(t, 2, func(w *world, _ string) {
 		w.tampered = true
-		clear(w.configMaps)
+		w.volumeMoves.remove(w, w.volumeMoves.names()...)
+		w.replacements.remove(w, w.replacements.names()...)
+		clear(w.statuses)
 		for _, party := range parties {
 			w.outage(party, true, 10*time.Second)
 		}
@@ -216,20 +217,17 @@ func TestUninstallingAtAnyStep(t *testing.T) {
 // deleteSomething does what `kubectl delete` would to one object, and reports whether the claims can be had after that.
 func (w *world) deleteSomething() (harmless bool) {
 	pick := func(names []string) string {
-		if slices.Sort(names); len(names) == 0 {
+		if len(names) == 0 {
 			return ""
 		}
 		return names[w.random.IntN(len(names))]
 	}
 	switch w.tampered = true; w.random.IntN(8) {
 	case 0:
-		delete(w.claims, pick(slices.Collect(maps.Keys(w.claims))))
+		delete(w.claims, pick(w.claims.names()))
 		return false
-	case 1: // or a journal's backup
-		if pv := w.pvs[pick(slices.Collect(maps.Keys(w.pvs)))]; pv != nil {
-			pv.DeletionTimestamp = new(metav1.Now())
-			w.pvs.put(w, pv)
-		}
+	case 1:
+		w.pvs.remove(w, pick(w.pvs.names()))
 		return false
 	case 2:
 		w.nodeGone[pick([]string{"a", "b"})] = true
@@ -241,8 +239,10 @@ func (w *world) deleteSomething() (harmless bool) {
 		}
 	case 4: // a pod of the driver
 		w.outage(parties[w.random.IntN(len(parties))], true, 3*time.Second)
+	case 5:
+		w.volumeMoves.remove(w, pick(w.volumeMoves.names()))
 	default:
-		delete(w.configMaps, pick(slices.Collect(maps.Keys(w.configMaps))))
+		w.replacements.remove(w, pick(w.replacements.names()))
 	}
 	return true
 }

@@ -1,7 +1,6 @@
 package movesim
 
 import (
-	"encoding/json"
 	"errors"
 	"fmt"
 	"maps"
@@ -15,6 +14,8 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/localpath-csi/localpath-csi/pkg/api/nodeapi"
+	"github.com/localpath-csi/localpath-csi/pkg/api/v1alpha1"
 	"github.com/localpath-csi/localpath-csi/pkg/kube/movestore"
 	"github.com/localpath-csi/localpath-csi/pkg/kube/pvinfo"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
@@ -36,7 +37,7 @@ func (w *world) eventReasons() (reasons string) {
 func (w *world) beginBlocked() string {
 	w.do(func() { w.budgetSpent = true })
 	name := w.begin(w.spec("a", "b"))
-	w.awaitStatus(name, func(s movestore.Status) bool { return strings.Contains(s.Waiting, "budget quorum") })
+	w.awaitStatus(name, func(s movestore.Summary) bool { return strings.Contains(s.Waiting, "budget quorum") })
 	return name
 }
 
@@ -53,20 +54,18 @@ func TestMoveThereAndBack(t *testing.T) {
 		}
 		w.expect("the events", w.eventReasons(), "MoveStarted MoveStarted Moved Moved")
 		w.must(w.moves.Acknowledge(w.ctx, w.finish(w.begin(w.spec("b", "a"))).Name))
-		w.do(func() { // ages the journal
-			j, _ := movestore.Read(w.configMaps[name])
-			j.Since = j.Since.Add(-time.Hour)
-			text, _ := json.Marshal(j)
-			w.configMaps[name].Data["move.json"] = string(text)
+		w.do(func() { // ages the move
+			w.volumeMoves[name].Status.Since.Time = time.Now().Add(-time.Hour)
 			w.outage(controller, true, time.Second)
 		})
 		time.Sleep(time.Minute)
-		if _, err := w.moves.Status(w.ctx, name); !apierrors.IsNotFound(err) {
+		if _, err := w.moves.Get(w.ctx, name); !apierrors.IsNotFound(err) {
 			w.t.Errorf("an hour after its end, its status gives %v", err)
 		}
 		w.do(func() {
-			if left := len(w.configMaps) + len(w.plugins["a"].Annotations) + len(w.plugins["b"].Annotations); left > 0 {
-				w.t.Errorf("%d journals and reports are left", left)
+			if left := len(w.volumeMoves) + len(w.statuses["a"].Status.Moves) +
+				len(w.statuses["b"].Status.Moves); left > 0 {
+				w.t.Errorf("%d moves and reports are left", left)
 			}
 		})
 	})
@@ -99,7 +98,7 @@ func TestLastingFailuresUndoAMove(t *testing.T) {
 		},
 		"the PV changed":                   func(w *world) { w.pvs["log"].Spec.MountOptions = []string{"noatime"} },
 		"nothing would make pod shop/db-0": func(w *world) { w.pods[podName].OwnerReferences = nil },
-		"its lock, was deleted":            func(w *world) { delete(w.configMaps, "rebind-log") },
+		"its lock, was deleted":            func(w *world) { w.replacements.remove(w, "log") },
 		"2 minutes until pod shop/db-0 may be evicted": func(w *world) {
 			w.budgetSpent = false
 			w.afterWrite = func() { w.budgetSpent = w.budgetSpent || w.pvs["data"] == nil }
@@ -150,16 +149,16 @@ func TestAClaimThatIsDeletedWithNoPVKeepsItsData(t *testing.T) {
 		name := w.begin(w.spec("a", "b"))
 		w.await("the PV to go", func() bool { return w.pvs["log"] == nil })
 		w.do(func() { delete(w.claims, "log") })
-		w.expect("the reason", w.awaitPhase(name, movestore.Ended).Reason, "claim shop/log was deleted")
+		w.expect("the reason", w.awaitPhase(name, v1alpha1.MoveEnded).Reason, "claim shop/log was deleted")
 		w.expect("the policy", string(w.spec("a", "b").Volumes[1].Spec.PersistentVolumeReclaimPolicy), "Retain")
 	})
 }
 
-func TestADeletedJournalStrandsNoClaim(t *testing.T) {
+func TestADeletedMoveStrandsNoClaim(t *testing.T) {
 	simulate(t, 1, func(w *world) {
 		name := w.begin(w.spec("a", "b"))
 		w.await("the pod to be evicted", func() bool { return w.pods[podName].DeletionTimestamp != nil })
-		w.do(func() { delete(w.configMaps, name) })
+		w.do(func() { w.volumeMoves.remove(w, name) })
 		w.checkSettledOn("a")
 	})
 }
@@ -171,11 +170,13 @@ func TestWhatNoPVNamesIsKept(t *testing.T) {
 			w.store("b", "left").State = volume.Arrived
 			w.store("b", "half").State = volume.Incoming
 			for _, v := range w.data {
-				v.Move = movestore.Key("move-gone", v.Name)
+				v.Move = "move-gone/" + v.Name
 			}
 			w.configMaps.put(w, &corev1.ConfigMap{
-				ObjectMeta: metav1.ObjectMeta{Name: "move-later", Labels: map[string]string{movestore.Label: ""}},
-				Data:       map[string]string{"move.json": `{"version": 2}`},
+				ObjectMeta: metav1.ObjectMeta{
+					Name: "move-later", Labels: map[string]string{v1alpha1.MoveConfigMapLabel: ""},
+				},
+				Data: map[string]string{"move.json": `{"version": 2}`},
 			})
 		})
 		count := func(want int) {
@@ -186,7 +187,7 @@ func TestWhatNoPVNamesIsKept(t *testing.T) {
 				}
 			})
 		}
-		count(3) // the journal that cannot be read may name any of them
+		count(3) // the ConfigMap that cannot be read may name any of them
 		w.do(func() { delete(w.configMaps, "move-later") })
 		count(2)
 		w.expect("the events", w.eventReasons(), "kept kept")
@@ -195,21 +196,23 @@ func TestWhatNoPVNamesIsKept(t *testing.T) {
 
 func TestOnlyTheDestinationMayFetch(t *testing.T) {
 	simulate(t, 1, func(w *world) {
-		name, source := w.beginBlocked(), pvinfo.ID(w.spec("a", "b").Volumes[0])
+		m, err := w.moves.Moves.Get(w.ctx, w.beginBlocked())
+		w.must(err)
+		v := m.Status.Volumes[0]
 		for _, c := range []struct {
-			node, move string
-			refused    bool
-		}{{"b", name, false}, {"c", name, true}, {"b", "move-other", true}} {
-			for _, kind := range []string{"move/describe", "move/send"} {
-				caller := &process{w: w, name: c.node, ctx: w.ctx}
-				conn, err := caller.Call(w.ctx, "a",
-					kind, map[string]any{"key": movestore.Key(c.move, "data"), "source": source}, nil)
-				if errors.Is(err, volume.ErrBusy) != c.refused {
-					w.t.Errorf("%s by %+v gives %v", kind, c, err)
-				}
-				if err == nil {
-					_ = conn.Close()
-				}
+			node, key string
+			refused   bool
+		}{{"b", m.Key(v), false}, {"c", m.Key(v), true}, {"b", m.Name + "@another/" + v.PV, true}} {
+			caller, request := &process{
+				w: w, name: c.node, ctx: w.ctx,
+			}, nodeapi.MoveRequest{Key: c.key, Source: v.Source}
+			_, described := caller.Describe(w.ctx, "a", request)
+			conn, sent := caller.Send(w.ctx, "a", request)
+			if errors.Is(described, volume.ErrBusy) != c.refused || errors.Is(sent, volume.ErrBusy) != c.refused {
+				w.t.Errorf("%+v gives %v and %v", c, described, sent)
+			}
+			if sent == nil {
+				_ = conn.Close()
 			}
 		}
 	})
@@ -224,7 +227,7 @@ func TestRateIsSharedAndCanBeChanged(t *testing.T) {
 		time.Sleep(100 * time.Second)
 		w.must(w.moves.SetRate(w.ctx, name, 50_000))
 		changed := time.Now()
-		w.awaitPhase(name, movestore.Stopping)
+		w.awaitPhase(name, v1alpha1.MoveStopping)
 		// 1 MB and a burst of 256 KiB are gone by then, which leaves 15 s.
 		if took := time.Since(changed); took < 14*time.Second || took > 18*time.Second {
 			w.t.Errorf("the rest took %v", took)

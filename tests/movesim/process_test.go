@@ -3,16 +3,16 @@ package movesim
 import (
 	"context"
 	"errors"
+	"sync"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/localpath-csi/localpath-csi/pkg/api/v1alpha1"
 	control "github.com/localpath-csi/localpath-csi/pkg/controller/move"
-	"github.com/localpath-csi/localpath-csi/pkg/kube/movestore"
-	"github.com/localpath-csi/localpath-csi/pkg/kube/pvswap"
+	"github.com/localpath-csi/localpath-csi/pkg/controller/upgrade"
 	agent "github.com/localpath-csi/localpath-csi/pkg/node/move"
-	"github.com/localpath-csi/localpath-csi/pkg/transfer"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
 
@@ -25,11 +25,11 @@ var (
 
 // process is one life of the controller or of a node's driver. Once it is killed, none of its calls has any effect.
 type process struct {
-	w        *world
-	name     string
-	ctx      context.Context
-	kill     func()
-	handlers map[string]transfer.Handler
+	w     *world
+	name  string
+	ctx   context.Context
+	kill  func()
+	agent *agent.Agent // nil for the controller
 }
 
 func (p *process) read(ctx context.Context, act func() error) (err error) {
@@ -72,22 +72,17 @@ func (p *process) write(ctx context.Context, act func() error) error {
 
 // start, stop and outage need the world's lock.
 func (w *world) start(name string) {
-	p := &process{w: w, name: name, handlers: map[string]transfer.Handler{}}
+	p := &process{w: w, name: name}
 	p.ctx, p.kill = context.WithCancel(w.ctx)
 	if name == controller {
 		p.control()
 	} else {
-		if w.plugins[name] == nil || w.poweredOff[name] {
-			w.plugins.put(w, &corev1.Pod{
-				ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: corev1.PodSpec{NodeName: name},
-			})
-		}
 		p.serve()
 	}
 	w.running[name], w.poweredOff[name] = p, false
 }
 
-// stop kills a process. Without power its node's pod and kubelet stop too, and its plugin comes back as a new pod.
+// stop kills a process. Without power its node's pod and kubelet stop too.
 func (w *world) stop(name string, power bool) {
 	w.running[name].kill()
 	delete(w.running, name)
@@ -130,49 +125,43 @@ func watch[T object[T]](p *process, objects table[T], notice func(T)) {
 	}
 }
 
+func (w *world) node(name string) *corev1.Node {
+	node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{volume.TopologyKey: name}}}
+	if !w.poweredOff[name] {
+		node.Status.Conditions = []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue}}
+	}
+	return node
+}
+
 func (p *process) control() {
 	w := p.w
-	c := &control.Controller{
-		Journals: p.configMaps(),
-		Rebind: pvswap.Cluster{Journals: p.configMaps(), Volumes: p.volumes(),
-			Claims: func(string) pvswap.Objects[*corev1.PersistentVolumeClaim] {
-				return client[*corev1.PersistentVolumeClaim]{p, w.claims}
-			}},
+	c := control.New(control.Options{
+		Store: p.store(), Swaps: p.swaps(), Objects: w.objects,
 		Pods: func(string) control.Pods { return pods{client[*corev1.Pod]{p, w.pods}} },
-		Node: func(ctx context.Context, name string) (*corev1.Node, error) {
-			node := &corev1.Node{}
-			return node, p.read(ctx, func() error {
-				if !w.poweredOff[name] {
-					ready := corev1.NodeCondition{Type: corev1.NodeReady, Status: corev1.ConditionTrue}
-					node.Status.Conditions = []corev1.NodeCondition{ready}
-				}
-				if w.nodeGone[name] {
+		Node: func(ctx context.Context, name string) (node *corev1.Node, err error) {
+			err = p.read(ctx, func() error {
+				if node = w.node(name); w.nodeGone[name] {
 					return notFound(name)
 				}
 				return nil
 			})
+			return node, err
 		},
 		Raise: func(ctx context.Context, event *corev1.Event) error { return p.raise(ctx, event.Name, event.Reason) },
-	}
-	w.goroutines.Go(func() { watch(p, w.plugins, c.Hear) })
+	})
+	w.goroutines.Go(func() { c.Run(p.ctx) })
+	w.goroutines.Go(func() { watch(p, w.statuses, c.NodeChanged) })
+	w.goroutines.Go(func() { watch(p, w.volumeMoves, c.MoveChanged) })
+	// As upgrade.Run and pvswap.Run do, which retry.
 	w.goroutines.Go(func() {
-		watch(p, w.configMaps, func(stored *corev1.ConfigMap) {
-			if metav1.HasLabel(stored.ObjectMeta, movestore.Label) {
-				c.Notice(p.ctx, stored)
-			}
-		})
-		c.Wait()
+		for delay := tickEvery; sleep(p.ctx, delay); delay = 5 * time.Second {
+			_ = upgrade.Importer{Moves: p.store(), Swaps: p.swaps()}.Import(p.ctx)
+		}
 	})
 	w.goroutines.Go(func() {
 		for sleep(p.ctx, 5*time.Second) {
-			backups, _ := p.volumes().List(p.ctx, metav1.ListOptions{})
-			for _, pv := range backups.Items {
-				if stored := pvswap.BackupOf(&pv); stored != nil {
-					_, _ = c.Rebind.GetJournal(p.ctx, stored.Name)
-				}
-			}
 			for _, name := range claimNames {
-				_ = c.Rebind.Advance(p.ctx, pvswap.JournalName(name)) // as rebind.Run does, which retries
+				_ = p.swaps().Advance(p.ctx, name)
 			}
 		}
 	})
@@ -187,21 +176,35 @@ func (p *process) raise(ctx context.Context, name, reason string) error {
 
 func (p *process) serve() {
 	w := p.w
-	a := agent.New(agent.Options{
-		Node: p.name, Engine: disk{p}, Endpoint: p, Journals: p.configMaps(), Volumes: p.volumes(),
-		NodeName: func(_ context.Context, value string) (string, error) { return value, nil },
-		Annotate: func(ctx context.Context, key string, value *string) error {
-			return p.write(ctx, func() error {
-				pod := w.plugins[p.name]
-				if pod.Annotations = nil; value != nil {
-					pod.Annotations = map[string]string{key: *value}
-				}
-				w.plugins.put(w, pod)
-				return nil
-			})
-		},
-		Warn: func(ctx context.Context, id volume.ID, _ string) error { return p.raise(ctx, string(id), "kept") },
+	var mu sync.Mutex
+	wanted, changed := &v1alpha1.LocalPathNode{ObjectMeta: metav1.ObjectMeta{Name: p.name}}, make(chan struct{}, 1)
+	publish := func(change func(*v1alpha1.LocalPathNodeStatus)) {
+		mu.Lock()
+		defer mu.Unlock()
+		change(&wanted.Status)
+		select {
+		case changed <- struct{}{}:
+		default:
+		}
+	}
+	p.agent = agent.New(agent.Options{
+		Node: p.name, Engine: disk{p}, Peers: p, Store: p.store(), Swaps: p.swaps(), Volumes: p.volumes(),
+		Publish: publish,
+		Warn:    func(ctx context.Context, id volume.ID, _ string) error { return p.raise(ctx, string(id), "kept") },
 	})
-	w.goroutines.Go(func() { a.Run(p.ctx) })
-	w.goroutines.Go(func() { watch(p, w.configMaps, func(stored *corev1.ConfigMap) { a.Notice(p.ctx, stored) }) })
+	w.goroutines.Go(func() { p.agent.Run(p.ctx) })
+	w.goroutines.Go(func() { watch(p, w.volumeMoves, p.agent.MoveChanged) })
+	w.goroutines.Go(func() { // as nodestatus.Publisher does
+		for p.ctx.Err() == nil {
+			mu.Lock()
+			status := wanted.DeepCopy()
+			mu.Unlock()
+			if p.write(p.ctx, func() error { w.statuses.put(w, status); return nil }) == nil {
+				select {
+				case <-changed:
+				case <-p.ctx.Done():
+				}
+			}
+		}
+	})
 }

@@ -3,15 +3,18 @@ package movesim
 import (
 	"strings"
 	"testing"
+
+	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
 
 func TestADestinationCannotPutAnotherVolumeIntoThePV(t *testing.T) {
 	simulate(t, 1, func(w *world) {
 		w.do(func() {
 			w.afterWrite = func() {
-				said := w.plugins["b"].Annotations
-				for key, reports := range said {
-					said[key] = strings.ReplaceAll(reports, `-log"`, `-neighbour"`)
+				said := w.statuses["b"].Status.Moves
+				for key, report := range said {
+					report.Arrived.ID = volume.ID(strings.Replace(string(report.Arrived.ID), "-log", "-neighbour", 1))
+					said[key] = report
 				}
 			}
 		})

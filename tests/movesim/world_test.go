@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
-	"slices"
 	"sync"
 	"testing"
 	"testing/synctest"
@@ -17,8 +16,10 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/klog/v2"
 
+	"github.com/localpath-csi/localpath-csi/pkg/api/v1alpha1"
 	"github.com/localpath-csi/localpath-csi/pkg/kube/movestore"
 	"github.com/localpath-csi/localpath-csi/pkg/kube/pvinfo"
+	"github.com/localpath-csi/localpath-csi/pkg/kube/pvswap"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
 
@@ -35,18 +36,20 @@ type world struct {
 	t          *testing.T
 	ctx        context.Context
 	goroutines sync.WaitGroup
-	moves      movestore.Cluster
+	moves      movestore.Store
 
 	mu     sync.Mutex // for all that follows
 	random *rand.Rand
 	serial int
 
-	configMaps table[*corev1.ConfigMap]
-	pvs        table[*corev1.PersistentVolume]
-	claims     table[*corev1.PersistentVolumeClaim]
-	pods       table[*corev1.Pod]
-	plugins    table[*corev1.Pod]
-	events     map[string]string // reasons, by name
+	configMaps   table[*corev1.ConfigMap]
+	pvs          table[*corev1.PersistentVolume]
+	claims       table[*corev1.PersistentVolumeClaim]
+	pods         table[*corev1.Pod]
+	statuses     table[*v1alpha1.LocalPathNode]
+	volumeMoves  table[*v1alpha1.VolumeMove]
+	replacements table[*pvswap.Replacement]
+	events       map[string]string // reasons, by name
 
 	data           map[volume.ID]*stored
 	wanted, mounts map[types.UID][]volume.ID
@@ -79,15 +82,17 @@ func simulate(t *testing.T, seed uint64, story func(*world)) {
 			afterWrite: func() {},
 			configMaps: table[*corev1.ConfigMap]{}, pvs: table[*corev1.PersistentVolume]{},
 			claims: table[*corev1.PersistentVolumeClaim]{},
-			pods:   table[*corev1.Pod]{}, plugins: table[*corev1.Pod]{}, events: map[string]string{},
-			data: map[volume.ID]*stored{}, wanted: map[types.UID][]volume.ID{}, mounts: map[types.UID][]volume.ID{},
+			pods:   table[*corev1.Pod]{}, statuses: table[*v1alpha1.LocalPathNode]{},
+			volumeMoves: table[*v1alpha1.VolumeMove]{}, replacements: table[*pvswap.Replacement]{},
+			events: map[string]string{},
+			data:   map[volume.ID]*stored{}, wanted: map[types.UID][]volume.ID{}, mounts: map[types.UID][]volume.ID{},
 			acknowledged: map[string]int{},
 			running:      map[string]*process{}, poweredOff: map[string]bool{}, nodeGone: map[string]bool{},
 			forfeited: map[volume.ID]int{},
 		}
 		defer w.goroutines.Wait()
 		defer cancel()
-		w.moves = movestore.Cluster{Journals: (&process{w: w, name: user, ctx: ctx}).configMaps()}
+		w.moves = (&process{w: w, name: user, ctx: ctx}).store()
 		for _, name := range claimNames {
 			w.provision(name)
 		}
@@ -163,15 +168,10 @@ func (w *world) podRunsOn(node string) bool {
 	return pod != nil && pod.Spec.NodeName == node && pod.DeletionTimestamp == nil && w.mounts[pod.UID] != nil
 }
 
-// claimPVs leaves out the backups of journals.
-func (w *world) claimPVs() []*corev1.PersistentVolume {
-	return slices.DeleteFunc(w.pvs.sorted(), func(pv *corev1.PersistentVolume) bool { return pvinfo.ID(pv) == "" })
-}
-
 func (w *world) spec(from, to string) movestore.Spec {
 	spec := movestore.Spec{From: from, To: to}
 	w.do(func() {
-		for _, pv := range w.claimPVs() {
+		for _, pv := range w.pvs.sorted() {
 			spec.Volumes = append(spec.Volumes, pv.DeepCopy())
 		}
 	})
@@ -185,10 +185,10 @@ func (w *world) begin(spec movestore.Spec) string {
 	return name
 }
 
-func (w *world) awaitStatus(name string, holds func(movestore.Status) bool) movestore.Status {
+func (w *world) awaitStatus(name string, holds func(movestore.Summary) bool) movestore.Summary {
 	w.t.Helper()
 	for start := time.Now(); ; time.Sleep(min(tickEvery/5+time.Since(start)/20, 5*time.Second)) {
-		status, err := w.moves.Status(w.ctx, name)
+		status, err := w.moves.Get(w.ctx, name)
 		if w.must(err); holds(status) {
 			return status
 		}
@@ -198,20 +198,20 @@ func (w *world) awaitStatus(name string, holds func(movestore.Status) bool) move
 	}
 }
 
-func (w *world) awaitPhase(name string, phase movestore.Phase) movestore.Status {
+func (w *world) awaitPhase(name string, phase v1alpha1.MovePhase) movestore.Summary {
 	w.t.Helper()
-	return w.awaitStatus(name, func(s movestore.Status) bool { return s.Phase == phase })
+	return w.awaitStatus(name, func(s movestore.Summary) bool { return s.Phase == phase })
 }
 
 // finish waits for a move to end and for all to be in order, and gives its status.
-func (w *world) finish(name string) movestore.Status {
+func (w *world) finish(name string) movestore.Summary {
 	w.t.Helper()
-	status := w.awaitPhase(name, movestore.Ended)
+	status := w.awaitPhase(name, v1alpha1.MoveEnded)
 	w.checkSettledOn(home(status))
 	return status
 }
 
-func home(ended movestore.Status) string {
+func home(ended movestore.Summary) string {
 	if ended.Moved {
 		return ended.To
 	}
@@ -223,7 +223,7 @@ func (w *world) checkSettledOn(node string) {
 	w.await("the pod to run on "+node, func() bool { return w.podRunsOn(node) })
 	w.await("each claim to have one copy, and no lock", func() bool {
 		for _, name := range claimNames {
-			if w.configMaps["rebind-"+name] != nil || w.pvs[name] == nil ||
+			if w.replacements[name] != nil || w.pvs[name] == nil ||
 				w.data[pvinfo.ID(w.pvs[name])].State != volume.Ready {
 				return false
 			}

@@ -22,6 +22,10 @@ spec:
         apiVersions: [v1]
         resources: [pods]
         operations: [DELETE]
+      - apiGroups: [localpath.csi]
+        apiVersions: ["*"]
+        resources: [volumereplacements]
+        operations: [UPDATE]
       - apiGroups: [snapshot.storage.k8s.io]
         apiVersions: [v1]
         resources: [volumesnapshots, volumesnapshotcontents, volumesnapshotclasses]
@@ -31,9 +35,9 @@ spec:
       expression: request.userInfo.username.matches('^system:serviceaccount:[^:]+:localpath-csi-controller$')
   variables:
     {{- include "localpath.objects" . | nindent 4 }}
-    # Whether this is an update of something that has a spec.
+    # Whether this is an update of something whose spec is not the controller's own.
     - name: updates
-      expression: request.operation == 'UPDATE' && variables.resource != 'configmaps'
+      expression: request.operation == 'UPDATE' && !(variables.resource in ['configmaps', 'volumereplacements'])
     - name: changedSpec
       expression: >-
         (variables.old.spec.map(key, key) + variables.new.spec.map(key, key)).filter(key,
@@ -53,9 +57,8 @@ spec:
         (f in variables.oldFinalizers) != (f in variables.newFinalizers) && !f.startsWith('localpath.csi/'))
     - name: isPV
       expression: variables.resource == 'persistentvolumes'
-    # The second driver does not exist. Its PVs hold copies of journals.
     - name: ownPV
-      expression: variables.isPV && variables.new.spec.?csi.?driver.orValue('') in ['localpath.csi', 'journal.localpath.csi']
+      expression: variables.isPV && variables.new.spec.?csi.?driver.orValue('') == 'localpath.csi'
     - name: hostPath
       expression: variables.new.spec.?hostPath.?path.orValue(variables.new.spec.?local.?path.orValue(''))
     - name: claimUID
@@ -71,12 +74,12 @@ spec:
         !variables.isPV || variables.ownPV || request.operation != 'CREATE' ||
         authorizer.group('localpath.csi').resource('handbacks')
         .name(variables.new.metadata.name + ':' + variables.claimUID + ':' + variables.hostPath).check('create').allowed()
-    # Or it would remove a PV that it cannot make again.
+    # Or it would remove a PV that it cannot make again. The finalizer comes before the first change to the PV.
     - message: the controller may go on with an undo only as `kubectl localpath adopt --undo` has granted it, so run that again
       reason: Forbidden
       expression: >-
-        variables.resource != 'configmaps' || request.operation == 'DELETE' ||
-        variables.new.metadata.?labels[?'localpath.csi/rebind'].orValue('') != 'undo' ||
+        variables.resource != 'volumereplacements' || variables.new.spec.operation != 'undo' ||
+        size(variables.newFinalizers) == 0 ||
         authorizer.group('localpath.csi').resource('handbacks')
         .name(variables.new.metadata.name).check('create').allowed()
     # A kubelet may read the Secrets that its PVs name.
@@ -127,12 +130,11 @@ spec:
       reason: Forbidden
       expression: variables.resource != 'persistentvolumeclaims' || !('phase' in variables.changedStatus)
     # localpath-config says which folders of the nodes the driver serves.
-    - message: the controller may write no ConfigMap but its journals
+    - message: the controller may write no ConfigMap but those of operations that v0.1.0 has begun
       reason: Forbidden
       expression: >-
-        variables.resource != 'configmaps' || variables.new.metadata.?name.orValue('') != 'localpath-config' &&
-        (request.operation == 'CREATE' ? variables.new : variables.old).metadata.?labels.orValue({})
-        .exists(key, key.startsWith('localpath.csi/'))
+        variables.resource != 'configmaps' || variables.old.metadata.name != 'localpath-config' &&
+        variables.old.metadata.?labels.orValue({}).exists(key, key in ['localpath.csi/move', 'localpath.csi/rebind'])
     - message: the controller may create only a VolumeSnapshotClass of localpath.csi, with no parameters
       reason: Forbidden
       expression: >-

@@ -48,6 +48,26 @@ rules:
   - apiGroups: [""]
     resources: [pods/status]
     verbs: [patch]
+  # create: a move makes a replacement for each of its PVs, and an upgrade makes both kinds.
+  - apiGroups: [localpath.csi]
+    resources: [volumemoves, volumereplacements]
+    verbs: [get, list, watch, create, update, delete]
+  - apiGroups: [localpath.csi]
+    resources: [volumemoves/status, volumereplacements/status]
+    verbs: [update]
+  - apiGroups: [localpath.csi]
+    resources: [localpathnodes]
+    verbs: [list, watch]
+  # Whether the pods of a move from a manifest can run on its destination, also those of workloads at rest.
+  - apiGroups: [""]
+    resources: [namespaces]
+    verbs: [list]
+  - apiGroups: [apps]
+    resources: [statefulsets, deployments]
+    verbs: [list]
+  - apiGroups: [batch]
+    resources: [cronjobs]
+    verbs: [list]
   - apiGroups: [""]
     resources: [events]
     verbs: [create, patch]
@@ -92,10 +112,10 @@ metadata:
   labels:
     app.kubernetes.io/name: localpath-csi
 rules:
-  # The journals of moves, and of PVs that are being replaced.
+  # Takes over the moves and adoptions that v0.1.0 has begun.
   - apiGroups: [""]
     resources: [configmaps]
-    verbs: [get, list, watch, create, update, delete]
+    verbs: [list, watch, update, delete]
   # Room on the nodes that an autoscaler could add. It also withdraws that of a node whose driver has stopped.
   - apiGroups: [storage.k8s.io]
     resources: [csistoragecapacities]

@@ -42,6 +42,20 @@ rules:
     resources: [namespaces]
     resourceNames: [kube-system]
     verbs: [get]
+  # Each node writes its own status, and reads the others' keys and kept data.
+  - apiGroups: [localpath.csi]
+    resources: [localpathnodes]
+    verbs: [get, list, watch, create]
+  - apiGroups: [localpath.csi]
+    resources: [localpathnodes/status]
+    verbs: [patch]
+  - apiGroups: [localpath.csi]
+    resources: [volumemoves]
+    verbs: [list, watch]
+  # A copy is kept while its PV is being replaced.
+  - apiGroups: [localpath.csi]
+    resources: [volumereplacements]
+    verbs: [list]
   # Whether a scraper may see the names of claims.
   - apiGroups: [authentication.k8s.io]
     resources: [tokenreviews]
@@ -97,11 +111,7 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [get, list, watch]
-  # Each node publishes its transfer key and its reports on moves as annotations of its own pod.
-  - apiGroups: [""]
-    resources: [pods/status]
-    verbs: [patch]
-  # The config, and the journals of moves.
+  # The config, and moves of v0.1.0 that the controller has yet to take over.
   - apiGroups: [""]
     resources: [configmaps]
     verbs: [get, list, watch]

@@ -25,8 +25,12 @@ spec:
     resourceRules:
       - apiGroups: [""]
         apiVersions: [v1]
-        resources: [pods/status, persistentvolumes, persistentvolumeclaims]
+        resources: [persistentvolumes, persistentvolumeclaims]
         operations: [CREATE, UPDATE, DELETE]
+      - apiGroups: [localpath.csi]
+        apiVersions: ["*"]
+        resources: [localpathnodes, localpathnodes/status]
+        operations: [CREATE, UPDATE]
       - apiGroups: [storage.k8s.io]
         apiVersions: [v1]
         resources: [csistoragecapacities]
@@ -79,13 +83,10 @@ spec:
     - message: a node plugin must use the token of its pod, which names its node
       reason: Forbidden
       expression: variables.node != '' && variables.pod != ''
-    # Transfer keys and reports on moves are annotations there.
-    - message: a node plugin may only annotate its own pod
+    # It holds the node's transfer key, and its reports on moves.
+    - message: a node plugin may write only its own LocalPathNode
       reason: Forbidden
-      expression: >-
-        variables.resource != 'pods' ||
-        variables.old.metadata.name == variables.pod && variables.old.spec.nodeName == variables.node &&
-        variables.new.metadata.?labels == variables.old.metadata.?labels
+      expression: variables.resource != 'localpathnodes' || variables.new.metadata.name == variables.node
     - message: a node plugin may publish capacity only for its own node
       reason: Forbidden
       expression: >-

@@ -3,7 +3,6 @@ package move
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"strings"
 	"time"
@@ -13,7 +12,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/klog/v2"
 
-	"github.com/localpath-csi/localpath-csi/pkg/kube/movestore"
+	"github.com/localpath-csi/localpath-csi/pkg/api/v1alpha1"
 	"github.com/localpath-csi/localpath-csi/pkg/kube/pvinfo"
 	"github.com/localpath-csi/localpath-csi/pkg/kube/pvswap"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
@@ -21,7 +20,7 @@ import (
 
 // bind makes the new PVs. The old copies are kept until the new ones are in service, however long that takes.
 func (s *step) bind(ctx context.Context) error {
-	j := s.j
+	status := s.status
 	if done, err := s.unlock(ctx); err != nil || !done {
 		return err
 	}
@@ -29,33 +28,33 @@ func (s *step) bind(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if running && !j.Stopped.IsZero() && j.Resumed.IsZero() {
-		j.Resumed = time.Now()
+	if running && !status.Evicted.IsZero() && status.Resumed.IsZero() {
+		status.Resumed = metav1.NowMicro()
 	}
-	trouble := ""
-	for _, e := range j.Volumes {
-		pv, err := s.c.Rebind.Volumes.Get(ctx, e.PV)
+	failure := ""
+	for _, v := range status.Volumes {
+		pv, err := s.Swaps.Volumes.Get(ctx, v.PV)
 		if err != nil && !apierrors.IsNotFound(err) {
 			return err
 		}
-		if err != nil || pvinfo.ID(pv) != e.Copy.ID {
+		if err != nil || pvinfo.ID(pv) != v.Copy.ID {
 			return s.end(ctx, fmt.Sprintf("someone else deleted or replaced PV %s, so both of its copies are kept: "+
-				"see `kubectl localpath volumes --orphans`", e.PV))
+				"see `kubectl localpath volumes --orphans`", v.PV))
 		}
-		trouble = cmp.Or(trouble, s.destination(e).Trouble)
+		failure = cmp.Or(failure, s.destination(v).Error)
 	}
 	switch {
-	case s.away(s.to) || trouble != "":
-		return s.awaitLost(ctx, trouble, running)
-	case !s.to.present() || !s.every(func(e movestore.Entry) bool {
-		return s.destination(e).Done == movestore.Committed
+	case s.away(s.to) || failure != "":
+		return s.awaitLost(ctx, failure, running)
+	case !s.to.fresh() || !s.every(func(v v1alpha1.MoveVolume) bool {
+		return s.destination(v).Done == v1alpha1.MoveCommitted
 	}):
-		s.await(troubleOn(j.To, ""))
-	case !j.Stopped.IsZero() && j.Resumed.IsZero() && time.Since(j.Since) < podTimeout:
-		s.await("for a pod to start on node " + j.To)
-		s.pause = podPoll
+		s.await(waitingFor(s.move.Spec.To, ""))
+	case !status.Evicted.IsZero() && status.Resumed.IsZero() && time.Since(status.Since.Time) < podTimeout:
+		s.await("for a pod to start on node " + s.move.Spec.To)
+		s.delay = podPoll
 	default:
-		j.Enter(movestore.Cleaning)
+		status.Enter(v1alpha1.MoveCleaning)
 	}
 	return nil
 }
@@ -63,16 +62,15 @@ func (s *step) bind(ctx context.Context) error {
 // unlock leaves each claim with a PV: the new one if the move is committed, and else the old one.
 func (s *step) unlock(ctx context.Context) (done bool, err error) {
 	done = true
-	for _, e := range s.j.Volumes {
-		lock, err := s.c.Rebind.Locked(ctx, s.name, e.PV)
-		if lock != nil && s.j.Phase == movestore.Committed {
-			err = s.redirect(ctx, lock, s.j.To, e.Copy)
+	for _, v := range s.status.Volumes {
+		lock, err := s.Swaps.Locked(ctx, s.move.ID(), v.PV)
+		if lock != nil && s.status.Phase == v1alpha1.MoveCommitted {
+			err = s.redirect(ctx, lock, s.move.Spec.To, v.Copy)
 		}
-		if lock != nil && (err == nil || errors.As(err, new(pvswap.RefusalError))) {
-			err = s.c.Rebind.Unlock(ctx, lock)
+		if lock != nil && (err == nil || pvswap.IsRefusal(err)) {
+			err = s.Swaps.Unlock(ctx, lock)
 		}
-		if errors.Is(err, pvswap.ErrWaiting) {
-			s.await(s.waitForKubernetes(err))
+		if s.awaitKubernetes(err, s.await) {
 			done = false
 		} else if err != nil {
 			return false, err
@@ -82,20 +80,20 @@ func (s *step) unlock(ctx context.Context) (done bool, err error) {
 }
 
 // redirect removes the old PV, and has Unlock make one for a copy.
-func (s *step) redirect(ctx context.Context, lock *pvswap.Journal, node string, to movestore.Copy) error {
-	if pvinfo.ID(lock.New) == to.ID {
+func (s *step) redirect(ctx context.Context, lock *pvswap.Replacement, node string, to v1alpha1.Location) error {
+	if pvinfo.ID(lock.Spec.New) == to.ID {
 		return nil
 	}
-	if err := s.c.Rebind.Remove(ctx, lock); err != nil {
+	if err := s.Swaps.Remove(ctx, lock); err != nil {
 		return err
 	}
-	return s.c.Rebind.Redirect(ctx, lock, successor(lock.Old, node, to))
+	return s.Swaps.Redirect(ctx, lock, successor(lock.Spec.Old, node, to))
 }
 
 // successor keeps all of a PV but what says where it is.
-func successor(old *corev1.PersistentVolume, node string, at movestore.Copy) *corev1.PersistentVolume {
+func successor(old *corev1.PersistentVolume, node string, at v1alpha1.Location) *corev1.PersistentVolume {
 	pv := old.DeepCopy()
-	movestore.MarkSuccessor(pv, pvinfo.ID(old))
+	pvinfo.MarkSuccessor(pv, pvinfo.ID(old))
 	delete(pv.Annotations, pvinfo.LocalPathNode)
 	delete(pv.Annotations, pvinfo.AdoptedFrom)
 	source := pv.Spec.CSI
@@ -110,59 +108,61 @@ func successor(old *corev1.PersistentVolume, node string, at movestore.Copy) *co
 
 // clean waits for the old copies to go to the trash, but not for long.
 func (s *step) clean(ctx context.Context) error {
-	j := s.j
+	status := s.status
 	if _, err := s.freePods(ctx); err != nil {
 		return err
 	}
-	switch done, waiting := s.settled(j.From, s.from, s.source); {
+	switch done, waiting := s.awaitNode(status.From, s.from, s.source); {
 	case waiting:
 		return nil
 	case !done:
-		j.Note = fmt.Sprintf("node %s puts its old copy in the trash once it can", j.From)
+		status.Note = fmt.Sprintf("node %s puts its old copy in the trash once it can", status.From)
 	}
 	return s.end(ctx, "")
 }
 
 // undo puts the old PVs back without waiting for either node. One that misses the end finds its way by the PV.
 func (s *step) undo(ctx context.Context) error {
-	j := s.j
+	status := s.status
 	if done, err := s.unlock(ctx); err != nil || !done {
 		return err
 	}
-	if !j.Live() {
-		return s.end(ctx, j.Reason)
+	if !status.Active() {
+		return s.end(ctx, status.Reason)
 	}
-	if j.Undone == movestore.Reverting { // the scheduler may have been slow to see the PVs go
-		if err := s.removePods(ctx, j.To, 0); err != nil {
+	if status.UndoneIn == v1alpha1.MoveReverting { // the scheduler may have been slow to see the PVs go
+		if err := s.removePods(ctx, s.move.Spec.To, 0); err != nil {
 			return err
 		}
 	}
-	unfenced, waiting := s.settled(j.From, s.from, s.source)
+	unfenced, waiting := s.awaitNode(status.From, s.from, s.source)
 	if waiting {
 		return nil
 	}
-	if unfenced && j.Undone != movestore.Copying {
+	if unfenced && status.UndoneIn != v1alpha1.MoveCopying {
 		if err := s.restartPods(ctx); err != nil {
 			return err
 		}
 	}
-	switch discarded, waiting := s.settled(j.To, s.to, s.destination); {
+	switch discarded, waiting := s.awaitNode(s.move.Spec.To, s.to, s.destination); {
 	case waiting:
 		return nil
 	case !unfenced:
-		j.Note = fmt.Sprintf("node %s serves the volume again once it can", j.From)
+		status.Note = fmt.Sprintf("node %s serves the volume again once it can", status.From)
 	case !discarded:
-		j.Note = fmt.Sprintf("node %s gives up its copy once it can", j.To)
+		status.Note = fmt.Sprintf("node %s gives up its copy once it can", s.move.Spec.To)
 	}
-	return s.end(ctx, j.Reason)
+	return s.end(ctx, status.Reason)
 }
 
-// settled reports whether a node has taken its step of this phase, and if not, whether that is worth more waiting.
-func (s *step) settled(node string, heard hearing, report func(movestore.Entry) movestore.Report) (done, waiting bool) {
-	for _, e := range s.j.Volumes {
-		if said := report(e); said.Done != s.j.Phase {
-			if waiting = !s.away(heard) && time.Since(s.j.Since) < stallTimeout; waiting {
-				s.await(troubleOn(node, said.Trouble))
+// awaitNode reports whether a node has taken its step of this phase, and if not, whether that is worth more waiting.
+func (s *step) awaitNode(
+	node string, reports nodeReports, report func(v1alpha1.MoveVolume) v1alpha1.MoveReport,
+) (done, waiting bool) {
+	for _, v := range s.status.Volumes {
+		if said := report(v); said.Done != s.status.Phase {
+			if waiting = !s.away(reports) && time.Since(s.status.Since.Time) < stallTimeout; waiting {
+				s.await(waitingFor(node, said.Error))
 			}
 			return false, waiting
 		}
@@ -172,43 +172,39 @@ func (s *step) settled(node string, heard hearing, report func(movestore.Entry) 
 
 // end takes why the volumes have not moved, or "".
 func (s *step) end(ctx context.Context, reason string) error {
-	j := s.j
-	if j.PastCommit() {
-		if err := s.c.Rebind.DropBackup(ctx, j.Name); err != nil {
-			return err
-		}
-	}
-	if j.Reason = reason; reason == "" {
-		s.announce(ctx, corev1.EventTypeNormal, "Moved",
-			fmt.Sprintf("Moved the volume from node %s to node %s", j.From, j.To))
+	status := s.status
+	status.Reason = reason
+	if reason == "" {
+		s.raiseEvent(ctx, corev1.EventTypeNormal, "Moved",
+			fmt.Sprintf("Moved the volume from node %s to node %s", status.From, s.move.Spec.To))
 	} else {
-		s.announce(ctx, corev1.EventTypeWarning, "NotMoved",
-			fmt.Sprintf("The volume did not move to node %s: %s", j.To, j.Reason))
+		s.raiseEvent(ctx, corev1.EventTypeWarning, "NotMoved",
+			fmt.Sprintf("The volume did not move to node %s: %s", s.move.Spec.To, status.Reason))
 	}
-	j.Enter(movestore.Ended)
+	status.Enter(v1alpha1.MoveEnded)
 	return nil
 }
 
-// announce names each event for its move, so that a repeated step makes no second one.
-func (s *step) announce(ctx context.Context, kind, reason, message string) {
-	for i, e := range s.j.Volumes {
-		if e.ClaimUID == "" {
+// raiseEvent names each event for its move, so that a repeated step makes no second one.
+func (s *step) raiseEvent(ctx context.Context, kind, reason, message string) {
+	for i, v := range s.status.Volumes {
+		if v.ClaimUID == "" {
 			continue
 		}
 		now := metav1.Now()
-		err := s.c.Raise(ctx, &corev1.Event{
+		err := s.Raise(ctx, &corev1.Event{
 			ObjectMeta: metav1.ObjectMeta{
-				Namespace: e.Claim.Namespace, Name: fmt.Sprintf("%s.%d.%s", s.name, i, strings.ToLower(reason)),
+				Namespace: v.Claim.Namespace, Name: fmt.Sprintf("move.%s.%d.%s", s.uid, i, strings.ToLower(reason)),
 			},
 			InvolvedObject: corev1.ObjectReference{
-				APIVersion: "v1", Kind: "PersistentVolumeClaim", Namespace: e.Claim.Namespace, Name: e.Claim.Name,
-				UID: e.ClaimUID,
+				APIVersion: "v1", Kind: "PersistentVolumeClaim", Namespace: v.Claim.Namespace, Name: v.Claim.Name,
+				UID: v.ClaimUID,
 			},
 			Type: kind, Reason: reason, Message: message, Source: corev1.EventSource{Component: volume.DriverName},
 			Count: 1, FirstTimestamp: now, LastTimestamp: now,
 		})
 		if err != nil && !apierrors.IsAlreadyExists(err) {
-			klog.ErrorS(err, "Cannot raise an event", "claim", e.Claim, "reason", reason)
+			klog.ErrorS(err, "Cannot raise an event", "claim", v.Claim, "reason", reason)
 		}
 	}
 }

@@ -4,21 +4,21 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strings"
+	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
-	"github.com/localpath-csi/localpath-csi/pkg/kube/movestore"
+	"github.com/localpath-csi/localpath-csi/pkg/api/v1alpha1"
 	"github.com/localpath-csi/localpath-csi/pkg/kube/pvinfo"
 	"github.com/localpath-csi/localpath-csi/pkg/kube/pvswap"
 )
 
 // start locks the PVs.
 func (s *step) start(ctx context.Context) error {
-	for _, e := range s.j.Volumes {
-		if err := s.lock(ctx, e); err != nil {
+	for _, v := range s.status.Volumes {
+		if err := s.lock(ctx, v); err != nil {
 			return err
 		}
 	}
@@ -26,34 +26,36 @@ func (s *step) start(ctx context.Context) error {
 		return err
 	}
 	// An earlier move lets go of its locks before its nodes are done.
-	others, err := movestore.Store{ConfigMaps: s.c.Journals}.List(ctx)
-	if err != nil && !errors.Is(err, pvswap.ErrUnreadable) {
+	others, err := s.Store.All(ctx)
+	if err != nil {
 		return err
 	}
 	for _, other := range others {
-		if other.Live() && !s.every(func(e movestore.Entry) bool { return other.Entry(e.PV) == nil }) {
+		if other.Status.Active() && slices.ContainsFunc(other.Status.Volumes, func(theirs v1alpha1.MoveVolume) bool {
+			return !s.every(func(v v1alpha1.MoveVolume) bool { return v.PV != theirs.PV })
+		}) {
 			s.await(fmt.Sprintf("for %s to end", other.Name))
 			return nil
 		}
 	}
-	s.announce(ctx, corev1.EventTypeNormal, "MoveStarted",
-		fmt.Sprintf("Moving the volume from node %s to node %s (%s)", s.j.From, s.j.To, s.name))
-	s.j.Enter(movestore.Copying)
+	s.raiseEvent(ctx, corev1.EventTypeNormal, "MoveStarted",
+		fmt.Sprintf("Moving the volume from node %s to node %s (%s)", s.status.From, s.move.Spec.To, s.name))
+	s.status.Enter(v1alpha1.MoveCopying)
 	return nil
 }
 
-func (s *step) lock(ctx context.Context, e movestore.Entry) error {
-	if lock, err := s.c.Rebind.Locked(ctx, s.name, e.PV); err != nil || lock != nil {
+func (s *step) lock(ctx context.Context, v v1alpha1.MoveVolume) error {
+	if lock, err := s.Swaps.Locked(ctx, s.move.ID(), v.PV); err != nil || lock != nil {
 		return err
 	}
-	pv, err := s.c.Rebind.Volumes.Get(ctx, e.PV)
+	pv, err := s.Swaps.Volumes.Get(ctx, v.PV)
 	if err != nil && !apierrors.IsNotFound(err) {
 		return err
 	}
-	if err != nil || pv.UID != e.UID || pvinfo.ID(pv) != e.Source || pvinfo.Claim(pv) != e.Claim {
-		return undoError(fmt.Sprintf("PV %s changed meanwhile: try again", e.PV))
+	if err != nil || pv.UID != v.UID || pvinfo.ID(pv) != v.Source || pvinfo.Claim(pv) != v.Claim {
+		return undof("PV %s changed meanwhile: try again", v.PV)
 	}
-	err = s.c.Rebind.Lock(ctx, s.name, pv)
+	err = s.Swaps.Lock(ctx, s.move.ID(), pv, false)
 	if errors.As(err, new(pvswap.LockedError)) || errors.Is(err, pvswap.ErrUnreadable) {
 		return undoError(err.Error())
 	}
@@ -62,18 +64,18 @@ func (s *step) lock(ctx context.Context, e movestore.Entry) error {
 
 // copy touches nothing until every copy has caught up and every pod may be evicted.
 func (s *step) copy(ctx context.Context) error {
-	if time.Since(s.checked) > checkEvery {
+	if time.Since(s.checked) > checkInterval {
 		if _, err := s.check(ctx); err != nil {
 			return err
 		}
 		s.checked = time.Now()
 	}
-	if err := s.listen(); err != nil || s.stuck {
+	if err := s.readReports(); err != nil || s.stalled {
 		return err
 	}
-	if !s.every(func(e movestore.Entry) bool { return s.source(e).Stage == movestore.CaughtUp }) {
-		if s.every(func(e movestore.Entry) bool {
-			return s.source(e).Stage != "" && s.source(e).Stage != movestore.FirstPass
+	if !s.every(func(v v1alpha1.MoveVolume) bool { return s.source(v).Stage == v1alpha1.StageCaughtUp }) {
+		if s.every(func(v v1alpha1.MoveVolume) bool {
+			return s.source(v).Stage != "" && s.source(v).Stage != v1alpha1.StageCopying
 		}) {
 			s.await("for the copy to be checked by content")
 		}
@@ -88,11 +90,11 @@ func (s *step) copy(ctx context.Context) error {
 			s.evict(ctx, pod, true)
 		}
 	}
-	if s.stuck {
+	if s.stalled {
 		return nil
 	}
 	if _, err = s.check(ctx); err == nil {
-		s.j.Enter(movestore.Fencing)
+		s.status.Enter(v1alpha1.MoveFencing)
 	}
 	return err
 }
@@ -102,13 +104,13 @@ func (s *step) fence(ctx context.Context) error {
 	if _, err := s.check(ctx); err != nil {
 		return err
 	}
-	if err := s.listen(); err != nil {
+	if err := s.readReports(); err != nil {
 		return err
 	}
-	if !s.every(func(e movestore.Entry) bool { return s.source(e).Fenced }) {
-		s.stall(troubleOn(s.j.From, ""))
+	if !s.every(func(v v1alpha1.MoveVolume) bool { return s.source(v).Fenced }) {
+		s.stall(waitingFor(s.status.From, ""))
 	}
-	if s.stuck {
+	if s.stalled {
 		return nil
 	}
 	pods, err := s.podsToStop(ctx)
@@ -116,9 +118,9 @@ func (s *step) fence(ctx context.Context) error {
 		return err
 	}
 	for _, pod := range pods {
-		s.j.Pods = append(s.j.Pods, pod.UID)
+		s.status.Pods = append(s.status.Pods, pod.UID)
 	}
-	s.j.Enter(movestore.Stopping)
+	s.status.Enter(v1alpha1.MoveStopping)
 	return nil
 }
 
@@ -129,20 +131,19 @@ func (s *step) stop(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if err := s.listen(); err != nil {
+	if err := s.readReports(); err != nil {
 		return err
 	}
 	removed := true
 	for i, lock := range locks {
-		if err := s.c.Rebind.Remove(ctx, lock); errors.Is(err, pvswap.ErrWaiting) {
-			s.stall(s.waitForKubernetes(err))
+		if err := s.Swaps.Remove(ctx, lock); s.awaitKubernetes(err, s.stall) {
 			removed = false
 		} else if err != nil {
-			return failIfRefused(s.j.Volumes[i], err)
+			return failIfRefused(s.status.Volumes[i], err)
 		}
 	}
 	switch {
-	case !removed || s.stuck:
+	case !removed || s.stalled:
 		return nil
 	case !s.every(s.ready):
 		s.await("for the copy to catch up") // its stream has been broken
@@ -150,22 +151,16 @@ func (s *step) stop(ctx context.Context) error {
 	case !s.every(s.arrived):
 		return s.stopPods(ctx)
 	}
-	for i, e := range s.j.Volumes {
-		s.j.Volumes[i].Copy = s.destination(e).Arrived
+	for i, v := range s.status.Volumes {
+		s.status.Volumes[i].Copy = s.destination(v).Arrived
 	}
-	s.j.Enter(movestore.Committed)
+	s.status.Enter(v1alpha1.MoveCommitted)
 	return nil
 }
 
-func (s *step) arrived(e movestore.Entry) bool { return s.destination(e).Arrived.ID.Valid() }
+func (s *step) arrived(v v1alpha1.MoveVolume) bool { return s.destination(v).Arrived.ID.Valid() }
 
-func (s *step) ready(e movestore.Entry) bool {
-	stage := s.source(e).Stage
-	return s.arrived(e) || stage == movestore.CaughtUp || stage == movestore.LastPass
-}
-
-// waitForKubernetes takes a rebind.ErrWaiting, and has the next step follow soon.
-func (s *step) waitForKubernetes(err error) string {
-	s.pause = eagerPoll
-	return strings.TrimPrefix(err.Error(), pvswap.ErrWaiting.Error()+" ")
+func (s *step) ready(v v1alpha1.MoveVolume) bool {
+	stage := s.source(v).Stage
+	return s.arrived(v) || stage == v1alpha1.StageCaughtUp || stage == v1alpha1.StageLastPass
 }

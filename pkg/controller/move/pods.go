@@ -13,24 +13,24 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/klog/v2"
 
-	"github.com/localpath-csi/localpath-csi/pkg/kube/movestore"
-	"github.com/localpath-csi/localpath-csi/pkg/volume"
+	"github.com/localpath-csi/localpath-csi/pkg/api/v1alpha1"
+	"github.com/localpath-csi/localpath-csi/pkg/kube/claims"
 )
 
 // A pod whose template names the old node comes back there each time that it is deleted, so a young one is left for a
 // while.
-const strayAge = 5 * time.Second
+const minPodAge = 5 * time.Second
 
 // pods lists those on a node that use the claims and have not ended.
 func (s *step) pods(ctx context.Context, node string) (found []*corev1.Pod, err error) {
 	var namespaces []string
-	for _, e := range s.j.Volumes {
-		if e.ClaimUID != "" && !slices.Contains(namespaces, e.Claim.Namespace) {
-			namespaces = append(namespaces, e.Claim.Namespace)
+	for _, v := range s.status.Volumes {
+		if v.ClaimUID != "" && !slices.Contains(namespaces, v.Claim.Namespace) {
+			namespaces = append(namespaces, v.Claim.Namespace)
 		}
 	}
 	for _, namespace := range namespaces {
-		list, err := s.c.Pods(namespace).List(ctx, metav1.ListOptions{
+		list, err := s.Pods(namespace).List(ctx, metav1.ListOptions{
 			FieldSelector: "spec.nodeName=" + node + ",status.phase!=Succeeded,status.phase!=Failed",
 		})
 		if err != nil {
@@ -46,24 +46,20 @@ func (s *step) pods(ctx context.Context, node string) (found []*corev1.Pod, err 
 }
 
 func (s *step) usedBy(pod *corev1.Pod) bool {
-	return slices.ContainsFunc(pod.Spec.Volumes, func(v corev1.Volume) bool {
-		return v.PersistentVolumeClaim != nil && slices.ContainsFunc(s.j.Volumes, func(e movestore.Entry) bool {
-			return e.ClaimUID != "" && e.Claim == volume.Claim{
-				Namespace: pod.Namespace, Name: v.PersistentVolumeClaim.ClaimName,
-			}
-		})
+	return slices.ContainsFunc(s.status.Volumes, func(v v1alpha1.MoveVolume) bool {
+		return v.ClaimUID != "" && v.Claim.Namespace == pod.Namespace && slices.Contains(claims.Of(pod), v.Claim.Name)
 	})
 }
 
-func recreated(pod *corev1.Pod) bool { return metav1.GetControllerOf(pod) != nil }
+func hasController(pod *corev1.Pod) bool { return metav1.GetControllerOf(pod) != nil }
 
 // podsToStop fails the move if it would end a pod for good.
 func (s *step) podsToStop(ctx context.Context) ([]*corev1.Pod, error) {
-	pods, err := s.pods(ctx, s.j.From)
+	pods, err := s.pods(ctx, s.status.From)
 	for _, pod := range pods {
-		if pod.DeletionTimestamp == nil && !recreated(pod) && !s.j.Force {
-			return nil, undoError(fmt.Sprintf("nothing would make pod %s again once it is stopped: delete it, "+
-				"or use --force", klog.KObj(pod)))
+		if pod.DeletionTimestamp == nil && !hasController(pod) && !s.forced() {
+			return nil, undof("nothing would make pod %s again once it is stopped: delete it, "+
+				"or use --force", klog.KObj(pod))
 		}
 	}
 	return pods, err
@@ -71,7 +67,7 @@ func (s *step) podsToStop(ctx context.Context) ([]*corev1.Pod, error) {
 
 // evict stalls the move if the eviction is refused.
 func (s *step) evict(ctx context.Context, pod *corev1.Pod, dryRun bool) {
-	err := s.c.Pods(pod.Namespace).Evict(ctx, pod, dryRun)
+	err := s.Pods(pod.Namespace).Evict(ctx, pod, dryRun)
 	if gone(err) {
 		return
 	}
@@ -91,32 +87,37 @@ func gone(err error) bool {
 
 // stopPods leaves alone a pod that came after the fence, since that cannot have a mount.
 func (s *step) stopPods(ctx context.Context) error {
-	pods, err := s.pods(ctx, s.j.From)
+	pods, err := s.pods(ctx, s.status.From)
 	if err != nil {
 		return err
 	}
-	pods = slices.DeleteFunc(pods, func(pod *corev1.Pod) bool { return !slices.Contains(s.j.Pods, pod.UID) })
+	pods = slices.DeleteFunc(pods, func(pod *corev1.Pod) bool { return !slices.Contains(s.status.Pods, pod.UID) })
 	for _, pod := range pods {
-		if now := time.Now(); pod.DeletionTimestamp == nil {
-			if s.evict(ctx, pod, false); !s.stuck && recreated(pod) && s.j.Stopped.IsZero() {
-				s.j.Stopped = now
-			}
+		if pod.DeletionTimestamp != nil {
+			continue
+		}
+		now := metav1.NowMicro()
+		s.evict(ctx, pod, false)
+		if !s.stalled && hasController(pod) && s.status.Evicted.IsZero() {
+			s.status.Evicted = now
 		}
 	}
-	s.j.PodsStopped = s.j.PodsStopped || len(pods) == 0
+	s.status.PodsStopped = s.status.PodsStopped || len(pods) == 0
 	holder := ""
-	for _, e := range s.j.Volumes {
-		holder = cmp.Or(holder, s.source(e).Holder)
+	for _, v := range s.status.Volumes {
+		holder = cmp.Or(holder, s.source(v).Holder)
 	}
 	switch {
-	case s.every(func(e movestore.Entry) bool { return s.arrived(e) || s.source(e).Stage == movestore.LastPass }):
+	case s.every(func(v v1alpha1.MoveVolume) bool {
+		return s.arrived(v) || s.source(v).Stage == v1alpha1.StageLastPass
+	}):
 		s.await("for the last changes to be sent")
 	case len(pods) > 0:
 		s.await(fmt.Sprintf("for pod %s to stop", klog.KObj(pods[0])))
 	case holder != "":
-		s.stall(troubleOn(s.j.From, holder))
+		s.stall(waitingFor(s.status.From, holder))
 	default:
-		s.stall(fmt.Sprintf("for node %s to unmount the volume", s.j.From))
+		s.stall(fmt.Sprintf("for node %s to unmount the volume", s.status.From))
 	}
 	return nil
 }
@@ -125,14 +126,14 @@ func (s *step) stopPods(ctx context.Context) error {
 // None of them has a mount, so none has a running container, and a dead kubelet need not confirm that.
 func (s *step) freePods(ctx context.Context) (running bool, err error) {
 	var age time.Duration
-	if s.freed {
-		age = strayAge
+	if s.podsFreed {
+		age = minPodAge
 	}
-	if err := s.removePods(ctx, s.j.From, age); err != nil {
+	if err := s.removePods(ctx, s.status.From, age); err != nil {
 		return false, err
 	}
-	s.freed = true
-	arrived, err := s.pods(ctx, s.j.To)
+	s.podsFreed = true
+	arrived, err := s.pods(ctx, s.move.Spec.To)
 	return slices.ContainsFunc(arrived, started), err
 }
 
@@ -143,10 +144,10 @@ func (s *step) removePods(ctx context.Context, node string, age time.Duration) e
 		return err
 	}
 	for _, pod := range left {
-		if !recreated(pod) && !s.j.Force || age > 0 && time.Since(pod.CreationTimestamp.Time) < age {
+		if !hasController(pod) && !s.forced() || age > 0 && time.Since(pod.CreationTimestamp.Time) < age {
 			continue
 		}
-		if err := s.c.Pods(pod.Namespace).Remove(ctx, pod, new(int64)); !gone(err) {
+		if err := s.Pods(pod.Namespace).Remove(ctx, pod, new(int64)); !gone(err) {
 			return err
 		}
 	}
@@ -156,17 +157,17 @@ func (s *step) removePods(ctx context.Context, node string, age time.Duration) e
 // restartPods deletes the pods that the fence has kept from starting. Their kubelet would wait up to two minutes to try
 // again.
 func (s *step) restartPods(ctx context.Context) error {
-	pods, err := s.pods(ctx, s.j.From)
+	pods, err := s.pods(ctx, s.status.From)
 	if err != nil {
 		return err
 	}
 	for _, pod := range pods {
 		early := slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
 			// it is rounded down
-			return c.Type == corev1.PodScheduled && c.LastTransitionTime.Add(time.Second).Before(s.j.Since)
+			return c.Type == corev1.PodScheduled && c.LastTransitionTime.Add(time.Second).Before(s.status.Since.Time)
 		})
-		if early && !started(pod) && recreated(pod) && pod.DeletionTimestamp == nil {
-			if err := s.c.Pods(pod.Namespace).Remove(ctx, pod, nil); !gone(err) {
+		if early && !started(pod) && hasController(pod) && pod.DeletionTimestamp == nil {
+			if err := s.Pods(pod.Namespace).Remove(ctx, pod, nil); !gone(err) {
 				return err
 			}
 		}

@@ -2,27 +2,26 @@ package move
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/localpath-csi/localpath-csi/pkg/kube/movestore"
+	"github.com/localpath-csi/localpath-csi/pkg/api/v1alpha1"
 	"github.com/localpath-csi/localpath-csi/pkg/kube/pvswap"
 )
 
 // stall notes a wait that may never end. The first of a step is the one that is shown.
 func (s *step) stall(waiting string) {
-	if !s.stuck {
-		s.j.Waiting, s.stuck = waiting, true
+	if !s.stalled {
+		s.status.Waiting, s.stalled = waiting, true
 	}
 }
 
 func (s *step) await(waiting string) {
-	if s.j.Waiting == "" {
-		s.j.Waiting = waiting
+	if s.status.Waiting == "" {
+		s.status.Waiting = waiting
 	}
 }
 
@@ -30,121 +29,119 @@ func (s *step) await(waiting string) {
 func (s *step) countStall() {
 	last := s.stalledAt
 	s.stalledAt = time.Time{}
-	if !s.stuck || s.j.Phase != movestore.Fencing && s.j.Phase != movestore.Stopping {
+	if !s.stalled || s.status.Phase != v1alpha1.MoveFencing && s.status.Phase != v1alpha1.MoveStopping {
 		return
 	}
-	if s.stalledAt = time.Now(); !last.IsZero() {
-		s.stalled += s.stalledAt.Sub(last)
+	s.stalledAt = time.Now()
+	if !last.IsZero() {
+		s.stalledFor += s.stalledAt.Sub(last)
 	}
-	if s.stalled > stallTimeout {
-		s.j.Undo(fmt.Sprintf("it waited %.0f minutes %s", stallTimeout.Minutes(), s.j.Waiting))
+	if s.stalledFor > stallTimeout {
+		s.status.Undo(fmt.Sprintf("it waited %.0f minutes %s", stallTimeout.Minutes(), s.status.Waiting))
 	}
 }
-
-// present reports whether a node has spoken lately.
-func (h hearing) present() bool { return time.Since(h.at) < silence }
 
 // away reports whether a node has had its time to speak, and has not.
-func (s *step) away(h hearing) bool {
-	return !h.present() && time.Since(s.began) > silence && time.Since(s.j.Since) > silence
+func (s *step) away(h nodeReports) bool {
+	return !h.fresh() && time.Since(s.began) > silenceTimeout && time.Since(s.status.Since.Time) > silenceTimeout
 }
 
-// listen fails the move if a node has, and stalls it while a node that is needed is silent or in trouble.
-func (s *step) listen() error {
-	j := s.j
+// readReports fails the move if a node has, and stalls it while a node that is needed is silent or in failure.
+func (s *step) readReports() error {
+	status := s.status
 	var bytes, total int64
-	for _, e := range j.Volumes {
-		sent := s.source(e)
+	for _, v := range status.Volumes {
+		sent := s.source(v)
 		bytes, total = bytes+sent.Bytes, total+max(sent.Bytes, sent.Total)
 	}
 	if total > 0 { // a source that has restarted may go straight to the last pass, which it does not count
-		j.Bytes, j.Total = bytes, total
+		status.CopiedBytes, status.TotalBytes = bytes, total
 	}
-	if !s.to.present() {
-		s.stall("for the driver on node " + j.To)
+	if !s.to.fresh() {
+		s.stall("for the driver on node " + s.move.Spec.To)
 	}
-	for _, e := range j.Volumes {
-		if s.arrived(e) {
+	for _, v := range status.Volumes {
+		if s.arrived(v) {
 			// The id goes into the PV, and a clone of the claim gets whatever volume that names.
-			if id := s.destination(e).Arrived.ID; !e.Source.Valid() || id.Key() != e.Source.Key() {
-				return undoError(fmt.Sprintf("node %s reports %s, which is no copy of volume %s", j.To, id, e.Source))
+			if id := s.destination(v).Arrived.ID; !v.Source.Valid() || id.Key() != v.Source.Key() {
+				return undof("node %s reports %s, which is no copy of volume %s", s.move.Spec.To, id, v.Source)
 			}
 			continue
 		}
-		if !s.from.present() {
-			s.stall("for the driver on node " + j.From)
+		if !s.from.fresh() {
+			s.stall("for the driver on node " + status.From)
 		}
 		for _, said := range []struct {
 			node string
-			movestore.Report
-		}{{j.From, s.source(e)}, {j.To, s.destination(e)}} {
-			if said.Lasting {
-				return undoError(fmt.Sprintf("node %s says: %s", said.node, said.Trouble))
+			v1alpha1.MoveReport
+		}{{status.From, s.source(v)}, {s.move.Spec.To, s.destination(v)}} {
+			if said.Permanent {
+				return undof("node %s says: %s", said.node, said.Error)
 			}
-			if said.Trouble != "" {
-				s.stall(troubleOn(said.node, said.Trouble))
+			if said.Error != "" {
+				s.stall(waitingFor(said.node, said.Error))
 			}
 		}
 	}
 	return nil
 }
 
-func troubleOn(node, trouble string) string {
-	if trouble == "" {
+func waitingFor(node, failure string) string {
+	if failure == "" {
 		return "for the driver on node " + node
 	}
-	return fmt.Sprintf("for node %s, which says: %s", node, trouble)
+	return fmt.Sprintf("for node %s, which says: %s", node, failure)
 }
 
 // check fails the move if the cluster is no longer as it was planned for. It gives the locks, in the order of the
 // volumes.
-func (s *step) check(ctx context.Context) (locks []*pvswap.Journal, err error) {
-	for _, node := range []string{s.j.From, s.j.To} {
-		if _, err := s.c.Node(ctx, node); apierrors.IsNotFound(err) {
-			return nil, undoError(fmt.Sprintf("node %s is not in the cluster", node))
+func (s *step) check(ctx context.Context) (locks []*pvswap.Replacement, err error) {
+	for _, node := range []string{s.status.From, s.move.Spec.To} {
+		if _, err := s.Node(ctx, node); apierrors.IsNotFound(err) {
+			return nil, undof("node %s is not in the cluster", node)
 		} else if err != nil {
 			return nil, err
 		}
 	}
-	for _, e := range s.j.Volumes {
-		if err := s.checkClaim(ctx, e); err != nil {
+	for _, v := range s.status.Volumes {
+		if err := s.checkClaim(ctx, v); err != nil {
 			return nil, err
 		}
-		lock, err := s.c.Rebind.Locked(ctx, s.name, e.PV)
+		lock, err := s.Swaps.Locked(ctx, s.move.ID(), v.PV)
 		if err != nil {
 			return nil, err
 		}
 		if lock == nil {
-			return nil, undoError(fmt.Sprintf("ConfigMap %s, its lock, was deleted", pvswap.JournalName(e.PV)))
+			return nil, undof("VolumeReplacement %s, its lock, was deleted", v.PV)
 		}
-		if err := s.c.Rebind.Obstacle(ctx, lock); err != nil {
-			return nil, failIfRefused(e, err)
+		if err := s.Swaps.Obstacle(ctx, lock); err != nil {
+			return nil, failIfRefused(v, err)
 		}
 		locks = append(locks, lock)
 	}
 	return locks, nil
 }
 
-func (s *step) checkClaim(ctx context.Context, e movestore.Entry) error {
-	if e.ClaimUID == "" {
+func (s *step) checkClaim(ctx context.Context, v v1alpha1.MoveVolume) error {
+	if v.ClaimUID == "" {
 		return nil
 	}
-	claim, err := s.c.Rebind.Claims(e.Claim.Namespace).Get(ctx, e.Claim.Name)
+	claim, err := s.Swaps.Claims(v.Claim.Namespace).Get(ctx, v.Claim.Name)
 	if err != nil && !apierrors.IsNotFound(err) {
 		return err
 	}
-	if err != nil || claim.UID != e.ClaimUID || claim.DeletionTimestamp != nil {
-		return undoError(fmt.Sprintf("claim %s was deleted", e.Claim))
+	if err != nil || claim.UID != v.ClaimUID || claim.DeletionTimestamp != nil {
+		return undof("claim %s was deleted", v.Claim)
 	}
 	if owner := metav1.GetControllerOf(claim); owner != nil && owner.Kind == "Pod" {
-		return undoError(fmt.Sprintf("claim %s is ephemeral, and would be deleted with pod %s", e.Claim, owner.Name))
+		return undof("claim %s is ephemeral, and would be deleted with pod %s", v.Claim, owner.Name)
 	}
 	return nil
 }
 
-func failIfRefused(e movestore.Entry, err error) error {
-	if errors.As(err, new(pvswap.RefusalError)) {
-		return undoError(fmt.Sprintf("PV %s cannot be replaced: %s", e.PV, err))
+func failIfRefused(v v1alpha1.MoveVolume, err error) error {
+	if pvswap.IsRefusal(err) {
+		return undof("PV %s cannot be replaced: %s", v.PV, err)
 	}
 	return err
 }

@@ -1,29 +1,28 @@
+// Package resize is the controller's part in growing a volume: asking its node for the room first, and waking its
+// kubelet after.
 package resize
 
 import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
 	"slices"
-	"strconv"
 	"strings"
+	"time"
 
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials/insecure"
 	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/fields"
 
+	"github.com/localpath-csi/localpath-csi/pkg/api/nodeapi"
+	"github.com/localpath-csi/localpath-csi/pkg/api/noderpc"
 	"github.com/localpath-csi/localpath-csi/pkg/kube"
+	"github.com/localpath-csi/localpath-csi/pkg/kube/peers"
 	"github.com/localpath-csi/localpath-csi/pkg/kube/pvinfo"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
 
-// How the manifest marks the node plugins and their HTTP endpoint.
-const (
-	pluginLabels = "app.kubernetes.io/name=localpath-csi,app.kubernetes.io/component=node"
-	pluginPort   = "http"
-)
+const askTimeout = 5 * time.Second // the resizer waits 10 s for the whole call
 
 // Checker finds a volume's node and asks it.
 type Checker struct {
@@ -34,7 +33,7 @@ type Checker struct {
 // Check gives nil if a volume has the room to grow to size, volume.ErrOutOfRange with the node's reason if it cannot,
 // and volume.ErrOffline if there is no telling.
 func (c Checker) Check(ctx context.Context, id volume.ID, size int64) error {
-	pv, err := c.find(ctx, id)
+	pv, err := pvinfo.Find(ctx, c.Client.Volumes(), id)
 	switch {
 	case err != nil:
 		return volume.ErrOffline.Errorf("cannot read the volume's PV: %w", err)
@@ -48,20 +47,17 @@ func (c Checker) Check(ctx context.Context, id volume.ID, size int64) error {
 		return volume.ErrInvalid.Errorf("PV %s does not name its node: make it again with a node affinity on %s",
 			pv.Name, volume.TopologyKey)
 	}
-	var reply answer
-	address, err := c.pluginAddress(ctx, node)
-	if err == nil {
-		reply, err = ask(ctx, address, id, size)
-	}
-	switch {
-	case err != nil:
-		return volume.ErrOffline.Errorf("growth waits until node %s can be asked for room: %w", node, err)
-	case !reply.Fits && reply.Kind == volume.ErrOutOfRange && c.cannotLower(ctx, pv):
-		return reply.Kind.Errorf("%s. %s", reply.Reason, wayBack(pv))
-	case !reply.Fits:
-		return reply.Kind.Errorf("%s", reply.Reason)
+	// The kind tells the resizer what to do: give up on this size, give up on the volume, or ask again.
+	switch err := c.ask(ctx, node, nodeapi.Growth{ID: id, Size: size}); {
+	case err == nil || errors.Is(err, volume.ErrNotFound):
+		return err
+	case !errors.Is(err, volume.ErrNoSpace) && !errors.Is(err, volume.ErrRefused) &&
+		!errors.Is(err, volume.ErrOutOfRange):
+		return volume.ErrOffline.Errorf("%s", err.Error())
+	case c.cannotLower(ctx, pv):
+		return volume.ErrOutOfRange.Errorf("%s. %s", err.Error(), howToGiveUp(pv))
 	default:
-		return nil
+		return volume.ErrOutOfRange.Errorf("%s", err.Error())
 	}
 }
 
@@ -76,9 +72,9 @@ func (c Checker) cannotLower(ctx context.Context, pv *corev1.PersistentVolume) b
 	return err == nil && len(claim.Status.AllocatedResources) == 0
 }
 
-// wayBack joins its commands with &&, since deleting the claim without the first would erase the data.
+// howToGiveUp joins its commands with &&, since deleting the claim without the first would erase the data.
 // The pods stop only after that one, as a StatefulSet that is scaled down may delete its claims.
-func wayBack(pv *corev1.PersistentVolume) string {
+func howToGiveUp(pv *corev1.PersistentVolume) string {
 	claim := pv.Spec.ClaimRef.Name + " -n " + pv.Spec.ClaimRef.Namespace
 	commands := []string{"kubectl delete pvc " + claim, "kubectl localpath rebind " + pv.Name + " " + claim + " --yes"}
 	if policy := pv.Spec.PersistentVolumeReclaimPolicy; policy != corev1.PersistentVolumeReclaimRetain {
@@ -93,49 +89,39 @@ func wayBack(pv *corev1.PersistentVolume) string {
 		"a pod that is only deleted may come back on a new, empty claim"
 }
 
-// find gives nil if no PV has the volume. Only a PV that was written by hand is not named for its volume.
-func (c Checker) find(ctx context.Context, id volume.ID) (*corev1.PersistentVolume, error) {
-	if !id.Valid() {
-		return nil, nil
+// ask goes to the node's HTTP port, which needs no key.
+func (c Checker) ask(ctx context.Context, topologyValue string, growth nodeapi.Growth) error {
+	ctx, cancel := context.WithTimeout(ctx, askTimeout)
+	defer cancel()
+	unreachable := func(cause string) error {
+		return volume.ErrOffline.Errorf("growth waits until node %s can be asked for room: %s", topologyValue, cause)
 	}
-	pv, err := c.Client.Volumes().Get(ctx, id.Key())
-	if err != nil && !apierrors.IsNotFound(err) {
-		return nil, err
+	address, err := c.pluginAddress(ctx, topologyValue)
+	if err != nil {
+		return unreachable(err.Error())
 	}
-	if pvinfo.ID(pv) == id {
-		return pv, nil
+	hint := ": check that no NetworkPolicy keeps the controller from " + address
+	_, err = noderpc.ReserveGrowth.Call(ctx, noderpc.Target{
+		Dial: func(context.Context) (*grpc.ClientConn, error) {
+			return grpc.NewClient(address, grpc.WithNoProxy(), grpc.WithTransportCredentials(insecure.NewCredentials()))
+		},
+		Unreachable: func(cause string) error { return unreachable(cause + hint) },
+	}, growth)
+	if errors.Is(err, context.DeadlineExceeded) {
+		return unreachable("no answer" + hint)
 	}
-	all, err := c.Client.Volumes().List(ctx, metav1.ListOptions{})
-	for i := range all.Items {
-		if pvinfo.ID(&all.Items[i]) == id {
-			return &all.Items[i], nil
-		}
-	}
-	return nil, err
+	return err
 }
 
-func (c Checker) pluginAddress(ctx context.Context, node string) (string, error) {
-	options := metav1.ListOptions{LabelSelector: pluginLabels}
-	if shortened := strings.Contains(node, "_"); !shortened {
-		options.FieldSelector = fields.OneTermEqualSelector("spec.nodeName", node).String()
-	}
-	pods, err := c.Client.Pods(c.Namespace).List(ctx, options)
+func (c Checker) pluginAddress(ctx context.Context, topologyValue string) (string, error) {
+	directory := peers.Directory(c)
+	node, err := directory.NodeName(ctx, topologyValue)
 	if err != nil {
 		return "", err
 	}
-	for _, pod := range pods.Items {
-		if volume.TopologyValue(pod.Spec.NodeName) != node || pod.Status.Phase != corev1.PodRunning ||
-			pod.Status.PodIP == "" {
-			continue
-		}
-		for _, container := range pod.Spec.Containers {
-			for _, port := range container.Ports {
-				if port.Name == pluginPort {
-					return net.JoinHostPort(pod.Status.PodIP, strconv.Itoa(int(port.ContainerPort))), nil
-				}
-			}
-		}
-		return "", errors.New("its driver pod has no port named " + pluginPort)
+	pod, err := directory.Plugin(ctx, node)
+	if err != nil {
+		return "", err
 	}
-	return "", errors.New("no driver pod runs there")
+	return peers.Address(pod, peers.HTTPPort)
 }

@@ -1,4 +1,4 @@
-// Package peers tells node plugins of each other, through their pods in the API server.
+// Package peers finds the node plugin of a node, through the API server.
 package peers
 
 import (
@@ -10,23 +10,24 @@ import (
 	"strconv"
 	"strings"
 
+	"google.golang.org/grpc"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/util/validation"
 
+	"github.com/localpath-csi/localpath-csi/pkg/api/noderpc"
+	"github.com/localpath-csi/localpath-csi/pkg/api/v1alpha1"
 	"github.com/localpath-csi/localpath-csi/pkg/kube"
 	"github.com/localpath-csi/localpath-csi/pkg/transfer"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
 
-const keyAnnotation = volume.DriverName + "/transfer-key"
-
-// How the manifest marks the node plugins and their port.
+// How the manifest names the node plugins and their ports.
 const (
-	pluginLabels = "app.kubernetes.io/name=localpath-csi,app.kubernetes.io/component=node"
 	daemonSet    = "localpath-csi-node"
-	portName     = "transfer"
+	transferPort = "transfer"
+	HTTPPort     = "http"
 )
 
 // ErrNoPlugin is for a node that has no pod of the DaemonSet.
@@ -39,33 +40,54 @@ type Directory struct {
 	Namespace string // of the node plugins
 }
 
-// Find gives the address and key of a node's plugin.
+// Find gives the address and key of a node's plugin. A key counts only while the pod that has published it exists.
 func (d Directory) Find(ctx context.Context, node string) (transfer.Peer, error) {
 	pod, err := d.Plugin(ctx, node)
 	if err != nil {
 		return transfer.Peer{}, err
 	}
-	key := pod.Annotations[keyAnnotation]
-	if key == "" || pod.Status.PodIP == "" {
-		return transfer.Peer{}, fmt.Errorf("its driver pod %s has not published a key and an address yet", pod.Name)
+	published, err := d.Client.LocalPathNodes().Get(ctx, node)
+	if kube.IgnoreNotFound(err) != nil {
+		return transfer.Peer{}, err
+	}
+	if published.Status.Pod != pod.Name || published.Status.TransferKey == "" {
+		return transfer.Peer{}, fmt.Errorf("its driver pod %s has not published a key yet, or is of an earlier release",
+			pod.Name)
+	}
+	address, err := Address(pod, transferPort)
+	return transfer.Peer{Address: address, Fingerprint: published.Status.TransferKey}, err
+}
+
+// Address is where a plugin's pod serves the port of a name.
+func Address(pod *corev1.Pod, portName string) (string, error) {
+	if pod.Status.PodIP == "" {
+		return "", fmt.Errorf("its driver pod %s has no address yet", pod.Name)
 	}
 	for _, container := range pod.Spec.Containers {
 		for _, port := range container.Ports {
 			if port.Name == portName {
-				return transfer.Peer{
-					Address:     net.JoinHostPort(pod.Status.PodIP, strconv.Itoa(int(port.ContainerPort))),
-					Fingerprint: key,
-				}, nil
+				return net.JoinHostPort(pod.Status.PodIP, strconv.Itoa(int(port.ContainerPort))), nil
 			}
 		}
 	}
-	return transfer.Peer{}, fmt.Errorf("its driver pod %s has no port named %s", pod.Name, portName)
+	return "", fmt.Errorf("its driver pod %s has no port named %s", pod.Name, portName)
+}
+
+// Target is a node's transfer port. A call that does not reach it gives volume.ErrOffline.
+func Target(endpoint *transfer.Endpoint, node string) noderpc.Target {
+	return noderpc.Target{
+		Peer: node,
+		Dial: func(ctx context.Context) (*grpc.ClientConn, error) { return endpoint.Dial(ctx, node) },
+		Unreachable: func(cause string) error {
+			return volume.ErrOffline.Errorf("cannot reach node %s: %s", node, cause)
+		},
+	}
 }
 
 // Plugin gives the newest pod of our DaemonSet on a node.
 func (d Directory) Plugin(ctx context.Context, node string) (*corev1.Pod, error) {
 	if len(validation.IsDNS1123Subdomain(node)) > 0 {
-		return nil, errors.New("no node can have that name")
+		return nil, fmt.Errorf("%w: no node can have that name", ErrNoPlugin)
 	}
 	pods, err := d.plugins(ctx, fields.OneTermEqualSelector("spec.nodeName", node).String())
 	if err != nil {
@@ -95,7 +117,7 @@ func (d Directory) NodeName(ctx context.Context, value string) (string, error) {
 
 func (d Directory) plugins(ctx context.Context, fieldSelector string) ([]corev1.Pod, error) {
 	pods, err := d.Client.Pods(d.Namespace).List(ctx,
-		metav1.ListOptions{LabelSelector: pluginLabels, FieldSelector: fieldSelector})
+		metav1.ListOptions{LabelSelector: v1alpha1.NodePluginSelector, FieldSelector: fieldSelector})
 	if err != nil {
 		return nil, fmt.Errorf("cannot list the driver's pods: %w", err)
 	}
@@ -104,24 +126,4 @@ func (d Directory) plugins(ctx context.Context, fieldSelector string) ([]corev1.
 		ended := pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed
 		return ended || owner == nil || owner.Kind != "DaemonSet" || owner.Name != daemonSet
 	}), nil
-}
-
-// Publish keeps a key's fingerprint on this plugin's pod until ctx ends. It waits out an API server that is away.
-func (d Directory) Publish(ctx context.Context, pod, fingerprint string) {
-	d.Client.Pods(d.Namespace).Run(ctx, kube.Reconciler[*corev1.Pod]{
-		Job:    "publish the transfer key",
-		Fields: fields.OneTermEqualSelector("metadata.name", pod).String(),
-		Reconcile: func(ctx context.Context, found *corev1.Pod) error {
-			if found.Annotations[keyAnnotation] == fingerprint {
-				return nil
-			}
-			return Annotate(ctx, d.Client, d.Namespace, pod, keyAnnotation, &fingerprint)
-		},
-	})
-}
-
-// Annotate sets an annotation of a plugin's own pod, or removes it if value is nil.
-// It goes through pods/status, which cannot change what a pod runs.
-func Annotate(ctx context.Context, client *kube.Client, namespace, pod, key string, value *string) error {
-	return client.Pods(namespace).SetAnnotation(ctx, pod, key, value, "status")
 }

@@ -1,32 +1,29 @@
 package peers
 
 import (
-	"context"
-	"io"
 	"net/http"
 	"strings"
-	"sync"
 	"testing"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/localpath-csi/localpath-csi/pkg/kube/kubetest"
+	"github.com/localpath-csi/localpath-csi/pkg/api/v1alpha1"
 	"github.com/localpath-csi/localpath-csi/pkg/transfer"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
+	"github.com/localpath-csi/localpath-csi/tests/kubetest"
 )
 
 const podsPath = "/api/v1/namespaces/ours/pods"
 
-func plugin(key string, created int64, change func(*corev1.Pod)) corev1.Pod {
+func plugin(name string, created int64, change func(*corev1.Pod)) corev1.Pod {
 	pod := corev1.Pod{
 		ObjectMeta: metav1.ObjectMeta{
-			Name: "p", CreationTimestamp: metav1.Unix(created, 0), Annotations: map[string]string{keyAnnotation: key},
+			Name: name, CreationTimestamp: metav1.Unix(created, 0),
 			OwnerReferences: []metav1.OwnerReference{{Kind: "DaemonSet", Name: daemonSet, Controller: new(true)}},
 		},
 		Spec: corev1.PodSpec{NodeName: "a", Containers: []corev1.Container{{
-			Ports: []corev1.ContainerPort{{Name: "http", ContainerPort: 1}, {Name: portName, ContainerPort: 2}},
+			Ports: []corev1.ContainerPort{{Name: "http", ContainerPort: 1}, {Name: transferPort, ContainerPort: 2}},
 		}}},
 		Status: corev1.PodStatus{PodIP: "::1"},
 	}
@@ -39,12 +36,14 @@ func plugin(key string, created int64, change func(*corev1.Pod)) corev1.Pod {
 func directory(t *testing.T, fieldSelector string, pods ...corev1.Pod) Directory {
 	mux := http.NewServeMux()
 	mux.HandleFunc("GET "+podsPath, func(w http.ResponseWriter, r *http.Request) {
-		if query := r.URL.Query(); query.Get("labelSelector") != pluginLabels ||
+		if query := r.URL.Query(); query.Get("labelSelector") != v1alpha1.NodePluginSelector ||
 			query.Get("fieldSelector") != fieldSelector {
 			t.Errorf("it asked for %s", query)
 		}
 		kubetest.Object(&corev1.PodList{Items: pods})(w, r)
 	})
+	published := &v1alpha1.LocalPathNode{Status: v1alpha1.LocalPathNodeStatus{Pod: "new", TransferKey: "new"}}
+	mux.Handle("GET /apis/localpath.csi/v1alpha1/localpathnodes/a", kubetest.Object(published))
 	return Directory{Client: kubetest.Client(t, mux), Namespace: "ours"}
 }
 
@@ -62,8 +61,8 @@ func TestOnlyTheNewestPluginCounts(t *testing.T) {
 	}
 	for want, pods := range map[string][]corev1.Pod{
 		"no driver pod":     others,
-		"has not published": {plugin("old", 1, nil), plugin("", 2, nil)},
-		"has no port":       {plugin("key", 1, func(p *corev1.Pod) { p.Spec.Containers = nil })},
+		"has not published": {plugin("new", 1, nil), plugin("newer", 2, nil)},
+		"has no port":       {plugin("new", 1, func(p *corev1.Pod) { p.Spec.Containers = nil })},
 	} {
 		if _, err := directory(t, "spec.nodeName=a", pods...).Find(t.Context(), "a"); err == nil ||
 			!strings.Contains(err.Error(), want) {
@@ -82,41 +81,5 @@ func TestLongNodeName(t *testing.T) {
 	d := directory(t, "", plugin("key", 1, nil), plugin("key", 1, func(p *corev1.Pod) { p.Spec.NodeName = long }))
 	if name, err := d.NodeName(t.Context(), volume.TopologyValue(long)); name != long || err != nil {
 		t.Errorf("got %q, %v", name, err)
-	}
-}
-
-func TestPublishOutlastsFailures(t *testing.T) {
-	patches := make(chan string, 100)
-	mux := http.NewServeMux()
-	mux.HandleFunc("GET "+podsPath, func(w http.ResponseWriter, r *http.Request) {
-		switch query := r.URL.Query(); {
-		case query.Has("sendInitialEvents"):
-			http.Error(w, "list instead", http.StatusBadRequest)
-		case query.Has("watch"):
-			<-r.Context().Done()
-		default:
-			kubetest.Object(&corev1.PodList{Items: []corev1.Pod{plugin("before the restart", 1, nil)}})(w, r)
-		}
-	})
-	mux.HandleFunc("PATCH "+podsPath+"/p/status", func(w http.ResponseWriter, r *http.Request) {
-		patch, _ := io.ReadAll(r.Body)
-		patches <- string(patch)
-		http.Error(w, "away", http.StatusServiceUnavailable)
-	})
-	d := Directory{Client: kubetest.Client(t, mux), Namespace: "ours"}
-	ctx, cancel := context.WithCancel(t.Context())
-	var running sync.WaitGroup
-	defer running.Wait()
-	defer cancel()
-	running.Go(func() { d.Publish(ctx, "p", "new") })
-	for range 2 {
-		select {
-		case patch := <-patches:
-			if patch != `{"metadata":{"annotations":{"localpath.csi/transfer-key":"new"}}}` {
-				t.Errorf("the patch is %s", patch)
-			}
-		case <-time.After(2 * time.Minute):
-			t.Fatal("no patch came")
-		}
 	}
 }

@@ -5,10 +5,9 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
-	storagev1 "k8s.io/api/storage/v1"
-	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/localpath-csi/localpath-csi/pkg/api/nodeapi"
+	"github.com/localpath-csi/localpath-csi/pkg/kube/claims"
 	"github.com/localpath-csi/localpath-csi/pkg/kube/movestore"
 	"github.com/localpath-csi/localpath-csi/pkg/kube/pvinfo"
 	"github.com/localpath-csi/localpath-csi/pkg/kube/schedule"
@@ -62,11 +61,11 @@ func (s *survey) unfit(pv *corev1.PersistentVolume) string {
 	switch {
 	case node == nil:
 		return fmt.Sprintf("its node %s is not in the cluster: see `kubectl localpath recover` and `forget`", name)
-	case s.hosts[name].silent != nil:
-		return fmt.Sprintf("node %s must send the data, and is unreachable: %s", name, s.hosts[name].silence())
-	case record == nil:
+	case s.host(name).silent != nil:
+		return fmt.Sprintf("node %s must send the data, and is unreachable: %s", name, s.host(name).silence())
+	case record == nil && s.hosts != nil:
 		return fmt.Sprintf("no online disk of node %s has %s", name, s.describe(pv))
-	case record.Problem != "":
+	case record != nil && record.Problem != "":
 		return record.Problem
 	case pv.DeletionTimestamp != nil || claim != nil && claim.DeletionTimestamp != nil:
 		return fmt.Sprintf("%s is being deleted", s.describe(pv))
@@ -76,7 +75,7 @@ func (s *survey) unfit(pv *corev1.PersistentVolume) string {
 
 // closed says why a node takes none of these volumes, apart from room and pods.
 func (s *survey) closed(node *corev1.Node, leaving []*corev1.PersistentVolume) string {
-	h := s.hosts[node.Name]
+	h := s.host(node.Name)
 	switch {
 	case !schedule.Ready(node):
 		return "the node is not ready"
@@ -84,11 +83,11 @@ func (s *survey) closed(node *corev1.Node, leaving []*corev1.PersistentVolume) s
 		return h.silence()
 	}
 	for _, pv := range leaving {
-		if i := slices.IndexFunc(s.classes.Items, func(c storagev1.StorageClass) bool {
-			return c.Name == pv.Spec.StorageClassName
-		}); i >= 0 &&
-			!allows(&s.classes.Items[i], node) {
-			return "the allowedTopologies of class " + pv.Spec.StorageClassName + " exclude the node"
+		for i := range s.Classes {
+			class := &s.Classes[i]
+			if _, allowed := claims.AllowedTerm(class, node); class.Name == pv.Spec.StorageClassName && !allowed {
+				return "the allowedTopologies of class " + class.Name + " exclude the node"
+			}
 		}
 		if slices.ContainsFunc(h.Volumes, func(v nodeapi.Volume) bool {
 			return v.Name == s.record(pv).Name && v.Moving == ""
@@ -98,17 +97,6 @@ func (s *survey) closed(node *corev1.Node, leaving []*corev1.PersistentVolume) s
 		}
 	}
 	return ""
-}
-
-func allows(class *storagev1.StorageClass, node *corev1.Node) bool {
-	return len(class.AllowedTopologies) == 0 ||
-		slices.ContainsFunc(class.AllowedTopologies, func(term corev1.TopologySelectorTerm) bool {
-			return !slices.ContainsFunc(term.MatchLabelExpressions,
-				func(wanted corev1.TopologySelectorLabelRequirement) bool {
-					return !labels.Set(node.Labels).Has(wanted.Key) ||
-						!slices.Contains(wanted.Values, node.Labels[wanted.Key])
-				})
-		})
 }
 
 // pin says which of a user's claims stays behind and keeps it off a node.
@@ -136,7 +124,7 @@ func (s *survey) pin(u *user, node *corev1.Node) string {
 func (s *survey) losses(g *group, leaving []*corev1.PersistentVolume) (warnings []string) {
 	for _, pv := range leaving {
 		count := 0
-		for _, snapshot := range s.hosts[s.nodeOf(pv)].Snapshots {
+		for _, snapshot := range s.host(s.nodeOf(pv)).Snapshots {
 			if snapshot.Source.Valid() && snapshot.Source.Key() == pvinfo.ID(pv).Key() {
 				count++
 			}
@@ -183,12 +171,12 @@ func (s *survey) notes() (notes []string) {
 	if s.From == "" {
 		return nil
 	}
-	if count := len(s.hosts[s.From].Snapshots); count > 0 {
+	if count := len(s.host(s.From).Snapshots); count > 0 {
 		notes = append(notes, fmt.Sprintf("Snapshots do not move: %d stay on %s, "+
 			"and can be restored only while it is up.", count, s.From))
 	}
-	for i := range s.pvList.Items {
-		pv := &s.pvList.Items[i]
+	for i := range s.PVs {
+		pv := &s.PVs[i]
 		switch claim := s.claimOf(pv); {
 		case pvinfo.ID(pv) != "" && s.nodeOf(pv) == s.From && podOf(s.claims[claim]) != "":
 			notes = append(notes, fmt.Sprintf("Claim %s is ephemeral, and is erased with its pod.", claim))
@@ -197,8 +185,8 @@ func (s *survey) notes() (notes []string) {
 				fmt.Sprintf("%s stays: it is not a volume of %s%s.", s.describe(pv), volume.DriverName, adoptHint(pv)))
 		}
 	}
-	for _, m := range s.moves {
-		if m.To == s.From && m.Phase != movestore.Ended {
+	for _, m := range s.Moves {
+		if m.To == s.From && !m.Ended() {
 			notes = append(notes, fmt.Sprintf("%s is bringing volumes to %s: cancel it, "+
 				"or run this again once it has ended.", m.Name, s.From))
 		}

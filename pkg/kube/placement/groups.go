@@ -14,7 +14,7 @@ import (
 // group is volumes that must end on one node, because pods tie them together.
 type group struct {
 	pvs   []*corev1.PersistentVolume // by name, without those that are moving
-	moves []*movestore.Status        // that are under way, or ended unseen
+	moves []*movestore.Summary       // that are under way, or ended unseen
 	users []*user
 	asked []string // the PVs that the request names
 }
@@ -82,7 +82,7 @@ func (s *survey) findUnseen(g *group) {
 		return
 	}
 	if !slices.ContainsFunc(g.pvs, func(pv *corev1.PersistentVolume) bool { return s.nodeOf(pv) != m.To }) {
-		g.moves, g.pvs = []*movestore.Status{m}, nil
+		g.moves, g.pvs = []*movestore.Summary{m}, nil
 	}
 }
 
@@ -131,7 +131,7 @@ func (s *survey) asked() (pvs []string, err error) {
 		}
 		pvs = append(pvs, s.claims[name].Spec.VolumeName)
 	}
-	for _, name := range s.pvs {
+	for _, name := range s.pvNames {
 		if pv := s.byName[name]; pv != nil && pvinfo.ID(pv) != "" || s.underWay(name) != nil {
 			pvs = append(pvs, name)
 		}
@@ -139,13 +139,13 @@ func (s *survey) asked() (pvs []string, err error) {
 	if s.From == "" {
 		return pvs, nil
 	}
-	for _, m := range s.moves {
-		if m.From == s.From && m.Phase != movestore.Ended {
+	for _, m := range s.Moves {
+		if m.From == s.From && !m.Ended() {
 			pvs = append(pvs, m.PVs...)
 		}
 	}
-	for i := range s.pvList.Items {
-		if pv := &s.pvList.Items[i]; pvinfo.ID(pv) != "" && s.nodeOf(pv) == s.From && s.underWay(pv.Name) == nil &&
+	for i := range s.PVs {
+		if pv := &s.PVs[i]; pvinfo.ID(pv) != "" && s.nodeOf(pv) == s.From && s.underWay(pv.Name) == nil &&
 			!s.goesByItself(pv) {
 			pvs = append(pvs, pv.Name)
 		}

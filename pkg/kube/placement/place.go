@@ -28,8 +28,8 @@ type landing struct {
 }
 
 func (s *survey) node(name string) *corev1.Node {
-	if i := slices.IndexFunc(s.nodes.Items, func(node corev1.Node) bool { return node.Name == name }); i >= 0 {
-		return &s.nodes.Items[i]
+	if i := slices.IndexFunc(s.Nodes, func(node corev1.Node) bool { return node.Name == name }); i >= 0 {
+		return &s.Nodes[i]
 	}
 	return &corev1.Node{} // which is not ready
 }
@@ -38,7 +38,7 @@ func (s *survey) candidates(to string) (names []string) {
 	if to != "" {
 		return []string{to}
 	}
-	for _, node := range s.nodes.Items {
+	for _, node := range s.Nodes {
 		if node.Labels[volume.TopologyKey] != "" && node.Name != s.From {
 			names = append(names, node.Name)
 		}
@@ -47,7 +47,7 @@ func (s *survey) candidates(to string) (names []string) {
 }
 
 func (s *survey) firstSeats() seats {
-	running := schedule.New(s.nodes.Items, s.namespaces.Items, s.pods.Items)
+	running := schedule.New(s.Nodes, s.Namespaces, s.Pods)
 	all := running
 	for _, u := range s.users {
 		if node := s.restsOn(u); node != "" {
@@ -130,7 +130,7 @@ func (s *survey) placeGroup(g *group, now *seats) (steps []*Step) {
 	if best == nil {
 		return append(steps, s.steps(g, leaving, Step{State: Refused, To: to, Reasons: reasons})...)
 	}
-	*now, s.hosts[best.node.Name].spent = best.seats, best.spent
+	*now, s.host(best.node.Name).spent = best.seats, best.spent
 	return append(steps, s.steps(g, best.leaving,
 		Step{State: Planned, To: best.node.Name, Warnings: append(best.warnings, s.losses(g, best.leaving)...)})...)
 }
@@ -205,7 +205,7 @@ func (s *survey) land(g *group, node *corev1.Node, named bool, now seats) (l *la
 		}
 		l.warnings = append(l.warnings, node.Name+" is closed to new pods, by a cordon or a taint")
 	}
-	l.spent, l.left, why = s.reserve(s.hosts[node.Name], slices.Concat(l.leaving, s.remade(g)))
+	l.spent, l.left, why = s.reserve(s.host(node.Name), slices.Concat(l.leaving, s.remade(g)))
 	return l, why
 }
 

@@ -5,15 +5,11 @@ package placement
 
 import (
 	"context"
-	"fmt"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/localpath-csi/localpath-csi/pkg/kube/movestore"
-	"github.com/localpath-csi/localpath-csi/pkg/kube/pvinfo"
-	"github.com/localpath-csi/localpath-csi/pkg/plugin/inventory"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
 
@@ -24,7 +20,7 @@ type Request struct {
 	To     string // empty leaves the choice to the plan
 	Force  bool   // stop pods that nothing would make again
 
-	pvs []string // in place of claims
+	pvNames []string // in place of claims
 }
 
 // State is how far a Step is.
@@ -80,9 +76,10 @@ func (v Volume) String() string {
 	return v.Claim.String()
 }
 
-// Make plans a request. What cannot move is a Refused step, and no error.
-func Make(ctx context.Context, c inventory.Cluster, r Request) (*Plan, error) {
-	s, err := look(ctx, c, r)
+// Make plans a request. What cannot move is a Refused step, and no error. With nil for nodes, it checks nothing that
+// only a node's driver knows, such as room.
+func Make(ctx context.Context, objects Objects, nodes Nodes, r Request) (*Plan, error) {
+	s, err := newPlanner(objects, r)
 	if err != nil {
 		return nil, err
 	}
@@ -90,19 +87,21 @@ func Make(ctx context.Context, c inventory.Cluster, r Request) (*Plan, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := s.askNodes(ctx, c, groups); err != nil {
-		return nil, err
+	if nodes != nil {
+		if err := s.askNodes(ctx, nodes, groups); err != nil {
+			return nil, err
+		}
 	}
 	return &Plan{Steps: s.place(groups), Notes: s.notes()}, nil
 }
 
 // Recheck plans a Planned step again, for the cluster as it is now. It then differs only if it should not begin.
-func (step *Step) Recheck(ctx context.Context, c inventory.Cluster) error {
+func (step *Step) Recheck(ctx context.Context, objects Objects, nodes Nodes) error {
 	r := Request{To: step.To, Force: step.force}
 	for _, v := range step.Volumes {
-		r.pvs = append(r.pvs, v.Name)
+		r.pvNames = append(r.pvNames, v.Name)
 	}
-	plan, err := Make(ctx, c, r)
+	plan, err := Make(ctx, objects, nodes, r)
 	if err != nil {
 		return err
 	}
@@ -128,7 +127,7 @@ func (step *Step) Spec(bytesPerSecond int64) movestore.Spec {
 }
 
 // Of describes a move that has begun.
-func Of(status movestore.Status) *Step {
+func Of(status movestore.Summary) *Step {
 	step := &Step{From: status.From, To: status.To}
 	for i, pv := range status.PVs {
 		step.Volumes = append(step.Volumes, Volume{Name: pv, Claim: status.Claims[i]})
@@ -138,14 +137,14 @@ func Of(status movestore.Status) *Step {
 }
 
 // Follow takes in how the step's move is now.
-func (step *Step) Follow(status movestore.Status) {
+func (step *Step) Follow(status movestore.Summary) {
 	step.State, step.Move, step.Reasons = Moving, status.Name, nil
 	step.Copied, step.Total, step.Waiting, step.DowntimeSeconds = status.Bytes, status.Total, status.Waiting,
 		status.Downtime.Seconds()
 	switch {
 	case status.Moved:
 		step.State = Moved
-	case status.Phase == movestore.Ended:
+	case status.Ended():
 		step.State = Undone
 	}
 	if status.Reason != "" {
@@ -154,22 +153,4 @@ func (step *Step) Follow(status movestore.Status) {
 	if status.Note != "" && !slices.Contains(step.Warnings, status.Note) {
 		step.Warnings = append(step.Warnings, status.Note)
 	}
-}
-
-// Settle learns from the PVs how a move ended whose journal has gone.
-func (step *Step) Settle(ctx context.Context, c inventory.Cluster) error {
-	state := Moved
-	for _, v := range step.Volumes {
-		pv, err := c.Kube.CoreV1().PersistentVolumes().Get(ctx, v.Name, metav1.GetOptions{})
-		if err != nil {
-			return fmt.Errorf("%s has no journal any more, and its outcome is unknown: %w", step.Move, err)
-		}
-		if pvinfo.PinnedTo(pv) != volume.TopologyValue(step.To) {
-			state = Undone
-		}
-	}
-	if step.State, step.Waiting = state, ""; state == Undone && len(step.Reasons) == 0 {
-		step.Reasons = []string{"the claim's events say why"}
-	}
-	return nil
 }

@@ -15,12 +15,16 @@ import (
 	"github.com/localpath-csi/localpath-csi/pkg/api/nodeapi"
 	"github.com/localpath-csi/localpath-csi/pkg/kube/pvinfo"
 	"github.com/localpath-csi/localpath-csi/pkg/kube/schedule"
-	"github.com/localpath-csi/localpath-csi/pkg/plugin/inventory"
-	"github.com/localpath-csi/localpath-csi/pkg/plugin/nodeexec"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
 
 const parallelCalls = 64
+
+// Nodes asks the driver on a node.
+type Nodes interface {
+	Volumes(ctx context.Context, node string) (nodeapi.Inventory, error)
+	Offers(ctx context.Context, node string, wishes []nodeapi.Wish) ([]nodeapi.Offers, error)
+}
 
 // host is what one node's driver says, and what the plan has given it so far.
 type host struct {
@@ -32,10 +36,7 @@ type host struct {
 }
 
 // askNodes learns what the sources hold, and what the possible destinations would give it.
-func (s *survey) askNodes(ctx context.Context, c inventory.Cluster, groups []*group) error {
-	if _, err := c.Nodes.Drivers(ctx); err != nil {
-		return err
-	}
+func (s *survey) askNodes(ctx context.Context, nodes Nodes, groups []*group) error {
 	names := slices.DeleteFunc(s.candidates(s.To), func(name string) bool { return !schedule.Ready(s.node(name)) })
 	var pvs []*corev1.PersistentVolume
 	for _, g := range groups {
@@ -53,55 +54,50 @@ func (s *survey) askNodes(ctx context.Context, c inventory.Cluster, groups []*gr
 	if s.From != "" {
 		names = append(names, s.From)
 	}
-	slices.Sort(names)
 	s.hosts = map[string]*host{}
-	for _, answer := range nodeexec.Ask[nodeapi.Inventory](ctx, c.Nodes, slices.Compact(names), c.Patience, "volumes") {
-		h := &host{
-			silent: answer.Err, Inventory: answer.Value, records: map[volume.ID]*nodeapi.Volume{},
-			spent: map[uint64]int64{},
-		}
+	for _, name := range names {
+		s.hosts[name] = &host{records: map[volume.ID]*nodeapi.Volume{}, spent: map[uint64]int64{}}
+	}
+	s.eachHost(func(name string, h *host) {
+		h.Inventory, h.silent = nodes.Volumes(ctx, name)
 		for i := range h.Volumes {
 			h.records[h.Volumes[i].ID] = &h.Volumes[i]
 		}
-		s.hosts[answer.Node] = h
-	}
+	})
 	for _, pv := range pvs {
 		if s.record(pv) != nil && s.wishOf(pv) < 0 {
 			s.wishes = append(s.wishes, s.wish(pv))
 		}
 	}
-	s.askForOffers(ctx, c)
+	s.eachHost(func(name string, h *host) {
+		if h.silent != nil || len(s.wishes) == 0 || name == s.From {
+			return
+		}
+		h.offers, h.silent = nodes.Offers(ctx, name, s.wishes)
+		if h.silent == nil && len(h.offers) != len(s.wishes) {
+			h.silent = errors.New("its answer is incomplete")
+		}
+	})
 	return ctx.Err()
 }
 
-func (s *survey) askForOffers(ctx context.Context, c inventory.Cluster) {
+func (s *survey) eachHost(ask func(name string, h *host)) {
 	var calls errgroup.Group
 	calls.SetLimit(parallelCalls)
 	for name, h := range s.hosts {
-		if h.silent != nil || len(s.wishes) == 0 || name == s.From {
-			continue
-		}
-		calls.Go(func() error {
-			ctx, cancel := context.WithTimeoutCause(ctx, c.Patience, fmt.Errorf("no answer within %v", c.Patience))
-			defer cancel()
-			if h.silent = c.Nodes.Run(ctx, name, s.wishes, &h.offers, "offers"); h.silent == nil &&
-				len(h.offers) != len(s.wishes) {
-				h.silent = errors.New("its answer is incomplete")
-			}
-			return nil
-		})
+		calls.Go(func() error { ask(name, h); return nil })
 	}
 	_ = calls.Wait() // each failure is in its host
 }
+
+// host is empty for a node that was not asked.
+func (s *survey) host(name string) *host { return cmp.Or(s.hosts[name], &host{}) }
 
 func (h *host) silence() string { return cmp.Or(errors.Unwrap(h.silent), h.silent).Error() }
 
 // record is nil unless the PV's node has answered, and has the volume.
 func (s *survey) record(pv *corev1.PersistentVolume) *nodeapi.Volume {
-	if h := s.hosts[s.nodeOf(pv)]; h != nil {
-		return h.records[pvinfo.ID(pv)]
-	}
-	return nil
+	return s.host(s.nodeOf(pv)).records[pvinfo.ID(pv)]
 }
 
 func (s *survey) wish(pv *corev1.PersistentVolume) nodeapi.Wish {

@@ -34,12 +34,12 @@ func (u *user) controller() string {
 
 func (s *survey) findUsers() {
 	sets, present := map[volume.Claim]*appsv1.StatefulSet{}, map[volume.Claim]bool{}
-	for i := range s.sets.Items {
-		set := &s.sets.Items[i]
+	for i := range s.StatefulSets {
+		set := &s.StatefulSets[i]
 		sets[volume.Claim{Namespace: set.Namespace, Name: set.Name}] = set
 	}
-	for i := range s.pods.Items {
-		pod := &s.pods.Items[i]
+	for i := range s.Pods {
+		pod := &s.Pods[i]
 		var set *appsv1.StatefulSet
 		if owner := metav1.GetControllerOf(pod); owner != nil && owner.Kind == "StatefulSet" {
 			set = sets[volume.Claim{Namespace: pod.Namespace, Name: owner.Name}]
@@ -50,19 +50,19 @@ func (s *survey) findUsers() {
 			s.addUser("pod "+pod.Name, pod, successor(pod, set))
 		}
 	}
-	for i := range s.sets.Items {
-		for _, pod := range s.replicasWithClaims(&s.sets.Items[i]) {
+	for i := range s.StatefulSets {
+		for _, pod := range s.replicasWithClaims(&s.StatefulSets[i]) {
 			if !present[volume.Claim{Namespace: pod.Namespace, Name: pod.Name}] {
 				s.addUser("pod "+pod.Name, nil, pod)
 			}
 		}
 	}
-	for _, d := range s.deployments.Items {
+	for _, d := range s.Deployments {
 		if d.Status.Replicas == 0 {
 			s.addUser("a pod of Deployment "+d.Name, nil, fromTemplate(d.Namespace, d.Name, &d.Spec.Template))
 		}
 	}
-	for _, job := range s.cronJobs.Items {
+	for _, job := range s.CronJobs {
 		if len(job.Status.Active) == 0 {
 			s.addUser("a pod of CronJob "+job.Name,
 				nil, fromTemplate(job.Namespace, job.Name, &job.Spec.JobTemplate.Spec.Template))

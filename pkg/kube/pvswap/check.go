@@ -83,11 +83,11 @@ func checkPair(old, replacement *corev1.PersistentVolume) error {
 }
 
 // claimOf gives nil unless the very claim that the PV names exists.
-func (c Cluster) claimOf(ctx context.Context, pv *corev1.PersistentVolume) (*corev1.PersistentVolumeClaim, error) {
+func (s Store) claimOf(ctx context.Context, pv *corev1.PersistentVolume) (*corev1.PersistentVolumeClaim, error) {
 	if !claimed(pv) {
 		return nil, nil
 	}
-	claim, err := c.Claims(pv.Spec.ClaimRef.Namespace).Get(ctx, pv.Spec.ClaimRef.Name)
+	claim, err := s.Claims(pv.Spec.ClaimRef.Namespace).Get(ctx, pv.Spec.ClaimRef.Name)
 	switch {
 	case apierrors.IsNotFound(err):
 		return nil, nil

@@ -7,117 +7,113 @@ import (
 	"maps"
 
 	corev1 "k8s.io/api/core/v1"
+
+	"github.com/localpath-csi/localpath-csi/pkg/api/v1alpha1"
+	"github.com/localpath-csi/localpath-csi/pkg/kube"
 )
 
-// Move is the operation whose halves its owner drives, with a copy of the data between them.
-const Move Operation = "move"
-
-// Lock begins a Move that, unless it is redirected, puts the old PV back. The owner is the name of a ConfigMap beside
-// the journal.
-func (c Cluster) Lock(ctx context.Context, owner string, old *corev1.PersistentVolume) error {
-	return c.begin(ctx, &Journal{Operation: Move, Owner: owner, Old: old.DeepCopy(), New: old.DeepCopy()})
+// Lock begins the replacement of a move's PV. Unless it is redirected, that puts the old PV back.
+func (s Store) Lock(ctx context.Context, moveID string, old *corev1.PersistentVolume, nodeLost bool) error {
+	r := newReplacement(v1alpha1.OperationMove, old, old)
+	r.Spec.Move, r.Spec.NodeLost = moveID, nodeLost
+	return s.begin(ctx, r)
 }
 
-// LockStranded is Lock for a PV whose node is lost.
-func (c Cluster) LockStranded(ctx context.Context, owner string, old *corev1.PersistentVolume) error {
-	j := &Journal{Operation: Move, Owner: owner, Stranded: true, Old: old.DeepCopy(), New: old.DeepCopy()}
-	return c.begin(ctx, j)
-}
-
-// Locked gives the owner's journal of a PV, or nil.
-func (c Cluster) Locked(ctx context.Context, owner, pv string) (*Journal, error) {
-	j, err := c.load(ctx, JournalName(pv))
-	if errors.Is(err, ErrUnreadable) || err == nil && j.Owner != owner {
+// Locked gives a move's replacement of a PV, or nil.
+func (s Store) Locked(ctx context.Context, moveID, pv string) (*Replacement, error) {
+	r, err := s.load(ctx, pv)
+	if errors.Is(err, ErrUnreadable) || err == nil && r.Spec.Move != moveID {
 		return nil, nil
 	}
-	return j, ignoreNotFound(err)
+	return r, kube.IgnoreNotFound(err)
 }
 
 // Obstacle gives a RefusalError if a replacement cannot go on as it was planned. It changes nothing.
-func (c Cluster) Obstacle(ctx context.Context, j *Journal) error {
-	pv, err := c.Volumes.Get(ctx, j.Old.Name)
+func (s Store) Obstacle(ctx context.Context, r *Replacement) error {
+	pv, err := s.Volumes.Get(ctx, r.Name)
 	switch {
-	case ignoreNotFound(err) != nil:
+	case kube.IgnoreNotFound(err) != nil:
 		return err
-	case j.Phase == refused:
-		return RefusalError(j.Refusal)
-	case j.Phase == requested && (err != nil || pv.UID != j.Old.UID):
+	case r.Status.Phase == v1alpha1.ReplacementRefused:
+		return refusalOf(r)
+	case r.Status.Phase == v1alpha1.ReplacementRequested && (err != nil || pv.UID != r.Spec.Old.UID):
 		return errDeleted
-	case err == nil && pv.UID != j.Old.UID:
+	case err == nil && pv.UID != r.Spec.Old.UID:
 		return errTaken
-	case j.Phase != requested:
+	case r.Status.Phase != v1alpha1.ReplacementRequested:
 		return nil
 	}
-	claim, err := c.claimOf(ctx, pv)
+	claim, err := s.claimOf(ctx, pv)
 	if err != nil {
 		return err
 	}
-	if reason := j.obstacle(pv, claim); reason != nil {
+	if reason := obstacle(r, pv, claim); reason != nil {
 		return RefusalError(reason.Error())
 	}
 	return nil
 }
 
 // Redirect sets the PV that Create will make. It comes after Remove and before the first Create.
-func (c Cluster) Redirect(ctx context.Context, j *Journal, replacement *corev1.PersistentVolume) error {
-	if j.Phase != creating {
-		return fmt.Errorf("PV %s has not been removed", j.Old.Name)
+func (s Store) Redirect(ctx context.Context, r *Replacement, replacement *corev1.PersistentVolume) error {
+	if r.Status.Phase != v1alpha1.ReplacementCreating {
+		return fmt.Errorf("PV %s has not been removed", r.Name)
 	}
-	if err := checkPair(j.Old, replacement); err != nil {
+	if err := checkPair(r.Spec.Old, replacement); err != nil {
 		return err
 	}
-	j.New = replacement
-	return c.enter(ctx, j, creating)
+	r.Spec.New = replacement
+	return s.Replacements.Update(ctx, r)
 }
 
-// Unlock ends a Move. A PV that has not been touched stays, and one that has is made again as the journal says.
-func (c Cluster) Unlock(ctx context.Context, j *Journal) error {
+// Unlock ends a move's replacement. A PV that has not been touched stays, and one that has is made again as the spec
+// says.
+func (s Store) Unlock(ctx context.Context, r *Replacement) error {
 	var err error
-	if j.Phase == requested {
-		err = c.releaseOld(ctx, j)
-	} else if err = c.Remove(ctx, j); err == nil {
-		if err = c.Create(ctx, j); err == nil {
+	if r.Status.Phase == v1alpha1.ReplacementRequested {
+		err = s.releaseOld(ctx, r)
+	} else if err = s.Remove(ctx, r); err == nil {
+		if err = s.Create(ctx, r); err == nil {
 			return nil
 		}
 	}
-	if err != nil && !errors.As(err, new(RefusalError)) {
+	if err != nil && !IsRefusal(err) {
 		return err
 	}
-	return c.end(ctx, j)
+	return s.delete(ctx, r)
 }
 
-func (c Cluster) releaseOld(ctx context.Context, j *Journal) error {
-	pv, err := c.Volumes.Get(ctx, j.Old.Name)
+func (s Store) releaseOld(ctx context.Context, r *Replacement) error {
+	pv, err := s.Volumes.Get(ctx, r.Name)
 	if err != nil {
-		return ignoreNotFound(err)
+		return kube.IgnoreNotFound(err)
 	}
-	claim, err := c.claimOf(ctx, pv)
+	claim, err := s.claimOf(ctx, pv)
 	if err != nil {
 		return err
 	}
-	return c.release(ctx, j, pv, claim)
+	return s.release(ctx, r, pv, claim)
 }
 
-// unlockIfDisowned keeps a claim from staying Lost when the owner of its Move has been deleted.
-func (c Cluster) unlockIfDisowned(ctx context.Context, j *Journal) error {
-	_, err := c.GetJournal(ctx, j.Owner)
-	if err == nil {
-		return errOwned
-	}
-	if err := ignoreNotFound(err); err != nil {
+// unlockIfMoveIsGone keeps a claim from staying Lost when its move has been deleted.
+func (s Store) unlockIfMoveIsGone(ctx context.Context, r *Replacement) error {
+	move, err := s.Moves.Get(ctx, v1alpha1.MoveName(r.Spec.Move))
+	if kube.IgnoreNotFound(err) != nil {
 		return err
 	}
-	return c.Unlock(ctx, j)
+	if err == nil && move.ID() == r.Spec.Move {
+		return kube.ErrWaiting
+	}
+	return s.Unlock(ctx, r)
 }
 
-// refresh takes over what has been put on the PV since a Move locked it, which may be hours ago.
-func (j *Journal) refresh(pv *corev1.PersistentVolume) {
-	if j.Operation != Move {
+// refresh takes over what has been put on the PV since a move locked it, which may be hours ago.
+func refresh(r *Replacement, pv *corev1.PersistentVolume) {
+	if r.Spec.Operation != v1alpha1.OperationMove {
 		return
 	}
-	for _, saved := range []*corev1.PersistentVolume{j.Old, j.New} {
+	for _, saved := range []*corev1.PersistentVolume{r.Spec.Old, r.Spec.New} {
 		saved.Labels, saved.Annotations, saved.OwnerReferences = pv.Labels, maps.Clone(pv.Annotations),
 			pv.OwnerReferences
-		delete(saved.Annotations, heldAnnotation)
+		delete(saved.Annotations, v1alpha1.RetainedForAnnotation)
 	}
 }

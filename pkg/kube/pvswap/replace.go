@@ -13,75 +13,64 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/localpath-csi/localpath-csi/pkg/volume"
+	"github.com/localpath-csi/localpath-csi/pkg/api/v1alpha1"
+	"github.com/localpath-csi/localpath-csi/pkg/kube"
 )
 
-const (
-	// heldAnnotation is set and removed in the same write as Retain, so it tells our Retain from a user's.
-	// Its value is the journal's token.
-	heldAnnotation = volume.DriverName + "/retained-for"
-	// replacesAnnotation is the UID of the PV that this one took the place of.
-	replacesAnnotation = volume.DriverName + "/replaces"
-	// reboundAnnotation makes Kubernetes look at a Lost claim now, and not at its next sync.
-	reboundAnnotation = volume.DriverName + "/rebound-to"
-)
+// WaitError says what Kubernetes has yet to do, as in "for pvc-1 to bind". Call again.
+type WaitError string
 
-// ErrWaiting says that Kubernetes has yet to take a step: call again.
-var ErrWaiting = errors.New("waiting")
+func (w WaitError) Error() string { return "waiting " + string(w) }
 
 // RefusalError is a replacement that will not happen. The old PV, if there is one, stands.
 type RefusalError string
 
 func (r RefusalError) Error() string { return string(r) }
 
+// IsRefusal reports whether an error is a RefusalError.
+func IsRefusal(err error) bool { return errors.As(err, new(RefusalError)) }
+
 const (
 	errDeleted RefusalError = "the PV was deleted meanwhile"
 	errTaken   RefusalError = "someone else made a PV of this name meanwhile"
 )
 
-// errOwned is for a journal that its owner drives.
-var errOwned = errors.New("owned")
-
-// Advance takes a journal as far as it can go now. It gives nil once nothing is left to do.
-func (c Cluster) Advance(ctx context.Context, name string) error {
-	j, err := c.load(ctx, name)
+// Advance takes a PV's replacement as far as it can go now. It gives nil once nothing is left to do, and
+// kube.ErrWaiting for one that its move drives.
+func (s Store) Advance(ctx context.Context, pv string) error {
+	r, err := s.load(ctx, pv)
 	if err != nil {
-		return ignoreNotFound(err)
+		return kube.IgnoreNotFound(err)
 	}
-	if j.Operation == Move && j.Owner != "" {
-		return c.unlockIfDisowned(ctx, j)
+	switch r.Spec.Operation {
+	case v1alpha1.OperationMove:
+		return s.unlockIfMoveIsGone(ctx, r)
+	case v1alpha1.OperationAdopt, v1alpha1.OperationUndo, v1alpha1.OperationRecover:
+	default:
+		return fmt.Errorf("%w %s: operation %q needs a newer driver", ErrUnreadable, pv, r.Spec.Operation)
 	}
-	if j.Operation != Adopt && j.Operation != Undo && j.Operation != Recover {
-		return fmt.Errorf("%w in ConfigMap %s: operation %q needs a newer driver", ErrUnreadable, name, j.Operation)
+	if err = s.Remove(ctx, r); err == nil {
+		err = s.Create(ctx, r)
 	}
-	if err = c.Remove(ctx, j); err == nil {
-		err = c.Create(ctx, j)
-	}
-	if errors.As(err, new(RefusalError)) {
-		return nil // the journal says so
+	if IsRefusal(err) {
+		return nil // its status says so
 	}
 	return err
 }
 
 // Remove is the first half. When it gives nil the old PV is gone, so its claim is Lost and no new pod can use it.
-func (c Cluster) Remove(ctx context.Context, j *Journal) error {
-	if j.Phase == removing || j.Phase == creating {
-		if err := c.backup(ctx, j); err != nil {
-			return err
-		}
-	}
+func (s Store) Remove(ctx context.Context, r *Replacement) error {
 	for {
 		var err error
-		switch j.Phase {
-		case requested, removing:
-			err = c.removeStep(ctx, j)
-		case creating:
+		switch r.Status.Phase {
+		case v1alpha1.ReplacementRequested, v1alpha1.ReplacementRemoving:
+			err = s.removeStep(ctx, r)
+		case v1alpha1.ReplacementCreating:
 			return nil
-		case refused:
-			return RefusalError(j.Refusal)
+		case v1alpha1.ReplacementRefused:
+			return cmp.Or(s.unprotect(ctx, r), refusalOf(r))
 		default:
-			return fmt.Errorf("%w in ConfigMap %s: phase %q needs a newer driver", ErrUnreadable,
-				j.stored.Name, j.Phase)
+			return fmt.Errorf("%w %s: phase %q needs a newer driver", ErrUnreadable, r.Name, r.Status.Phase)
 		}
 		if err != nil {
 			return err
@@ -90,188 +79,177 @@ func (c Cluster) Remove(ctx context.Context, j *Journal) error {
 }
 
 // removeStep decides from the PV as it is now, and its write fails if the PV has changed since.
-func (c Cluster) removeStep(ctx context.Context, j *Journal) error {
-	pv, err := c.Volumes.Get(ctx, j.Old.Name)
-	if ignoreNotFound(err) != nil {
+func (s Store) removeStep(ctx context.Context, r *Replacement) error {
+	pv, err := s.Volumes.Get(ctx, r.Name)
+	if kube.IgnoreNotFound(err) != nil {
 		return err
 	}
-	gone := err != nil || pv.UID != j.Old.UID
+	gone := err != nil || pv.UID != r.Spec.Old.UID
 	switch {
-	case gone && j.Phase == requested:
-		return c.refuse(ctx, j, errDeleted.Error())
+	case gone && r.Status.Phase == v1alpha1.ReplacementRequested:
+		return s.refuse(ctx, r, errDeleted.Error())
 	case gone:
-		return c.enter(ctx, j, creating)
-	case pv.DeletionTimestamp != nil && j.Phase == removing && j.holds(pv):
-		return c.unprotect(ctx, pv)
+		return s.Enter(ctx, r, v1alpha1.ReplacementCreating, "")
+	case pv.DeletionTimestamp != nil && r.Status.Phase == v1alpha1.ReplacementRemoving && holds(r, pv):
+		return s.dropPVProtection(ctx, pv)
 	}
-	claim, err := c.claimOf(ctx, pv)
+	claim, err := s.claimOf(ctx, pv)
 	if err != nil {
 		return err
 	}
-	if reason := j.obstacle(pv, claim); reason != nil {
-		if err := c.release(ctx, j, pv, claim); err != nil {
+	if reason := obstacle(r, pv, claim); reason != nil {
+		if err := s.release(ctx, r, pv, claim); err != nil {
 			return err
 		}
-		if j.Old.Spec.PersistentVolumeReclaimPolicy != pv.Spec.PersistentVolumeReclaimPolicy && retained(pv) {
+		if r.Spec.Old.Spec.PersistentVolumeReclaimPolicy != pv.Spec.PersistentVolumeReclaimPolicy && retained(pv) {
 			reason = fmt.Errorf("%w (the PV is now Retain, and keeps its data)", reason)
 		}
-		return c.refuse(ctx, j, reason.Error())
+		return s.refuse(ctx, r, reason.Error())
 	}
 	switch {
-	case !j.holds(pv):
-		j.refresh(pv)
-		if err := c.backup(ctx, j); err != nil {
+	case !holds(r, pv):
+		refresh(r, pv)
+		if err := s.protect(ctx, r); err != nil {
 			return err
 		}
-		j.hold(pv)
-		return c.Volumes.Update(ctx, pv)
+		hold(r, pv)
+		return s.Volumes.Update(ctx, pv)
 	case slices.ContainsFunc(pv.Finalizers, func(f string) bool { return f != protectionFinalizer }):
-		return fmt.Errorf("%w for the provisioner of %s to see Retain", ErrWaiting, pv.Name)
-	case j.Phase == requested:
-		j.refresh(pv)
-		return c.enter(ctx, j, removing)
+		return WaitError("for the provisioner of " + pv.Name + " to see Retain")
+	case r.Status.Phase == v1alpha1.ReplacementRequested:
+		refresh(r, pv)
+		if err := s.protect(ctx, r); err != nil {
+			return err
+		}
+		return s.Enter(ctx, r, v1alpha1.ReplacementRemoving, "")
 	}
-	return c.Volumes.Delete(ctx, pv)
+	return s.Volumes.Delete(ctx, pv)
 }
 
-func (j *Journal) obstacle(pv *corev1.PersistentVolume, claim *corev1.PersistentVolumeClaim) error {
+func obstacle(r *Replacement, pv *corev1.PersistentVolume, claim *corev1.PersistentVolumeClaim) error {
 	asPlanned := pv.DeepCopy()
-	if j.holds(pv) && retained(pv) {
-		asPlanned.Spec.PersistentVolumeReclaimPolicy = j.Old.Spec.PersistentVolumeReclaimPolicy
+	if holds(r, pv) && retained(pv) {
+		asPlanned.Spec.PersistentVolumeReclaimPolicy = r.Spec.Old.Spec.PersistentVolumeReclaimPolicy
 	}
-	if !equality.Semantic.DeepEqual(asPlanned.Spec, j.Old.Spec) || j.holds(pv) && !retained(pv) {
+	if !equality.Semantic.DeepEqual(asPlanned.Spec, r.Spec.Old.Spec) || holds(r, pv) && !retained(pv) {
 		return errors.New("the PV changed meanwhile: try again")
 	}
 	// No pod can finish a growth on a node that has lost the disk. The new PV has the true size, so the growth starts
 	// over.
-	if err := Check(asPlanned, claim); j.Operation != Recover && !j.Stranded || !errors.Is(err, ErrGrowing) {
+	if err := Check(asPlanned, claim); r.Spec.Operation != v1alpha1.OperationRecover && !r.Spec.NodeLost ||
+		!errors.Is(err, ErrGrowing) {
 		return err
 	}
 	return nil
 }
 
-// unprotect must follow the delete: before it, Kubernetes puts the finalizer back.
-func (c Cluster) unprotect(ctx context.Context, pv *corev1.PersistentVolume) error {
+// dropPVProtection must follow the delete: before it, Kubernetes puts the finalizer back.
+func (s Store) dropPVProtection(ctx context.Context, pv *corev1.PersistentVolume) error {
 	if !slices.Contains(pv.Finalizers, protectionFinalizer) && retained(pv) {
-		return fmt.Errorf("%w for finalizers %v to leave %s", ErrWaiting, pv.Finalizers, pv.Name)
+		return WaitError(fmt.Sprintf("for finalizers %v to leave %s", pv.Finalizers, pv.Name))
 	}
 	pv.Spec.PersistentVolumeReclaimPolicy = corev1.PersistentVolumeReclaimRetain
 	pv.Finalizers = slices.DeleteFunc(pv.Finalizers, func(f string) bool { return f == protectionFinalizer })
-	return c.Volumes.Update(ctx, pv)
+	return s.Volumes.Update(ctx, pv)
 }
 
-// Create is the second half, and ends the journal. The new PV is Retain until it is bound, because
+// Create is the second half, and deletes the replacement. The new PV is Retain until it is bound, because
 // a PV whose claim has gone is Released at once, and Delete would then erase it.
-func (c Cluster) Create(ctx context.Context, j *Journal) error {
-	if j.Phase != creating {
-		return fmt.Errorf("PV %s has not been removed", j.Old.Name)
+func (s Store) Create(ctx context.Context, r *Replacement) error {
+	if r.Status.Phase != v1alpha1.ReplacementCreating {
+		return fmt.Errorf("PV %s has not been removed", r.Name)
 	}
-	pv, err := c.Volumes.Get(ctx, j.New.Name)
+	pv, err := s.Volumes.Get(ctx, r.Name)
 	if apierrors.IsNotFound(err) {
-		if err := c.Volumes.Create(ctx, j.replacement()); err != nil {
+		if err := s.Volumes.Create(ctx, newPV(r)); err != nil {
 			return err
 		}
-		pv, err = c.Volumes.Get(ctx, j.New.Name)
+		pv, err = s.Volumes.Get(ctx, r.Name)
 	}
 	if err != nil {
 		return err
 	}
-	if !j.replacedBy(pv) {
-		if err := c.refuse(ctx, j, errTaken.Error()); err != nil {
-			return err
-		}
-		return RefusalError(j.Refusal)
+	if !replacedBy(r, pv) {
+		return s.refuse(ctx, r, errTaken.Error())
 	}
-	claim, err := c.claimOf(ctx, pv)
+	claim, err := s.claimOf(ctx, pv)
 	if err != nil {
 		return err
 	}
 	if claim != nil {
-		if err := c.bind(ctx, pv, claim); err != nil {
+		if err := s.bind(ctx, pv, claim); err != nil {
 			return err
 		}
 	}
-	if err := c.release(ctx, j, pv, claim); err != nil {
+	if err := s.release(ctx, r, pv, claim); err != nil {
 		return err
 	}
-	return c.end(ctx, j)
+	return s.delete(ctx, r)
 }
 
-func (j *Journal) replacement() *corev1.PersistentVolume {
+func newPV(r *Replacement) *corev1.PersistentVolume {
 	pv := &corev1.PersistentVolume{
 		ObjectMeta: metav1.ObjectMeta{
-			Name:            j.New.Name,
-			Labels:          j.New.Labels,
-			Annotations:     maps.Clone(j.New.Annotations),
-			OwnerReferences: j.New.OwnerReferences,
+			Name:            r.Spec.New.Name,
+			Labels:          r.Spec.New.Labels,
+			Annotations:     maps.Clone(r.Spec.New.Annotations),
+			OwnerReferences: r.Spec.New.OwnerReferences,
 		},
-		Spec: *j.New.Spec.DeepCopy(),
+		Spec: *r.Spec.New.Spec.DeepCopy(),
 	}
-	metav1.SetMetaDataAnnotation(&pv.ObjectMeta, replacesAnnotation, string(j.Old.UID))
-	j.hold(pv)
+	metav1.SetMetaDataAnnotation(&pv.ObjectMeta, v1alpha1.ReplacesAnnotation, string(r.Spec.Old.UID))
+	hold(r, pv)
 	return pv
 }
 
-func (c Cluster) bind(ctx context.Context, pv *corev1.PersistentVolume, claim *corev1.PersistentVolumeClaim) error {
+func (s Store) bind(ctx context.Context, pv *corev1.PersistentVolume, claim *corev1.PersistentVolumeClaim) error {
 	if pv.Status.Phase == corev1.VolumeBound && claim.Status.Phase == corev1.ClaimBound {
 		return nil
 	}
 	// Before the PV is Bound, Kubernetes may not know of it, and would find the claim still Lost.
-	if pv.Status.Phase == corev1.VolumeBound && claim.Annotations[reboundAnnotation] != string(pv.UID) {
-		metav1.SetMetaDataAnnotation(&claim.ObjectMeta, reboundAnnotation, string(pv.UID))
-		if err := c.Claims(claim.Namespace).Update(ctx, claim); err != nil {
+	if pv.Status.Phase == corev1.VolumeBound && claim.Annotations[v1alpha1.ReboundToAnnotation] != string(pv.UID) {
+		metav1.SetMetaDataAnnotation(&claim.ObjectMeta, v1alpha1.ReboundToAnnotation, string(pv.UID))
+		if err := s.Claims(claim.Namespace).Update(ctx, claim); err != nil {
 			return err
 		}
 	}
-	return fmt.Errorf("%w for %s to bind", ErrWaiting, pv.Name)
+	return WaitError("for " + pv.Name + " to bind")
 }
 
-func (j *Journal) hold(pv *corev1.PersistentVolume) {
+func hold(r *Replacement, pv *corev1.PersistentVolume) {
 	pv.Spec.PersistentVolumeReclaimPolicy = corev1.PersistentVolumeReclaimRetain
-	metav1.SetMetaDataAnnotation(&pv.ObjectMeta, heldAnnotation, j.token())
+	metav1.SetMetaDataAnnotation(&pv.ObjectMeta, v1alpha1.RetainedForAnnotation, token(r))
 }
 
 // release gives a held PV its own reclaim policy back, unless that would erase it. A claim that was
 // deleted meanwhile may have been deleted only because it looked Lost.
-func (c Cluster) release(
-	ctx context.Context, j *Journal, pv *corev1.PersistentVolume, claim *corev1.PersistentVolumeClaim,
+func (s Store) release(
+	ctx context.Context, r *Replacement, pv *corev1.PersistentVolume, claim *corev1.PersistentVolumeClaim,
 ) error {
-	if !j.holds(pv) {
+	if !holds(r, pv) {
 		return nil
 	}
 	inUse := claim != nil && claim.DeletionTimestamp == nil && pv.Status.Phase == corev1.VolumeBound
 	if retained(pv) && (inUse || !claimed(pv)) {
-		pv.Spec.PersistentVolumeReclaimPolicy = j.Old.Spec.PersistentVolumeReclaimPolicy
+		pv.Spec.PersistentVolumeReclaimPolicy = r.Spec.Old.Spec.PersistentVolumeReclaimPolicy
 	}
-	delete(pv.Annotations, heldAnnotation)
-	return c.Volumes.Update(ctx, pv)
+	delete(pv.Annotations, v1alpha1.RetainedForAnnotation)
+	return s.Volumes.Update(ctx, pv)
 }
 
-func (c Cluster) refuse(ctx context.Context, j *Journal, reason string) error {
-	if err := c.DropBackup(ctx, j.stored.Name); err != nil {
-		return err
-	}
-	j.Refusal = reason
-	return c.enter(ctx, j, refused)
+func holds(r *Replacement, pv *corev1.PersistentVolume) bool {
+	return pv.Annotations[v1alpha1.RetainedForAnnotation] == token(r)
 }
 
-func (j *Journal) holds(pv *corev1.PersistentVolume) bool {
-	return pv.Annotations[heldAnnotation] == j.token()
+// token is what a held PV has of its replacement. v0.1.0 wrote the UID of its ConfigMap there.
+func token(r *Replacement) string {
+	return cmp.Or(r.Annotations[v1alpha1.ImportedAnnotation], string(r.UID))
 }
 
-func (j *Journal) token() string { return cmp.Or(j.Hold, string(j.stored.UID)) }
-
-func (j *Journal) replacedBy(pv *corev1.PersistentVolume) bool {
-	return pv.Annotations[replacesAnnotation] == string(j.Old.UID)
+func replacedBy(r *Replacement, pv *corev1.PersistentVolume) bool {
+	return pv.Annotations[v1alpha1.ReplacesAnnotation] == string(r.Spec.Old.UID)
 }
 
 func retained(pv *corev1.PersistentVolume) bool {
 	return pv.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimRetain
-}
-
-func ignoreNotFound(err error) error {
-	if apierrors.IsNotFound(err) {
-		return nil
-	}
-	return err
 }

@@ -7,50 +7,54 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/wait"
+
+	"github.com/localpath-csi/localpath-csi/pkg/api/v1alpha1"
+	"github.com/localpath-csi/localpath-csi/pkg/kube"
 )
 
 const pollInterval = 100 * time.Millisecond
 
 // Begin asks the controller to put replacement in the place of old, which is the PV as it was read.
 // It fails if another replacement of that PV is under way.
-func (c Cluster) Begin(
-	ctx context.Context, operation Operation, old, replacement *corev1.PersistentVolume,
-) (*Journal, error) {
-	j := &Journal{Operation: operation, Old: old.DeepCopy(), New: replacement.DeepCopy()}
-	if err := c.begin(ctx, j); err != nil {
+func (s Store) Begin(
+	ctx context.Context, operation v1alpha1.Operation, old, replacement *corev1.PersistentVolume,
+) (*Replacement, error) {
+	r := newReplacement(operation, old, replacement)
+	if err := s.begin(ctx, r); err != nil {
 		return nil, err
 	}
-	return j, nil
+	return r, nil
 }
 
-func (c Cluster) begin(ctx context.Context, j *Journal) error {
-	if err := checkPair(j.Old, j.New); err != nil {
+func newReplacement(operation v1alpha1.Operation, old, replacement *corev1.PersistentVolume) *Replacement {
+	r := &Replacement{ObjectMeta: metav1.ObjectMeta{Name: old.Name}}
+	r.Spec = v1alpha1.VolumeReplacementSpec{Operation: operation, Old: old.DeepCopy(), New: replacement.DeepCopy()}
+	r.Spec.Old.ManagedFields, r.Spec.New.ManagedFields = nil, nil
+	return r
+}
+
+func (s Store) begin(ctx context.Context, r *Replacement) error {
+	if err := checkPair(r.Spec.Old, r.Spec.New); err != nil {
 		return err
 	}
-	j.Version, j.Phase = formatVersion, requested
-	j.Old.ManagedFields, j.New.ManagedFields = nil, nil
-	stored, err := j.encode()
-	if err != nil {
+	earlier, err := s.load(ctx, r.Name)
+	if err == nil && earlier.Active() {
+		return LockedError{earlier.Spec.Operation, r.Name}
+	}
+	if err == nil {
+		err = s.delete(ctx, earlier)
+	}
+	if kube.IgnoreNotFound(err) != nil {
 		return err
 	}
-	switch earlier, err := c.load(ctx, stored.Name); {
-	case apierrors.IsNotFound(err):
-	case err != nil:
-		return err
-	case earlier.Active():
-		return LockedError{earlier.Operation, j.Old.Name}
-	default:
-		if err := ignoreNotFound(c.Journals.Delete(ctx, earlier.stored)); err != nil {
-			return err
-		}
-	}
-	return c.Journals.Create(ctx, stored)
+	return s.Replacements.Create(ctx, r)
 }
 
 // LockedError says that another replacement of a PV is under way.
 type LockedError struct {
-	operation Operation
+	operation v1alpha1.Operation
 	pv        string
 }
 
@@ -59,29 +63,31 @@ func (e LockedError) Error() string {
 }
 
 // Wait gives the new PV once the controller is done, or a RefusalError. Ending ctx does not stop the controller.
-func (c Cluster) Wait(ctx context.Context, j *Journal) (*corev1.PersistentVolume, error) {
+func (s Store) Wait(ctx context.Context, r *Replacement) (*corev1.PersistentVolume, error) {
 	err := wait.PollUntilContextCancel(ctx, pollInterval, true, func(ctx context.Context) (bool, error) {
-		current, err := c.load(ctx, JournalName(j.Old.Name))
+		current, err := s.load(ctx, r.Name)
 		switch {
 		case err != nil:
-			return true, ignoreNotFound(err)
-		case current.Old.UID != j.Old.UID:
+			return true, kube.IgnoreNotFound(err)
+		case current.Spec.Old.UID != r.Spec.Old.UID:
 			return true, nil // the next replacement of this PV has begun
 		case current.Active():
 			return false, nil
 		}
-		_ = c.Journals.Delete(ctx, current.stored) // if it stays, the next Begin clears it
-		return true, RefusalError(current.Refusal)
+		if apierrors.IsConflict(s.delete(ctx, current)) { // after any other failure, the next Begin clears it
+			return false, nil
+		}
+		return true, refusalOf(current)
 	})
 	if err != nil {
 		return nil, err
 	}
-	pv, err := c.Volumes.Get(ctx, j.Old.Name)
+	pv, err := s.Volumes.Get(ctx, r.Name)
 	if err != nil {
 		return nil, err
 	}
-	if !j.replacedBy(pv) {
-		return nil, fmt.Errorf("the journal of PV %s was deleted before the work was done: try again", pv.Name)
+	if !replacedBy(r, pv) {
+		return nil, fmt.Errorf("VolumeReplacement %s was deleted before the work was done: try again", pv.Name)
 	}
 	return pv, nil
 }

@@ -14,6 +14,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/localpath-csi/localpath-csi/pkg/api/v1alpha1"
+	"github.com/localpath-csi/localpath-csi/pkg/kube"
 )
 
 const (
@@ -26,11 +29,11 @@ var errStopped = errors.New("stopped")
 // world is an API server with one PV and its claim, and the controllers that act on them. It fails
 // the test if a provisioner would erase the data. The cluster tests run the same steps on a real one.
 type world struct {
-	t        *testing.T
-	journals *store[*corev1.ConfigMap]
-	volumes  *store[*corev1.PersistentVolume]
-	claims   *store[*corev1.PersistentVolumeClaim]
-	serial   int
+	t            *testing.T
+	replacements replacements
+	volumes      *store[*corev1.PersistentVolume]
+	claims       *store[*corev1.PersistentVolumeClaim]
+	serial       int
 
 	calls  int
 	at     int    // the call, from 1, at which one of these happens
@@ -120,6 +123,7 @@ func (s *store[T]) Update(_ context.Context, o T) error {
 		_, err := s.current(o)
 		if err == nil {
 			s.put(o.DeepCopy())
+			o.SetResourceVersion(strconv.Itoa(s.w.serial))
 		}
 		return err
 	})
@@ -143,7 +147,7 @@ func size(text string) corev1.ResourceList {
 // newWorld has a bound CSI PV with policy Delete, which is the case with most finalizers and most to lose.
 func newWorld(t *testing.T) *world {
 	w := &world{t: t}
-	w.journals = &store[*corev1.ConfigMap]{w, map[string]*corev1.ConfigMap{}}
+	w.replacements = replacements{&store[*Replacement]{w, map[string]*Replacement{}}}
 	w.volumes = &store[*corev1.PersistentVolume]{w, map[string]*corev1.PersistentVolume{}}
 	w.claims = &store[*corev1.PersistentVolumeClaim]{w, map[string]*corev1.PersistentVolumeClaim{}}
 	w.createClaim()
@@ -177,8 +181,36 @@ func (w *world) createClaim() {
 func (w *world) pv() *corev1.PersistentVolume         { return w.volumes.items[pvName] }
 func (w *world) claim() *corev1.PersistentVolumeClaim { return w.claims.items[claimName] }
 
-func (w *world) cluster() Cluster {
-	return Cluster{w.journals, w.volumes, func(string) Objects[*corev1.PersistentVolumeClaim] { return w.claims }}
+func (w *world) cluster() Store {
+	return Store{
+		Replacements: w.replacements, Volumes: w.volumes,
+		Claims: func(string) kube.Objects[*corev1.PersistentVolumeClaim] { return w.claims },
+	}
+}
+
+// replacements writes the status and the rest apart, as the API server does.
+type replacements struct{ *store[*Replacement] }
+
+func (s replacements) Update(ctx context.Context, r *Replacement) error {
+	sent := r.DeepCopy()
+	if stored := s.items[r.Name]; stored != nil {
+		sent.Status = stored.Status
+	}
+	defer func() { r.ResourceVersion = sent.ResourceVersion }()
+	return s.store.Update(ctx, sent)
+}
+
+func (s replacements) UpdateStatus(ctx context.Context, r *Replacement) error {
+	sent := r.DeepCopy()
+	if stored := s.items[r.Name]; stored != nil {
+		sent.Spec, sent.Finalizers = stored.Spec, stored.Finalizers
+	}
+	defer func() { r.ResourceVersion = sent.ResourceVersion }()
+	return s.store.Update(ctx, sent)
+}
+
+func (replacements) List(context.Context, metav1.ListOptions) (*v1alpha1.VolumeReplacementList, error) {
+	return nil, errors.ErrUnsupported
 }
 
 // settle does what the controller manager and the provisioner would.
@@ -196,7 +228,7 @@ func (w *world) settle() {
 	}
 	// A Lost claim is looked at again only when it changes.
 	if claim != nil && claim.Status.Phase != phase &&
-		(claim.Status.Phase != corev1.ClaimLost || claim.Annotations[reboundAnnotation] == string(pv.UID)) {
+		(claim.Status.Phase != corev1.ClaimLost || claim.Annotations[v1alpha1.ReboundToAnnotation] == string(pv.UID)) {
 		claim.Status.Phase = phase
 		w.claims.put(claim)
 	}

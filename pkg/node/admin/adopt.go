@@ -8,14 +8,14 @@ import (
 	"github.com/localpath-csi/localpath-csi/pkg/engine"
 )
 
-// adoptAll goes on past a refusal, so that one bad PV does not hold up the rest.
-func adoptAll(ctx context.Context, e *engine.Engine, adoptions []nodeapi.Adoption) ([]nodeapi.Adopted, error) {
+// adopt goes on past a refusal, so that one bad PV does not hold up the rest.
+func (s server) adopt(ctx context.Context, adoptions []nodeapi.Adoption) ([]nodeapi.Adopted, error) {
 	answers := []nodeapi.Adopted{}
 	for _, a := range adoptions {
 		if err := ctx.Err(); err != nil {
 			return nil, err
 		}
-		answer, err := adopt(e, a)
+		answer, err := adoptOne(s.engine, a)
 		if err != nil {
 			answer = nodeapi.Adopted{Refusal: err.Error(), Unfit: errors.As(err, new(*engine.UnfitError))}
 		}
@@ -24,7 +24,7 @@ func adoptAll(ctx context.Context, e *engine.Engine, adoptions []nodeapi.Adoptio
 	return answers, nil
 }
 
-func adopt(e *engine.Engine, a nodeapi.Adoption) (nodeapi.Adopted, error) {
+func adoptOne(e *engine.Engine, a nodeapi.Adoption) (nodeapi.Adopted, error) {
 	v, err := e.Adopt(engine.Adoption{
 		Name: a.Name, Claim: a.Claim, Size: a.Size, MixedAccess: a.MixedAccess, Path: a.Path, Bases: a.Bases,
 		Archive: a.Archive, IgnoreFSGroup: a.IgnoreFSGroup, DryRun: a.DryRun,

@@ -1,17 +1,19 @@
 package admin
 
 import (
+	"context"
 	"errors"
 
 	"github.com/localpath-csi/localpath-csi/pkg/api/nodeapi"
+	"github.com/localpath-csi/localpath-csi/pkg/api/noderpc"
 	"github.com/localpath-csi/localpath-csi/pkg/disk"
 	"github.com/localpath-csi/localpath-csi/pkg/engine"
-	"github.com/localpath-csi/localpath-csi/pkg/metrics"
+	"github.com/localpath-csi/localpath-csi/pkg/node/metrics"
 )
 
-func disks(e *engine.Engine) []nodeapi.Disk {
+func (s server) disks() []nodeapi.Disk {
 	described := []nodeapi.Disk{}
-	for _, d := range e.Disks() {
+	for _, d := range s.engine.Disks() {
 		disk := nodeapi.Disk{
 			Path: d.Path, ID: d.ID, State: metrics.DiskState(d),
 			Size: d.Size, Free: d.Free, Reserved: d.Reserved, Room: d.Room, Trashed: d.Trashed, Snapshots: d.Snapshots,
@@ -36,26 +38,26 @@ func lastNode(offline error) string {
 	return ""
 }
 
-func inventory(e *engine.Engine) (nodeapi.Inventory, error) {
-	strays, err := e.Strays()
+func (s server) inventory(context.Context, noderpc.None) (nodeapi.Inventory, error) {
+	strays, err := s.engine.Strays()
 	found := nodeapi.Inventory{Volumes: []nodeapi.Volume{}, Strays: strays}
 	risks := map[string]string{}
-	for _, d := range disks(e) {
+	for _, d := range s.disks() {
 		risks[d.Path] = d.Unfit
 	}
-	for _, v := range e.List() {
+	for _, v := range s.engine.List() {
 		described := describeVolume(v)
-		described.Risk, described.AcceptedFrom = risks[v.Disk], e.AcceptedFrom(v.ID.Disk())
+		described.Risk, described.AcceptedFrom = risks[v.Disk], s.engine.AcceptedFrom(v.ID.Disk())
 		described.Unreserved = v.Unreserved
-		if problem := e.Check(v.ID); problem != nil {
+		if problem := s.engine.Check(v.ID); problem != nil {
 			described.Problem = problem.Error()
 		}
 		found.Volumes = append(found.Volumes, described)
 	}
-	for _, v := range e.Snapshots() {
+	for _, v := range s.engine.Snapshots() {
 		found.Snapshots = append(found.Snapshots, describeVolume(v))
 	}
-	for _, v := range e.Moving() {
+	for _, v := range s.engine.Moving() {
 		if !v.State.InService() {
 			found.Arriving = append(found.Arriving, describeVolume(v))
 		}
@@ -63,9 +65,9 @@ func inventory(e *engine.Engine) (nodeapi.Inventory, error) {
 	return found, err
 }
 
-func trash(e *engine.Engine) []nodeapi.Trashed {
+func (s server) trash() []nodeapi.Trashed {
 	described := []nodeapi.Trashed{}
-	for _, v := range e.Trash() {
+	for _, v := range s.engine.Trash() {
 		described = append(described, nodeapi.Trashed{Volume: describeVolume(v), Expires: v.Expires(), Spare: v.Spare})
 	}
 	return described

@@ -1,20 +1,22 @@
 package admin
 
 import (
+	"context"
+
 	"github.com/localpath-csi/localpath-csi/pkg/api/nodeapi"
 	"github.com/localpath-csi/localpath-csi/pkg/engine"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
 
-func offers(e *engine.Engine, wishes []nodeapi.Wish) []nodeapi.Offers {
+func (s server) offers(_ context.Context, wishes []nodeapi.Wish) ([]nodeapi.Offers, error) {
 	answers := make([]nodeapi.Offers, len(wishes))
 	for i, wish := range wishes {
 		var err error
-		if answers[i].Disks, err = offersFor(e, wish); err != nil {
+		if answers[i].Disks, err = offersFor(s.engine, wish); err != nil {
 			answers[i].Refusal = err.Error()
 		}
 	}
-	return answers
+	return answers, nil
 }
 
 func offersFor(e *engine.Engine, wish nodeapi.Wish) (disks []nodeapi.Offer, err error) {

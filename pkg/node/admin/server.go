@@ -3,109 +3,85 @@ package admin
 import (
 	"cmp"
 	"context"
-	"encoding/json"
-	"net/http"
+
+	"google.golang.org/grpc"
 
 	"github.com/localpath-csi/localpath-csi/pkg/api/nodeapi"
+	"github.com/localpath-csi/localpath-csi/pkg/api/noderpc"
 	"github.com/localpath-csi/localpath-csi/pkg/engine"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
 
-// A Call is one thing that the socket does, with the types of its request and answer.
-type Call[Request, Answer any] struct{ path string }
+// An inventory, or a list of adoptions, has an entry for each of thousands of volumes.
+const maxMessageBytes = 1 << 30
 
-// None is the request or answer of a call that has none.
-type None struct{}
+type server struct{ engine *engine.Engine }
 
-// The calls.
-var (
-	Disks       = Call[None, []nodeapi.Disk]{"/disks"}
-	Volumes     = Call[None, nodeapi.Inventory]{"/volumes"}
-	Offers      = Call[[]nodeapi.Wish, []nodeapi.Offers]{"/offers"}
-	AcceptDisk  = Call[string, None]{"/accept-disk"}
-	Trash       = Call[None, []nodeapi.Trashed]{"/trash"}
-	Restore     = Call[volume.ID, nodeapi.Volume]{"/restore"}
-	Purge       = Call[volume.ID, None]{"/purge"}
-	Assign      = Call[nodeapi.Assignment, None]{"/assign"}
-	Delete      = Call[volume.ID, None]{"/delete"}
-	RemoveStray = Call[string, None]{"/remove-stray"}
-	Adopt       = Call[[]nodeapi.Adoption, []nodeapi.Adopted]{"/adopt"}
-	Disown      = Call[volume.ID, None]{"/disown"}
-	KeepCopy    = Call[volume.ID, None]{"/keep-copy"}
-)
-
-// Handler serves every call from an engine.
-func Handler(e *engine.Engine) http.Handler {
-	mux := http.NewServeMux()
-	Disks.serve(mux, func(context.Context, None) ([]nodeapi.Disk, error) { return disks(e), nil })
-	Volumes.serve(mux, func(context.Context, None) (nodeapi.Inventory, error) { return inventory(e) })
-	Offers.serve(mux, func(_ context.Context, wishes []nodeapi.Wish) ([]nodeapi.Offers, error) {
-		return offers(e, wishes), nil
-	})
-	AcceptDisk.serve(mux, act(e.AcceptDisk))
-	Trash.serve(mux, func(context.Context, None) ([]nodeapi.Trashed, error) { return trash(e), nil })
-	Restore.serve(mux, func(ctx context.Context, id volume.ID) (nodeapi.Volume, error) {
-		restored, err := e.Restore(ctx, id)
-		if err != nil {
-			return nodeapi.Volume{}, err
-		}
-		return describeVolume(restored), nil
-	})
-	Purge.serve(mux, act(e.Purge))
-	Assign.serve(mux, act(func(a nodeapi.Assignment) error {
-		if a.ID.Valid() { // first, so that success means that a new volume is there to stay
-			if err := e.Confirm(a.ID); err != nil {
-				return err
-			}
-		}
-		return e.Assign(a.ID, a.Claim)
-	}))
-	Delete.serve(mux, act(func(id volume.ID) error {
-		if !id.Valid() { // to CSI that is a success, but a person has made a slip
-			return e.Check(id)
-		}
-		for _, v := range e.Moving() {
-			if v.ID == id && v.State == volume.Fenced {
-				return e.Depart(id)
-			} else if v.ID == id {
-				return e.Discard(id)
-			}
-		}
-		return cmp.Or(e.Delete(id), e.DeleteSnapshot(id)) // each leaves the other kind alone
-	}))
-	RemoveStray.serve(mux, act(e.RemoveStray))
-	Adopt.serve(mux, func(ctx context.Context, adoptions []nodeapi.Adoption) ([]nodeapi.Adopted, error) {
-		return adoptAll(ctx, e, adoptions)
-	})
-	Disown.serve(mux, act(e.Disown))
-	KeepCopy.serve(mux, act(func(id volume.ID) error {
-		if v, err := e.Get(id); err == nil && v.State == volume.Fenced {
-			return e.Unfence(id)
-		}
-		return e.Activate(id)
-	}))
-	mux.Handle("POST "+exportPath, serveExport(e))
-	mux.Handle("POST "+importPath, serveImport(e))
-	return mux
+// NewServer serves the admin methods from an engine.
+func NewServer(e *engine.Engine) *grpc.Server {
+	s, h := server{e}, &noderpc.Handlers{}
+	noderpc.ListDisks.Handle(h, query(s.disks))
+	noderpc.ListVolumes.Handle(h, s.inventory)
+	noderpc.ListOffers.Handle(h, s.offers)
+	noderpc.ListTrash.Handle(h, query(s.trash))
+	noderpc.AcceptDisk.Handle(h, act(e.AcceptDisk))
+	noderpc.Restore.Handle(h, s.restore)
+	noderpc.Purge.Handle(h, act(e.Purge))
+	noderpc.Assign.Handle(h, act(s.assign))
+	noderpc.Delete.Handle(h, act(s.delete))
+	noderpc.RemoveStray.Handle(h, act(e.RemoveStray))
+	noderpc.Adopt.Handle(h, s.adopt)
+	noderpc.Disown.Handle(h, act(e.Disown))
+	noderpc.KeepCopy.Handle(h, act(s.keepCopy))
+	noderpc.Export.Handle(h, s.export)
+	noderpc.Import.Handle(h, s.importVolume)
+	return h.NewServer(grpc.MaxRecvMsgSize(maxMessageBytes))
 }
 
-// act answers a call that only succeeds or fails.
-func act[Request any](do func(Request) error) func(context.Context, Request) (None, error) {
-	return func(_ context.Context, request Request) (None, error) { return None{}, do(request) }
+// act handles a method that only succeeds or fails.
+func act[Request any](do func(Request) error) func(context.Context, Request) (noderpc.None, error) {
+	return func(_ context.Context, request Request) (noderpc.None, error) { return noderpc.None{}, do(request) }
 }
 
-func (c Call[Request, Answer]) serve(mux *http.ServeMux, answer func(context.Context, Request) (Answer, error)) {
-	mux.HandleFunc("POST "+c.path, func(w http.ResponseWriter, r *http.Request) {
-		var request Request
-		if err := json.NewDecoder(r.Body).Decode(&request); err != nil {
-			http.Error(w, err.Error(), http.StatusBadRequest)
-			return
+// query handles a method that has no request, and cannot fail.
+func query[Response any](answer func() Response) func(context.Context, noderpc.None) (Response, error) {
+	return func(context.Context, noderpc.None) (Response, error) { return answer(), nil }
+}
+
+func (s server) restore(ctx context.Context, id volume.ID) (nodeapi.Volume, error) {
+	restored, err := s.engine.Restore(ctx, id)
+	if err != nil {
+		return nodeapi.Volume{}, err
+	}
+	return describeVolume(restored), nil
+}
+
+func (s server) assign(a nodeapi.Assignment) error {
+	if a.ID.Valid() { // first, so that success means that a new volume is there to stay
+		if err := s.engine.Confirm(a.ID); err != nil {
+			return err
 		}
-		result, err := answer(r.Context(), request)
-		if err != nil {
-			http.Error(w, err.Error(), http.StatusConflict)
-			return
+	}
+	return s.engine.Assign(a.ID, a.Claim)
+}
+
+func (s server) delete(id volume.ID) error {
+	if !id.Valid() { // to CSI that is a success, but a person has made a slip
+		return s.engine.Check(id)
+	}
+	for _, v := range s.engine.Moving() {
+		if v.ID == id && v.State == volume.Fenced {
+			return s.engine.Depart(id)
+		} else if v.ID == id {
+			return s.engine.Discard(id)
 		}
-		_ = json.NewEncoder(w).Encode(result) // the caller has gone
-	})
+	}
+	return cmp.Or(s.engine.Delete(id), s.engine.DeleteSnapshot(id)) // each leaves the other kind alone
+}
+
+func (s server) keepCopy(id volume.ID) error {
+	if v, err := s.engine.Get(id); err == nil && v.State == volume.Fenced {
+		return s.engine.Unfence(id)
+	}
+	return s.engine.Activate(id)
 }

@@ -1,33 +1,34 @@
-// Package move is a node's part in moves. It reads journals, acts on its own volumes, and reports on its own pod.
-// Each volume has one goroutine, which reads the journals afresh before each step.
+// Package move is a node's part in moves. It reads VolumeMoves, acts on its own volumes, and reports in its
+// LocalPathNode.
+//
+// Each volume has one worker, a sender on the source and a receiver on the destination, which reads the moves afresh
+// before each step. A "leftover" is a copy that no active move names; its worker then goes by the PV.
+//
+// Locks are taken in this order: offer.mu, Agent.mu, reports.mu.
 package move
 
 import (
 	"context"
-	"errors"
 	"io"
 	"sync"
 	"sync/atomic"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/wait"
 
+	"github.com/localpath-csi/localpath-csi/pkg/api/nodeapi"
+	"github.com/localpath-csi/localpath-csi/pkg/api/v1alpha1"
 	"github.com/localpath-csi/localpath-csi/pkg/engine"
 	"github.com/localpath-csi/localpath-csi/pkg/kube/movestore"
+	"github.com/localpath-csi/localpath-csi/pkg/kube/pvinfo"
 	"github.com/localpath-csi/localpath-csi/pkg/kube/pvswap"
 	"github.com/localpath-csi/localpath-csi/pkg/kube/workers"
-	"github.com/localpath-csi/localpath-csi/pkg/transfer"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
 
 const (
-	apiTimeout   = 10 * time.Second
-	recheck      = 10 * time.Second // a change of a journal is noticed at once
-	firstRetry   = 100 * time.Millisecond
-	slowestRetry = 3 * time.Second
+	apiTimeout     = 10 * time.Second
+	resyncInterval = 10 * time.Second // a change of a move is noticed at once
 )
 
 // Engine is the part of the engine that moves volumes.
@@ -36,43 +37,35 @@ type Engine interface {
 	SendMove(context.Context, volume.ID, io.ReadWriteCloser, engine.MoveWatcher) error
 	Fence(volume.ID) error
 	Unfence(volume.ID) error
-
 	Expect(context.Context, engine.Arrival) (engine.Volume, error)
 	Receive(context.Context, volume.ID, io.ReadWriteCloser) error
 	Activate(volume.ID) error
 	Discard(volume.ID) error
-
 	Supersede(volume.ID) error
 	Forfeit(volume.ID) error
-	TrimSpares()
-
 	Moving() []engine.Volume
 	MovedIn() []engine.Volume
 }
 
-// Endpoint is the transfer port.
-type Endpoint interface {
-	Handle(kind string, h transfer.Handler)
-	Call(ctx context.Context, node, kind string, request, answer any) (io.ReadWriteCloser, error)
-}
-
-// Volumes are the cluster's PVs.
-type Volumes interface {
-	Get(ctx context.Context, name string) (*corev1.PersistentVolume, error)
-	List(ctx context.Context, options metav1.ListOptions) (*corev1.PersistentVolumeList, error)
+// Peers calls the methods of these names on another node's Agent.
+type Peers interface {
+	Describe(ctx context.Context, node string, request nodeapi.MoveRequest) (nodeapi.MoveSource, error)
+	Send(ctx context.Context, node string, request nodeapi.MoveRequest) (io.ReadWriteCloser, error)
+	InService(ctx context.Context, node string, id volume.ID) (bool, error)
+	// NodeName undoes volume.TopologyValue.
+	NodeName(ctx context.Context, value string) (string, error)
 }
 
 // Options are what an Agent works with.
 type Options struct {
-	Node     string
-	Engine   Engine
-	Endpoint Endpoint
-	Journals movestore.ConfigMaps
-	Volumes  Volumes
-	// NodeName undoes volume.TopologyValue.
-	NodeName func(ctx context.Context, value string) (string, error)
-	// Annotate sets or removes an annotation of the node plugin's pod.
-	Annotate func(ctx context.Context, key string, value *string) error
+	Node    string
+	Engine  Engine
+	Peers   Peers
+	Store   movestore.Store
+	Swaps   pvswap.Store
+	Volumes pvinfo.Reader
+	// Publish changes the node's status.
+	Publish func(change func(*v1alpha1.LocalPathNodeStatus))
 	// Warn raises one event for a volume.
 	Warn func(ctx context.Context, id volume.ID, message string) error
 }
@@ -80,123 +73,122 @@ type Options struct {
 // Agent serves the moves of one node.
 type Agent struct {
 	Options
-	crew  workers.Crew
-	board *board
+	senders   *workers.Pool[volume.ID]
+	receivers *workers.Pool[string] // by VolumeMove.Key
+	reports   *reports
 
 	mu     sync.Mutex
-	orders map[string]*order // of this node's live moves, by name
+	active map[string]*activeMove // by name
 	offers map[volume.ID]*offer
 }
 
-// order is what a journal last asked of this node.
-type order struct {
-	uid         types.UID // a journal that was made again from its backup has another
-	phase       movestore.Phase
-	pace        *pace
+// activeMove is what a move last asked of this node.
+type activeMove struct {
+	id          string
+	phase       v1alpha1.MovePhase
+	limit       *rateLimit
 	podsStopped atomic.Bool
 }
 
-// New makes an agent, which answers at the endpoint from now on.
+// New makes an Agent, which must be run.
 func New(options Options) *Agent {
-	a := &Agent{Options: options, board: newBoard(), orders: map[string]*order{}, offers: map[volume.ID]*offer{}}
-	a.Endpoint.Handle(describeKind, a.describe)
-	a.Endpoint.Handle(sendKind, a.send)
-	a.Endpoint.Handle(servesKind, a.answerServes)
+	a := &Agent{
+		Options: options, reports: &reports{publish: options.Publish, byKey: map[string]v1alpha1.MoveReport{}},
+		active: map[string]*activeMove{}, offers: map[volume.ID]*offer{},
+	}
+	a.senders = workers.New(func(id volume.ID) workers.Worker { return &sender{Agent: a, id: id} })
+	a.receivers = workers.New(func(key string) workers.Worker { return &receiver{Agent: a, key: key} })
 	return a
 }
 
-// Notice takes a journal that is new or has changed, and has its work done until ctx ends.
-func (a *Agent) Notice(ctx context.Context, stored *corev1.ConfigMap) {
-	j, err := movestore.Read(stored)
-	if err != nil || j.From != a.Node && j.To != a.Node || !a.note(j, stored.UID) {
+// MoveChanged takes a move that is new or has changed.
+func (a *Agent) MoveChanged(m *v1alpha1.VolumeMove) {
+	if m.Status.From != a.Node && m.Spec.To != a.Node || !a.track(m) {
 		return
 	}
-	for _, e := range j.Volumes {
-		if key := movestore.Key(j.Name, e.PV); j.From == a.Node {
-			a.crew.Wake(ctx, string(e.Source), a.hireSender(e.Source))
+	for _, v := range m.Status.Volumes {
+		if m.Status.From == a.Node {
+			a.senders.Wake(v.Source)
 		} else {
-			a.crew.Wake(ctx, key, a.hireReceiver(key))
+			a.receivers.Wake(m.Key(v))
 		}
 	}
 }
 
-// note applies a move's rate, and reports whether its phase is news.
-func (a *Agent) note(j *movestore.Journal, uid types.UID) bool {
+// track applies a move's rate, and reports whether its phase is news.
+func (a *Agent) track(m *v1alpha1.VolumeMove) bool {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	if !j.Live() {
-		_, known := a.orders[j.Name]
-		delete(a.orders, j.Name)
+	if !m.Status.Active() {
+		_, known := a.active[m.Name]
+		delete(a.active, m.Name)
 		return known
 	}
-	known := a.orderOf(j)
-	known.pace.follow(j)
-	known.podsStopped.Store(j.PodsStopped)
-	news := known.phase != j.Phase || known.uid != uid
-	known.phase, known.uid = j.Phase, uid
+	known := a.activeMove(m)
+	known.limit.follow(m)
+	known.podsStopped.Store(m.Status.PodsStopped)
+	news := known.phase != m.Status.Phase
+	known.phase = m.Status.Phase
 	return news
 }
 
-// orderOf needs the lock.
-func (a *Agent) orderOf(j *movestore.Journal) *order {
-	if a.orders[j.Name] == nil {
-		a.orders[j.Name] = &order{pace: newPace()}
-		a.orders[j.Name].pace.follow(j)
+// activeMove needs a.mu.
+func (a *Agent) activeMove(m *v1alpha1.VolumeMove) *activeMove {
+	if known := a.active[m.Name]; known == nil || known.id != m.ID() {
+		a.active[m.Name] = &activeMove{id: m.ID(), limit: newRateLimit()}
+		a.active[m.Name].limit.follow(m)
 	}
-	return a.orders[j.Name]
+	return a.active[m.Name]
 }
 
-// Run publishes the reports, and looks after the moving volumes that no journal has brought up, until ctx ends.
-// It returns once the work of Notice has stopped too.
+// Run does the work until ctx ends. It also looks after the moving volumes that no move has brought up.
 func (a *Agent) Run(ctx context.Context) {
-	var publishing sync.WaitGroup
-	publishing.Go(func() { a.board.publish(ctx, a.Annotate) })
+	var running sync.WaitGroup
+	defer running.Wait()
+	running.Go(func() { a.senders.Run(ctx) })
+	running.Go(func() { a.receivers.Run(ctx) })
+	running.Go(func() { a.reports.run(ctx) })
 	var checked map[volume.ID]bool
-	wait.UntilWithContext(ctx, func(ctx context.Context) {
-		// A move may have been turned back while this node was away with its copy in service. One look tells.
+	wait.UntilWithContext(ctx, func(context.Context) {
+		// A move may have been reverted while this node was away with its copy in service. One look tells.
 		movedIn := map[volume.ID]bool{}
 		for _, v := range a.Engine.MovedIn() {
-			if movedIn[v.ID] = true; !checked[v.ID] {
-				a.crew.Ensure(ctx, v.Move, a.hireReceiver(v.Move))
+			movedIn[v.ID] = true
+			if !checked[v.ID] {
+				a.receivers.Ensure(v.Move)
 			}
 		}
 		checked = movedIn
-		a.Engine.TrimSpares()
 		for _, v := range a.Engine.Moving() {
 			if v.State == volume.Fenced {
-				a.crew.Ensure(ctx, string(v.ID), a.hireSender(v.ID))
+				a.senders.Ensure(v.ID)
 			} else {
-				a.crew.Ensure(ctx, v.Move, a.hireReceiver(v.Move))
+				a.receivers.Ensure(v.Move)
 			}
 		}
-	}, recheck)
-	publishing.Wait()
-	a.crew.Wait()
+	}, resyncInterval)
 }
 
-// live finds the live journal with an entry that matches. It gives nil only if there is surely none.
-func (a *Agent) live(
-	ctx context.Context, matches func(*movestore.Journal, movestore.Entry) bool,
-) (*movestore.Journal, movestore.Entry, error) {
+// findActive finds the active move with a volume that matches. It gives nil and no error only if there is surely none.
+func (a *Agent) findActive(
+	ctx context.Context, matches func(*v1alpha1.VolumeMove, v1alpha1.MoveVolume) bool,
+) (*v1alpha1.VolumeMove, v1alpha1.MoveVolume, error) {
 	ctx, cancel := context.WithTimeout(ctx, apiTimeout)
 	defer cancel()
-	all, err := movestore.Store{ConfigMaps: a.Journals}.List(ctx)
-	if err != nil && !errors.Is(err, pvswap.ErrUnreadable) {
-		return nil, movestore.Entry{}, err
-	}
-	for _, j := range all {
-		for _, e := range j.Volumes {
-			if j.Live() && matches(j, e) {
-				return j, e, nil
+	moves, err := a.Store.All(ctx)
+	for i := range moves {
+		for _, v := range moves[i].Status.Volumes {
+			if moves[i].Status.Active() && matches(&moves[i], v) {
+				return &moves[i], v, nil
 			}
 		}
 	}
-	return nil, movestore.Entry{}, err
+	return nil, v1alpha1.MoveVolume{}, err
 }
 
-// moving finds the volume, among those that are moving, that matches.
-func (a *Agent) moving(matches func(*volume.Volume) bool) (found engine.Volume, exists bool) {
-	for _, v := range a.Engine.Moving() {
+// find gives the volume of a list that matches.
+func find(volumes []engine.Volume, matches func(*volume.Volume) bool) (found engine.Volume, exists bool) {
+	for _, v := range volumes {
 		if matches(v.Volume) {
 			return v, true
 		}

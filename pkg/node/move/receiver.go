@@ -6,9 +6,9 @@ import (
 	"slices"
 	"time"
 
+	"github.com/localpath-csi/localpath-csi/pkg/api/nodeapi"
+	"github.com/localpath-csi/localpath-csi/pkg/api/v1alpha1"
 	"github.com/localpath-csi/localpath-csi/pkg/engine"
-	"github.com/localpath-csi/localpath-csi/pkg/kube/movestore"
-	"github.com/localpath-csi/localpath-csi/pkg/kube/workers"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
 
@@ -17,23 +17,21 @@ type receiver struct {
 	*Agent
 	key string
 
-	stopPull func()          // nil unless it is pulling
-	done     movestore.Phase // the last whose step it has taken
-	tries    tries
-	stray    stray
+	stopPull func()             // nil unless it is pulling
+	done     v1alpha1.MovePhase // the last whose step it has taken
+	retries  retries
+	leftover leftover
 }
 
-func (a *Agent) hireReceiver(key string) func() workers.Worker {
-	return func() workers.Worker { return &receiver{Agent: a, key: key} }
-}
-
-func (r *receiver) report(change func(*movestore.Report)) { r.board.edit(r.key, change) }
+func (r *receiver) report(change func(*v1alpha1.MoveReport)) { r.reports.edit(r.key, change) }
 
 func (r *receiver) isCopy(v *volume.Volume) bool { return v.Move == r.key && v.State != volume.Fenced }
 
+func (r *receiver) findCopy() (engine.Volume, bool) { return find(r.Engine.Moving(), r.isCopy) }
+
 func (r *receiver) Stop() {
 	r.endPull()
-	r.board.erase(r.key)
+	r.reports.remove(r.key)
 	r.done = ""
 }
 
@@ -45,46 +43,47 @@ func (r *receiver) endPull() {
 }
 
 func (r *receiver) Step(ctx context.Context) time.Duration {
-	j, e, err := r.live(ctx, func(j *movestore.Journal, e movestore.Entry) bool {
-		return movestore.Key(j.Name, e.PV) == r.key
+	m, v, err := r.findActive(ctx, func(m *v1alpha1.VolumeMove, v v1alpha1.MoveVolume) bool {
+		return m.Key(v) == r.key
 	})
 	switch {
 	case err != nil:
-		return r.tries.failed(err, r.key, func(func(*movestore.Report)) {})
-	case j == nil:
+		return r.retries.failed(err, r.key, nil)
+	case m == nil:
 		r.Stop()
-		return r.stray.settle(ctx, r.Agent, r.isCopy)
-	case j.Phase.Undoable():
-		r.startPull(ctx, j.From, e)
-	case j.Phase != movestore.Cleaning && r.done != j.Phase:
+		return r.leftover.settle(ctx, r.Agent, r.isCopy)
+	case m.Status.Phase.Undoable():
+		r.startPull(ctx, m.Status.From, v)
+	case m.Status.Phase != v1alpha1.MoveCleaning && r.done != m.Status.Phase:
 		r.endPull()
-		if j.Phase == movestore.Committed {
-			err = r.Engine.Activate(e.Copy.ID)
-		} else if v, exists := r.moving(r.isCopy); exists && v.State == volume.Incoming {
-			err = r.Engine.Discard(v.ID) // a whole copy waits for the move's end, and for proof that its source serves
+		if m.Status.Phase == v1alpha1.MoveCommitted {
+			err = r.Engine.Activate(v.Copy.ID)
+		} else if found, exists := r.findCopy(); exists && found.State == volume.Incoming {
+			// a whole copy waits for the move's end, and for proof that its source serves
+			err = r.Engine.Discard(found.ID)
 		}
 		if err != nil {
-			return r.tries.failed(err, r.key, r.report)
+			return r.retries.failed(err, r.key, r.report)
 		}
-		r.done = j.Phase
-		r.report(func(report *movestore.Report) { *report = movestore.Report{Done: j.Phase} })
+		r.done = m.Status.Phase
+		r.report(func(report *v1alpha1.MoveReport) { *report = v1alpha1.MoveReport{Done: m.Status.Phase} })
 	}
-	r.tries, r.stray = tries{}, stray{}
-	return recheck
+	r.retries, r.leftover = retries{}, leftover{}
+	return resyncInterval
 }
 
-func (r *receiver) startPull(ctx context.Context, from string, e movestore.Entry) {
+func (r *receiver) startPull(ctx context.Context, from string, moved v1alpha1.MoveVolume) {
 	if r.stopPull != nil {
 		return
 	}
 	ctx, cancel := context.WithCancel(ctx)
 	ended := make(chan struct{})
 	r.stopPull = func() { cancel(); <-ended }
-	r.report(untroubled)
+	r.report(clearError)
 	go func() {
 		defer close(ended)
-		for t := (tries{}); ; {
-			err := r.pull(ctx, from, e)
+		for t := (retries{}); ; {
+			err := r.pull(ctx, from, moved)
 			if err == nil || ctx.Err() != nil {
 				return
 			}
@@ -98,61 +97,61 @@ func (r *receiver) startPull(ctx context.Context, from string, e movestore.Entry
 }
 
 // pull gives nil once it has reported that the copy is whole.
-func (r *receiver) pull(ctx context.Context, from string, e movestore.Entry) error {
-	v, exists := r.moving(r.isCopy)
+func (r *receiver) pull(ctx context.Context, from string, moved v1alpha1.MoveVolume) error {
+	v, exists := r.findCopy()
 	if exists && v.State == volume.Arrived {
 		// This takes nothing from the source, which may be dead. It syncs a record whose writer was killed.
 		unused, _ := net.Pipe()
-		return r.arrive(r.Engine.Receive(ctx, v.ID, unused))
+		return r.reportArrival(r.Engine.Receive(ctx, v.ID, unused))
 	}
-	asked := request{Key: r.key, Source: e.Source}
-	var like description
-	conn, err := r.Endpoint.Call(ctx, from, describeKind, asked, &like)
+	asked := nodeapi.MoveRequest{Key: r.key, Source: moved.Source}
+	like, err := r.Peers.Describe(ctx, from, asked)
 	if err != nil {
 		return err
 	}
-	if _ = conn.Close(); like.Volume == nil || like.Volume.ID != e.Source {
-		return volume.ErrInvalid.Errorf("node %s describes another volume than %s", from, e.Source)
+	if like.Volume == nil || like.Volume.ID != moved.Source {
+		return volume.ErrInvalid.Errorf("node %s describes another volume than %s", from, moved.Source)
 	}
-	r.hastenLeftovers(e.Source)
+	r.wakeLeftovers(moved.Source)
 	if v, err = r.Engine.Expect(ctx,
-		engine.Arrival{Move: r.key, Like: like.Volume, UsedBytes: like.UsedBytes, Claim: e.Claim}); err != nil {
+		engine.Arrival{Move: r.key, Like: like.Volume, UsedBytes: like.UsedBytes, Claim: moved.Claim}); err != nil {
 		return err
 	}
-	if conn, err = r.Endpoint.Call(ctx, from, sendKind, asked, nil); err != nil {
+	conn, err := r.Peers.Send(ctx, from, asked)
+	if err != nil {
 		return err
 	}
 	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
-	r.report(untroubled)
-	return r.arrive(r.Engine.Receive(ctx, v.ID, conn))
+	r.report(clearError)
+	return r.reportArrival(r.Engine.Receive(ctx, v.ID, conn))
 }
 
-// hastenLeftovers has another look taken at what earlier moves have left of a volume, since that holds its name.
-func (r *receiver) hastenLeftovers(id volume.ID) {
+// wakeLeftovers has another look taken at what earlier moves have left of a volume, since that holds its name.
+func (r *receiver) wakeLeftovers(id volume.ID) {
 	for _, v := range slices.Concat(r.Engine.Moving(), r.Engine.MovedIn()) {
 		switch {
 		case v.ID.Key() != id.Key():
 		case v.State == volume.Fenced:
-			r.crew.Nudge(string(v.ID))
+			r.senders.Wake(v.ID)
 		case v.Move != r.key:
-			r.crew.Nudge(v.Move)
+			r.receivers.Wake(v.Move)
 		}
 	}
 }
 
-func copyOf(v engine.Volume) movestore.Copy {
-	return movestore.Copy{ID: v.ID, Path: v.HostPath(), Backend: v.Backend}
+func locationOf(v engine.Volume) v1alpha1.Location {
+	return v1alpha1.Location{ID: v.ID, Path: v.HostPath(), Backend: v.Backend}
 }
 
-// arrive takes the result of a Receive.
-func (r *receiver) arrive(err error) error {
+// reportArrival takes the result of a Receive.
+func (r *receiver) reportArrival(err error) error {
 	if err != nil {
 		return err
 	}
-	v, exists := r.moving(r.isCopy)
+	v, exists := r.findCopy()
 	if !exists || v.State != volume.Arrived {
 		return volume.ErrOffline.Errorf("the disk of the copy has gone")
 	}
-	r.report(func(report *movestore.Report) { *report = movestore.Report{Arrived: copyOf(v)} })
+	r.report(func(report *v1alpha1.MoveReport) { *report = v1alpha1.MoveReport{Arrived: locationOf(v)} })
 	return nil
 }

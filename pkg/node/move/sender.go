@@ -5,9 +5,8 @@ import (
 	"errors"
 	"time"
 
+	"github.com/localpath-csi/localpath-csi/pkg/api/v1alpha1"
 	"github.com/localpath-csi/localpath-csi/pkg/engine"
-	"github.com/localpath-csi/localpath-csi/pkg/kube/movestore"
-	"github.com/localpath-csi/localpath-csi/pkg/kube/workers"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
 
@@ -17,85 +16,81 @@ type sender struct {
 	*Agent
 	id volume.ID
 
-	key   string          // of its report
-	done  movestore.Phase // the last whose step it has taken
-	tries tries
-	stray stray
+	key      string             // of its report
+	done     v1alpha1.MovePhase // the last whose step it has taken
+	retries  retries
+	leftover leftover
 }
 
-func (a *Agent) hireSender(id volume.ID) func() workers.Worker {
-	return func() workers.Worker { return &sender{Agent: a, id: id} }
-}
-
-func (s *sender) report(change func(*movestore.Report)) {
+func (s *sender) report(change func(*v1alpha1.MoveReport)) {
 	if s.key != "" {
-		s.board.edit(s.key, change)
+		s.reports.edit(s.key, change)
 	}
 }
 
 func (s *sender) Stop() {
 	s.withdraw(s.id)
-	s.board.erase(s.key)
+	s.reports.remove(s.key)
 	s.key, s.done = "", ""
 }
 
 func (s *sender) Step(ctx context.Context) time.Duration {
-	j, e, err := s.live(ctx, func(_ *movestore.Journal, e movestore.Entry) bool { return e.Source == s.id })
+	m, v, err := s.findActive(ctx, func(_ *v1alpha1.VolumeMove, v v1alpha1.MoveVolume) bool { return v.Source == s.id })
 	switch {
 	case err != nil:
-		return s.tries.failed(err, string(s.id), func(func(*movestore.Report)) {})
-	case j == nil:
+		return s.retries.failed(err, string(s.id), nil)
+	case m == nil:
 		s.Stop()
-		return s.stray.settle(ctx, s.Agent, func(v *volume.Volume) bool {
+		return s.leftover.settle(ctx, s.Agent, func(v *volume.Volume) bool {
 			return v.ID == s.id && v.State == volume.Fenced
 		})
 	}
-	if key := movestore.Key(j.Name, e.PV); key != s.key {
+	if key := m.Key(v); key != s.key {
 		s.Stop()
-		s.key, s.tries, s.stray = key, tries{}, stray{}
+		s.key, s.retries, s.leftover = key, retries{}, leftover{}
 	}
-	if s.done != j.Phase {
-		if err := s.obey(j); err != nil {
-			return s.tries.failed(err, s.key, s.report)
+	if s.done != m.Status.Phase {
+		if err := s.takePhase(m); err != nil {
+			return s.retries.failed(err, s.key, s.report)
 		}
-		s.done, s.tries = j.Phase, tries{}
+		s.done, s.retries = m.Status.Phase, retries{}
 	}
-	return recheck
+	return resyncInterval
 }
 
-func (s *sender) obey(j *movestore.Journal) error {
-	if j.Phase.Undoable() {
+func (s *sender) takePhase(m *v1alpha1.VolumeMove) error {
+	if m.Status.Phase.Undoable() {
 		// An earlier move may have left its fence. No stream may start under that, since it would be taken for the last
 		// pass.
-		turn, fenced := s.Engine.Unfence, j.Phase != movestore.Copying
+		setFence, fenced := s.Engine.Unfence, m.Status.Phase != v1alpha1.MoveCopying
 		if fenced {
-			turn = s.Engine.Fence
+			setFence = s.Engine.Fence
 		}
-		if err := turn(s.id); err != nil {
+		if err := setFence(s.id); err != nil {
 			return err
 		}
-		s.report(func(r *movestore.Report) { r.Fenced = fenced; untroubled(r) })
-		s.offer(s.id, s.key, j)
+		s.report(func(r *v1alpha1.MoveReport) { r.Fenced = fenced; clearError(r) })
+		s.offer(s.id, s.key, m)
 		return nil
 	}
 	s.withdraw(s.id)
 	var err error
-	done := movestore.Report{Done: j.Phase}
-	switch j.Phase {
-	case movestore.Committed:
+	done := v1alpha1.MoveReport{Done: m.Status.Phase}
+	switch m.Status.Phase {
+	case v1alpha1.MoveCommitted:
 		var v engine.Volume
 		if v, err = s.Engine.Describe(engine.Source{ID: s.id}); err == nil {
-			done.Kept = copyOf(v)
+			done.Kept = locationOf(v)
 		}
-	case movestore.Cleaning:
+	case v1alpha1.MoveCleaning:
 		err = s.Engine.Supersede(s.id)
-	case movestore.Undoing:
+	case v1alpha1.MoveUndoing:
 		err = s.Engine.Unfence(s.id)
 	default:
 	}
 	if err != nil && !errors.Is(err, volume.ErrNotFound) { // its claim may have been deleted
 		return err
 	}
-	s.report(func(r *movestore.Report) { *r = done })
+	s.report(func(r *v1alpha1.MoveReport) { *r = done })
 	return nil
 }

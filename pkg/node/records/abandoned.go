@@ -70,14 +70,15 @@ func (c Cluster) abandon(ctx context.Context, volumes NewVolumes, id volume.ID) 
 // join spares the volumes from before a new cluster, a new name or `forget`, all of which take PVs from data that is
 // wanted.
 func (c Cluster) join(ctx context.Context, volumes NewVolumes) error {
-	membership, err := c.membership(ctx)
+	membership, err := c.Membership(ctx)
 	if err != nil {
 		return err
 	}
 	return volumes.SetMembership(membership)
 }
 
-func (c Cluster) membership(ctx context.Context) (string, error) {
+// Membership changes when the node enters another cluster, or is forgotten by this one.
+func (c Cluster) Membership(ctx context.Context) (string, error) {
 	ctx, cancel := context.WithTimeout(ctx, sendPatience)
 	defer cancel()
 	node, err := c.Client.Nodes().Get(ctx, c.Node)

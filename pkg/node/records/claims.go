@@ -19,7 +19,6 @@ import (
 type Cluster struct {
 	Client *kube.Client
 	Node   string
-	Guard  *Guard // nil lets every claim start empty
 }
 
 // Claim reads a claim and its class.

@@ -10,7 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/localpath-csi/localpath-csi/pkg/config"
-	"github.com/localpath-csi/localpath-csi/pkg/kube/kubetest"
+	"github.com/localpath-csi/localpath-csi/tests/kubetest"
 )
 
 func TestAStartKeepsTheLastDisksUnlessTheirConfigMapWasDeletedOnPurpose(t *testing.T) {

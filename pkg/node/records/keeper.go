@@ -179,3 +179,6 @@ func (k *Keeper) note(ctx context.Context, id volume.ID, pv *corev1.PersistentVo
 	}
 	return k.records.Bind(id, name, bindingOf(pv, claim))
 }
+
+// WithPVs gives the volumes that have a PV, or nil if the PVs have yet to be listed.
+func (k *Keeper) WithPVs() map[volume.ID]bool { return k.watch.withPVs() }

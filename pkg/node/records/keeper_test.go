@@ -12,9 +12,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/localpath-csi/localpath-csi/pkg/engine"
-	"github.com/localpath-csi/localpath-csi/pkg/kube/kubetest"
 	"github.com/localpath-csi/localpath-csi/pkg/kube/pvinfo"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
+	"github.com/localpath-csi/localpath-csi/tests/kubetest"
 )
 
 // kept is a world with a Keeper, whose API server also has the claim and the Node.
@@ -29,6 +29,8 @@ type kept struct {
 	membership         string
 	unconfirmed, wiped bool
 }
+
+var shopData = volume.Claim{Namespace: "shop", Name: "data"}
 
 func newKept(t *testing.T) *kept {
 	k := &kept{world: newWorld(t)}

@@ -9,8 +9,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/yaml"
 
-	"github.com/localpath-csi/localpath-csi/pkg/kube/kubetest"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
+	"github.com/localpath-csi/localpath-csi/tests/kubetest"
 	"github.com/localpath-csi/localpath-csi/tests/testenv"
 )
 

@@ -4,7 +4,7 @@ import (
 	"fmt"
 
 	"github.com/localpath-csi/localpath-csi/pkg/engine"
-	"github.com/localpath-csi/localpath-csi/pkg/metrics"
+	"github.com/localpath-csi/localpath-csi/pkg/node/metrics"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
 

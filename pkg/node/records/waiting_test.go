@@ -12,8 +12,8 @@ import (
 
 	"github.com/localpath-csi/localpath-csi/pkg/engine"
 	"github.com/localpath-csi/localpath-csi/pkg/kube"
-	"github.com/localpath-csi/localpath-csi/pkg/kube/kubetest"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
+	"github.com/localpath-csi/localpath-csi/tests/kubetest"
 )
 
 func (w *world) UnfitFor(volume.Class, string) error { return w.disk.Unfit }

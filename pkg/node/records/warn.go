@@ -19,7 +19,7 @@ import (
 
 	"github.com/localpath-csi/localpath-csi/pkg/kube"
 	"github.com/localpath-csi/localpath-csi/pkg/kube/pvinfo"
-	"github.com/localpath-csi/localpath-csi/pkg/metrics"
+	"github.com/localpath-csi/localpath-csi/pkg/node/metrics"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
 

@@ -13,7 +13,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/localpath-csi/localpath-csi/pkg/kube/kubetest"
+	"github.com/localpath-csi/localpath-csi/tests/kubetest"
 )
 
 type apiServer struct {

@@ -24,7 +24,8 @@ func (r *round) record(ctx context.Context, content *kube.VolumeSnapshotContent)
 	}
 	binding := volume.SnapshotBinding{
 		Namespace: ref.Namespace, Name: ref.Name, Content: content.Name, Class: content.Spec.Class,
-		DeletionPolicy: content.Spec.DeletionPolicy, Released: metav1.HasAnnotation(content.ObjectMeta, beingDeleted),
+		DeletionPolicy: content.Spec.DeletionPolicy, Released: metav1.HasAnnotation(content.ObjectMeta,
+			kube.BeingDeletedAnnotation),
 	}
 	if !binding.Released {
 		r.recorded.Store(ref.UID, nil)

@@ -1,6 +1,5 @@
-// Package snapshot does what the stock snapshot-controller leaves undone for local disks: it hands each
-// VolumeSnapshotContent to the csi-snapshotter beside its disk, tells the VolumeSnapshot of failures, and lets a
-// deleted one go while that disk is away.
+// Package snapshot hands each VolumeSnapshotContent to the csi-snapshotter beside its disk, and tells the
+// VolumeSnapshot of failures. The stock snapshot-controller does neither for local disks.
 package snapshot
 
 import (
@@ -12,7 +11,6 @@ import (
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/klog/v2"
 
@@ -22,13 +20,10 @@ import (
 )
 
 const (
-	// A csi-snapshotter sees only the contents on which this label equals its NODE_NAME.
-	managedByLabel = "snapshot.storage.kubernetes.io/managed-by"
 	// ownerLabel outlasts the pod, so that a content stays with its node after the node has forgotten the disk.
 	ownerLabel = volume.TopologyKey
 
 	pollInterval = 2 * time.Second
-	listPatience = 30 * time.Second
 	// A node that only remembers a disk, as the clone of a machine does, lets the one that has it go first.
 	takeAfter = 5 * time.Second
 )
@@ -53,7 +48,7 @@ type Router struct {
 
 // Run routes until ctx ends. It waits for the CRDs, and looks at every content again when a disk comes or goes.
 func (r Router) Run(ctx context.Context) {
-	waitForCRD(ctx, r.Client)
+	r.Client.WaitForSnapshotCRDs(ctx)
 	for ctx.Err() == nil {
 		round := &round{Router: r, online: r.disks()}
 		ctx, cancel := context.WithCancel(ctx)
@@ -73,23 +68,6 @@ func (r Router) Run(ctx context.Context) {
 		cancel()
 		running.Wait()
 	}
-}
-
-func waitForCRD(ctx context.Context, client *kube.Client) {
-	complain := sync.OnceFunc(func() {
-		klog.ErrorS(nil, "Snapshots are on, but the cluster lacks their CRDs: "+
-			"install those and a snapshot-controller. All else works meanwhile")
-	})
-	_ = wait.PollUntilContextCancel(ctx, 5*pollInterval, true, func(ctx context.Context) (bool, error) {
-		ctx, cancel := context.WithTimeout(ctx, listPatience)
-		defer cancel()
-		_, err := client.SnapshotContents().List(ctx, metav1.ListOptions{Limit: 1})
-		if apierrors.IsNotFound(err) {
-			complain()
-			return false, nil
-		}
-		return true, nil // the watch reports any other error, and waits it out
-	})
 }
 
 // disks says of each of the node's disks whether it is online.
@@ -117,7 +95,7 @@ func (r *round) reconcile(ctx context.Context, content *kube.VolumeSnapshotConte
 		return nil
 	}
 	self, owner := volume.TopologyValue(r.Node), content.Labels[ownerLabel]
-	if owner == self && content.Labels[managedByLabel] == r.Sidecar {
+	if owner == self && content.Labels[kube.ManagedByLabel] == r.Sidecar {
 		return errors.Join(r.reportFailure(ctx, content), r.record(ctx, content))
 	}
 	if owner != self && !r.shouldTake(content) {
@@ -128,7 +106,7 @@ func (r *round) reconcile(ctx context.Context, content *kube.VolumeSnapshotConte
 		return kube.ErrWaiting
 	}
 	err := r.Client.SnapshotContents().Label(ctx, content,
-		map[string]string{ownerLabel: self, managedByLabel: r.Sidecar})
+		map[string]string{ownerLabel: self, kube.ManagedByLabel: r.Sidecar})
 	if apierrors.IsConflict(err) || apierrors.IsNotFound(err) {
 		return nil // the watch brings that change
 	}

@@ -13,8 +13,8 @@ import (
 
 	"github.com/localpath-csi/localpath-csi/pkg/engine"
 	"github.com/localpath-csi/localpath-csi/pkg/kube"
-	"github.com/localpath-csi/localpath-csi/pkg/kube/kubetest"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
+	"github.com/localpath-csi/localpath-csi/tests/kubetest"
 )
 
 var (
@@ -55,7 +55,7 @@ func newRound(t *testing.T) (*round, *[]string) {
 func newContent(owner, sidecar string, source, snapshot volume.ID) *kube.VolumeSnapshotContent {
 	c := &kube.VolumeSnapshotContent{}
 	c.Name, c.UID, c.ResourceVersion = "content", "uid", "7"
-	c.Labels = map[string]string{ownerLabel: owner, managedByLabel: sidecar}
+	c.Labels = map[string]string{ownerLabel: owner, kube.ManagedByLabel: sidecar}
 	c.Spec.Driver, c.Spec.Source.VolumeHandle, c.Status.SnapshotHandle = volume.DriverName, string(source),
 		string(snapshot)
 	c.Spec.Snapshot = corev1.ObjectReference{Namespace: "shop", Name: "nightly", UID: "snapshot-uid"}
@@ -90,7 +90,7 @@ func TestWhichContentsANodeTakes(t *testing.T) {
 		if c.want {
 			want = []string{
 				fmt.Sprintf(`{"metadata":{"labels":{%q:"here",%q:"pod"},"resourceVersion":"7"}}`, ownerLabel,
-					managedByLabel),
+					kube.ManagedByLabel),
 			}
 		}
 		if err := r.reconcile(t.Context(), c.content); err != nil || !slices.Equal(*sent, want) {

@@ -14,7 +14,6 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/localpath-csi/localpath-csi/pkg/kube/pvswap"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
 
@@ -199,7 +198,7 @@ func (m *Migration) swapClass(ctx context.Context, class *Class) error {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), swapPatience)
 	defer cancel()
 	classes, wanted := m.Kube.StorageV1().StorageClasses(), creatable(class.wanted)
-	savedName := pvswap.ConfigMapName("class-", class.Name)
+	savedName := objectName("class-", class.Name)
 	replaces := class.old != nil && class.old.Provisioner != wanted.Provisioner
 	if replaces {
 		if _, err := classes.Create(ctx, wanted,

@@ -1,10 +1,15 @@
 package adopt
 
 import (
-	corev1 "k8s.io/api/core/v1"
+	"crypto/sha256"
+	"fmt"
+	"strings"
+
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/validation"
 	typedcorev1 "k8s.io/client-go/kubernetes/typed/core/v1"
 
+	"github.com/localpath-csi/localpath-csi/pkg/api/v1alpha1"
 	"github.com/localpath-csi/localpath-csi/pkg/kube/pvswap"
 	"github.com/localpath-csi/localpath-csi/pkg/plugin/nodeexec"
 )
@@ -13,12 +18,15 @@ func (m *Migration) configMaps() typedcorev1.ConfigMapInterface {
 	return m.Kube.CoreV1().ConfigMaps(nodeexec.Namespace)
 }
 
-// rebinder has no claims, which only the controller's side of rebind needs.
-func (m *Migration) rebinder() pvswap.Cluster {
-	return pvswap.Cluster{
-		Journals: pvswap.Typed[*corev1.ConfigMap]{Client: m.configMaps()},
-		Volumes:  pvswap.Typed[*corev1.PersistentVolume]{Client: m.Kube.CoreV1().PersistentVolumes()},
+func (m *Migration) swaps() pvswap.Store { return pvswap.New(m.API, v1alpha1.Namespace) }
+
+// objectName puts a prefix before another object's name, and shortens the result with a hash if it is too long.
+func objectName(prefix, object string) string {
+	name := prefix + object
+	if len(name) <= validation.DNS1123SubdomainMaxLength {
+		return name
 	}
+	return fmt.Sprintf("%s-%.16x", strings.TrimRight(name[:200], ".-"), sha256.Sum256([]byte(object)))
 }
 
 func ifUnchanged(object metav1.Object) metav1.DeleteOptions {

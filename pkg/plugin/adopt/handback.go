@@ -11,25 +11,24 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/localpath-csi/localpath-csi/pkg/kube/pvinfo"
-	"github.com/localpath-csi/localpath-csi/pkg/kube/pvswap"
 	"github.com/localpath-csi/localpath-csi/pkg/plugin/nodeexec"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
 
 const controllerAccount = "localpath-csi-controller"
 
-func grantName(pv string) string { return pvswap.ConfigMapName("localpath-undo-", pv) }
+func grantName(pv string) string { return objectName("localpath-undo-", pv) }
 
 // grantHandback lets the controller carry out one undo. The admission policy allows it no hostPath or local PV but
 // one that a role names, by a resource that exists only for this. The controller can write no role.
-// It is the cluster's, so that it outlasts an uninstall as the journal does.
+// It is the cluster's, so that it outlasts an uninstall as the VolumeReplacement does.
 func (m *Migration) grantHandback(ctx context.Context, pv *corev1.PersistentVolume) error {
 	name, claim := grantName(pv.Name), ptr.Deref(pv.Spec.ClaimRef, corev1.ObjectReference{})
 	meta := metav1.ObjectMeta{Name: name}
 	role := &rbacv1.ClusterRole{ObjectMeta: meta, Rules: []rbacv1.PolicyRule{{
 		APIGroups: []string{volume.DriverName}, Resources: []string{"handbacks"}, Verbs: []string{"create"},
 		ResourceNames: []string{
-			pvswap.JournalName(pv.Name), fmt.Sprintf("%s:%s:%s", pv.Name, claim.UID, pvinfo.Path(pv)),
+			pv.Name, fmt.Sprintf("%s:%s:%s", pv.Name, claim.UID, pvinfo.Path(pv)),
 		},
 	}}}
 	roles := m.Kube.RbacV1().ClusterRoles()

@@ -12,6 +12,7 @@ import (
 	"k8s.io/client-go/kubernetes"
 
 	"github.com/localpath-csi/localpath-csi/pkg/api/nodeapi"
+	"github.com/localpath-csi/localpath-csi/pkg/kube"
 	"github.com/localpath-csi/localpath-csi/pkg/kube/pvswap"
 	"github.com/localpath-csi/localpath-csi/pkg/plugin/nodeexec"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
@@ -20,6 +21,7 @@ import (
 // Migration says what to adopt or hand back, and in which cluster.
 type Migration struct {
 	Kube  kubernetes.Interface
+	API   *kube.Client
 	Nodes nodeexec.Runner
 
 	Claims, PVs []string
@@ -73,7 +75,7 @@ type Volume struct {
 
 	old, handedBack *corev1.PersistentVolume
 	adoption        nodeapi.Adoption
-	journal         *pvswap.Journal // of an earlier run
+	journal         *pvswap.Replacement // of an earlier run
 	disown          volume.ID
 }
 

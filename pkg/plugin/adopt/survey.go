@@ -23,7 +23,7 @@ type survey struct {
 	pvs      map[string]*corev1.PersistentVolume
 	claims   map[volume.Claim]*corev1.PersistentVolumeClaim
 	users    map[volume.Claim][]*corev1.Pod // that have not ended
-	journals map[string]*pvswap.Journal     // the active ones, by PV
+	journals map[string]*pvswap.Replacement // the active ones, by PV
 	peer     *peerConfig                    // nil if there is none, and for an undo
 
 	controllerRuns bool
@@ -31,13 +31,13 @@ type survey struct {
 
 func (m *Migration) survey(ctx context.Context) (*survey, error) {
 	s := &survey{
-		pvs:      map[string]*corev1.PersistentVolume{},
-		claims:   map[volume.Claim]*corev1.PersistentVolumeClaim{},
-		users:    map[volume.Claim][]*corev1.Pod{},
-		journals: map[string]*pvswap.Journal{},
+		pvs:    map[string]*corev1.PersistentVolume{},
+		claims: map[volume.Claim]*corev1.PersistentVolumeClaim{},
+		users:  map[volume.Claim][]*corev1.Pod{},
 	}
-	// Journals come before PVs, so that a PV which is being replaced shows in at least one of them.
-	if err := m.readJournals(ctx, s); err != nil {
+	// Replacements come before PVs, so that a PV which is being replaced shows in at least one of them.
+	var err error
+	if s.journals, err = m.swaps().Active(ctx); err != nil {
 		return nil, err
 	}
 	core, all := m.Kube.CoreV1(), metav1.ListOptions{}
@@ -81,20 +81,6 @@ func read[List any](ctx context.Context, reads *errgroup.Group,
 		}
 		return err
 	})
-}
-
-func (m *Migration) readJournals(ctx context.Context, s *survey) error {
-	list, err := m.configMaps().List(ctx, metav1.ListOptions{LabelSelector: pvswap.JournalLabel})
-	if err != nil {
-		return err
-	}
-	for _, stored := range list.Items {
-		// One that cannot be read still locks its PV, and Begin will say why.
-		if j, err := pvswap.Read(&stored); err == nil && j.Active() {
-			s.journals[j.Old.Name] = j
-		}
-	}
-	return nil
 }
 
 func (s *survey) noteUsers(pods *corev1.PodList) {

@@ -10,6 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
+	"github.com/localpath-csi/localpath-csi/pkg/api/v1alpha1"
 	"github.com/localpath-csi/localpath-csi/pkg/kube/pvswap"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
@@ -48,26 +49,26 @@ func (m *Migration) applyVolumes(ctx context.Context, volumes []*Volume, finishe
 func (m *Migration) applyVolume(ctx context.Context, v *Volume) (err error) {
 	switch {
 	case v.journal != nil && m.Undo:
-		err = m.grantHandback(ctx, v.journal.New)
+		err = m.grantHandback(ctx, v.journal.Spec.New)
 	case v.journal != nil:
 	case !m.Undo:
 		v.journal, err = m.beginAdoption(ctx, v)
 	case v.handedBack != nil:
 		if err = m.grantHandback(ctx, v.handedBack); err == nil {
-			v.journal, err = m.rebinder().Begin(ctx, pvswap.Undo, v.old, v.handedBack)
+			v.journal, err = m.swaps().Begin(ctx, v1alpha1.OperationUndo, v.old, v.handedBack)
 		}
 	}
 	if err != nil {
 		return err
 	}
 	if v.journal != nil {
-		pv, err := m.rebinder().Wait(ctx, v.journal)
+		pv, err := m.swaps().Wait(ctx, v.journal)
 		refused := errors.As(err, new(pvswap.RefusalError))
 		if m.Undo && (err == nil || refused) {
 			m.revokeHandback(ctx, v.PV)
 		}
 		if !m.Undo && refused {
-			return errors.Join(err, m.disown(ctx, v, volume.ID(v.journal.New.Spec.CSI.VolumeHandle)))
+			return errors.Join(err, m.disown(ctx, v, volume.ID(v.journal.Spec.New.Spec.CSI.VolumeHandle)))
 		}
 		if err != nil {
 			return err
@@ -83,7 +84,7 @@ func (m *Migration) applyVolume(ctx context.Context, v *Volume) (err error) {
 	return nil
 }
 
-func (m *Migration) beginAdoption(ctx context.Context, v *Volume) (*pvswap.Journal, error) {
+func (m *Migration) beginAdoption(ctx context.Context, v *Volume) (*pvswap.Replacement, error) {
 	answers, err := m.askToAdopt(ctx, v.Node, v.adoption)
 	if err != nil {
 		return nil, err
@@ -95,13 +96,13 @@ func (m *Migration) beginAdoption(ctx context.Context, v *Volume) (*pvswap.Journ
 	if err != nil {
 		return nil, err
 	}
-	return m.rebinder().Begin(ctx, pvswap.Adopt, v.old, replacement)
+	return m.swaps().Begin(ctx, v1alpha1.OperationAdopt, v.old, replacement)
 }
 
 // disown drops a record, unless another run has come to need it meanwhile.
 func (m *Migration) disown(ctx context.Context, v *Volume, id volume.ID) error {
-	cluster := m.rebinder()
-	if _, err := cluster.Journals.Get(ctx, pvswap.JournalName(v.PV)); !apierrors.IsNotFound(err) {
+	cluster := m.swaps()
+	if _, err := cluster.Replacements.Get(ctx, v.PV); !apierrors.IsNotFound(err) {
 		return errors.Join(errors.New("the node's record stays, since the PV may be being replaced again"), err)
 	}
 	pv, err := cluster.Volumes.Get(ctx, v.PV)

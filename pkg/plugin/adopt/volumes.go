@@ -12,6 +12,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/localpath-csi/localpath-csi/pkg/api/nodeapi"
+	"github.com/localpath-csi/localpath-csi/pkg/api/v1alpha1"
 	"github.com/localpath-csi/localpath-csi/pkg/kube/pvinfo"
 	"github.com/localpath-csi/localpath-csi/pkg/kube/pvswap"
 	"github.com/localpath-csi/localpath-csi/pkg/plugin/nodeexec"
@@ -49,7 +50,7 @@ func (m *Migration) planVolumes(ctx context.Context, s *survey, plan *Plan) {
 func (m *Migration) selectVolumes(s *survey) (selected []*Volume) {
 	known := maps.Clone(s.pvs)
 	for name, j := range s.journals {
-		known[name] = j.Old
+		known[name] = j.Spec.Old
 	}
 	names := slices.Clone(m.PVs)
 	for _, name := range m.Claims {
@@ -86,11 +87,11 @@ func (m *Migration) selectVolumes(s *survey) (selected []*Volume) {
 	return selected
 }
 
-func (m *Migration) operation() pvswap.Operation {
+func (m *Migration) operation() v1alpha1.Operation {
 	if m.Undo {
-		return pvswap.Undo
+		return v1alpha1.OperationUndo
 	}
-	return pvswap.Adopt
+	return v1alpha1.OperationAdopt
 }
 
 func (m *Migration) planVolume(s *survey, v *Volume, places []place) error {
@@ -107,8 +108,8 @@ func (m *Migration) planVolume(s *survey, v *Volume, places []place) error {
 		v.disown = volume.ID(v.old.Spec.CSI.VolumeHandle)
 	}
 	switch {
-	case v.journal != nil && v.journal.Operation != m.operation():
-		return fmt.Errorf("its %s is under way: try again when that is done", v.journal.Operation)
+	case v.journal != nil && v.journal.Spec.Operation != m.operation():
+		return fmt.Errorf("its %s is under way: try again when that is done", v.journal.Spec.Operation)
 	case v.journal != nil:
 		v.Reason = "begun by an earlier run"
 		return nil

@@ -3,10 +3,12 @@ package explain
 import (
 	"fmt"
 	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/localpath-csi/localpath-csi/pkg/api/nodeapi"
+	"github.com/localpath-csi/localpath-csi/pkg/api/v1alpha1"
 	"github.com/localpath-csi/localpath-csi/pkg/kube/movestore"
 	"github.com/localpath-csi/localpath-csi/pkg/kube/pvinfo"
 	"github.com/localpath-csi/localpath-csi/pkg/kube/schedule"
@@ -14,11 +16,11 @@ import (
 )
 
 // moves gives none to a user who may not read PVs, and so hardly the driver's namespace.
-func (in *inquiry) moves() []movestore.Status {
-	moves, tried := in.read["moves"].([]movestore.Status)
+func (in *inquiry) moves() []movestore.Summary {
+	moves, tried := in.read["moves"].([]movestore.Summary)
 	if _, known := in.pvs(); known && !tried {
 		var err error
-		moves, err = movestore.New(in.Kube).List(in.ctx)
+		moves, err = movestore.New(in.API, v1alpha1.Namespace).List(in.ctx)
 		in.readable("moves", err)
 		in.read["moves"] = moves
 	}
@@ -27,16 +29,16 @@ func (in *inquiry) moves() []movestore.Status {
 
 func (in *inquiry) beingMoved(pv string) bool {
 	for _, m := range in.moves() {
-		if m.Phase == movestore.Ended || !slices.Contains(m.PVs, pv) {
+		if m.Ended() || !slices.Contains(m.PVs, pv) {
 			continue
 		}
 		f := Finding{
 			Reason: Moving, Cause: fmt.Sprintf("PV %s is being moved from node %s to node %s.", pv, m.From, m.To),
-			Details: []string{fmt.Sprintf("%s is in phase %s", m.Name, m.Phase)},
+			Details: []string{fmt.Sprintf("%s is in phase %s", m.Name, strings.ToLower(string(m.Phase)))},
 			Remedy: "Let it end. Near the end its pods stop, and its claim is Lost for some seconds: " +
 				"do not delete it.",
 		}
-		if m.Phase == movestore.Committed {
+		if m.Phase == v1alpha1.MoveCommitted {
 			f.Details = append(f.Details, fmt.Sprintf("Node %s keeps its copy until the new one is in service", m.From))
 		}
 		if m.Waiting != "" {

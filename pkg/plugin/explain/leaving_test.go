@@ -12,6 +12,7 @@ import (
 	"github.com/localpath-csi/localpath-csi/pkg/kube/pvinfo"
 	"github.com/localpath-csi/localpath-csi/pkg/plugin/inventory"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
+	"github.com/localpath-csi/localpath-csi/tests/kubetest"
 )
 
 func TestAClaimThatIsBeingMovedIsNeitherLostNorStuck(t *testing.T) {
@@ -42,11 +43,12 @@ func TestAClaimThatIsBeingMovedIsNeitherLostNorStuck(t *testing.T) {
 				t.Fatal(err)
 			}
 		}
-		if _, err := movestore.New(client).Begin(t.Context(),
+		cluster := inventory.Cluster{Kube: client, API: kubetest.NewServer(t).Client}
+		if _, err := cluster.Moves().Begin(t.Context(),
 			movestore.Spec{From: "a", To: "b", Volumes: []*corev1.PersistentVolume{pv}}); err != nil {
 			t.Fatal(err)
 		}
-		report, err := Pod(t.Context(), inventory.Cluster{Kube: client}, "shop", "db")
+		report, err := Pod(t.Context(), cluster, "shop", "db")
 		if err != nil || len(report.Findings) != 1 || report.Findings[0].Reason != Moving ||
 			!strings.Contains(report.Findings[0].Cause, "node a to node b") {
 			t.Errorf("%s: got %+v, %v", phase, report, err)

@@ -11,6 +11,7 @@ import (
 
 	"github.com/localpath-csi/localpath-csi/pkg/plugin/inventory"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
+	"github.com/localpath-csi/localpath-csi/tests/kubetest"
 )
 
 func TestSELinuxIsBlamedOnlyWhileItStandsInTheWay(t *testing.T) {
@@ -51,7 +52,9 @@ func TestSELinuxIsBlamedOnlyWhileItStandsInTheWay(t *testing.T) {
 				}},
 			})
 		}
-		in := newInquiry(t.Context(), inventory.Cluster{Kube: fake.NewSimpleClientset(objects...)}, "Pod", "shop", "a")
+		in := newInquiry(t.Context(), inventory.Cluster{
+			API: kubetest.NewServer(t).Client, Kube: fake.NewSimpleClientset(objects...),
+		}, "Pod", "shop", "a")
 		in.report.Volumes = []Chain{{Claim: "data", Mounts: []Mount{{Pod: "a"}}}}
 		in.selinux()
 		var got []Reason

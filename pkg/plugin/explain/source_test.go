@@ -13,6 +13,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/localpath-csi/localpath-csi/pkg/plugin/inventory"
+	"github.com/localpath-csi/localpath-csi/tests/kubetest"
 )
 
 func TestSnapshotAsSource(t *testing.T) {
@@ -38,7 +39,7 @@ func TestSnapshotAsSource(t *testing.T) {
 		server := httptest.NewServer(mux)
 		t.Cleanup(server.Close)
 		in := newInquiry(t.Context(), inventory.Cluster{
-			Kube: kubernetes.NewForConfigOrDie(&rest.Config{Host: server.URL}),
+			API: kubetest.NewServer(t).Client, Kube: kubernetes.NewForConfigOrDie(&rest.Config{Host: server.URL}),
 		}, "", "shop", "copy")
 
 		bad := in.badSource(&corev1.PersistentVolumeClaim{

@@ -18,6 +18,10 @@ import (
 	"k8s.io/client-go/kubernetes"
 
 	"github.com/localpath-csi/localpath-csi/pkg/api/nodeapi"
+	"github.com/localpath-csi/localpath-csi/pkg/api/v1alpha1"
+	"github.com/localpath-csi/localpath-csi/pkg/kube"
+	"github.com/localpath-csi/localpath-csi/pkg/kube/movestore"
+	"github.com/localpath-csi/localpath-csi/pkg/kube/pvswap"
 	"github.com/localpath-csi/localpath-csi/pkg/plugin/nodeexec"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
@@ -25,10 +29,17 @@ import (
 // Cluster is where the lists come from.
 type Cluster struct {
 	Kube     kubernetes.Interface
+	API      *kube.Client // for what the driver shares with the plugin
 	Nodes    nodeexec.Driver
 	Patience time.Duration // for a node's answer to a question
 	Node     string        // if set, the only node to look at
 }
+
+// Moves are the cluster's moves.
+func (c Cluster) Moves() movestore.Store { return movestore.New(c.API, v1alpha1.Namespace) }
+
+// Swaps are the cluster's replacements of PVs.
+func (c Cluster) Swaps() pvswap.Store { return pvswap.New(c.API, v1alpha1.Namespace) }
 
 // List is what could be found, and the nodes that could not be asked.
 type List[T any] struct {

@@ -12,21 +12,22 @@ import (
 
 	"github.com/localpath-csi/localpath-csi/pkg/kube/movestore"
 	"github.com/localpath-csi/localpath-csi/pkg/kube/pvinfo"
-	"github.com/localpath-csi/localpath-csi/pkg/plugin/nodeexec"
+	"github.com/localpath-csi/localpath-csi/pkg/kube/pvswap"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
 
 // owners is all in the cluster that can lay claim to data on a disk. In doubt, it does.
 type owners struct {
-	pvs      []corev1.PersistentVolume
-	byID     map[volume.ID]string // the names of our PVs
-	claims   []corev1.PersistentVolumeClaim
-	journals []corev1.ConfigMap
-	nodes    []corev1.Node
-	contents []Content
+	pvs          []corev1.PersistentVolume
+	byID         map[volume.ID]string // the names of our PVs
+	claims       []corev1.PersistentVolumeClaim
+	moves        []movestore.Summary
+	replacements map[string]*pvswap.Replacement
+	nodes        []corev1.Node
+	contents     []Content
 }
 
-// readOwners reads the PVs both first and last. Data passes from a claim or a journal to a PV and back,
+// readOwners reads the PVs both first and last. Data passes from a claim or an operation to a PV and back,
 // and so cannot slip between the lists.
 func (c Cluster) readOwners(ctx context.Context, of ...Orphan) (_ *owners, err error) {
 	defer func() {
@@ -43,7 +44,11 @@ func (c Cluster) readOwners(ctx context.Context, of ...Orphan) (_ *owners, err e
 	if err != nil {
 		return nil, err
 	}
-	journals, err := core.ConfigMaps(nodeexec.Namespace).List(ctx, all)
+	moves, err := c.Moves().List(ctx)
+	if err != nil {
+		return nil, err
+	}
+	replacements, err := c.Swaps().Active(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -57,7 +62,7 @@ func (c Cluster) readOwners(ctx context.Context, of ...Orphan) (_ *owners, err e
 	}
 	o := &owners{
 		pvs: append(before.Items, after.Items...), byID: map[volume.ID]string{},
-		claims: claims.Items, journals: journals.Items, nodes: cluster.Items,
+		claims: claims.Items, moves: moves, replacements: replacements, nodes: cluster.Items,
 	}
 	for i := range o.pvs {
 		if id := pvinfo.ID(&o.pvs[i]); id != "" {
@@ -97,21 +102,21 @@ func (o *owners) of(data Orphan) string {
 			return fmt.Sprintf("claim %s/%s %s", o.claims[i].Namespace, o.claims[i].Name, why)
 		}
 	}
-	return o.journalOf(data)
+	return o.operationOf(data)
 }
 
-func (o *owners) journalOf(data Orphan) string {
-	for _, journal := range o.journals {
-		if movestore.Names(&journal, data.ID) {
-			return "it is in " + journal.Name + ": see `kubectl localpath move --list`"
+func (o *owners) operationOf(data Orphan) string {
+	for _, m := range o.moves {
+		if m.Includes(data.ID) {
+			return "it is in " + m.Name + ": see `kubectl localpath move --list`"
 		}
-		mentioned := data.namedFor(journal.Name) || data.Volume != "" && strings.HasSuffix(journal.Name, data.Volume)
-		for _, text := range journal.Data {
-			mentioned = mentioned || strings.Contains(text, data.Path)
+	}
+	for name, r := range o.replacements {
+		hasData := func(pv *corev1.PersistentVolume) bool {
+			return pv != nil && pvinfo.Overlap(pvinfo.Path(pv), data.Path)
 		}
-		if mentioned {
-			return fmt.Sprintf("ConfigMap %s/%s names it, as for an adoption that is under way", journal.Namespace,
-				journal.Name)
+		if name == data.Volume || data.namedFor(name) || hasData(r.Spec.Old) || hasData(r.Spec.New) {
+			return "VolumeReplacement " + name + " names it, as for an adoption that is under way"
 		}
 	}
 	return ""

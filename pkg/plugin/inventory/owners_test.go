@@ -6,7 +6,9 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/localpath-csi/localpath-csi/pkg/api/v1alpha1"
 	"github.com/localpath-csi/localpath-csi/pkg/kube/pvinfo"
+	"github.com/localpath-csi/localpath-csi/pkg/kube/pvswap"
 )
 
 func hostPathPV(name, path string, term *corev1.NodeSelectorTerm) owners {
@@ -34,12 +36,10 @@ func claimWith(change func(*corev1.PersistentVolumeClaim)) owners {
 	return owners{claims: []corev1.PersistentVolumeClaim{claim}}
 }
 
-func journal(name, text string) owners {
-	return owners{
-		journals: []corev1.ConfigMap{
-			{ObjectMeta: metav1.ObjectMeta{Name: name}, Data: map[string]string{"journal.json": text}},
-		},
-	}
+func replacement(name, path string) owners {
+	old := &corev1.PersistentVolume{}
+	old.Spec.HostPath = &corev1.HostPathVolumeSource{Path: path}
+	return owners{replacements: map[string]*pvswap.Replacement{name: {Spec: v1alpha1.VolumeReplacementSpec{Old: old}}}}
 }
 
 func TestWhatOwnsData(t *testing.T) {
@@ -70,9 +70,9 @@ func TestWhatOwnsData(t *testing.T) {
 		"a PV pinned elsewhere by one": {
 			stray, hostPathPV("x", dir, &corev1.NodeSelectorTerm{MatchFields: in("metadata.name", "two")}), false,
 		},
-		"a journal by name":     {record, journal("rebind-pvc-1", ""), true},
-		"a journal by path":     {stray, journal("rebind-x", `{"path":"`+dir+`"}`), true},
-		"another journal":       {record, journal("rebind-pvc-2", ""), false},
+		"a replacement by name": {record, replacement("pvc-1", ""), true},
+		"a replacement by path": {stray, replacement("x", dir), true},
+		"another replacement":   {record, replacement("pvc-2", ""), false},
 		"another pending claim": {record, claimWith(func(*corev1.PersistentVolumeClaim) {}), false},
 		"its pending claim": {
 			record, claimWith(func(c *corev1.PersistentVolumeClaim) { c.UID = "1" }), true,

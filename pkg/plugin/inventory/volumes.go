@@ -12,7 +12,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/localpath-csi/localpath-csi/pkg/api/nodeapi"
-	"github.com/localpath-csi/localpath-csi/pkg/kube/movestore"
 	"github.com/localpath-csi/localpath-csi/pkg/kube/pvinfo"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
@@ -105,9 +104,9 @@ func fromPV(pv *corev1.PersistentVolume, node string) Volume {
 
 // nodesOfMoves names both ends of the moves under way, since either may have a copy that no PV leads to.
 func (c Cluster) nodesOfMoves(ctx context.Context, namespace string) (names []string) {
-	moves, _ := movestore.New(c.Kube).List(ctx) // a user who may not read them cannot ask the nodes either
+	moves, _ := c.Moves().List(ctx) // a user who may not read them cannot ask the nodes either
 	for _, m := range moves {
-		if m.Phase != movestore.Ended && (namespace == "" ||
+		if !m.Ended() && (namespace == "" ||
 			slices.ContainsFunc(m.Claims, func(claim volume.Claim) bool { return claim.Namespace == namespace })) {
 			names = append(names, m.From, m.To)
 		}

@@ -11,8 +11,8 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/localpath-csi/localpath-csi/pkg/api/v1alpha1"
 	"github.com/localpath-csi/localpath-csi/pkg/kube/pvinfo"
-	"github.com/localpath-csi/localpath-csi/pkg/kube/pvswap"
 	"github.com/localpath-csi/localpath-csi/pkg/plugin/nodeexec"
 )
 
@@ -82,17 +82,14 @@ func (w *world) replacePV(ctx context.Context, item *Item) (err error) {
 			return err
 		}
 	}
-	rebinder := pvswap.Cluster{
-		Journals: pvswap.Typed[*corev1.ConfigMap]{Client: core.ConfigMaps(nodeexec.Namespace)},
-		Volumes:  pvswap.Typed[*corev1.PersistentVolume]{Client: core.PersistentVolumes()},
-	}
-	journal, err := rebinder.Begin(ctx, pvswap.Recover, old, item.relocated(old))
+	swaps := w.cluster.Swaps()
+	replacement, err := swaps.Begin(ctx, v1alpha1.OperationRecover, old, item.relocated(old))
 	if err != nil {
 		return err
 	}
 	ctx, cancel := context.WithTimeout(ctx, controllerPatience)
 	defer cancel()
-	if _, err = rebinder.Wait(ctx, journal); errors.Is(err, context.DeadlineExceeded) {
+	if _, err = swaps.Wait(ctx, replacement); errors.Is(err, context.DeadlineExceeded) {
 		return fmt.Errorf("the driver's controller has not replaced the PV within %v, and does so once it runs: "+
 			"see `kubectl get pods -n %s`, then run this again",
 			controllerPatience, nodeexec.Namespace)

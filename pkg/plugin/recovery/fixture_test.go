@@ -22,6 +22,7 @@ import (
 	"github.com/localpath-csi/localpath-csi/pkg/kube/pvinfo"
 	"github.com/localpath-csi/localpath-csi/pkg/plugin/inventory"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
+	"github.com/localpath-csi/localpath-csi/tests/kubetest"
 )
 
 // site is a cluster with the Ready nodes a and b. Its claims are in namespace shop.
@@ -143,13 +144,14 @@ func (s *site) Run(_ context.Context, node string, _, answer any, args ...string
 
 func (s *site) cluster() (inventory.Cluster, *fake.Clientset) {
 	client := fake.NewSimpleClientset(s.objects...)
+	c := inventory.Cluster{Kube: client, API: kubetest.NewServer(s.t).Client, Nodes: s, Patience: time.Minute}
 	if len(s.moving) > 0 {
-		if _, err := movestore.New(client).Begin(s.t.Context(),
+		if _, err := c.Moves().Begin(s.t.Context(),
 			movestore.Spec{From: "a", To: "b", Volumes: s.moving}); err != nil {
 			s.t.Fatal(err)
 		}
 	}
-	return inventory.Cluster{Kube: client, Nodes: s, Patience: time.Minute}, client
+	return c, client
 }
 
 // plan gives a line for each item.

@@ -11,9 +11,7 @@ import (
 	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/localpath-csi/localpath-csi/pkg/kube/movestore"
 	"github.com/localpath-csi/localpath-csi/pkg/kube/pvinfo"
-	"github.com/localpath-csi/localpath-csi/pkg/kube/pvswap"
 	"github.com/localpath-csi/localpath-csi/pkg/plugin/inventory"
 	"github.com/localpath-csi/localpath-csi/pkg/plugin/nodeexec"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
@@ -48,7 +46,7 @@ func readWorld(ctx context.Context, c inventory.Cluster) (*world, error) {
 		claims: map[volume.Claim]*corev1.PersistentVolumeClaim{}, users: map[volume.Claim][]*corev1.Pod{},
 	}
 	// Journals are read on both sides of the rest, since one may end, or begin, meanwhile.
-	for _, read := range []func(context.Context) error{w.readJournals, w.askNodes, w.readObjects, w.readJournals} {
+	for _, read := range []func(context.Context) error{w.readOperations, w.askNodes, w.readObjects, w.readOperations} {
 		if err := read(ctx); err != nil {
 			return nil, err
 		}
@@ -76,28 +74,21 @@ func (w *world) askNodes(ctx context.Context) error {
 	return err
 }
 
-func (w *world) readJournals(ctx context.Context) error {
-	moves, err := movestore.New(w.cluster.Kube).List(ctx)
+func (w *world) readOperations(ctx context.Context) error {
+	moves, err := w.cluster.Moves().List(ctx)
 	if err != nil {
 		return err
 	}
-	journals, err := w.cluster.Kube.CoreV1().ConfigMaps(nodeexec.Namespace).List(ctx,
-		metav1.ListOptions{LabelSelector: pvswap.JournalLabel})
+	replacements, err := w.cluster.Swaps().Active(ctx)
 	if err != nil {
 		return err
 	}
-	for i := range journals.Items {
-		j, err := pvswap.Read(&journals.Items[i])
-		if err != nil {
-			return err
-		}
-		if j.Active() {
-			w.busy[j.Old.Name] = "the driver's controller is replacing its PV (" + string(j.Operation) + ")"
-		}
+	for pv, r := range replacements {
+		w.busy[pv] = "the driver's controller is replacing its PV (" + string(r.Spec.Operation) + ")"
 	}
 	for _, m := range moves {
 		for _, pv := range m.PVs {
-			if m.Phase != movestore.Ended {
+			if !m.Ended() {
 				w.busy[pv] = "it is in " + m.Name + ", from " + m.From + " to " + m.To
 				w.moves[pv] = m.Name
 			}

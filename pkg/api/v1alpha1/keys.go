@@ -1,0 +1,39 @@
+package v1alpha1
+
+import "github.com/localpath-csi/localpath-csi/pkg/volume"
+
+const prefix = volume.DriverName + "/"
+
+// Where the manifest puts the driver.
+const (
+	Namespace          = "localpath-system"
+	NodePluginSelector = "app.kubernetes.io/name=localpath-csi,app.kubernetes.io/component=node"
+)
+
+// InProgressFinalizer is on a move or a replacement for as long as it alone says how to finish.
+const InProgressFinalizer = prefix + "in-progress"
+
+// v0.1.0 kept each operation in a ConfigMap with one of these labels. The controller imports those.
+const (
+	MoveConfigMapLabel        = prefix + "move"
+	ReplacementConfigMapLabel = prefix + "rebind"
+	// ImportedAnnotation is on the resource that is made from such a ConfigMap, and then on the ConfigMap too.
+	// Its value is the ConfigMap's UID.
+	ImportedAnnotation = prefix + "imported"
+)
+
+// Annotations of PVs.
+const (
+	// MovedFromAnnotation lists the volumes whose place this PV's volume has taken.
+	MovedFromAnnotation = prefix + "moved-from"
+	// ReplacesAnnotation is the UID of the PV that this one took the place of.
+	ReplacesAnnotation = prefix + "replaces"
+	// RetainedForAnnotation names the replacement that has set the policy Retain, and so tells that from a user's.
+	RetainedForAnnotation = prefix + "retained-for"
+)
+
+// Annotations of claims and pods that only make Kubernetes look at them now, and not at its next sync.
+const (
+	ReboundToAnnotation = prefix + "rebound-to"
+	GrowingAnnotation   = prefix + "growing"
+)

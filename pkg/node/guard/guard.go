@@ -1,0 +1,160 @@
+// Package guard keeps a claim from starting empty while some node has its data.
+//
+// Each node lists such claims in its LocalPathNode and follows the others', so a claim that has no such data costs no
+// request. A node is "joining" from its entry into a cluster until it has heard from all others; claims wait meanwhile.
+package guard
+
+import (
+	"context"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/localpath-csi/localpath-csi/pkg/api/v1alpha1"
+	"github.com/localpath-csi/localpath-csi/pkg/disk"
+	"github.com/localpath-csi/localpath-csi/pkg/engine"
+	"github.com/localpath-csi/localpath-csi/pkg/kube/pvinfo"
+	"github.com/localpath-csi/localpath-csi/pkg/kube/schedule"
+	"github.com/localpath-csi/localpath-csi/pkg/node/records"
+	"github.com/localpath-csi/localpath-csi/pkg/volume"
+)
+
+const (
+	// A call that comes just after the driver's start waits this long for the first lists.
+	startTimeout  = 15 * time.Second
+	startInterval = 200 * time.Millisecond
+	joinInterval  = time.Second
+	pollInterval  = 5 * time.Second
+	apiTimeout    = 10 * time.Second
+)
+
+// Holdings is the part of the engine that a Guard reports on.
+type Holdings interface {
+	Unconfirmed() []engine.Volume
+	SetMembership(string) error
+	Disks() []engine.Disk
+	List() []engine.Volume
+	Joining() bool
+	Joined() error
+	FormerPeers(cluster string) []volume.DiskID
+	SetPeers(on volume.DiskID, peers disk.Peers) error
+}
+
+// Guard is an engine.ClaimGuard.
+type Guard struct {
+	cluster   records.Cluster
+	namespace string
+	publish   func(change func(*v1alpha1.LocalPathNodeStatus))
+	ready     chan struct{} // closed once this node's report and the others' are known
+
+	mu      sync.Mutex
+	own     *report
+	waitFor string // whom a new cluster has yet to hear from
+	// Both are by node, and nil until they have been listed.
+	pods    map[string]pluginPod
+	reports map[string]*report
+}
+
+// pluginPod is the pod of one node's driver.
+type pluginPod struct {
+	name     string
+	upgraded bool // it is not of the DaemonSet's first template
+}
+
+// plugin is what is known of one node's driver.
+type plugin struct {
+	upgraded bool
+	report   *report // nil until it has made one
+}
+
+// New makes a node's Guard, which passes no claim until it runs.
+func New(cluster records.Cluster, namespace string, publish func(func(*v1alpha1.LocalPathNodeStatus))) *Guard {
+	return &Guard{cluster: cluster, namespace: namespace, publish: publish, ready: make(chan struct{}), own: &report{}}
+}
+
+// CheckNewClaim fails if a claim must wait for data that an earlier one has left.
+func (g *Guard) CheckNewClaim(ctx context.Context, name volume.Claim) error {
+	select {
+	case <-g.ready:
+	case <-ctx.Done():
+		return ctx.Err()
+	case <-time.After(startTimeout):
+		return volume.ErrOffline.Errorf("node %s cannot tell yet whether claim %s has data on some node: "+
+			"it has not been able to read its Node, the PVs and the driver's pods. See its driver's log",
+			g.cluster.Node, name)
+	}
+	name, err := g.finalClaim(ctx, name)
+	if err != nil {
+		return err
+	}
+	holders, waitFor := g.lookUp(name)
+	holders = slices.DeleteFunc(holders, func(node string) bool { return g.goneForGood(ctx, node) })
+	if len(holders) == 0 && waitFor == "" {
+		return nil
+	}
+	if claim, err := g.read(ctx, name); err != nil || claim.Annotations[volume.StartEmpty] == "true" {
+		return err
+	}
+	target := name.Name + " -n " + name.Namespace
+	orEmpty := "For a new volume, run `kubectl annotate pvc " + target + " " + volume.StartEmpty + "=true`"
+	if len(holders) == 0 {
+		return volume.ErrOffline.Errorf("the driver is new in this cluster, "+
+			"and claim %s may have data from an earlier one. "+
+			"It waits for %s. %s", name, waitFor, orEmpty)
+	}
+	return volume.ErrRefused.Errorf("node %s has the data of an earlier claim %s. To give it to this one, run "+
+		"`kubectl localpath recover %s`. %s", strings.Join(holders, " and node "), name, target, orEmpty)
+}
+
+// finalClaim is the claim that will have the volume. CDI fills one called prime-UID, which the final one owns.
+func (g *Guard) finalClaim(ctx context.Context, name volume.Claim) (volume.Claim, error) {
+	if !strings.HasPrefix(name.Name, "prime-") {
+		return name, nil
+	}
+	claim, err := g.read(ctx, name)
+	if err != nil {
+		return name, err
+	}
+	if owner := metav1.GetControllerOf(claim); owner != nil && owner.Kind == "PersistentVolumeClaim" {
+		name.Name = owner.Name
+	}
+	return name, nil
+}
+
+func (g *Guard) read(ctx context.Context, name volume.Claim) (*corev1.PersistentVolumeClaim, error) {
+	claim, err := g.cluster.Client.Claims(name.Namespace).Get(ctx, name.Name)
+	if apierrors.IsNotFound(err) { // a final error, or the provisioner would go on trying for it
+		return nil, volume.ErrRefused.Errorf("claim %s has been deleted", name)
+	}
+	if err != nil {
+		return nil, volume.ErrOffline.Errorf("cannot read claim %s: %w", name, err)
+	}
+	return claim, nil
+}
+
+func (g *Guard) lookUp(claim volume.Claim) (holders []string, waitFor string) {
+	wanted := digest(claim)
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if keeps(g.own, wanted) {
+		holders = append(holders, g.cluster.Node)
+	}
+	for node, r := range g.reports {
+		if node != g.cluster.Node && keeps(r, wanted) {
+			holders = append(holders, node)
+		}
+	}
+	slices.Sort(holders)
+	return holders, g.waitFor
+}
+
+// goneForGood is true of a node that has been deleted or forgotten. One that is only down keeps its claims waiting.
+func (g *Guard) goneForGood(ctx context.Context, name string) bool {
+	node, err := g.cluster.Client.Nodes().Get(ctx, name)
+	return apierrors.IsNotFound(err) || err == nil && node.Annotations[pvinfo.Forgotten] != "" && !schedule.Ready(node)
+}

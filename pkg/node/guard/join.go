@@ -1,0 +1,109 @@
+package guard
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"github.com/localpath-csi/localpath-csi/pkg/volume"
+)
+
+// joinTimeout is how long a new cluster waits for nodes and disks that may never come.
+const joinTimeout = 10 * time.Minute
+
+var joinLimit = fmt.Sprintf(", for up to %.0f minutes", joinTimeout.Minutes())
+
+// join says whom a joining node has yet to hear from. If that is no one it gives "", and the node has joined.
+// Once any node has joined, the cluster may be serving claims, and waits only for the disks of a former cluster.
+func (r *reporter) join(ctx context.Context, own *report, plugins map[string]plugin, now time.Time) string {
+	serving := slices.ContainsFunc(slices.Collect(maps.Values(plugins)), func(p plugin) bool {
+		return p.report != nil && !p.report.Joining
+	})
+	own.Awaited = r.engine.FormerPeers(r.clusterID)
+	if r.newNode && !serving {
+		addOffline(own, r.engine.Disks())
+	}
+	waitFor, overdue := "", now.Sub(r.started) >= joinTimeout
+	if !serving {
+		waitFor = unaccepted(plugins)
+	}
+	if waitFor == "" && !serving && !overdue {
+		waitFor = r.silentNode(ctx, plugins)
+	}
+	if waitFor == "" && !overdue {
+		waitFor = absentDisk(plugins)
+	}
+	if waitFor == "" {
+		_ = r.engine.Joined() // at worst the next start waits again
+		r.joining, own.Joining, own.Awaited, own.Unaccepted = false, false, nil, ""
+	}
+	return waitFor
+}
+
+// follow has a node that has joined wait with those that know of more disks. A new control plane knows of none.
+func (r *reporter) follow(plugins map[string]plugin, now time.Time) string {
+	waitFor := absentDisk(plugins)
+	switch {
+	case waitFor == "":
+		r.following = time.Time{}
+	case r.following.IsZero():
+		r.following = now
+	case now.Sub(r.following) >= joinTimeout: // the node that waited has died
+		return ""
+	}
+	return waitFor
+}
+
+func unaccepted(plugins map[string]plugin) string {
+	for _, node := range slices.Sorted(maps.Keys(plugins)) {
+		if heard := plugins[node].report; heard != nil && heard.Unaccepted != "" {
+			return fmt.Sprintf("disk %s of node %s to be accepted: see `kubectl localpath disks`",
+				heard.Unaccepted, node)
+		}
+	}
+	return ""
+}
+
+func absentDisk(plugins map[string]plugin) string {
+	online, awaited := map[volume.DiskID]bool{}, []volume.DiskID{}
+	for _, p := range plugins {
+		if p.report != nil {
+			maps.Copy(online, p.report.Disks)
+			awaited = append(awaited, p.report.Awaited...)
+		}
+	}
+	slices.Sort(awaited)
+	for _, id := range awaited {
+		if _, found := online[id]; !found {
+			return "some node to bring disk " + string(id) + ", which was in that cluster" + joinLimit
+		}
+	}
+	return ""
+}
+
+func (r *reporter) silentNode(ctx context.Context, plugins map[string]plugin) string {
+	for _, node := range slices.Sorted(maps.Keys(plugins)) {
+		p := plugins[node]
+		if p.report == nil && r.mayReport(ctx, node, p.upgraded || plugins[r.cluster.Node].upgraded) {
+			return "the driver of node " + node + " to start" + joinLimit
+		}
+	}
+	return ""
+}
+
+// mayReport is false for a node that is down, and for one whose driver has served this cluster before an upgrade.
+func (r *reporter) mayReport(ctx context.Context, name string, upgrading bool) bool {
+	node, err := r.cluster.Client.Nodes().Get(ctx, name)
+	if err != nil {
+		return !apierrors.IsNotFound(err)
+	}
+	down := slices.ContainsFunc(node.Status.Conditions, func(c corev1.NodeCondition) bool {
+		return c.Type == corev1.NodeReady && c.Status == corev1.ConditionUnknown
+	})
+	return !down && (!upgrading || node.Labels[volume.TopologyKey] == "")
+}

@@ -1,0 +1,147 @@
+package guard
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/klog/v2"
+
+	"github.com/localpath-csi/localpath-csi/pkg/api/nodeapi"
+	"github.com/localpath-csi/localpath-csi/pkg/api/v1alpha1"
+	"github.com/localpath-csi/localpath-csi/pkg/disk"
+	"github.com/localpath-csi/localpath-csi/pkg/engine"
+	"github.com/localpath-csi/localpath-csi/pkg/node/metrics"
+	"github.com/localpath-csi/localpath-csi/pkg/volume"
+)
+
+// reporter keeps a Guard's own report up to date, and decides when a new cluster has heard enough.
+type reporter struct {
+	*Guard
+	engine  Holdings
+	withPVs func() map[volume.ID]bool
+
+	started   time.Time // zero until the node's membership is known
+	clusterID string
+	newNode   bool // in this cluster
+	joining   bool
+	following time.Time // since when it has shared the wait of other nodes; zero if it does not
+	reported  bool
+	noted     map[volume.DiskID][]volume.DiskID // the peers that each disk has been given
+}
+
+// poll gives the time until the next one.
+func (r *reporter) poll(ctx context.Context, now time.Time) time.Duration {
+	ctx, cancel := context.WithTimeout(ctx, apiTimeout)
+	defer cancel()
+	plugins, pvs := r.plugins(), r.withPVs()
+	if plugins == nil || pvs == nil {
+		return startInterval
+	}
+	self, last := plugins[r.cluster.Node], r.own
+	if r.started.IsZero() {
+		if err := r.start(ctx, self, now); err != nil {
+			klog.ErrorS(err, "Cannot read this node's Node and the cluster's identity yet")
+			return joinInterval
+		}
+		last = cmp.Or(self.report, last)
+	}
+	disks := r.engine.Disks() // first, so that no disk is reported without its claims
+	own, waitFor := newReport(r.engine, disks, pvs, last), ""
+	own.Joining = r.joining
+	plugins[r.cluster.Node] = plugin{upgraded: self.upgraded, report: own}
+	if r.joining {
+		waitFor = r.join(ctx, own, plugins, now)
+	}
+	if !r.joining {
+		waitFor = r.follow(plugins, now)
+	}
+	r.set(own, waitFor)
+	r.publish(func(status *v1alpha1.LocalPathNodeStatus) {
+		status.KeptData = own
+		describeDisks(status, disks)
+	})
+	if waitFor != "" {
+		return joinInterval
+	}
+	r.notePeers(own, plugins)
+	return pollInterval
+}
+
+func (r *reporter) start(ctx context.Context, self plugin, now time.Time) error {
+	membership, err := r.cluster.Membership(ctx)
+	if err != nil {
+		return err
+	}
+	system, err := r.cluster.Client.Namespaces().Get(ctx, metav1.NamespaceSystem)
+	if err != nil {
+		return err
+	}
+	err = r.engine.SetMembership(membership) // a full state folder must not stop a disk that has room
+	r.started, r.clusterID, r.noted = now, string(system.UID), map[volume.DiskID][]volume.DiskID{}
+	r.newNode = err != nil || r.engine.Joining()
+	// After an uninstall the node is no stranger, but all reports have gone with their CRD.
+	r.joining = r.newNode || !self.upgraded && (self.report == nil || self.report.Joining)
+	return nil
+}
+
+func (r *reporter) set(own *report, waitFor string) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.own, r.waitFor = own, waitFor
+	if !r.reported {
+		r.reported = true
+		close(r.ready)
+	}
+}
+
+// describeDisks is for people. Other nodes go by the report.
+func describeDisks(status *v1alpha1.LocalPathNodeStatus, disks []engine.Disk) {
+	online, usable := 0, false
+	status.Disks = nil
+	for _, d := range disks {
+		state := metrics.DiskState(d)
+		status.Disks = append(status.Disks, v1alpha1.DiskStatus{Path: d.Path, ID: d.ID, State: state})
+		if d.Offline == nil {
+			online++
+		}
+		usable = usable || state == nodeapi.DiskOnline
+	}
+	ready := v1alpha1.Condition(v1alpha1.ConditionReady, true, "DiskOnline", "a disk takes new volumes")
+	if !usable {
+		ready = v1alpha1.Condition(v1alpha1.ConditionReady, false, "NoDisk",
+			"no disk takes new volumes: see `kubectl localpath disks`")
+	}
+	meta.SetStatusCondition(&status.Conditions, ready)
+	status.DisksOnline = fmt.Sprintf("%d/%d", online, len(disks))
+}
+
+// notePeers leaves on each disk what a later cluster has to wait for. Nodes may join that one in any order.
+func (r *reporter) notePeers(own *report, plugins map[string]plugin) {
+	var used []volume.DiskID
+	for _, p := range plugins {
+		if p.report == nil {
+			continue
+		}
+		for id, hasVolumes := range p.report.Disks {
+			if hasVolumes && id.Valid() {
+				used = append(used, id)
+			}
+		}
+	}
+	slices.Sort(used)
+	for id := range own.Disks {
+		if noted, found := r.noted[id]; found && slices.Equal(noted, used) {
+			continue
+		}
+		if err := r.engine.SetPeers(id, disk.Peers{Cluster: r.clusterID, Disks: used}); err != nil {
+			klog.V(1).InfoS("Cannot note the cluster's disks yet", "disk", id, "err", err)
+			continue
+		}
+		r.noted[id] = used
+	}
+}
