@@ -1,4 +1,4 @@
-package tree
+package mirror
 
 import (
 	"context"

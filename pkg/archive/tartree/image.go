@@ -1,4 +1,4 @@
-package tree
+package tartree
 
 import (
 	"archive/tar"

@@ -1,4 +1,4 @@
-package tree
+package mirror
 
 import (
 	"github.com/localpath-csi/localpath-csi/pkg/host/linux"
