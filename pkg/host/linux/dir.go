@@ -1,4 +1,5 @@
-// Package linux wraps the system calls that the driver needs. It works from descriptors and holds no policy.
+// Package linux wraps the system calls that the driver needs. It holds no policy, and works from descriptors:
+// most calls are methods of Dir, an open directory, and each that changes something goes through Dir.Change.
 package linux
 
 import (
@@ -34,14 +35,11 @@ const (
 
 // OpenDir opens a directory by a path of this process. Directories opened from it share its hook, which may be nil.
 func OpenDir(name string, hook Hook) (*Dir, error) {
-	fd, err := openat2(unix.AT_FDCWD, name, dirFlags, 0, 0)
+	dir, err := (&Dir{fd: unix.AT_FDCWD, hook: hook}).openDir(name, name, 0)
 	if errors.Is(err, unix.ENOSYS) {
 		return nil, errors.New("this kernel has no openat2: use Linux 5.10 or later")
 	}
-	if err != nil {
-		return nil, &fs.PathError{Op: "open", Path: name, Err: err}
-	}
-	return &Dir{fd: fd, path: name, hook: hook}, nil
+	return dir, err
 }
 
 // Close releases the descriptor.
@@ -55,29 +53,23 @@ func (d *Dir) Path(name string) string { return path.Join(d.path, name) }
 
 // Sub opens a directory by a relative path that holds no link and crosses no mount.
 func (d *Dir) Sub(relative string) (*Dir, error) {
-	fd, err := openat2(d.fd, relative, dirFlags, 0, confined)
-	if err != nil {
-		return nil, d.failed("open", relative, err)
-	}
-	return &Dir{fd: fd, path: d.Path(relative), hook: d.hook}, nil
+	return d.openDir(relative, d.Path(relative), confined)
 }
 
 // Enter opens a directory that may be a mount point, and is no link.
 func (d *Dir) Enter(name string) (*Dir, error) {
-	fd, err := openat2(d.fd, name, dirFlags, 0, confined&^unix.RESOLVE_NO_XDEV)
-	if err != nil {
-		return nil, d.failed("open", name, err)
-	}
-	return &Dir{fd: fd, path: d.Path(name), hook: d.hook}, nil
+	return d.openDir(name, d.Path(name), confined&^unix.RESOLVE_NO_XDEV)
 }
 
 // Resolve opens a directory by an absolute path, with d as the root of that path and of every link in it.
-func (d *Dir) Resolve(absolute string) (*Dir, error) {
-	fd, err := openat2(d.fd, absolute, dirFlags, 0, rooted)
+func (d *Dir) Resolve(absolute string) (*Dir, error) { return d.openDir(absolute, absolute, rooted) }
+
+func (d *Dir) openDir(name, fullPath string, resolve uint64) (*Dir, error) {
+	fd, err := openat2(d.fd, name, dirFlags, 0, resolve)
 	if err != nil {
-		return nil, &fs.PathError{Op: "open", Path: absolute, Err: err}
+		return nil, &fs.PathError{Op: "open", Path: fullPath, Err: err}
 	}
-	return &Dir{fd: fd, path: absolute, hook: d.hook}, nil
+	return &Dir{fd: fd, path: fullPath, hook: d.hook}, nil
 }
 
 // ResolveStat describes the file that an absolute path leads to, resolved as by Resolve.

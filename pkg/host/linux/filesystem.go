@@ -3,8 +3,6 @@ package linux
 import (
 	"errors"
 	"fmt"
-	"io/fs"
-	"os"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -12,13 +10,13 @@ import (
 
 // From linux/ext4.h, xfs_fs.h and linux/fs.h.
 const (
-	ext4Resize = 0x40086610
-	xfsGrow    = 0x4010586e
-	noCopyFlag = 0x00800000
+	ext4Resize       = 0x40086610
+	xfsGrow          = 0x4010586e
+	freezeFilesystem = 0xc0045877
+	thawFilesystem   = 0xc0045878
 )
 
-// Filesystem is a mounted filesystem that is in no mount table. It is unmounted by Close, or by the death of the
-// process.
+// Filesystem is a mounted filesystem that is in no mount table. Close, or the end of the process, unmounts it.
 type Filesystem struct {
 	mount  int
 	device string
@@ -26,30 +24,37 @@ type Filesystem struct {
 
 // OpenFilesystem mounts a device. If that is mounted already, the two mounts share one filesystem.
 func OpenFilesystem(fstype, device string, options ...string) (*Filesystem, error) {
-	context, err := unix.Fsopen(fstype, unix.FSOPEN_CLOEXEC)
+	mount, err := mountDetached(fstype, device, options...)
+	if err != nil {
+		return nil, mountError(device, err)
+	}
+	return &Filesystem{mount: mount, device: device}, nil
+}
+
+// mountDetached gives a mount that is attached nowhere, and goes when its descriptor is closed. device may be empty.
+func mountDetached(fstype, device string, options ...string) (int, error) {
+	config, err := unix.Fsopen(fstype, unix.FSOPEN_CLOEXEC)
 	if errors.Is(err, unix.ENODEV) {
 		err = fmt.Errorf("%w: this kernel has no %s; load its module, or use another fstype",
 			errors.ErrUnsupported, fstype)
 	}
 	if err != nil {
-		return nil, mountError(device, err)
+		return -1, err
 	}
-	defer func() { _ = unix.Close(context) }()
-	err = unix.FsconfigSetString(context, "source", device)
+	defer unix.Close(config)
+	if device != "" {
+		err = unix.FsconfigSetString(config, "source", device)
+	}
 	for _, option := range options {
-		err = errors.Join(err, unix.FsconfigSetFlag(context, option))
-	}
-	if err == nil {
-		err = unix.FsconfigCreate(context)
+		err = errors.Join(err, unix.FsconfigSetFlag(config, option))
 	}
 	if err != nil {
-		return nil, mountError(device, err)
+		return -1, err
 	}
-	mount, err := unix.Fsmount(context, unix.FSMOUNT_CLOEXEC, 0)
-	if err != nil {
-		return nil, mountError(device, err)
+	if err := unix.FsconfigCreate(config); err != nil {
+		return -1, err
 	}
-	return &Filesystem{mount: mount, device: device}, nil
+	return unix.Fsmount(config, unix.FSMOUNT_CLOEXEC, 0)
 }
 
 // Close unmounts the filesystem, unless it was attached.
@@ -87,6 +92,21 @@ func (d *Dir) GrowXFS(blocks uint64, inodePercent uint32) error {
 // SyncFilesystem makes all changes to the directory's filesystem durable.
 func (d *Dir) SyncFilesystem() error { return d.failed("sync", "", unix.Syncfs(d.fd)) }
 
+// FreezeFilesystem blocks all writers of the directory's filesystem and makes it clean on its device. It cannot be
+// interrupted, and the freeze outlives this process and every mount. It fails with EBUSY if that is frozen already.
+func (d *Dir) FreezeFilesystem() error {
+	return d.failed("freeze", "", unix.IoctlSetInt(d.fd, freezeFilesystem, 0))
+}
+
+// ThawFilesystem undoes FreezeFilesystem, and reports whether there was a freeze to undo.
+func (d *Dir) ThawFilesystem() (wasFrozen bool, err error) {
+	err = unix.IoctlSetInt(d.fd, thawFilesystem, 0)
+	if errors.Is(err, unix.EINVAL) {
+		return false, nil
+	}
+	return err == nil, d.failed("thaw", "", err)
+}
+
 // AwaitThaw waits for as long as the filesystem is frozen, and changes nothing. sub is a directory that is seldom
 // locked. The kernel asks for write access before it looks for the name to remove.
 func (d *Dir) AwaitThaw(sub string) error {
@@ -95,28 +115,13 @@ func (d *Dir) AwaitThaw(sub string) error {
 
 // FilesystemType is "ext4" or "xfs", or empty for any other.
 func (d *Dir) FilesystemType() string {
+	magic, _ := d.FilesystemMagic()
+	return map[uint32]string{unix.EXT4_SUPER_MAGIC: "ext4", unix.XFS_SUPER_MAGIC: "xfs"}[magic]
+}
+
+// FilesystemMagic is the type that statfs gives.
+func (d *Dir) FilesystemMagic() (uint32, error) {
 	var s unix.Statfs_t
-	_ = unix.Fstatfs(d.fd, &s)
-	return map[int64]string{unix.EXT4_SUPER_MAGIC: "ext4", unix.XFS_SUPER_MAGIC: "xfs"}[s.Type]
-}
-
-// Allocate gives a file blocks for a range, and changes neither its content nor its size.
-func Allocate(file *os.File, offset, length int64) error {
-	for {
-		err := unix.Fallocate(int(file.Fd()), unix.FALLOC_FL_KEEP_SIZE, offset, length)
-		if err == nil {
-			return nil
-		}
-		if !errors.Is(err, unix.EINTR) {
-			return &fs.PathError{Op: "allocate", Path: file.Name(), Err: err}
-		}
-	}
-}
-
-// OverwriteInPlace asks btrfs to reuse an empty file's blocks, without which allocating them reserves nothing.
-// Other filesystems do so anyway, and refuse the flag.
-func OverwriteInPlace(file *os.File) {
-	if flags, err := unix.IoctlGetUint32(int(file.Fd()), unix.FS_IOC_GETFLAGS); err == nil {
-		_ = unix.IoctlSetPointerInt(int(file.Fd()), unix.FS_IOC_SETFLAGS, int(flags|noCopyFlag))
-	}
+	err := unix.Fstatfs(d.fd, &s)
+	return uint32(s.Type), err
 }

@@ -11,9 +11,9 @@ import (
 // ErrLocked says that another open file holds the lock.
 var ErrLocked = errors.New("locked by another process")
 
-// Lock takes a file's exclusive lock, waiting at most patience. The kernel drops it with the last reference to file.
-func Lock(file *os.File, patience time.Duration) error {
-	deadline := time.Now().Add(patience)
+// Lock takes a file's exclusive lock, waiting at most timeout. The kernel drops it with the last reference to file.
+func Lock(file *os.File, timeout time.Duration) error {
+	deadline := time.Now().Add(timeout)
 	for {
 		err := unix.Flock(int(file.Fd()), unix.LOCK_EX|unix.LOCK_NB)
 		if !errors.Is(err, unix.EWOULDBLOCK) {

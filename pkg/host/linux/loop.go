@@ -90,7 +90,7 @@ func attachAt(number int, config *unix.LoopConfig) (*Loop, error) {
 func (l *Loop) tune(raw bool) error {
 	if !raw && l.info.Flags&unix.LO_FLAGS_DIRECT_IO == 0 &&
 		unix.IoctlSetInt(l.Fd(), unix.LOOP_SET_BLOCK_SIZE, 4096) == nil {
-		// works on a disk of 4 KiB sectors; others have no direct I/O
+		// Larger blocks allow direct I/O on a disk of 4 KiB sectors. If this fails, the disk has none.
 		_ = unix.IoctlSetInt(l.Fd(), unix.LOOP_SET_DIRECT_IO, 1)
 	}
 	return writeSysfs(loopSysfs(l.Number, "queue/discard_max_bytes"), "0")
@@ -108,7 +108,8 @@ func FindLoops(file FileID, namePrefix string) (found []*Loop, err error) {
 			continue
 		}
 		l, openErr := OpenLoop(number)
-		if err = errors.Join(err, openErr); l != nil && l.Backing() == file {
+		err = errors.Join(err, openErr)
+		if l != nil && l.Backing() == file {
 			found = append(found, l)
 		} else {
 			l.Close()
@@ -132,8 +133,7 @@ func OpenLoop(number int) (*Loop, error) {
 	return nil, err
 }
 
-// DetachUnboundLoop detaches a loop device unless it is mounted or bound. Unlike OpenLoop, it works when the file's
-// disk has failed.
+// DetachUnboundLoop detaches a loop device unless it is mounted or bound. Unlike OpenLoop, it works on a failed disk.
 func DetachUnboundLoop(number int) error {
 	l, err := openLoopNode(number)
 	if err != nil {
@@ -249,4 +249,32 @@ func openDevice(path string, kind uint32, device uint64) (*os.File, error) {
 		return nil, &fs.PathError{Op: "mknod", Path: path, Err: err}
 	}
 	return os.OpenFile(path, os.O_RDWR, 0)
+}
+
+// LoopBehind opens the loop device that the directory's filesystem is on, or gives nil if it is on anything else.
+func (d *Dir) LoopBehind() (*Loop, error) {
+	const loopMajor = 7
+	self, err := d.Stat("")
+	if err != nil || unix.Major(self.Device) != loopMajor {
+		return nil, err
+	}
+	number, _ := LoopNumber(self.Device)
+	loop, err := OpenLoop(number)
+	if loop != nil && loop.Device != self.Device {
+		loop.Close()
+		return nil, nil
+	}
+	return loop, err
+}
+
+// Claimed reports whether something has the device to itself, as a filesystem does while it is mounted or frozen.
+func (l *Loop) Claimed() (bool, error) {
+	fd, err := unix.Open(ProcPath(l.Fd()), unix.O_RDONLY|unix.O_EXCL|unix.O_CLOEXEC, 0)
+	if errors.Is(err, unix.EBUSY) {
+		return true, nil
+	}
+	if err != nil {
+		return false, err
+	}
+	return false, unix.Close(fd)
 }

@@ -60,7 +60,7 @@ func mountError(target string, err error) error {
 	return &fs.PathError{Op: "mount", Path: target, Err: err}
 }
 
-// Unmount removes the top mount at target. It outwaits a passing user, such as a stat.
+// Unmount removes the top mount at target. It retries briefly, since even a stat makes a mount busy.
 func Unmount(target string) error {
 	err := unix.Unmount(target, unix.UMOUNT_NOFOLLOW)
 	for tries := 0; errors.Is(err, unix.EBUSY) && tries < 20; tries++ {

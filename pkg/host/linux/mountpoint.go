@@ -2,7 +2,6 @@ package linux
 
 import (
 	"io/fs"
-	"os"
 	"path/filepath"
 	"slices"
 
@@ -46,13 +45,4 @@ func (d *Dir) BeneathMounts(use func(*Dir) error) error {
 	view := &Dir{fd: mount, path: d.path, hook: d.hook}
 	defer view.Close()
 	return inEmptyNamespace(func() error { return use(view) })
-}
-
-func inEmptyNamespace(work func() error) error {
-	return inScratchNamespace(func() error {
-		if err := unix.Unmount("/", unix.MNT_DETACH); err != nil {
-			return os.NewSyscallError("empty a scratch mount namespace", err)
-		}
-		return work()
-	})
 }

@@ -1,7 +1,9 @@
 package linux
 
 import (
+	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path"
 	"slices"
@@ -26,13 +28,8 @@ func (d *Dir) MountPoints() ([]string, error) {
 	if err != nil {
 		return nil, err
 	}
-	var points []string
-	for _, m := range table {
-		if bound(m) && !mount.PathWithinBase(m.Mountpoint, seenAt) {
-			points = append(points, m.Mountpoint)
-		}
-	}
-	return points, nil
+	elsewhere := func(m *mountinfo.Info) bool { return bound(m) && !mount.PathWithinBase(m.Mountpoint, seenAt) }
+	return mountPoints(table, elsewhere), nil
 }
 
 // bindsFrom is Binds for a caller that has the directory's own mount. It also gives where the directory is seen.
@@ -43,22 +40,28 @@ func (d *Dir) bindsFrom(home *mountinfo.Info) (match MountMatch, seenAt string, 
 	// The table names a bind's source by its path from the root of its filesystem.
 	source := path.Join(home.Root, strings.TrimPrefix(seenAt, home.Mountpoint))
 	return func(m *mountinfo.Info) bool {
-		return m.Major == home.Major && m.Minor == home.Minor && mount.PathWithinBase(m.Root, source)
+		return deviceOf(m) == deviceOf(home) && mount.PathWithinBase(m.Root, source)
 	}, seenAt, nil
 }
 
 // MountPoints lists where the device's filesystem is mounted, and where its node is bound.
 func (l *Loop) MountPoints() ([]string, error) {
 	table, err := mountinfo.GetMounts(nil)
-	var points []string
+	return mountPoints(table, func(m *mountinfo.Info) bool {
+		return deviceOf(m) == l.Device || strings.TrimSuffix(m.Root, "//deleted") == "/"+path.Base(l.Path())
+	}), err
+}
+
+func mountPoints(table []*mountinfo.Info, match MountMatch) (points []string) {
 	for _, m := range table {
-		bound := strings.TrimSuffix(m.Root, "//deleted") == "/"+path.Base(l.Path())
-		if bound || unix.Mkdev(uint32(m.Major), uint32(m.Minor)) == l.Device {
+		if match(m) {
 			points = append(points, m.Mountpoint)
 		}
 	}
-	return points, err
+	return points
 }
+
+func deviceOf(m *mountinfo.Info) uint64 { return unix.Mkdev(uint32(m.Major), uint32(m.Minor)) }
 
 // FilesystemID is the same for all directories of one filesystem. A file's device is not, in btrfs subvolumes.
 func (d *Dir) FilesystemID() (uint64, error) {
@@ -66,7 +69,7 @@ func (d *Dir) FilesystemID() (uint64, error) {
 	if err != nil {
 		return 0, err
 	}
-	return unix.Mkdev(uint32(home.Major), uint32(home.Minor)), nil
+	return deviceOf(home), nil
 }
 
 // mountTable reads the mount table, and finds in it the mount that the directory was opened through.
@@ -83,4 +86,85 @@ func (d *Dir) mountTable() (table []*mountinfo.Info, home *mountinfo.Info, err e
 		return nil, nil, fmt.Errorf("the filesystem of %s is no longer mounted", d.path)
 	}
 	return table, table[i], nil
+}
+
+// MountMatch picks mounts from a mount table.
+type MountMatch func(*mountinfo.Info) bool
+
+// MountsOfDevice matches every mount of a device's filesystem.
+func MountsOfDevice(device uint64) MountMatch {
+	return func(m *mountinfo.Info) bool { return deviceOf(m) == device }
+}
+
+// Binds matches the bind mounts of the directory, and of anything in it.
+func (d *Dir) Binds() (MountMatch, error) {
+	_, home, err := d.mountTable()
+	if err != nil {
+		return nil, err
+	}
+	match, _, err := d.bindsFrom(home)
+	return match, err
+}
+
+// BeyondHost narrows a match so that it leaves out the host's own mounts, which also show in every container that
+// has the host's / mounted. d is the host's /. isPods picks out mount points that are a pod's, and so not the host's.
+func (d *Dir) BeyondHost(match MountMatch, isPods func(point string) bool) (MountMatch, error) {
+	root, err := os.Readlink(ProcPath(d.fd))
+	if err != nil {
+		return nil, err
+	}
+	own, err := mountinfo.GetMounts(func(m *mountinfo.Info) (skip, stop bool) {
+		return !match(m) || !mount.PathWithinBase(m.Mountpoint, root) || isPods(m.Mountpoint), false
+	})
+	return func(m *mountinfo.Info) bool {
+		return match(m) && !slices.ContainsFunc(own, func(host *mountinfo.Info) bool {
+			return m.Root == host.Root && strings.HasSuffix(m.Mountpoint, path.Join("/", host.Mountpoint[len(root):]))
+		})
+	}, err
+}
+
+// FindMount looks for a mount in the namespace of every process of the machine whose / the directory is.
+// It gives the id of a process that has one and where, or "".
+func (d *Dir) FindMount(match MountMatch) (pid, point string, err error) {
+	proc := "/proc"
+	if own, err := d.Resolve(proc); err == nil {
+		defer own.Close()
+		proc = ProcPath(own.fd)
+	} else if !errors.Is(err, fs.ErrNotExist) {
+		return "", "", err
+	}
+	pids, err := listProcesses(proc)
+	if err != nil {
+		return "", "", err
+	}
+	seen := map[[2]string]bool{}
+	for _, pid := range pids {
+		// A process is shown only the mounts under its root. One whose links cannot be read is looked at anyway.
+		namespace, _ := os.Readlink(path.Join(proc, pid, "ns/mnt"))
+		root, _ := os.Readlink(path.Join(proc, pid, "root"))
+		view := [2]string{namespace, root}
+		if seen[view] {
+			continue
+		}
+		found, err := readMounts(path.Join(proc, pid, "mountinfo"), match)
+		switch {
+		case errors.Is(err, fs.ErrNotExist), errors.Is(err, unix.ESRCH), errors.Is(err, unix.EINVAL): // it has ended
+		case err != nil:
+			return "", "", err
+		case len(found) > 0:
+			return pid, found[0].Mountpoint, nil
+		default:
+			seen[view] = namespace != "" && root != ""
+		}
+	}
+	return "", "", nil
+}
+
+func readMounts(table string, match MountMatch) ([]*mountinfo.Info, error) {
+	file, err := os.Open(table)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	return mountinfo.GetMountsFromReader(file, func(m *mountinfo.Info) (skip, stop bool) { return !match(m), false })
 }

@@ -6,7 +6,6 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
-	"runtime"
 	"strings"
 
 	"github.com/moby/sys/mountinfo"
@@ -33,14 +32,8 @@ func Parent(proc string) (Process, error) {
 
 // RootIsShared reports whether the process's / passes mounts and unmounts on to its copies.
 func (p Process) RootIsShared() (bool, error) {
-	file, err := os.Open(filepath.Join(string(p), "mountinfo"))
-	if err != nil {
-		return false, err
-	}
-	defer file.Close()
-	roots, err := mountinfo.GetMountsFromReader(file, func(m *mountinfo.Info) (skip, stop bool) {
-		return m.Mountpoint != "/", false
-	})
+	isRoot := func(m *mountinfo.Info) bool { return m.Mountpoint == "/" }
+	roots, err := readMounts(filepath.Join(string(p), "mountinfo"), isRoot)
 	if err != nil {
 		return false, err
 	}
@@ -63,12 +56,7 @@ func (p Process) ShareMounts() error {
 		return err
 	}
 	defer root.Close()
-	done := make(chan error)
-	go func() {
-		runtime.LockOSThread() // never unlocked, so no other goroutine gets the changed thread
-		done <- shareIn(namespace, root)
-	}()
-	return <-done
+	return OnScratchThread(func() error { return shareIn(namespace, root) })
 }
 
 func shareIn(namespace, root *os.File) error {

@@ -2,8 +2,10 @@ package linux
 
 import (
 	"errors"
+	"fmt"
 	"math"
 	"os"
+	"sync"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -113,7 +115,8 @@ func SetProject(fd int, project uint32, isDir bool) error {
 	if err := ioctl(fd, fsGetXattr, unsafe.Pointer(&x)); err != nil {
 		return err
 	}
-	if x.project = project; isDir {
+	x.project = project
+	if isDir {
 		x.flags |= projectInherit
 	}
 	return ioctl(fd, fsSetXattr, unsafe.Pointer(&x))
@@ -142,4 +145,33 @@ func ioctl(fd int, request uintptr, argument unsafe.Pointer) error {
 		return errno
 	}
 	return nil
+}
+
+// deviceNodes is a tmpfs in no mount table, kept until the process ends. A container's /dev will not do:
+// it lacks disks that came after its start, and a name there may since have passed to another device.
+var deviceNodes struct {
+	sync.Mutex
+	root int // 0 until it is mounted
+}
+
+// deviceNode gives a path, as a C string, to the block device that the directory's filesystem is on.
+func (d *Dir) deviceNode() (*byte, error) {
+	self, err := d.Stat("")
+	if err != nil {
+		return nil, err
+	}
+	deviceNodes.Lock()
+	defer deviceNodes.Unlock()
+	if deviceNodes.root == 0 {
+		root, err := mountDetached("tmpfs", "")
+		if err != nil {
+			return nil, mountError("tmpfs", err)
+		}
+		deviceNodes.root = root
+	}
+	path := fmt.Sprint(ProcPath(deviceNodes.root), "/", self.Device)
+	if err := unix.Mknod(path, unix.S_IFBLK, int(self.Device)); err != nil && !errors.Is(err, unix.EEXIST) {
+		return nil, os.NewSyscallError("mknod", err)
+	}
+	return unix.BytePtrFromString(path)
 }

@@ -1,11 +1,15 @@
 package linux
 
 import (
+	"bytes"
+	"iter"
 	"os"
 	"path"
 	"slices"
 	"strconv"
 	"strings"
+
+	"golang.org/x/sys/unix"
 )
 
 // FindWriter looks for another process that has a file in the directory open or mapped for writing, by whichever mount.
@@ -15,17 +19,17 @@ func (d *Dir) FindWriter() (pid, file string, err error) {
 	if err != nil {
 		return "", "", err
 	}
-	processes, err := os.ReadDir("/proc")
-	for _, process := range processes {
-		if id, err := strconv.Atoi(process.Name()); err != nil || id == os.Getpid() {
+	pids, err := listProcesses("/proc")
+	for _, pid := range pids {
+		if pid == strconv.Itoa(os.Getpid()) {
 			continue
 		}
-		folder := "/proc/" + process.Name()
+		folder := "/proc/" + pid
 		for _, link := range slices.AppendSeq(writableDescriptors(folder), writableMappings(folder)) {
 			if id, err := linkedFile(link); err != nil || id.Device != top.Device {
 				continue
-			} else if file, err := os.Readlink(link); err == nil && d.holds(id, file) {
-				return process.Name(), file, nil
+			} else if file, err := os.Readlink(link); err == nil && d.contains(id, file) {
+				return pid, file, nil
 			}
 		}
 	}
@@ -43,17 +47,72 @@ func writableDescriptors(process string) (links []string) {
 	return links
 }
 
-// holds reports whether some tail of a path, which may be of another namespace, leads from the directory to a file.
-func (d *Dir) holds(file FileID, seenAt string) bool {
+// contains reports whether some tail of a path, which may be of another namespace, leads from the directory to a file.
+func (d *Dir) contains(file FileID, seenAt string) bool {
 	for tail, more := seenAt, true; more; _, tail, more = strings.Cut(tail, "/") {
 		parent, err := d.Sub(path.Dir(tail))
 		if err != nil {
 			continue
 		}
 		found, err := parent.Stat(path.Base(tail))
-		if parent.Close(); err == nil && found.FileID == file {
+		parent.Close()
+		if err == nil && found.FileID == file {
 			return true
 		}
 	}
 	return false
+}
+
+// WritablyMapped lists the files that processes can write to through a mapping, leaving out each process for whose
+// /proc/PID/cgroup skip is true. It sees the caller's PID namespace, and passes over a process that ends meanwhile.
+func WritablyMapped(skip func(cgroups string) bool) (map[FileID]bool, error) {
+	pids, err := listProcesses("/proc")
+	files := map[FileID]bool{}
+	for _, pid := range pids {
+		folder := "/proc/" + pid
+		if cgroups, err := os.ReadFile(folder + "/cgroup"); err == nil && !skip(string(cgroups)) {
+			for link := range writableMappings(folder) {
+				if id, err := linkedFile(link); err == nil {
+					files[id] = true
+				}
+			}
+		}
+	}
+	return files, err
+}
+
+// writableMappings gives a link to each file that a process has mapped shared and for writing.
+func writableMappings(process string) iter.Seq[string] {
+	return func(yield func(string) bool) {
+		maps, _ := os.ReadFile(process + "/maps")
+		for line := range bytes.Lines(maps) {
+			addresses, rest, _ := bytes.Cut(line, []byte(" "))
+			if len(rest) < 4 || rest[1] != 'w' || rest[3] != 's' {
+				continue
+			}
+			// The line's own device is not the one that stat gives on btrfs or an overlay. Its addresses are padded.
+			start, end, _ := strings.Cut(string(addresses), "-")
+			if !yield(process + "/map_files/" + strings.TrimLeft(start, "0") + "-" + strings.TrimLeft(end, "0")) {
+				return
+			}
+		}
+	}
+}
+
+// listProcesses gives the ids of the processes in a mount of procfs.
+func listProcesses(proc string) (pids []string, err error) {
+	entries, err := os.ReadDir(proc)
+	for _, entry := range entries {
+		if strings.Trim(entry.Name(), "0123456789") == "" {
+			pids = append(pids, entry.Name())
+		}
+	}
+	return pids, err
+}
+
+// linkedFile follows a link of /proc, and waits for no file server.
+func linkedFile(link string) (FileID, error) {
+	var x unix.Statx_t
+	err := unix.Statx(unix.AT_FDCWD, link, unix.AT_STATX_DONT_SYNC, unix.STATX_INO, &x)
+	return FileID{Device: unix.Mkdev(x.Dev_major, x.Dev_minor), Inode: x.Ino}, err
 }

@@ -1,23 +1,16 @@
 package pause
 
 import (
-	"errors"
 	"fmt"
-	"path"
 	"regexp"
 	"strings"
 
+	"github.com/localpath-csi/localpath-csi/pkg/host/cgroup"
 	"github.com/localpath-csi/localpath-csi/pkg/host/linux"
 )
 
-const (
-	// A pod's cgroup is three levels below the kubelet's cgroup root, which is itself seldom more than two deep.
-	maxSearchDepth = 10
-	maxSearched    = 50_000
-
-	// A pod's UID is a UUID, and a static pod's is a hash.
-	uidPattern = `([0-9a-f]{8}(?:[-_][0-9a-f]{4}){3}[-_][0-9a-f]{12}|[0-9a-f]{32})`
-)
+// A pod's UID is a UUID, and a static pod's is a hash.
+const uidPattern = `([0-9a-f]{8}(?:[-_][0-9a-f]{4}){3}[-_][0-9a-f]{12}|[0-9a-f]{32})`
 
 var (
 	// The leftmost match counts, since what follows the kubelet's part of a path may be a pod's choice.
@@ -28,9 +21,6 @@ var (
 	podCgroup = regexp.MustCompile(`/kubepods(?:/burstable|/besteffort)?/pod` + uidPattern + `$` +
 		`|[/-]kubepods(?:-burstable|-besteffort)?-pod` + uidPattern + `\.slice(?::[^/]+)?$`)
 	allPodsCgroup = regexp.MustCompile(`/kubepods$|[/-]kubepods\.slice$`)
-
-	// Where a freezer can be: version 1, version 2, and version 2 beside a version 1 that has none.
-	freezerRoots = []string{"/sys/fs/cgroup/freezer", "/sys/fs/cgroup", "/sys/fs/cgroup/unified"}
 )
 
 // podIn gives the UID that podMount or podCgroup finds in a path, or "".
@@ -59,12 +49,12 @@ func podsOf(mountPoints []string) (map[string]bool, error) {
 
 // findCgroups gives the paths of the pods' cgroups on the host. A pod that is not running may have none.
 func findCgroups(host *linux.Dir, pods map[string]bool) (found []string, err error) {
-	root, err := freezerRoot(host)
+	root, err := cgroup.FreezerRoot(host)
 	if err != nil {
 		return nil, err
 	}
 	var sawPods bool
-	err = walkCgroups(host, root, func(name string, _ *linux.Cgroup) (descend bool, _ error) {
+	err = cgroup.Walk(host, root, func(name string, _ *cgroup.Group) (descend bool, _ error) {
 		sawPods = sawPods || allPodsCgroup.MatchString(name)
 		uid := podIn(podCgroup, name)
 		if pods[uid] {
@@ -78,64 +68,16 @@ func findCgroups(host *linux.Dir, pods map[string]bool) (found []string, err err
 	return found, err
 }
 
-func freezerRoot(host *linux.Dir) (string, error) {
-	for i, root := range freezerRoots {
-		group, err := host.OpenCgroup(root)
-		if linux.CgroupGone(err) {
-			continue
+// MappedByOthers lists the files that processes outside the pods of these mount points have mapped for writing.
+// Pausing the pods does not stop those, and a write to a page that is already dirty moves no time.
+func MappedByOthers(mountPoints []string) (map[linux.FileID]bool, error) {
+	return linux.WritablyMapped(func(cgroups string) bool {
+		cgroups = strings.ReplaceAll(cgroups, "_", "-") // as systemd writes a UID
+		for _, point := range mountPoints {
+			if uid := podIn(podMount, point); uid != "" && strings.Contains(cgroups, "pod"+uid) {
+				return true
+			}
 		}
-		if err != nil {
-			return "", err
-		}
-		group.Close()
-		if group.V1() == (i == 0) {
-			return root, nil
-		}
-	}
-	return "", errors.New("the node has no cgroup freezer under /sys/fs/cgroup")
-}
-
-// holdsThisProcess reports whether freezing a cgroup would freeze the driver.
-func holdsThisProcess(host *linux.Dir, root string) (holds bool, err error) {
-	err = walkCgroups(host, root, func(_ string, group *linux.Cgroup) (bool, error) {
-		here, err := group.HoldsThisProcess()
-		holds = holds || here
-		return !holds, err
+		return false
 	})
-	return holds, err
-}
-
-// walkCgroups visits root and the groups below it. It opens each by its path, since kind binds some over themselves.
-func walkCgroups(
-	host *linux.Dir, root string, visit func(name string, group *linux.Cgroup) (descend bool, err error),
-) error {
-	children := func(name string) ([]string, error) {
-		group, err := host.OpenCgroup(name)
-		if err != nil {
-			return nil, err
-		}
-		defer group.Close()
-		if descend, err := visit(name, group); err != nil || !descend {
-			return nil, err
-		}
-		return group.Children()
-	}
-	level, seen := []string{root}, 0
-	for range maxSearchDepth + 1 {
-		var next []string
-		for _, name := range level {
-			names, err := children(name)
-			if err != nil && !linux.CgroupGone(err) {
-				return err
-			}
-			if seen += len(names); seen > maxSearched {
-				return fmt.Errorf("%s holds more than %d cgroups", root, maxSearched)
-			}
-			for _, child := range names {
-				next = append(next, path.Join(name, child))
-			}
-		}
-		level = next
-	}
-	return nil
 }

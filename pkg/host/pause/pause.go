@@ -1,5 +1,8 @@
-// Package pause holds a volume's writers still for a bounded time, and sees to it that they run again even if the
-// driver is killed meanwhile.
+// Package pause freezes a volume's writers for a bounded time, and thaws them even if the driver is killed meanwhile.
+//
+// A hold freezes either the cgroups of the pods or the volume's own filesystem. Before it does, a note of what will be
+// frozen goes to a watchdog process, which thaws if the driver dies or hangs, and to the state folder, for the next
+// driver. One pause runs at a time, under the Pauser's only lock.
 package pause
 
 import (
@@ -22,18 +25,17 @@ var (
 	ErrTooLong = errors.New("the pause reached its limit")
 )
 
-const thawRetry = 250 * time.Millisecond
+const thawRetryInterval = 250 * time.Millisecond
 
 // Pauser pauses the writers of one node's volumes. It is safe for concurrent use.
 type Pauser struct {
-	host *linux.Dir
-	life context.Context
-	end  context.CancelFunc
-	// turn is taken for a whole pause, and guards the fields below.
-	turn  chan struct{}
-	notes noteFile
-	// left is what a failed thaw has left frozen.
-	left *note
+	host   *linux.Dir
+	ctx    context.Context // ends with Close
+	cancel context.CancelFunc
+	// locked is a mutex whose wait can be cancelled. It is held for a whole pause, and guards the fields below.
+	locked      chan struct{}
+	notes       noteFile
+	stillFrozen *note // after a thaw that failed
 }
 
 // A hold is one way to stop writers, made ready but not begun.
@@ -50,19 +52,19 @@ type hold interface {
 // Open thaws whatever a killed driver left frozen, so call it with the state folder locked. host is the host's /,
 // and stays the caller's. A thaw that fails is logged and tried again until Close.
 func Open(host *linux.Dir, stateDir string) (*Pauser, error) {
-	p := &Pauser{host: host, turn: make(chan struct{}, 1)}
+	p := &Pauser{host: host, locked: make(chan struct{}, 1)}
 	left, err := p.notes.open(stateDir)
 	if err != nil {
 		return nil, fmt.Errorf("state folder %s: %w", stateDir, err)
 	}
-	p.life, p.end = context.WithCancel(context.Background())
+	p.ctx, p.cancel = context.WithCancel(context.Background())
 	if left.empty() {
 		p.notes.clear()
 		return p, nil
 	}
 	klog.InfoS("Thawing what was left frozen", "frozen", left)
-	p.left = &left
-	if err := p.thawLeft(); err != nil {
+	p.stillFrozen = &left
+	if err := p.retryThaw(); err != nil {
 		p.keepThawing(err)
 	}
 	return p, nil
@@ -70,61 +72,61 @@ func Open(host *linux.Dir, stateDir string) (*Pauser, error) {
 
 // Close ends a pause that is under way, and returns once its writers have been let go.
 func (p *Pauser) Close() {
-	p.end()
-	p.turn <- struct{}{}
-	defer p.endTurn()
-	_ = p.thawLeft() // the note stays for the next Open
-	p.left = nil
+	p.cancel()
+	p.locked <- struct{}{}
+	defer p.unlock()
+	_ = p.retryThaw() // the note stays for the next Open
+	p.stillFrozen = nil
 	p.notes.close()
 }
 
-func (p *Pauser) takeTurn(ctx context.Context) error {
+func (p *Pauser) lock(ctx context.Context) error {
 	select {
-	case p.turn <- struct{}{}:
+	case p.locked <- struct{}{}:
 	case <-ctx.Done():
 		return ctx.Err()
 	}
-	err := cmp.Or(ctx.Err(), p.life.Err())
+	err := cmp.Or(ctx.Err(), p.ctx.Err())
 	if err != nil {
-		p.endTurn()
+		p.unlock()
 	}
 	return err
 }
 
-func (p *Pauser) endTurn() { <-p.turn }
+func (p *Pauser) unlock() { <-p.locked }
 
-// run is one pause. The limit starts with the freeze: the wait for a turn and prepare come before it.
+// run is one pause. The limit starts with the freeze: the wait for the lock and prepare come before it.
 func (p *Pauser) run(
 	ctx context.Context, limit time.Duration, prepare func() (hold, error), work func(context.Context) error,
 ) (time.Duration, error) {
 	if limit <= 0 {
 		return 0, cannotHold(errors.New("no pause is allowed"))
 	}
-	if err := p.takeTurn(ctx); err != nil {
+	if err := p.lock(ctx); err != nil {
 		return 0, err
 	}
-	h, dog, err := p.begin(prepare, limit)
+	h, guard, err := p.begin(prepare, limit)
 	if err != nil {
-		p.endTurn()
+		p.unlock()
 		return 0, cannotHold(err)
 	}
 
 	start := time.Now()
 	ctx, cancel := context.WithTimeoutCause(ctx, limit, fmt.Errorf("%w of %s", ErrTooLong, limit))
 	defer cancel()
-	defer context.AfterFunc(p.life, cancel)()
+	defer context.AfterFunc(p.ctx, cancel)()
 	var held time.Duration
-	var cutShort, broken, stuck error
+	var cutShort, broken, thawErr error
 	release := sync.OnceFunc(func() {
-		defer p.endTurn()
-		defer dog.stop()
+		defer p.unlock()
+		defer guard.stop()
 		defer h.close()
 		cutShort = context.Cause(ctx)
-		broken, stuck = h.thaw()
+		broken, thawErr = h.thaw()
 		if !h.note().empty() {
 			held = time.Since(start)
 		}
-		stuck = p.settle(h.note(), stuck)
+		thawErr = p.finishThaw(h.note(), thawErr)
 	})
 	defer release() // also if work panics
 
@@ -133,72 +135,72 @@ func (p *Pauser) run(
 		err = work(ctx)
 	}
 	release()
-	return held, errors.Join(cmp.Or(cutShort, err, cannotHold(broken)), stuck)
+	return held, errors.Join(cmp.Or(cutShort, err, cannotHold(broken)), thawErr)
 }
 
 // begin makes a hold ready. Without a note and a watchdog there is no freeze.
 func (p *Pauser) begin(prepare func() (hold, error), limit time.Duration) (hold, *watchdog, error) {
-	if err := p.thawLeft(); err != nil {
+	if err := p.retryThaw(); err != nil {
 		return nil, nil, fmt.Errorf("an earlier pause could not be ended yet: %w", err)
 	}
 	// It starts first, since what prepare finds and flushes goes stale.
-	dog, err := startWatchdog(p.host)
+	guard, err := startWatchdog(p.host)
 	if err != nil {
 		return nil, nil, fmt.Errorf("the process that guards a pause cannot start: %w", err)
 	}
 	h, err := prepare()
 	if err != nil {
-		dog.stop()
+		guard.stop()
 		return nil, nil, err
 	}
-	if err = dog.watch(h.note(), limit); err != nil {
+	if err = guard.watch(h.note(), limit); err != nil {
 		err = fmt.Errorf("the process that guards a pause has ended: %w", err)
 	} else if err = p.notes.write(h.note()); err != nil {
 		err = fmt.Errorf("the pause cannot be noted in the state folder, so make room there: %w", err)
 	}
 	if err != nil {
 		h.close()
-		dog.stop()
+		guard.stop()
 		return nil, nil, err
 	}
-	return h, dog, nil
+	return h, guard, nil
 }
 
-// settle clears the note after a thaw, or tries again after one that failed.
-func (p *Pauser) settle(frozen note, thawErr error) error {
+// finishThaw clears the note after a thaw, or tries again after one that failed.
+func (p *Pauser) finishThaw(frozen note, thawErr error) error {
 	if thawErr == nil {
 		p.notes.clear()
 		return nil
 	}
-	p.left = &frozen
-	if err := p.thawLeft(); err != nil {
+	p.stillFrozen = &frozen
+	if err := p.retryThaw(); err != nil {
 		p.keepThawing(err)
 		return fmt.Errorf("the writers are still paused, and the driver keeps trying to thaw them: %w", err)
 	}
 	return nil
 }
 
-func (p *Pauser) thawLeft() error {
-	if p.left == nil {
+func (p *Pauser) retryThaw() error {
+	if p.stillFrozen == nil {
 		return nil
 	}
-	err := p.left.thaw(p.host)
+	err := p.stillFrozen.thaw(p.host)
 	if err == nil {
-		p.left = nil
+		p.stillFrozen = nil
 		p.notes.clear()
 	}
 	return err
 }
 
 func (p *Pauser) keepThawing(cause error) {
-	klog.ErrorS(cause, "Cannot thaw; trying again until it works", "frozen", *p.left)
+	klog.ErrorS(cause, "Cannot thaw; trying again until it works", "frozen", *p.stillFrozen)
 	go func() {
-		for err := cause; err != nil; p.endTurn() {
-			time.Sleep(thawRetry)
-			if p.takeTurn(p.life) != nil {
+		for err := cause; err != nil; p.unlock() {
+			time.Sleep(thawRetryInterval)
+			if p.lock(p.ctx) != nil {
 				return
 			}
-			err = p.thawLeft()
+			err = p.retryThaw()
 		}
 		klog.InfoS("Thawed what was left frozen")
 	}()

@@ -7,12 +7,13 @@ import (
 	"slices"
 	"time"
 
+	"github.com/localpath-csi/localpath-csi/pkg/host/cgroup"
 	"github.com/localpath-csi/localpath-csi/pkg/host/linux"
 )
 
 const (
-	freezePoll = time.Millisecond
-	firstNudge = 250 * time.Millisecond
+	freezePoll  = time.Millisecond
+	firstRethaw = 250 * time.Millisecond
 )
 
 // Pods freezes the cgroups of the pods that own these mount points, runs work, and thaws. One pause runs at a time.
@@ -31,7 +32,7 @@ func (p *Pauser) Pods(
 	h := &podHold{host: p.host, pods: pods}
 	held, err := p.run(ctx, limit, h.prepare, work)
 	if err == nil {
-		err = cannotHold(h.noneStarted())
+		err = cannotHold(h.checkNoneStarted())
 	}
 	return held, err
 }
@@ -44,7 +45,7 @@ type podHold struct {
 }
 
 type podGroup struct {
-	*linux.Cgroup
+	*cgroup.Group
 	noted cgroupNote
 	// ours is false for a group that someone else has frozen, and is to thaw.
 	ours bool
@@ -63,7 +64,7 @@ func (h *podHold) prepare() (_ hold, err error) {
 		return nil, err
 	}
 	for _, name := range h.found {
-		if err := h.add(name); unlessGone(err) != nil {
+		if err := h.add(name); cgroup.IgnoreGone(err) != nil {
 			h.close()
 			return nil, err
 		}
@@ -72,22 +73,23 @@ func (h *podHold) prepare() (_ hold, err error) {
 }
 
 func (h *podHold) add(name string) error {
-	if own, err := holdsThisProcess(h.host, name); err != nil {
+	if own, err := cgroup.ContainsSelf(h.host, name); err != nil {
 		return err
 	} else if own {
 		return errors.New("the driver's own pod uses it")
 	}
-	group, err := h.host.OpenCgroup(name)
+	group, err := cgroup.Open(h.host, name)
 	if err != nil {
 		return err
 	}
 	inode, statErr := group.Inode()
-	asked, err := group.FreezeAsked()
+	requested, err := group.FreezeRequested()
 	if err := errors.Join(statErr, err); err != nil {
 		group.Close()
 		return err
 	}
-	h.groups = append(h.groups, podGroup{Cgroup: group, noted: cgroupNote{Path: name, Inode: inode}, ours: !asked})
+	noted := cgroupNote{Path: name, Inode: inode}
+	h.groups = append(h.groups, podGroup{Group: group, noted: noted, ours: !requested})
 	return nil
 }
 
@@ -100,22 +102,22 @@ func (h *podHold) note() (n note) {
 	return n
 }
 
-// freeze asks again and again, since version 1 misses a process that was not ready to stop. It can also stick for
-// good, on one that waits for another which is frozen already; only a moment's thaw helps then.
+// freeze repeats its request, since version 1 misses a process that was not ready to stop. Version 1 also hangs on a
+// process that waits for another which is frozen already, so from time to time it thaws for a moment.
 func (h *podHold) freeze(ctx context.Context) error {
-	start, nudgeAt := time.Now(), firstNudge
-	for moving := h.groups; len(moving) > 0; {
-		nudge := time.Since(start) > nudgeAt
-		if nudge {
-			nudgeAt *= 2
+	start, rethawAt := time.Now(), firstRethaw
+	for unfrozen := h.groups; len(unfrozen) > 0; {
+		rethaw := time.Since(start) > rethawAt
+		if rethaw {
+			rethawAt *= 2
 		}
-		for _, group := range moving {
-			if err := group.ask(nudge); unlessGone(err) != nil {
+		for _, group := range unfrozen {
+			if err := group.requestFreeze(rethaw); cgroup.IgnoreGone(err) != nil {
 				return err
 			}
 		}
 		var err error
-		if moving, err = h.moving(); err != nil || len(moving) == 0 {
+		if unfrozen, err = h.unfrozen(); err != nil || len(unfrozen) == 0 {
 			return err
 		}
 		select {
@@ -127,14 +129,14 @@ func (h *podHold) freeze(ctx context.Context) error {
 	return nil
 }
 
-func (g podGroup) ask(nudge bool) error {
+func (g podGroup) requestFreeze(rethaw bool) error {
 	if !g.ours {
-		if asked, err := g.FreezeAsked(); err != nil || asked {
+		if requested, err := g.FreezeRequested(); err != nil || requested {
 			return err
 		}
 		return fmt.Errorf("another program is freezing and thawing %s", g.noted.Path)
 	}
-	if nudge && g.V1() {
+	if rethaw && g.V1() {
 		if err := g.SetFrozen(false); err != nil {
 			return err
 		}
@@ -143,31 +145,31 @@ func (g podGroup) ask(nudge bool) error {
 	return g.SetFrozen(true)
 }
 
-// moving gives the groups in which a process may be running.
-func (h *podHold) moving() (moving []podGroup, err error) {
+// unfrozen gives the groups in which a process may be running.
+func (h *podHold) unfrozen() (unfrozen []podGroup, err error) {
 	for _, group := range h.groups {
 		frozen, err := group.Frozen()
-		if unlessGone(err) != nil {
+		if cgroup.IgnoreGone(err) != nil {
 			return nil, err
 		}
 		if err == nil && !frozen {
-			moving = append(moving, group)
+			unfrozen = append(unfrozen, group)
 		}
 	}
-	return moving, nil
+	return unfrozen, nil
 }
 
 func (h *podHold) thaw() (broken, err error) {
 	// Not Frozen: that is false for a moment whenever a process joins, though it stops before it runs.
 	for _, group := range h.groups {
-		asked, readErr := group.FreezeAsked()
-		if readErr == nil && !asked {
+		requested, readErr := group.FreezeRequested()
+		if readErr == nil && !requested {
 			broken = fmt.Errorf("another program thawed %s", group.noted.Path)
 			continue
 		}
-		broken = errors.Join(broken, unlessGone(readErr))
+		broken = errors.Join(broken, cgroup.IgnoreGone(readErr))
 		if group.ours {
-			err = errors.Join(err, unlessGone(group.SetFrozen(false)))
+			err = errors.Join(err, cgroup.IgnoreGone(group.SetFrozen(false)))
 		}
 	}
 	return broken, err
@@ -179,8 +181,8 @@ func (h *podHold) close() {
 	}
 }
 
-// noneStarted reports a cgroup that was not there to be frozen.
-func (h *podHold) noneStarted() error {
+// checkNoneStarted reports a cgroup that was not there to be frozen.
+func (h *podHold) checkNoneStarted() error {
 	if len(h.pods) == 0 {
 		return nil
 	}
@@ -195,9 +197,9 @@ func (h *podHold) noneStarted() error {
 
 // thaw thaws the noted group, unless another has taken its name.
 func (n cgroupNote) thaw(host *linux.Dir) error {
-	group, err := host.OpenCgroup(n.Path)
-	if linux.CgroupGone(err) {
-		_, err = freezerRoot(host) // out of sight is not gone
+	group, err := cgroup.Open(host, n.Path)
+	if cgroup.IsGone(err) {
+		_, err = cgroup.FreezerRoot(host) // without the hierarchy, the group may only be out of sight
 		return err
 	}
 	if err != nil {
@@ -205,18 +207,10 @@ func (n cgroupNote) thaw(host *linux.Dir) error {
 	}
 	defer group.Close()
 	if inode, err := group.Inode(); err != nil || inode != n.Inode {
-		return unlessGone(err)
+		return cgroup.IgnoreGone(err)
 	}
-	if asked, err := group.FreezeAsked(); err == nil && !asked {
+	if requested, err := group.FreezeRequested(); err == nil && !requested {
 		return nil
 	}
-	return unlessGone(group.SetFrozen(false))
-}
-
-// unlessGone drops the error of a cgroup that was removed, which it can be only once its processes have ended.
-func unlessGone(err error) error {
-	if linux.CgroupGone(err) {
-		return nil
-	}
-	return err
+	return cgroup.IgnoreGone(group.SetFrozen(false))
 }

@@ -7,13 +7,12 @@ import (
 	"io"
 	"os"
 	"os/exec"
-	"path"
 	"syscall"
 	"time"
 
-	"golang.org/x/sys/unix"
 	"k8s.io/klog/v2"
 
+	"github.com/localpath-csi/localpath-csi/pkg/host/cgroup"
 	"github.com/localpath-csi/localpath-csi/pkg/host/linux"
 )
 
@@ -23,10 +22,9 @@ const (
 	// watchdogMargin lets a driver that is only slow end its pause itself.
 	watchdogMargin      = time.Second
 	watchdogThawTimeout = time.Minute
-	cgroupRoot          = "/sys/fs/cgroup"
 )
 
-// Every program that can pause can so be its own watchdog, and none has to arrange for it.
+// init makes every program that links this package able to act as its own watchdog.
 func init() {
 	if len(os.Args) != 2 || os.Args[0] != watchdogName {
 		return
@@ -50,7 +48,7 @@ type watchOrder struct {
 	Timeout time.Duration
 }
 
-// startWatchdog returns once the watchdog is running and out of harm's way.
+// startWatchdog returns once the watchdog is running, outside the driver's cgroups.
 func startWatchdog(host *linux.Dir) (*watchdog, error) {
 	// It gets no standard error: a runtime waits for that to close before it counts the container as ended.
 	process := &exec.Cmd{
@@ -67,8 +65,7 @@ func startWatchdog(host *linux.Dir) (*watchdog, error) {
 	}
 	w := &watchdog{process: process, orders: orders}
 	if inContainer := host.Path("") != "/"; inContainer {
-		err := linux.InCgroupNamespaceOfInit(func() error { return moveToRootCgroups(host, process.Process.Pid) })
-		if err != nil {
+		if err := cgroup.MoveToRoot(host, process.Process.Pid, watchdogName); err != nil {
 			klog.ErrorS(err, "If the driver's container is killed during this pause, it lasts until the next start")
 		}
 	}
@@ -86,42 +83,7 @@ func (w *watchdog) watch(frozen note, limit time.Duration) error {
 
 func (w *watchdog) stop() { _, _ = w.process.Process.Kill(), w.process.Wait() }
 
-// moveToRootCgroups covers every hierarchy, since runtimes and the kubelet differ in which they kill by.
-func moveToRootCgroups(host *linux.Dir, pid int) error {
-	if err := moveToCgroup(host, cgroupRoot, pid); !linux.CgroupGone(err) {
-		return err
-	}
-	root, err := host.Resolve(cgroupRoot)
-	if err != nil {
-		return err
-	}
-	defer root.Close()
-	hierarchies, err := root.Names()
-	for _, name := range hierarchies {
-		err = errors.Join(err, unlessGone(moveToCgroup(host, path.Join(cgroupRoot, name), pid)))
-	}
-	return err
-}
-
-func moveToCgroup(host *linux.Dir, name string, pid int) error {
-	group, err := host.OpenCgroup(name)
-	if err != nil {
-		return err
-	}
-	defer group.Close()
-	if err := group.Add(pid); !errors.Is(err, unix.EBUSY) {
-		return err
-	}
-	// On a node that is itself a container, as in kind, version 2 allows processes only in a leaf.
-	leaf, err := group.EnsureChild(watchdogName)
-	if err != nil {
-		return err
-	}
-	defer leaf.Close()
-	return leaf.Add(pid)
-}
-
-// runWatchdog is the watchdog's life, unless the driver stops it first. It leaves the note to the next driver.
+// runWatchdog is the watchdog's main function. It leaves the note to the next driver.
 func runWatchdog(hostRoot string) error {
 	host, err := linux.OpenDir(hostRoot, nil)
 	if err != nil {
@@ -141,7 +103,7 @@ func runWatchdog(hostRoot string) error {
 }
 
 func (n note) keepThawing(host *linux.Dir) error {
-	for start := time.Now(); ; time.Sleep(thawRetry) {
+	for start := time.Now(); ; time.Sleep(thawRetryInterval) {
 		if err := n.thaw(host); err == nil || time.Since(start) > watchdogThawTimeout {
 			return err
 		}

@@ -20,13 +20,13 @@ type Mount struct {
 
 var kubeletTarget = regexp.MustCompile(`^(.*/pods/[^/]+)/volumes/kubernetes\.io~csi/([^/]+)/mount$`)
 
-// Mounts lists those of all drivers.
+// Mounts lists the mounts of all CSI drivers on filesystems that have labels.
 func Mounts() ([]Mount, error) {
 	table, err := mountinfo.GetMounts(nil)
 	var mounts []Mount
 	for _, m := range table {
-		if match := kubeletTarget.FindStringSubmatch(m.Mountpoint); match != nil &&
-			hasOption(m.VFSOptions, "seclabel") {
+		match := kubeletTarget.FindStringSubmatch(m.Mountpoint)
+		if match != nil && hasOption(m.VFSOptions, "seclabel") {
 			readOnly := hasOption(m.Options, "ro")
 			mounts = append(mounts, Mount{Target: m.Mountpoint, ReadOnly: readOnly, podDir: match[1], pv: match[2]})
 		}
