@@ -37,8 +37,7 @@ type aclEntry struct {
 // aclText spells out an attribute that the kernel gave.
 func aclText(xattr string) string {
 	acl := make([]aclEntry, len(xattr)/aclEntryBytes)
-	// acl is no longer than the data
-	_, _ = binary.Decode([]byte(strings.TrimPrefix(xattr, aclVersion)), binary.LittleEndian, acl)
+	_, _ = binary.Decode([]byte(strings.TrimPrefix(xattr, aclVersion)), binary.LittleEndian, acl) // it is long enough
 	var entries []string
 	for _, entry := range acl {
 		who, permissions := "", []byte("rwx")

@@ -1,5 +1,5 @@
 // Package archive is the tar format of backups: it writes ours, and reads what other programs write as well.
-// It touches no files, and builds on every system.
+// It touches no files, and builds on every system. Its subpackage tartree packs and unpacks real trees.
 package archive
 
 import (
@@ -57,7 +57,7 @@ type Entry struct {
 	Companion string
 }
 
-// Extent is a stretch of a file.
+// Extent is a range of a file.
 type Extent struct{ Offset, Length int64 }
 
 func (e *Entry) dataBytes() (bytes int64) {

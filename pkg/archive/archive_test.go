@@ -158,7 +158,7 @@ func reseal(packed []byte) []byte {
 	packed = bytes.Clone(packed)
 	for block := range slices.Chunk(packed, blockBytes) {
 		if len(block) == blockBytes && bytes.HasPrefix(block[magicAt:], []byte("ustar")) {
-			seal(block)
+			setChecksum(block)
 		}
 	}
 	return packed

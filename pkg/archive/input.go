@@ -21,9 +21,8 @@ var (
 )
 
 var otherCompressions = []struct{ magic, program string }{
-	{"\x28\xb5\x2f\xfd", "zstd"}, {"\xfd7zXZ\x00", "xz"}, {"BZh", "bzip2"}, {
-		"\x04\x22\x4d\x18", "lz4",
-	}, {"LZIP", "lzip"}, {"\x1f\x9d", "compress"},
+	{"\x28\xb5\x2f\xfd", "zstd"}, {"\xfd7zXZ\x00", "xz"}, {"BZh", "bzip2"},
+	{"\x04\x22\x4d\x18", "lz4"}, {"LZIP", "lzip"}, {"\x1f\x9d", "compress"},
 }
 
 // uncompressed gives the tar stream in r.
@@ -35,9 +34,8 @@ func uncompressed(r io.Reader) (*bufio.Reader, error) {
 		return nil, explain(err)
 	case len(start) == 0:
 		return nil, errEmpty
-	// whatever its first name looks like
 	case len(start) == blockBytes && bytes.HasPrefix(start[magicAt:], []byte("ustar")):
-		return in, nil
+		return in, nil // even if its first name looks like a compressor's magic
 	case bytes.HasPrefix(start, []byte(gzipMagic)):
 		return bufio.NewReaderSize(&gzipMembers{in: in}, bufferBytes), nil
 	case bytes.HasPrefix(start, []byte("PK\x03\x04")):
@@ -97,7 +95,7 @@ func onlyZeros(r io.Reader) error {
 	}
 }
 
-// explain words a failure to read more.
+// explain turns an error of reading into one that says what to do.
 func explain(err error) error {
 	_, corrupt := errors.AsType[flate.CorruptInputError](err)
 	switch {

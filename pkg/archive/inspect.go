@@ -21,8 +21,7 @@ func Peek(r io.Reader) (Label, io.Reader, error) {
 	return in.Label, io.MultiReader(&head, r), nil
 }
 
-// Measure reads a whole archive, and gives about the room that its entries take on a disk, and the length of its
-// longest file.
+// Measure reads a whole archive, and gives about the disk space that it needs, and the size of its largest file.
 func Measure(r io.Reader) (room, longest int64, err error) {
 	const diskBlock = 4096
 	in, err := NewReader(r)

@@ -114,8 +114,8 @@ func (r *Reader) header() (h *tar.Header, raw []byte, err error) {
 }
 
 func (r *Reader) noteGlobal(records map[string]string) {
-	if text, ours := strings.CutPrefix(records["comment"], labelPrefix); ours &&
-		json.Unmarshal([]byte(text), &r.Label) == nil {
+	text, labelled := strings.CutPrefix(records["comment"], labelPrefix)
+	if labelled && json.Unmarshal([]byte(text), &r.Label) == nil {
 		r.ours = true
 	}
 	for _, key := range []string{"uid", "gid", "mtime"} {
@@ -146,7 +146,7 @@ func (r *Reader) entry(h *tar.Header, raw []byte) (e *Entry, err error) {
 		Major:    uint32(h.Devmajor), Minor: uint32(h.Devminor),
 	}
 	e.Accessed = cmp.Or(h.AccessTime, e.Modified)
-	if e.Path, err = inside(h.Name); err != nil {
+	if e.Path, err = cleanPath(h.Name); err != nil {
 		return nil, err
 	}
 	switch h.Typeflag {
@@ -161,7 +161,7 @@ func (r *Reader) entry(h *tar.Header, raw []byte) (e *Entry, err error) {
 	case typeDumpDir:
 		e.Type, r.left = tar.TypeDir, h.Size
 	case tar.TypeLink:
-		if e.Link, err = inside(h.Linkname); err != nil {
+		if e.Link, err = cleanPath(h.Linkname); err != nil {
 			return nil, fmt.Errorf("it is a hard link to %s: %w", Quote(h.Linkname), err)
 		}
 	case tar.TypeDir, tar.TypeSymlink, tar.TypeFifo, tar.TypeChar, tar.TypeBlock:
@@ -175,8 +175,8 @@ func (r *Reader) entry(h *tar.Header, raw []byte) (e *Entry, err error) {
 	return e, err
 }
 
-// inside cleans a name that stays in the tree.
-func inside(name string) (string, error) {
+// cleanPath cleans a name, and refuses one that may lead out of the tree.
+func cleanPath(name string) (string, error) {
 	switch {
 	case name == "":
 		return "", errors.New("the name is empty: the archive is damaged")

@@ -30,8 +30,8 @@ func Relay(to io.Writer, from io.Reader, confirm func(length int64) error) error
 		}
 		if err != nil {
 			if length > 0 {
-				_, _ = out.Write(header(&Entry{Type: tar.TypeReg, Mode: 0o600}, "./THE-EXPORT-BROKE-OFF",
-					"", blockBytes))
+				marker := header(&Entry{Type: tar.TypeReg, Mode: 0o600}, "./THE-EXPORT-BROKE-OFF", "", blockBytes)
+				_, _ = out.Write(marker)
 			}
 			return brokeOff(err)
 		}

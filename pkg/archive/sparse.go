@@ -16,7 +16,7 @@ type Extents struct {
 	leastHole int64
 }
 
-// Add takes the next stretch of data.
+// Add takes the next extent.
 func (x *Extents) Add(next Extent) {
 	x.join(next)
 	for len(x.List) > maxExtents {

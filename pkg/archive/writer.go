@@ -21,7 +21,7 @@ type Writer struct {
 
 // NewWriter begins an archive.
 func NewWriter(w io.Writer, label Label) *Writer {
-	// hides ReadFrom, which would bypass the buffer
+	// The struct hides ReadFrom, which would bypass the buffer
 	writer := &Writer{out: bufio.NewWriterSize(struct{ io.Writer }{w}, bufferBytes)}
 	text, _ := json.Marshal(label) // numbers and booleans cannot fail
 	writer.extension(tar.TypeXGlobalHeader, "pax_global_header", record("comment", labelPrefix+string(text)))
@@ -49,8 +49,8 @@ func (w *Writer) Add(e *Entry, content io.ReaderAt) error {
 	holes := ""
 	if e.dataBytes() < e.Size {
 		holes = sparseMap(e)
-		records += record("GNU.sparse.major", "1") + record("GNU.sparse.minor", "0") + record("GNU.sparse.realsize",
-			strconv.FormatInt(e.Size, 10))
+		records += record("GNU.sparse.major", "1") + record("GNU.sparse.minor", "0") +
+			record("GNU.sparse.realsize", strconv.FormatInt(e.Size, 10))
 		if isASCII(name) { // a tar that knows no holes then unpacks the packed form under another name
 			records += record("GNU.sparse.name", name)
 			name = "./GNUSparseFile.0/" + path.Base(name)
@@ -58,9 +58,8 @@ func (w *Writer) Add(e *Entry, content io.ReaderAt) error {
 		}
 	}
 	stored := int64(len(holes)) + e.dataBytes()
-	records += largeNumber("uid", int64(e.UID), 7) + largeNumber("gid", int64(e.GID), 7) + largeNumber("size",
-		stored, 11) +
-		longText("path", name) + longText("linkpath", link)
+	records += largeNumber("uid", int64(e.UID), 7) + largeNumber("gid", int64(e.GID), 7) +
+		largeNumber("size", stored, 11) + longText("path", name) + longText("linkpath", link)
 	if len(e.Path) > maxPathBytes || len(records) > maxRecordBytes {
 		return fmt.Errorf("an archive takes %d KiB of path and %d KiB of attributes for one file", maxPathBytes>>10,
 			maxRecordBytes>>10)
@@ -71,8 +70,8 @@ func (w *Writer) Add(e *Entry, content io.ReaderAt) error {
 	_, _ = w.out.Write(header(e, name, link, stored))
 	_, _ = w.out.WriteString(holes)
 	for _, extent := range e.Data {
-		if _, err := io.CopyN(w.out, io.NewSectionReader(content, extent.Offset, extent.Length),
-			extent.Length); err != nil {
+		data := io.NewSectionReader(content, extent.Offset, extent.Length)
+		if _, err := io.CopyN(w.out, data, extent.Length); err != nil {
 			return err
 		}
 	}
@@ -140,11 +139,11 @@ func header(e *Entry, name, link string, stored int64) []byte {
 	}
 	putNumber(block[sizeAt:timeAt], stored)
 	putNumber(block[timeAt:checksumAt], max(e.Modified.Unix(), 0))
-	seal(block)
+	setChecksum(block)
 	return block
 }
 
-func seal(block []byte) {
+func setChecksum(block []byte) {
 	copy(block[checksumAt:typeAt], "        ")
 	var sum int64
 	for _, b := range block {

@@ -55,7 +55,7 @@ func (r *Reader) xattrs(h *tar.Header) (map[string]string, error) {
 		r.owners["user:"+h.Uname], r.owners["group:"+h.Gname] = uint32(h.Uid), uint32(h.Gid)
 	}
 	for name, key := range aclRecords {
-		// the attribute has numbers where the text may have names
+		// The xattr wins, since it has numbers where the text may have names.
 		if text := h.PAXRecords[key]; text != "" && xattrs[name] == "" {
 			acl, err := parseACL(text, r.owners)
 			if err != nil {

@@ -18,10 +18,10 @@ var ErrMounted = errors.New("something is mounted")
 func Remove(ctx context.Context, parent *linux.Dir, name string) error {
 	return parent.Change("remove", name, func() error {
 		r := remover{ctx: ctx}
-		if err := walkTree(parent.Fd(), name, &r); err != nil {
+		if err := Walk(parent.Fd(), name, Visitor{Entry: r.entry, Left: r.left}); err != nil {
 			return err
 		}
-		return r.firstLeft
+		return r.firstFailure
 	})
 }
 
@@ -31,8 +31,8 @@ func RemoveBeneathMounts(ctx context.Context, parent *linux.Dir, name string) er
 }
 
 type remover struct {
-	ctx       context.Context
-	firstLeft error
+	ctx          context.Context
+	firstFailure error
 }
 
 func (r *remover) entry(dirfd int, name string) (bool, error) {
@@ -43,7 +43,7 @@ func (r *remover) entry(dirfd int, name string) (bool, error) {
 	if errors.Is(err, unix.EISDIR) {
 		return true, nil
 	}
-	r.note(name, err)
+	r.noteFailure(name, err)
 	return false, nil
 }
 
@@ -51,16 +51,16 @@ func (r *remover) left(dirfd int, name string, cause error) error {
 	if cause == nil {
 		cause = unix.Unlinkat(dirfd, name, unix.AT_REMOVEDIR)
 	}
-	r.note(name, cause)
+	r.noteFailure(name, cause)
 	return r.ctx.Err()
 }
 
-func (r *remover) note(name string, err error) {
+func (r *remover) noteFailure(name string, err error) {
 	switch {
-	case r.firstLeft != nil || err == nil || errors.Is(err, unix.ENOENT):
+	case r.firstFailure != nil || err == nil || errors.Is(err, unix.ENOENT):
 	case errors.Is(err, unix.EXDEV) || errors.Is(err, unix.EBUSY):
-		r.firstLeft = fmt.Errorf("%w on %q in it, and is left alone: unmount that", ErrMounted, name)
+		r.firstFailure = fmt.Errorf("%w on %q in it, and is left alone: unmount that", ErrMounted, name)
 	default:
-		r.firstLeft = fmt.Errorf("%q: %w", name, err)
+		r.firstFailure = fmt.Errorf("%q: %w", name, err)
 	}
 }

@@ -9,7 +9,6 @@ import (
 	"strconv"
 	"strings"
 	"testing"
-	"time"
 
 	"golang.org/x/sys/unix"
 	"pgregory.net/rapid"
@@ -20,11 +19,10 @@ import (
 
 func TestMain(m *testing.M) {
 	testenv.SeedProperties(40)
-	landing, largeLanding = 20*time.Millisecond, 20*time.Millisecond
 	m.Run()
 }
 
-func unpaced(int) error { return nil }
+func unthrottled(int) error { return nil }
 
 // setUp gives a folder that holds an empty "tree" and a "decoy" with one file.
 func setUp(t *testing.T) (string, *linux.Dir) {
@@ -61,7 +59,7 @@ func TestRandomTreesMeasureAsDuDoesAndAreRemovedWhole(t *testing.T) {
 				files = append(files, path)
 			}
 		}
-		size, err := Measure(dir, "tree", unpaced)
+		size, err := Measure(dir, "tree", unthrottled)
 		want := du(t, "-B1", dirs[0]) + " " + du(t, "--inodes", dirs[0])
 		if got := fmt.Sprint(size.Bytes, size.Inodes); err != nil || got != want {
 			r.Fatalf("measured %s (%v), du says %s", got, err, want)
@@ -131,7 +129,7 @@ func TestOtherMountsAreLeftAlone(t *testing.T) {
 	testenv.Must(t, unix.Mount(base+"/decoy", base+"/tree/a/mount", "", unix.MS_BIND, ""))
 	testenv.Must(t, unix.Mount(base+"/decoy/keep", base+"/tree/pinned", "", unix.MS_BIND, ""))
 
-	if size, err := Measure(dir, "tree", unpaced); err != nil || size.Inodes != 3 {
+	if size, err := Measure(dir, "tree", unthrottled); err != nil || size.Inodes != 3 {
 		t.Errorf("measured %d inodes, want 3: %v", size.Inodes, err)
 	}
 	if err := Remove(t.Context(), dir, "tree"); err == nil || !strings.Contains(err.Error(), "unmount") {
@@ -156,14 +154,14 @@ func TestAFileThatGainsLinksDuringTheWalkCountsOnce(t *testing.T) {
 	base, dir := setUp(t)
 	testenv.Write(t, base+"/tree/file", "x")
 	testenv.Must(t, errors.Join(os.Link(base+"/tree/file", base+"/tree/link"), os.Mkdir(base+"/tree/later", 0o755)))
-	for i := range entriesPerPace {
+	for i := range entriesPerThrottle {
 		testenv.Write(t, fmt.Sprint(base, "/tree/later/", i), "")
 	}
 	testenv.Must(t, os.Mkdir(base+"/tree/later/last", 0o755))
 	size, err := Measure(dir, "tree", func(int) error {
 		return os.Link(base+"/tree/file", base+"/tree/later/last/link")
 	})
-	if want := int64(entriesPerPace + 4); size.Inodes != want || err != nil {
+	if want := int64(entriesPerThrottle + 4); size.Inodes != want || err != nil {
 		t.Errorf("counted %d inodes, want %d: %v", size.Inodes, want, err)
 	}
 }

@@ -1,64 +1,42 @@
-// Package tree copies, streams, measures and removes directory trees whose contents are hostile.
-// It works from descriptors, takes any depth, follows no link and enters no other mount.
 package tree
 
 import (
+	"cmp"
+	"context"
 	"errors"
 	"fmt"
-	"strings"
 
 	"golang.org/x/sys/unix"
 )
 
-// Ancestors deeper than this are closed on the way down and found again through "..", so that depth costs no
-// descriptors.
 const maxOpenDepth = 32
 
 // ErrMoved says that a deep directory was moved while the walk was inside it.
 var ErrMoved = errors.New("a directory was moved during the walk")
 
-// visitor is what a walk does.
-type visitor interface {
-	// entry sees each name once, and says whether to go into it. An error ends the walk.
-	entry(dirfd int, name string) (descend bool, err error)
-	// left follows the last entry of a directory. If it could not be entered, cause says why.
-	left(dirfd int, name string, cause error) error
+// Visitor is what a walk does. Only Entry is required, and any error ends the walk. For each directory the calls are:
+// Entered, Entry for each name, Listed, the same for the subdirectories from the last to the first, and Left.
+type Visitor struct {
+	Entered func(fd int, name string) error
+	Entry   func(dirfd int, name string) (descend bool, err error)
+	Listed  func(fd int) error
+	// Left gets a cause if the directory could not be entered. Without Left, a cause that IsChanged is ignored.
+	Left func(dirfd int, name string, cause error) error
 }
 
-// enteringVisitor is a visitor that also hears of each directory, once it is open and before its entries.
-type enteringVisitor interface {
-	entered(fd int, name string) error
-}
-
-// listingVisitor is a visitor that also hears when a directory's entries are through, before the walk goes into any.
-type listingVisitor interface {
-	listed(fd int) error
-}
-
-type frame struct {
-	fd      int // -1 while closed
-	name    string
-	dev     uint64
-	ino     uint64
-	pending []string // subdirectories still to enter
-}
-
-type walk struct {
-	visitor visitor
-	stack   []frame
-	buffer  []byte
-}
-
-// walkTree visits name, which is an entry of the directory parent, and all below it.
-func walkTree(parent int, name string, v visitor) error {
-	if descend, err := v.entry(parent, name); err != nil || !descend {
+// Walk visits name, which is an entry of the directory parent, and all below it.
+func Walk(parent int, name string, v Visitor) error {
+	if descend, err := v.Entry(parent, name); err != nil || !descend {
 		return err
 	}
-	w := walk{visitor: v, stack: []frame{{fd: parent, pending: []string{name}}}, buffer: make([]byte, 32<<10)}
-	defer w.close()
+	if v.Left == nil {
+		v.Left = func(_ int, _ string, cause error) error { return ignoreChanged(cause) }
+	}
+	w := walker{Visitor: v, stack: Stack{{fd: parent, pending: []string{name}}}, buffer: make([]byte, 32<<10)}
+	defer w.stack.Close()
 	for len(w.stack) > 1 || len(w.stack[0].pending) > 0 {
 		step := w.up
-		if len(w.top().pending) > 0 {
+		if len(w.stack.top().pending) > 0 {
 			step = w.down
 		}
 		if err := step(); err != nil {
@@ -68,49 +46,76 @@ func walkTree(parent int, name string, v visitor) error {
 	return nil
 }
 
-func (w *walk) top() *frame { return &w.stack[len(w.stack)-1] }
+// WalkInodes calls visit with each inode of a place, as OpenPath gives it. filter sees each error of visit or of
+// opening an entry, and returns nil to go on.
+func WalkInodes(
+	ctx context.Context, top Place, filter func(error) error, visit func(fd int, name string, s *unix.Stat_t) error,
+) error {
+	var stat unix.Stat_t
+	return Walk(top.Dir.Fd(), cmp.Or(top.Name, "."), Visitor{
+		Entry: func(dirfd int, name string) (bool, error) {
+			fd, err := OpenPath(dirfd, name, &stat)
+			if err != nil {
+				return false, filter(err)
+			}
+			defer unix.Close(fd)
+			if err := ctx.Err(); err != nil {
+				return false, err
+			}
+			return IsDir(&stat), filter(visit(fd, name, &stat))
+		},
+		Left: func(_ int, _ string, cause error) error { return filter(cause) },
+	})
+}
 
-func (w *walk) down() error {
-	parent := w.top()
+type walker struct {
+	Visitor
+	stack  Stack
+	buffer []byte
+}
+
+func (w *walker) down() error {
+	parent := w.stack.top()
 	last := len(parent.pending) - 1
 	name := parent.pending[last]
 	parent.pending = parent.pending[:last]
-	fd, err := openDir(parent.fd, name, unix.RESOLVE_BENEATH)
+	fd, err := OpenDir(parent.fd, name)
 	if err != nil {
-		return w.visitor.left(parent.fd, name, err)
+		return w.Left(parent.fd, name, err)
 	}
-	if len(w.stack) > maxOpenDepth {
-		if err := parent.suspend(); err != nil {
-			_ = unix.Close(fd)
-			return err
-		}
-	}
-	w.stack = append(w.stack, frame{fd: fd, name: name})
-	if v, wants := w.visitor.(enteringVisitor); wants {
-		if err := v.entered(fd, name); err != nil {
-			return err
-		}
-	}
-	if err := readNames(fd, w.buffer, w.visit); err != nil {
+	if err := w.stack.Push(fd); err != nil {
 		return err
 	}
-	if v, wants := w.visitor.(listingVisitor); wants {
-		return v.listed(fd)
+	dir := w.stack.top()
+	dir.name = name
+	if w.Entered != nil {
+		if err := w.Entered(fd, name); err != nil {
+			return err
+		}
 	}
-	return nil
+	err = ReadNames(fd, w.buffer, func(name string) error {
+		descend, err := w.Entry(fd, name)
+		if descend {
+			dir.pending = append(dir.pending, name)
+		}
+		return err
+	})
+	if err != nil || w.Listed == nil {
+		return err
+	}
+	return w.Listed(fd)
 }
 
-func (w *walk) visit(name string) error {
-	dir := w.top()
-	descend, err := w.visitor.entry(dir.fd, name)
-	if descend {
-		dir.pending = append(dir.pending, name)
+func (w *walker) up() error {
+	name := w.stack.top().name
+	if err := w.stack.Pop(); err != nil {
+		return err
 	}
-	return err
+	return w.Left(w.stack.Fd(), name, nil)
 }
 
-// readNames lists a directory from its descriptor's position.
-func readNames(fd int, buffer []byte, each func(name string) error) error {
+// ReadNames lists a directory from its descriptor's position.
+func ReadNames(fd int, buffer []byte, each func(name string) error) error {
 	var names []string
 	for {
 		n, err := unix.Getdents(fd, buffer)
@@ -129,86 +134,67 @@ func readNames(fd int, buffer []byte, each func(name string) error) error {
 	}
 }
 
-func (w *walk) up() error {
-	child := *w.top()
-	w.stack = w.stack[:len(w.stack)-1]
-	parent := w.top()
-	err := parent.resume(child.fd)
-	_ = unix.Close(child.fd)
-	if err != nil {
-		return err
-	}
-	return w.visitor.left(parent.fd, child.name, nil)
+// Stack is a chain of directories, each inside the one before. The first stays the caller's to close. Ancestors deeper
+// than maxOpenDepth are closed on the way down and reopened through "..", so that depth costs no descriptors.
+type Stack []frame
+
+type frame struct {
+	fd       int // -1 while closed
+	dev, ino uint64
+	name     string   // of a walk only
+	pending  []string // subdirectories that a walk has yet to enter
 }
 
-func (w *walk) close() {
-	for _, dir := range w.stack[1:] { // the first is the caller's
-		if dir.fd >= 0 {
-			_ = unix.Close(dir.fd)
-		}
-	}
-}
+func (s Stack) top() *frame { return &s[len(s)-1] }
 
-func (f *frame) suspend() error {
+// Fd is the descriptor of the innermost directory.
+func (s Stack) Fd() int { return s.top().fd }
+
+// Push adds a directory. Even after an error it is on the stack.
+func (s *Stack) Push(fd int) error {
+	*s = append(*s, frame{fd: fd})
+	if len(*s) <= maxOpenDepth+1 {
+		return nil
+	}
+	parent := &(*s)[len(*s)-2]
 	var stat unix.Stat_t
-	if err := unix.Fstat(f.fd, &stat); err != nil {
+	if err := unix.Fstat(parent.fd, &stat); err != nil {
 		return err
 	}
-	_ = unix.Close(f.fd)
-	f.fd, f.dev, f.ino = -1, stat.Dev, stat.Ino
+	_ = unix.Close(parent.fd)
+	parent.fd, parent.dev, parent.ino = -1, stat.Dev, stat.Ino
 	return nil
 }
 
-// resume reopens a suspended directory from its child. The check keeps a moved child from leading the walk out of the
-// tree.
-func (f *frame) resume(child int) error {
-	if f.fd >= 0 {
+// Pop closes the innermost directory. If that was moved, its ".." may be outside the tree, and Pop gives ErrMoved.
+func (s *Stack) Pop() error {
+	child := s.Fd()
+	defer unix.Close(child)
+	*s = (*s)[:len(*s)-1]
+	parent := s.top()
+	if parent.fd >= 0 {
 		return nil
 	}
 	fd, err := openDir(child, "..", 0)
 	if err != nil {
 		return fmt.Errorf("%w: %w", ErrMoved, err)
 	}
-	f.fd = fd
+	parent.fd = fd
 	var stat unix.Stat_t
 	if err := unix.Fstat(fd, &stat); err != nil {
 		return err
 	}
-	if stat.Dev != f.dev || stat.Ino != f.ino {
+	if stat.Dev != parent.dev || stat.Ino != parent.ino {
 		return ErrMoved
 	}
 	return nil
 }
 
-func openDir(dirfd int, name string, resolve uint64) (int, error) {
-	how := unix.OpenHow{
-		Flags:   unix.O_RDONLY | unix.O_DIRECTORY | unix.O_CLOEXEC,
-		Resolve: resolve | unix.RESOLVE_NO_SYMLINKS | unix.RESOLVE_NO_XDEV,
-	}
-	for {
-		if fd, err := unix.Openat2(dirfd, name, &how); !errors.Is(err, unix.EINTR) {
-			return fd, err
+// Close closes all directories but the first, which is then the innermost.
+func (s *Stack) Close() {
+	for ; len(*s) > 1; *s = (*s)[:len(*s)-1] {
+		if s.Fd() >= 0 {
+			_ = unix.Close(s.Fd())
 		}
-	}
-}
-
-// openDeep opens a directory by a relative path of any length, which may hold no link.
-func openDeep(from int, relative string) (int, error) {
-	for fd := from; ; {
-		part, rest := relative, ""
-		if len(relative) >= unix.PathMax {
-			cut := strings.LastIndexByte(relative[:unix.PathMax], '/')
-			if cut > 0 {
-				part, rest = relative[:cut], relative[cut+1:]
-			}
-		}
-		next, err := openDir(fd, part, unix.RESOLVE_BENEATH)
-		if fd != from {
-			_ = unix.Close(fd)
-		}
-		if err != nil || rest == "" {
-			return next, err
-		}
-		fd, relative = next, rest
 	}
 }

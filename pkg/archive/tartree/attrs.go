@@ -10,30 +10,28 @@ import (
 
 	"github.com/localpath-csi/localpath-csi/pkg/archive"
 	"github.com/localpath-csi/localpath-csi/pkg/host/linux"
+	"github.com/localpath-csi/localpath-csi/pkg/tree"
 )
 
-func entryXattrs(dirfd int, name string) ([]xattr, error) {
-	fd, err := openPath(dirfd, name)
+func clearXattrs(dirfd int, name string) error {
+	fd, err := tree.OpenPath(dirfd, name, nil)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	defer unix.Close(fd)
-	return inode{fd: fd, pathOnly: true}.xattrs()
+	in := tree.Inode{Fd: fd, PathOnly: true}
+	old, err := in.Xattrs()
+	if err != nil {
+		return err
+	}
+	return in.RemoveXattrs(old)
 }
 
-// describe gives a file all that its entry says of it. stale says that it may have attributes, inherited or from an
-// earlier entry.
-func (u *tarUnpacker) describe(dirfd int, name string, e *archive.Entry, stale bool) error {
-	path := linux.ProcPath(dirfd) + "/" + name
+// setAttrs gives a file its entry's attributes. stale says that it may have xattrs, inherited or from an earlier entry.
+func (u *unpacker) setAttrs(dirfd int, name string, e *archive.Entry, stale bool) error {
 	if stale {
-		old, err := entryXattrs(dirfd, name)
-		if err != nil {
+		if err := clearXattrs(dirfd, name); err != nil {
 			return err
-		}
-		for _, x := range old {
-			if err := unix.Lremovexattr(path, x.name); err != nil && !strings.HasPrefix(x.name, "security.") {
-				return fmt.Errorf("remove its attribute %q: %w", x.name, err)
-			}
 		}
 	}
 	// The owner goes first, since changing it clears setuid bits and capabilities.
@@ -47,20 +45,20 @@ func (u *tarUnpacker) describe(dirfd int, name string, e *archive.Entry, stale b
 	}
 	for xattr, value := range e.Xattrs {
 		switch {
-		case !travels(xattr):
+		case !tree.IsPortable(xattr):
 		case strings.HasPrefix(xattr, "user.") && e.Type != tar.TypeReg && e.Type != tar.TypeDir:
-			u.leftOut[tarForeignAttributes]++
+			u.leftOut[kindForeignXattrs]++
 		default:
-			if err := unix.Lsetxattr(path, xattr, []byte(value), 0); err != nil {
+			if err := unix.Lsetxattr(linux.ProcPath(dirfd)+"/"+name, xattr, []byte(value), 0); err != nil {
 				return fmt.Errorf("the volume's filesystem does not take its attribute %s, of %d bytes: %w",
 					archive.Quote(xattr), len(value), err)
 			}
 		}
 	}
-	return unix.UtimesNanoAt(dirfd, name, []unix.Timespec{tarTime(e.Accessed), tarTime(e.Modified)},
-		unix.AT_SYMLINK_NOFOLLOW)
+	times := []unix.Timespec{timespec(e.Accessed), timespec(e.Modified)}
+	return unix.UtimesNanoAt(dirfd, name, times, unix.AT_SYMLINK_NOFOLLOW)
 }
 
-func tarTime(t time.Time) unix.Timespec {
+func timespec(t time.Time) unix.Timespec {
 	return unix.Timespec{Sec: t.Unix(), Nsec: int64(t.Nanosecond())}
 }

@@ -9,19 +9,20 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/localpath-csi/localpath-csi/pkg/archive"
+	"github.com/localpath-csi/localpath-csi/pkg/tree"
 )
 
-// tarDirectory is the directory in which entries are being made. It gets its times back when it is left,
+// openDir is the directory in which entries are being made. It gets its times back when it is left,
 // so entries may come in any order, and nothing has to be remembered of the directories before.
-type tarDirectory struct {
-	path        string
-	fd          int
-	times       []unix.Timespec
-	passesOnACL bool
+type openDir struct {
+	path          string
+	fd            int
+	times         []unix.Timespec
+	hasDefaultACL bool
 }
 
 // enter opens a directory for the entry e, after making what is missing of it.
-func (u *tarUnpacker) enter(dir string, e *archive.Entry) error {
+func (u *unpacker) enter(dir string, e *archive.Entry) error {
 	if u.at != nil && u.at.path == dir {
 		return nil
 	}
@@ -29,7 +30,7 @@ func (u *tarUnpacker) enter(dir string, e *archive.Entry) error {
 	if u.at != nil && strings.HasPrefix(dir, u.at.path+"/") {
 		from, rest = u.at.fd, dir[len(u.at.path)+1:]
 	}
-	err := u.move(from, rest, dir)
+	err := u.chdir(from, rest, dir)
 	if errors.Is(err, unix.ENOENT) {
 		err = u.makeParents(dir, e)
 	}
@@ -41,20 +42,21 @@ func (u *tarUnpacker) enter(dir string, e *archive.Entry) error {
 }
 
 // makeParents gives directories that the archive does not list to the owner of the first entry in them.
-func (u *tarUnpacker) makeParents(dir string, e *archive.Entry) error {
+func (u *unpacker) makeParents(dir string, e *archive.Entry) error {
 	parent := &archive.Entry{
 		Type: tar.TypeDir, Mode: 0o755, UID: e.UID, GID: e.GID, Modified: e.Modified, Accessed: e.Accessed,
 	}
-	if err := u.move(u.to.Dir.Fd(), ".", "."); err != nil {
+	if err := u.chdir(u.to.Dir.Fd(), ".", "."); err != nil {
 		return err
 	}
 	end := -1
 	for name := range strings.SplitSeq(dir, "/") {
 		end += 1 + len(name)
-		err := u.move(u.at.fd, name, dir[:end])
+		err := u.chdir(u.at.fd, name, dir[:end])
 		if errors.Is(err, unix.ENOENT) {
 			if err = u.create(name, parent); err == nil {
-				err = errors.Join(u.describe(u.at.fd, name, parent, u.at.passesOnACL), u.move(u.at.fd, name, dir[:end]))
+				err = u.setAttrs(u.at.fd, name, parent, u.at.hasDefaultACL)
+				err = errors.Join(err, u.chdir(u.at.fd, name, dir[:end]))
 			}
 		}
 		if err != nil {
@@ -64,9 +66,9 @@ func (u *tarUnpacker) makeParents(dir string, e *archive.Entry) error {
 	return nil
 }
 
-// move makes a directory below from the open one. path is its name from the root.
-func (u *tarUnpacker) move(from int, relative, path string) error {
-	fd, err := openDeep(from, relative)
+// chdir leaves the open directory for the one at relative, below from. path is its name from the root.
+func (u *unpacker) chdir(from int, relative, path string) error {
+	fd, err := tree.OpenDeep(from, relative)
 	if err != nil {
 		return err
 	}
@@ -76,11 +78,11 @@ func (u *tarUnpacker) move(from int, relative, path string) error {
 		return err
 	}
 	_, noACL := unix.Fgetxattr(fd, archive.DefaultACL, nil)
-	u.at = &tarDirectory{path: path, fd: fd, times: []unix.Timespec{stat.Atim, stat.Mtim}, passesOnACL: noACL == nil}
+	u.at = &openDir{path: path, fd: fd, times: []unix.Timespec{stat.Atim, stat.Mtim}, hasDefaultACL: noACL == nil}
 	return nil
 }
 
-func (u *tarUnpacker) leave() error {
+func (u *unpacker) leave() error {
 	at := u.at
 	if at == nil {
 		return nil

@@ -18,27 +18,28 @@ import (
 
 	"github.com/localpath-csi/localpath-csi/pkg/archive"
 	"github.com/localpath-csi/localpath-csi/pkg/host/linux"
+	"github.com/localpath-csi/localpath-csi/pkg/tree"
 	"github.com/localpath-csi/localpath-csi/tests/testenv"
 )
 
 // user::rw-, user:1234:r--, group::r--, mask::r--, other::---
-const tarSampleACL = "\x02\x00\x00\x00" + "\x01\x00\x06\x00\xff\xff\xff\xff" + "\x02\x00\x04\x00\xd2\x04\x00\x00" +
+const sampleACL = "\x02\x00\x00\x00" + "\x01\x00\x06\x00\xff\xff\xff\xff" + "\x02\x00\x04\x00\xd2\x04\x00\x00" +
 	"\x04\x00\x04\x00\xff\xff\xff\xff" + "\x10\x00\x04\x00\xff\xff\xff\xff" + "\x20\x00\x00\x00\xff\xff\xff\xff"
 
-const tarSparseBytes = 8 << 20
+const sparseBytes = 8 << 20
 
-func tarPlace(t *testing.T, path string) Place {
+func openPlace(t *testing.T, path string) tree.Place {
 	t.Helper()
 	dir, err := linux.OpenDir(path, nil)
 	testenv.Must(t, err)
 	t.Cleanup(dir.Close)
-	return Place{Dir: dir}
+	return tree.Place{Dir: dir}
 }
 
 func packTar(t *testing.T, root string) []byte {
 	t.Helper()
 	var packed bytes.Buffer
-	_, err := WriteTar(t.Context(), &packed, tarPlace(t, root), archive.Label{Size: 1 << 30})
+	_, err := Pack(t.Context(), &packed, openPlace(t, root), archive.Label{Size: 1 << 30})
 	testenv.Must(t, err)
 	return packed.Bytes()
 }
@@ -46,7 +47,7 @@ func packTar(t *testing.T, root string) []byte {
 func unpackTar(t *testing.T, packed []byte, root string) (LeftOut, error) {
 	t.Helper()
 	testenv.Must(t, os.MkdirAll(root, 0o755))
-	return ReadTar(t.Context(), bytes.NewReader(packed), tarPlace(t, root), func(int64, bool) error { return nil })
+	return Unpack(t.Context(), bytes.NewReader(packed), openPlace(t, root), func(int64, bool) error { return nil })
 }
 
 // runTar runs another tar, which must not even warn.
@@ -64,7 +65,7 @@ func runTar(t *testing.T, input []byte, program string, args ...string) []byte {
 }
 
 // tarSample makes a tree with every kind of entry, and names that are all UTF-8.
-func tarSample(t *testing.T) string {
+func sampleTree(t *testing.T) string {
 	testenv.NeedRoot(t)
 	root := testenv.TempDir(t)
 	long := strings.Repeat("d", 120) + "/" + strings.Repeat("é", 100)
@@ -75,9 +76,9 @@ func tarSample(t *testing.T) string {
 	for _, name := range []string{"sparse", "spärse"} {
 		file, err := os.Create(root + "/" + name)
 		testenv.Must(t, err)
-		_, err = file.WriteAt([]byte("island"), tarSparseBytes/2)
+		_, err = file.WriteAt([]byte("island"), sparseBytes/2)
 		testenv.Must(t, err)
-		testenv.Must(t, file.Truncate(tarSparseBytes))
+		testenv.Must(t, file.Truncate(sparseBytes))
 		testenv.Must(t, file.Close())
 	}
 	for _, err := range []error{
@@ -89,8 +90,8 @@ func tarSample(t *testing.T) string {
 		os.Chown(root, 999, 998), unix.Chmod(root, 0o2750),
 		unix.Setxattr(root+"/plain", "user.binary", []byte("\x00\xff\n="), 0),
 		unix.Setxattr(root+"/void", "user.note", []byte("text"), 0),
-		unix.Setxattr(root+"/shared/acl", archive.AccessACL, []byte(tarSampleACL), 0),
-		unix.Setxattr(root+"/shared", archive.DefaultACL, []byte(tarSampleACL), 0),
+		unix.Setxattr(root+"/shared/acl", archive.AccessACL, []byte(sampleACL), 0),
+		unix.Setxattr(root+"/shared", archive.DefaultACL, []byte(sampleACL), 0),
 	} {
 		testenv.Must(t, err)
 	}
@@ -98,12 +99,12 @@ func tarSample(t *testing.T) string {
 }
 
 // tarDetail says how much of a tree a format keeps.
-type tarDetail struct{ nanoseconds, xattrs bool }
+type formatDetail struct{ nanoseconds, xattrs bool }
 
-var tarExact = tarDetail{true, true}
+var allDetails = formatDetail{true, true}
 
 // tarListing describes each entry, without the code under test.
-func tarListing(t *testing.T, root string, detail tarDetail) map[string]string {
+func listTree(t *testing.T, root string, detail formatDetail) map[string]string {
 	t.Helper()
 	listing, firstNames, buffer := map[string]string{}, map[uint64]string{}, make([]byte, 1<<16)
 	testenv.Must(t, filepath.WalkDir(root, func(path string, _ fs.DirEntry, err error) error {
@@ -143,7 +144,7 @@ func tarListing(t *testing.T, root string, detail tarDetail) map[string]string {
 	return listing
 }
 
-func tarDifferences(want, got map[string]string) (differences string) {
+func diffListings(want, got map[string]string) (differences string) {
 	all := maps.Clone(want)
 	maps.Copy(all, got)
 	for name := range all {
@@ -154,18 +155,18 @@ func tarDifferences(want, got map[string]string) (differences string) {
 	return differences
 }
 
-func wantSameAfterTar(t *testing.T, source, copied string, detail tarDetail) {
+func wantSameAfterTar(t *testing.T, source, copied string, detail formatDetail) {
 	t.Helper()
-	if differences := tarDifferences(tarListing(t, source, detail), tarListing(t, copied, detail)); differences != "" {
+	if differences := diffListings(listTree(t, source, detail), listTree(t, copied, detail)); differences != "" {
 		t.Error(differences)
 	}
 }
 
-func wantTarHoles(t *testing.T, path string) {
+func wantHoles(t *testing.T, path string) {
 	t.Helper()
 	var stat unix.Stat_t
 	testenv.Must(t, unix.Stat(path, &stat))
-	if stat.Blocks*512 > tarSparseBytes/8 {
+	if stat.Blocks*512 > sparseBytes/8 {
 		t.Errorf("%s takes %d bytes: its holes were filled", path, stat.Blocks*512)
 	}
 }

@@ -18,7 +18,7 @@ func TestNoEntryReachesOutsideTheVolume(t *testing.T) {
 	base := testenv.TempDir(t)
 	decoy := base + "/decoy"
 	testenv.Write(t, decoy+"/keep", "precious")
-	before := tarListing(t, decoy, tarExact)
+	before := listTree(t, decoy, allDetails)
 	file := func(name string) tar.Header { return tar.Header{Name: name, Linkname: "spoilt", Uid: 5} }
 	symlink := func(name, to string) tar.Header {
 		return tar.Header{Name: name, Typeflag: tar.TypeSymlink, Linkname: to, Uid: 5}
@@ -51,7 +51,7 @@ func TestNoEntryReachesOutsideTheVolume(t *testing.T) {
 		if (err == nil) != (c.refusal == "") || !strings.Contains(fmt.Sprint(err), c.refusal) {
 			t.Errorf("case %d: got %v, want %q", i, err, c.refusal)
 		}
-		if differences := tarDifferences(before, tarListing(t, decoy, tarExact)); differences != "" {
+		if differences := diffListings(before, listTree(t, decoy, allDetails)); differences != "" {
 			t.Fatalf("case %d: %s", i, differences)
 		}
 	}
@@ -67,7 +67,7 @@ func TestAnArchiveMakesNoDevices(t *testing.T) {
 		tar.Header{Name: "twin", Typeflag: tar.TypeLink, Linkname: "block"},
 		tar.Header{Name: "file"}), to)
 	testenv.Must(t, errors.Join(err, testenv.Holds(to, "file")))
-	if !maps.Equal(leftOut, LeftOut{tarDevices: 3}) {
+	if !maps.Equal(leftOut, LeftOut{kindDevices: 3}) {
 		t.Errorf("left out %v", leftOut)
 	}
 }
@@ -76,7 +76,7 @@ func TestAnArchiveTakesNoRoomThatItWasRefused(t *testing.T) {
 	testenv.NeedRoot(t)
 	to, full, room := testenv.TempDir(t), errors.New("full"), int64(2<<20)
 	packed := craftTar(t, tar.Header{Name: "large", Linkname: strings.Repeat("x", 4<<20)})
-	_, err := ReadTar(t.Context(), bytes.NewReader(packed), tarPlace(t, to), func(bytes int64, _ bool) error {
+	_, err := Unpack(t.Context(), bytes.NewReader(packed), openPlace(t, to), func(bytes int64, _ bool) error {
 		if room -= bytes; room < 0 {
 			return full
 		}

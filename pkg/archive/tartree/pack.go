@@ -1,3 +1,5 @@
+// Package tartree packs a tree or a disk image into an archive, and unpacks an archive that may be hostile into one.
+// It is the part of backups that touches files, and so builds only for Linux.
 package tartree
 
 import (
@@ -14,11 +16,12 @@ import (
 
 	"github.com/localpath-csi/localpath-csi/pkg/archive"
 	"github.com/localpath-csi/localpath-csi/pkg/host/linux"
+	"github.com/localpath-csi/localpath-csi/pkg/tree"
 )
 
-const tarImageName = "disk.img"
+const imageName = "disk.img"
 
-var tarTypes = map[uint32]byte{
+var entryTypes = map[uint32]byte{
 	unix.S_IFREG: tar.TypeReg, unix.S_IFDIR: tar.TypeDir, unix.S_IFLNK: tar.TypeSymlink,
 	unix.S_IFIFO: tar.TypeFifo, unix.S_IFCHR: tar.TypeChar, unix.S_IFBLK: tar.TypeBlock,
 }
@@ -26,15 +29,15 @@ var tarTypes = map[uint32]byte{
 // LeftOut counts what was not carried into or out of an archive, by its kind in the plural.
 type LeftOut map[string]int64
 
-// WriteTar writes a place that holds still as an archive. After an error the archive has no end.
-func WriteTar(ctx context.Context, w io.Writer, from Place, label archive.Label) (LeftOut, error) {
-	p := tarPacker{
+// Pack writes a place that nothing writes to as an archive. After an error the archive has no end.
+func Pack(ctx context.Context, w io.Writer, from tree.Place, label archive.Label) (LeftOut, error) {
+	p := packer{
 		ctx: ctx, out: archive.NewWriter(w, label), leftOut: LeftOut{},
-		linked: map[linux.FileID]*tarLinked{}, buffer: make([]byte, unix.PathMax),
+		linked: map[linux.FileID]*linkedFile{}, buffer: make([]byte, unix.PathMax),
 	}
 	var err error
 	if from.Name == "" {
-		err = walkTree(from.Dir.Fd(), ".", &p)
+		err = tree.Walk(from.Dir.Fd(), ".", tree.Visitor{Entered: p.entered, Entry: p.entry, Left: p.left})
 	} else {
 		err = p.image(from)
 	}
@@ -44,30 +47,30 @@ func WriteTar(ctx context.Context, w io.Writer, from Place, label archive.Label)
 	return p.leftOut, p.out.Close()
 }
 
-type tarPacker struct {
+type packer struct {
 	ctx     context.Context
 	out     *archive.Writer
 	leftOut LeftOut
 	at      []byte // the current directory, as "./a/b/"
-	linked  map[linux.FileID]*tarLinked
+	linked  map[linux.FileID]*linkedFile
 	buffer  []byte
 }
 
-// tarLinked is a file that has more names to come.
-type tarLinked struct {
+// linkedFile is a file that has more names to come.
+type linkedFile struct {
 	path  string
 	names uint64
 }
 
-func (p *tarPacker) image(from Place) error {
+func (p *packer) image(from tree.Place) error {
 	var stat unix.Stat_t
 	if err := unix.Fstatat(from.Dir.Fd(), from.Name, &stat, unix.AT_SYMLINK_NOFOLLOW); err != nil {
 		return fmt.Errorf("read %s: %w", from.Dir.Path(from.Name), err)
 	}
-	return p.file(from.Dir.Fd(), from.Name, tarEntry(tarImageName, &stat))
+	return p.file(from.Dir.Fd(), from.Name, newEntry(imageName, &stat))
 }
 
-func (p *tarPacker) entry(dirfd int, name string) (bool, error) {
+func (p *packer) entry(dirfd int, name string) (bool, error) {
 	if err := p.ctx.Err(); err != nil {
 		return false, err
 	}
@@ -75,7 +78,7 @@ func (p *tarPacker) entry(dirfd int, name string) (bool, error) {
 	err := unix.Fstatat(dirfd, name, &stat, unix.AT_SYMLINK_NOFOLLOW)
 	switch {
 	case err != nil:
-	case stat.Mode&unix.S_IFMT == unix.S_IFDIR:
+	case tree.IsDir(&stat):
 		return true, nil
 	case stat.Mode&unix.S_IFMT == unix.S_IFSOCK:
 		p.leftOut["sockets"]++
@@ -86,27 +89,27 @@ func (p *tarPacker) entry(dirfd int, name string) (bool, error) {
 }
 
 // entered writes a directory right before what it holds, without which tar does not restore its time.
-func (p *tarPacker) entered(fd int, name string) error {
+func (p *packer) entered(fd int, name string) error {
 	var stat unix.Stat_t
 	err := unix.Fstat(fd, &stat)
 	if err == nil {
-		err = p.addWithXattrs(fd, ".", tarEntry(p.path(name), &stat), nil)
+		err = p.addWithXattrs(fd, ".", newEntry(p.path(name), &stat), nil)
 	}
 	err = p.failed(name, err)
 	p.at = append(append(p.at, name...), '/')
 	return err
 }
 
-func (p *tarPacker) left(_ int, name string, cause error) error {
+func (p *packer) left(_ int, name string, cause error) error {
 	if cause == nil {
 		p.at = p.at[:len(p.at)-len(name)-1]
 	}
 	return p.failed(name, cause)
 }
 
-func (p *tarPacker) path(name string) string { return strings.TrimPrefix(string(p.at)+name, "./") }
+func (p *packer) path(name string) string { return strings.TrimPrefix(string(p.at)+name, "./") }
 
-func (p *tarPacker) failed(name string, err error) error {
+func (p *packer) failed(name string, err error) error {
 	if errors.Is(err, unix.EXDEV) {
 		p.leftOut["mounts of other filesystems"]++
 	} else if err != nil {
@@ -115,18 +118,19 @@ func (p *tarPacker) failed(name string, err error) error {
 	return nil
 }
 
-func tarEntry(path string, stat *unix.Stat_t) *archive.Entry {
+func newEntry(path string, stat *unix.Stat_t) *archive.Entry {
 	return &archive.Entry{
-		Path: path, Type: tarTypes[stat.Mode&unix.S_IFMT], Mode: stat.Mode & 0o7777, UID: stat.Uid, GID: stat.Gid,
+		Path: path, Type: entryTypes[stat.Mode&unix.S_IFMT], Mode: stat.Mode & 0o7777, UID: stat.Uid, GID: stat.Gid,
 		Modified: time.Unix(stat.Mtim.Unix()), Accessed: time.Unix(stat.Atim.Unix()),
 		Major: unix.Major(stat.Rdev), Minor: unix.Minor(stat.Rdev),
 	}
 }
 
-func (p *tarPacker) add(dirfd int, name string, stat *unix.Stat_t) (err error) {
-	e, id := tarEntry(p.path(name), stat), linux.FileID{Device: stat.Dev, Inode: stat.Ino}
+func (p *packer) add(dirfd int, name string, stat *unix.Stat_t) (err error) {
+	e, id := newEntry(p.path(name), stat), linux.FileID{Device: stat.Dev, Inode: stat.Ino}
 	if first := p.linked[id]; first != nil {
-		if first.names--; first.names == 0 {
+		first.names--
+		if first.names == 0 {
 			delete(p.linked, id)
 		}
 		e.Type, e.Link = tar.TypeLink, first.path
@@ -145,25 +149,22 @@ func (p *tarPacker) add(dirfd int, name string, stat *unix.Stat_t) (err error) {
 		err = p.addWithXattrs(dirfd, name, e, nil)
 	}
 	if err == nil && stat.Nlink > 1 {
-		p.linked[id] = &tarLinked{path: e.Path, names: uint64(stat.Nlink) - 1} //nolint:unconvert // 32 bits on arm64
+		p.linked[id] = &linkedFile{path: e.Path, names: uint64(stat.Nlink) - 1} //nolint:unconvert // 32 bits on arm64
 	}
 	return err
 }
 
-func (p *tarPacker) file(dirfd int, name string, e *archive.Entry) error {
-	seen, err := openPath(dirfd, name)
+func (p *packer) file(dirfd int, name string, e *archive.Entry) error {
+	var stat unix.Stat_t
+	path, err := tree.OpenPath(dirfd, name, &stat)
 	if err != nil {
 		return err
 	}
-	defer unix.Close(seen)
-	var stat unix.Stat_t
-	if err := unix.Fstat(seen, &stat); err != nil {
-		return err
-	}
-	if !isFile(&stat) {
+	defer unix.Close(path)
+	if !tree.IsFile(&stat) {
 		return errors.New("it was replaced meanwhile")
 	}
-	fd, err := reopen(seen)
+	fd, err := tree.Reopen(path)
 	if err != nil {
 		return err
 	}
@@ -174,7 +175,7 @@ func (p *tarPacker) file(dirfd int, name string, e *archive.Entry) error {
 		data.Add(archive.Extent{Offset: offset, Length: length})
 		return nil
 	}
-	if err := stretches(p.ctx, fd, 0, stat.Size, stat.Size, add, skip); err != nil {
+	if err := tree.EachExtent(p.ctx, fd, 0, stat.Size, stat.Size, add, nil); err != nil {
 		return err
 	}
 	e.Size, e.Data = stat.Size, data.List
@@ -185,14 +186,19 @@ func (p *tarPacker) file(dirfd int, name string, e *archive.Entry) error {
 	return err
 }
 
-func (p *tarPacker) addWithXattrs(dirfd int, name string, e *archive.Entry, content io.ReaderAt) error {
-	xattrs, err := entryXattrs(dirfd, name)
+func (p *packer) addWithXattrs(dirfd int, name string, e *archive.Entry, content io.ReaderAt) error {
+	fd, err := tree.OpenPath(dirfd, name, nil)
+	if err != nil {
+		return err
+	}
+	xattrs, err := tree.Inode{Fd: fd, PathOnly: true}.Xattrs()
+	_ = unix.Close(fd)
 	if err != nil {
 		return err
 	}
 	e.Xattrs = make(map[string]string, len(xattrs))
 	for _, x := range xattrs {
-		e.Xattrs[x.name] = x.value
+		e.Xattrs[x.Name] = x.Value
 	}
 	return p.out.Add(e, content)
 }

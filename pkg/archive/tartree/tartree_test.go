@@ -17,7 +17,7 @@ import (
 )
 
 func TestOtherTarsUnpackOurArchive(t *testing.T) {
-	source := tarSample(t)
+	source := sampleTree(t)
 	testenv.Write(t, source+"/\xff\xfe", "a name that is not UTF-8")
 	testenv.Write(t, source+"/"+strings.Repeat("\xff", 200), "and a long one")
 	packed := packTar(t, source)
@@ -27,31 +27,31 @@ func TestOtherTarsUnpackOurArchive(t *testing.T) {
 		t.Run(program, func(t *testing.T) {
 			to := testenv.TempDir(t)
 			runTar(t, packed, program, append(flags, "-xpf", "-", "-C", to)...)
-			want, got := tarListing(t, source, tarExact), tarListing(t, to, tarExact)
+			want, got := listTree(t, source, allDetails), listTree(t, to, allDetails)
 			if program == "bsdtar" { // which gives the folder that it unpacks in no time
 				got["."] = want["."]
 			}
-			if differences := tarDifferences(want, got); differences != "" {
+			if differences := diffListings(want, got); differences != "" {
 				t.Error(differences)
 			}
-			wantTarHoles(t, to+"/sparse")
-			wantTarHoles(t, to+"/spärse")
+			wantHoles(t, to+"/sparse")
+			wantHoles(t, to+"/spärse")
 		})
 	}
 }
 
 func TestWeUnpackOtherTarsArchives(t *testing.T) {
-	source := tarSample(t)
-	for command, detail := range map[string]tarDetail{
+	source := sampleTree(t)
+	for command, detail := range map[string]formatDetail{
 		"tar -S":                                      {},
 		"tar -Sz --format=oldgnu":                     {},
-		"tar -S --format=posix --xattrs --acls":       tarExact,
+		"tar -S --format=posix --xattrs --acls":       allDetails,
 		"tar --format=posix --sparse-version=0.0":     {nanoseconds: true},
 		"tar --format=posix --sparse-version=0.1":     {nanoseconds: true},
 		"tar -S --label=monday --listed-incremental=": {},
 		"bsdtar":                 {xattrs: true},
-		"bsdtar -z --format=pax": tarExact,
-		"bsdtar --format=pax --options=xattrheader=LIBARCHIVE": tarExact,
+		"bsdtar -z --format=pax": allDetails,
+		"bsdtar --format=pax --options=xattrheader=LIBARCHIVE": allDetails,
 	} {
 		t.Run(command, func(t *testing.T) {
 			to := testenv.TempDir(t)
@@ -62,7 +62,7 @@ func TestWeUnpackOtherTarsArchives(t *testing.T) {
 			_, err := unpackTar(t, runTar(t, nil, words[0], append(words[1:], "-cf", "-", "-C", source, ".")...), to)
 			testenv.Must(t, err)
 			wantSameAfterTar(t, source, to, detail)
-			wantTarHoles(t, to+"/sparse")
+			wantHoles(t, to+"/sparse")
 		})
 	}
 }
@@ -81,7 +81,7 @@ func TestWhatMacOSAddsIsLeftOut(t *testing.T) {
 	testenv.Must(t, err)
 	testenv.Must(t, testenv.Holds(to, "._alone", "._g", "d", "g"))
 	testenv.Must(t, testenv.Holds(to+"/d", "f"))
-	if !maps.Equal(leftOut, LeftOut{tarCompanions: 3}) {
+	if !maps.Equal(leftOut, LeftOut{kindAppleDouble: 3}) {
 		t.Errorf("left out %v", leftOut)
 	}
 
@@ -102,7 +102,7 @@ func TestWhatMacOSAddsIsLeftOut(t *testing.T) {
 	}}), to)
 	testenv.Must(t, err)
 	testenv.WantFile(t, to+"/f", "data")
-	if !maps.Equal(leftOut, LeftOut{tarForeignAttributes: 1}) {
+	if !maps.Equal(leftOut, LeftOut{kindForeignXattrs: 1}) {
 		t.Errorf("left out %v", leftOut)
 	}
 }
@@ -128,11 +128,11 @@ func TestRandomTreesSurviveAnArchive(t *testing.T) {
 			case kind == "dir":
 				testenv.Must(t, os.Mkdir(path, 0o700))
 				dirs = append(dirs, path)
-				drawTarAttributes(t, r, path)
+				drawAttributes(t, r, path)
 			default:
-				drawTarFile(t, r, path)
+				drawFile(t, r, path)
 				files = append(files, path)
-				drawTarAttributes(t, r, path)
+				drawAttributes(t, r, path)
 			}
 			when := unix.NsecToTimespec(rapid.Int64Range(-1e18, 2e18).Draw(r, "time"))
 			testenv.Must(t,
@@ -141,14 +141,14 @@ func TestRandomTreesSurviveAnArchive(t *testing.T) {
 		if _, err := unpackTar(t, packTar(t, source), to); err != nil {
 			r.Fatal(err)
 		}
-		if differences := tarDifferences(tarListing(t, source, tarExact),
-			tarListing(t, to, tarExact)); differences != "" {
+		if differences := diffListings(listTree(t, source, allDetails),
+			listTree(t, to, allDetails)); differences != "" {
 			r.Fatal(differences)
 		}
 	})
 }
 
-func drawTarFile(t *testing.T, r *rapid.T, path string) {
+func drawFile(t *testing.T, r *rapid.T, path string) {
 	file, err := os.Create(path)
 	testenv.Must(t, err)
 	defer file.Close()
@@ -159,13 +159,13 @@ func drawTarFile(t *testing.T, r *rapid.T, path string) {
 	}
 }
 
-func drawTarAttributes(t *testing.T, r *rapid.T, path string) {
+func drawAttributes(t *testing.T, r *rapid.T, path string) {
 	owner := rapid.IntRange(0, 1<<32-2)
 	testenv.Must(t, os.Chown(path, owner.Draw(r, "uid"), owner.Draw(r, "gid")))
 	if rapid.Bool().Draw(r, "xattrs") {
 		name := "user." + rapid.StringMatching(`[a-z=%é\n ]{1,9}(%3D)?`).Draw(r, "xattr")
 		testenv.Must(t, unix.Setxattr(path, name, rapid.SliceOf(rapid.Byte()).Draw(r, "value"), 0))
-		testenv.Must(t, unix.Setxattr(path, archive.AccessACL, []byte(tarSampleACL), 0))
+		testenv.Must(t, unix.Setxattr(path, archive.AccessACL, []byte(sampleACL), 0))
 	}
 	testenv.Must(t, unix.Chmod(path, rapid.Uint32Range(0, 0o7777).Draw(r, "mode")))
 }
@@ -187,11 +187,11 @@ func TestAPathLongerThanLinuxTakesSurvivesAnArchive(t *testing.T) {
 }
 
 func TestAnImageSurvivesAnArchive(t *testing.T) {
-	source, to := tarSample(t), testenv.TempDir(t)
-	from, image := tarPlace(t, source), tarPlace(t, to)
+	source, to := sampleTree(t), testenv.TempDir(t)
+	from, image := openPlace(t, source), openPlace(t, to)
 	from.Name, image.Name = "sparse", "image"
 	var packed bytes.Buffer
-	_, err := WriteTar(t.Context(), &packed, from, archive.Label{Size: tarSparseBytes, Block: true})
+	_, err := Pack(t.Context(), &packed, from, archive.Label{Size: sparseBytes, Block: true})
 	testenv.Must(t, err)
 	want, err := os.ReadFile(source + "/sparse")
 	testenv.Must(t, err)
@@ -203,14 +203,14 @@ func TestAnImageSurvivesAnArchive(t *testing.T) {
 		size    int64
 		refusal string
 	}{
-		{packed.Bytes(), tarSparseBytes, ""},
-		{packed.Bytes(), tarSparseBytes - 1, "no space"},
-		{packTar(t, source), tarSparseBytes, "one file"},
-		{craftTar(t), tarSparseBytes, "no image"},
+		{packed.Bytes(), sparseBytes, ""},
+		{packed.Bytes(), sparseBytes - 1, "no space"},
+		{packTar(t, source), sparseBytes, "one file"},
+		{craftTar(t), sparseBytes, "no image"},
 	} {
 		testenv.Write(t, to+"/image", "")
 		testenv.Must(t, os.Truncate(to+"/image", c.size))
-		_, err := ReadTar(t.Context(), bytes.NewReader(c.packed), image, nil)
+		_, err := Unpack(t.Context(), bytes.NewReader(c.packed), image, nil)
 		if got, _ := os.ReadFile(to + "/image"); c.refusal == "" && (err != nil || !bytes.Equal(got, want)) {
 			t.Errorf("the image differs (%v)", err)
 		} else if !strings.Contains(fmt.Sprint(err), c.refusal) {

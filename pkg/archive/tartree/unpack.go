@@ -2,63 +2,64 @@ package tartree
 
 import (
 	"archive/tar"
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"os"
 	"path"
+	"strings"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/localpath-csi/localpath-csi/pkg/archive"
+	"github.com/localpath-csi/localpath-csi/pkg/tree"
 )
 
 const (
-	tarChunkBytes = 1 << 20
-	tarBlockBytes = 4096
-	tarInodeBytes = 512 // with its name
+	chunkBytes = 1 << 20
+	blockBytes = 4096
+	inodeBytes = 512 // with its name
 
-	tarDevices           = "device nodes"
-	tarCompanions        = "AppleDouble (._) files of macOS's tar"
-	tarForeignAttributes = "attributes that Linux cannot hold"
+	kindDevices       = "device nodes"
+	kindAppleDouble   = "AppleDouble (._) files of macOS's tar"
+	kindForeignXattrs = "attributes that Linux cannot hold"
 )
 
-// ReadTar unpacks an archive into an empty directory, or its one file into a zeroed image. Nothing else may write
-// there. reserve is as in Options. After an error the place holds a part, which the caller removes.
-func ReadTar(
-	ctx context.Context, r io.Reader, to Place, reserve func(bytes int64, shared bool) error,
-) (LeftOut, error) {
+// Unpack unpacks an archive into an empty directory, or its one file into a zeroed image. Nothing else may write
+// there. reserve is as in mirror.Options. After an error the place holds a part, which the caller removes.
+func Unpack(ctx context.Context, r io.Reader, to tree.Place, reserve func(int64, bool) error) (LeftOut, error) {
 	in, err := archive.NewReader(r)
 	if err != nil {
 		return nil, err
 	}
-	u := tarUnpacker{
+	u := unpacker{
 		ctx: ctx, in: in, to: to, reserve: func(bytes int64) error { return reserve(bytes, false) },
-		leftOut: LeftOut{}, devices: map[string]bool{}, buffer: make([]byte, tarChunkBytes),
+		leftOut: LeftOut{}, devices: map[string]bool{}, buffer: make([]byte, chunkBytes),
 	}
 	if to.Name != "" {
 		return u.leftOut, u.image()
 	}
 	err = u.each(u.unpack)
 	if in.ForeignAttributes > 0 {
-		u.leftOut[tarForeignAttributes] += in.ForeignAttributes
+		u.leftOut[kindForeignXattrs] += in.ForeignAttributes
 	}
 	return u.leftOut, errors.Join(err, u.leave())
 }
 
-type tarUnpacker struct {
+type unpacker struct {
 	ctx     context.Context
 	in      *archive.Reader
-	to      Place
+	to      tree.Place
 	reserve func(bytes int64) error
-	at      *tarDirectory // nil if none is open
+	at      *openDir // nil if none is open
 	leftOut LeftOut
 	devices map[string]bool // that were left out, and so are their hard links
 	buffer  []byte
 }
 
-func (u *tarUnpacker) each(take func(*archive.Entry) error) error {
+func (u *unpacker) each(take func(*archive.Entry) error) error {
 	for u.ctx.Err() == nil {
 		e, err := u.in.Next()
 		if errors.Is(err, io.EOF) {
@@ -74,26 +75,26 @@ func (u *tarUnpacker) each(take func(*archive.Entry) error) error {
 	return u.ctx.Err()
 }
 
-func (u *tarUnpacker) unpack(e *archive.Entry) error {
+func (u *unpacker) unpack(e *archive.Entry) error {
 	if e.Companion != "" { // its directory is still the open one
-		u.leftOut[tarCompanions]++
+		u.leftOut[kindAppleDouble]++
 		if err := u.remove(path.Base(e.Companion)); err != nil {
 			return err
 		}
 	}
 	switch {
 	case e.Path == "." && e.Type == tar.TypeDir:
-		return errors.Join(u.leave(), u.describe(u.to.Dir.Fd(), ".", e, true))
+		return errors.Join(u.leave(), u.setAttrs(u.to.Dir.Fd(), ".", e, true))
 	case e.Path == ".":
 		return errors.New("the volume's root can only be a directory")
 	case u.isDevice(e):
-		u.leftOut[tarDevices]++
+		u.leftOut[kindDevices]++
 		return nil
 	}
 	if err := u.enter(path.Dir(e.Path), e); err != nil {
 		return err
 	}
-	name, stale := path.Base(e.Path), u.at.passesOnACL
+	name, stale := path.Base(e.Path), u.at.hasDefaultACL
 	err := u.create(name, e)
 	if errors.Is(err, unix.EEXIST) {
 		stale, err = true, u.replace(name, e)
@@ -105,12 +106,11 @@ func (u *tarUnpacker) unpack(e *archive.Entry) error {
 	if err != nil || e.Type == tar.TypeLink {
 		return err
 	}
-	return u.describe(u.at.fd, name, e, stale)
+	return u.setAttrs(u.at.fd, name, e, stale)
 }
 
-// isDevice picks out what would open the node's own disks to a pod. Character device 0:0 is only overlayfs's mark of a
-// deleted file.
-func (u *tarUnpacker) isDevice(e *archive.Entry) bool {
+// isDevice picks out what would open the node's disks to a pod. Character device 0:0 is only overlayfs's whiteout.
+func (u *unpacker) isDevice(e *archive.Entry) bool {
 	const remembered = 10000
 	device := e.Type == tar.TypeBlock || e.Type == tar.TypeChar && e.Major|e.Minor != 0 ||
 		e.Type == tar.TypeLink && u.devices[e.Link]
@@ -123,11 +123,10 @@ func (u *tarUnpacker) isDevice(e *archive.Entry) bool {
 }
 
 // create makes an entry in the open directory, or fails with EEXIST before it has read any data.
-func (u *tarUnpacker) create(name string, e *archive.Entry) error {
-	bytes := int64(tarInodeBytes)
-	// these need a block
+func (u *unpacker) create(name string, e *archive.Entry) error {
+	bytes := int64(inodeBytes)
 	if e.Type == tar.TypeDir || e.Type == tar.TypeSymlink && len(e.Link) >= 60 || len(e.Xattrs) > 0 {
-		bytes += tarBlockBytes
+		bytes += blockBytes // for what does not fit in the inode
 	}
 	if err := u.reserve(bytes); err != nil {
 		return err
@@ -151,8 +150,8 @@ func (u *tarUnpacker) create(name string, e *archive.Entry) error {
 	file := os.NewFile(uintptr(fd), "it")
 	defer file.Close()
 	err = u.eachChunk(e, func(chunk []byte, offset int64) error {
-		first, end := offset/tarBlockBytes, (offset+int64(len(chunk))+tarBlockBytes-1)/tarBlockBytes
-		if err := u.reserve((end - first) * tarBlockBytes); err != nil {
+		first, end := offset/blockBytes, (offset+int64(len(chunk))+blockBytes-1)/blockBytes
+		if err := u.reserve((end - first) * blockBytes); err != nil {
 			return err
 		}
 		_, err := file.WriteAt(chunk, offset)
@@ -164,10 +163,10 @@ func (u *tarUnpacker) create(name string, e *archive.Entry) error {
 	return file.Truncate(e.Size)
 }
 
-func (u *tarUnpacker) eachChunk(e *archive.Entry, write func(chunk []byte, offset int64) error) error {
+func (u *unpacker) eachChunk(e *archive.Entry, write func(chunk []byte, offset int64) error) error {
 	for _, extent := range e.Data {
-		for done := int64(0); done < extent.Length; done += tarChunkBytes {
-			chunk := u.buffer[:min(extent.Length-done, tarChunkBytes)]
+		for done := int64(0); done < extent.Length; done += chunkBytes {
+			chunk := u.buffer[:min(extent.Length-done, chunkBytes)]
 			if err := errors.Join(u.ctx.Err(), u.in.Fill(chunk)); err != nil {
 				return err
 			}
@@ -179,8 +178,8 @@ func (u *tarUnpacker) eachChunk(e *archive.Entry, write func(chunk []byte, offse
 	return nil
 }
 
-func (u *tarUnpacker) link(name, target string) error {
-	dirfd, err := openDeep(u.to.Dir.Fd(), path.Dir(target))
+func (u *unpacker) link(name, target string) error {
+	dirfd, err := tree.OpenDeep(u.to.Dir.Fd(), path.Dir(target))
 	if err == nil {
 		defer unix.Close(dirfd)
 		err = unix.Linkat(dirfd, path.Base(target), u.at.fd, name, 0)
@@ -194,12 +193,12 @@ func (u *tarUnpacker) link(name, target string) error {
 }
 
 // replace lets the later of two entries win. A directory keeps what it holds.
-func (u *tarUnpacker) replace(name string, e *archive.Entry) error {
+func (u *unpacker) replace(name string, e *archive.Entry) error {
 	if e.Type == tar.TypeLink && e.Link == e.Path { // how GNU tar writes a file that it was given twice
 		return nil
 	}
 	if e.Type == tar.TypeDir {
-		if fd, err := openDir(u.at.fd, name, unix.RESOLVE_BENEATH); err == nil {
+		if fd, err := tree.OpenDir(u.at.fd, name); err == nil {
 			return unix.Close(fd)
 		}
 	}
@@ -209,13 +208,13 @@ func (u *tarUnpacker) replace(name string, e *archive.Entry) error {
 	return u.create(name, e)
 }
 
-func (u *tarUnpacker) remove(name string) error {
+func (u *unpacker) remove(name string) error {
 	var stat unix.Stat_t
 	if err := unix.Fstatat(u.at.fd, name, &stat, unix.AT_SYMLINK_NOFOLLOW); err != nil {
 		return err
 	}
 	flags := 0
-	if stat.Mode&unix.S_IFMT == unix.S_IFDIR {
+	if tree.IsDir(&stat) {
 		flags = unix.AT_REMOVEDIR
 	}
 	err := unix.Unlinkat(u.at.fd, name, flags)
@@ -226,4 +225,41 @@ func (u *tarUnpacker) remove(name string) error {
 		return err
 	}
 	return u.reserve(-stat.Blocks * 512)
+}
+
+// image writes the archive's one file over a raw disk image, whose blocks are reserved already.
+func (u *unpacker) image() error {
+	file, err := u.to.Dir.Open(u.to.Name, unix.O_WRONLY)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	stat, err := file.Stat()
+	if err != nil {
+		return err
+	}
+	found := false
+	err = u.each(func(e *archive.Entry) error {
+		switch {
+		case e.Type == tar.TypeDir || strings.HasPrefix(path.Base(e.Path), "._"):
+			return nil
+		case e.Type != tar.TypeReg || found:
+			return errors.New("a raw block volume takes an archive of one file, its image: " +
+				"import this one as a filesystem")
+		case e.Size > stat.Size():
+			return fmt.Errorf("the image has %d bytes, and the volume %d: %w", e.Size, stat.Size(), unix.ENOSPC)
+		}
+		found = true
+		return u.eachChunk(e, func(chunk []byte, offset int64) error {
+			if bytes.Count(chunk, []byte{0}) == len(chunk) {
+				return nil
+			}
+			_, err := file.WriteAt(chunk, offset)
+			return err
+		})
+	})
+	if err == nil && !found {
+		return errors.New("the archive holds no image for a raw block volume")
+	}
+	return err
 }

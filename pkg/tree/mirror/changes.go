@@ -1,55 +1,126 @@
 package mirror
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/localpath-csi/localpath-csi/pkg/host/linux"
+	"github.com/localpath-csi/localpath-csi/pkg/tree"
 )
 
-// ErrDisturbed says that a place changed while it was read.
-var ErrDisturbed = errors.New("it changed while it was read")
+// A write updates a file's times when it starts, and its data may arrive this much later. Tests shorten them.
+var (
+	writeDelay      = time.Second
+	largeWriteDelay = 10 * time.Second // large files take direct writes, which no lock or sync waits for
+)
 
-// Undisturbed calls read, and then gives ErrDisturbed if anything in the place has changed meanwhile. It sees what an
-// Idle pass would.
-func Undisturbed(ctx context.Context, place Place, read func() error) error {
-	w, err := startWatch(place.Dir.Fd(), Idle, StampsUnknown)
+const (
+	largeFile      = 1 << 20
+	clockTolerance = 100 * time.Millisecond
+)
+
+// changeDetector tells from an inode's change time, read after its content, whether it has changed since start.
+type changeDetector struct {
+	start     time.Time
+	noWriters bool
+	mmapTimes MmapTimes
+}
+
+func startDetector(dir *linux.Dir, mode Mode, mmapTimes MmapTimes) (changeDetector, error) {
+	filesystem, err := dir.FilesystemMagic()
+	if err != nil {
+		return changeDetector{}, err
+	}
+	if isWellKnown(filesystem) {
+		mmapTimes = MmapTimesOnWrite
+	}
+	d := changeDetector{start: time.Now(), noWriters: !mode.ExpectsWriters(), mmapTimes: mmapTimes}
+	if d.noWriters {
+		if err := d.awaitTick(); err != nil || mode == Held {
+			return d, err
+		}
+	}
+	// The sync makes every mapped page clean. It follows the start, so a page that is dirtied again shows as a change.
+	return d, unix.Syncfs(dir.Fd())
+}
+
+// awaitTick waits until the coarse clock, from which files get their times, has passed the start.
+func (d changeDetector) awaitTick() error {
+	for {
+		var coarse unix.Timespec
+		err := unix.ClockGettime(unix.CLOCK_REALTIME_COARSE, &coarse)
+		if err != nil || coarse.Nano() > d.start.UnixNano() || d.clockWentBack() {
+			return err
+		}
+		time.Sleep(time.Millisecond)
+	}
+}
+
+// isUnchanged reports whether the inode is as it was at the start. It misses writes that show only after a flush.
+func (d changeDetector) isUnchanged(s *unix.Stat_t) bool {
+	if d.noWriters {
+		return d.changedBefore(s, 0)
+	}
+	return d.changedBefore(s, writeDelay) && (d.mmapTimes != MmapTimesUnknown || !tree.IsFile(s) || s.Size == 0)
+}
+
+// isRecordable reports whether any later change will give the inode another version, so the ledger can trust this one.
+func (d changeDetector) isRecordable(s *unix.Stat_t) bool {
+	return !d.noWriters && d.isUnchanged(s) && (s.Size < largeFile || d.changedBefore(s, largeWriteDelay))
+}
+
+// changedBefore reports whether the inode's last change was at least margin before the start.
+func (d changeDetector) changedBefore(s *unix.Stat_t, margin time.Duration) bool {
+	changed := time.Unix(s.Ctim.Unix())
+	if s.Ctim.Nsec == 0 && !d.noWriters { // the filesystem may keep whole seconds
+		margin += time.Second
+	}
+	// A time in the future is old too: it was set before the clock went back, or on another machine.
+	return !changed.After(d.start.Add(-margin)) || time.Until(changed) > writeDelay
+}
+
+// clockWentBack compares the wall clock, which Round(0) selects, with the monotonic one.
+func (d changeDetector) clockWentBack() bool {
+	now := time.Now()
+	return now.Round(0).Sub(d.start.Round(0)) < now.Sub(d.start)-clockTolerance
+}
+
+// ErrChanged says that a place changed while it was read.
+var ErrChanged = errors.New("it changed while it was read")
+
+// ReadUnchanged calls read, and then gives ErrChanged if an Idle pass would have seen a change in the place meanwhile.
+func ReadUnchanged(ctx context.Context, place tree.Place, read func() error) error {
+	detector, err := startDetector(place.Dir, Idle, MmapTimesUnknown)
 	if err != nil {
 		return err
 	}
 	if err := read(); err != nil {
 		return err
 	}
-	name := place.Name
-	if name == "" {
-		name = "."
-	}
-	err = walkTree(place.Dir.Fd(), name, inspector{ctx, w})
-	if (err != nil && unlessChanged(err) == nil) || errors.Is(err, ErrMoved) || w.clockWentBack() {
-		return ErrDisturbed
+	err = tree.Walk(place.Dir.Fd(), cmp.Or(place.Name, "."), tree.Visitor{
+		Entry: func(dirfd int, name string) (bool, error) {
+			var stat unix.Stat_t
+			if err := errors.Join(ctx.Err(), unix.Fstatat(dirfd, name, &stat, unix.AT_SYMLINK_NOFOLLOW)); err != nil {
+				return false, err
+			}
+			if !detector.isUnchanged(&stat) {
+				return false, ErrChanged
+			}
+			return tree.IsDir(&stat), nil
+		},
+		Left: func(_ int, _ string, cause error) error {
+			if errors.Is(cause, unix.EXDEV) { // another mount is no part of the place
+				return nil
+			}
+			return cause
+		},
+	})
+	if tree.IsChanged(err) || errors.Is(err, tree.ErrMoved) || detector.clockWentBack() {
+		return ErrChanged
 	}
 	return err
-}
-
-type inspector struct {
-	ctx   context.Context
-	watch watch
-}
-
-func (i inspector) entry(dirfd int, name string) (bool, error) {
-	var stat unix.Stat_t
-	if err := errors.Join(i.ctx.Err(), unix.Fstatat(dirfd, name, &stat, unix.AT_SYMLINK_NOFOLLOW)); err != nil {
-		return false, err
-	}
-	if !i.watch.still(&stat) {
-		return false, ErrDisturbed
-	}
-	return isDir(&stat), nil
-}
-
-func (inspector) left(_ int, _ string, cause error) error {
-	if errors.Is(cause, unix.EXDEV) { // another mount is no part of the place
-		return nil
-	}
-	return cause
 }

@@ -1,9 +1,11 @@
 package mirror
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"hash/maphash"
 	"runtime"
 	"sync"
 	"sync/atomic"
@@ -13,135 +15,99 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/localpath-csi/localpath-csi/pkg/host/linux"
+	"github.com/localpath-csi/localpath-csi/pkg/tree"
 )
-
-// sink is the destination of a copy, here or at the end of a stream. One goroutine moves it from directory to
-// directory.
-type sink interface {
-	begin(ctx context.Context, mode Mode) error
-	down(name string) error
-	up() error
-	// list, a keep for each name of the source's directory, and prune remove all other names. Keep makes directories.
-	list() error
-	keep(name string, isDir bool) error
-	prune() error
-	// hold gives the present directory to other goroutines.
-	hold() (sinkDir, error)
-	// image is for a Place that is one file.
-	image(from *content) error
-	// end follows every begin that succeeded, once all directories are released.
-	end() error
-}
-
-type sinkDir interface {
-	file(name string, a *attrs, from *content) error
-	special(name string, a *attrs) error
-	// link makes name another name of the file at a path from the root.
-	link(name, path string) error
-	// release gives the directory its attributes, unless they are nil.
-	release(a *attrs) error
-}
 
 // Copy brings a destination up to date with a source, pass after pass. Nothing else may write to the destination.
 // It keeps owners, modes, times, xattrs and ACLs, hard links, special files and holes. It syncs nothing that it writes.
 type Copy struct {
-	from     Place
-	to       sink
-	workers  int
-	progress func(int64)
-	read     func(linux.FileID)
-	stamping Stamping
-	ledger   *ledger
-	// lastChange is the latest change time that made a pass inexact, in nanoseconds.
-	lastChange atomic.Int64
+	from       tree.Place
+	to         Sink
+	workers    int
+	options    Options
+	ledger     *ledger
+	lastChange atomic.Int64 // the latest change time that made a pass inexact, in nanoseconds
 }
 
-// NewCopy prepares a copy on this machine. A destination that is one file must exist, and never shrinks or loses
-// blocks.
-func NewCopy(from, to Place, options Options) *Copy {
+// NewCopy prepares a copy on this machine. A destination that is one file must exist, and never loses size or blocks.
+func NewCopy(from, to tree.Place, options Options) *Copy {
 	if options.Reflink {
 		source, _ := from.Dir.Stat("")
 		destination, _ := to.Dir.Stat("")
 		options.Reflink = source.Device == destination.Device
 	}
-	return newCopy(from, newTarget(to, options), min(max(runtime.GOMAXPROCS(0), 3), 8), options)
+	return NewCopyTo(from, NewTarget(to, options), min(max(runtime.GOMAXPROCS(0), 3), 8), options)
 }
 
-func newCopy(from Place, to sink, workers int, options Options) *Copy {
+// NewCopyTo prepares a copy to any sink. Reflink and Reserve are up to the sink.
+func NewCopyTo(from tree.Place, to Sink, workers int, options Options) *Copy {
 	if options.Progress == nil {
 		options.Progress = func(int64) {}
 	}
 	if options.Read == nil {
 		options.Read = func(linux.FileID) {}
 	}
-	return &Copy{
-		from: from, to: to, workers: workers,
-		progress: options.Progress, read: options.Read, stamping: options.Stamping, ledger: newLedger(),
-	}
+	empty := &ledger{seed: maphash.MakeSeed(), entries: map[pathKey]version{}}
+	return &Copy{from: from, to: to, workers: workers, options: options, ledger: empty}
 }
 
 // pass is one walk of the source.
 type pass struct {
 	*Copy
 	ctx      context.Context
-	thorough bool
-	watch    watch
+	mode     Mode
+	detector changeDetector
 	batches  chan batch
 
-	torn                    atomic.Bool
+	inexact                 atomic.Bool
 	changed, bytes, entries atomic.Int64
 
 	linksMu sync.Mutex
-	links   map[linux.FileID]*linkedFile
+	links   map[linux.FileID]*firstLink
 }
 
 // Pass copies what has changed since the pass before. One that failed may be followed by another.
 func (c *Copy) Pass(ctx context.Context, mode Mode) (Result, error) {
-	p := &pass{Copy: c, ctx: ctx, thorough: mode == Thorough, links: map[linux.FileID]*linkedFile{}}
-	if err := p.run(mode); err != nil {
+	p := &pass{Copy: c, ctx: ctx, mode: mode, links: map[linux.FileID]*firstLink{}}
+	if err := p.run(); err != nil {
 		return Result{}, fmt.Errorf("copy %s: %w", c.from.Dir.Path(c.from.Name), err)
 	}
 	return Result{
-		Exact: !p.torn.Load(), Changed: p.changed.Load(), Bytes: p.bytes.Load(), Entries: p.entries.Load(),
+		Exact: !p.inexact.Load(), Changed: p.changed.Load(), Bytes: p.bytes.Load(), Entries: p.entries.Load(),
 	}, nil
 }
 
-func (p *pass) run(mode Mode) (err error) {
-	if mode.expectsWriters() { // or a source whose writers have just gone quiet would fail pass after pass
+func (p *pass) run() (err error) {
+	if p.mode.ExpectsWriters() {
+		// Without this wait, a source whose writers have just gone quiet would fail pass after pass.
 		select {
-		case <-time.After(min(time.Until(time.Unix(0, p.lastChange.Load()).Add(landing)), landing)):
+		case <-time.After(min(time.Until(time.Unix(0, p.lastChange.Load()).Add(writeDelay)), writeDelay)):
 		case <-p.ctx.Done():
 			return p.ctx.Err()
 		}
-	}
-	if !mode.expectsWriters() {
-		if err := p.flushAll(); err != nil {
-			return err
-		}
-	}
-	if p.watch, err = startWatch(p.from.Dir.Fd(), mode, p.stamping); err != nil {
+	} else if err := p.flushAll(); err != nil {
 		return err
 	}
-	if err := p.to.begin(p.ctx, mode); err != nil {
+	if p.detector, err = startDetector(p.from.Dir, p.mode, p.options.Stamping); err != nil {
 		return err
 	}
-	p.ledger.nextPass()
+	if err := p.to.Begin(p.ctx, p.mode); err != nil {
+		return err
+	}
+	p.ledger.startPass()
 	if p.from.Name == "" {
-		err = p.tree()
+		err = p.copyTree()
 	} else {
-		err = p.image()
+		err = p.copyImage()
 	}
-	if p.watch.clockWentBack() {
-		p.torn.Store(true)
-		clear(p.ledger.versions)
+	if p.detector.clockWentBack() {
+		p.inexact.Store(true)
+		clear(p.ledger.entries)
 	}
-	if ended := p.to.end(); err == nil {
-		return ended
-	}
-	return err
+	return cmp.Or(err, p.to.End())
 }
 
-func (p *pass) tree() error {
+func (p *pass) copyTree() error {
 	workers, ctx := errgroup.WithContext(p.ctx)
 	p.ctx, p.batches = ctx, make(chan batch, p.workers)
 	for range p.workers {
@@ -149,14 +115,11 @@ func (p *pass) tree() error {
 	}
 	workers.Go(func() error {
 		defer close(p.batches)
-		s := survey{pass: p}
-		defer s.abandon()
-		err := walkTree(p.from.Dir.Fd(), ".", &s)
-		if errors.Is(err, ErrMoved) {
-			p.torn.Store(true)
-			return nil
+		if err := (&scanner{pass: p}).run(); !errors.Is(err, tree.ErrMoved) {
+			return err
 		}
-		return err
+		p.inexact.Store(true)
+		return nil
 	})
 	err := workers.Wait()
 	for b := range p.batches {
@@ -165,7 +128,7 @@ func (p *pass) tree() error {
 	return err
 }
 
-func (p *pass) image() error {
+func (p *pass) copyImage() error {
 	file, err := p.from.Dir.Open(p.from.Name, unix.O_RDONLY)
 	if err != nil {
 		return err
@@ -179,67 +142,69 @@ func (p *pass) image() error {
 	if err := p.flushBeforeRead(fd); err != nil {
 		return err
 	}
-	p.doubt(&before)
+	p.checkUnflushed(&before)
 	p.entries.Add(1)
-	if err := stretches(p.ctx, fd, 0, before.Size, before.Size, func(_, n int64) error {
-		p.bytes.Add(n)
+	if err := tree.EachExtent(p.ctx, fd, 0, before.Size, before.Size, func(_, length int64) error {
+		p.bytes.Add(length)
 		return nil
-	}, skip); err != nil {
+	}, nil); err != nil {
 		return err
 	}
-	if had, _ := p.ledger.take(0); p.inPlace(had, &before) {
-		p.ledger.settle(0, had)
+	if recorded, _ := p.ledger.visit(0); p.isUpToDate(recorded, &before) {
+		p.ledger.record(0, recorded)
 		return nil
 	}
 	p.changed.Add(1)
-	if err := p.to.image(&content{ctx: p.ctx, fd: fd, size: before.Size, progress: p.progress}); err != nil {
+	if err := p.to.Image(p.content(fd, before.Size)); err != nil {
 		return err
 	}
 	if err := unix.Fstat(fd, &after); err != nil {
 		return err
 	}
-	p.ledger.settle(0, p.judge(&before, &after))
+	p.ledger.record(0, p.checkUnchanged(&before, &after))
 	return nil
 }
 
-func (p *pass) inPlace(had version, s *unix.Stat_t) bool {
-	return !p.thorough && had == p.ledger.version(s)
+func (p *pass) content(fd int, size int64) *Content {
+	return &Content{Size: size, ctx: p.ctx, fd: fd, progress: p.options.Progress}
 }
 
-// judge notes whether an inode held still while it was read, and gives the version to remember.
-func (p *pass) judge(before, after *unix.Stat_t) version {
-	v := p.ledger.version(after)
-	if v != p.ledger.version(before) || !p.watch.still(after) {
-		p.torn.Store(true)
-		for last := p.lastChange.Load(); after.Ctim.Nano() > last &&
-			!p.lastChange.CompareAndSwap(last, after.Ctim.Nano()); {
+func (p *pass) isUpToDate(recorded version, s *unix.Stat_t) bool {
+	return p.mode != Thorough && recorded == p.ledger.versionOf(s)
+}
+
+// checkUnchanged makes the pass inexact if an inode that was read has changed. It returns the version to record.
+func (p *pass) checkUnchanged(before, after *unix.Stat_t) version {
+	v := p.ledger.versionOf(after)
+	if v != p.ledger.versionOf(before) || !p.detector.isUnchanged(after) {
+		p.inexact.Store(true)
+		changed, last := after.Ctim.Nano(), p.lastChange.Load()
+		for changed > last && !p.lastChange.CompareAndSwap(last, changed) {
 			last = p.lastChange.Load()
 		}
-		return unsettled
+		return noVersion
 	}
-	if !p.watch.settled(after) {
-		return unsettled
+	if !p.detector.isRecordable(after) {
+		return noVersion
 	}
 	return v
 }
 
 func (p *pass) count(s *unix.Stat_t) {
 	p.entries.Add(1)
-	if isFile(s) {
-		p.doubt(s)
+	if tree.IsFile(s) {
+		p.checkUnflushed(s)
 		p.bytes.Add(min(s.Size, s.Blocks*512))
 	}
 }
 
-// unlessGone turns an entry that went, changed its type or is leased into an inexact pass.
-func (p *pass) unlessGone(name string, err error) error {
+// tolerateChange turns the error of an entry that went, changed its type or is leased into an inexact pass.
+func (p *pass) tolerateChange(name string, err error) error {
 	switch {
-	case err == nil:
-		return nil
 	case errors.Is(err, unix.EXDEV):
 		return fmt.Errorf("something is mounted on %q in it: unmount that", name)
-	case unlessChanged(err) == nil || errors.Is(err, unix.EWOULDBLOCK):
-		p.torn.Store(true)
+	case tree.IsChanged(err) || errors.Is(err, unix.EWOULDBLOCK):
+		p.inexact.Store(true)
 		return nil
 	}
 	return fmt.Errorf("%q: %w", name, err)

@@ -1,4 +1,4 @@
-package mirror
+package mirror_test
 
 import (
 	"bytes"
@@ -13,15 +13,18 @@ import (
 	"golang.org/x/sys/unix"
 	"pgregory.net/rapid"
 
+	"github.com/localpath-csi/localpath-csi/pkg/tree"
+	"github.com/localpath-csi/localpath-csi/pkg/tree/mirror"
 	"github.com/localpath-csi/localpath-csi/tests/testenv"
+	"github.com/localpath-csi/localpath-csi/tests/treetest"
 )
 
-func eachWay(t *testing.T, test func(t *testing.T, p *pair, start func(Options) passer)) {
-	parent := ownFilesystem(t, "ext4")
+func eachWay(t *testing.T, test func(t *testing.T, p *treetest.Pair, start func(mirror.Options) treetest.Passer)) {
+	parent := treetest.OwnFilesystem(t, "ext4")
 	for name, way := range ways {
 		t.Run(name, func(t *testing.T) {
-			p := newPair(t, parent)
-			test(t, p, func(options Options) passer {
+			p := treetest.NewPair(t, parent)
+			test(t, p, func(options mirror.Options) treetest.Passer {
 				c, stop := way(p, options)
 				t.Cleanup(func() { _ = stop() })
 				return c
@@ -31,8 +34,8 @@ func eachWay(t *testing.T, test func(t *testing.T, p *pair, start func(Options) 
 }
 
 func TestACopyKeepsEverything(t *testing.T) {
-	eachWay(t, func(t *testing.T, p *pair, start func(Options) passer) {
-		s, odd := p.source, "/\x01\xff\n*"+strings.Repeat("n", 251)
+	eachWay(t, func(t *testing.T, p *treetest.Pair, start func(mirror.Options) treetest.Passer) {
+		s, odd := p.Source, "/\x01\xff\n*"+strings.Repeat("n", 251)
 		testenv.Write(t, s+"/d/setuid", "program")
 		testenv.Write(t, s+odd, "")
 		capability := "\x01\x00\x00\x02\x00\x04\x00\x00" + strings.Repeat("\x00", 12)
@@ -47,18 +50,18 @@ func TestACopyKeepsEverything(t *testing.T) {
 			unix.Mkfifo(s+"/fifo", 0o640), unix.Mknod(s+"/socket", unix.S_IFSOCK|0o600, 0), unix.Mknod(s+"/whiteout",
 				unix.S_IFCHR, 0),
 			os.Link(s+"/d/setuid", s+"/again"), os.Link(s+"/fifo", s+"/d/fifo"),
-			overwrite(s+"/sparse", []byte("middle"), 20<<20), os.Truncate(s+"/sparse", 40<<20),
+			treetest.Overwrite(s+"/sparse", []byte("middle"), 20<<20), os.Truncate(s+"/sparse", 40<<20),
 		))
-		decoy := inventory(t, p.base+"/decoy")
-		if result := mustPass(t, start(Options{}), Held); !result.Exact || result.Entries != 9 ||
+		decoy := treetest.Inventory(t, p.Base+"/decoy")
+		if result := treetest.MustPass(t, start(mirror.Options{}), mirror.Held); !result.Exact || result.Entries != 9 ||
 			result.Bytes != 7+4096 {
 			t.Errorf("the result is %+v", result)
 		}
-		p.wantEqual(t)
-		if taken := blocksOf(t, p.destination+"/sparse"); taken != 4096 {
+		p.WantEqual(t)
+		if taken := blocksOf(t, p.Destination+"/sparse"); taken != 4096 {
 			t.Errorf("a file with one block of data takes %d bytes", taken)
 		}
-		if after := inventory(t, p.base+"/decoy"); strings.Join(after, "") != strings.Join(decoy, "") {
+		if after := treetest.Inventory(t, p.Base+"/decoy"); strings.Join(after, "") != strings.Join(decoy, "") {
 			t.Errorf("the decoy changed: %q", after)
 		}
 	})
@@ -75,7 +78,7 @@ func change(r *rapid.T, root string) {
 	case 0, 1:
 		_ = os.MkdirAll(at, 0o755)
 	case 2, 3, 4:
-		_ = overwrite(at, bytes.Repeat([]byte{rapid.Byte().Draw(r, "byte")}, int(size())), size())
+		_ = treetest.Overwrite(at, bytes.Repeat([]byte{rapid.Byte().Draw(r, "byte")}, int(size())), size())
 	case 5, 6:
 		_ = os.Link(path(), at)
 	case 7:
@@ -107,20 +110,22 @@ func TestEachPassCatchesUpWithRandomChanges(t *testing.T) {
 		t.Run(setting, func(t *testing.T) {
 			t.Parallel()
 			fstype, way, _ := strings.Cut(setting, " ")
-			parent := ownFilesystem(t, fstype)
+			parent := treetest.OwnFilesystem(t, fstype)
 			rapid.Check(t, func(r *rapid.T) {
-				p := newPair(t, parent)
-				defer os.RemoveAll(p.base) //nolint:errcheck // it only makes room
-				c, stop := ways[way](p, Options{Reflink: true})
+				p := treetest.NewPair(t, parent)
+				defer os.RemoveAll(p.Base) //nolint:errcheck // it only makes room
+				c, stop := ways[way](p, mirror.Options{Reflink: true})
 				defer stop() //nolint:errcheck // the passes say what went wrong
 				for _, changes := range []int{40, 4, 1, 4, 10} {
 					for range changes {
-						change(r, p.source)
+						change(r, p.Source)
 					}
 					settle()
 					result, err := c.Pass(t.Context(),
-						rapid.SampledFrom([]Mode{Live, Live, Live, Held, Thorough, Idle}).Draw(r, "mode"))
-					if difference := p.difference(t); err != nil || !result.Exact || difference != "" {
+						rapid.SampledFrom([]mirror.Mode{
+							mirror.Live, mirror.Live, mirror.Live, mirror.Held, mirror.Thorough, mirror.Idle,
+						}).Draw(r, "mode"))
+					if difference := p.Difference(t); err != nil || !result.Exact || difference != "" {
 						r.Fatalf("%+v, %v, %s", result, err, difference)
 					}
 				}
@@ -130,69 +135,70 @@ func TestEachPassCatchesUpWithRandomChanges(t *testing.T) {
 }
 
 func TestSwappedDirectoriesDoNotMixUpLinkedFiles(t *testing.T) {
-	eachWay(t, func(t *testing.T, p *pair, start func(Options) passer) {
+	eachWay(t, func(t *testing.T, p *treetest.Pair, start func(mirror.Options) treetest.Passer) {
 		for _, name := range []string{"a", "b"} {
-			testenv.Write(t, p.source+"/"+name+"/f", strings.Repeat(name, 2*smallFile))
-			testenv.Must(t, os.Link(p.source+"/"+name+"/f", p.source+"/link-"+name))
+			testenv.Write(t, p.Source+"/"+name+"/f", strings.Repeat(name, 2*mirror.SmallFile))
+			testenv.Must(t, os.Link(p.Source+"/"+name+"/f", p.Source+"/link-"+name))
 		}
-		c := start(Options{})
+		c := start(mirror.Options{})
 		for range 3 {
 			settle()
-			mustPass(t, c, Live)
-			p.wantEqual(t)
+			treetest.MustPass(t, c, mirror.Live)
+			p.WantEqual(t)
 			testenv.Must(t,
-				unix.Renameat2(unix.AT_FDCWD, p.source+"/a", unix.AT_FDCWD, p.source+"/b", unix.RENAME_EXCHANGE))
+				unix.Renameat2(unix.AT_FDCWD, p.Source+"/a", unix.AT_FDCWD, p.Source+"/b", unix.RENAME_EXCHANGE))
 		}
 	})
 }
 
 func TestALaterPassTouchesOnlyWhatChangedAndAThoroughOneAll(t *testing.T) {
-	eachWay(t, func(t *testing.T, p *pair, start func(Options) passer) {
+	eachWay(t, func(t *testing.T, p *treetest.Pair, start func(mirror.Options) treetest.Passer) {
 		for i := range 600 {
-			testenv.Write(t, p.source+"/d"+strconv.Itoa(i%2)+"/"+strconv.Itoa(i), "content")
+			testenv.Write(t, p.Source+"/d"+strconv.Itoa(i%2)+"/"+strconv.Itoa(i), "content")
 		}
-		c := start(Options{})
+		c := start(mirror.Options{})
 		settle()
-		mustPass(t, c, Live)
-		testenv.Must(t, overwrite(p.source+"/d1/1", []byte("C"), 0))
-		if result := mustPass(t, c, Held); result.Changed != 1 || result.Entries != 603 || !result.Exact {
+		treetest.MustPass(t, c, mirror.Live)
+		testenv.Must(t, treetest.Overwrite(p.Source+"/d1/1", []byte("C"), 0))
+		if result := treetest.MustPass(t, c, mirror.Held); result.Changed != 1 || result.Entries != 603 ||
+			!result.Exact {
 			t.Errorf("after one change the result is %+v", result)
 		}
-		p.wantEqual(t)
-		testenv.Must(t, overwrite(p.destination+"/d0/0", []byte("rot"), 0))
-		mustPass(t, c, Thorough)
-		p.wantEqual(t)
+		p.WantEqual(t)
+		testenv.Must(t, treetest.Overwrite(p.Destination+"/d0/0", []byte("rot"), 0))
+		treetest.MustPass(t, c, mirror.Thorough)
+		p.WantEqual(t)
 	})
 }
 
 func TestAnyDepthTakesFewDescriptors(t *testing.T) {
-	eachWay(t, func(t *testing.T, p *pair, start func(Options) passer) {
+	eachWay(t, func(t *testing.T, p *treetest.Pair, start func(mirror.Options) treetest.Passer) {
 		const depth = 3000
 		bottom := func(root int, create bool) int {
-			fd, _ := duplicate(root)
+			fd, _ := unix.Dup(root)
 			for range depth {
 				if create {
 					testenv.Must(t, unix.Mkdirat(fd, "deeper", 0o755))
 				}
-				next, err := openDir(fd, "deeper", 0)
+				next, err := tree.OpenDir(fd, "deeper")
 				testenv.Must(t, errors.Join(err, unix.Close(fd)))
 				fd = next
 			}
 			t.Cleanup(func() { _ = unix.Close(fd) })
 			return fd
 		}
-		source := bottom(p.from.Dir.Fd(), true)
+		source := bottom(p.From.Dir.Fd(), true)
 		testenv.Must(t,
 			errors.Join(unix.Mknodat(source, "one", unix.S_IFREG, 0), unix.Linkat(source, "one", source, "two", 0)))
 		var most, calls atomic.Int64
-		mustPass(t, start(Options{Reserve: func(int64, bool) error {
+		treetest.MustPass(t, start(mirror.Options{Reserve: func(int64, bool) error {
 			if calls.Add(1)%500 == 0 {
-				most.Store(max(most.Load(), int64(openDescriptors(t))))
+				most.Store(max(most.Load(), int64(treetest.OpenDescriptors(t))))
 			}
 			return nil
-		}}), Held)
+		}}), mirror.Held)
 		var stat unix.Stat_t
-		if err := unix.Fstatat(bottom(p.to.Dir.Fd(), false), "two", &stat, 0); err != nil || stat.Nlink != 2 ||
+		if err := unix.Fstatat(bottom(p.To.Dir.Fd(), false), "two", &stat, 0); err != nil || stat.Nlink != 2 ||
 			most.Load() > 200 {
 			t.Errorf("at the bottom: %v, %d links, with %d descriptors open", err, stat.Nlink, most.Load())
 		}
@@ -200,17 +206,18 @@ func TestAnyDepthTakesFewDescriptors(t *testing.T) {
 }
 
 func TestARawImageKeepsItsSizeAndItsBlocks(t *testing.T) {
-	eachWay(t, func(t *testing.T, p *pair, start func(Options) passer) {
-		p.from.Name, p.to.Name = "image", "image"
-		source, destination := p.source+"/image", p.destination+"/image"
+	eachWay(t, func(t *testing.T, p *treetest.Pair, start func(mirror.Options) treetest.Passer) {
+		p.From.Name, p.To.Name = "image", "image"
+		source, destination := p.Source+"/image", p.Destination+"/image"
 		testenv.Must(t,
-			errors.Join(overwrite(source, bytes.Repeat([]byte("x"), 3<<20), 1<<20), os.Truncate(source, 8<<20)))
+			errors.Join(treetest.Overwrite(source, bytes.Repeat([]byte("x"), 3<<20), 1<<20),
+				os.Truncate(source, 8<<20)))
 		testenv.Run(t, "fallocate", "-l", "16MiB", destination)
-		c := start(Options{Reflink: true})
-		mustPass(t, c, Live)
+		c := start(mirror.Options{Reflink: true})
+		treetest.MustPass(t, c, mirror.Live)
 		testenv.Run(t, "fallocate", "-p", "-o", "2MiB", "-l", "1MiB", source)
-		testenv.Must(t, overwrite(source, []byte("late"), 7<<20))
-		result := mustPass(t, c, Held)
+		testenv.Must(t, treetest.Overwrite(source, []byte("late"), 7<<20))
+		result := treetest.MustPass(t, c, mirror.Held)
 		testenv.Run(t, "cmp", "-n", "8MiB", source, destination)
 		if taken := blocksOf(t, destination); taken < 16<<20 || !result.Exact {
 			t.Errorf("the destination has %d bytes of blocks after %+v", taken, result)
@@ -219,52 +226,53 @@ func TestARawImageKeepsItsSizeAndItsBlocks(t *testing.T) {
 }
 
 func TestRoomIsAskedForFirstAndGivenBack(t *testing.T) {
-	eachWay(t, func(t *testing.T, p *pair, start func(Options) passer) {
+	eachWay(t, func(t *testing.T, p *treetest.Pair, start func(mirror.Options) treetest.Passer) {
 		errFull := errors.New("no more room")
 		var taken atomic.Int64
-		c := start(Options{Reserve: func(bytes int64, _ bool) error {
+		c := start(mirror.Options{Reserve: func(bytes int64, _ bool) error {
 			if taken.Add(bytes) > 12<<20 {
 				return errFull
 			}
 			return nil
 		}})
 		for _, name := range []string{"/a", "/a", "/b"} {
-			_ = os.RemoveAll(p.source + "/a")
-			mustPass(t, c, Held)
-			testenv.Write(t, p.source+name+"/f", strings.Repeat("x", 10<<20))
-			mustPass(t, c, Held)
+			_ = os.RemoveAll(p.Source + "/a")
+			treetest.MustPass(t, c, mirror.Held)
+			testenv.Write(t, p.Source+name+"/f", strings.Repeat("x", 10<<20))
+			treetest.MustPass(t, c, mirror.Held)
 			if got := taken.Load(); got < 10<<20 || got > 10<<20+16<<10 {
 				t.Fatalf("10 MiB took %d bytes", got)
 			}
 		}
-		testenv.Write(t, p.source+"/more", strings.Repeat("x", 10<<20))
-		if _, err := c.Pass(t.Context(), Held); err == nil || !strings.Contains(err.Error(), errFull.Error()) ||
-			blocksOf(t, p.destination+"/more") > 2<<20 {
+		testenv.Write(t, p.Source+"/more", strings.Repeat("x", 10<<20))
+		if _, err := c.Pass(t.Context(), mirror.Held); err == nil || !strings.Contains(err.Error(), errFull.Error()) ||
+			blocksOf(t, p.Destination+"/more") > 2<<20 {
 			t.Errorf("past its room the copy gave %v", err)
 		}
 	})
 }
 
 func TestReflinksAreUsedOnlyWhenAllowed(t *testing.T) {
-	parent := ownFilesystem(t, "xfs")
+	parent := treetest.OwnFilesystem(t, "xfs")
 	for _, reflink := range []bool{true, false} {
-		p := newPair(t, parent)
-		testenv.Write(t, p.source+"/f", strings.Repeat("x", 32<<20))
+		p := treetest.NewPair(t, parent)
+		testenv.Write(t, p.Source+"/f", strings.Repeat("x", 32<<20))
 		free := func() int64 {
-			testenv.Must(t, p.to.Dir.SyncFilesystem())
-			space, err := p.to.Dir.Space()
+			testenv.Must(t, p.To.Dir.SyncFilesystem())
+			space, err := p.To.Dir.Space()
 			testenv.Must(t, err)
 			return space.Free
 		}
 		var shared atomic.Int64
 		before := free()
-		mustPass(t, NewCopy(p.from, p.to, Options{Reflink: reflink, Reserve: func(bytes int64, isShared bool) error {
-			if isShared {
-				shared.Add(bytes)
-			}
-			return nil
-		}}), Held)
-		p.wantEqual(t)
+		treetest.MustPass(t, mirror.NewCopy(p.From,
+			p.To, mirror.Options{Reflink: reflink, Reserve: func(bytes int64, isShared bool) error {
+				if isShared {
+					shared.Add(bytes)
+				}
+				return nil
+			}}), mirror.Held)
+		p.WantEqual(t)
 		if took := before - free(); (took < 1<<20) != reflink || (shared.Load() == 32<<20) != reflink {
 			t.Errorf("with Reflink %v the copy took %d bytes and shared %d", reflink, took, shared.Load())
 		}
@@ -272,22 +280,22 @@ func TestReflinksAreUsedOnlyWhenAllowed(t *testing.T) {
 }
 
 func TestACancelledPassLeaksNothingAndCanBeRepeated(t *testing.T) {
-	p := newPair(t, ownFilesystem(t, "ext4"))
+	p := treetest.NewPair(t, treetest.OwnFilesystem(t, "ext4"))
 	for i := range 2000 {
-		testenv.Write(t, p.source+"/d"+strconv.Itoa(i%50)+"/"+strconv.Itoa(i), "content")
+		testenv.Write(t, p.Source+"/d"+strconv.Itoa(i%50)+"/"+strconv.Itoa(i), "content")
 	}
 	ctx, cancel := context.WithCancel(t.Context())
 	var files atomic.Int64
-	c := NewCopy(p.from, p.to, Options{Progress: func(int64) {
+	c := mirror.NewCopy(p.From, p.To, mirror.Options{Progress: func(int64) {
 		if files.Add(1) == 300 {
 			cancel()
 		}
 	}})
-	before := openDescriptors(t)
-	if _, err := c.Pass(ctx, Live); !errors.Is(err, context.Canceled) || files.Load() > 400 ||
-		openDescriptors(t) > before {
-		t.Fatalf("%v, after %d files, with %d more descriptors", err, files.Load(), openDescriptors(t)-before)
+	before := treetest.OpenDescriptors(t)
+	if _, err := c.Pass(ctx, mirror.Live); !errors.Is(err, context.Canceled) || files.Load() > 400 ||
+		treetest.OpenDescriptors(t) > before {
+		t.Fatalf("%v, after %d files, with %d more descriptors", err, files.Load(), treetest.OpenDescriptors(t)-before)
 	}
-	mustPass(t, c, Held)
-	p.wantEqual(t)
+	treetest.MustPass(t, c, mirror.Held)
+	p.WantEqual(t)
 }

@@ -4,37 +4,39 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"sync/atomic"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/localpath-csi/localpath-csi/pkg/tree"
 )
 
 const batchEntries = 256
 
-// survey is the visitor of a pass. It finds what is not in place, and hands that to the workers.
-// It moves the sink only to directories that need work.
-type survey struct {
+// scanner walks the source for a pass, and hands the entries that are not up to date to the workers. In a directory
+// that has changed, it also has the sink make subdirectories and remove surplus names. It moves the sink only to
+// directories that need work, so an unchanged tree costs the destination nothing.
+type scanner struct {
 	*pass
-	path     []*place
-	followed int // how much of path the sink has gone down
-	// unentered has the inodes of the listed directories that the walk has yet to go into, which it does from the last.
-	unentered []uint64
+	path      []*dirPath // from the root to where the walk is
+	sinkDepth int        // the sink is at path[sinkDepth]
+	subdirs   []uint64   // inodes of the directories that were listed and not yet entered; the last is entered next
 
 	// These are of the directory that is being listed.
-	before  unix.Stat_t
-	had     version
-	dir     *heldDir
-	pending []entry
+	dirStat    unix.Stat_t // from before the listing
+	dirChanged bool        // the ledger does not have that version
+	dir        *openDir    // nil until something in it needs work
+	pending    []entry     // for the next batch
 }
 
-// place is where a directory lies.
-type place struct {
-	parent *place
+// dirPath is where a directory lies. The root has no parent.
+type dirPath struct {
+	parent *dirPath
 	name   string
 	key    pathKey
 }
 
-func (at *place) pathOf(name string) string {
+// join gives the path of an entry from the root.
+func (at *dirPath) join(name string) string {
 	names := []string{name}
 	for ; at.parent != nil; at = at.parent {
 		names = append(names, at.name)
@@ -43,204 +45,163 @@ func (at *place) pathOf(name string) string {
 	return strings.Join(names, "/")
 }
 
-// entry is a name as it was listed. Its inode is checked when it is opened, since XFS exchanges two names without
-// moving their times.
-type entry struct {
-	name  string
-	key   pathKey
-	inode uint64
-}
-
-type batch struct {
-	dir     *heldDir
-	entries []entry
-}
-
-// heldDir is a directory that is open on both sides. Its last user gives it its attributes, since making an entry moves
-// its times.
-type heldDir struct {
-	at        *place
-	fd        int
-	to        sinkDir
-	users     atomic.Int32
-	abandoned atomic.Bool
-	attrs     *attrs
-	version   version
-}
-
-func (d *heldDir) leave(l *ledger) error {
-	if d.users.Add(-1) > 0 {
-		return nil
-	}
-	_ = unix.Close(d.fd)
-	if d.abandoned.Load() {
-		return d.to.release(nil)
-	}
-	if err := d.to.release(d.attrs); err != nil {
-		return fmt.Errorf("%q: %w", d.at.name, err)
-	}
-	l.settle(d.at.key, d.version)
-	return nil
-}
-
-func (d *heldDir) abandon() {
-	d.abandoned.Store(true)
-	_ = d.leave(nil)
-}
-
-func (s *survey) abandon() {
+func (s *scanner) run() error {
+	err := tree.Walk(s.from.Dir.Fd(), ".",
+		tree.Visitor{Entered: s.entered, Entry: s.entry, Listed: s.listed, Left: s.left})
 	if s.dir != nil {
 		s.dir.abandon()
 	}
+	return err
 }
 
-func (s *survey) here() *place { return s.path[len(s.path)-1] }
+func (s *scanner) current() *dirPath { return s.path[len(s.path)-1] }
 
-func (s *survey) nextDirectory() (inode uint64) {
-	if last := len(s.unentered) - 1; last >= 0 {
-		inode, s.unentered = s.unentered[last], s.unentered[:last]
+func (s *scanner) popSubdir() (inode uint64) {
+	if last := len(s.subdirs) - 1; last >= 0 {
+		inode, s.subdirs = s.subdirs[last], s.subdirs[:last]
 	}
 	return inode
 }
 
-// A directory's own version has a key beside that of its name, which its parent's listing takes.
-func (s *survey) entered(fd int, name string) error {
-	at := &place{name: name}
+// entered begins a directory, and finds out whether it has changed.
+func (s *scanner) entered(fd int, name string) error {
+	at := &dirPath{name: name}
 	if len(s.path) > 0 {
-		at.parent, at.key = s.here(), s.ledger.key(s.here().key, name+"/")
+		// The slash gives it a key of its own: the parent's listing has already visited that of the bare name.
+		at.parent, at.key = s.current(), s.ledger.keyOf(s.current().key, name+"/")
 	}
 	s.path = append(s.path, at)
-	if err := unix.Fstat(fd, &s.before); err != nil {
+	if err := unix.Fstat(fd, &s.dirStat); err != nil {
 		return err
 	}
-	if at.parent != nil && s.nextDirectory() != s.before.Ino {
-		s.torn.Store(true)
+	if at.parent != nil && s.popSubdir() != s.dirStat.Ino { // another directory has taken the name
+		s.inexact.Store(true)
 	}
-	s.count(&s.before)
-	if s.had, _ = s.ledger.take(at.key); s.inPlace(s.had, &s.before) {
+	s.count(&s.dirStat)
+	recorded, _ := s.ledger.visit(at.key)
+	s.dirChanged = !s.isUpToDate(recorded, &s.dirStat)
+	if !s.dirChanged {
 		return nil
 	}
-	s.had = unsettled
 	s.changed.Add(1)
-	if err := s.hold(fd); err != nil {
+	if err := s.ensureOpen(fd); err != nil {
 		return err
 	}
-	return s.to.list()
+	return s.to.List()
 }
 
-func (s *survey) entry(dirfd int, name string) (bool, error) {
-	if err := s.ctx.Err(); err != nil || len(s.path) == 0 {
+// entry queues a name for the workers, unless it is a directory or is up to date.
+func (s *scanner) entry(dirfd int, name string) (descend bool, err error) {
+	if err := s.ctx.Err(); err != nil || len(s.path) == 0 { // the root is in no directory
 		return true, err
 	}
 	var stat unix.Stat_t
 	if err := unix.Fstatat(dirfd, name, &stat, unix.AT_SYMLINK_NOFOLLOW); err != nil {
-		return false, s.unlessGone(name, err)
+		return false, s.tolerateChange(name, err)
 	}
-	key := s.ledger.key(s.here().key, name)
-	had, again := s.ledger.take(key)
-	if again {
-		s.torn.Store(true)
+	key := s.ledger.keyOf(s.current().key, name)
+	recorded, repeated := s.ledger.visit(key)
+	if repeated {
+		s.inexact.Store(true)
 		return false, nil
 	}
-	if s.had == unsettled {
-		if err := s.to.keep(name, isDir(&stat)); err != nil {
+	if s.dirChanged {
+		if err := s.to.Keep(name, tree.IsDir(&stat)); err != nil {
 			return false, fmt.Errorf("%q: %w", name, err)
 		}
 	}
-	if isDir(&stat) {
-		s.unentered = append(s.unentered, stat.Ino)
+	if tree.IsDir(&stat) {
+		s.subdirs = append(s.subdirs, stat.Ino)
 		return true, nil
 	}
-	if s.inPlace(had, &stat) && s.leaveAlone(s.here(), name, &stat) {
-		s.ledger.settle(key, had)
+	if s.isUpToDate(recorded, &stat) && s.trySkip(s.current(), name, &stat) {
+		s.ledger.record(key, recorded)
 		return false, nil
 	}
-	if s.pending = append(s.pending, entry{name, key, stat.Ino}); len(s.pending) < batchEntries &&
-		stat.Size < largeFile {
+	s.pending = append(s.pending, entry{name, key, stat.Ino})
+	if len(s.pending) < batchEntries && stat.Size < largeFile {
 		return false, nil
 	}
-	return false, s.dispatch(dirfd)
+	return false, s.sendBatch(dirfd)
 }
 
-func (s *survey) listed(fd int) error {
-	if s.had == unsettled {
-		if err := s.to.prune(); err != nil {
+// listed ends a directory's own work: it removes surplus names, sends the last batch, and settles on its version.
+func (s *scanner) listed(fd int) (err error) {
+	if s.dirChanged {
+		if err := s.to.Prune(); err != nil {
 			return err
 		}
 	}
-	if err := s.dispatch(fd); err != nil {
+	if err := s.sendBatch(fd); err != nil {
 		return err
-	}
-	var (
-		a     *attrs
-		after unix.Stat_t
-		err   error
-	)
-	if s.dir != nil {
-		a, err = attrsOf(&s.before, inode{fd: fd})
-	}
-	if err == nil {
-		err = unix.Fstat(fd, &after)
-	}
-	if err != nil {
-		return err
-	}
-	v := s.had
-	if v != s.ledger.version(&after) {
-		v = s.judge(&s.before, &after)
 	}
 	dir := s.dir
-	if dir == nil {
-		s.ledger.settle(s.here().key, v)
-		return nil
-	}
-	s.dir, dir.attrs, dir.version = nil, a, v
-	return dir.leave(s.ledger)
-}
-
-func (s *survey) left(_ int, name string, cause error) error {
-	if cause != nil {
-		s.nextDirectory()
-		return s.unlessGone(name, cause)
-	}
-	s.path = s.path[:len(s.path)-1]
-	if s.followed == 0 || s.followed < len(s.path) {
-		return nil
-	}
-	s.followed--
-	return s.to.up()
-}
-
-func (s *survey) hold(fd int) error {
-	if s.dir != nil {
-		return nil
-	}
-	for ; s.followed < len(s.path)-1; s.followed++ {
-		if err := s.to.down(s.path[s.followed+1].name); err != nil {
+	if dir != nil {
+		if dir.attrs, err = readAttrs(&s.dirStat, tree.Inode{Fd: fd}); err != nil {
 			return err
 		}
 	}
-	to, err := s.to.hold()
+	var after unix.Stat_t
+	if err := unix.Fstat(fd, &after); err != nil {
+		return err
+	}
+	v := s.ledger.versionOf(&s.dirStat)
+	if s.dirChanged || v != s.ledger.versionOf(&after) {
+		v = s.checkUnchanged(&s.dirStat, &after)
+	}
+	if dir == nil {
+		s.ledger.record(s.current().key, v)
+		return nil
+	}
+	s.dir, dir.version = nil, v
+	return dir.release(s.ledger)
+}
+
+// left takes the sink out of a directory, if it had gone in.
+func (s *scanner) left(_ int, name string, cause error) error {
+	if cause != nil {
+		s.popSubdir()
+		return s.tolerateChange(name, cause)
+	}
+	s.path = s.path[:len(s.path)-1]
+	if s.sinkDepth == 0 || s.sinkDepth < len(s.path) {
+		return nil
+	}
+	s.sinkDepth--
+	return s.to.Up()
+}
+
+// ensureOpen brings the sink down to the directory that is being listed, and sets s.dir.
+func (s *scanner) ensureOpen(fd int) error {
+	if s.dir != nil {
+		return nil
+	}
+	for ; s.sinkDepth < len(s.path)-1; s.sinkDepth++ {
+		if err := s.to.Down(s.path[s.sinkDepth+1].name); err != nil {
+			return err
+		}
+	}
+	to, err := s.to.OpenDir()
 	if err != nil {
 		return err
 	}
 	if fd, err = duplicate(fd); err != nil {
-		_ = to.release(nil)
+		_ = to.Close(nil)
 		return err
 	}
-	s.dir = &heldDir{at: s.here(), fd: fd, to: to}
-	s.dir.users.Store(1)
+	s.dir = &openDir{at: s.current(), fd: fd, to: to}
+	s.dir.references.Store(1)
 	return nil
 }
 
-func (s *survey) dispatch(fd int) error {
+func (s *scanner) sendBatch(fd int) error {
 	if len(s.pending) == 0 {
 		return nil
 	}
-	if err := s.hold(fd); err != nil {
+	if err := s.ensureOpen(fd); err != nil {
 		return err
 	}
-	s.dir.users.Add(1)
+	s.dir.references.Add(1)
 	select {
 	case s.batches <- batch{s.dir, s.pending}:
 		s.pending = nil
@@ -250,5 +211,3 @@ func (s *survey) dispatch(fd int) error {
 		return s.ctx.Err()
 	}
 }
-
-func duplicate(fd int) (int, error) { return unix.FcntlInt(uintptr(fd), unix.F_DUPFD_CLOEXEC, 0) }

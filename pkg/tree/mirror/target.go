@@ -3,6 +3,7 @@ package mirror
 import (
 	"context"
 	"errors"
+	"fmt"
 	"hash/maphash"
 	"io"
 	"sync"
@@ -10,99 +11,90 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/localpath-csi/localpath-csi/pkg/host/linux"
+	"github.com/localpath-csi/localpath-csi/pkg/tree"
 )
 
-// target is the sink on this machine. Whatever it is told, it follows no link and stays below its root.
-type target struct {
-	to       Place
-	onGrowth func(bytes int64, shared bool) error
-	reflinks bool
-	// readBack has each write checked against what the file then holds.
-	readBack bool
+// Target is the Sink on this machine. Whatever it is told, it follows no link and stays below its root.
+type Target struct {
+	to        tree.Place
+	onReserve func(bytes int64, shared bool) error
+	reflinks  bool
+	// ReadBack has each write checked against what the file then holds.
+	ReadBack bool
 
 	ctx    context.Context
-	stack  []frame
+	root   int
+	stack  tree.Stack // nil between passes
 	buffer []byte
 	seed   maphash.Seed
-	stale  map[uint64]struct{} // hashes of the present directory's names that were not kept
+	stale  map[uint64]struct{} // hashes of the current directory's names that were not kept
 
-	// sources has the source's inode for each large file with several names, which may then be patched through any of
-	// them.
+	// sources maps the inode of each large file with several names to the source's, so that any name may patch it.
 	sources sync.Map
 }
 
-func newTarget(to Place, options Options) *target {
-	t := &target{to: to, onGrowth: options.Reserve, seed: maphash.MakeSeed(), buffer: make([]byte, 32<<10)}
-	if t.onGrowth == nil {
-		t.onGrowth = func(int64, bool) error { return nil }
+// NewTarget prepares a destination. Of the options it uses Reserve and Reflink.
+func NewTarget(to tree.Place, options Options) *Target {
+	t := &Target{to: to, onReserve: options.Reserve, seed: maphash.MakeSeed(), buffer: make([]byte, 32<<10)}
+	if t.onReserve == nil {
+		t.onReserve = func(int64, bool) error { return nil }
 	}
 	t.reflinks = options.Reflink && to.Name == "" && to.Dir.CanClone()
 	return t
 }
 
-func (t *target) reserve(bytes int64) error {
+func (t *Target) reserve(bytes int64) error {
 	if bytes == 0 {
 		return nil
 	}
-	return t.onGrowth(bytes, false)
+	return t.onReserve(bytes, false)
 }
 
-func (t *target) begin(ctx context.Context, _ Mode) error {
-	fd, err := openDir(t.to.Dir.Fd(), ".", unix.RESOLVE_BENEATH)
-	if err == nil {
-		t.ctx, t.stack = ctx, []frame{{fd: fd}}
+func (t *Target) Begin(ctx context.Context, _ Mode) (err error) {
+	if t.root, err = tree.OpenDir(t.to.Dir.Fd(), "."); err != nil {
+		return err
 	}
-	return err
+	t.ctx = ctx
+	return t.stack.Push(t.root)
 }
 
-func (t *target) end() error {
-	for _, dir := range t.stack {
-		if dir.fd >= 0 {
-			_ = unix.Close(dir.fd)
-		}
+func (t *Target) End() error {
+	if t.stack != nil {
+		t.stack.Close()
+		_ = unix.Close(t.root)
 	}
 	t.stack, t.stale = nil, nil
 	return nil
 }
 
-func (t *target) top() *frame { return &t.stack[len(t.stack)-1] }
-
-func (t *target) down(name string) error {
-	parent := t.top()
-	fd, err := openDir(parent.fd, name, unix.RESOLVE_BENEATH)
-	if unlessChanged(err) == nil && err != nil { // it came into being while its parent was listed
-		if err = t.makeDir(parent.fd, name); err == nil {
-			fd, err = openDir(parent.fd, name, unix.RESOLVE_BENEATH)
+func (t *Target) Down(name string) error {
+	fd, err := tree.OpenDir(t.stack.Fd(), name)
+	if tree.IsChanged(err) { // the source's directory was made while its parent was listed
+		if err = t.makeDir(name); err == nil {
+			fd, err = tree.OpenDir(t.stack.Fd(), name)
 		}
 	}
 	if err != nil {
 		return err
 	}
-	if len(t.stack) > maxOpenDepth {
-		err = parent.suspend()
-	}
-	t.stack = append(t.stack, frame{fd: fd})
-	return err
+	return t.stack.Push(fd)
 }
 
-func (t *target) up() error {
+func (t *Target) Up() error {
 	if len(t.stack) == 1 {
 		return errors.New("there is nothing above the root")
 	}
-	child := t.top().fd
-	defer unix.Close(child)
-	t.stack = t.stack[:len(t.stack)-1]
-	return t.top().resume(child)
+	return t.stack.Pop()
 }
 
-func (t *target) eachName(each func(name string) error) error {
-	if _, err := unix.Seek(t.top().fd, 0, io.SeekStart); err != nil {
+func (t *Target) eachName(each func(name string) error) error {
+	if _, err := unix.Seek(t.stack.Fd(), 0, io.SeekStart); err != nil {
 		return err
 	}
-	return readNames(t.top().fd, t.buffer, each)
+	return tree.ReadNames(t.stack.Fd(), t.buffer, each)
 }
 
-func (t *target) list() error {
+func (t *Target) List() error {
 	t.stale = map[uint64]struct{}{}
 	return t.eachName(func(name string) error {
 		t.stale[maphash.String(t.seed, name)] = struct{}{}
@@ -110,36 +102,37 @@ func (t *target) list() error {
 	})
 }
 
-func (t *target) keep(name string, isDir bool) error {
+func (t *Target) Keep(name string, isDir bool) error {
 	delete(t.stale, maphash.String(t.seed, name))
 	if isDir {
-		return t.makeDir(t.top().fd, name)
+		return t.makeDir(name)
 	}
 	return nil
 }
 
-func (t *target) prune() error {
+func (t *Target) Prune() error {
 	if len(t.stale) == 0 {
 		return nil
 	}
 	return t.eachName(func(name string) error {
 		if _, stale := t.stale[maphash.String(t.seed, name)]; stale {
-			return t.remove(t.top().fd, name)
+			return t.remove(t.stack.Fd(), name)
 		}
 		return nil
 	})
 }
 
-func (t *target) makeDir(dirfd int, name string) error {
+func (t *Target) makeDir(name string) error {
+	dirfd := t.stack.Fd()
 	var stat unix.Stat_t
-	if unix.Fstatat(dirfd, name, &stat, unix.AT_SYMLINK_NOFOLLOW) == nil && isDir(&stat) {
+	if unix.Fstatat(dirfd, name, &stat, unix.AT_SYMLINK_NOFOLLOW) == nil && tree.IsDir(&stat) {
 		return nil
 	}
 	return t.replace(dirfd, name, dirBytes, func() error { return unix.Mkdirat(dirfd, name, 0o700) })
 }
 
 // replace makes an entry, in place of whatever has its name.
-func (t *target) replace(dirfd int, name string, bytes int64, create func() error) error {
+func (t *Target) replace(dirfd int, name string, bytes int64, create func() error) error {
 	if err := t.reserve(bytes); err != nil {
 		return err
 	}
@@ -152,50 +145,83 @@ func (t *target) replace(dirfd int, name string, bytes int64, create func() erro
 	return err
 }
 
-func (t *target) remove(dirfd int, name string) error { return walkTree(dirfd, name, refunder{t}) }
+// remove removes an entry and all below it, and gives back their space.
+func (t *Target) remove(dirfd int, name string) error {
+	return tree.Walk(dirfd, name, tree.Visitor{Entry: t.removeEntry, Left: t.removeDir})
+}
 
-// refunder removes what a target made, and gives back its room.
-type refunder struct{ *target }
-
-func (r refunder) entry(dirfd int, name string) (bool, error) {
+func (t *Target) removeEntry(dirfd int, name string) (descend bool, err error) {
 	var stat unix.Stat_t
-	if err := errors.Join(r.ctx.Err(), unix.Fstatat(dirfd, name, &stat, unix.AT_SYMLINK_NOFOLLOW)); err != nil ||
-		isDir(&stat) {
+	err = errors.Join(t.ctx.Err(), unix.Fstatat(dirfd, name, &stat, unix.AT_SYMLINK_NOFOLLOW))
+	if err != nil || tree.IsDir(&stat) {
 		return true, err
 	}
 	if err := unix.Unlinkat(dirfd, name, 0); err != nil {
 		return false, err
 	}
-	if stat.Nlink == 1 && isFile(&stat) {
-		if err := r.onGrowth(-dataBytes(&stat), r.reflinks); err != nil {
+	if stat.Nlink == 1 && tree.IsFile(&stat) {
+		if err := t.onReserve(-dataBytes(&stat), t.reflinks); err != nil {
 			return false, err
 		}
 	}
-	return false, r.reserve(-nameBytes)
+	return false, t.reserve(-nameBytes)
 }
 
-func (r refunder) left(dirfd int, name string, cause error) error {
+func (t *Target) removeDir(dirfd int, name string, cause error) error {
 	if cause != nil {
 		return cause
 	}
 	if err := unix.Unlinkat(dirfd, name, unix.AT_REMOVEDIR); err != nil {
 		return err
 	}
-	return r.reserve(-dirBytes)
+	return t.reserve(-dirBytes)
 }
 
-func (t *target) hold() (sinkDir, error) { return t.holdDir() }
+func (t *Target) OpenDir() (SinkDir, error) { return t.OpenTargetDir() }
 
-func (t *target) holdDir() (*targetDir, error) {
-	fd, err := duplicate(t.top().fd)
-	return &targetDir{t, fd}, err
+// OpenTargetDir is OpenDir for a caller that fills files itself.
+func (t *Target) OpenTargetDir() (*TargetDir, error) {
+	fd, err := duplicate(t.stack.Fd())
+	return &TargetDir{t, fd}, err
 }
 
-// mayPatch is false for a file whose other names may stand for another file of the source.
-func (t *target) mayPatch(s *unix.Stat_t, source linux.FileID) bool {
-	if s.Nlink == 1 {
-		return true
+// setAttrs gives an inode all its attributes, and takes away the xattrs that it inherited or had.
+func (t *Target) setAttrs(in tree.Inode, a *Attrs) error {
+	old, err := in.Xattrs()
+	if err != nil {
+		return err
 	}
-	known, _ := t.sources.Load(s.Ino)
-	return known == source
+	if err := t.reserve(xattrBytes(a.Xattrs) - xattrBytes(old)); err != nil {
+		return err
+	}
+	if err := in.RemoveXattrs(old); err != nil {
+		return err
+	}
+	// The owner goes first, since changing it clears setuid bits and capabilities.
+	if err := unix.Fchownat(in.Fd, "", int(a.UID), int(a.GID), unix.AT_EMPTY_PATH); err != nil {
+		return fmt.Errorf("set its owner: %w", err)
+	}
+	for _, x := range a.Xattrs {
+		if err := unix.Setxattr(linux.ProcPath(in.Fd), x.Name, []byte(x.Value), 0); err != nil {
+			return fmt.Errorf("the destination's filesystem does not take its attribute %q, of %d bytes: %w",
+				x.Name, len(x.Value), err)
+		}
+	}
+	switch {
+	case !in.PathOnly:
+		err = unix.Fchmod(in.Fd, a.Mode&^unix.S_IFMT)
+	case a.Mode&unix.S_IFMT != unix.S_IFLNK:
+		err = unix.Chmod(linux.ProcPath(in.Fd), a.Mode&^unix.S_IFMT)
+	}
+	if err != nil {
+		return fmt.Errorf("set its mode: %w", err)
+	}
+	return unix.UtimesNanoAt(in.Fd, "", []unix.Timespec{a.Atime, a.Mtime}, unix.AT_EMPTY_PATH)
+}
+
+func xattrBytes(all []tree.Xattr) (bytes int64) {
+	for _, x := range all {
+		bytes += int64(len(x.Name) + len(x.Value))
+	}
+	return bytes
 }

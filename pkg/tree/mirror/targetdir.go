@@ -7,9 +7,10 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/localpath-csi/localpath-csi/pkg/host/linux"
+	"github.com/localpath-csi/localpath-csi/pkg/tree"
 )
 
-// What an entry is reckoned to take, beside a file's data.
+// What an entry is estimated to take, beside a file's data.
 const (
 	diskBlock = 4096
 	dirBytes  = diskBlock
@@ -20,74 +21,76 @@ func wholeBlocks(bytes int64) int64 { return (bytes + diskBlock - 1) &^ (diskBlo
 
 func dataBytes(s *unix.Stat_t) int64 { return min(s.Blocks*512, wholeBlocks(s.Size)) }
 
-type targetDir struct {
-	*target
-	fd int
+// TargetDir is the SinkDir of a Target.
+type TargetDir struct {
+	target *Target
+	fd     int
 }
 
-func (d *targetDir) release(a *attrs) error {
+func (d *TargetDir) Close(a *Attrs) error {
 	defer unix.Close(d.fd)
 	if a == nil {
 		return nil
 	}
-	return d.describe(inode{fd: d.fd}, a)
+	return d.target.setAttrs(tree.Inode{Fd: d.fd}, a)
 }
 
-func (d *targetDir) special(name string, a *attrs) error {
-	err := d.replace(d.fd, name, nameBytes+int64(len(a.target)), func() error {
+func (d *TargetDir) Special(name string, a *Attrs) error {
+	err := d.target.replace(d.fd, name, nameBytes+int64(len(a.Symlink)), func() error {
 		if a.Mode&unix.S_IFMT == unix.S_IFLNK {
-			return unix.Symlinkat(a.target, d.fd, name)
+			return unix.Symlinkat(a.Symlink, d.fd, name)
 		}
 		return unix.Mknodat(d.fd, name, a.Mode&unix.S_IFMT, int(a.Rdev))
 	})
 	if err != nil {
 		return err
 	}
-	fd, err := openPath(d.fd, name)
+	fd, err := tree.OpenPath(d.fd, name, nil)
 	if err != nil {
 		return err
 	}
 	defer unix.Close(fd)
-	return d.describe(inode{fd: fd, pathOnly: true}, a)
+	return d.target.setAttrs(tree.Inode{Fd: fd, PathOnly: true}, a)
 }
 
-func (d *targetDir) link(name, to string) error {
-	parent, err := openDeep(d.to.Dir.Fd(), path.Dir(to))
+func (d *TargetDir) Link(name, to string) error {
+	parent, err := tree.OpenDeep(d.target.to.Dir.Fd(), path.Dir(to))
 	if err != nil {
 		return err
 	}
 	defer unix.Close(parent)
-	var mine, first unix.Stat_t
-	if unix.Fstatat(d.fd, name, &mine, unix.AT_SYMLINK_NOFOLLOW) == nil &&
-		unix.Fstatat(parent, path.Base(to), &first, unix.AT_SYMLINK_NOFOLLOW) == nil && mine.Ino == first.Ino {
+	var existing, first unix.Stat_t
+	if unix.Fstatat(d.fd, name, &existing, unix.AT_SYMLINK_NOFOLLOW) == nil &&
+		unix.Fstatat(parent, path.Base(to), &first, unix.AT_SYMLINK_NOFOLLOW) == nil && existing.Ino == first.Ino {
 		return nil
 	}
-	return d.replace(d.fd, name, nameBytes, func() error { return unix.Linkat(parent, path.Base(to), d.fd, name, 0) })
+	link := func() error { return unix.Linkat(parent, path.Base(to), d.fd, name, 0) }
+	return d.target.replace(d.fd, name, nameBytes, link)
 }
 
-func (d *targetDir) file(name string, a *attrs, from *content) error {
-	f, err := d.open(name, a)
+func (d *TargetDir) File(name string, a *Attrs, from *Content) error {
+	f, err := d.Open(name, a)
 	if err != nil {
 		return err
 	}
-	defer f.close()
+	defer f.Close()
 	if err := f.fill(from); err != nil {
 		return err
 	}
-	return f.finish(a)
+	return f.Finish(a)
 }
 
-// open gives the file that has the name if it can be patched, else a new one.
-func (d *targetDir) open(name string, a *attrs) (*targetFile, error) {
+// Open gives the file that has the name if it can be patched, else a new one.
+func (d *TargetDir) Open(name string, a *Attrs) (*TargetFile, error) {
 	const flags = unix.O_RDWR | unix.O_NOFOLLOW | unix.O_NOATIME | unix.O_CLOEXEC
-	f := &targetFile{target: d.target, size: a.Size}
+	f := &TargetFile{target: d.target, Size: a.Size}
 	var found unix.Stat_t
 	patching := false
-	err := d.replace(d.fd, name, nameBytes, func() (err error) {
+	err := d.target.replace(d.fd, name, nameBytes, func() (err error) {
 		f.fd, err = unix.Openat(d.fd, name, flags|unix.O_CREAT|unix.O_EXCL, 0o600)
-		patching = errors.Is(err, unix.EEXIST) && !d.reflinks &&
-			unix.Fstatat(d.fd, name, &found, unix.AT_SYMLINK_NOFOLLOW) == nil && isFile(&found) &&
-			d.mayPatch(&found, a.Linked)
+		patching = errors.Is(err, unix.EEXIST) && !d.target.reflinks &&
+			unix.Fstatat(d.fd, name, &found, unix.AT_SYMLINK_NOFOLLOW) == nil && tree.IsFile(&found) &&
+			d.target.mayPatch(&found, a.Linked)
 		if patching {
 			f.fd, err = unix.Openat(d.fd, name, flags, 0)
 		}
@@ -97,19 +100,29 @@ func (d *targetDir) open(name string, a *attrs) (*targetFile, error) {
 		return nil, err
 	}
 	if patching {
-		f.old, err = min(found.Size, a.Size), d.reserve(-nameBytes)
+		f.OldSize, err = min(found.Size, a.Size), d.target.reserve(-nameBytes)
 		if found.Size > a.Size {
-			err = errors.Join(err, f.shrinking(func() error { return unix.Ftruncate(f.fd, a.Size) }))
+			err = errors.Join(err, f.shrink(func() error { return unix.Ftruncate(f.fd, a.Size) }))
 		}
 	}
-	if err = errors.Join(err, f.noteSource(a)); err != nil {
-		f.close()
+	if err := errors.Join(err, f.noteSource(a)); err != nil {
+		f.Close()
 		return nil, err
 	}
 	return f, nil
 }
 
-func (f *targetFile) noteSource(a *attrs) error {
+// mayPatch is false for a file whose other names may stand for another file of the source.
+func (t *Target) mayPatch(s *unix.Stat_t, source linux.FileID) bool {
+	if s.Nlink == 1 {
+		return true
+	}
+	known, _ := t.sources.Load(s.Ino)
+	return known == source
+}
+
+// noteSource keeps sources up to date.
+func (f *TargetFile) noteSource(a *Attrs) error {
 	if a.Linked == (linux.FileID{}) {
 		return nil // it gains no other name before it is opened again
 	}
@@ -117,10 +130,10 @@ func (f *targetFile) noteSource(a *attrs) error {
 	if err := unix.Fstat(f.fd, &stat); err != nil {
 		return err
 	}
-	if a.Size > smallFile {
-		f.sources.Store(stat.Ino, a.Linked)
+	if a.Size > SmallFile {
+		f.target.sources.Store(stat.Ino, a.Linked)
 	} else {
-		f.sources.Delete(stat.Ino)
+		f.target.sources.Delete(stat.Ino)
 	}
 	return nil
 }

@@ -9,94 +9,97 @@ import (
 
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
+
+	"github.com/localpath-csi/localpath-csi/pkg/tree"
 )
 
 const (
 	// A large file is written back as it is copied, this much at a time.
-	flushStep = 8 << 20
+	writebackStep = 8 << 20
 	// A large file is compared by several goroutines, this much each.
 	segment = 32 << 20
 )
 
-// targetFile is a regular file of the destination.
-type targetFile struct {
-	*target
-	fd   int
-	size int64
-	old  int64 // from here on it held nothing when it was opened
-	// isImage keeps all its blocks, and any size beyond the source's.
-	isImage bool
-	// reached says that a write has given it its size.
-	reached atomic.Bool
+// TargetFile is an open regular file of a Target.
+type TargetFile struct {
+	Size    int64 // that it is to have
+	OldSize int64 // from here on it held nothing when it was opened
+
+	target      *Target
+	fd          int
+	isImage     bool        // it keeps all its blocks, and any size beyond the source's
+	hasFullSize atomic.Bool // a write has reached Size
 }
 
-func (f *targetFile) close() { _ = unix.Close(f.fd) }
+func (f *TargetFile) Close() { _ = unix.Close(f.fd) }
 
-func (f *targetFile) finish(a *attrs) error {
-	if !f.reached.Load() && f.size > f.old {
-		if err := unix.Ftruncate(f.fd, f.size); err != nil {
+// Finish gives a file that is no image its size and its attributes.
+func (f *TargetFile) Finish(a *Attrs) error {
+	if !f.hasFullSize.Load() && f.Size > f.OldSize {
+		if err := unix.Ftruncate(f.fd, f.Size); err != nil {
 			return err
 		}
 	}
-	return f.describe(inode{fd: f.fd}, a)
+	return f.target.setAttrs(tree.Inode{Fd: f.fd}, a)
 }
 
-func (t *target) openImage(size int64) (*targetFile, error) {
+// OpenImage opens a Target that is one file, and grows it to size if it is smaller.
+func (t *Target) OpenImage(size int64) (*TargetFile, error) {
 	fd, err := unix.Openat(t.to.Dir.Fd(), t.to.Name, unix.O_RDWR|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)
 	if err != nil {
 		return nil, err
 	}
-	f := &targetFile{target: t, fd: fd, size: size, isImage: true}
+	f := &TargetFile{target: t, fd: fd, Size: size, isImage: true}
 	end, err := unix.Seek(fd, 0, io.SeekEnd)
 	if err == nil && end < size {
 		err = unix.Ftruncate(fd, size)
 	}
 	if err == nil {
-		err = stretches(t.ctx, fd, 0, size, size, func(offset, length int64) error {
-			f.old = offset + length
+		err = tree.EachExtent(t.ctx, fd, 0, size, size, func(offset, length int64) error {
+			f.OldSize = offset + length
 			return nil
-		}, skip)
+		}, nil)
 	}
 	if err != nil {
-		f.close()
+		f.Close()
 		return nil, err
 	}
 	return f, nil
 }
 
-func (t *target) image(from *content) error {
-	f, err := t.openImage(from.size)
+func (t *Target) Image(from *Content) error {
+	f, err := t.OpenImage(from.Size)
 	if err != nil {
 		return err
 	}
-	defer f.close()
+	defer f.Close()
 	return f.compare(from)
 }
 
-func (f *targetFile) fill(from *content) error {
-	if f.reflinks && from.size > 0 && unix.IoctlFileClone(f.fd, from.fd) == nil {
+func (f *TargetFile) fill(from *Content) error {
+	if f.target.reflinks && from.Size > 0 && unix.IoctlFileClone(f.fd, from.fd) == nil {
 		var stat unix.Stat_t
 		if err := unix.Fstat(f.fd, &stat); err != nil {
 			return err
 		}
-		f.reached.Store(stat.Size == f.size)
+		f.hasFullSize.Store(stat.Size == f.Size)
 		from.progress(min(stat.Size, stat.Blocks*512))
-		return f.onGrowth(dataBytes(&stat), true)
+		return f.target.onReserve(dataBytes(&stat), true)
 	}
 	switch {
-	case f.old > 0:
+	case f.OldSize > 0:
 		return f.compare(from)
-	case from.size <= smallFile:
-		return from.each(0, from.size, f.write, skip)
+	case from.Size <= SmallFile:
+		return from.Each(0, from.Size, f.write, nil)
 	}
-	return stretches(from.ctx, from.fd, 0, from.size, flushStep, func(offset, length int64) error {
+	return tree.EachExtent(from.ctx, from.fd, 0, from.Size, writebackStep, func(offset, length int64) error {
 		return f.splice(from, offset, length)
-	}, skip)
+	}, nil)
 }
 
 // splice does not use copy_file_range, which shares blocks unasked.
-func (f *targetFile) splice(from *content, offset, length int64) error {
-	if err := f.reserve(wholeBlocks(length)); err != nil {
+func (f *TargetFile) splice(from *Content, offset, length int64) error {
+	if err := f.target.reserve(wholeBlocks(length)); err != nil {
 		return err
 	}
 	if _, err := unix.Seek(f.fd, offset, io.SeekStart); err != nil {
@@ -108,31 +111,30 @@ func (f *targetFile) splice(from *content, offset, length int64) error {
 		}
 	}
 	from.progress(length)
-	f.flushUpTo(offset, length)
+	f.startWriteback(offset, length)
 	return nil
 }
 
-// flushUpTo starts writing back the step that a write has completed, if any. The sync that follows a copy reports
-// errors.
-func (f *targetFile) flushUpTo(offset, length int64) {
-	if end := (offset + length) / flushStep * flushStep; end > offset {
-		_ = unix.SyncFileRange(f.fd, end-flushStep, flushStep, unix.SYNC_FILE_RANGE_WRITE)
+// startWriteback is for the step that a write has completed, if any. The sync that follows a copy reports errors.
+func (f *TargetFile) startWriteback(offset, length int64) {
+	if end := (offset + length) / writebackStep * writebackStep; end > offset {
+		_ = unix.SyncFileRange(f.fd, end-writebackStep, writebackStep, unix.SYNC_FILE_RANGE_WRITE)
 	}
 }
 
-func (f *targetFile) compare(from *content) error {
+func (f *TargetFile) compare(from *Content) error {
 	var group errgroup.Group
 	group.SetLimit(min(runtime.GOMAXPROCS(0), 4))
 	var failed atomic.Bool
-	for start := int64(0); start < from.size && !failed.Load(); start += segment {
-		next, err := seek(from.fd, start, unix.SEEK_DATA, from.size) // a huge hole is one step
+	for start := int64(0); start < from.Size && !failed.Load(); start += segment {
+		next, err := tree.Seek(from.fd, start, unix.SEEK_DATA, from.Size) // a huge hole is one step
 		if err != nil {
 			return errors.Join(err, group.Wait())
 		}
-		first, end := start, min(next+segment, from.size)
+		first, end := start, min(next+segment, from.Size)
 		start = end - segment
 		group.Go(func() error {
-			err := from.each(first, end, f.patch, f.zero)
+			err := from.Each(first, end, f.Patch, f.Zero)
 			failed.CompareAndSwap(false, err != nil)
 			return err
 		})
@@ -140,81 +142,92 @@ func (f *targetFile) compare(from *content) error {
 	return group.Wait()
 }
 
-// patch writes those blocks of a chunk that the file does not hold.
-func (f *targetFile) patch(chunk []byte, offset int64) error {
-	if offset >= f.old && !f.isImage {
+// Patch writes those blocks of a chunk that the file does not hold.
+func (f *TargetFile) Patch(chunk []byte, offset int64) error {
+	if offset >= f.OldSize && !f.isImage {
 		return f.write(chunk, offset)
 	}
-	held := getWindow()
-	defer windows.Put(held)
-	if offset >= f.old {
-		clear(held[:len(chunk)])
-	} else if err := readAt(f.fd, held[:len(chunk)], offset); err != nil {
+	old := getChunk()
+	defer chunks.Put(old)
+	if offset >= f.OldSize {
+		clear(old[:len(chunk)])
+	} else if err := readAt(f.fd, old[:len(chunk)], offset); err != nil {
 		return err
 	}
-	return differing(chunk,
-		func(at int, piece []byte) bool { return bytes.Equal(piece, held[at:at+len(piece)]) },
+	return EachDifference(chunk,
+		func(at int, piece []byte) bool { return bytes.Equal(piece, old[at:at+len(piece)]) },
 		func(at int, run []byte) error { return f.write(run, offset+int64(at)) })
 }
 
-func (f *targetFile) write(data []byte, offset int64) error {
+func (f *TargetFile) write(data []byte, offset int64) error {
 	length := int64(len(data))
 	added := wholeBlocks(offset%diskBlock + length)
-	if offset < f.old {
-		err := stretches(f.ctx, f.fd, offset, offset+length, length, func(_, n int64) error {
+	if offset < f.OldSize {
+		err := tree.EachExtent(f.target.ctx, f.fd, offset, offset+length, length, func(_, n int64) error {
 			added -= wholeBlocks(n)
 			return nil
-		}, skip)
+		}, nil)
 		if err != nil {
 			return err
 		}
 	}
-	if err := f.reserve(max(added, 0)); err != nil {
+	if err := f.target.reserve(max(added, 0)); err != nil {
 		return err
 	}
 	if err := writeAt(f.fd, data, offset); err != nil {
 		return err
 	}
-	if offset+length == f.size {
-		f.reached.Store(true)
+	if offset+length == f.Size {
+		f.hasFullSize.Store(true)
 	}
-	if offset >= f.old {
-		f.flushUpTo(offset, length)
+	if offset >= f.OldSize {
+		f.startWriteback(offset, length)
 	}
-	if !f.readBack {
+	if !f.target.ReadBack {
 		return nil
 	}
-	held := getWindow()
-	defer windows.Put(held)
-	if err := readAt(f.fd, held[:length], offset); err != nil || bytes.Equal(data, held[:length]) {
-		return err
-	}
-	return errors.New("it reads differently from what was written: check the destination's disk")
+	return f.Read(offset, length, func(found []byte) error {
+		if !bytes.Equal(data, found) {
+			return errors.New("it reads differently from what was written: check the destination's disk")
+		}
+		return nil
+	})
 }
 
-// zero makes a stretch read as zeros.
-func (f *targetFile) zero(offset, length int64) error {
-	if offset >= f.old {
+// Read calls use with a range of the file, of at most ChunkBytes.
+func (f *TargetFile) Read(offset, length int64, use func(data []byte) error) error {
+	buffer := getChunk()
+	defer chunks.Put(buffer)
+	if err := readAt(f.fd, buffer[:length], offset); err != nil {
+		return err
+	}
+	return use(buffer[:length])
+}
+
+// Zero makes a range read as zeros.
+func (f *TargetFile) Zero(offset, length int64) error {
+	if offset >= f.OldSize {
 		return nil
 	}
 	if !f.isImage {
-		return f.shrinking(func() error {
+		return f.shrink(func() error {
 			return unix.Fallocate(f.fd, unix.FALLOC_FL_PUNCH_HOLE|unix.FALLOC_FL_KEEP_SIZE, offset, length)
 		})
 	}
-	zeros := getWindow()
-	defer windows.Put(zeros)
+	zeros := getChunk()
+	defer chunks.Put(zeros)
 	clear(zeros[:])
-	return stretches(f.ctx, f.fd, offset, min(offset+length, f.old), window, func(at, n int64) error {
-		return f.patch(zeros[:n], at)
-	}, skip)
+	return tree.EachExtent(f.target.ctx, f.fd, offset, min(offset+length, f.OldSize), ChunkBytes,
+		func(at, n int64) error {
+			return f.Patch(zeros[:n], at)
+		}, nil)
 }
 
-// shrinking gives back the blocks that a change frees.
-func (f *targetFile) shrinking(change func() error) error {
+// shrink makes a change, and gives back the blocks that it frees.
+func (f *TargetFile) shrink(change func() error) error {
 	var before, after unix.Stat_t
 	if err := errors.Join(unix.Fstat(f.fd, &before), change(), unix.Fstat(f.fd, &after)); err != nil {
 		return err
 	}
-	return f.reserve(min(dataBytes(&after)-dataBytes(&before), 0))
+	return f.target.reserve(min(dataBytes(&after)-dataBytes(&before), 0))
 }

@@ -2,54 +2,99 @@ package mirror
 
 import (
 	"fmt"
+	"sync/atomic"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/localpath-csi/localpath-csi/pkg/tree"
 )
 
-// linkedFile is the first name that a pass met of a file with several. The others are linked to it.
-type linkedFile struct {
-	at   *place
+// batch is entries of one directory, for one worker to copy.
+type batch struct {
+	dir     *openDir
+	entries []entry
+}
+
+// entry is a name as it was listed.
+type entry struct {
+	name  string
+	key   pathKey
+	inode uint64 // checked on opening, since XFS exchanges two names without updating their times
+}
+
+// openDir is a directory that is open in the source and in the sink. The scanner and each batch hold a reference.
+type openDir struct {
+	at         *dirPath
+	fd         int
+	to         SinkDir
+	references atomic.Int32
+	abandoned  atomic.Bool
+	attrs      *Attrs
+	version    version
+}
+
+// release drops a reference. Only the last sets the attributes, since making an entry changes a directory's times.
+func (d *openDir) release(l *ledger) error {
+	if d.references.Add(-1) > 0 {
+		return nil
+	}
+	_ = unix.Close(d.fd)
+	if d.abandoned.Load() {
+		return d.to.Close(nil)
+	}
+	if err := d.to.Close(d.attrs); err != nil {
+		return fmt.Errorf("%q: %w", d.at.name, err)
+	}
+	l.record(d.at.key, d.version)
+	return nil
+}
+
+// abandon drops a reference whose work was not done, so the directory stays out of the ledger.
+func (d *openDir) abandon() {
+	d.abandoned.Store(true)
+	_ = d.release(nil)
+}
+
+// firstLink is the first name that a pass met of a file with several. The others are linked to it.
+type firstLink struct {
+	at   *dirPath
 	name string
-	// copied is closed when the name is in the destination, or has failed. It is nil if the name was in place.
+	// copied is closed when the name is in the destination, or has failed. It is nil if the name was up to date.
 	copied  chan struct{}
 	version version
 	failed  bool
 }
 
-// firstName registers mine, unless the file has a first name already.
-func (p *pass) firstName(s *unix.Stat_t, mine *linkedFile) *linkedFile {
+// registerLink returns the file's first name, which is link if it had none.
+func (p *pass) registerLink(s *unix.Stat_t, link *firstLink) *firstLink {
 	p.linksMu.Lock()
 	defer p.linksMu.Unlock()
 	if first := p.links[fileID(s)]; first != nil {
 		return first
 	}
-	p.links[fileID(s)] = mine
+	p.links[fileID(s)] = link
 	p.count(s)
-	return mine
+	return link
 }
 
-// leaveAlone is asked about a name that is in place. It needs linking all the same if another name of its file was not.
-func (p *pass) leaveAlone(at *place, name string, s *unix.Stat_t) bool {
+// trySkip counts a name that is up to date. It is false for a hard link to a file that this pass copies again.
+func (p *pass) trySkip(at *dirPath, name string, s *unix.Stat_t) bool {
 	if !hasLinks(s) {
 		p.count(s)
 		return true
 	}
-	return p.firstName(s, &linkedFile{at: at, name: name, version: p.ledger.version(s)}).copied == nil
+	return p.registerLink(s, &firstLink{at: at, name: name, version: p.ledger.versionOf(s)}).copied == nil
 }
 
 func (p *pass) work() error {
 	for b := range p.batches {
 		for _, e := range b.entries {
-			err := p.ctx.Err()
-			if err == nil {
-				err = p.copyEntry(b.dir, e)
-			}
-			if err != nil {
+			if err := p.copyEntry(b.dir, e); err != nil {
 				b.dir.abandon()
 				return err
 			}
 		}
-		if err := b.dir.leave(p.ledger); err != nil {
+		if err := b.dir.release(p.ledger); err != nil {
 			return err
 		}
 	}
@@ -57,30 +102,29 @@ func (p *pass) work() error {
 }
 
 // copyEntry looks before it opens: a pod may have swapped the name for a FIFO or a device, which must not be opened.
-func (p *pass) copyEntry(dir *heldDir, e entry) error {
-	fd, err := openPath(dir.fd, e.name)
-	if err != nil {
-		return p.unlessGone(e.name, err)
-	}
-	defer unix.Close(fd)
-	var before unix.Stat_t
-	if err := unix.Fstat(fd, &before); err != nil {
+func (p *pass) copyEntry(dir *openDir, e entry) error {
+	if err := p.ctx.Err(); err != nil {
 		return err
 	}
-	if isDir(&before) || before.Ino != e.inode {
-		p.torn.Store(true)
+	var before unix.Stat_t
+	fd, err := tree.OpenPath(dir.fd, e.name, &before)
+	if err != nil {
+		return p.tolerateChange(e.name, err)
+	}
+	defer unix.Close(fd)
+	if tree.IsDir(&before) || before.Ino != e.inode {
+		p.inexact.Store(true)
 		return nil
 	}
-	in := inode{fd: fd, pathOnly: true}
-	if isFile(&before) {
-		if in.fd, err = reopen(fd); err != nil {
-			return p.unlessGone(e.name, err)
+	in := tree.Inode{Fd: fd, PathOnly: !tree.IsFile(&before)}
+	if tree.IsFile(&before) {
+		if in.Fd, err = tree.Reopen(fd); err != nil {
+			return p.tolerateChange(e.name, err)
 		}
-		defer unix.Close(in.fd)
-		in.pathOnly = false
-		p.read(fileID(&before))
-		if err := p.flushBeforeRead(in.fd); err != nil {
-			return p.unlessGone(e.name, err)
+		defer unix.Close(in.Fd)
+		p.options.Read(fileID(&before))
+		if err := p.flushBeforeRead(in.Fd); err != nil {
+			return p.tolerateChange(e.name, err)
 		}
 	}
 	p.changed.Add(1)
@@ -94,53 +138,48 @@ func (p *pass) copyEntry(dir *heldDir, e entry) error {
 	if err != nil {
 		return fmt.Errorf("%q: %w", e.name, err)
 	}
-	p.ledger.settle(e.key, v)
+	p.ledger.record(e.key, v)
 	return nil
 }
 
-func (p *pass) copyLinked(dir *heldDir, name string, in inode, before *unix.Stat_t) (v version, err error) {
-	mine := &linkedFile{at: dir.at, name: name, copied: make(chan struct{})}
-	first := p.firstName(before, mine)
-	if first == mine {
-		defer close(mine.copied)
-		v, err = p.copyInode(dir, name, in, before)
-		mine.version, mine.failed = v, err != nil
+func (p *pass) copyLinked(dir *openDir, name string, in tree.Inode, before *unix.Stat_t) (version, error) {
+	link := &firstLink{at: dir.at, name: name, copied: make(chan struct{})}
+	first := p.registerLink(before, link)
+	if first == link {
+		defer close(link.copied)
+		v, err := p.copyInode(dir, name, in, before)
+		link.version, link.failed = v, err != nil
 		return v, err
 	}
 	if first.copied != nil {
 		<-first.copied
 	}
-	if first.failed { // which ends the pass
-		return unsettled, nil
+	if first.failed { // its worker ends the pass
+		return noVersion, nil
 	}
-	if v = p.ledger.version(before); v != first.version {
-		p.judge(before, before)
-		v = unsettled
+	v := p.ledger.versionOf(before)
+	if v != first.version {
+		p.checkUnchanged(before, before)
+		v = noVersion
 	}
-	return v, dir.to.link(name, first.at.pathOf(first.name))
+	return v, dir.to.Link(name, first.at.join(first.name))
 }
 
-func (p *pass) copyInode(dir *heldDir, name string, in inode, before *unix.Stat_t) (version, error) {
-	a, err := attrsOf(before, in)
-	if err == nil && before.Mode&unix.S_IFMT == unix.S_IFLNK {
-		buffer := make([]byte, unix.PathMax)
-		var n int
-		n, err = unix.Readlinkat(in.fd, "", buffer)
-		a.target = string(buffer[:max(n, 0)])
-	}
+func (p *pass) copyInode(dir *openDir, name string, in tree.Inode, before *unix.Stat_t) (version, error) {
+	a, err := readAttrs(before, in)
 	switch {
 	case err != nil:
-	case isFile(before):
-		err = dir.to.file(name, a, &content{ctx: p.ctx, fd: in.fd, size: before.Size, progress: p.progress})
+	case tree.IsFile(before):
+		err = dir.to.File(name, a, p.content(in.Fd, before.Size))
 	default:
-		err = dir.to.special(name, a)
-	}
-	var after unix.Stat_t
-	if err == nil {
-		err = unix.Fstat(in.fd, &after)
+		err = dir.to.Special(name, a)
 	}
 	if err != nil {
-		return unsettled, err
+		return noVersion, err
 	}
-	return p.judge(before, &after), nil
+	var after unix.Stat_t
+	if err := unix.Fstat(in.Fd, &after); err != nil {
+		return noVersion, err
+	}
+	return p.checkUnchanged(before, &after), nil
 }

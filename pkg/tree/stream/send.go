@@ -11,32 +11,35 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/localpath-csi/localpath-csi/pkg/tree"
+	"github.com/localpath-csi/localpath-csi/pkg/tree/mirror"
 )
 
 // Enough to keep a network busy while some wait for answers.
 const sendWorkers = 8
 
-// Send is a Copy whose destination is a Receive at the other end of a connection. After an error it is of no more use.
-type Send struct {
-	copy  *Copy
+// Sender is a mirror.Copy to a Receive at the other end of a connection. After an error it is of no more use.
+type Sender struct {
+	copy  *mirror.Copy
 	to    *remote
 	exact bool
 }
 
-// NewSend takes over the connection. Of the options it heeds Progress and Stamping.
-func NewSend(from Place, conn io.ReadWriteCloser, options Options) *Send {
+// NewSender takes over the connection. It ignores the options Reflink and Reserve.
+func NewSender(from tree.Place, conn io.ReadWriteCloser, options mirror.Options) *Sender {
 	to := &remote{conn: conn, wire: newWire(conn), waiting: map[uint32]chan message{}, broken: make(chan struct{})}
 	_, _ = to.wire.out.WriteString(greeting)
 	go to.listen()
-	return &Send{copy: newCopy(from, to, sendWorkers, options), to: to}
+	return &Sender{copy: mirror.NewCopyTo(from, to, sendWorkers, options), to: to}
 }
 
-// Pass is Copy.Pass. A Live one ends with the destination synced. The others check all that they write by reading it
-// back.
-func (s *Send) Pass(ctx context.Context, mode Mode) (Result, error) {
+// Pass is mirror.Copy.Pass. A Live one ends with the destination synced. The others read back all that they write.
+func (s *Sender) Pass(ctx context.Context, mode mirror.Mode) (mirror.Result, error) {
 	defer context.AfterFunc(ctx, func() { _ = s.to.conn.Close() })()
 	result, err := s.copy.Pass(ctx, mode)
-	if s.exact = result.Exact; ctx.Err() != nil && err != nil {
+	s.exact = result.Exact
+	if ctx.Err() != nil && err != nil {
 		return result, ctx.Err()
 	}
 	if err != nil {
@@ -46,7 +49,7 @@ func (s *Send) Pass(ctx context.Context, mode Mode) (Result, error) {
 }
 
 // Finish tells the receiver that it has one instant of the source, and waits until that is durable.
-func (s *Send) Finish(ctx context.Context) error {
+func (s *Sender) Finish(ctx context.Context) error {
 	if !s.exact {
 		return errors.New("the last pass was not exact")
 	}
@@ -56,7 +59,7 @@ func (s *Send) Finish(ctx context.Context) error {
 }
 
 // Fail tells the receiver why it will get no more.
-func (s *Send) Fail(ctx context.Context, cause error) {
+func (s *Sender) Fail(ctx context.Context, cause error) {
 	defer context.AfterFunc(ctx, func() { _ = s.to.conn.Close() })()
 	s.to.writing.Lock()
 	defer s.to.writing.Unlock()
@@ -65,13 +68,13 @@ func (s *Send) Fail(ctx context.Context, cause error) {
 
 // Refuse is Fail for a stream that never began. It closes the connection.
 func Refuse(ctx context.Context, conn io.ReadWriteCloser, cause error) {
-	s := NewSend(Place{}, conn, Options{})
+	s := NewSender(tree.Place{}, conn, mirror.Options{})
 	defer s.Close()
 	s.Fail(ctx, cause)
 }
 
 // Wait sleeps between passes, and fails at once if the stream breaks.
-func (s *Send) Wait(ctx context.Context, duration time.Duration) error {
+func (s *Sender) Wait(ctx context.Context, duration time.Duration) error {
 	select {
 	case <-time.After(duration):
 		return nil
@@ -83,12 +86,12 @@ func (s *Send) Wait(ctx context.Context, duration time.Duration) error {
 }
 
 // Close closes the connection.
-func (s *Send) Close() {
+func (s *Sender) Close() {
 	_ = s.to.conn.Close()
 	<-s.to.broken
 }
 
-// remote is the sink at the far end of a stream.
+// remote is the mirror.Sink at the far end of a stream. Its two locks are never held together.
 type remote struct {
 	conn    io.Closer
 	wire    *wire
@@ -97,7 +100,7 @@ type remote struct {
 
 	mu      sync.Mutex
 	waiting map[uint32]chan message // by file
-	broken  chan struct{}
+	broken  chan struct{}           // closed once cause is set
 	cause   error
 }
 
@@ -113,7 +116,8 @@ func (r *remote) listen() {
 		if err == nil && (m.Op != opAnswer || answer == nil) {
 			err = errGarbled
 		}
-		if r.cause = err; err != nil {
+		if err != nil {
+			r.cause = err
 			return
 		}
 		m.data = slices.Clone(m.data)
@@ -157,50 +161,50 @@ func (r *remote) ask(h header) func() (message, error) {
 	}
 }
 
-func (r *remote) begin(_ context.Context, mode Mode) error {
+func (r *remote) Begin(_ context.Context, mode mirror.Mode) error {
 	return r.send(header{Op: opBegin, Length: int64(mode)}, "", nil)
 }
 
-func (r *remote) down(name string) error { return r.send(header{Op: opDown}, name, nil) }
-func (r *remote) up() error              { return r.send(header{Op: opUp}, "", nil) }
-func (r *remote) list() error            { return r.send(header{Op: opList}, "", nil) }
-func (r *remote) prune() error           { return r.send(header{Op: opPrune}, "", nil) }
+func (r *remote) Down(name string) error { return r.send(header{Op: opDown}, name, nil) }
+func (r *remote) Up() error              { return r.send(header{Op: opUp}, "", nil) }
+func (r *remote) List() error            { return r.send(header{Op: opList}, "", nil) }
+func (r *remote) Prune() error           { return r.send(header{Op: opPrune}, "", nil) }
 
-func (r *remote) keep(name string, isDir bool) error {
+func (r *remote) Keep(name string, isDir bool) error {
 	if isDir {
 		return r.send(header{Op: opKeepDir}, name, nil)
 	}
 	return r.send(header{Op: opKeep}, name, nil)
 }
 
-func (r *remote) hold() (sinkDir, error) {
+func (r *remote) OpenDir() (mirror.SinkDir, error) {
 	d := remoteDir{r, r.handles.Add(1)}
-	return d, r.send(header{Op: opHold, Dir: d.handle}, "", nil)
+	return d, r.send(header{Op: opOpenDir, Dir: d.handle}, "", nil)
 }
 
-func (r *remote) end() error {
+func (r *remote) End() error {
 	_, err := r.ask(header{Op: opEnd})()
 	return err
 }
 
-func (r *remote) image(from *content) error {
+func (r *remote) Image(from *mirror.Content) error {
 	file := r.handles.Add(1)
-	if err := r.send(header{Op: opImage, File: file, Length: from.size}, "", nil); err != nil {
+	if err := r.send(header{Op: opImage, File: file, Length: from.Size}, "", nil); err != nil {
 		return err
 	}
-	return r.content(file, from)
+	return r.sendContent(file, from)
 }
 
-// content sends a small file whole, and of a large one the blocks whose sums differ.
-func (r *remote) content(file uint32, from *content) error {
+// sendContent sends a small file whole, and of a large one the blocks whose sums differ.
+func (r *remote) sendContent(file uint32, from *mirror.Content) error {
 	var old message
 	var err error
-	if from.size > smallFile {
-		if old, err = r.ask(header{Op: opAskOld, File: file})(); err != nil {
+	if from.Size > mirror.SmallFile {
+		if old, err = r.ask(header{Op: opAskOldSize, File: file})(); err != nil {
 			return err
 		}
 	}
-	err = from.each(0, from.size, func(chunk []byte, offset int64) error {
+	err = from.Each(0, from.Size, func(chunk []byte, offset int64) error {
 		write := func(at int, run []byte) error {
 			return r.send(header{Op: opWrite, File: file, Offset: offset + int64(at)}, "", run)
 		}
@@ -213,8 +217,8 @@ func (r *remote) content(file uint32, from *content) error {
 		if err != nil || len(theirs.data) != len(ours) {
 			return cmp.Or(err, errGarbled)
 		}
-		return differing(chunk, func(at int, _ []byte) bool {
-			at = at / block * sha256.Size
+		return mirror.EachDifference(chunk, func(at int, _ []byte) bool {
+			at = at / mirror.BlockBytes * sha256.Size
 			return bytes.Equal(ours[at:][:sha256.Size], theirs.data[at:][:sha256.Size])
 		}, write)
 	}, func(offset, length int64) error {
@@ -227,7 +231,7 @@ func (r *remote) content(file uint32, from *content) error {
 }
 
 func blockSums(chunk []byte) (sums []byte) {
-	for piece := range slices.Chunk(chunk, block) {
+	for piece := range slices.Chunk(chunk, mirror.BlockBytes) {
 		sum := sha256.Sum256(piece)
 		sums = append(sums, sum[:]...)
 	}
@@ -239,22 +243,22 @@ type remoteDir struct {
 	handle uint32
 }
 
-func (d remoteDir) file(name string, a *attrs, from *content) error {
+func (d remoteDir) File(name string, a *mirror.Attrs, from *mirror.Content) error {
 	file := d.handles.Add(1)
-	if err := d.send(header{Op: opOpen, Dir: d.handle, File: file}, name, a.encode()); err != nil {
+	if err := d.send(header{Op: opOpen, Dir: d.handle, File: file}, name, encodeAttrs(a)); err != nil {
 		return err
 	}
-	return d.content(file, from)
+	return d.sendContent(file, from)
 }
 
-func (d remoteDir) special(name string, a *attrs) error {
-	return d.send(header{Op: opSpecial, Dir: d.handle}, name, a.encode())
+func (d remoteDir) Special(name string, a *mirror.Attrs) error {
+	return d.send(header{Op: opSpecial, Dir: d.handle}, name, encodeAttrs(a))
 }
 
-func (d remoteDir) link(name, path string) error {
+func (d remoteDir) Link(name, path string) error {
 	return d.send(header{Op: opLink, Dir: d.handle}, name, []byte(path))
 }
 
-func (d remoteDir) release(a *attrs) error {
-	return d.send(header{Op: opRelease, Dir: d.handle}, "", a.encode())
+func (d remoteDir) Close(a *mirror.Attrs) error {
+	return d.send(header{Op: opCloseDir, Dir: d.handle}, "", encodeAttrs(a))
 }

@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"io"
+	"net"
 	"os"
 	"strings"
 	"sync/atomic"
@@ -12,23 +13,35 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/localpath-csi/localpath-csi/pkg/tree"
+	"github.com/localpath-csi/localpath-csi/pkg/tree/mirror"
 	"github.com/localpath-csi/localpath-csi/tests/testenv"
+	"github.com/localpath-csi/localpath-csi/tests/treetest"
 )
 
 func TestANewStreamSendsOnlyTheBlocksThatDiffer(t *testing.T) {
-	p := newPair(t, ownFilesystem(t, "ext4"))
+	p := treetest.NewPair(t, treetest.OwnFilesystem(t, "ext4"))
 	content := make([]byte, 8<<20)
 	_, _ = rand.Read(content)
-	testenv.Write(t, p.source+"/f", string(content))
-	for _, want := range []int64{8 << 20, block} {
+	testenv.Write(t, p.Source+"/f", string(content))
+	for _, want := range []int64{8 << 20, mirror.BlockBytes} {
 		var arrived atomic.Int64
-		send, stop := stream(p, Options{Progress: func(bytes int64) { arrived.Add(bytes) }})
-		mustPass(t, send, Held)
-		testenv.Must(t, stop())
-		if p.wantEqual(t); arrived.Load() != want {
+		options := mirror.Options{Progress: func(bytes int64) { arrived.Add(bytes) }}
+		near, far := net.Pipe()
+		received := make(chan error, 1)
+		go func() {
+			defer far.Close()
+			received <- Receive(t.Context(), far, p.To, options)
+		}()
+		sender := NewSender(p.From, near, mirror.Options{})
+		treetest.MustPass(t, sender, mirror.Held)
+		finished := sender.Finish(t.Context())
+		sender.Close()
+		testenv.Must(t, errors.Join(finished, <-received))
+		if p.WantEqual(t); arrived.Load() != want {
 			t.Errorf("%d bytes arrived, not %d", arrived.Load(), want)
 		}
-		testenv.Must(t, overwrite(p.source+"/f", []byte("changed"), 5<<20))
+		testenv.Must(t, treetest.Overwrite(p.Source+"/f", []byte("changed"), 5<<20))
 	}
 }
 
@@ -42,7 +55,7 @@ func script(messages ...message) []byte {
 	var buffer bytes.Buffer
 	w := newWire(&buffer)
 	_, _ = w.out.WriteString(greeting)
-	for _, m := range append([]message{{header: header{Op: opBegin}}, {header: header{Op: opHold}}}, messages...) {
+	for _, m := range append([]message{{header: header{Op: opBegin}}, {header: header{Op: opOpenDir}}}, messages...) {
 		_ = w.write(m)
 	}
 	_ = errors.Join(w.write(message{header: header{Op: opEnd}}), w.write(message{header: header{Op: opFinish}}),
@@ -53,11 +66,10 @@ func script(messages ...message) []byte {
 func say(o op, name string, data []byte) message { return message{header{Op: o}, name, data} }
 
 func described(mode uint32, size int64, target string) []byte {
-	return (&attrs{
-		inodeFields: inodeFields{
-			Mode: mode | 0o666, UID: 7, Size: size,
-		}, target: target, xattrs: []xattr{{"trusted.a", "b"}},
-	}).encode()
+	return encodeAttrs(&mirror.Attrs{
+		InodeFields: mirror.InodeFields{Mode: mode | 0o666, UID: 7, Size: size},
+		Symlink:     target, Xattrs: []tree.Xattr{{Name: "trusted.a", Value: "b"}},
+	})
 }
 
 var (
@@ -69,7 +81,7 @@ var (
 
 	harmless = [][]byte{
 		script(linkToFile, say(opOpen, "out", aFile), evil, closed),
-		script(linkToDir, say(opDown, "out", nil), say(opRelease, "", nil), say(opHold, "", nil),
+		script(linkToDir, say(opDown, "out", nil), say(opCloseDir, "", nil), say(opOpenDir, "", nil),
 			say(opOpen, "secret", aFile), evil, closed),
 		script(linkToFile, say(opLink, "again", []byte("out")), say(opOpen, "again", aFile), evil, closed,
 			say(opList, "", nil), say(opPrune, "", nil)),
@@ -81,39 +93,42 @@ var (
 		script(say(opLink, "in", []byte("../decoy/secret"))),
 		script(linkToDir, say(opLink, "in", []byte("out/secret"))),
 		script(say(opOpen, "f", aFile), say(opWrite, "", []byte("longer than it said"))),
-		script(say(opOpen, "f", described(unix.S_IFREG, 2*window, "")), say(opWrite, "", make([]byte, window))),
+		script(say(opOpen, "f", described(unix.S_IFREG, 2*mirror.ChunkBytes, "")),
+			say(opWrite, "", make([]byte, mirror.ChunkBytes))),
 		script(message{header: header{Op: opImage, Length: 4}}),
 	}
 )
 
 // receiveHostile checks what must hold whatever a stream says.
 func receiveHostile(t *testing.T, parent string, data []byte) error {
-	const room = 256 << 10
-	p := newPair(t, parent)
-	defer os.RemoveAll(p.base) //nolint:errcheck // it only makes room
-	decoy, descriptors := strings.Join(inventory(t, p.base+"/decoy"), ""), openDescriptors(t)
+	const room, diskBlock = 256 << 10, 4096
+	p := treetest.NewPair(t, parent)
+	defer os.RemoveAll(p.Base) //nolint:errcheck // it only makes room
+	decoy, descriptors := strings.Join(treetest.Inventory(t, p.Base+"/decoy"), ""), treetest.OpenDescriptors(t)
 	var taken int64
-	err := Receive(t.Context(), replay{bytes.NewReader(data)}, p.to, Options{Reserve: func(bytes int64, _ bool) error {
-		if taken += bytes; taken > room {
-			return unix.ENOSPC
-		}
-		return nil
-	}})
+	err := Receive(t.Context(), replay{bytes.NewReader(data)},
+		p.To, mirror.Options{Reserve: func(bytes int64, _ bool) error {
+			if taken += bytes; taken > room {
+				return unix.ENOSPC
+			}
+			return nil
+		}})
 	var secret unix.Stat_t
-	testenv.Must(t, errors.Join(unix.Stat(p.base+"/decoy/secret", &secret),
-		testenv.Holds(p.base, "decoy", "destination", "source")))
-	if secret.Nlink != 1 || strings.Join(inventory(t, p.base+"/decoy"), "") != decoy ||
-		openDescriptors(t) > descriptors {
+	testenv.Must(t, errors.Join(unix.Stat(p.Base+"/decoy/secret", &secret),
+		testenv.Holds(p.Base, "decoy", "destination", "source")))
+	if secret.Nlink != 1 || strings.Join(treetest.Inventory(t, p.Base+"/decoy"), "") != decoy ||
+		treetest.OpenDescriptors(t) > descriptors {
 		t.Fatal("the stream reached the decoy, or left a descriptor open")
 	}
-	if size, err := Measure(p.to.Dir, ".", unpaced); err != nil || size.Bytes > room+diskBlock*size.Inodes {
-		t.Fatalf("the destination holds %+v: %v", size, err)
+	size, measureErr := tree.Measure(p.To.Dir, ".", func(int) error { return nil })
+	if measureErr != nil || size.Bytes > room+diskBlock*size.Inodes {
+		t.Fatalf("the destination holds %+v: %v", size, measureErr)
 	}
 	return err
 }
 
 func TestAHostileStreamStaysInsideItsPlaceAndItsRoom(t *testing.T) {
-	parent := ownFilesystem(t, "ext4")
+	parent := treetest.OwnFilesystem(t, "ext4")
 	for _, data := range harmless {
 		testenv.Must(t, receiveHostile(t, parent, data))
 	}
@@ -132,12 +147,14 @@ func TestAHostileStreamStaysInsideItsPlaceAndItsRoom(t *testing.T) {
 func TestAFileThatIsHeldOpenGivesNoRoomBack(t *testing.T) {
 	var messages []message
 	for file := range uint32(3) {
-		messages = append(messages, message{header{Op: opOpen, File: file}, "f", described(unix.S_IFREG, window, "")},
+		messages = append(messages, message{
+			header{Op: opOpen, File: file}, "f", described(unix.S_IFREG, mirror.ChunkBytes, ""),
+		},
 			message{
 				header{Op: opWrite, File: file}, "", make([]byte, 200<<10),
 			}, say(opList, "", nil), say(opPrune, "", nil))
 	}
-	if err := receiveHostile(t, ownFilesystem(t, "ext4"), script(messages...)); !errors.Is(err, unix.ENOSPC) {
+	if err := receiveHostile(t, treetest.OwnFilesystem(t, "ext4"), script(messages...)); !errors.Is(err, unix.ENOSPC) {
 		t.Errorf("the error is %v", err)
 	}
 }

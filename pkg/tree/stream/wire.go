@@ -1,3 +1,8 @@
+// Package stream mirrors a tree, or one file, to another node over a connection: a Sender at one end, and Receive at
+// the other. Releases must understand each other's streams, so a change of the format needs a new greeting.
+//
+// After the greeting, each call of a mirror.Sink is a message: a header, a name and data. The receiver answers only
+// opAsk…, opEnd and opFinish. One or more passes, each from opBegin to opEnd, are followed by one opFinish.
 package stream
 
 import (
@@ -9,13 +14,15 @@ import (
 	"slices"
 	"strings"
 	"unicode"
+
+	"github.com/localpath-csi/localpath-csi/pkg/tree"
+	"github.com/localpath-csi/localpath-csi/pkg/tree/mirror"
 )
 
-// A stream is the calls of a sink, one message each, after a greeting. Only opAsk…, opEnd and opFinish are answered.
 const greeting = "localpath tree stream 1\n"
 
-// maxPart bounds a message's name, which may be a hard link's whole path, and its data, which may be a file's xattrs.
-const maxPart = 16 << 20
+// maxFieldBytes bounds a message's name and its data, which may be a hard link's whole path or a file's xattrs.
+const maxFieldBytes = 16 << 20
 
 type op uint8
 
@@ -27,17 +34,17 @@ const (
 	opKeep    // name
 	opKeepDir // name
 	opPrune
-	opHold    // Dir is the handle to be
-	opRelease // Dir, attributes or none
-	opSpecial // Dir, name, attributes
-	opLink    // Dir, name, the path as data
-	opOpen    // Dir, name, attributes; File is the handle to be
-	opImage   // Length; File is the handle to be
-	opAskOld  // File; answered with Length, past which it holds nothing
-	opAskSums // File, Offset, Length; answered with the SHA-256 of each block
-	opWrite   // File, Offset, data
-	opZero    // File, Offset, Length
-	opClose   // File
+	opOpenDir    // Dir is its new handle
+	opCloseDir   // Dir, attributes or none
+	opSpecial    // Dir, name, attributes
+	opLink       // Dir, name, the path as data
+	opOpen       // Dir, name, attributes; File is its new handle
+	opImage      // Length; File is its new handle
+	opAskOldSize // File; answered with Length, past which it holds nothing
+	opAskSums    // File, Offset, Length; answered with the SHA-256 of each block
+	opWrite      // File, Offset, data
+	opZero       // File, Offset, Length
+	opClose      // File
 	opEnd
 	opFinish
 	opAnswer // File is that of the question
@@ -72,9 +79,9 @@ func newWire(conn io.ReadWriter) *wire {
 }
 
 func (w *wire) write(m message) error {
-	if max(len(m.name), len(m.data)) > maxPart {
+	if max(len(m.name), len(m.data)) > maxFieldBytes {
 		return fmt.Errorf("a stream takes no more than %d MiB of one file's attributes, or of a hard link's path",
-			maxPart>>20)
+			maxFieldBytes>>20)
 	}
 	m.NameBytes, m.DataBytes = uint32(len(m.name)), uint32(len(m.data))
 	_ = binary.Write(w.out, binary.LittleEndian, &m.header) // a bufio.Writer keeps its error
@@ -87,8 +94,8 @@ func (w *wire) read() (m message, err error) {
 	if err := w.fill(headerBytes); err != nil {
 		return m, err
 	}
-	if _, err := binary.Decode(w.buffer, binary.LittleEndian, &m.header); err != nil ||
-		max(m.NameBytes, m.DataBytes) > maxPart {
+	_, err = binary.Decode(w.buffer, binary.LittleEndian, &m.header)
+	if err != nil || max(m.NameBytes, m.DataBytes) > maxFieldBytes {
 		return m, errGarbled
 	}
 	if err := w.fill(int(m.NameBytes + m.DataBytes)); err != nil {
@@ -96,9 +103,8 @@ func (w *wire) read() (m message, err error) {
 	}
 	m.name, m.data = string(w.buffer[:m.NameBytes]), w.buffer[m.NameBytes:]
 	if m.Op == opFail {
-		reason := strings.FieldsFunc(string(m.data[:min(len(m.data), 1000)]), func(r rune) bool {
-			return !unicode.IsPrint(r)
-		})
+		unprintable := func(r rune) bool { return !unicode.IsPrint(r) }
+		reason := strings.FieldsFunc(string(m.data[:min(len(m.data), 1000)]), unprintable)
 		return m, fmt.Errorf("the other node says: %s", strings.Join(reason, " "))
 	}
 	return m, nil
@@ -118,23 +124,23 @@ func (w *wire) fail(cause error) {
 	_ = w.out.Flush()
 }
 
-func (a *attrs) encode() []byte {
+func encodeAttrs(a *mirror.Attrs) []byte {
 	if a == nil {
 		return nil
 	}
-	data, _ := binary.Append(nil, binary.LittleEndian, &a.inodeFields)
+	data, _ := binary.Append(nil, binary.LittleEndian, &a.InodeFields)
 	add := func(text string) { data = append(binary.AppendUvarint(data, uint64(len(text))), text...) }
-	add(a.target)
-	for _, x := range a.xattrs {
-		add(x.name)
-		add(x.value)
+	add(a.Symlink)
+	for _, x := range a.Xattrs {
+		add(x.Name)
+		add(x.Value)
 	}
 	return data
 }
 
-func decodeAttrs(data []byte) (*attrs, error) {
-	a := &attrs{}
-	n, err := binary.Decode(data, binary.LittleEndian, &a.inodeFields)
+func decodeAttrs(data []byte) (*mirror.Attrs, error) {
+	a := &mirror.Attrs{}
+	n, err := binary.Decode(data, binary.LittleEndian, &a.InodeFields)
 	if err != nil || a.Size < 0 {
 		return nil, errGarbled
 	}
@@ -149,11 +155,13 @@ func decodeAttrs(data []byte) (*attrs, error) {
 		data = data[n:][length:]
 		return text
 	}
-	for a.target = next(); len(data) > 0 && err == nil; {
-		x := xattr{next(), next()}
-		if a.xattrs = append(a.xattrs, x); x.name == "" || !travels(x.name) {
+	a.Symlink = next()
+	for len(data) > 0 && err == nil {
+		x := tree.Xattr{Name: next(), Value: next()}
+		if x.Name == "" || !tree.IsPortable(x.Name) {
 			return nil, errGarbled
 		}
+		a.Xattrs = append(a.Xattrs, x)
 	}
 	return a, err
 }
