@@ -7,8 +7,7 @@ import (
 	"strings"
 )
 
-// shape says what keys an object may have, in lower case, and the shape of each one's value. A list has that of its
-// items.
+// shape says what keys an object may have, in lower case, and the shapes of their values or their lists' items.
 type shape map[string]shape
 
 const anyKey = "*"

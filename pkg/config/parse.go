@@ -74,8 +74,7 @@ func (c *Config) impossibleNodes() (warnings []string) {
 	return slices.Compact(warnings)
 }
 
-// ParseLenient also takes the settings that Parse refuses as unsupported. It is for finding where local-path keeps
-// volumes.
+// ParseLenient also takes the settings that Parse refuses as unsupported, to find where local-path keeps volumes.
 func ParseLenient(data []byte) (*Config, error) {
 	f, _, err := decode(data)
 	if err != nil {
@@ -100,11 +99,9 @@ func decode(data []byte) (f file, text []byte, err error) {
 		err = fmt.Errorf("line %d: %w: write plain JSON, with double quotes, "+
 			"no comments and no comma after a last item", line(syntax.Offset), err)
 	} else if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
-		want := map[reflect.Kind]string{
-			reflect.Slice: "a list in [ ]", reflect.String: "text in quotes",
-		}[wrong.Type.Kind()]
+		want := map[reflect.Kind]string{reflect.Slice: "a list in [ ]", reflect.String: "text in quotes"}
 		err = fmt.Errorf("line %d: found a JSON %s: write %s there", line(wrong.Offset), wrong.Value,
-			cmp.Or(want, "an object in { }"))
+			cmp.Or(want[wrong.Type.Kind()], "an object in { }"))
 	}
 	return f, text, err
 }
@@ -145,7 +142,7 @@ func (f *file) config() (config *Config, err error) {
 func (e classEntry) nodePaths() (nodePaths, error) {
 	nodes := nodePaths{}
 	for i, entry := range e.NodePathMap {
-		// No node's name has a space, so trimming can only mend a slip.
+		// No node's name has a space, so trimming can only fix a typo.
 		node := strings.TrimSpace(entry.Node)
 		if node == "" {
 			return nil, fmt.Errorf("entry %d of nodePathMap names no node: give it a \"node\"", i+1)

@@ -14,14 +14,13 @@ import (
 
 const pollInterval = time.Second
 
-// Reloader turns successive versions of config.json into configurations. A bad version leaves the last good one in
-// force.
+// Reloader applies successive versions of config.json. A bad version leaves the last good one in force.
 type Reloader struct {
 	// Source names the file in messages.
 	Source string
 	// Apply puts a good version in force. It gets the text too, to keep.
 	Apply func(config *Config, text []byte)
-	// Report, if set, hears once of each version that is bad or has warnings.
+	// Report, if set, is called once for each version that is bad or has warnings.
 	Report func(problem string)
 
 	seen []byte

@@ -2,8 +2,7 @@ package volume
 
 import "strings"
 
-// StartEmpty is the annotation by which a claim asks for a new volume, though a node has data from an earlier claim of
-// its name.
+// StartEmpty is the annotation by which a claim asks for a new volume, though an earlier claim of its name left data.
 const StartEmpty = DriverName + "/start-empty"
 
 // Binding is what only Kubernetes knows of a volume and its claim. It is a stored format, as Volume is.

@@ -68,8 +68,8 @@ func ParseClass(parameters map[string]string) (Class, error) {
 	}
 	switch {
 	case class.Backend != "" && !class.Hard:
-		return Class{}, ErrInvalid.Errorf("class parameter backend says how a hard size is kept: add sizeLimit: " +
-			"hard, or remove it")
+		return Class{}, ErrInvalid.Errorf("class parameter backend says how a hard size is kept: " +
+			"add sizeLimit: hard, or remove it")
 	case class.Reuse && class.Hard:
 		return Class{}, ErrInvalid.Errorf("an existing directory cannot get a hard size: " +
 			"remove class parameter reuseDirectory or sizeLimit")

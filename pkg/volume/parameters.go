@@ -9,12 +9,13 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
+	"text/template"
 	"time"
 )
 
 const unsafePatternKey = "allowUnsafePathPattern"
 
-// Each reader's error completes the sentence `parameter NAME is "VALUE": `.
+// classParameters has a parser for each parameter. Its error completes the sentence `parameter NAME is "VALUE": `.
 var classParameters = map[string]func(*Class, string) error{
 	"sizeLimit": func(c *Class, text string) error {
 		c.Hard = text == "hard"
@@ -36,19 +37,20 @@ var classParameters = map[string]func(*Class, string) error{
 		return nil
 	},
 	"storageClassConfig": func(c *Class, text string) error {
-		if c.ConfigEntry = text; text == "" {
+		if text == "" {
 			return errors.New("name an entry of storageClassConfigs, or remove it")
 		}
+		c.ConfigEntry = text
 		return nil
 	},
 	"pathPattern": func(c *Class, text string) (err error) {
 		if text != "" {
-			c.pattern, err = parsePattern(text)
+			c.pattern, err = template.New("pathPattern").Parse(text)
 		}
 		return err
 	},
-	unsafePatternKey: func(c *Class, text string) error { return readBool(&c.unsafePattern, text) },
-	"reuseDirectory": func(c *Class, text string) error { return readBool(&c.Reuse, text) },
+	unsafePatternKey: func(c *Class, text string) error { return parseBool(&c.unsafePattern, text) },
+	"reuseDirectory": func(c *Class, text string) error { return parseBool(&c.Reuse, text) },
 	"mode": func(c *Class, text string) error {
 		mode, err := strconv.ParseUint(strings.TrimPrefix(text, "0o"), 8, 12)
 		if err != nil {
@@ -57,11 +59,11 @@ var classParameters = map[string]func(*Class, string) error{
 		c.Root.Mode = uint32(mode)
 		return nil
 	},
-	"uid":             func(c *Class, text string) error { return readOwner(&c.Root.UID, text) },
-	"gid":             func(c *Class, text string) error { return readOwner(&c.Root.GID, text) },
-	"keepDeletedFor":  readKeep,
+	"uid":             func(c *Class, text string) error { return parseOwner(&c.Root.UID, text) },
+	"gid":             func(c *Class, text string) error { return parseOwner(&c.Root.GID, text) },
+	"keepDeletedFor":  parseKeep,
 	maxPauseKey:       func(_ *Class, text string) error { _, err := parseMaxPause(text); return err },
-	"archiveOnDelete": func(c *Class, text string) error { return readBool(&c.archive, text) },
+	"archiveOnDelete": func(c *Class, text string) error { return parseBool(&c.archive, text) },
 }
 
 // These are local-path's, and get a better answer than "unknown".
@@ -79,14 +81,14 @@ func oneOf[Text ~string](text Text, first, second Text) error {
 	return nil
 }
 
-func readBool(value *bool, text string) (err error) {
+func parseBool(value *bool, text string) (err error) {
 	if *value, err = strconv.ParseBool(text); err != nil {
 		return errors.New(`use "true" or "false"`)
 	}
 	return nil
 }
 
-func readOwner(owner **int, text string) error {
+func parseOwner(owner **int, text string) error {
 	number, err := strconv.ParseUint(text, 10, 31)
 	if err != nil {
 		return errors.New("use a number from 0 to 2147483647")
@@ -97,7 +99,7 @@ func readOwner(owner **int, text string) error {
 
 var daysAndRest = regexp.MustCompile(`^(?:(\d{1,5})d)?([\d.hms]*)$`)
 
-func readKeep(c *Class, text string) error {
+func parseKeep(c *Class, text string) error {
 	parts := daysAndRest.FindStringSubmatch(text)
 	if text != "" && parts != nil {
 		days, _ := strconv.ParseInt(parts[1], 10, 64)

@@ -19,8 +19,7 @@ const (
 	maxPathDepth     = 16
 )
 
-// DirectoryName is the default name of a volume's directory. It begins with the volume's key, so shortening keeps it
-// unique.
+// DirectoryName is the default name of a volume's directory. The key comes first, so that a cut keeps it unique.
 func DirectoryName(name string, claim Claim) string {
 	directory := Key(name)
 	if claim != (Claim{}) {

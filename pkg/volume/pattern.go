@@ -47,10 +47,6 @@ func (c patternClaim) Annotations() (map[string]string, error) {
 // noValue is what a template prints for a missing key.
 const noValue = "<no value>"
 
-func parsePattern(text string) (*template.Template, error) {
-	return template.New("pathPattern").Parse(text)
-}
-
 type boundedText struct{ strings.Builder }
 
 func (b *boundedText) Write(p []byte) (int, error) {
@@ -92,8 +88,8 @@ func (c Class) Directory(name string, details func() (ClaimDetails, error)) (str
 }
 
 // expand gives what local-path would, so a pattern can test for a label or annotation and fall back. It refuses two
-// results that would send different claims to one directory: "<no value>", and, outside the claim's own folder,
-// one whose last name is left out by a bare index, and which so is the parent of other claims' directories.
+// results that would mix claims' data: one with "<no value>", and one outside the claim's own folder that ends in
+// an index of a missing key. That would be the parent of other claims' directories.
 func (c Class) expand(data patternData) (string, error) {
 	raw, err := execute(c.pattern, data)
 	lastNameMissing := strings.HasSuffix(raw, "/") && !strings.HasPrefix(raw, c.Claim.String()+"/") &&
@@ -138,7 +134,7 @@ func (c Class) checkPrefix(raw string, details func() (ClaimDetails, error)) err
 		}
 		if text, annotated := found.ClassAnnotations[unsafePatternKey]; annotated {
 			var allowed bool
-			if err := readBool(&allowed, text); err != nil {
+			if err := parseBool(&allowed, text); err != nil {
 				return ErrInvalid.Errorf("class annotation %s is %q: %w", unsafePatternKey, text, err)
 			} else if allowed {
 				return nil

@@ -1,5 +1,8 @@
-// Package volume holds the nouns that all other packages share: volumes, their ids, class parameters and kinds of
-// error. It does no I/O.
+// Package volume holds the nouns that all other packages share: a volume's record, its id, its class's
+// parameters, and the kinds of error. It does no I/O. A new class parameter goes in classParameters and in Class.
+//
+// A volume's states run Creating, Placing, Ready, Deleting, Purging. In a move the source goes from Ready to Fenced,
+// and the destination through Incoming and Arrived to Ready.
 package volume
 
 import "time"
@@ -8,6 +11,12 @@ import "time"
 const (
 	DriverName  = "localpath.csi"
 	TopologyKey = DriverName + "/node"
+)
+
+// The reasons of events that a node raises on a claim, and that the kubectl plugin looks for.
+const (
+	EventSELinuxConflict = "SELinuxConflict"
+	EventRelabelFailed   = "RelabelFailed"
 )
 
 // State is how far a volume is in its life.
@@ -64,8 +73,7 @@ type Volume struct {
 	Claim      Claim             `json:"claim,omitzero"`
 	Parameters map[string]string `json:"parameters,omitempty"`
 
-	// Binding is what it takes to make the claim again when the cluster is lost. It is nil until the node has seen the
-	// claim bound.
+	// Binding lets the claim be made again when the cluster is lost. It is nil until the node has seen the claim bound.
 	Binding *Binding `json:"binding,omitempty"`
 	// SnapshotBinding is the same for a snapshot.
 	SnapshotBinding *SnapshotBinding `json:"snapshotBinding,omitempty"`
@@ -81,7 +89,7 @@ type Volume struct {
 	// IgnoreFSGroup marks a volume that was adopted from a hostPath PV, where fsGroup did nothing. It outlasts a move.
 	IgnoreFSGroup bool `json:"ignoreFSGroup,omitempty"`
 
-	// Spare marks a copy in the trash whose successor was seen in service, so it gives way when room is needed.
+	// Spare marks a copy in the trash whose successor was seen in service, so it is purged when space is needed.
 	// Without the mark it only stays until it expires.
 	Spare bool `json:"spare,omitempty"`
 
