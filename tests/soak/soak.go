@@ -1,8 +1,9 @@
 // Package soak is what the tests of faults share with tests/soak/run, which runs them at length and sums up
-// what they survived.
+// what they survived. It is also the one source of the seed, for those tests and for the property tests.
 package soak
 
 import (
+	"fmt"
 	"os"
 	"strconv"
 	"testing"
@@ -10,17 +11,27 @@ import (
 
 const defaultSeed = 1
 
-// Seed returns SOAK_SEED, from which a test derives all its random choices. It is fixed unless set.
+// ReadSeed returns SEED, from which tests derive their random choices. Without it the seed is fixed, so runs repeat.
+func ReadSeed() (int64, error) {
+	text := os.Getenv("SEED")
+	if text == "" {
+		return defaultSeed, nil
+	}
+	seed, err := strconv.ParseInt(text, 10, 64)
+	if err != nil || seed < 1 { // rapid takes 0 to mean a random seed
+		return 0, fmt.Errorf("SEED is %q: set it to a whole number from 1", text)
+	}
+	return seed, nil
+}
+
+// Seed is ReadSeed for a test. It logs the seed, so that a failure shows it.
 func Seed(t testing.TB) int64 {
 	t.Helper()
-	seed := int64(defaultSeed)
-	if text := os.Getenv("SOAK_SEED"); text != "" {
-		var err error
-		if seed, err = strconv.ParseInt(text, 10, 64); err != nil {
-			t.Fatalf("SOAK_SEED is %q: set it to a whole number", text)
-		}
+	seed, err := ReadSeed()
+	if err != nil {
+		t.Fatal(err)
 	}
-	t.Logf("SOAK_SEED=%d", seed)
+	t.Logf("SEED=%d", seed)
 	return seed
 }
 

@@ -15,6 +15,8 @@ import (
 
 	"github.com/moby/sys/mountinfo"
 	"golang.org/x/sys/unix"
+
+	"github.com/localpath-csi/localpath-csi/tests/soak"
 )
 
 // Missing ends a test that lacks a prerequisite: in CI it fails, and elsewhere it is skipped with the reason.
@@ -42,16 +44,21 @@ func NeedProgram(t testing.TB, name string) {
 	}
 }
 
-// SeedProperties makes a package's property tests repeatable and quick. Call it from TestMain;
-// -rapid.seed and -rapid.checks still override it.
+// SeedProperties has a package's property tests run that many checks from SEED. It prints the seed, which go test
+// shows if the package fails. Call it from TestMain; -rapid.seed and -rapid.checks still override it.
 func SeedProperties(checks int) {
-	_ = flag.Set("rapid.seed", "1")
+	seed, err := soak.ReadSeed()
+	if err != nil {
+		fmt.Fprintln(os.Stderr, err)
+		os.Exit(2)
+	}
+	fmt.Fprintf(os.Stderr, "SEED=%d\n", seed)
+	_ = flag.Set("rapid.seed", strconv.FormatInt(seed, 10))
 	_ = flag.Set("rapid.checks", strconv.Itoa(checks))
 	_ = flag.Set("rapid.nofailfile", "true")
 }
 
-// TempDir makes a folder with a path short enough for a socket. At the end it unmounts all that is below, and removes
-// it.
+// TempDir makes a folder with a path short enough for a socket. At the end it is unmounted and removed.
 func TempDir(t testing.TB) string {
 	t.Helper()
 	dir, err := os.MkdirTemp(tempParent(t), "lp")
@@ -65,8 +72,8 @@ func TempDir(t testing.TB) string {
 		if left := MountsBelow(t, dir); len(left) > 0 {
 			t.Fatalf("cannot unmount %q", left)
 		}
-		if output, err := exec.CommandContext(context.Background(), "rm", "-rf", "--one-file-system", dir).
-			CombinedOutput(); err != nil {
+		remove := exec.CommandContext(context.Background(), "rm", "-rf", "--one-file-system", dir)
+		if output, err := remove.CombinedOutput(); err != nil {
 			t.Errorf("remove %s: %s", dir, output)
 		}
 	})
