@@ -191,9 +191,8 @@ func cleanPath(name string) (string, error) {
 	return path.Clean(name), nil
 }
 
-// pairCompanion spots the "._NAME" that macOS's tar puts right before NAME. A user's file can have that name, that
-// content and that place, so there must also be a sign of that tar: its way of ending numbers with a space, or Apple's
-// attributes.
+// pairCompanion spots the "._NAME" that macOS's tar puts right before NAME. A user's file can look the same, so
+// there must also be a sign of that tar: numbers that end with a space, or Apple's attributes.
 func (r *Reader) pairCompanion(e *Entry, h *tar.Header, raw []byte) {
 	if previous := r.double.path; previous != "" && e.Path == path.Join(path.Dir(previous), path.Base(previous)[2:]) {
 		if r.double.byBSDTar || hasAppleRecords(h) {

@@ -48,9 +48,8 @@ func sparseMap(e *Entry) string {
 	return string(append(text, zeros[:padding(int64(len(text)))]...))
 }
 
-// readExtents finds a file's Data, and how many bytes follow in the archive. raw is its header and all that archive/tar
-// read after it. That package has checked the map, but only offers to spell the holes out, which would take days for a
-// large one.
+// readExtents finds a file's Data, and how many bytes follow in the archive. raw is all that archive/tar read from its
+// header on. That package checks the map, but only gives holes as zeros, which would take days for a large one.
 func readExtents(h *tar.Header, raw []byte) (data []Extent, stored int64, err error) {
 	stored = storedBytes(raw)
 	if text := h.PAXRecords["size"]; text != "" {

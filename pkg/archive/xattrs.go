@@ -75,7 +75,8 @@ func readXattr(records map[string]string, key string, value *string) (name strin
 		_, twice := records[bsdXattr+name]
 		return unescapeXattr.Replace(name), !twice, nil
 	}
-	if name, found = strings.CutPrefix(key, bsdXattr); !found {
+	name, found = strings.CutPrefix(key, bsdXattr)
+	if !found {
 		return "", false, nil
 	}
 	decoded, err := base64.RawStdEncoding.DecodeString(strings.TrimRight(*value, "="))

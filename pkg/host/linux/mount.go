@@ -25,8 +25,7 @@ func cloneMount(fd int) (int, error) {
 	return unix.OpenTree(fd, "", unix.AT_EMPTY_PATH|unix.AT_RECURSIVE|unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC)
 }
 
-// AtimeChosen marks attributes whose atime mode replaces the source's. Without it relatime, which is 0, could not be
-// asked for.
+// AtimeChosen marks attributes whose atime mode replaces the source's. It is needed because relatime is 0.
 const AtimeChosen = 1 << 63
 
 // attach sets a detached mount's flags and only then puts it in place. A remount afterwards

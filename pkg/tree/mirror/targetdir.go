@@ -121,7 +121,7 @@ func (t *Target) mayPatch(s *unix.Stat_t, source linux.FileID) bool {
 	return known == source
 }
 
-// noteSource keeps sources up to date.
+// noteSource records for mayPatch which inode of the source the file now stands for.
 func (f *TargetFile) noteSource(a *Attrs) error {
 	if a.Linked == (linux.FileID{}) {
 		return nil // it gains no other name before it is opened again
