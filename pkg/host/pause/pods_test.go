@@ -25,8 +25,9 @@ func TestOnlyTheVolumesPodsAreHeldInEveryLayout(t *testing.T) {
 		"cgroupfs in a root": "docker/0123/kubelet/kubepods/burstable/podUID",
 		"systemd":            "kubepods.slice/kubepods-burstable.slice/kubepods-burstable-podU_D.slice",
 		"systemd guaranteed": "kubepods.slice/kubepods-podU_D.slice",
-		"kind":               "kubelet.slice/kubelet-kubepods.slice/kubelet-kubepods-besteffort.slice/kubelet-kubepods-besteffort-podU_D.slice",
-		"mixed drivers":      "system.slice/containerd.service/kubepods-burstable-podU_D.slice:cri-containerd:0123",
+		"kind": "kubelet.slice/kubelet-kubepods.slice/kubelet-kubepods-besteffort.slice/" +
+			"kubelet-kubepods-besteffort-podU_D.slice",
+		"mixed drivers": "system.slice/containerd.service/kubepods-burstable-podU_D.slice:cri-containerd:0123",
 	}
 	for name, layout := range layouts {
 		t.Run(name, func(t *testing.T) {
