@@ -55,7 +55,7 @@ func (r *Reader) xattrs(h *tar.Header) (map[string]string, error) {
 		r.owners["user:"+h.Uname], r.owners["group:"+h.Gname] = uint32(h.Uid), uint32(h.Gid)
 	}
 	for name, key := range aclRecords {
-		// the attribute has numbers where the text may have names
+		// The xattr wins, since it has numbers where the text may have names.
 		if text := h.PAXRecords[key]; text != "" && xattrs[name] == "" {
 			acl, err := parseACL(text, r.owners)
 			if err != nil {
@@ -75,7 +75,8 @@ func readXattr(records map[string]string, key string, value *string) (name strin
 		_, twice := records[bsdXattr+name]
 		return unescapeXattr.Replace(name), !twice, nil
 	}
-	if name, found = strings.CutPrefix(key, bsdXattr); !found {
+	name, found = strings.CutPrefix(key, bsdXattr)
+	if !found {
 		return "", false, nil
 	}
 	decoded, err := base64.RawStdEncoding.DecodeString(strings.TrimRight(*value, "="))
