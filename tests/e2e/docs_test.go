@@ -143,7 +143,9 @@ func (sh *docsShell) check(command string, want []string) {
 			if failure == nil || slices.Contains(want, failedInPod) {
 				failure = sh.compare(out, want)
 			}
-			return failure == nil || !readOnlyCommand.MatchString(command), nil
+			// The plugin refuses a restore from the trash until the old PV has gone.
+			repeat := readOnlyCommand.MatchString(command) || strings.Contains(out, "try again when it is gone")
+			return failure == nil || !repeat, nil
 		})
 	sh.t.Logf("$ %s\n%s", command, out)
 	sh.s.Must(failure)
