@@ -7,6 +7,8 @@ import (
 	"io"
 
 	"github.com/localpath-csi/localpath-csi/pkg/tree"
+	"github.com/localpath-csi/localpath-csi/pkg/tree/mirror"
+	"github.com/localpath-csi/localpath-csi/pkg/tree/stream"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
 
@@ -112,7 +114,7 @@ func (e *Engine) Receive(ctx context.Context, id volume.ID, conn io.ReadWriteClo
 			return volume.ErrRefused.Errorf("%s %s is %s, so it takes no data", noun(v), id, v.State)
 		}
 		err = s.fill(ctx, v, func(ctx context.Context, to tree.Place, g *grant) error {
-			return tree.Receive(ctx, conn, to, tree.Options{Reserve: g.reserve})
+			return stream.Receive(ctx, conn, to, mirror.Options{Reserve: g.reserve})
 		})
 		if err == nil {
 			_, err = s.finish(ctx, v)

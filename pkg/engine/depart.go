@@ -7,7 +7,8 @@ import (
 
 	"k8s.io/klog/v2"
 
-	"github.com/localpath-csi/localpath-csi/pkg/tree"
+	"github.com/localpath-csi/localpath-csi/pkg/tree/mirror"
+	"github.com/localpath-csi/localpath-csi/pkg/tree/stream"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
 
@@ -104,20 +105,20 @@ func (e *Engine) SendMove(ctx context.Context, id volume.ID, conn io.ReadWriteCl
 		err = o.open(ctx, func(ctx context.Context, o opened) error {
 			began = true
 			d := &departure{opened: o, watcher: watcher}
-			d.send = tree.NewSend(o.from, conn, tree.Options{Progress: d.progress, Stamping: o.stamping()})
+			d.send = stream.NewSender(o.from, conn, mirror.Options{Progress: d.progress, Stamping: o.stamping()})
 			defer d.send.Close()
 			return d.run(ctx)
 		})
 	}
 	if err != nil && !began {
-		tree.Refuse(ctx, conn, err)
+		stream.Refuse(ctx, conn, err)
 	}
 	return err
 }
 
 type departure struct {
 	opened
-	send     *tree.Send
+	send     *stream.Sender
 	watcher  MoveWatcher
 	stage    MoveStage
 	searched time.Time // for mounts in other namespaces
@@ -145,7 +146,7 @@ func (d *departure) run(ctx context.Context) error {
 	if err := d.backend.Flush(d.data); err != nil {
 		return err
 	}
-	return lastPass(ctx, d.send, tree.Held, func() error {
+	return lastPass(ctx, d.send, mirror.Held, func() error {
 		// Each change of state replaces the record in memory.
 		if now, err := d.s.get(d.v.ID); err != nil || now != fenced {
 			return volume.ErrRefused.Errorf("volume %s was put back in service", d.v.ID)
@@ -159,9 +160,9 @@ func (d *departure) run(ctx context.Context) error {
 func (d *departure) catchUp(ctx context.Context) (*volume.Volume, error) {
 	type step struct {
 		stage MoveStage
-		mode  tree.Mode
+		mode  mirror.Mode
 	}
-	steps := []step{{MoveCopying, tree.Live}, {MoveVerifying, tree.Thorough}, {MoveVerifying, tree.Live}}
+	steps := []step{{MoveCopying, mirror.Live}, {MoveVerifying, mirror.Thorough}, {MoveVerifying, mirror.Live}}
 	for due := time.Now(); ; {
 		now, err := d.s.get(d.v.ID)
 		if err != nil {
@@ -183,7 +184,7 @@ func (d *departure) catchUp(ctx context.Context) (*volume.Volume, error) {
 				}
 				continue
 			}
-			steps = []step{{MoveCaughtUp, tree.Live}}
+			steps = []step{{MoveCaughtUp, mirror.Live}}
 		}
 		d.enter(steps[0].stage)
 		start := time.Now()

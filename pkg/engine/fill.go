@@ -5,6 +5,7 @@ import (
 	"errors"
 
 	"github.com/localpath-csi/localpath-csi/pkg/tree"
+	"github.com/localpath-csi/localpath-csi/pkg/tree/mirror"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
 
@@ -80,7 +81,7 @@ func (e *Engine) copyOf(source Source, j *job) content {
 		return func(ctx context.Context, to tree.Place, g *grant) error {
 			// Shared blocks would undo what a hard volume has reserved, on either side.
 			soft := !g.v.Hard() && !o.v.Hard() && o.v.Shared == 0
-			_, err := o.copyTo(ctx, to, tree.Options{Reflink: soft, Reserve: g.reserve}, o.v.MaxPause(), j)
+			_, err := o.copyTo(ctx, to, mirror.Options{Reflink: soft, Reserve: g.reserve}, o.v.MaxPause(), j)
 			return err
 		}, o.unpin, nil
 	}

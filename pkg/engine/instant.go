@@ -10,6 +10,7 @@ import (
 
 	"github.com/localpath-csi/localpath-csi/pkg/host/pause"
 	"github.com/localpath-csi/localpath-csi/pkg/tree"
+	"github.com/localpath-csi/localpath-csi/pkg/tree/mirror"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
 
@@ -22,13 +23,13 @@ const (
 
 // copyTo makes to equal to the origin at one instant, holding its writers for at most limit at a time.
 func (o *origin) copyTo(
-	ctx context.Context, to tree.Place, options tree.Options, limit time.Duration, j *job,
-) (result tree.Result, err error) {
+	ctx context.Context, to tree.Place, options mirror.Options, limit time.Duration, j *job,
+) (result mirror.Result, err error) {
 	err = o.open(ctx, func(ctx context.Context, o opened) error {
 		c := catchUp{opened: o, limit: limit, job: j}
 		options.Progress, options.Read, options.Stamping = c.progress, c.mappings.noteRead, o.stamping()
 		c.stamping = options.Stamping
-		c.copy = tree.NewCopy(o.from, to, options)
+		c.copy = mirror.NewCopy(o.from, to, options)
 		j.expected.Store(o.s.usageOf(o.v).Bytes)
 		if result, err = c.run(ctx); err != nil {
 			return err
@@ -43,11 +44,11 @@ func (o *origin) copyTo(
 // catchUp repeats passes until one is exact: because nothing wrote meanwhile, or because the writers were held.
 type catchUp struct {
 	opened
-	copy  *tree.Copy
+	copy  *mirror.Copy
 	limit time.Duration
 	job   *job
 
-	stamping tree.Stamping
+	stamping mirror.MmapTimes
 	mappings mappingWatch
 
 	passes, pauses int
@@ -60,11 +61,11 @@ func (c *catchUp) progress(bytes int64) {
 	}
 }
 
-func (c *catchUp) run(ctx context.Context) (tree.Result, error) {
+func (c *catchUp) run(ctx context.Context) (mirror.Result, error) {
 	for c.passes < maxPasses && c.pauses < maxPauses {
 		mode, err := c.firstMode()
 		if err != nil {
-			return tree.Result{}, err
+			return mirror.Result{}, err
 		}
 		start := time.Now()
 		result, err := c.freePass(ctx, mode)
@@ -78,35 +79,35 @@ func (c *catchUp) run(ctx context.Context) (tree.Result, error) {
 			return result, err
 		}
 	}
-	return tree.Result{}, c.restless()
+	return mirror.Result{}, c.restless()
 }
 
 // firstMode lets a volume that no pod uses be copied in one pass.
-func (c *catchUp) firstMode() (tree.Mode, error) {
+func (c *catchUp) firstMode() (mirror.Mode, error) {
 	if c.v.Snapshot {
-		return tree.Held, nil
+		return mirror.Held, nil
 	}
 	users, err := c.users()
 	if err != nil || len(users) > 0 || c.passes > 0 {
-		return tree.Live, err
+		return mirror.Live, err
 	}
-	return tree.Idle, nil
+	return mirror.Idle, nil
 }
 
-func (c *catchUp) pass(ctx context.Context, mode tree.Mode) (tree.Result, error) {
+func (c *catchUp) pass(ctx context.Context, mode mirror.Mode) (mirror.Result, error) {
 	c.passes++
 	if err := c.backend.Flush(c.data); err != nil {
-		return tree.Result{}, err
+		return mirror.Result{}, err
 	}
 	return c.copy.Pass(ctx, mode)
 }
 
 // freePass holds nobody. It syncs first, so where times move at the write they show a write through a mapping.
-func (c *catchUp) freePass(ctx context.Context, mode tree.Mode) (tree.Result, error) {
-	if mode != tree.Idle || c.stamping == tree.StampsOnWrite {
+func (c *catchUp) freePass(ctx context.Context, mode mirror.Mode) (mirror.Result, error) {
+	if mode != mirror.Idle || c.stamping == mirror.MmapTimesOnWrite {
 		return c.pass(ctx, mode)
 	}
-	return c.mappings.during(c.opened, func() (tree.Result, error) { return c.pass(ctx, mode) })
+	return c.mappings.during(c.opened, func() (mirror.Result, error) { return c.pass(ctx, mode) })
 }
 
 // worthAPause is false after the first pass, since a second may find the volume idle, and while passes still have much
@@ -119,9 +120,9 @@ func (c *catchUp) worthAPause(lastPass time.Duration) bool {
 }
 
 // pausedPass gives a result that is not exact if the writers could not be held, or not for long enough.
-func (c *catchUp) pausedPass(ctx context.Context) (tree.Result, error) {
-	result, err := c.mappings.during(c.opened, func() (result tree.Result, err error) {
-		err = c.hold(ctx, c.limit, c.job, func(ctx context.Context, mode tree.Mode) (err error) {
+func (c *catchUp) pausedPass(ctx context.Context) (mirror.Result, error) {
+	result, err := c.mappings.during(c.opened, func() (result mirror.Result, err error) {
+		err = c.hold(ctx, c.limit, c.job, func(ctx context.Context, mode mirror.Mode) (err error) {
 			result, err = c.pass(ctx, mode)
 			return err
 		})
@@ -130,10 +131,10 @@ func (c *catchUp) pausedPass(ctx context.Context) (tree.Result, error) {
 	switch {
 	case errors.Is(err, pause.ErrCannotHold):
 		c.unheld = err
-		return tree.Result{}, nil
+		return mirror.Result{}, nil
 	case errors.Is(err, pause.ErrTooLong):
 		c.pauses++
-		return tree.Result{}, nil
+		return mirror.Result{}, nil
 	case err == nil && !result.Exact:
 		c.unheld = errors.New("something that is not one of its pods writes to it")
 	}
@@ -142,7 +143,7 @@ func (c *catchUp) pausedPass(ctx context.Context) (tree.Result, error) {
 
 // hold runs work while no pod can write to the origin, or mount it.
 func (o opened) hold(
-	ctx context.Context, limit time.Duration, j *job, work func(context.Context, tree.Mode) error,
+	ctx context.Context, limit time.Duration, j *job, work func(context.Context, mirror.Mode) error,
 ) error {
 	release, err := o.exclusively(ctx)
 	if err != nil {
@@ -154,10 +155,10 @@ func (o opened) hold(
 		return err
 	}
 	var paused time.Duration
-	held := func(ctx context.Context) error { return work(ctx, tree.Held) }
+	held := func(ctx context.Context) error { return work(ctx, mirror.Held) }
 	switch pauser := o.s.engine.pauser; {
 	case len(users) == 0:
-		return work(ctx, tree.Idle)
+		return work(ctx, mirror.Idle)
 	case o.v.Backend == volume.Image && !o.v.Block:
 		paused, err = pauser.Filesystem(ctx, o.from.Dir, users, limit, held)
 	default:

@@ -6,7 +6,7 @@ import (
 
 	"github.com/localpath-csi/localpath-csi/pkg/host/linux"
 	"github.com/localpath-csi/localpath-csi/pkg/host/pause"
-	"github.com/localpath-csi/localpath-csi/pkg/tree"
+	"github.com/localpath-csi/localpath-csi/pkg/tree/mirror"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
 
@@ -27,17 +27,17 @@ func (w *mappingWatch) noteRead(file linux.FileID) {
 
 // during makes a pass inexact if it read a file that such a process could write to. It looks before and after the
 // pass, and so adds nothing to a pause.
-func (w *mappingWatch) during(o opened, pass func() (tree.Result, error)) (tree.Result, error) {
+func (w *mappingWatch) during(o opened, pass func() (mirror.Result, error)) (mirror.Result, error) {
 	if o.v.Backend == volume.Image { // a frozen filesystem holds every writer
 		return pass()
 	}
 	users, err := o.users()
 	if err != nil {
-		return tree.Result{}, err
+		return mirror.Result{}, err
 	}
 	before, err := pause.MappedByOthers(users)
 	if err != nil {
-		return tree.Result{}, err
+		return mirror.Result{}, err
 	}
 	w.watching, w.read = true, nil
 	result, err := pass()

@@ -8,6 +8,7 @@ import (
 
 	"github.com/localpath-csi/localpath-csi/pkg/backend"
 	"github.com/localpath-csi/localpath-csi/pkg/tree"
+	"github.com/localpath-csi/localpath-csi/pkg/tree/mirror"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
 
@@ -92,12 +93,12 @@ func (o *origin) open(ctx context.Context, use func(context.Context, opened) err
 
 // stamping finds out which files a later pass may skip.
 // The probe's file passes for a draft, so a restart clears it away.
-func (o *origin) stamping() tree.Stamping {
+func (o *origin) stamping() mirror.MmapTimes {
 	if o.v.Snapshot || o.v.OwnFilesystem { // the first takes one pass, and the second is not on the disk
-		return tree.StampsUnknown
+		return mirror.MmapTimesUnknown
 	}
-	stamping, err := tree.ProbeStamping(o.s.disk.Draft(o.v))
-	if stamping == tree.StampsUnknown {
+	stamping, err := mirror.ProbeMmapTimes(o.s.disk.Draft(o.v))
+	if stamping == mirror.MmapTimesUnknown {
 		klog.InfoS("File times on this disk may miss a write, so each pass reads all files",
 			"disk", o.s.disk.Path(), "err", err)
 	}
@@ -127,9 +128,9 @@ func (e *Engine) Read(
 	ctx context.Context, id volume.ID, use func(ctx context.Context, v Volume, from tree.Place) error,
 ) error {
 	err := e.read(ctx, Source{ID: id}, &job{}, func(ctx context.Context, v Volume, from tree.Place) error {
-		return tree.Undisturbed(ctx, from, func() error { return use(ctx, v, from) })
+		return mirror.ReadUnchanged(ctx, from, func() error { return use(ctx, v, from) })
 	})
-	if errors.Is(err, tree.ErrDisturbed) {
+	if errors.Is(err, mirror.ErrChanged) {
 		return errStranger
 	}
 	return err

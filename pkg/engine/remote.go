@@ -5,6 +5,8 @@ import (
 	"io"
 
 	"github.com/localpath-csi/localpath-csi/pkg/tree"
+	"github.com/localpath-csi/localpath-csi/pkg/tree/mirror"
+	"github.com/localpath-csi/localpath-csi/pkg/tree/stream"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
 
@@ -33,26 +35,26 @@ func (e *Engine) Describe(source Source) (Volume, error) {
 func (e *Engine) SendCopy(ctx context.Context, source Source, conn io.ReadWriteCloser) error {
 	defer conn.Close()
 	began := false
-	mode := tree.Idle
+	mode := mirror.Idle
 	if source.Snapshot {
-		mode = tree.Held
+		mode = mirror.Held
 	}
 	err := e.jobs.paced(source.ID, func(j *job) error {
 		return e.read(ctx, source, j, func(ctx context.Context, _ Volume, from tree.Place) error {
 			began = true
-			send := tree.NewSend(from, conn, tree.Options{})
+			send := stream.NewSender(from, conn, mirror.Options{})
 			defer send.Close()
 			return lastPass(ctx, send, mode, func() error { return nil })
 		})
 	})
 	if err != nil && !began {
-		tree.Refuse(ctx, conn, err)
+		stream.Refuse(ctx, conn, err)
 	}
 	return err
 }
 
 // lastPass ends a stream of a source that nothing should be writing to, unless check objects.
-func lastPass(ctx context.Context, send *tree.Send, mode tree.Mode, check func() error) error {
+func lastPass(ctx context.Context, send *stream.Sender, mode mirror.Mode, check func() error) error {
 	result, err := send.Pass(ctx, mode)
 	if err != nil {
 		return err
@@ -84,7 +86,7 @@ func (e *Engine) fetch(ctx context.Context, source Source, request *Request, j *
 			return err
 		}
 		defer conn.Close()
-		return tree.Receive(ctx, conn, to,
-			tree.Options{Reserve: g.reserve, Progress: func(bytes int64) { j.copied.Add(bytes) }})
+		return stream.Receive(ctx, conn, to,
+			mirror.Options{Reserve: g.reserve, Progress: func(bytes int64) { j.copied.Add(bytes) }})
 	}, nil
 }

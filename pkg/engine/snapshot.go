@@ -13,6 +13,7 @@ import (
 	"github.com/localpath-csi/localpath-csi/pkg/backend/image"
 	"github.com/localpath-csi/localpath-csi/pkg/host/pause"
 	"github.com/localpath-csi/localpath-csi/pkg/tree"
+	"github.com/localpath-csi/localpath-csi/pkg/tree/mirror"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
 
@@ -155,7 +156,7 @@ func makeEmpty(data backend.Data) error {
 func (o *origin) copyContent(ctx context.Context, g *grant, limit time.Duration, j *job) (bytes int64, err error) {
 	data := o.s.draft(g.v)
 	err = backends[g.v.Backend].Open(data, func(to tree.Place) error {
-		result, err := o.copyTo(ctx, to, tree.Options{Reflink: true, Reserve: g.reserve}, limit, j)
+		result, err := o.copyTo(ctx, to, mirror.Options{Reflink: true, Reserve: g.reserve}, limit, j)
 		if bytes = result.Bytes; err != nil {
 			return err
 		}
@@ -190,7 +191,7 @@ func (o *origin) shareImage(ctx context.Context, g *grant, limit time.Duration, 
 		}
 		err := pause.ErrCannotHold
 		if limit > 0 {
-			err = o.hold(ctx, limit, j, func(context.Context, tree.Mode) error { return share() })
+			err = o.hold(ctx, limit, j, func(context.Context, mirror.Mode) error { return share() })
 		}
 		if errors.Is(err, pause.ErrCannotHold) || errors.Is(err, pause.ErrTooLong) {
 			err = share()

@@ -14,6 +14,7 @@ import (
 	"github.com/localpath-csi/localpath-csi/pkg/api/nodeapi"
 	"github.com/localpath-csi/localpath-csi/pkg/api/noderpc"
 	"github.com/localpath-csi/localpath-csi/pkg/archive"
+	"github.com/localpath-csi/localpath-csi/pkg/archive/tartree"
 	"github.com/localpath-csi/localpath-csi/pkg/engine"
 	"github.com/localpath-csi/localpath-csi/pkg/tree"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
@@ -33,7 +34,7 @@ func (s server) export(_ context.Context, id volume.ID) (noderpc.StreamFunc[node
 		err = s.engine.Read(ctx, id, func(ctx context.Context, v engine.Volume, from tree.Place) error {
 			defer closeAfter(ctx, conn)()
 			out := &countingWriter{ctx: ctx, to: conn}
-			leftOut, err := tree.WriteTar(ctx, out, from, archive.Label{Size: v.Size, Hard: v.Hard(), Block: v.Block})
+			leftOut, err := tartree.Pack(ctx, out, from, archive.Label{Size: v.Size, Hard: v.Hard(), Block: v.Block})
 			result = nodeapi.Exported{Bytes: out.bytes, LeftOut: nodeapi.LeftOut(leftOut)}
 			return err
 		})
@@ -96,7 +97,7 @@ func (s server) importVolume(_ context.Context, asked nodeapi.Import) (noderpc.S
 	return func(ctx context.Context, conn io.ReadWriteCloser) (imported nodeapi.Imported, err error) {
 		fill := func(ctx context.Context, to tree.Place, reserve func(int64, bool) error) error {
 			defer closeAfter(ctx, conn)()
-			leftOut, err := tree.ReadTar(ctx, conn, to, reserve)
+			leftOut, err := tartree.Unpack(ctx, conn, to, reserve)
 			imported.LeftOut = nodeapi.LeftOut(leftOut)
 			return err
 		}
