@@ -10,8 +10,7 @@ import (
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
 
-// MarkNew notes that a volume has been neither used nor given a PV. It is not synced: without it a volume is only
-// safer.
+// MarkNew notes that a volume has had neither a mount nor a PV. It is not synced: a lost mark only spares a volume.
 func (s *State) MarkNew(id volume.ID) error {
 	mark, err := s.fresh.Open(string(id), os.O_WRONLY|os.O_CREATE)
 	if err != nil {
@@ -59,3 +58,33 @@ func (s *State) ClearAllNew(prefix string) error {
 	}
 	return err
 }
+
+const (
+	membershipFile = "membership"
+	joiningFile    = "joining" // exists from a change of membership until Joined
+)
+
+// SetMembership notes which Node of which cluster this is. A change clears the marks of new volumes.
+func (s *State) SetMembership(membership string) error {
+	s.membership.Lock()
+	defer s.membership.Unlock()
+	if last, err := s.dir.ReadFile(membershipFile, maxFileBytes); err == nil && string(last) == membership {
+		return nil
+	}
+	if err := s.ClearAllNew(""); err != nil {
+		return err
+	}
+	if err := s.dir.ReplaceFile(joiningFile, nil); err != nil {
+		return err
+	}
+	return s.dir.ReplaceFile(membershipFile, []byte(membership))
+}
+
+// Joining reports whether the membership has changed since the last call of Joined.
+func (s *State) Joining() bool {
+	joining, err := s.dir.Has(joiningFile)
+	return joining || err != nil
+}
+
+// Joined ends Joining. It is not synced: a node that is still joining is only more careful.
+func (s *State) Joined() error { return linux.IgnoreMissing(s.dir.Unlink(joiningFile)) }

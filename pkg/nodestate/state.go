@@ -25,7 +25,7 @@ const (
 	disksFile     = "disks.json"
 	formatVersion = 1
 	maxFileBytes  = 1 << 20
-	lockPatience  = 2 * time.Second
+	lockTimeout   = 2 * time.Second
 )
 
 // State is an open state folder, locked against other drivers. It is safe for concurrent use.
@@ -71,7 +71,7 @@ func (s *State) open(folder string, hook linux.Hook) (err error) {
 	if s.lock, err = s.dir.Open("state.lock", os.O_RDWR|os.O_CREATE); err != nil {
 		return err
 	}
-	if err := linux.Lock(s.lock, lockPatience); errors.Is(err, linux.ErrLocked) {
+	if err := linux.Lock(s.lock, lockTimeout); errors.Is(err, linux.ErrLocked) {
 		return errors.New("another running driver holds it: stop that one, or use a folder for each node, " +
 			"as --state-dir and as --data-dir")
 	} else if err != nil {
@@ -98,7 +98,8 @@ func (s *State) read() error {
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
 	}
-	if s.written = data; err == nil {
+	s.written = data
+	if err == nil {
 		err = json.Unmarshal(data, &s.known)
 	}
 	if s.known.Format > formatVersion {
@@ -147,7 +148,8 @@ func (s *State) Remember(path string, id volume.DiskID) error {
 	}
 	next := knownDisks{Format: formatVersion, Disks: map[string]volume.DiskID{}, Disposable: s.known.Disposable}
 	maps.Copy(next.Disks, s.known.Disks)
-	if next.Disks[path] = id; id == "" {
+	next.Disks[path] = id
+	if id == "" {
 		delete(next.Disks, path)
 	}
 	for _, gone := range append(slices.Clone(s.known.Replaced), before) {
@@ -196,4 +198,29 @@ func (s *State) save(next knownDisks) error {
 	}
 	s.known, s.written = next, data
 	return nil
+}
+
+// Memory names what keeps the state folder in memory, or is empty.
+func (s *State) Memory() string { return s.dir.Memory() }
+
+// Disposable reports whether a disk is, or was until it was replaced, one that is expected to vanish at a reboot.
+func (s *State) Disposable(id volume.DiskID) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return slices.Contains(s.known.Disposable, id)
+}
+
+// SetDisposable durably changes what Disposable reports.
+func (s *State) SetDisposable(id volume.DiskID, disposable bool) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if slices.Contains(s.known.Disposable, id) == disposable {
+		return nil
+	}
+	next := s.known
+	next.Disposable = slices.DeleteFunc(slices.Clone(next.Disposable), func(d volume.DiskID) bool { return d == id })
+	if disposable {
+		next.Disposable = append(next.Disposable, id)
+	}
+	return s.save(next)
 }
