@@ -17,6 +17,7 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/klog/v2"
 
+	"github.com/localpath-csi/localpath-csi/pkg/backend/builtin"
 	"github.com/localpath-csi/localpath-csi/pkg/config"
 	"github.com/localpath-csi/localpath-csi/pkg/controller/resize"
 	"github.com/localpath-csi/localpath-csi/pkg/csi"
@@ -185,6 +186,7 @@ func (f *nodeFlags) engineOptions(socket string) (options engine.Options, err er
 	return engine.Options{
 		Node: f.name, HostRoot: f.hostRoot, StateDir: f.stateDir, StateDirIsDefault: stateDirIsDefault,
 		MemoryDisks: memoryDisks, Unfit: linux.CheckKernel(), Command: f.command, KeepFreePercent: f.keepFree,
+		Backends: builtin.All(),
 	}, nil
 }
 

@@ -1,4 +1,5 @@
-// Package backend is the seam between a volume's life, which is the engine's, and the way that its data is kept.
+// Package backend is the interface between the engine and the ways in which a volume's data is kept.
+// The engine tells backends apart only by their Traits and by the optional interfaces that they implement.
 package backend
 
 import (
@@ -31,10 +32,13 @@ func (d Data) WithDir(use func(*linux.Dir) error) error {
 // Backend keeps volumes' data in one way. Only Make ever creates data: the other methods fail with
 // fs.ErrNotExist where it is missing. Calls for different volumes may run in parallel.
 type Backend interface {
+	Traits() Traits
+	// Accepts reports whether the backend takes a new volume of the class on a disk. An error, which completes the
+	// sentence "disk PATH ...", says that the class needs this backend and cannot have it there.
+	Accepts(disk *linux.Dir, class volume.Class) (bool, error)
 	// Limits gives the smallest size that a volume can have, and what it takes from its disk beyond its size.
 	Limits(v *volume.Volume) Limits
-	// Prepare fills in the backend's own fields of a new volume, before that is recorded. It changes nothing on the
-	// disk.
+	// Prepare fills in the backend's own fields of a new volume before that is recorded. It writes nothing.
 	Prepare(disk *linux.Dir, v *volume.Volume) error
 	// Make durably builds empty data. After a failure the caller removes the entry, and calls Forget.
 	Make(ctx context.Context, data Data) error
@@ -66,6 +70,75 @@ type Backend interface {
 	Grow(data Data, size int64) error
 }
 
+// Traits are what the engine must know of a backend.
+type Traits struct {
+	Name volume.Backend // as in records
+	// File says that the data is one file, which holds a filesystem or is a raw device. Otherwise it is a directory.
+	File bool
+	// Preallocated says that Make and Grow take all the blocks of a volume's size.
+	Preallocated bool
+}
+
+// Formatter is a Backend whose Make fails with errors.ErrUnsupported where the node or disk lacks a format.
+type Formatter interface {
+	Format(v *volume.Volume) string
+}
+
+// Reflinker is a File backend whose snapshot can begin as a reflink of the whole file.
+type Reflinker interface {
+	// Written is how much of the file has ever been written to, and so what a copy of it takes.
+	Written(data Data) (int64, error)
+	// Share makes the existing file of to a reflink of from, at one instant.
+	Share(from, to Data) error
+	// Settle makes what Share made durable, and fit to be mounted read-only.
+	Settle(data Data) error
+	// Unshare gives what Share made blocks of its own. Before each step it calls proceed, whose error ends it.
+	Unshare(data Data, proceed func() error) error
+}
+
+// ProjectQuotas is a Backend that limits a volume by the quota of its Project, which sets no blocks aside.
+type ProjectQuotas interface {
+	// Works reports whether such volumes can be made on a disk.
+	Works(disk *linux.Dir) bool
+	// SoftProject is shared by the soft volumes of a filesystem, so that one limit holds them all.
+	SoftProject() uint32
+	// JoinSoft puts a new, empty soft volume in SoftProject, on a disk where the backend Works.
+	JoinSoft(data Data) error
+	// Debts gives, by project, how much more each such volume on a filesystem may write, whichever node made it.
+	Debts(disk *linux.Dir) (map[uint32]int64, error)
+}
+
+// Set is the backends of a node. A new volume gets the first that accepts its class.
+// The very first keeps plain directories, and so also serves those that are adopted and the snapshots of trees.
+type Set []Backend
+
+// Plain names the backend of plain directories.
+func (s Set) Plain() volume.Backend { return s[0].Traits().Name }
+
+// Of gives a volume's backend, or nil if its record names one that the set lacks.
+func (s Set) Of(v *volume.Volume) Backend {
+	for _, b := range s {
+		if b.Traits().Name == v.Backend {
+			return b
+		}
+	}
+	return nil
+}
+
+// HasQuota reports whether a volume's backend is a ProjectQuotas.
+func (s Set) HasQuota(v *volume.Volume) bool {
+	_, has := s.Of(v).(ProjectQuotas)
+	return has
+}
+
+// Footprint is what a volume of this size reserves on its disk.
+func (s Set) Footprint(v *volume.Volume, size int64) int64 {
+	if !v.Hard() {
+		return 0
+	}
+	return size + s.Of(v).Limits(v).Overhead
+}
+
 // Limits are in bytes.
 type Limits struct{ MinSize, Overhead int64 }
 
@@ -74,8 +147,7 @@ type Use struct {
 	tree.Size
 	// Taken is how many bytes it has of its disk. What it has reserved beyond that is still owed to it.
 	Taken int64
-	// Unreserved says why the disk no longer keeps a hard volume's room, and how to mend that. It is empty while it
-	// does.
+	// Unreserved, if set, says why the disk no longer keeps a hard volume's room, and how to mend that.
 	Unreserved string
 }
 

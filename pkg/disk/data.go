@@ -5,7 +5,10 @@ import (
 	"errors"
 	"io/fs"
 	"path"
+	"slices"
 	"strings"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/localpath-csi/localpath-csi/pkg/host/linux"
 	"github.com/localpath-csi/localpath-csi/pkg/tree"
@@ -60,7 +63,7 @@ func (d *Disk) unplace(v *volume.Volume) error {
 	} else {
 		err = parent.Rmdir(name)
 	}
-	if err != nil && !errors.Is(err, fs.ErrNotExist) && !isOthers(err) {
+	if err != nil && !errors.Is(err, fs.ErrNotExist) && !isOccupied(err) {
 		return err
 	}
 	return parent.Sync()
@@ -82,3 +85,112 @@ func (d *Disk) Drafts() ([]string, error) {
 func (d *Disk) RemoveDraft(ctx context.Context, name string) error {
 	return tree.Remove(ctx, d.tmp, name)
 }
+
+// Exists reports whether anything lies at a path of the disk.
+func (d *Disk) Exists(p string) (bool, error) {
+	parent, err := d.root.Sub(path.Dir(p))
+	if err != nil {
+		return false, linux.IgnoreMissing(err)
+	}
+	defer parent.Close()
+	return parent.Has(path.Base(p))
+}
+
+// moveIn durably moves the entry named by a volume's id to the volume's path, making the parents that it needs.
+// It fails with fs.ErrExist if something is there.
+func (d *Disk) moveIn(from *linux.Dir, v *volume.Volume) error {
+	d.parents.RLock()
+	defer d.parents.RUnlock()
+	parent, err := d.root.Sub(".")
+	if err != nil {
+		return err
+	}
+	defer func() { parent.Close() }()
+	elements := strings.Split(v.Path, "/")
+	for _, element := range elements[:len(elements)-1] {
+		child, err := parent.EnsureSub(element, 0o755)
+		if err != nil {
+			return err
+		}
+		// Another call may have made it and not yet synced.
+		err = parent.Sync()
+		parent.Close()
+		parent = child
+		if err != nil {
+			return err
+		}
+	}
+	if err := from.Move(string(v.ID), parent, path.Base(v.Path)); err != nil {
+		return err
+	}
+	return parent.Sync()
+}
+
+// removeParents durably removes those of a volume's parents that the driver made, as far as they are empty.
+func (d *Disk) removeParents(v *volume.Volume) error {
+	if v.MadeParents == 0 {
+		return nil
+	}
+	d.parents.Lock()
+	defer d.parents.Unlock()
+	for _, p := range v.Parents()[:v.MadeParents] {
+		above, err := d.root.Sub(path.Dir(p))
+		if err == nil {
+			if err = linux.IgnoreMissing(above.Rmdir(path.Base(p))); err == nil {
+				err = above.Sync()
+			}
+			above.Close()
+		}
+		if isOccupied(err) {
+			return nil
+		}
+		if err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
+	}
+	return nil
+}
+
+// isOccupied reports whether rmdir failed because someone else has put something there.
+func isOccupied(err error) bool {
+	return errors.Is(err, unix.ENOTEMPTY) || errors.Is(err, unix.ENOTDIR) || errors.Is(err, unix.EBUSY)
+}
+
+// Strays lists the paths on the disk that belong to none of the volumes at the given paths.
+// It looks inside a directory only if that leads to a volume.
+func (d *Disk) Strays(volumePaths []string) ([]string, error) {
+	known := map[string]bool{metaDir: true, "lost+found": true}
+	folders := []string{".", path.Join(metaDir, volume.ImagesDir)}
+	for _, p := range volumePaths {
+		known[p] = true
+		if strings.HasPrefix(p, metaDir+"/") {
+			continue
+		}
+		for p = path.Dir(p); p != "." && !known[p]; p = path.Dir(p) {
+			known[p] = true
+			folders = append(folders, p)
+		}
+	}
+	var strays []string
+	for _, folder := range folders {
+		dir, err := d.root.Sub(folder)
+		if err != nil {
+			continue // its volumes report that themselves
+		}
+		names, err := dir.Names()
+		dir.Close()
+		if err != nil {
+			return nil, err
+		}
+		for _, name := range names {
+			if p := path.Join(folder, name); !known[p] {
+				strays = append(strays, p)
+			}
+		}
+	}
+	slices.Sort(strays)
+	return strays, nil
+}
+
+// IsFull reports whether the filesystem, or a quota, has refused the space for a write.
+func IsFull(err error) bool { return errors.Is(err, unix.ENOSPC) || errors.Is(err, unix.EDQUOT) }

@@ -47,8 +47,8 @@ type Options struct {
 	Node   string
 	// NodeRunning, if set, says whether the disk's last user still counts as holding it.
 	NodeRunning func(name string) bool
-	// Patience is how long to wait for another driver to let go of the disk.
-	Patience time.Duration
+	// LockTimeout is how long to wait for another driver to let go of the disk.
+	LockTimeout time.Duration
 }
 
 // Open opens the disk at an absolute path of the host. It writes nothing under a path that has lost its identity.

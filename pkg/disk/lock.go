@@ -23,9 +23,8 @@ type HeldError struct {
 
 func (e *HeldError) Error() string {
 	if e.Idle {
-		return fmt.Sprintf("node %q used it last, and the cluster still has that node or its PVs. "+
-			"So it may be a copy, "+
-			"as in a cloned machine, or be shared with that node: use a folder for each node", e.Node)
+		return fmt.Sprintf("node %q used it last, and the cluster still has that node or its PVs. So it may be "+
+			"a copy, as in a cloned machine, or be shared with that node: use a folder for each node", e.Node)
 	}
 	return fmt.Sprintf("it is in use by the driver of node %q, and two cannot share a disk: "+
 		"use a folder for each node (with kind, a hostPath for each node's extraMounts)", e.Node)
@@ -36,7 +35,7 @@ func (d *Disk) takeLock(options Options) (err error) {
 	if d.lock, err = d.meta.Open(lockFile, os.O_RDWR|os.O_CREATE); err != nil {
 		return err
 	}
-	err = linux.Lock(d.lock, options.Patience)
+	err = linux.Lock(d.lock, options.LockTimeout)
 	written, _ := d.meta.ReadFile(lockFile, maxRecordBytes)
 	holder, rest, _ := strings.Cut(string(written), "\n")
 	if errors.Is(err, linux.ErrLocked) {
@@ -52,7 +51,8 @@ func (d *Disk) takeLock(options Options) (err error) {
 	if holder != "" && !options.Accept && options.NodeRunning != nil && options.NodeRunning(holder) {
 		return &HeldError{Node: holder, Idle: true}
 	}
-	if d.traveled = holder != ""; options.Accept {
+	d.traveled = holder != ""
+	if options.Accept {
 		d.acceptedFrom = holder
 	}
 	return nil

@@ -116,7 +116,7 @@ func (d *Disk) Revive(v *volume.Volume) error {
 	if linux.IgnoreMissing(err) != nil {
 		return err
 	}
-	if err := d.add(v, was); err != nil {
+	if err := d.write(v, was, d.volumes, recordFile(v), d.tmp.Move); err != nil {
 		return err
 	}
 	if err := d.trash.Unlink(trashRecord(v)); err != nil {

@@ -107,11 +107,7 @@ func TestAWriterThatCannotBeHeldNeverGivesATornCopy(t *testing.T) {
 }
 
 func TestAMappedWriterOfAVolumeWithNoMountNeverGivesATornCopy(t *testing.T) {
-	from, to := startApart(t), startApart(t)
-	peer := &neighbour{node: from}
-	defer peer.sending.Wait()
-	to.options.Peers = peer
-	to.restart()
+	from, to, _ := startNeighbours(t)
 	v := from.create("v")
 	for i := range 300 { // so that time passes between the reading of a and of b
 		testenv.Write(t, fmt.Sprint(v.HostPath(), "/", i), "filler")

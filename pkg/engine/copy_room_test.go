@@ -8,6 +8,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/localpath-csi/localpath-csi/pkg/engine/catalog"
+	"github.com/localpath-csi/localpath-csi/pkg/engine/task"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 	"github.com/localpath-csi/localpath-csi/tests/testenv"
 )
@@ -23,7 +25,10 @@ func TestASnapshotThatDoesNotFitLeavesNothing(t *testing.T) {
 	_, err = n.tryCopy("clone", v, 0)
 	wantError(t, err, volume.ErrNoSpace, "no room")
 	n.wantOnly("v")
-	if owed := n.allSlots()[0].describe().served.promised(); owed != (ledger{}) {
+	s, err := n.pool.Acquire(v.ID)
+	testenv.Must(t, err)
+	defer s.Release()
+	if owed := s.Reservation(); owed != (catalog.Reservation{}) {
 		t.Errorf("room is still set aside: %+v", owed)
 	}
 }
@@ -86,7 +91,7 @@ func TestASnapshotIsDeletedWhileItsRecordIsRewrittenInTheBackground(t *testing.T
 	n.options.hook = func(op, _ string) error {
 		if op == "replace" && armed.CompareAndSwap(true, false) {
 			close(rewriting)
-			time.Sleep(amendmentWait / 10)
+			time.Sleep(task.UpdateTimeout / 10)
 		}
 		return nil
 	}

@@ -10,6 +10,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/localpath-csi/localpath-csi/pkg/backend/builtin"
 	"github.com/localpath-csi/localpath-csi/pkg/tree"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 	"github.com/localpath-csi/localpath-csi/tests/testenv"
@@ -103,7 +104,7 @@ func copiesBetweenKinds(t *testing.T, disk string, kinds ...[]string) {
 		for i, to := range kinds {
 			restored, err := n.tryCopy(fmt.Sprint("restored", i), snapshot, source.Size+8*mebibyte, to...)
 			if err != nil || restored.Size != max(source.Size+8*mebibyte,
-				backends[restored.Backend].Limits(restored.Volume).MinSize) {
+				builtin.All().Of(restored.Volume).Limits(restored.Volume).MinSize) {
 				t.Fatalf("%q as %q: %+v, %v", from, to, restored.Volume, err)
 			}
 			n.wantContent(restored, "before")

@@ -4,9 +4,14 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"io/fs"
 	"maps"
-	"slices"
 
+	"k8s.io/klog/v2"
+
+	"github.com/localpath-csi/localpath-csi/pkg/engine/catalog"
+	"github.com/localpath-csi/localpath-csi/pkg/engine/pool"
+	"github.com/localpath-csi/localpath-csi/pkg/engine/task"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
 
@@ -51,21 +56,21 @@ func (e *Engine) Create(ctx context.Context, request Request) (Volume, error) {
 	if request.Source.ID == "" {
 		return e.create(ctx, request, nil)
 	}
-	return e.jobs.await(ctx, volume.Key(request.Name), request.Source.ID,
-		func(ctx context.Context, job *job) (Volume, error) {
-			return e.create(ctx, request, e.copyOf(request.Source, job))
+	return e.jobs.Await(ctx, volume.Key(request.Name), request.Source.ID,
+		func(ctx context.Context, progress *task.Progress) (Volume, error) {
+			return e.create(ctx, request, e.copyOf(request.Source, progress))
 		})
 }
 
 func (e *Engine) create(ctx context.Context, request Request, content content) (Volume, error) {
-	release, err := e.busy.try("volume", volume.Key(request.Name))
+	unlock, err := e.locks.Try(task.Volume, volume.Key(request.Name))
 	if err != nil {
 		return Volume{}, err
 	}
-	defer release()
-	disks := e.survey()
-	defer disks.release()
-	if made, err := disks.madeBefore(request.Name, request.check); err != nil || made.Volume != nil {
+	defer unlock()
+	disks := e.pool.Candidates()
+	defer disks.Release()
+	if made, err := e.findExisting(disks, request.Name, request.checkSame); err != nil || made.Volume != nil {
 		return made, err
 	}
 	request.requested = request.Size.Required
@@ -82,26 +87,24 @@ func (e *Engine) create(ctx context.Context, request Request, content content) (
 		return Volume{}, err
 	}
 	p.filled = fill != nil
-	if reused, err := e.earlierData(ctx, disks, p); err != nil {
-		return Volume{}, err
-	} else if reused != nil {
-		return *reused, nil
+	if reused, err := e.earlierData(ctx, disks, p); err != nil || reused.Volume != nil {
+		return reused, err
 	}
 	s, v, err := e.begin(ctx, disks, p)
 	if err != nil {
 		return Volume{}, err
 	}
 	if p.filled {
-		disks.releaseOthers(s)
-		if err := s.fill(ctx, v, fill); err != nil {
-			return Volume{}, s.abort(ctx, v, err)
+		disks.ReleaseExcept(s)
+		if err := fillDraft(ctx, s, v, fill); err != nil {
+			return Volume{}, e.abort(ctx, s, v, err)
 		}
 	}
-	return s.finish(ctx, v)
+	return e.finish(ctx, s, v)
 }
 
-// check refuses a volume of the request's name that another request made.
-func (r Request) check(v *volume.Volume) error {
+// checkSame refuses a volume of the request's name that another request made.
+func (r Request) checkSame(v *volume.Volume) error {
 	switch {
 	case !r.Size.allows(v.Size):
 		return volume.ErrExists.Errorf("volume %q exists with a size of %d bytes: use another name", v.Name, v.Size)
@@ -114,23 +117,22 @@ func (r Request) check(v *volume.Volume) error {
 	return nil
 }
 
-// madeBefore finds what an earlier call has made under this name, if check accepts it.
-// It clears away the remains of one that did not last.
-func (disks survey) madeBefore(name string, check func(*volume.Volume) error) (Volume, error) {
+// findExisting gives what an earlier call has made under this name, if check accepts it.
+// It removes the remains of a call that was cut short.
+func (e *Engine) findExisting(disks pool.Candidates, name string, check func(*volume.Volume) error) (Volume, error) {
 	for _, d := range disks {
-		v, err := d.named(volume.Key(name))
+		v, err := d.Lookup(volume.Key(name))
 		switch {
 		case err != nil || v == nil:
 		case v.State == volume.Creating || v.State == volume.Placing:
-			err = d.store.retire(v)
+			err = e.remove(d.Store, v)
 		case v.State != volume.Ready:
 			err = volume.ErrBusy.Errorf("an earlier volume named %q is still %s: try again", v.Name, v.State)
 		default:
-			if err := check(v); err != nil {
-				return Volume{}, err
+			if err = check(v); err == nil {
+				// The driver that made it may have been killed before its last sync.
+				return describe(d.Store, v), d.Store.Disk.SetState(v)
 			}
-			// The driver that made it may have been killed before its last sync.
-			return d.store.describe(v), d.store.disk.SetState(v)
 		}
 		if err != nil {
 			return Volume{}, err
@@ -139,30 +141,42 @@ func (disks survey) madeBefore(name string, check func(*volume.Volume) error) (V
 	return Volume{}, nil
 }
 
-// named is store.named for any disk. One that does not answer is an error only if it has been given that name.
-func (d candidate) named(key string) (*volume.Volume, error) {
-	offline := d.offline
-	if d.store != nil {
-		v, err := ask(d, func() (*volume.Volume, error) { return d.store.named(key) })
-		if !errors.Is(err, volume.ErrOffline) {
-			return v, err
+// earlierData gives a claim the directory that it may reuse, or fails if it must wait for data that lies elsewhere.
+// With neither, the claim is to get a new volume.
+func (e *Engine) earlierData(ctx context.Context, disks pool.Candidates, p plan) (reused Volume, err error) {
+	if p.Class.Reuse && !p.filled {
+		reused, err = e.reuse(ctx, disks, p)
+		if reused.Volume != nil || err != nil && !errors.Is(err, volume.ErrRefused) {
+			return reused, err
 		}
-		offline = err
 	}
-	if memory := cmp.Or(d.served, d.last); memory != nil {
-		if memory.remembers(key) {
-			return nil, offline
-		}
-		return nil, nil
+	guard, guarded := e.options.Cluster.(ClaimGuard)
+	if !guarded || p.Class.Claim == (volume.Claim{}) || p.Unclaimed != nil {
+		return Volume{}, err
 	}
-	// The disk has been away since the driver started. A creation that is still retried has left its mark.
-	marked, err := d.slot.engine.state.NewVolumes()
-	if slices.ContainsFunc(marked, func(id volume.ID) bool {
-		return id.Valid() && id.Disk() == d.id && id.Key() == key
-	}) {
-		return nil, offline
+	return Volume{}, cmp.Or(guard.CheckNewClaim(ctx, p.Class.Claim), err) // the guard's refusal has the command
+}
+
+// build records a new volume, and makes its empty draft. That is perhaps filled, and then finished or aborted.
+func (e *Engine) build(ctx context.Context, s *pool.Store, v *volume.Volume) error {
+	if err := s.AddRecord(v); err != nil {
+		return err
 	}
-	return nil, err
+	if e.marksNew(v) {
+		_ = e.state.MarkNew(v.ID) // a full state folder must not stop a disk that has room
+	}
+	b, data := s.Backend(v), s.Draft(v)
+	if err := b.Make(ctx, data); err != nil {
+		return err
+	}
+	if !v.Hard() {
+		return s.Space.JoinSoftProject(data)
+	}
+	if b.Traits().Preallocated { // else its blocks would count twice until it is finished
+		use, _ := b.Measure(data, nil)
+		s.Update(v, func(e *catalog.Entry) { e.Usage.Use = use })
+	}
+	return s.Space.Confirm()
 }
 
 // marksNew reports whether the state folder notes a volume until it is in use. In a cluster that clears away one that
@@ -171,5 +185,50 @@ func (e *Engine) marksNew(v *volume.Volume) bool {
 	if e.options.Cluster != nil {
 		return v.Claim != (volume.Claim{}) && v.Move == ""
 	}
-	return !v.Filled && len(e.allSlots()) > 1
+	return !v.Filled && len(e.pool.Slots()) > 1
+}
+
+// finish durably puts a whole draft into service. If it fails, nothing is left.
+func (e *Engine) finish(ctx context.Context, s *pool.Store, v *volume.Volume) (Volume, error) {
+	var err error
+	if v.Filled {
+		// Files at the path are ours to erase after a crash only if the record says that they were on their way.
+		v = catalog.WithState(v, volume.Placing)
+		s.Set(v)
+		err = s.Disk.SetState(v)
+	}
+	if err == nil {
+		if err = s.Disk.Place(v); errors.Is(err, fs.ErrExist) {
+			err = s.OccupiedError(v)
+		}
+	}
+	ready := catalog.WithState(v, volume.Ready)
+	if v.Move != "" {
+		ready.State = volume.Arrived
+	}
+	if err == nil {
+		err = s.Disk.SetState(ready)
+	}
+	if err != nil {
+		return Volume{}, e.abort(ctx, s, v, err)
+	}
+	s.Update(v, func(e *catalog.Entry) { e.Usage.Known = e.Usage.Known || !v.Filled })
+	s.Remeasure(v)
+	s.Set(ready)
+	if v.Filled {
+		s.Space.SyncQuotas()
+	}
+	klog.InfoS("Created "+catalog.Noun(v), "volume", v.ID, "claim", v.Claim.String(), "path", s.HostPath(v),
+		"backend", v.Backend, "size", volume.FormatBytes(v.Size))
+	return describe(s, ready), nil
+}
+
+// abort undoes a creation, and gives back the error that was its cause.
+func (e *Engine) abort(ctx context.Context, s *pool.Store, v *volume.Volume, cause error) error {
+	if err := e.remove(s, v); err != nil {
+		e.removeLater(s, v)
+	} else if v.Filled {
+		_ = s.Disk.RemoveDraft(ctx, string(v.ID)) // so that a retry finds the room; the purge takes what is left
+	}
+	return cause
 }

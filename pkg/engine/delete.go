@@ -2,11 +2,14 @@ package engine
 
 import (
 	"errors"
+	"time"
 
-	"golang.org/x/sys/unix"
 	"k8s.io/klog/v2"
 
-	"github.com/localpath-csi/localpath-csi/pkg/backend"
+	"github.com/localpath-csi/localpath-csi/pkg/disk"
+	"github.com/localpath-csi/localpath-csi/pkg/engine/catalog"
+	"github.com/localpath-csi/localpath-csi/pkg/engine/pool"
+	"github.com/localpath-csi/localpath-csi/pkg/engine/task"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
 
@@ -18,25 +21,24 @@ func (e *Engine) Delete(id volume.ID) error { return e.delete(id, false) }
 func (e *Engine) DeleteSnapshot(id volume.ID) error { return e.delete(id, true) }
 
 func (e *Engine) delete(id volume.ID, snapshot bool) error {
-	err := e.change(id, func(s *store) error {
-		v, err := s.get(id)
-		if err != nil || v.Snapshot != snapshot {
-			return err
+	err := e.change(id, catalog.Any, func(s *pool.Store, v *volume.Volume) error {
+		if v.Snapshot != snapshot {
+			return nil
 		}
 		if v.State.Moving() {
-			return beingMoved(v)
+			return catalog.MovingError(v)
 		}
-		return s.retire(v)
+		return e.remove(s, v)
 	})
-	if errors.Is(err, errOtherDisk) && e.forgetsAtReboot() {
+	if errors.Is(err, pool.ErrOtherDisk) && e.pool.ForgetsAtReboot() {
 		return nil // its PV would otherwise stay for ever
 	}
-	return unlessGone(err)
+	return ignoreGone(err)
 }
 
-// unlessGone lets a removal succeed if its volume does not exist.
-func unlessGone(err error) error {
-	if errors.Is(err, errOtherDisk) {
+// ignoreGone lets a removal succeed if its volume does not exist.
+func ignoreGone(err error) error {
+	if errors.Is(err, pool.ErrOtherDisk) {
 		// Success would remove the PV and strand the data on the node that has it.
 		return volume.ErrRefused.Errorf("%s", err.Error())
 	}
@@ -46,113 +48,118 @@ func unlessGone(err error) error {
 	return err
 }
 
-// change runs a call that needs a volume to itself.
-func (e *Engine) change(id volume.ID, call func(*store) error) error {
-	return e.holding(id, e.busy.try, call)
-}
-
-func (e *Engine) holding(id volume.ID, take func(kind, name string) (func(), error), call func(*store) error) error {
-	s, err := e.storeOf(id)
-	if err != nil {
-		return err
-	}
-	defer s.release()
-	release, err := take("volume", id.Key())
-	if err != nil {
-		return err
-	}
-	defer release()
-	return call(s)
-}
-
-// retire takes a volume in any state off the disk, so it also ends a creation or deletion that was cut short.
-// The caller keeps other calls off the volume.
-func (s *store) retire(v *volume.Volume) error {
-	if err := s.undisputed(v); err != nil {
+// remove takes a volume in any state off the disk, so it also ends a creation or deletion that was cut short.
+// The caller holds the volume's lock.
+func (e *Engine) remove(s *pool.Store, v *volume.Volume) error {
+	if err := s.CheckUndisputed(v); err != nil {
 		return err
 	}
 	if v.State == volume.Creating || v.State == volume.Incoming || v.State == volume.Placing {
-		if drafted, err := s.disk.HasDraft(v); err != nil {
-			return err
-		} else if drafted || v.State != volume.Placing {
-			return s.unmake(v)
-		}
-	}
-	if err := s.unused(v); err != nil {
-		return err
-	}
-	if v.OwnFilesystem {
-		return s.leaveOwnFilesystem(v)
-	}
-	if was := v.State; was != volume.Deleting {
-		// Memory goes first: if the write fails it may still have landed, so the volume must mount no more.
-		if v = withState(v, volume.Deleting); was != volume.Ready {
-			v.KeepSeconds = 0 // no claim has lost it
-		}
-		s.set(v)
-	}
-	// On a full btrfs or ZFS even an overwrite fails, but a rename works. It is safe by itself:
-	// cut short, it leaves a volume that has lost its data, which the retry then deletes.
-	unrecorded := s.disk.SetState(v)
-	if unrecorded != nil && (!isFull(unrecorded) || v.KeepSeconds != 0) {
-		return unrecorded
-	}
-	switch err := s.disk.Discard(v); {
-	case isFull(err) && unrecorded == nil && v.KeepSeconds == 0:
-		s.eraseInPlaceLater(v)
-	case err != nil:
-		return err
-	default:
-		usage := s.usageOf(v)
-		s.forget(v)
-		s.purgeLater(v, usage)
-	}
-	if s.engine.options.Cluster == nil && s.engine.marksNew(v) {
-		_ = s.engine.state.ClearNew(v.ID) // in a cluster, Unconfirmed does this
-	}
-	if v.Backend == volume.Quota {
-		s.tendQuotas()
-		s.unshareAllLater(func(snapshot *volume.Volume) bool { return snapshot.Source == v.ID })
-	}
-	klog.InfoS("Deleted "+noun(v), "volume", v.ID, "claim", v.Claim.String(), "path", s.hostPath(v))
-	return nil
-}
-
-func isFull(err error) bool { return errors.Is(err, unix.ENOSPC) || errors.Is(err, unix.EDQUOT) }
-
-// unused fails if anything uses a volume, and otherwise frees what the node still holds for it. Missing data has no
-// users.
-func (s *store) unused(v *volume.Volume) error {
-	if s.beingRead(v) {
-		return volume.ErrRefused.Errorf("%s %s is being copied: try again when that is done", noun(v), v.ID)
-	}
-	err := s.withData(v, func(b backend.Backend, data backend.Data) error {
-		users, err := b.Users(data)
+		hasDraft, err := s.Disk.HasDraft(v)
 		if err != nil {
 			return err
 		}
-		if len(users) > 0 {
-			return volume.ErrRefused.Errorf("volume %s is in use at %s: stop its pods first", v.ID, users[0])
+		if placed := v.State == volume.Placing && !hasDraft; !placed {
+			return undoCreate(s, v)
 		}
-		return b.Release(data)
+	}
+	if err := s.Detach(v); err != nil {
+		return err
+	}
+	if v.OwnFilesystem {
+		return leaveFilesystem(s, v)
+	}
+	return e.moveToTrash(s, v)
+}
+
+// removeLater retries a remove that has failed.
+func (e *Engine) removeLater(s *pool.Store, v *volume.Volume) {
+	s.EraseLater(&catalog.Job{
+		Value: catalog.Cleanup{Volume: v}, Due: time.Now().Add(task.FirstRetry),
+		Run: func() error { return e.changeInBackground(s, v.ID, e.remove) },
 	})
-	if errors.Is(err, volume.ErrNotFound) {
-		return nil
+}
+
+// undoCreate removes a volume whose creation was never acknowledged.
+func undoCreate(s *pool.Store, v *volume.Volume) error {
+	// A failed sync may have left "ready" in the record, which must not outlast the data.
+	stored, err := s.Disk.Read(v.ID.Key())
+	if err == nil && stored.ID == v.ID && (stored.State == volume.Ready || stored.State == volume.Arrived) {
+		if err := s.Disk.SetState(v); err != nil {
+			return err
+		}
+	}
+	if err := s.ForgetInBackend(v); err != nil {
+		return err
+	}
+	if err := s.Disk.Unmake(v); err != nil {
+		return err
+	}
+	s.Forget(v)
+	if v.Filled || s.Disk.RemoveDraft(s.Ctx, string(v.ID)) != nil {
+		s.RemoveDraftLater(v.ID)
+	}
+	klog.InfoS("Dropped the draft of a "+catalog.Noun(v), "volume", v.ID)
+	return nil
+}
+
+// leaveFilesystem removes only the record of a volume that is a mount point. That cannot go to the trash, and its
+// filesystem is not the driver's to erase.
+func leaveFilesystem(s *pool.Store, v *volume.Volume) error {
+	if err := s.Drop(v); err != nil {
+		return err
+	}
+	klog.InfoS("Deleted a volume, and left its filesystem mounted with its files",
+		"volume", v.ID, "claim", v.Claim.String(), "path", s.HostPath(v))
+	return nil
+}
+
+// moveToTrash removes a whole volume that nothing uses.
+func (e *Engine) moveToTrash(s *pool.Store, v *volume.Volume) error {
+	if was := v.State; was != volume.Deleting {
+		v = catalog.WithState(v, volume.Deleting)
+		if was != volume.Ready { // No claim has lost it, so it is not kept.
+			v.KeepSeconds = 0
+		}
+		// Memory goes first: if the write fails it may still have landed, so the volume must mount no more.
+		s.Set(v)
+	}
+	// On a full btrfs or ZFS even an overwrite fails, but a rename works. It is safe by itself:
+	// cut short, it leaves a volume that has lost its data, which the retry then deletes.
+	stateErr := s.Disk.SetState(v)
+	if stateErr != nil && (!disk.IsFull(stateErr) || v.KeepSeconds != 0) {
+		return stateErr
+	}
+	switch err := s.Disk.Discard(v); {
+	case disk.IsFull(err) && stateErr == nil && v.KeepSeconds == 0:
+		erase := func() error { return e.changeInBackground(s, v.ID, eraseInPlace) }
+		s.EraseLater(&catalog.Job{Value: catalog.Cleanup{Volume: v}, Run: erase})
+	case err != nil:
+		return err
+	default:
+		usage := s.Entry(v).Usage
+		s.Forget(v)
+		s.PurgeLater(v, usage)
+	}
+	if e.options.Cluster == nil && e.marksNew(v) {
+		_ = e.state.ClearNew(v.ID) // in a cluster, Unconfirmed does this
+	}
+	if e.options.Backends.HasQuota(v) {
+		s.Space.SyncQuotas()
+		e.unshareAllLater(s, func(snapshot *volume.Volume) bool { return snapshot.Source == v.ID })
+	}
+	klog.InfoS("Deleted "+catalog.Noun(v), "volume", v.ID, "claim", v.Claim.String(), "path", s.HostPath(v))
+	return nil
+}
+
+// eraseInPlace is for a disk that is too full even for the rename into the trash.
+func eraseInPlace(s *pool.Store, v *volume.Volume) error {
+	if err := s.ForgetInBackend(v); err != nil {
+		return err
+	}
+	err := s.Disk.EraseInPlace(s.Ctx, v)
+	if err == nil {
+		s.Forget(v)
 	}
 	return err
-}
-
-// releaseIfUnused frees a raw device that a killed driver left attached. The caller keeps other calls off the volume.
-func (s *store) releaseIfUnused(v *volume.Volume) {
-	if err := s.unused(v); err != nil && !errors.Is(err, volume.ErrRefused) {
-		klog.ErrorS(err, "Cannot release a volume", "volume", v.ID)
-	}
-}
-
-// forgetBackend comes before a volume is erased, so that a crash leaves the record that leads back here.
-func (s *store) forgetBackend(v *volume.Volume) error {
-	if b := backends[v.Backend]; b != nil {
-		return b.Forget(s.disk.Root(), v)
-	}
-	return nil
 }

@@ -1,36 +1,63 @@
-// Package engine runs the life of volumes on one node: locks, placement and recovery.
-// It knows neither gRPC nor Kubernetes, and its errors carry a volume.Kind.
+// Package engine runs the life of volumes on one node, with a file for each verb.
+// It knows neither gRPC nor Kubernetes nor any concrete backend, and its errors carry a volume.Kind.
+//
+// Its parts know nothing of it. Each imports only those before it: task, catalog, space, pool, then capture and mount.
+//
+// A draft is the data of a volume or snapshot that is not yet at its path. The states of a record are:
+//
+//	create   Creating -> Placing (if it was filled) -> Ready
+//	move in  Creating -> Incoming -> Placing -> Arrived -> Ready
+//	move out Ready <-> Fenced
+//	delete   any whole state -> Deleting, in the trash -> Purging (if it was kept there) -> gone
+//
+// Lock order:
+//
+//  1. task.Locks: a target, a volume, then a directory and the volume that had it, or the source of a copy.
+//     Only copies and background work wait for these without a limit.
+//  2. pool: a slot, then the opening of a disk.
+//  3. space: a grant, then a filesystem's allocating, placing and limiting.
+//  4. catalog: parents, then the entries, then the queue of clean-ups.
+//
+// Any other mutex guards one structure, and none of these is taken under it. A retained store is a reference, not a
+// lock: only the closing of a disk waits for it.
 package engine
 
 import (
+	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"sync"
-	"sync/atomic"
-	"time"
+
+	"k8s.io/klog/v2"
 
 	"github.com/localpath-csi/localpath-csi/pkg/backend"
-	"github.com/localpath-csi/localpath-csi/pkg/backend/dir"
-	"github.com/localpath-csi/localpath-csi/pkg/backend/image"
-	"github.com/localpath-csi/localpath-csi/pkg/backend/quota"
 	"github.com/localpath-csi/localpath-csi/pkg/config"
-	"github.com/localpath-csi/localpath-csi/pkg/disk"
+	"github.com/localpath-csi/localpath-csi/pkg/engine/capture"
+	"github.com/localpath-csi/localpath-csi/pkg/engine/catalog"
+	"github.com/localpath-csi/localpath-csi/pkg/engine/mount"
+	"github.com/localpath-csi/localpath-csi/pkg/engine/pool"
+	"github.com/localpath-csi/localpath-csi/pkg/engine/task"
 	"github.com/localpath-csi/localpath-csi/pkg/host/linux"
 	"github.com/localpath-csi/localpath-csi/pkg/host/pause"
 	"github.com/localpath-csi/localpath-csi/pkg/nodestate"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
 
-const watchInterval = 2 * time.Second
-
-var backends = map[volume.Backend]backend.Backend{
-	volume.Dir: dir.Backend{}, volume.Quota: quota.Backend{}, volume.Image: image.Backend{},
-}
+// These types of the engine's parts appear in its calls.
+type (
+	Source         = catalog.Source
+	UnfitError     = pool.UnfitError
+	MoveStage      = capture.Stage
+	MoveWatcher    = capture.Watcher
+	FSGroup        = mount.FSGroup
+	PodCluster     = mount.PodCluster
+	SELinuxCluster = mount.SELinuxCluster
+)
 
 // Options set up an Engine.
 type Options struct {
 	Node     string
+	Backends backend.Set
 	Config   *config.Config // until Configure gives another
 	HostRoot string         // where this process sees the host's /; empty for its own
 	StateDir string
@@ -54,112 +81,138 @@ type Options struct {
 
 // Engine serves one node's disks. It is safe for concurrent use.
 type Engine struct {
-	options Options
-	host    *linux.Dir
-	state   *nodestate.State
-	pauser  *pause.Pauser
-	busy    busySet
-	jobs    jobSet
-	labels  labelWatch
-	direct  sync.Map // a directRead of a volume that no pod uses, to that volume's id
-	config  atomic.Pointer[config.Config]
+	options  Options
+	host     *linux.Dir
+	state    *nodestate.State
+	locks    task.Locks
+	jobs     *task.Jobs[Volume]
+	pool     *pool.Pool
+	captures *capture.Capturer
+	labels   *mount.Labeler
 
-	stateMemory string // what keeps the state folder in memory
-
-	filesystems sync.Map    // a filesystem's id, to its *roomLocks
-	openings    openingLock // one disk is opened at a time, so that no two get one identity
-
-	mu    sync.Mutex
-	slots []*slot
-
+	ctx        context.Context // ends at Close
 	stop       context.CancelFunc
 	background sync.WaitGroup
 }
 
 // Open opens the node's disks and finishes or undoes what was under way on them.
 // A disk that cannot be opened is offline until it can. Open fails only if other drivers hold every disk.
-func Open(options Options) (*Engine, error) {
-	if options.HostRoot == "" {
-		options.HostRoot = "/"
+func Open(options Options) (_ *Engine, err error) {
+	if len(options.Backends) == 0 {
+		return nil, errors.New("the engine has no backends")
 	}
-	host, err := linux.OpenDir(options.HostRoot, options.hook)
-	if err != nil {
+	e := &Engine{options: options}
+	if e.host, err = linux.OpenDir(cmp.Or(options.HostRoot, "/"), options.hook); err != nil {
 		return nil, err
 	}
-	state, err := nodestate.Open(options.StateDir, options.hook)
-	if err != nil {
-		host.Close()
+	if e.state, err = nodestate.Open(options.StateDir, options.hook); err != nil {
+		e.host.Close()
 		return nil, err
 	}
 	// Pods that a killed driver left frozen come before all else.
-	pauser, err := pause.Open(host, options.StateDir)
+	pauser, err := pause.Open(e.host, options.StateDir)
 	if err != nil {
-		state.Close()
-		host.Close()
+		e.state.Close()
+		e.host.Close()
 		return nil, err
 	}
-	ctx, stop := context.WithCancel(context.Background())
-	e := &Engine{
-		options: options, host: host, state: state, pauser: pauser, stop: stop, jobs: jobSet{
-			ctx: ctx, byKey: map[string]*job{},
-		},
-	}
-	e.checkStateFolder()
-	if err := e.openDisks(); err != nil {
+	e.ctx, e.stop = context.WithCancel(context.Background())
+	e.jobs = task.NewJobs[Volume](e.ctx)
+	e.pool = pool.New(pool.Options{
+		Node: catalog.Node{Name: options.Node, Command: options.Command, Backends: options.Backends, State: e.state},
+		Host: e.host, StateMemory: e.stateMemory(), MemoryDisks: options.MemoryDisks, Unfit: options.Unfit,
+		KeepFreePercent: options.KeepFreePercent, NodeRunning: options.NodeRunning, Recover: e.recoverDisk,
+	})
+	e.captures = &capture.Capturer{Pool: e.pool, Locks: &e.locks, Pauser: pauser, Host: e.host}
+	e.labels = &mount.Labeler{Pool: e.pool, Locks: &e.locks, State: e.state, Background: &e.background}
+	e.labels.Cluster, _ = options.Cluster.(SELinuxCluster)
+	if err := e.pool.Start(options.Config); err != nil {
 		e.Close()
 		return nil, err
 	}
-	e.background.Go(func() { e.watchDisks(ctx) })
-	e.background.Go(func() { e.measureSmall(ctx) })
-	e.background.Go(func() { e.measureLarge(ctx) })
-	e.background.Go(func() { e.watchLabels(ctx) })
+	e.background.Go(func() { e.pool.Watch(e.ctx) })
+	e.background.Go(func() { e.measureDisks(smallShare, false) })
+	e.background.Go(func() { e.measureDisks(largeShare, true) })
+	e.background.Go(func() { e.labels.Watch(e.ctx) })
+	e.background.Go(func() {
+		for task.Sleep(e.ctx, trimSparesEvery) {
+			e.trimSpares()
+		}
+	})
 	return e, nil
+}
+
+// stateMemory names what keeps the state folder in memory, if someone chose that folder.
+func (e *Engine) stateMemory() string {
+	memory := e.state.Memory()
+	if memory == "" || !e.options.StateDirIsDefault {
+		return memory
+	}
+	klog.InfoS("The state folder is in memory, so after a reboot an unmounted disk would pass for a new one: "+
+		"set --state-dir", "folder", e.options.StateDir)
+	return ""
 }
 
 // Close waits for running calls and releases the disks. Mounts stay, so pods notice nothing.
 // If a disk hangs, it leaves the rest to the end of the process.
-func (e *Engine) Close() { e.unlessHung(e.close) }
-
-func (e *Engine) close() {
-	e.stop()
-	e.jobs.wait()
-	e.background.Wait()
-	for _, slot := range e.allSlots() {
-		slot.close()
-	}
-	e.pauser.Close()
-	e.state.Close()
-	e.host.Close()
+func (e *Engine) Close() {
+	e.pool.UnlessHung(func() {
+		e.stop()
+		e.jobs.Wait()
+		e.background.Wait()
+		e.pool.Close()
+		e.captures.Pauser.Close()
+		e.state.Close()
+		e.host.Close()
+	})
 }
 
-func (e *Engine) openDisks() error {
-	e.Configure(e.options.Config)
-	var held []error
-	configured := 0
-	for _, slot := range e.allSlots() {
-		err := slot.try(slot.start)
-		if !slot.describe().configured {
-			continue
+// Configure says which paths get new volumes. Any other disk that the node remembers is served until it is empty.
+func (e *Engine) Configure(c *config.Config) { e.pool.Configure(c) }
+
+// AcceptDisk takes whatever is at an offline disk's path as the disk from now on.
+// The volumes of a disk so replaced count as gone, and their deletion succeeds.
+func (e *Engine) AcceptDisk(diskPath string) error { return e.pool.Accept(diskPath) }
+
+// change runs a call that needs a volume to itself.
+func (e *Engine) change(id volume.ID, filter catalog.Filter, call func(*pool.Store, *volume.Volume) error) error {
+	return e.locked(id, e.locks.Try, func(s *pool.Store) error {
+		v, err := s.Get(id, filter)
+		if err != nil {
+			return err
 		}
-		configured++
-		if cause, ok := errors.AsType[*disk.HeldError](err); ok && !cause.Idle {
-			held = append(held, fmt.Errorf("disk %s: %w", slot.path, cause))
-		}
-	}
-	if len(held) < configured {
-		return nil
-	}
-	return errors.Join(held...)
+		return call(s, v)
+	})
 }
 
-// sleep reports false if ctx ended first.
-func sleep(ctx context.Context, duration time.Duration) bool {
-	timer := time.NewTimer(duration)
-	defer timer.Stop()
-	select {
-	case <-ctx.Done():
-		return false
-	case <-timer.C:
-		return true
+type lockFunc func(task.Kind, string) (unlock func(), err error)
+
+// locked is change for a call that finds the volume itself, or locks it in another way.
+func (e *Engine) locked(id volume.ID, lock lockFunc, call func(*pool.Store) error) error {
+	s, err := e.pool.Acquire(id)
+	if err != nil {
+		return err
 	}
+	defer s.Release()
+	unlock, err := lock(task.Volume, id.Key())
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	return call(s)
+}
+
+// changeInBackground is change for a clean-up. It does nothing if a call has removed the volume meanwhile.
+// A caller cannot foresee it, so it takes the lock as an update, for which calls wait.
+func (e *Engine) changeInBackground(s *pool.Store, id volume.ID, call func(*pool.Store, *volume.Volume) error) error {
+	unlock, err := e.locks.TryUpdate(task.Volume, id.Key())
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	v, err := s.Lookup(id.Key())
+	if err != nil || v == nil || v.ID != id {
+		return err
+	}
+	return call(s, v)
 }

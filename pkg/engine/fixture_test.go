@@ -13,6 +13,7 @@ import (
 	"go.uber.org/goleak"
 	"k8s.io/klog/v2"
 
+	"github.com/localpath-csi/localpath-csi/pkg/backend/builtin"
 	"github.com/localpath-csi/localpath-csi/pkg/config"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 	"github.com/localpath-csi/localpath-csi/tests/testenv"
@@ -48,7 +49,7 @@ func newNode(t *testing.T, disks ...string) *node {
 		disks = []string{base + "/disk"}
 	}
 	n := &node{t: t, base: base, disk: disks[0], disks: disks, options: Options{
-		Node: "node1", StateDir: base + "/state",
+		Node: "node1", Backends: builtin.All(), StateDir: base + "/state",
 		Command: func(args ...string) string { return "localpath-csi " + strings.Join(args, " ") },
 	}}
 	if testenv.InMemory(t, base) {

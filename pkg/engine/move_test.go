@@ -212,6 +212,16 @@ type neighbour struct {
 	sending sync.WaitGroup
 }
 
+// startNeighbours starts two nodes, of which the second reaches the first.
+func startNeighbours(t *testing.T) (from, to *node, peer *neighbour) {
+	from, to = startApart(t), startApart(t)
+	peer = &neighbour{node: from}
+	t.Cleanup(peer.sending.Wait)
+	to.options.Peers = peer
+	to.restart()
+	return from, to, peer
+}
+
 func (p *neighbour) Describe(_ context.Context, source Source, _ volume.Claim) (*volume.Volume, error) {
 	v, err := p.node.Describe(source)
 	return v.Volume, err
@@ -225,11 +235,7 @@ func (p *neighbour) Fetch(ctx context.Context, source Source, _ volume.Claim) (i
 }
 
 func TestACopyFromAnotherNode(t *testing.T) {
-	from, to := startApart(t), startApart(t)
-	peer := &neighbour{node: from}
-	defer peer.sending.Wait()
-	to.options.Peers = peer
-	to.restart()
+	from, to, peer := startNeighbours(t)
 	v := from.create("v")
 	snapshot := from.snapshotOf(v, "s")
 	_, err := to.tryCopy("huge", snapshot, 1<<30, "sizeLimit", "hard")

@@ -4,21 +4,107 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"strings"
-	"time"
+	"sync"
 
+	"golang.org/x/sys/unix"
+
+	"github.com/localpath-csi/localpath-csi/pkg/engine/catalog"
+	"github.com/localpath-csi/localpath-csi/pkg/engine/pool"
+	"github.com/localpath-csi/localpath-csi/pkg/engine/space"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
 
+// Kubernetes always states a size. This is for other callers.
+const defaultHardSize = 1 << 30
+
+// plan is a request with all that it takes from the configuration and the cluster.
+type plan struct {
+	Request
+	directory string
+	filled    bool
+	holds     int64    // what it will be filled with, if that is known
+	paths     []string // the disks that it may go to
+	nowhere   string   // why there are none
+}
+
+func (e *Engine) plan(ctx context.Context, request Request) (p plan, err error) {
+	class := request.Class
+	details := sync.OnceValues(func() (volume.ClaimDetails, error) { return e.claimDetails(ctx, request) })
+	var claim volume.ClaimDetails
+	if class.ConfigEntry == "" && e.pool.Config().PerClass() {
+		if claim, err = details(); errors.Is(err, volume.ErrOffline) {
+			return p, err
+		}
+	}
+	if p, err = e.planClass(class, claim.Class); err != nil {
+		return p, err
+	}
+	p.Request = request
+	p.directory, err = class.Directory(request.Name, details)
+	return p, err
+}
+
+// planClass finds the disks that the configuration gives a class.
+func (e *Engine) planClass(class volume.Class, className string) (plan, error) {
+	c := e.pool.Config()
+	if class.ConfigEntry == "" && c.PerClass() {
+		class.ConfigEntry = className
+	}
+	paths, err := c.ClassPaths(e.options.Node, class.ConfigEntry)
+	if err != nil {
+		return plan{}, volume.ErrInvalid.Errorf("%w", err)
+	}
+	return planOver(paths, class), nil
+}
+
+func planOver(paths []string, class volume.Class) plan {
+	p := plan{Request: Request{Class: class}, paths: paths}
+	switch {
+	case len(paths) == 0:
+		p.nowhere = "it has no disk configured for this class"
+	case class.NodePath == "":
+	case slices.Contains(paths, class.NodePath):
+		p.paths = []string{class.NodePath}
+	default:
+		p.paths = nil
+		p.nowhere = fmt.Sprintf("nodePath %q is none of its disks (%s)", class.NodePath, strings.Join(paths, ", "))
+	}
+	return p
+}
+
+// allowed lists the disks that the volume may go to.
+func (p *plan) allowed(disks pool.Candidates) []pool.Candidate {
+	barred := func(d pool.Candidate) bool { return !slices.Contains(p.paths, d.Path) }
+	return slices.DeleteFunc(slices.Clone(disks), barred)
+}
+
+// ranked is allowed, with the most room first.
+func (p *plan) ranked(disks pool.Candidates) []pool.Candidate {
+	allowed := p.allowed(disks)
+	if len(allowed) < 2 {
+		return allowed
+	}
+	room := map[string]int64{}
+	for _, d := range allowed {
+		if o, err := d.Offer(p.Class, 0); err == nil {
+			room[d.Path] = o.Room
+		}
+	}
+	slices.SortStableFunc(allowed, func(a, b pool.Candidate) int { return cmp.Compare(room[b.Path], room[a.Path]) })
+	return allowed
+}
+
 // begin records a volume on the disk with most room, and builds its empty data as a draft.
-func (e *Engine) begin(ctx context.Context, disks survey, p plan) (*store, *volume.Volume, error) {
+func (e *Engine) begin(ctx context.Context, disks pool.Candidates, p plan) (*pool.Store, *volume.Volume, error) {
 	var refusals []string
-	ranked := disks.ranked(p)
+	ranked := p.ranked(disks)
 	for _, d := range ranked {
-		v, err := d.begin(ctx, p, len(ranked) > 1)
+		v, err := e.beginOn(ctx, d, p, len(ranked) > 1)
 		if !errors.Is(err, volume.ErrNoSpace) {
-			return d.store, v, err
+			return d.Store, v, err
 		}
 		refusals = append(refusals, err.Error())
 	}
@@ -26,103 +112,46 @@ func (e *Engine) begin(ctx context.Context, disks survey, p plan) (*store, *volu
 		e.options.Node, cmp.Or(p.nowhere, strings.Join(refusals, "; ")))
 }
 
-// ranked lists the disks that a volume may go to, the best first.
-func (disks survey) ranked(p plan) []candidate {
-	allowed := slices.DeleteFunc(slices.Clone(disks), func(d candidate) bool { return !p.allows(d.path) })
-	if len(allowed) < 2 {
-		return allowed
-	}
-	room := map[*slot]int64{}
-	for _, d := range allowed {
-		if o, err := d.offer(p.Class, 0); err == nil {
-			room[d.slot] = o.room
-		}
-	}
-	slices.SortStableFunc(allowed, func(a, b candidate) int { return cmp.Compare(room[b.slot], room[a.slot]) })
-	return allowed
-}
-
-// stalled reports whether a new record has long been on its way. A dead device may answer all else from the cache.
-func (d candidate) stalled() bool {
-	for _, value := range d.store.writing.Range {
-		if began, ok := value.(time.Time); ok && time.Since(began) > d.slot.timeout() {
-			return true
-		}
-	}
-	return false
-}
-
-// begin gives ErrNoSpace if another disk should be tried.
-func (d candidate) begin(ctx context.Context, p plan, hasAlternative bool) (*volume.Volume, error) {
-	s := d.store
+// beginOn gives ErrNoSpace if another disk should be tried.
+func (e *Engine) beginOn(ctx context.Context, d pool.Candidate, p plan, hasAlternative bool) (*volume.Volume, error) {
+	s := d.Store
 	if hasAlternative && s != nil {
-		if _, err := ask(d, func() (bool, error) { return true, s.disk.Root().AwaitThaw(volume.MetaDir) }); err != nil {
+		_, err := pool.Ask(d, func() (bool, error) { return true, s.Disk.Root().AwaitThaw(volume.MetaDir) })
+		if err != nil {
 			return nil, volume.ErrNoSpace.Errorf("%s", err.Error())
 		}
 	}
-	v, err := d.planVolume(p, 0)
-	if errors.Is(err, volume.ErrNoSpace) && s != nil && !d.slot.watchdog.hung() && !d.stalled() {
-		v, err = d.planAgain(p)
+	v, err := p.volumeOn(d, 0)
+	if errors.Is(err, volume.ErrNoSpace) && d.Responsive() {
+		v, err = p.volumeAfterMakingRoom(d)
 	}
 	if err == nil {
-		err = backends[v.Backend].Prepare(s.disk.Root(), v)
+		err = s.Backend(v).Prepare(s.Disk.Root(), v)
 	}
 	if err == nil {
-		err = s.checkFreePath(ctx, v)
+		err = e.checkFreePath(ctx, s, v)
 	}
 	if err != nil {
 		return nil, err
 	}
-	done, err := d.claim(p, v)
+	done, err := p.claim(d, v)
 	if err != nil {
 		return nil, err
 	}
 	defer done()
-	if err = s.build(ctx, v); err == nil {
-		return v, nil
+	if err := e.build(ctx, s, v); err != nil {
+		return nil, s.Space.NoteFailure(v, e.abort(ctx, s, v, err))
 	}
-	if err = s.abort(ctx, v, err); v.Backend == volume.Image && errors.Is(err, errors.ErrUnsupported) {
-		return nil, s.noteUnable(v, err)
-	}
-	return nil, err
+	return v, nil
 }
 
-// planAgain is for a volume that has found no room. Spare copies give way, and allocations count twice until they end.
-func (d candidate) planAgain(p plan) (v *volume.Volume, err error) {
-	d.store.makeRoom(func(freed int64) error {
-		_, err := d.planVolume(p, freed)
-		return err
-	})
-	if !p.Class.Hard {
-		return d.planVolume(p, 0)
-	}
-	done, err := d.store.reserve(func() (err error) { v, err = d.planVolume(p, 0); return err })
-	if err == nil {
-		done()
-	}
-	return v, err
-}
-
-// claim makes v the owner of its path and of its size. The caller calls done as for reserve.
-func (d candidate) claim(p plan, v *volume.Volume) (done func(), err error) {
-	if !v.Hard() {
-		return func() {}, d.store.claimPath(v)
-	}
-	return d.store.reserve(func() error {
-		if _, err := d.planVolume(p, 0); err != nil {
-			return err
-		}
-		return d.store.claimPath(v)
-	})
-}
-
-// planVolume describes the volume as the disk would make it, if that has room once so many more bytes are free.
-func (d candidate) planVolume(p plan, freed int64) (*volume.Volume, error) {
-	o, err := d.offer(p.Class, freed)
+// volumeOn describes the volume as a disk would make it, if that has room once so many more bytes are free.
+func (p *plan) volumeOn(d pool.Candidate, freed int64) (*volume.Volume, error) {
+	o, err := d.Offer(p.Class, freed)
 	if err != nil {
 		return nil, volume.ErrNoSpace.Errorf("%s", err.Error())
 	}
-	size, err := o.size(p.Size)
+	size, err := p.Size.choose(o)
 	if err != nil {
 		return nil, err
 	}
@@ -130,13 +159,89 @@ func (d candidate) planVolume(p plan, freed int64) (*volume.Volume, error) {
 	if p.Class.Hard {
 		needs = size
 	}
-	if needs > o.room {
+	if needs > o.Room {
 		return nil, volume.ErrNoSpace.Errorf("disk %s has room for %s, not %s",
-			d.path, volume.FormatBytes(o.room), volume.FormatBytes(needs))
+			d.Path, volume.FormatBytes(o.Room), volume.FormatBytes(needs))
 	}
-	v := p.volume(d.store, o.volume, size)
-	if p.requested < size || size == o.limits().MinSize {
+	v := p.volume(d.Store, o.Volume, size)
+	if p.requested < size || size == o.MinSize {
 		v.Requested = p.requested
 	}
 	return v, nil
+}
+
+// volumeAfterMakingRoom erases spares, and waits for running allocations, which count twice until they end.
+func (p *plan) volumeAfterMakingRoom(d pool.Candidate) (v *volume.Volume, err error) {
+	d.Store.Space.MakeRoom(func(freed int64) error {
+		_, err := p.volumeOn(d, freed)
+		return err
+	})
+	if !p.Class.Hard {
+		return p.volumeOn(d, 0)
+	}
+	done, err := d.Store.Space.Reserve(func() (err error) { v, err = p.volumeOn(d, 0); return err })
+	if err == nil {
+		done()
+	}
+	return v, err
+}
+
+// claim makes v the owner of its path and of its size. The caller calls done as for space.Account.Reserve.
+func (p *plan) claim(d pool.Candidate, v *volume.Volume) (done func(), err error) {
+	if !v.Hard() {
+		return func() {}, d.Store.Claim(v)
+	}
+	return d.Store.Space.Reserve(func() error {
+		if _, err := p.volumeOn(d, 0); err != nil {
+			return err
+		}
+		return d.Store.Claim(v)
+	})
+}
+
+// volume is the new volume on a disk. Its backend's fields come from like.
+func (p *plan) volume(s *pool.Store, like volume.Volume, size int64) *volume.Volume {
+	v, class := catalog.WithState(&like, volume.Creating), p.Class
+	v.ID, v.Name, v.Path, v.Size = volume.NewID(s.Disk.ID(), p.Name), p.Name, p.directory, size
+	v.Root, v.Claim, v.Parameters, v.KeepSeconds = class.Root, class.Claim, class.Parameters, class.KeepSeconds
+	v.Filled, v.Source, v.Move = p.filled, p.Source.ID, p.move
+	v.MixedAccess, v.IgnoreFSGroup = p.MixedAccess, p.ignoreFSGroup
+	return v
+}
+
+// choose gives the size in the range that an offer's backend would make.
+func (r SizeRange) choose(o space.Offer) (int64, error) {
+	size := r.Required
+	if size == 0 && o.Volume.Hard() {
+		size = min(defaultHardSize, cmp.Or(r.Limit, defaultHardSize))
+	}
+	size = max(size, o.MinSize)
+	if !r.allows(size) {
+		return 0, volume.ErrOutOfRange.Errorf("this class's smallest volume is %s: raise the limit",
+			volume.FormatBytes(o.MinSize))
+	}
+	return size, nil
+}
+
+// checkFreePath fails if a volume owns v's path, or anything lies there. It may ask the cluster, so the caller holds
+// no lock that other volumes need.
+func (e *Engine) checkFreePath(ctx context.Context, s *pool.Store, v *volume.Volume) error {
+	if err := s.CheckPath(v); err != nil {
+		return err
+	}
+	switch occupied, err := s.Disk.Exists(v.Path); {
+	case errors.Is(err, unix.ELOOP), errors.Is(err, unix.ENOTDIR), errors.Is(err, unix.EXDEV):
+		return volume.ErrRefused.Errorf("a link, a file or a mount lies on the way to %s: move it away, "+
+			"or change the pathPattern", s.HostPath(v))
+	case err != nil:
+		return err
+	case occupied:
+		return s.OccupiedError(v)
+	}
+	foreign, err := s.PlanParents(v)
+	if err == nil && foreign {
+		// The directory above may be a volume of local-path's that is not adopted yet.
+		err = e.checkUnowned(ctx, s.HostPath(v), nil)
+	}
+	return err
 }

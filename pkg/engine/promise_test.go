@@ -14,6 +14,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/localpath-csi/localpath-csi/pkg/backend/builtin"
+	"github.com/localpath-csi/localpath-csi/pkg/engine/catalog"
+	"github.com/localpath-csi/localpath-csi/pkg/engine/task"
 	"github.com/localpath-csi/localpath-csi/pkg/host/linux"
 	"github.com/localpath-csi/localpath-csi/pkg/tree"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
@@ -185,7 +188,7 @@ func (n *node) contentOf(v Volume) (content string, err error) {
 			return err
 		}
 		err := n.patiently(func() error {
-			return n.read(n.t.Context(), Source{ID: v.ID, Snapshot: v.Snapshot}, &job{}, read)
+			return n.read(n.t.Context(), Source{ID: v.ID, Snapshot: v.Snapshot}, &task.Progress{}, read)
 		})
 		return content, err
 	}
@@ -273,7 +276,7 @@ func (n *node) leaks() error {
 	var records, snapshots, trash []string
 	var reserved int64
 	for _, v := range append(n.List(), n.Snapshots()...) {
-		records, reserved = append(records, v.ID.Key()+".json"), reserved+footprint(v.Volume, v.Size)
+		records, reserved = append(records, v.ID.Key()+".json"), reserved+builtin.All().Footprint(v.Volume, v.Size)
 		if v.Snapshot {
 			snapshots = append(snapshots, string(v.ID))
 		}
@@ -292,16 +295,16 @@ func (n *node) leaks() error {
 		err = errors.Join(err, fmt.Errorf("strays %q, mounts %q and %+v, which should reserve %d", strays, mounts,
 			d, reserved))
 	}
-	n.eachStore(func(s *store) {
-		for _, e := range s.entries() {
-			if e.granted != 0 || e.growingTo != 0 || e.readers != 0 {
-				err = errors.Join(err, fmt.Errorf("%s is still held: %+v", e.volume.ID, e))
+	for s := range n.pool.Stores {
+		for _, e := range s.Entries() {
+			if e.Granted != 0 || e.GrowingTo != 0 || e.Readers != 0 {
+				err = errors.Join(err, fmt.Errorf("%s is still held: %+v", e.Volume.ID, e))
 			}
 		}
-		if promised := s.promised(); len(records) == 0 && promised != (ledger{}) {
+		if promised := s.Reservation(); len(records) == 0 && promised != (catalog.Reservation{}) {
 			err = errors.Join(err, fmt.Errorf("an empty disk has promised %+v", promised))
 		}
-	})
+	}
 	return err
 }
 

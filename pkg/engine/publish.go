@@ -6,9 +6,16 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/localpath-csi/localpath-csi/pkg/backend"
+	"github.com/localpath-csi/localpath-csi/pkg/engine/catalog"
+	"github.com/localpath-csi/localpath-csi/pkg/engine/mount"
+	"github.com/localpath-csi/localpath-csi/pkg/engine/pool"
+	"github.com/localpath-csi/localpath-csi/pkg/engine/task"
 	"github.com/localpath-csi/localpath-csi/pkg/host/linux"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
+
+// ImageUser stands for the user of a container that leaves that to its image.
+const ImageUser = mount.ImageUser
 
 // Publication asks for a volume to be mounted.
 type Publication struct {
@@ -23,46 +30,44 @@ type Publication struct {
 
 // Publish mounts a volume at a target, which it makes. After a final error, nothing is mounted or left there.
 func (e *Engine) Publish(p Publication) (err error) {
-	defer func() { err = keepUnpublishable(p.Target, err) }()
-	target, err := newTarget(p.Target)
+	defer func() { err = mount.RetryIfLeftOver(p.Target, err) }()
+	target, err := mount.NewTarget(p.Target)
 	if err != nil {
 		return err
 	}
-	release, err := e.busy.try("target", target.path)
+	unlock, err := e.locks.Try(task.Target, target.Path)
 	if err != nil {
 		return err
 	}
-	defer release()
-	return e.change(p.ID, func(s *store) error {
-		v, err := s.ready(p.ID)
-		if err != nil {
-			return err
-		}
+	defer unlock()
+	return e.change(p.ID, catalog.InService, func(s *pool.Store, v *volume.Volume) error {
 		if err := v.CheckMode(p.Block); err != nil {
 			return err
 		}
 		if p.ReaderOnly && !v.MixedAccess {
 			p.Flags |= volume.ReadOnly
 		}
-		err = s.withData(v, func(b backend.Backend, data backend.Data) error { return e.publish(b, data, target, p) })
+		err := s.WithData(v, func(b backend.Backend, data backend.Data) error { return e.publish(b, data, target, p) })
+		readOnly := p.Flags&volume.ReadOnly != 0
+		if err == nil && p.FSGroup != nil && !v.IgnoreFSGroup && !readOnly {
+			cluster, _ := e.options.Cluster.(PodCluster)
+			err = p.FSGroup.Apply(e.ctx, v.ID, p.Target, cluster)
+		}
 		if err != nil {
 			return err
 		}
-		if err := e.applyFSGroup(v, p); err != nil {
-			return err
-		}
-		return e.labelForPod(s, v, p)
+		return e.labels.Mounted(e.ctx, s, v, p.Target, readOnly)
 	})
 }
 
-func (e *Engine) publish(b backend.Backend, data backend.Data, target target, p Publication) error {
-	if mounted, err := target.mounted(); err != nil {
+func (e *Engine) publish(b backend.Backend, data backend.Data, target mount.Target, p Publication) error {
+	if mounted, err := target.Mounted(); err != nil {
 		return err
 	} else if mounted != nil {
-		return checkPublished(b, data, target, *mounted, p.Flags)
+		return checkPublished(b, data, target.Path, *mounted, p.Flags&volume.ReadOnly != 0)
 	}
 	if data.Volume.State == volume.Fenced {
-		return beingMoved(data.Volume)
+		return catalog.MovingError(data.Volume)
 	}
 	if p.Exclusive {
 		if err := e.checkExclusive(b, data); err != nil {
@@ -72,21 +77,21 @@ func (e *Engine) publish(b backend.Backend, data backend.Data, target target, p 
 	if err := e.Confirm(p.ID); err != nil {
 		return err
 	}
-	e.interruptReads(p.ID)
-	made, err := target.prepare(p.Block)
+	e.captures.InterruptReads(p.ID)
+	made, err := target.Prepare(p.Block)
 	if err != nil {
 		return err
 	}
-	if err = e.state.NoteMount(target.path, p.ID); err == nil {
-		err = b.Mount(data, target.path, p.Flags)
+	if err = e.state.NoteMount(target.Path, p.ID); err == nil {
+		err = b.Mount(data, target.Path, p.Flags)
 	}
 	if err != nil {
 		if made {
-			err = errors.Join(err, target.remove())
+			err = errors.Join(err, target.Remove())
 		}
-		return errors.Join(err, e.state.ForgetMount(target.path))
+		return errors.Join(err, e.state.ForgetMount(target.Path))
 	}
-	klog.InfoS("Mounted volume", "volume", p.ID, "target", target.path, "readOnly", p.Flags&volume.ReadOnly != 0)
+	klog.InfoS("Mounted volume", "volume", p.ID, "target", target.Path, "readOnly", p.Flags&volume.ReadOnly != 0)
 	return nil
 }
 
@@ -103,113 +108,91 @@ func (e *Engine) checkExclusive(b backend.Backend, data backend.Data) error {
 }
 
 // checkPublished answers a repeated call.
-func checkPublished(
-	b backend.Backend, data backend.Data, target target, mounted linux.Stat, flags volume.MountFlags,
-) error {
+func checkPublished(b backend.Backend, data backend.Data, target string, mounted linux.Stat, readOnly bool) error {
 	if serves, err := b.Serves(data, mounted); err != nil {
 		return err
 	} else if !serves {
 		return volume.ErrExists.Errorf("something other than volume %s is mounted at %s: use another target",
-			data.Volume.ID, target.path)
+			data.Volume.ID, target)
 	}
-	space, err := linux.SpaceAt(target.path)
-	if err != nil {
-		return err
-	}
-	if space.ReadOnly != (flags&volume.ReadOnly != 0) {
+	found, err := linux.SpaceAt(target)
+	if err == nil && found.ReadOnly != readOnly {
 		return volume.ErrExists.Errorf("volume %s is mounted at %s with readonly=%t: unpublish it first",
-			data.Volume.ID, target.path, space.ReadOnly)
+			data.Volume.ID, target, found.ReadOnly)
 	}
-	return nil
+	return err
 }
 
 // Unpublish unmounts a volume from a target and removes the target. It works without the volume's disk,
 // so that pods can always end, and it touches no target that is not the volume's.
 func (e *Engine) Unpublish(id volume.ID, targetPath string) error {
-	target, err := newTarget(targetPath)
+	target, err := mount.NewTarget(targetPath)
 	if err != nil {
 		return err
 	}
-	release, err := e.busy.try("target", target.path)
+	unlock, err := e.locks.Try(task.Target, target.Path)
 	if err != nil {
 		return err
 	}
-	defer release()
+	defer unlock()
 	if id.Valid() {
-		release, err := e.busy.try("volume", id.Key())
+		unlock, err := e.locks.Try(task.Volume, id.Key())
 		if err != nil {
 			return err
 		}
-		defer release()
+		defer unlock()
 	}
-	e.labels.labelled.Delete(targetPath)
-	noted, err := e.state.MountedAt(target.path)
-	if err != nil {
+	e.labels.Unmounted(targetPath)
+	if ours, err := e.claimTarget(id, target); err != nil || !ours {
 		return err
-	}
-	if noted == "" || noted != id {
-		if ours, err := e.claimTarget(id, target, noted); err != nil || !ours {
-			return err
-		}
 	}
 	if err := e.unmount(id, target); err != nil {
 		return err
 	}
-	if err := target.remove(); err != nil {
+	if err := target.Remove(); err != nil {
 		return err
 	}
-	klog.InfoS("Unmounted volume", "volume", id, "target", target.path)
-	return e.state.ForgetMount(target.path)
+	klog.InfoS("Unmounted volume", "volume", id, "target", target.Path)
+	return e.state.ForgetMount(target.Path)
 }
 
-func (e *Engine) unmount(id volume.ID, target target) error {
-	was, err := target.unmount()
+// claimTarget reports whether a target is the volume's. If no note says so, as after a loss of the state folder,
+// the mount itself decides, and gets a note.
+func (e *Engine) claimTarget(id volume.ID, target mount.Target) (bool, error) {
+	noted, err := e.state.MountedAt(target.Path)
+	if err != nil || (noted != "" && noted == id) {
+		return err == nil, err
+	}
+	mounted, err := target.Mounted()
+	if err == nil && mounted == nil && noted == "" {
+		return e.state.Noted(target.Path) // a power cut ends the mount, and may empty its note
+	}
+	if err != nil || mounted == nil {
+		return false, err
+	}
+	if err := e.pool.With(id, catalog.InService, func(s *pool.Store, v *volume.Volume) error {
+		return s.CheckMounted(v, target.Path)
+	}); err != nil {
+		return false, err
+	}
+	return true, e.state.NoteMount(target.Path, id)
+}
+
+func (e *Engine) unmount(id volume.ID, target mount.Target) error {
+	was, err := target.Unmount()
 	if err != nil {
 		return err
 	}
 	if was == nil {
 		// An earlier call was cut short. Without the disk there is nothing more to go on.
-		_ = e.inspect(id, func(s *store, v *volume.Volume) error { s.releaseIfUnused(v); return nil })
+		_ = e.pool.With(id, catalog.InService, func(s *pool.Store, v *volume.Volume) error {
+			s.DetachIfUnused(v)
+			return nil
+		})
 		return nil
 	}
-	for _, b := range backends {
+	for _, b := range e.options.Backends {
 		err = errors.Join(err, b.Unmounted(*was))
 	}
 	return err
-}
-
-// claimTarget decides by the mount itself whether a target with no note is the volume's, as after a loss of the state
-// folder.
-func (e *Engine) claimTarget(id volume.ID, target target, noted volume.ID) (bool, error) {
-	mounted, err := target.mounted()
-	if err == nil && mounted == nil && noted == "" {
-		return e.state.Noted(target.path) // a power cut ends the mount, and may empty its note
-	}
-	if err != nil || mounted == nil {
-		return false, err
-	}
-	if err := e.inspect(id, func(s *store, v *volume.Volume) error {
-		return s.publishedAt(v, target.path)
-	}); err != nil {
-		return false, err
-	}
-	return true, e.state.NoteMount(target.path, id)
-}
-
-// publishedAt gives ErrNotFound unless the volume is mounted at path.
-func (s *store) publishedAt(v *volume.Volume, path string) error {
-	return s.withData(v, func(b backend.Backend, data backend.Data) error {
-		found, err := linux.StatPath(path)
-		serves := err == nil && found.MountRoot
-		if serves {
-			if serves, err = b.Serves(data, found); err != nil {
-				return err
-			}
-		}
-		if !serves {
-			return volume.ErrNotFound.Errorf("volume %s is not mounted at %q: give the path where it was published",
-				v.ID, path)
-		}
-		return nil
-	})
 }

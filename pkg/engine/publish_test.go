@@ -8,6 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/localpath-csi/localpath-csi/pkg/engine/catalog"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 	"github.com/localpath-csi/localpath-csi/tests/testenv"
 )
@@ -126,7 +127,7 @@ func TestStatsAreTheVolumesOwn(t *testing.T) {
 	quietAt, busyAt := n.mount(quiet, "quiet"), n.mount(busy, "busy")
 	n.stop() // a scan of half of it would have to be paid for before the next
 	testenv.Write(t, busyAt+"/big", string(make([]byte, 3<<20)))
-	for i := range largeEntries + 512 {
+	for i := range catalog.LargeEntries + 512 {
 		testenv.Must(t, os.Link(busyAt+"/big", fmt.Sprint(busyAt, "/link", i)))
 	}
 	n.restart()

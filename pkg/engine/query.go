@@ -5,6 +5,8 @@ import (
 	"slices"
 
 	"github.com/localpath-csi/localpath-csi/pkg/backend"
+	"github.com/localpath-csi/localpath-csi/pkg/engine/catalog"
+	"github.com/localpath-csi/localpath-csi/pkg/engine/pool"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
 
@@ -25,38 +27,52 @@ func (v Volume) RestoreSize() int64 { return cmp.Or(v.Requested, v.Size) }
 // HostPath is where the host has the volume's data.
 func (v Volume) HostPath() string { return v.Disk + "/" + v.Path }
 
-// Get describes a volume that is ready.
-func (e *Engine) Get(id volume.ID) (found Volume, err error) {
-	err = e.inspect(id, func(s *store, v *volume.Volume) error {
-		found = s.describe(v)
+func describe(s *pool.Store, v *volume.Volume) Volume { return describeWith(s, v, s.Entry(v).Usage) }
+
+func describeWith(s *pool.Store, v *volume.Volume, usage catalog.Usage) Volume {
+	return Volume{
+		Volume: v, Disk: s.Disk.Path(), Unreserved: s.Space.Unreserved(v, usage),
+		UsedBytes: usage.Bytes, UsedInodes: usage.Inodes, Unmeasured: !usage.Known,
+	}
+}
+
+// Get describes a volume that is in service.
+func (e *Engine) Get(id volume.ID) (Volume, error) { return e.get(id, catalog.InService) }
+
+// GetSnapshot is Get for a snapshot.
+func (e *Engine) GetSnapshot(id volume.ID) (Volume, error) { return e.get(id, catalog.Snapshot) }
+
+func (e *Engine) get(id volume.ID, filter catalog.Filter) (found Volume, err error) {
+	err = e.pool.With(id, filter, func(s *pool.Store, v *volume.Volume) error {
+		found = describe(s, v)
 		return nil
 	})
 	return found, err
 }
 
-// inspect runs a call that changes nothing, and so need not wait for others.
-func (e *Engine) inspect(id volume.ID, call func(*store, *volume.Volume) error) error {
-	s, err := e.storeOf(id)
-	if err != nil {
-		return err
-	}
-	defer s.release()
-	v, err := s.ready(id)
-	if err != nil {
-		return err
-	}
-	return call(s, v)
+// Describe is Get for a volume or a snapshot whose data is there.
+func (e *Engine) Describe(source Source) (found Volume, err error) {
+	err = e.pool.With(source.ID, source.Filter(), func(s *pool.Store, v *volume.Volume) error {
+		found = describe(s, v)
+		return s.CheckData(v)
+	})
+	return found, err
 }
 
-func (s *store) describe(v *volume.Volume) Volume {
-	return s.describeEntry(entry{volume: v, usage: s.usageOf(v)})
+// Check says why a volume cannot be mounted, or gives nil.
+func (e *Engine) Check(id volume.ID) error {
+	return e.pool.With(id, catalog.Mutable, (*pool.Store).CheckData)
 }
 
-func (s *store) describeEntry(found entry) Volume {
-	return Volume{
-		Volume: found.volume, Disk: s.disk.Path(), Unreserved: s.unreserved(found),
-		UsedBytes: found.usage.Bytes, UsedInodes: found.usage.Inodes, Unmeasured: !found.usage.known,
-	}
+// Users lists where a volume is mounted.
+func (e *Engine) Users(id volume.ID) (mountPoints []string, err error) {
+	err = e.pool.With(id, catalog.InService, func(s *pool.Store, v *volume.Volume) error {
+		return s.WithData(v, func(b backend.Backend, data backend.Data) (err error) {
+			mountPoints, err = b.Users(data)
+			return err
+		})
+	})
+	return mountPoints, err
 }
 
 // List describes the volumes in service on every disk that is online, in order of id.
@@ -69,15 +85,14 @@ func (e *Engine) Snapshots() []Volume {
 	return e.list(func(v *volume.Volume) bool { return v.State.InService() && v.Snapshot })
 }
 
-func (e *Engine) list(wanted func(*volume.Volume) bool) []Volume {
-	var volumes []Volume
-	e.eachStore(func(s *store) {
-		for _, found := range s.entries() {
-			if wanted(found.volume) {
-				volumes = append(volumes, s.describeEntry(found))
+func (e *Engine) list(wanted func(*volume.Volume) bool) (volumes []Volume) {
+	for s := range e.pool.Stores {
+		for _, found := range s.Entries() {
+			if wanted(found.Volume) {
+				volumes = append(volumes, describeWith(s, found.Volume, found.Usage))
 			}
 		}
-	})
+	}
 	slices.SortFunc(volumes, func(a, b Volume) int { return cmp.Compare(a.ID, b.ID) })
 	return volumes
 }
@@ -101,72 +116,41 @@ type Disk struct {
 }
 
 // Disks describes every disk.
-func (e *Engine) Disks() []Disk {
-	found := e.survey()
-	defer found.release()
-	var disks []Disk
-	for _, c := range found {
-		disks = append(disks, c.describe())
+func (e *Engine) Disks() (disks []Disk) {
+	candidates := e.pool.Candidates()
+	defer candidates.Release()
+	for _, c := range candidates {
+		d, err := Disk{}, c.Offline
+		if c.Store != nil {
+			if d, err = pool.Ask(c, func() (Disk, error) { return diskFigures(c.Store) }); err == nil {
+				err = c.Stalled()
+			}
+		}
+		d.Path, d.ID, d.Configured, d.Unfit, d.Offline = c.Path, c.ID, c.Configured, c.Unfit, err
+		disks = append(disks, d)
 	}
 	slices.SortFunc(disks, func(a, b Disk) int { return cmp.Compare(a.Path, b.Path) })
 	return disks
 }
 
-func (d candidate) describe() Disk {
-	if d.store == nil {
-		return Disk{Path: d.path, ID: d.id, Configured: d.configured, Unfit: d.unfit, Offline: d.offline}
-	}
-	described, err := ask(d, d.store.figures)
-	described.Path, described.ID, described.Configured = d.path, d.id, d.configured
-	if described.Unfit, described.Offline = d.unfit, err; err == nil && d.stalled() {
-		described.Offline = d.slot.hangError()
-	}
-	return described
-}
-
-func (s *store) figures() (d Disk, err error) {
-	space, err := s.disk.Root().Space()
+func diskFigures(s *pool.Store) (d Disk, err error) {
+	found, err := s.Disk.Root().Space()
 	if err != nil {
 		return d, err
 	}
-	room, _ := s.roomWith(s.spareBytes()) // a full disk has none
-	d.Room = room.hard
-	d.Size, d.Free, d.Damage = space.Total, space.Available, s.damage()
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	d.Reserved = s.ledger.reserved
-	for _, found := range s.volumes {
-		if d.Snapshots += found.volume.Used; !found.volume.Snapshot {
-			d.Volumes++
-		}
-	}
-	for _, job := range s.purges.jobs {
-		if job.restorable() {
-			d.Trashed += job.usage.Taken
-		} else if !job.chore {
+	d.Size, d.Free, d.Room = found.Total, found.Available, s.Space.HardRoom(s.Space.SpareBytes())
+	d.Damage, d.Reserved = s.Damage(), s.Reservation().Reserved
+	s.Visit(func(job *catalog.Job) {
+		if job.CanWithdraw() {
+			d.Trashed += job.Value.Usage.Taken
+		} else if job.Value.Erases {
 			d.Purges++
 		}
-	}
-	return d, nil
-}
-
-// Users lists where a volume is mounted.
-func (e *Engine) Users(id volume.ID) (mountPoints []string, err error) {
-	err = e.inspect(id, func(s *store, v *volume.Volume) error {
-		return s.withData(v, func(b backend.Backend, data backend.Data) (err error) {
-			mountPoints, err = b.Users(data)
-			return err
-		})
-	})
-	return mountPoints, err
-}
-
-// Check says why a volume cannot be mounted, or gives nil.
-func (e *Engine) Check(id volume.ID) error {
-	return e.inspect(id, func(s *store, v *volume.Volume) error {
-		if v.State == volume.Fenced {
-			return beingMoved(v)
+	}, func(e *catalog.Entry) {
+		d.Snapshots += e.Volume.Used
+		if !e.Volume.Snapshot {
+			d.Volumes++
 		}
-		return s.checkData(v)
 	})
+	return d, nil
 }

@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/localpath-csi/localpath-csi/pkg/disk"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 	"github.com/localpath-csi/localpath-csi/tests/testenv"
 )
@@ -33,7 +34,7 @@ func raceOfNodes(t *testing.T, filesystem string, class []string) {
 	half := nodes[0].Disks()[0].Size / 2
 	create := func(n *node) {
 		if _, err := n.tryCreate("v", half, class...); err != nil && !errors.Is(err, volume.ErrNoSpace) &&
-			!isFull(err) {
+			!disk.IsFull(err) {
 			t.Error(err)
 		}
 	}

@@ -8,6 +8,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/localpath-csi/localpath-csi/pkg/engine/mount"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 	"github.com/localpath-csi/localpath-csi/tests/testenv"
 )
@@ -54,7 +55,7 @@ func TestVMSELinuxPodsThatShareAClaimKeepAccess(t *testing.T) {
 	v = n.filled("short-job")
 	first, second = n.run(v, podSpec{level: levelA}), n.run(v, podSpec{level: levelB})
 	testenv.Must(t, n.patiently(func() error { return n.Unpublish(v.ID, second.target) }))
-	n.findLabelUsers(t.Context())
+	n.labels.Scan(t.Context())
 	testenv.Eventually(t, first.write)
 }
 
@@ -76,7 +77,7 @@ func TestVMSELinuxPodsOfOneLevelStayIsolated(t *testing.T) {
 		wantDenied(t, reader.stranger().read())
 		writer := n.run(v, podSpec{level: levelA, explicit: true})
 		late := n.run(v, podSpec{level: levelA, explicit: true, readOnly: true})
-		time.Sleep(7 * labelPoll)
+		time.Sleep(7 * mount.LabelPoll)
 		testenv.Must(t, errors.Join(writer.write(), reader.read(), late.read()))
 		wantDenied(t, writer.stranger().read())
 		if event := n.cluster.event(v); event != "" {

@@ -10,11 +10,18 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/localpath-csi/localpath-csi/pkg/backend"
-	"github.com/localpath-csi/localpath-csi/pkg/backend/image"
-	"github.com/localpath-csi/localpath-csi/pkg/host/pause"
+	"github.com/localpath-csi/localpath-csi/pkg/disk"
+	"github.com/localpath-csi/localpath-csi/pkg/engine/capture"
+	"github.com/localpath-csi/localpath-csi/pkg/engine/catalog"
+	"github.com/localpath-csi/localpath-csi/pkg/engine/pool"
+	"github.com/localpath-csi/localpath-csi/pkg/engine/space"
+	"github.com/localpath-csi/localpath-csi/pkg/engine/task"
 	"github.com/localpath-csi/localpath-csi/pkg/tree"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
+
+// A snapshot is often restored from at once, and rewriting it would only slow that down.
+const unshareDelay = 2 * time.Second
 
 // CreateSnapshot keeps one instant of a volume on its disk, and is otherwise as Create with a Source.
 // A lack of room is ErrRefused: after ErrNoSpace the snapshotter would not let the snapshot be deleted.
@@ -25,122 +32,107 @@ func (e *Engine) CreateSnapshot(
 		return Volume{}, err
 	}
 	name = volume.SnapshotName(name)
-	made, err := e.jobs.await(ctx, volume.Key(name), source, func(ctx context.Context, j *job) (Volume, error) {
-		return e.snapshot(ctx, name, source, class, j)
-	})
-	if errors.Is(err, volume.ErrNoSpace) || isFull(err) {
+	work := func(ctx context.Context, p *task.Progress) (Volume, error) {
+		return e.snapshot(ctx, name, source, class, p)
+	}
+	made, err := e.jobs.Await(ctx, volume.Key(name), source, work)
+	if errors.Is(err, volume.ErrNoSpace) || disk.IsFull(err) {
 		return Volume{}, volume.ErrRefused.Errorf("%s", err.Error())
 	}
 	return made, err
 }
 
-// GetSnapshot is Get for a snapshot.
-func (e *Engine) GetSnapshot(id volume.ID) (Volume, error) {
-	s, err := e.storeOf(id)
-	if err != nil {
-		return Volume{}, err
-	}
-	defer s.release()
-	v, err := s.readyAs(Source{ID: id, Snapshot: true})
-	if err != nil {
-		return Volume{}, err
-	}
-	return s.describe(v), nil
-}
-
 func (e *Engine) snapshot(
-	ctx context.Context, name string, source volume.ID, class volume.SnapshotClass, j *job,
+	ctx context.Context, name string, source volume.ID, class volume.SnapshotClass, progress *task.Progress,
 ) (Volume, error) {
-	release, err := e.busy.try("volume", volume.Key(name))
+	unlock, err := e.locks.Try(task.Volume, volume.Key(name))
 	if err != nil {
 		return Volume{}, err
 	}
-	defer release()
-	disks := e.survey()
-	made, err := disks.madeBefore(name, func(v *volume.Volume) error {
+	defer unlock()
+	disks := e.pool.Candidates()
+	made, err := e.findExisting(disks, name, func(v *volume.Volume) error {
 		if v.Source != source {
 			return volume.ErrExists.Errorf("%s is of volume %s: use another name", v.Name, v.Source)
 		}
 		return nil
 	})
-	if disks.release(); err != nil || made.Volume != nil {
+	disks.Release()
+	if err != nil || made.Volume != nil {
 		return made, err
 	}
-	o, err := e.pin(ctx, Source{ID: source})
+	o, err := e.captures.Pin(ctx, Source{ID: source})
 	if err != nil {
 		return Volume{}, err
 	}
-	defer o.unpin()
-	if err := o.s.unfit(); err != nil {
-		return Volume{}, refuseUnfit(err)
+	defer o.Unpin()
+	if err := o.Store.Unfit(); err != nil {
+		return Volume{}, volume.ErrRefused.Errorf("%w", err)
 	}
-	v, err := o.draftSnapshot(ctx, name, *cmp.Or(class.MaxPause, new(o.v.MaxPause())), j)
+	v, err := e.draftSnapshot(ctx, o, name, *cmp.Or(class.MaxPause, new(o.Volume.MaxPause())), progress)
 	if err != nil {
 		return Volume{}, err
 	}
-	if made, err = o.s.finish(ctx, v); err == nil && v.Shared > 0 && v.Backend == volume.Image {
-		o.s.unshareLater(made.Volume)
+	made, err = e.finish(ctx, o.Store, v)
+	if _, reflinked := o.Store.Backend(v).(backend.Reflinker); err == nil && reflinked && v.Shared > 0 {
+		e.unshareLater(o.Store, made.Volume)
 	}
 	return made, err
-}
-
-// withTemporarySnapshot uses a snapshot that never leaves its draft, so that a restart sweeps it away.
-func (o *origin) withTemporarySnapshot(ctx context.Context, j *job, use func(context.Context, tree.Place) error) error {
-	ctx, cancel := o.s.whileOnline(ctx)
-	defer cancel()
-	v, err := o.draftSnapshot(ctx, volume.SnapshotName("temporary-"+string(volume.NewDiskID())), o.v.MaxPause(), j)
-	if err != nil {
-		return err
-	}
-	return o.s.abort(ctx,
-		v, backends[v.Backend].Open(o.s.draft(v), func(from tree.Place) error { return use(ctx, from) }))
 }
 
 // draftSnapshot durably makes a snapshot's record and its draft. If it fails, nothing is left.
 // An image with a filesystem is kept whole only as a reflink. Otherwise its files are copied: a pause is too short to
 // compare all its blocks.
-func (o *origin) draftSnapshot(ctx context.Context, name string, limit time.Duration, j *job) (*volume.Volume, error) {
-	s, reflinked := o.s, o.v.Backend == volume.Image && o.s.canClone()
-	v := withState(&volume.Volume{
-		ID: volume.NewID(s.disk.ID(), name), Name: name, Size: o.v.Size, Claim: o.v.Claim, Backend: volume.Dir,
-		Snapshot: true, Filled: true, Source: o.v.ID, Requested: o.v.Requested,
+func (e *Engine) draftSnapshot(
+	ctx context.Context, o *capture.Origin, name string, limit time.Duration, progress *task.Progress,
+) (*volume.Volume, error) {
+	s, source := o.Store, o.Volume
+	reflinker, reflinked := s.Backend(source).(backend.Reflinker)
+	reflinked = reflinked && s.CanClone()
+	v := catalog.WithState(&volume.Volume{
+		ID: volume.NewID(s.Disk.ID(), name), Name: name, Size: source.Size, Claim: source.Claim,
+		Backend: s.Node.Backends.Plain(), Snapshot: true, Filled: true, Source: source.ID, Requested: source.Requested,
 	}, volume.Creating)
-	if v.Requested == 0 && o.v.Hard() && o.v.Size == backends[o.v.Backend].Limits(o.v).MinSize {
+	if v.Requested == 0 && source.Hard() && source.Size == s.Backend(source).Limits(source).MinSize {
 		v.Requested = 1 // its record does not say which smaller request was rounded up to that
 	}
-	if o.v.HasDefaultQuota() {
-		v.Project = o.v.Project
+	if source.HasDefaultQuota() {
+		v.Project = source.Project
 	}
-	if v.Path = v.FixedPath(); reflinked || o.v.Block {
-		v.Backend, v.Block, v.FSType = volume.Image, o.v.Block, o.v.FSType
+	v.Path = v.FixedPath()
+	if reflinked || source.Block {
+		v.Backend, v.Block, v.FSType = source.Backend, source.Block, source.FSType
 	}
-	if err := s.claimPath(v); err != nil {
+	if err := s.Claim(v); err != nil {
 		return nil, err
 	}
-	g := &grant{s: s, v: v, owesShared: o.v.Hard()}
-	defer g.end()
+	g := &space.Grant{Account: s.Space, Draft: v, OwesShared: source.Hard()}
+	defer g.End()
 	whole := *v
-	err := s.disk.Add(v)
+	err := s.Disk.Add(v)
 	if err == nil {
-		err = makeEmpty(s.draft(v))
+		err = makeEmpty(s.Draft(v), s.Backend(v).Traits().File)
 	}
 	switch {
 	case err != nil:
 	case reflinked:
-		whole.Used, err = o.shareImage(ctx, g, limit, j)
+		whole.Used, err = o.Reflink(ctx, reflinker, g, limit, progress)
 	default:
-		whole.Used, err = o.copyContent(ctx, g, limit, j)
+		err = s.FillDraft(v, func(to tree.Place) (err error) {
+			whole.Used, err = o.CopyTo(ctx, to, tree.Options{Reflink: true, Reserve: g.Reserve}, limit, progress)
+			return err
+		})
 	}
 	if err != nil {
-		return nil, s.abort(ctx, v, g.explain(err))
+		return nil, e.abort(ctx, s, v, g.Explain(err))
 	}
-	whole.Shared = min(max(g.shared, 0), whole.Used)
-	s.update(v, func(e *entry) { e.volume, e.usage = &whole, usageOfSnapshot(&whole) })
+	whole.Shared = min(max(g.Shared(), 0), whole.Used)
+	s.Update(v, func(e *catalog.Entry) { e.Volume, e.Usage = &whole, catalog.SnapshotUsage(&whole) })
 	return &whole, nil
 }
 
-func makeEmpty(data backend.Data) error {
-	if data.Volume.Backend == volume.Dir {
+func makeEmpty(data backend.Data, file bool) error {
+	if !file {
 		return data.Parent.Mkdir(data.Name, 0o700)
 	}
 	return data.Parent.Change("create", data.Name, func() error {
@@ -152,62 +144,60 @@ func makeEmpty(data backend.Data) error {
 	})
 }
 
-func (o *origin) copyContent(ctx context.Context, g *grant, limit time.Duration, j *job) (bytes int64, err error) {
-	data := o.s.draft(g.v)
-	err = backends[g.v.Backend].Open(data, func(to tree.Place) error {
-		result, err := o.copyTo(ctx, to, tree.Options{Reflink: true, Reserve: g.reserve}, limit, j)
-		if bytes = result.Bytes; err != nil {
-			return err
+// unshareAllLater is unshareLater for each snapshot that shares blocks and matches.
+func (e *Engine) unshareAllLater(s *pool.Store, matches func(snapshot *volume.Volume) bool) {
+	for _, found := range s.Entries() {
+		if v := found.Volume; v.Shared > 0 && v.State == volume.Ready && matches(v) {
+			e.unshareLater(s, v)
 		}
-		return data.Parent.Change("syncfs", data.Name, to.Dir.SyncFilesystem)
-	})
-	return bytes, err
+	}
 }
 
-// shareImage is one instant even if the writers cannot be held: it is then what a power cut would have left.
-func (o *origin) shareImage(ctx context.Context, g *grant, limit time.Duration, j *job) (bytes int64, err error) {
-	draft := o.s.draft(g.v)
-	reserveFor := func(data backend.Data) (err error) {
-		if bytes, err = image.Written(data); err != nil || bytes <= g.shared {
-			return err
-		}
-		return g.reserve(bytes-g.shared, true)
+func (e *Engine) unshareLater(s *pool.Store, v *volume.Volume) {
+	run := func() error {
+		err := e.unshare(s, v)
+		klog.V(1).InfoS("Tried to give a snapshot blocks of its own", "snapshot", v.ID, "err", err)
+		return err
 	}
-	err = o.open(ctx, func(ctx context.Context, o opened) error {
-		share := func() error {
-			if err := o.backend.Flush(o.data); err != nil {
-				return err
-			}
-			return image.Share(o.data, draft)
-		}
-		if !o.v.Block {
-			if err := o.from.Dir.SyncFilesystem(); err != nil {
-				return err
-			}
-		}
-		if err := reserveFor(o.data); err != nil {
-			return err
-		}
-		err := pause.ErrCannotHold
-		if limit > 0 {
-			err = o.hold(ctx, limit, j, func(context.Context, tree.Mode) error { return share() })
-		}
-		if errors.Is(err, pause.ErrCannotHold) || errors.Is(err, pause.ErrTooLong) {
-			err = share()
-		}
-		return cmp.Or(err, o.checkSize())
-	})
-	if err == nil {
-		err = image.Settle(draft)
-	}
-	if err != nil {
-		return 0, err
-	}
-	klog.InfoS("Copied volume", "volume", o.v.ID, "passes", 1, "paused", time.Duration(j.paused.Load()), "bytes", bytes)
-	err = reserveFor(draft)
-	return bytes, err
+	s.Cleanups.Add(&catalog.Job{Value: catalog.Cleanup{Volume: v}, Due: time.Now().Add(unshareDelay), Run: run})
 }
 
-func usageOfSnapshot(v *volume.Volume) measurement {
-	return measurement{Use: backend.Use{Size: tree.Size{Bytes: v.Used}, Taken: v.Used}, known: true}
+// unshare ends a debt: while a snapshot shares blocks with a hard volume, the disk owes that volume as many again.
+// A reflinked file is rewritten. A tree shares its blocks until its source is deleted.
+func (e *Engine) unshare(s *pool.Store, v *volume.Volume) error {
+	if reflinker, reflinked := s.Backend(v).(backend.Reflinker); reflinked {
+		if err := rewrite(s, v, reflinker); err != nil {
+			return err
+		}
+	} else if _, err := s.Get(v.Source, catalog.Any); !errors.Is(err, volume.ErrNotFound) {
+		return nil
+	}
+	return e.changeInBackground(s, v.ID, func(s *pool.Store, now *volume.Volume) error {
+		if now.State != volume.Ready {
+			return nil
+		}
+		unshared := *now
+		unshared.Shared = 0
+		return s.Save(&unshared)
+	})
+}
+
+// rewrite gives way to a deletion, and to a copy of a raw device, which would take the rewriting for a change.
+func rewrite(s *pool.Store, v *volume.Volume, reflinker backend.Reflinker) error {
+	deleted := func() bool {
+		_, err := s.Get(v.ID, catalog.Snapshot)
+		return errors.Is(err, volume.ErrNotFound)
+	}
+	err := s.WithData(v, func(_ backend.Backend, data backend.Data) error {
+		return reflinker.Unshare(data, func() error {
+			if deleted() || (v.Block && s.Entry(v).Readers > 0) {
+				return context.Canceled
+			}
+			return s.Ctx.Err()
+		})
+	})
+	if deleted() {
+		return nil
+	}
+	return err
 }

@@ -119,14 +119,14 @@ func TestASpareCopyGivesWayOnAFullDisk(t *testing.T) {
 	n := startApart(t)
 	v, filler := n.create("v"), n.create("filler")
 	testenv.Must(t, errors.Join(n.Fence(v.ID), n.Supersede(v.ID)))
-	if n.TrimSpares(); len(n.Trash()) != 1 {
+	if n.trimSpares(); len(n.Trash()) != 1 {
 		t.Fatal("it was erased from a disk with room")
 	}
 	out, _ := exec.Command("dd", "if=/dev/zero", "bs=1M", "count=300", "of="+filler.HostPath()+"/all").CombinedOutput()
 	if !strings.Contains(string(out), "No space") {
 		t.Fatalf("dd said: %s", out)
 	}
-	if n.TrimSpares(); len(n.Trash()) != 0 {
+	if n.trimSpares(); len(n.Trash()) != 0 {
 		t.Fatal("it is kept on a full disk")
 	}
 }

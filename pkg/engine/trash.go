@@ -9,127 +9,150 @@ import (
 
 	"k8s.io/klog/v2"
 
+	"github.com/localpath-csi/localpath-csi/pkg/engine/catalog"
+	"github.com/localpath-csi/localpath-csi/pkg/engine/pool"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
 
+const trimSparesEvery = 10 * time.Second
+
 // Trash describes the deleted volumes that can still be restored, the latest first.
-func (e *Engine) Trash() []Volume {
-	var kept []Volume
-	e.eachStore(func(s *store) {
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		for _, job := range s.purges.jobs {
-			if job.restorable() {
-				kept = append(kept, s.describeEntry(entry{volume: job.volume, usage: job.usage}))
+func (e *Engine) Trash() (kept []Volume) {
+	for s := range e.pool.Stores {
+		for job := range s.Cleanups.All {
+			if job.CanWithdraw() {
+				kept = append(kept, describeWith(s, job.Value.Volume, job.Value.Usage))
 			}
 		}
-	})
+	}
 	slices.SortFunc(kept, func(a, b Volume) int { return cmp.Or(b.Since.Compare(a.Since), cmp.Compare(a.ID, b.ID)) })
 	return kept
 }
 
-// takeFromTrash stops a restorable volume's purge. The caller puts it back with purgeLater unless it is restored.
-func (s *store) takeFromTrash(id volume.ID) *purgeJob {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	i := slices.IndexFunc(s.purges.jobs, func(job *purgeJob) bool { return job.volume.ID == id && job.restorable() })
-	if i < 0 {
-		return nil
+// trimSpares frees room for soft volumes, which ask for none before they take it.
+func (e *Engine) trimSpares() {
+	for s := range e.pool.Stores {
+		s.Space.TrimSpares()
 	}
-	job := s.purges.jobs[i]
-	s.purges.jobs = slices.Delete(s.purges.jobs, i, i+1)
-	return job
 }
 
 // Purge ends a deleted volume's time in the trash. Its files are erased in the background.
 func (e *Engine) Purge(id volume.ID) error {
-	return e.change(id, func(s *store) error {
-		if _, err := s.ready(id); err == nil {
+	return e.locked(id, e.locks.Try, func(s *pool.Store) error {
+		if _, err := s.Get(id, catalog.InService); err == nil {
 			return volume.ErrRefused.Errorf("volume %s is not in the trash: delete its claim first", id)
 		}
-		job := s.takeFromTrash(id)
+		job := s.WithdrawPurge(id)
 		if job == nil {
 			return nil
 		}
-		doomed := withState(job.volume, volume.Purging)
-		if err := s.disk.SetTrashState(doomed); err != nil {
-			s.enqueue(job)
+		v := catalog.WithState(job.Value.Volume, volume.Purging)
+		if err := s.Disk.SetTrashState(v); err != nil {
+			s.Cleanups.Add(job)
 			return err
 		}
-		s.purgeLater(doomed, job.usage)
-		klog.InfoS("Purged volume", "volume", id, "claim", doomed.Claim.String())
+		s.PurgeLater(v, job.Value.Usage)
+		klog.InfoS("Purged volume", "volume", id, "claim", v.Claim.String())
 		return nil
 	})
 }
 
 // Restore makes a volume in the trash ready again, at its old path if that is free.
 func (e *Engine) Restore(ctx context.Context, id volume.ID) (restored Volume, err error) {
-	err = e.change(id, func(s *store) error {
-		v, err := s.named(id.Key())
+	err = e.locked(id, e.locks.Try, func(s *pool.Store) error {
+		v, err := s.Lookup(id.Key())
 		switch {
 		case err != nil:
 			return err
 		case v != nil && v.ID != id:
 			return volume.ErrRefused.Errorf("volume %s has taken the name %q: delete that one first", v.ID, v.Name)
 		case v != nil && v.State == volume.Ready:
-			restored = s.describe(v)
-			return s.disk.SetState(v)
+			restored = describe(s, v)
+			return s.Disk.SetState(v)
 		case v != nil:
-			if err := s.retire(v); err != nil {
+			if err := e.remove(s, v); err != nil {
 				return err
 			}
 		}
-		job := s.takeFromTrash(id)
+		job := s.WithdrawPurge(id)
 		if job == nil {
 			return volume.ErrNotFound.Errorf("volume %s is not in the trash of node %s: `%s` lists what is", id,
 				e.options.Node, e.options.Command("trash"))
 		}
-		restored, err = s.restore(ctx, job)
+		restored, err = e.restore(ctx, s, job)
 		return err
 	})
 	return restored, err
 }
 
 // restore keeps the state "deleting" until its last step, so that a crash puts the volume back in the trash.
-func (s *store) restore(ctx context.Context, job *purgeJob) (Volume, error) {
-	v := new(*job.volume)
+func (e *Engine) restore(ctx context.Context, s *pool.Store, job *catalog.Job) (Volume, error) {
+	v := new(*job.Value.Volume)
 	if class, err := volume.ParseClass(v.Parameters); err == nil && v.Spare && v.KeepSeconds == volume.SpareSeconds {
 		v.KeepSeconds = class.KeepSeconds
 	}
 	v.Spare = false
-	err := errors.Join(s.disk.CheckTrashed(v), s.engine.Confirm(v.ID))
+	err := errors.Join(s.CheckBackend(v), s.Disk.CheckTrashed(v), e.Confirm(v.ID))
 	if err == nil {
-		if err = s.claimFreePath(ctx, v); errors.Is(err, volume.ErrRefused) && v.Backend != volume.Image {
+		if err = e.claimFreePath(ctx, s, v); errors.Is(err, volume.ErrRefused) && v.FixedPath() == "" {
 			v.Path, v.MadeParents = volume.DirectoryName(v.Name, v.Claim), 0
-			err = s.claimFreePath(ctx, v)
+			err = e.claimFreePath(ctx, s, v)
 		}
 	}
 	if err != nil {
-		s.enqueue(job)
+		s.Cleanups.Add(job)
 		return Volume{}, err
 	}
-	s.update(v, func(e *entry) { e.usage = job.usage })
-	done, err := s.reserveRestored(v)
-	if err != nil {
-		s.forget(v)
-		s.enqueue(job)
+	s.Update(v, func(e *catalog.Entry) { e.Usage = job.Value.Usage })
+	if err := reserveRestored(s, v); err != nil {
+		s.Forget(v)
+		s.Cleanups.Add(job)
 		return Volume{}, err
 	}
-	defer done()
-	ready := withState(v, volume.Ready)
-	if err = s.disk.Revive(v); err == nil {
-		err = s.disk.SetState(ready)
+	defer s.Update(v, func(e *catalog.Entry) { e.GrowingTo = 0 })
+	ready := catalog.WithState(v, volume.Ready)
+	if err = s.Disk.Revive(v); err == nil {
+		err = s.SaveState(ready)
 	}
 	if err != nil {
-		if s.retire(v) != nil {
-			s.retireLater(v)
+		if e.remove(s, v) != nil {
+			e.removeLater(s, v)
 		}
 		return Volume{}, err
 	}
-	s.set(ready)
-	s.remeasure(ready)
-	klog.InfoS("Restored volume", "volume", v.ID, "claim", v.Claim.String(), "path", s.hostPath(v))
-	return s.describe(ready), nil
+	s.Remeasure(ready)
+	klog.InfoS("Restored volume", "volume", v.ID, "claim", v.Claim.String(), "path", s.HostPath(v))
+	return describe(s, ready), nil
 }
 
-func (job *purgeJob) restorable() bool { return job.kept && time.Now().Before(job.due) }
+// claimFreePath makes v the owner of its path, if no volume owns that and nothing lies there.
+func (e *Engine) claimFreePath(ctx context.Context, s *pool.Store, v *volume.Volume) error {
+	if err := e.checkFreePath(ctx, s, v); err != nil {
+		return err
+	}
+	return s.Claim(v)
+}
+
+// reserveRestored takes back the room that a hard volume gave up in the trash, as its entry's GrowingTo.
+func reserveRestored(s *pool.Store, v *volume.Volume) error {
+	if !v.Hard() {
+		return nil
+	}
+	if use, err := s.Backend(v).Measure(s.Trashed(v), catalog.NoWalk); err == nil {
+		s.Update(v, func(e *catalog.Entry) { e.Usage.Use = use })
+	}
+	done, err := s.Space.ReserveSize(v, v.Size, func(freed int64) error {
+		room := s.Space.HardRoom(freed)
+		if needs := s.Node.Backends.Footprint(v, v.Size) - s.Entry(v).Usage.Taken; needs > room {
+			return volume.ErrNoSpace.Errorf("volume %s stays in the trash: its hard size needs %s more, and disk %s "+
+				"on node %s has room for %s. Free space there, and try again",
+				v.ID, volume.FormatBytes(needs), s.Disk.Path(), s.Node.Name, volume.FormatBytes(room))
+		}
+		return nil
+	})
+	if err == nil {
+		done()
+		s.Space.SyncQuotas()
+	}
+	return err
+}

@@ -130,7 +130,7 @@ func TestAMemoryDiskStartsAfreshAfterAReboot(t *testing.T) {
 			wantError(t, n.Publish(Publication{ID: lost.ID, Target: n.target("pod")}), volume.ErrNotFound, "in memory",
 				"delete its claim")
 			// A pod from before the reboot must not get a final error.
-			testenv.Write(t, n.target("old/"+kubeletNote), "{}")
+			testenv.Write(t, n.target("old/vol_data.json"), "{}")
 			testenv.Must(t, os.Mkdir(n.target("old/mount"), 0o750))
 			wantError(t, n.Publish(Publication{ID: lost.ID, Target: n.target("old/mount")}), volume.ErrOffline,
 				"in memory")

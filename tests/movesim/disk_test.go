@@ -63,7 +63,6 @@ func (d disk) Activate(id volume.ID) error  { return d.turn(id, volume.Ready, vo
 func (d disk) Discard(id volume.ID) error   { return d.turn(id, "", volume.Incoming, volume.Arrived) }
 func (d disk) Supersede(id volume.ID) error { return d.giveUp(id, true, volume.Fenced, volume.Arrived) }
 func (d disk) Forfeit(id volume.ID) error   { return d.giveUp(id, false, volume.Ready) }
-func (d disk) TrimSpares()                  {}
 
 func (d disk) giveUp(id volume.ID, spare bool, from ...volume.State) error {
 	return d.write(d.ctx, func() error {

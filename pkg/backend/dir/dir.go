@@ -13,7 +13,10 @@ import (
 // Backend implements backend.Backend.
 type Backend struct{}
 
-// Make implements backend.Backend.
+func (Backend) Traits() backend.Traits { return backend.Traits{Name: volume.Dir} }
+
+func (Backend) Accepts(_ *linux.Dir, class volume.Class) (bool, error) { return !class.Hard, nil }
+
 func (Backend) Make(_ context.Context, data backend.Data) error {
 	if err := data.Parent.Mkdir(data.Name, 0o700); err != nil {
 		return err
@@ -21,20 +24,17 @@ func (Backend) Make(_ context.Context, data backend.Data) error {
 	return data.WithDir(func(root *linux.Dir) error { return backend.InitRoot(root, data.Volume.Root) })
 }
 
-// Mount implements backend.Backend.
 func (Backend) Mount(data backend.Data, target string, flags volume.MountFlags) error {
 	return data.WithDir(func(root *linux.Dir) error {
 		return linux.Bind(root.Fd(), target, backend.MountAttributes(flags))
 	})
 }
 
-// Serves implements backend.Backend.
 func (Backend) Serves(data backend.Data, mountPoint linux.Stat) (bool, error) {
 	root, err := data.Parent.Stat(data.Name)
 	return err == nil && root.FileID == mountPoint.FileID, err
 }
 
-// Users implements backend.Backend.
 func (Backend) Users(data backend.Data) (mountPoints []string, err error) {
 	err = data.WithDir(func(root *linux.Dir) (err error) {
 		mountPoints, err = root.MountPoints()
@@ -43,12 +43,10 @@ func (Backend) Users(data backend.Data) (mountPoints []string, err error) {
 	return mountPoints, err
 }
 
-// Open implements backend.Backend.
 func (Backend) Open(data backend.Data, use func(tree.Place) error) error {
 	return data.WithDir(func(root *linux.Dir) error { return use(tree.Place{Dir: root}) })
 }
 
-// Measure implements backend.Backend.
 func (Backend) Measure(data backend.Data, pace func(entries int) error) (backend.Use, error) {
 	size, err := tree.Measure(data.Parent, data.Name, pace)
 	return backend.Use{Size: size, Taken: size.Bytes}, err
@@ -56,28 +54,14 @@ func (Backend) Measure(data backend.Data, pace func(entries int) error) (backend
 
 // A directory needs nothing beside itself, and its size is only a figure in its record.
 
-// Limits implements backend.Backend.
-func (Backend) Limits(*volume.Volume) backend.Limits { return backend.Limits{} }
-
-// Prepare implements backend.Backend.
+func (Backend) Limits(*volume.Volume) backend.Limits     { return backend.Limits{} }
 func (Backend) Prepare(*linux.Dir, *volume.Volume) error { return nil }
+func (Backend) Forget(*linux.Dir, *volume.Volume) error  { return nil }
+func (Backend) Unmounted(linux.Stat) error               { return nil }
+func (Backend) Release(backend.Data) error               { return nil }
+func (Backend) Flush(backend.Data) error                 { return nil }
+func (Backend) CanGrow(*volume.Volume) error             { return nil }
 
-// Forget implements backend.Backend.
-func (Backend) Forget(*linux.Dir, *volume.Volume) error { return nil }
-
-// Unmounted implements backend.Backend.
-func (Backend) Unmounted(linux.Stat) error { return nil }
-
-// Release implements backend.Backend.
-func (Backend) Release(backend.Data) error { return nil }
-
-// Flush implements backend.Backend.
-func (Backend) Flush(backend.Data) error { return nil }
-
-// CanGrow implements backend.Backend.
-func (Backend) CanGrow(*volume.Volume) error { return nil }
-
-// Grow implements backend.Backend.
 func (Backend) Grow(data backend.Data, _ int64) error {
 	_, err := data.Parent.Stat(data.Name)
 	return err

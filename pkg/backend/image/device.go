@@ -17,17 +17,22 @@ const (
 	// rawLabel marks the loop devices that do not detach themselves.
 	rawLabel = volume.DriverName + " raw"
 	// A detach ends only when udev, or a measurement, has closed the device.
-	detachPatience = 2 * time.Second
+	detachTimeout = 2 * time.Second
 )
 
-// find opens the driver's loop device for the image, or gives nil if it has none.
-func find(data backend.Data) (*linux.Loop, error) {
-	loop, _, err := findAll(data)
-	return loop, err
+// ifAttached calls use with the driver's loop device for the image, if it has one.
+func ifAttached(data backend.Data, use func(*linux.Loop) error) error {
+	loop, _, err := find(data)
+	if loop == nil {
+		return err
+	}
+	defer loop.Close()
+	return use(loop)
 }
 
-// findAll also reports whether another program has attached the image. Mounting it beside that would corrupt it.
-func findAll(data backend.Data) (ours *linux.Loop, foreign bool, err error) {
+// find opens the driver's loop device for the image, or gives nil. It also reports whether another program has
+// attached the image. Mounting it beside that would corrupt it.
+func find(data backend.Data) (ours *linux.Loop, foreign bool, err error) {
 	file, err := data.Parent.Stat(data.Name)
 	if err != nil {
 		return nil, false, err
@@ -51,7 +56,7 @@ func lock(data backend.Data) (*os.File, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err = linux.Lock(file, detachPatience); err == nil {
+	if err = linux.Lock(file, detachTimeout); err == nil {
 		return file, nil
 	}
 	_ = file.Close()
@@ -67,10 +72,9 @@ func held(data backend.Data) error {
 		data.Volume.ID, data.Parent.Path(data.Name))
 }
 
-// withDevice calls use with the image's loop device, attaching one if need be. One that no mount needs afterwards is
-// removed.
+// withDevice calls use with the image's loop device. It attaches one if need be, and removes one that no mount needs.
 func withDevice(data backend.Data, readOnly bool, use func(*linux.Loop) error) error {
-	loop, foreign, err := findAll(data)
+	loop, foreign, err := find(data)
 	if err != nil {
 		return err
 	}

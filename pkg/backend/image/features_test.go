@@ -24,7 +24,7 @@ func formatted(t *testing.T, f format) []byte {
 	return block
 }
 
-// If this fails with a new mkfs, that has turned on a feature which features.go must turn off.
+// If this fails with a new mkfs, that has turned on a feature which format.go must turn off.
 func TestImagesHaveExactlyThePinnedFeatures(t *testing.T) {
 	config := t.TempDir() + "/mke2fs.conf"
 	testenv.Write(t, config, "[defaults]\nbase_features = inline_data\ndefault_features = ea_inode\n"+

@@ -6,21 +6,42 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"os"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/localpath-csi/localpath-csi/pkg/backend"
 	"github.com/localpath-csi/localpath-csi/pkg/host/linux"
+	"github.com/localpath-csi/localpath-csi/pkg/tree"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
 
 const blockBytes = 4096
 
-// Backend implements backend.Backend.
+// Backend implements backend.Backend, backend.Formatter and backend.Reflinker.
 type Backend struct{}
 
-// Limits implements backend.Backend.
+var (
+	_ backend.Formatter = Backend{}
+	_ backend.Reflinker = Backend{}
+)
+
+func (Backend) Traits() backend.Traits {
+	return backend.Traits{Name: volume.Image, File: true, Preallocated: true}
+}
+
+func (Backend) Accepts(_ *linux.Dir, class volume.Class) (bool, error) {
+	return class.Backend == "" || class.Backend == volume.Image, nil
+}
+
+func (Backend) Format(v *volume.Volume) string {
+	if v.Block {
+		return "raw"
+	}
+	return formatOf(v).name
+}
+
 func (Backend) Limits(v *volume.Volume) backend.Limits {
 	if v.Block {
 		return backend.Limits{MinSize: 1 << 20}
@@ -33,7 +54,6 @@ func (b Backend) length(v *volume.Volume, size int64) int64 {
 	return (size+blockBytes-1)/blockBytes*blockBytes + b.Limits(v).Overhead
 }
 
-// Prepare implements backend.Backend.
 func (Backend) Prepare(_ *linux.Dir, v *volume.Volume) error {
 	v.Path = volume.ImagePath(v.ID)
 	if !v.Block {
@@ -42,7 +62,6 @@ func (Backend) Prepare(_ *linux.Dir, v *volume.Volume) error {
 	return nil
 }
 
-// Make implements backend.Backend.
 func (b Backend) Make(ctx context.Context, data backend.Data) error {
 	var file *os.File
 	if err := data.Parent.Change("create", data.Name, func() (err error) {
@@ -119,10 +138,8 @@ func refill(data backend.Data) (linux.Stat, error) {
 	return data.Parent.Stat(data.Name)
 }
 
-// Forget implements backend.Backend.
 func (Backend) Forget(*linux.Dir, *volume.Volume) error { return nil }
 
-// CanGrow implements backend.Backend.
 func (Backend) CanGrow(v *volume.Volume) error {
 	if v.FSType == "ext4" && !linux.CanGrowExt4() {
 		return volume.ErrRefused.Errorf("ext4 cannot grow on this node, whose containers lack CAP_SYS_RESOURCE: " +
@@ -144,8 +161,8 @@ func (b Backend) Grow(data backend.Data, size int64) error {
 	if err := extend(data, file, b.length(data.Volume, size)); err != nil {
 		return err
 	}
-	if err := data.Parent.Change("resize", data.Name, func() error { return resize(data) }); err != nil ||
-		data.Volume.Block {
+	err = data.Parent.Change("resize", data.Name, func() error { return ifAttached(data, (*linux.Loop).Resize) })
+	if err != nil || data.Volume.Block {
 		return err
 	}
 	grown, err := file.Stat()
@@ -162,11 +179,54 @@ func (b Backend) Grow(data backend.Data, size int64) error {
 	})
 }
 
-func resize(data backend.Data) error {
-	loop, err := find(data)
-	if loop == nil {
-		return err
+// Measure also takes back blocks that the file has lost, as when a pod zeroes a raw device or the disk was copied
+// sparsely. A raw device counts as wholly used.
+func (Backend) Measure(data backend.Data, _ func(entries int) error) (use backend.Use, err error) {
+	found, err := refill(data)
+	if !found.IsFile() {
+		return use, err
 	}
-	defer loop.Close()
-	return loop.Resize()
+	use.Taken = found.Allocated // on ZFS, which allocates nothing ahead, the rest stays owed
+	if err != nil && !errors.Is(err, errors.ErrUnsupported) {
+		use.Unreserved = fmt.Sprintf("its image lacks blocks for %s, so a write may fail (%v). Free space on the disk",
+			volume.FormatBytes(found.Size-found.Allocated), errors.Unwrap(err))
+	}
+	if data.Volume.Block {
+		use.Bytes = data.Volume.Size
+		return use, nil
+	}
+	use.Size, err = filesystemUse(data)
+	return use, err
+}
+
+func filesystemUse(data backend.Data) (tree.Size, error) {
+	points, err := Backend{}.Users(data)
+	if err != nil {
+		return tree.Size{}, err
+	}
+	for _, point := range points {
+		if space, mounted := mountedSpace(point); mounted {
+			return tree.Size{Bytes: space.Total - space.Free, Inodes: space.Inodes - space.FreeInodes}, nil
+		}
+	}
+	file, err := data.Parent.Open(data.Name, os.O_RDONLY)
+	if err != nil {
+		return tree.Size{}, err
+	}
+	defer file.Close()
+	block := make([]byte, blockBytes)
+	if _, err := file.ReadAt(block, 0); err != nil {
+		return tree.Size{}, err
+	}
+	return formatOf(data.Volume).used(block), nil
+}
+
+// mountedSpace reports false if the mount has gone meanwhile, which would give the figures of the disk below.
+func mountedSpace(point string) (linux.Space, bool) {
+	space, err := linux.SpaceAt(point)
+	if err != nil {
+		return space, false
+	}
+	found, err := linux.StatPath(point)
+	return space, err == nil && found.MountRoot
 }

@@ -2,15 +2,17 @@ package image
 
 import (
 	"errors"
+	"os"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/localpath-csi/localpath-csi/pkg/backend"
 	"github.com/localpath-csi/localpath-csi/pkg/host/linux"
+	"github.com/localpath-csi/localpath-csi/pkg/tree"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
 
-// Mount implements backend.Backend. The target of a raw device is a file.
+// Mount takes a file as the target of a raw device.
 func (Backend) Mount(data backend.Data, target string, flags volume.MountFlags) error {
 	attributes := backend.MountAttributes(flags)
 	if !data.Volume.Block {
@@ -39,27 +41,22 @@ func deviceBehind(mountPoint linux.Stat) uint64 {
 	return mountPoint.Device
 }
 
-// Serves implements backend.Backend.
-func (Backend) Serves(data backend.Data, mountPoint linux.Stat) (bool, error) {
-	loop, err := find(data)
-	if loop == nil {
-		return false, err
-	}
-	defer loop.Close()
-	return loop.Device == deviceBehind(mountPoint), nil
+func (Backend) Serves(data backend.Data, mountPoint linux.Stat) (serves bool, err error) {
+	err = ifAttached(data, func(loop *linux.Loop) error {
+		serves = loop.Device == deviceBehind(mountPoint)
+		return nil
+	})
+	return serves, err
 }
 
-// Users implements backend.Backend.
-func (Backend) Users(data backend.Data) ([]string, error) {
-	loop, err := find(data)
-	if loop == nil {
-		return nil, err
-	}
-	defer loop.Close()
-	return loop.MountPoints()
+func (Backend) Users(data backend.Data) (mountPoints []string, err error) {
+	err = ifAttached(data, func(loop *linux.Loop) (err error) {
+		mountPoints, err = loop.MountPoints()
+		return err
+	})
+	return mountPoints, err
 }
 
-// Unmounted implements backend.Backend.
 func (Backend) Unmounted(was linux.Stat) error {
 	number, ours := linux.LoopNumber(deviceBehind(was))
 	if !ours {
@@ -68,8 +65,7 @@ func (Backend) Unmounted(was linux.Stat) error {
 	if was.IsBlockDevice() {
 		loop, err := linux.OpenLoop(number)
 		if errors.Is(err, unix.EIO) {
-			// The kernel tells nothing of a device on an XFS that has shut down, and it would keep that from being
-			// unmounted.
+			// A device on an XFS that has shut down cannot be queried, and would keep that from being unmounted.
 			return linux.DetachUnboundLoop(number)
 		}
 		if loop == nil {
@@ -81,9 +77,8 @@ func (Backend) Unmounted(was linux.Stat) error {
 	return nil
 }
 
-// Release implements backend.Backend.
 func (Backend) Release(data backend.Data) error {
-	loop, foreign, err := findAll(data)
+	loop, foreign, err := find(data)
 	if loop != nil {
 		err = release(data, loop)
 	}
@@ -104,4 +99,28 @@ func release(data backend.Data, loop *linux.Loop) error {
 	linux.RemoveIdleLoop(loop.Number)
 	linux.Unlock(file)
 	return nil
+}
+
+// Open mounts a snapshot read-only.
+func (Backend) Open(data backend.Data, use func(tree.Place) error) error {
+	if data.Volume.Block {
+		// A sync reports a failed write once for each descriptor, so copies must not share one.
+		own, err := data.Parent.Sub(".")
+		if err != nil {
+			return err
+		}
+		defer own.Close()
+		return use(tree.Place{Dir: own, Name: data.Name})
+	}
+	return withRoot(data, func(root *linux.Dir) error { return use(tree.Place{Dir: root}) })
+}
+
+// Flush syncs a raw device, which has a page cache of its own.
+func (Backend) Flush(data backend.Data) error {
+	if !data.Volume.Block {
+		return nil
+	}
+	return ifAttached(data, func(loop *linux.Loop) error {
+		return os.NewSyscallError("sync "+loop.Path(), unix.Fsync(loop.Fd()))
+	})
 }

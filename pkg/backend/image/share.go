@@ -13,8 +13,7 @@ import (
 
 const unshareStep = 4 << 20
 
-// Written is how much of an image has ever been written to, and so what a copy of it takes.
-func Written(data backend.Data) (bytes int64, err error) {
+func (Backend) Written(data backend.Data) (bytes int64, err error) {
 	file, err := data.Parent.Open(data.Name, os.O_RDONLY)
 	if err != nil {
 		return 0, err
@@ -24,9 +23,8 @@ func Written(data backend.Data) (bytes int64, err error) {
 	return bytes, err
 }
 
-// Share makes the existing file of to a reflink of an image. The kernel keeps writes out meanwhile, so it is one
-// instant.
-func Share(from, to backend.Data) error {
+// Share gives one instant because the kernel keeps writes out of a file while it is reflinked.
+func (Backend) Share(from, to backend.Data) error {
 	source, err := from.Parent.Open(from.Name, os.O_RDONLY)
 	if err != nil {
 		return err
@@ -47,8 +45,8 @@ func Share(from, to backend.Data) error {
 	})
 }
 
-// Settle replays the journal in what Share made, so that it can be mounted read-only from then on, and syncs it.
-func Settle(data backend.Data) error {
+// Settle replays the journal, which a read-only mount could not do.
+func (Backend) Settle(data backend.Data) error {
 	if !data.Volume.Block {
 		writable := *data.Volume
 		writable.Snapshot = false
@@ -65,10 +63,9 @@ func Settle(data backend.Data) error {
 	return data.Parent.Change("sync", data.Name, file.Sync)
 }
 
-// Unshare gives what Share made blocks of its own, by writing its bytes over themselves. Until then a write to the
-// source needs a new block, which a full disk would refuse although the source was allocated in advance.
-// Before each step it calls proceed, whose error ends it.
-func Unshare(data backend.Data, proceed func() error) error {
+// Unshare writes the file's bytes over themselves. Until then a write to the source needs a new block, which a full
+// disk would refuse although the source was allocated in advance.
+func (Backend) Unshare(data backend.Data, proceed func() error) error {
 	file, err := data.Parent.Open(data.Name, os.O_RDWR)
 	if err != nil {
 		return err

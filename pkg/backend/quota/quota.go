@@ -26,31 +26,44 @@ const (
 	// Empty files take no blocks, so without a limit of inodes one volume could use up those of the disk.
 	bytesPerInode = 4096
 	minInodes     = 1024
-)
+	// maxRounding is the largest block of any filesystem, in inodes of a limit.
+	maxRounding = 64 << 10 / bytesPerInode
 
-const (
 	noQuotas    = "its disk is mounted without project quotas. Unmount the disk, and mount it with the option prjquota"
 	leftProject = "its directory has left its project. Stop all of its pods, and the next mount puts it back"
 )
 
-// Counting keeps this process's ids apart. The random start keeps them from those of another node on the same
-// filesystem.
+// Counting keeps this process's ids apart, and the random start keeps them from another node's on the filesystem.
 var (
 	projectStart = rand.Uint32N(projectCount)
 	projectsSeen atomic.Uint32
 )
 
-// Backend implements backend.Backend.
+// Backend implements backend.Backend and backend.ProjectQuotas.
 type Backend struct{ dir.Backend }
 
-// Works reports whether quota volumes can be made on a disk.
-func Works(disk *linux.Dir) bool {
+var _ backend.ProjectQuotas = Backend{}
+
+func (Backend) Traits() backend.Traits { return backend.Traits{Name: volume.Quota} }
+
+// Accepts takes only a class that asks for a quota, since the owner of a file can take it out of one.
+func (b Backend) Accepts(disk *linux.Dir, class volume.Class) (bool, error) {
+	required := class.Backend == volume.Quota
+	wanted := required || (class.Backend == "" && class.PreferQuota)
+	accepted := wanted && b.Works(disk) && (class.FSType == "" || class.FSType == disk.FilesystemType())
+	if required && !accepted {
+		return false, errors.New("has no project quotas for this class (mount it with prjquota, " +
+			"or remove the class's backend)")
+	}
+	return accepted, nil
+}
+
+func (Backend) Works(disk *linux.Dir) bool {
 	// A directory cannot be renamed into a folder that belongs to another project.
 	project, err := disk.Project()
 	return err == nil && project == 0 && disk.EnforcesProjectQuotas()
 }
 
-// Limits implements backend.Backend.
 func (Backend) Limits(*volume.Volume) backend.Limits { return backend.Limits{MinSize: 1 << 20} }
 
 // Prepare picks a project that has neither a file nor a limit.
@@ -63,7 +76,6 @@ func (Backend) Prepare(disk *linux.Dir, v *volume.Volume) error {
 	}
 }
 
-// Make implements backend.Backend.
 func (Backend) Make(_ context.Context, data backend.Data) error {
 	if err := data.Parent.Mkdir(data.Name, 0o700); err != nil {
 		return err
@@ -85,7 +97,6 @@ func (Backend) Make(_ context.Context, data backend.Data) error {
 	})
 }
 
-// Forget implements backend.Backend.
 func (Backend) Forget(disk *linux.Dir, v *volume.Volume) error {
 	if v.Project == 0 || !disk.EnforcesProjectQuotas() {
 		return nil
@@ -126,7 +137,6 @@ func rejoin(data backend.Data) error {
 	})
 }
 
-// Measure implements backend.Backend.
 func (b Backend) Measure(data backend.Data, pace func(entries int) error) (use backend.Use, err error) {
 	if !data.Parent.EnforcesProjectQuotas() {
 		use, err = b.Backend.Measure(data, pace)
@@ -144,7 +154,6 @@ func (b Backend) Measure(data backend.Data, pace func(entries int) error) (use b
 	return use, err
 }
 
-// Grow implements backend.Backend.
 func (Backend) Grow(data backend.Data, size int64) error {
 	return data.WithDir(func(root *linux.Dir) error {
 		v := data.Volume
@@ -165,3 +174,22 @@ func limit(root *linux.Dir, project uint32, size int64) error {
 }
 
 func maxInodes(size int64) int64 { return max(size/bytesPerInode, minInodes) }
+
+func (Backend) SoftProject() uint32 { return firstProject - 1 }
+
+func (b Backend) JoinSoft(data backend.Data) error {
+	// The journal keeps changes in order, so the sync that puts the volume in place covers this one.
+	return data.WithDir(func(root *linux.Dir) error { return root.SetProject(b.SoftProject()) })
+}
+
+func (Backend) Debts(disk *linux.Dir) (map[uint32]int64, error) {
+	debts := map[uint32]int64{}
+	err := disk.EachQuota(firstProject, func(project uint32, q linux.Quota) {
+		// Other programs' limits promise no room. Ours are known by their ratio, up to the rounding to blocks.
+		off := maxInodes(q.MaxBytes) - q.MaxInodes
+		if q.Inodes > 0 && q.MaxBytes > 0 && off >= 0 && off <= maxRounding {
+			debts[project] = max(q.MaxBytes-q.Bytes, 0)
+		}
+	})
+	return debts, err
+}

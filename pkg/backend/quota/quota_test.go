@@ -47,7 +47,7 @@ func TestVMQuotasWorkOnlyWhereTheyAreEnforced(t *testing.T) {
 	for option, want := range map[string]bool{"prjquota": true, "pqnoenforce": false, "noquota": false} {
 		disk, err := linux.OpenDir(testenv.NewFilesystem(t, "xfs", 320<<20, option).Path, nil)
 		testenv.Must(t, err)
-		if Works(disk) != want {
+		if (Backend{}).Works(disk) != want {
 			t.Errorf("with %s, Works is %t", option, !want)
 		}
 		disk.Close()

@@ -44,7 +44,6 @@ type Engine interface {
 
 	Supersede(volume.ID) error
 	Forfeit(volume.ID) error
-	TrimSpares()
 
 	Moving() []engine.Volume
 	MovedIn() []engine.Volume
@@ -161,7 +160,6 @@ func (a *Agent) Run(ctx context.Context) {
 			}
 		}
 		checked = movedIn
-		a.Engine.TrimSpares()
 		for _, v := range a.Engine.Moving() {
 			if v.State == volume.Fenced {
 				a.crew.Ensure(ctx, string(v.ID), a.hireSender(v.ID))
