@@ -18,6 +18,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/localpath-csi/localpath-csi/pkg/api/noderpc"
+	"github.com/localpath-csi/localpath-csi/pkg/backend/builtin"
 	"github.com/localpath-csi/localpath-csi/pkg/config"
 	"github.com/localpath-csi/localpath-csi/pkg/csi"
 	"github.com/localpath-csi/localpath-csi/pkg/engine"
@@ -122,6 +123,7 @@ func (o *Options) engineOptions(socket string) (options engine.Options, err erro
 	return engine.Options{
 		Node: o.Name, HostRoot: o.HostRoot, StateDir: o.StateDir, StateDirIsDefault: stateDirIsDefault,
 		MemoryDisks: memoryDisks, Unfit: linux.CheckKernel(), Command: o.command, KeepFreePercent: o.KeepFreePercent,
+		Backends: builtin.All(),
 	}, nil
 }
 
