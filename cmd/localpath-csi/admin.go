@@ -112,14 +112,14 @@ func offersCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "offers", Short: "Say which disks could take the kinds of volume on standard input", Args: cobra.NoArgs,
 	}
-	wishes := func(cmd *cobra.Command, _ []string) (asked []nodeapi.Wish, err error) {
+	wishes := func(cmd *cobra.Command, _ []string) (asked []nodeapi.VolumeKind, err error) {
 		if err := json.NewDecoder(cmd.InOrStdin()).Decode(&asked); err != nil {
 			return nil, fmt.Errorf("standard input must be a JSON list of wishes (`kubectl localpath move` writes "+
 				"it): %w", err)
 		}
 		return asked, nil
 	}
-	return adminCommand(cmd, noderpc.ListOffers, wishes, func(w io.Writer, answers []nodeapi.Offers) {
+	return adminCommand(cmd, noderpc.GetCapacity, wishes, func(w io.Writer, answers []nodeapi.KindCapacity) {
 		for i, answer := range answers {
 			for _, offer := range answer.Disks {
 				row(w, "%d\t%s\t%s", i+1, offer.Disk, volume.FormatBytes(offer.Room))

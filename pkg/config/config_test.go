@@ -103,7 +103,7 @@ func TestABadEditKeepsTheLastGoodOneAndIsReportedOnce(t *testing.T) {
 	for _, text := range []string{
 		sample, sample, "{", "{", strings.Replace(sample, `"paths": ["/srv/a/"`, `"path": 1, "paths": ["/c"`, 1),
 	} {
-		_ = reloader.Offer([]byte(text))
+		_ = reloader.Load([]byte(text))
 	}
 	if want := []string{
 		"[/srv/a /srv/b]", "config.json is not used", "[/c /srv/b]", "config.json is in use, ",

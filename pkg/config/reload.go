@@ -26,8 +26,8 @@ type Reloader struct {
 	seen []byte
 }
 
-// Offer takes the present version. It does nothing if that is the same as the last.
-func (r *Reloader) Offer(text []byte) error {
+// Load takes the present version. It does nothing if that is the same as the last.
+func (r *Reloader) Load(text []byte) error {
 	if r.seen != nil && bytes.Equal(text, r.seen) {
 		return nil
 	}
@@ -78,7 +78,7 @@ func (r *Reloader) PollFile(ctx context.Context, name string) {
 		}
 		text, err := ReadFile(name)
 		if err == nil {
-			_ = r.Offer(text) // it reports
+			_ = r.Load(text) // it reports
 		} else if readable {
 			r.report(err.Error())
 		}

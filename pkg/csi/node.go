@@ -55,7 +55,7 @@ func (n *node) NodePublishVolume(
 	if err != nil {
 		return nil, err
 	}
-	return &csi.NodePublishVolumeResponse{}, n.engine.Publish(engine.Publication{
+	return &csi.NodePublishVolumeResponse{}, n.engine.Publish(engine.PublishRequest{
 		ID: volume.ID(request.GetVolumeId()), Target: request.GetTargetPath(),
 		Flags: asked.flags, Block: asked.block, ReaderOnly: asked.readerOnly, Exclusive: asked.exclusive,
 		FSGroup: group,

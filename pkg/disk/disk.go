@@ -146,7 +146,7 @@ func (d *Disk) Path() string { return d.path }
 func (d *Disk) Root() *linux.Dir { return d.root }
 
 // Memory names what keeps the disk in memory, or is empty.
-func (d *Disk) Memory() string { return d.tmp.Memory() }
+func (d *Disk) Memory() string { return d.tmp.MemoryKind() }
 
 // Present reports whether the disk's path still leads to this disk, through the same mount.
 func (d *Disk) Present() bool {

@@ -17,8 +17,8 @@ import (
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
 
-// Adoption asks for a directory that another provisioner made to become a soft volume, where it is and as it is.
-type Adoption struct {
+// AdoptRequest asks for a directory that another provisioner made to become a soft volume, where it is and as it is.
+type AdoptRequest struct {
 	Name          string
 	Claim         volume.Claim
 	Size          int64
@@ -31,7 +31,7 @@ type Adoption struct {
 }
 
 // Adopt records a directory as a volume. It can be repeated. After a dry run only one that was adopted has an id.
-func (e *Engine) Adopt(a Adoption) (Volume, error) {
+func (e *Engine) Adopt(a AdoptRequest) (Volume, error) {
 	if err := errors.Join(volume.CheckName(a.Name), SizeRange{Required: a.Size}.check()); err != nil {
 		return Volume{}, err
 	}

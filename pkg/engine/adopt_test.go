@@ -12,9 +12,9 @@ import (
 )
 
 // adoptable makes a directory as local-path would, under a base that is no disk.
-func (n *node) adoptable() Adoption {
+func (n *node) adoptable() AdoptRequest {
 	const name = "v"
-	a := Adoption{Name: name, Size: 1, Path: n.base + "/theirs/" + name, Bases: []string{n.base + "/theirs/"}}
+	a := AdoptRequest{Name: name, Size: 1, Path: n.base + "/theirs/" + name, Bases: []string{n.base + "/theirs/"}}
 	testenv.Write(n.t, a.Path+"/data", name)
 	return a
 }
@@ -43,8 +43,8 @@ func TestAdoptionLeavesTheDirectoryWhereItIs(t *testing.T) {
 	testenv.NeedRoot(t)
 	testenv.Must(t,
 		errors.Join(os.Mkdir(n.target("old"), 0o755), unix.Mount(a.Path, n.target("old"), "", unix.MS_BIND, "")))
-	testenv.Must(t, n.Publish(Publication{ID: v.ID, Target: n.target("t"), Exclusive: true}))
-	wantError(t, n.Publish(Publication{ID: v.ID, Target: n.target("u"), Exclusive: true}), volume.ErrRefused)
+	testenv.Must(t, n.Publish(PublishRequest{ID: v.ID, Target: n.target("t"), Exclusive: true}))
+	wantError(t, n.Publish(PublishRequest{ID: v.ID, Target: n.target("u"), Exclusive: true}), volume.ErrRefused)
 	testenv.Must(t, errors.Join(n.Disown(v.ID), n.Disown(v.ID), n.Delete(v.ID), n.Unpublish(v.ID, n.target("t"))))
 	testenv.WantFile(t, a.Path+"/data", "v")
 }
@@ -60,7 +60,7 @@ func TestAdoptionRefusesWhatIsNotPlainlyTheDirectory(t *testing.T) {
 	}
 	for range 2 { // before the base is a disk, and after
 		for path, want := range refusals {
-			_, err := n.Adopt(Adoption{Name: "w", Path: n.base + "/" + path, Bases: a.Bases})
+			_, err := n.Adopt(AdoptRequest{Name: "w", Path: n.base + "/" + path, Bases: a.Bases})
 			wantError(t, err, volume.ErrRefused, want)
 		}
 		_, err := n.Adopt(a)

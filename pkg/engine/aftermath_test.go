@@ -23,7 +23,7 @@ func TestAVolumeIsMountedOnlyOnceItIsDurablyConfirmed(t *testing.T) {
 		v := n.create("v", claimed("v")...)
 		sync := "sync " + n.options.StateDir + "/new"
 		f.arm(2)
-		err := n.Publish(Publication{ID: v.ID, Target: n.target("t")})
+		err := n.Publish(PublishRequest{ID: v.ID, Target: n.target("t")})
 		if steps := f.arm(0); err == nil || steps[1] != sync {
 			t.Fatalf("the steps %q gave %v", steps, err)
 		}
@@ -50,7 +50,7 @@ func TestAVolumeWhoseDiskHasBeenElsewhereIsSparedAfterAFaultAtEveryStep(t *testi
 		other.stop()
 		during(func() { _ = n.tryRestart() })
 		n.restart()
-		testenv.Must(n.t, n.Abandon(v.ID))
+		testenv.Must(n.t, n.DeleteIfNew(v.ID))
 		_, err = n.Get(v.ID)
 		testenv.Must(n.t, err)
 	})

@@ -24,9 +24,9 @@ func TestARecordKeepsItsBindingAndDropsWhatWasTheOldClaims(t *testing.T) {
 		}
 	}
 	testenv.Must(t, n.Bind(id, first, &binding))
-	testenv.Must(t, n.Assign(id, first))
+	testenv.Must(t, n.SetClaim(id, first))
 	want(first, binding)
-	testenv.Must(t, n.Assign(id, second))
+	testenv.Must(t, n.SetClaim(id, second))
 	want(second, volume.Binding{Class: "fast", AccessModes: binding.AccessModes})
 }
 
@@ -49,7 +49,7 @@ func TestAnUnconfirmedVolumeIsSparedOnceItsDiskOrNodeHasBeenElsewhere(t *testing
 		testenv.Must(t, err)
 		interlude(n)
 		n.restart()
-		testenv.Must(t, n.Abandon(v.ID))
+		testenv.Must(t, n.DeleteIfNew(v.ID))
 		if _, err := n.Get(v.ID); (err != nil) != (name == "nothing") {
 			t.Errorf("after %s: %v", name, err)
 		}

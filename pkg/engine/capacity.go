@@ -65,16 +65,17 @@ func (p *plan) offers(disks pool.Candidates) (offers []space.Offer, refusals []s
 	return offers, refusals
 }
 
-// Offer is what one disk could give a volume.
-type Offer struct {
+// DiskCapacity is what one disk could give a volume.
+type DiskCapacity struct {
 	Disk       string
 	Filesystem uint64 // disks that share one share their room
 	Room       int64  // a hard volume's largest size, or the most that a soft one may hold
 	Overhead   int64  // that a hard volume takes beyond its size
 }
 
-// Offers lists the disks that could take a volume of a class now, or says why there are none. It reserves nothing.
-func (e *Engine) Offers(class volume.Class, className string) (offers []Offer, _ error) {
+// CapacityByDisk lists the disks that could take a volume of a class now, or says why there are none. It reserves
+// nothing.
+func (e *Engine) CapacityByDisk(class volume.Class, className string) (offers []DiskCapacity, _ error) {
 	p, err := e.planClass(class, className)
 	if err != nil {
 		return nil, err
@@ -86,7 +87,9 @@ func (e *Engine) Offers(class volume.Class, className string) (offers []Offer, _
 		return nil, volume.ErrNoSpace.Errorf("%s", strings.Join(refusals, "; "))
 	}
 	for _, o := range found {
-		offers = append(offers, Offer{Disk: o.Disk, Filesystem: o.Filesystem, Room: o.Room, Overhead: o.Overhead})
+		offers = append(offers, DiskCapacity{
+			Disk: o.Disk, Filesystem: o.Filesystem, Room: o.Room, Overhead: o.Overhead,
+		})
 	}
 	return offers, nil
 }
@@ -110,8 +113,8 @@ func (e *Engine) UnfitFor(class volume.Class, className string) error {
 	return nil
 }
 
-// Need is a hard volume that is expected to be asked for.
-type Need struct {
+// PendingVolume is a hard volume that is expected to be asked for.
+type PendingVolume struct {
 	Name      string
 	Size      int64
 	Class     volume.Class
@@ -120,11 +123,11 @@ type Need struct {
 
 // Fit reports whether Create would find room for all of these volumes, in this order. It reserves nothing.
 // A volume that exists needs no room.
-func (e *Engine) Fit(needs []Need) bool {
+func (e *Engine) Fit(needs []PendingVolume) bool {
 	disks := e.pool.Candidates()
 	defer disks.Release()
 	// Those that exist are left out before the room is read, so one that is made meanwhile counts twice at worst.
-	needs = slices.DeleteFunc(slices.Clone(needs), func(need Need) bool {
+	needs = slices.DeleteFunc(slices.Clone(needs), func(need PendingVolume) bool {
 		return slices.ContainsFunc(disks, func(d pool.Candidate) bool {
 			v, _ := d.Lookup(volume.Key(need.Name)) // Create reports a damaged record
 			return v != nil

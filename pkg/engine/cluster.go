@@ -60,8 +60,8 @@ func (e *Engine) checkUnowned(ctx context.Context, hostPath string, recorded *vo
 	return nil
 }
 
-// Assign notes which claim a volume is for now.
-func (e *Engine) Assign(id volume.ID, claim volume.Claim) error {
+// SetClaim notes which claim a volume is for now.
+func (e *Engine) SetClaim(id volume.ID, claim volume.Claim) error {
 	if err := claim.Check(); err != nil {
 		return err
 	}

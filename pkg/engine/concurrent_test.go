@@ -176,7 +176,7 @@ func (h *history) perform(c call, pod string) answer {
 
 // asPod mounts a volume for as long as it takes to grow, write or read it.
 func (h *history) asPod(c call, pod string) (a answer) {
-	if a.err = h.Publish(Publication{ID: c.id, Target: pod}); a.err != nil {
+	if a.err = h.Publish(PublishRequest{ID: c.id, Target: pod}); a.err != nil {
 		return a
 	}
 	switch c.verb {

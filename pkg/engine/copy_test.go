@@ -43,7 +43,7 @@ func (n *node) withContent(v Volume, use func(*os.File)) {
 	n.t.Helper()
 	testenv.NeedRoot(n.t)
 	target := n.target("content-" + v.Name)
-	testenv.Must(n.t, n.Publish(Publication{ID: v.ID, Target: target, Block: v.Block}))
+	testenv.Must(n.t, n.Publish(PublishRequest{ID: v.ID, Target: target, Block: v.Block}))
 	name := target + "/data"
 	if v.Block {
 		name = target
@@ -149,7 +149,7 @@ func TestSnapshotsAndVolumesNeverPassForEachOther(t *testing.T) {
 	n := startNode(t)
 	v, other := n.create("one"), n.create("other")
 	snapshot := n.snapshotOf(v, "one")
-	wantError(t, n.Publish(Publication{ID: snapshot.ID, Target: n.target("t")}), volume.ErrNotFound)
+	wantError(t, n.Publish(PublishRequest{ID: snapshot.ID, Target: n.target("t")}), volume.ErrNotFound)
 	testenv.Must(t, errors.Join(n.Delete(snapshot.ID), n.DeleteSnapshot(v.ID)))
 	if again := n.snapshotOf(v, "one"); again.ID != snapshot.ID || !again.Since.Equal(snapshot.Since) ||
 		len(n.List()) != 2 {

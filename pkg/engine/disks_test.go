@@ -23,7 +23,9 @@ func TestAnUnmountedDiskIsOfflineUntilItIsBack(t *testing.T) {
 				n.restart()
 			}
 			_, err := n.Get(v.ID)
-			for _, err := range []error{err, n.Delete(v.ID), n.Publish(Publication{ID: v.ID, Target: n.target("u")})} {
+			for _, err := range []error{
+				err, n.Delete(v.ID), n.Publish(PublishRequest{ID: v.ID, Target: n.target("u")}),
+			} {
 				wantError(t, err, volume.ErrOffline, n.disk, "accept-disk "+n.disk)
 			}
 			if _, err := n.tryCreate("new", 1); err == nil || !strings.Contains(err.Error(), "offline") {
@@ -48,7 +50,7 @@ func TestAReplacedDiskServesOnceAccepted(t *testing.T) {
 	testenv.Must(t, n.AcceptDisk(n.disk+"/"))
 	n.restart()
 	n.wantIntact(n.create("new"))
-	wantError(t, n.Publish(Publication{ID: old.ID, Target: n.target("t")}), volume.ErrNotFound, "replaced")
+	wantError(t, n.Publish(PublishRequest{ID: old.ID, Target: n.target("t")}), volume.ErrNotFound, "replaced")
 	testenv.Must(t, n.Delete(old.ID))
 	testenv.WantFile(t, n.base+"/pulled/old/data", "old")
 }

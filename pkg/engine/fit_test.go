@@ -23,10 +23,12 @@ func TestFitForetellsCreate(t *testing.T) {
 		t.Run(fmt.Sprint(c.sizes), func(t *testing.T) {
 			n := startNode(t, testenv.NewFilesystem(t, "ext4", 256*mebibyte).Path,
 				testenv.NewFilesystem(t, "ext4", 128*mebibyte).Path)
-			var needs []Need
+			var needs []PendingVolume
 			for i, percent := range c.sizes {
 				size := n.hardCapacity().Largest * percent / 100
-				needs = append(needs, Need{Name: fmt.Sprint("v", i), Size: size, Class: volume.Class{Hard: true}})
+				needs = append(needs, PendingVolume{
+					Name: fmt.Sprint("v", i), Size: size, Class: volume.Class{Hard: true},
+				})
 			}
 			if got := n.Fit(needs); got != c.fit {
 				t.Errorf("Fit gives %v", got)

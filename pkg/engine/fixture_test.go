@@ -150,7 +150,7 @@ func (n *node) target(name string) string { return filepath.Join(n.base, name) }
 func (n *node) mount(v Volume, name string) string {
 	n.t.Helper()
 	testenv.NeedRoot(n.t)
-	testenv.Must(n.t, n.Publish(Publication{ID: v.ID, Target: n.target(name)}))
+	testenv.Must(n.t, n.Publish(PublishRequest{ID: v.ID, Target: n.target(name)}))
 	return n.target(name)
 }
 

@@ -85,7 +85,7 @@ func TestTheDisksOfEveryReleaseStillOpen(t *testing.T) {
 			n := newHost(t, root)
 			n.restart()
 			n.wantFates(want)
-			if unconfirmed := n.Unconfirmed(); len(unconfirmed) != 1 || unconfirmed[0].Name != "unconfirmed" {
+			if unconfirmed := n.NewVolumes(); len(unconfirmed) != 1 || unconfirmed[0].Name != "unconfirmed" {
 				t.Errorf("the unconfirmed volumes are %v", unconfirmed)
 			}
 			n.wantUsable(want)
@@ -114,7 +114,7 @@ func (n *node) wantFates(want map[string]keptVolume) {
 			n.t.Errorf("%s is %+v: want it %s, with %q", name, found[name], v.Fate, lost)
 		}
 	}
-	if strays, err := n.Strays(); len(found) != len(want) || len(strays) > 0 || err != nil {
+	if strays, err := n.StrayPaths(); len(found) != len(want) || len(strays) > 0 || err != nil {
 		n.t.Fatalf("the node has %q and the strays %q: %v", slices.Sorted(maps.Keys(found)), strays, err)
 	}
 }
@@ -127,7 +127,7 @@ func (n *node) wantUsable(want map[string]keptVolume) {
 	}
 	for _, v := range n.Moving() {
 		end := map[volume.State]func(volume.ID) error{
-			volume.Incoming: n.Discard, volume.Arrived: n.Activate, volume.Fenced: n.Unfence,
+			volume.Incoming: n.DeleteIncoming, volume.Arrived: n.Activate, volume.Fenced: n.Unfence,
 		}
 		testenv.Must(n.t, end[v.State](v.ID))
 	}

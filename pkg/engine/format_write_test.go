@@ -112,7 +112,7 @@ func (w *diskWriter) filled(name string, k kind, parameters ...string) Volume {
 	k.parameters = claimed(name, append(parameters, k.parameters...)...)
 	v, err := w.Fill(w.t.Context(), w.requestFor(name, fresh(k, false)), filling(name))
 	testenv.Must(w.t, err)
-	testenv.Must(w.t, w.Confirm(v.ID))
+	testenv.Must(w.t, w.ClearNew(v.ID))
 	return w.note(v, "ready", name)
 }
 
@@ -131,7 +131,7 @@ func (w *diskWriter) writeSettled() {
 		w.note(w.snapshotOf(v, v.Name), "ready", v.Name)
 	}
 
-	a := Adoption{
+	a := AdoptRequest{
 		Name: "adopted", Claim: volume.Claim{Namespace: "shop", Name: "old"}, Size: mebibyte, MixedAccess: true,
 		Bases: []string{keptTheirs},
 	}

@@ -39,7 +39,7 @@ func wantModes(t *testing.T, dir, want string) {
 
 func (n *node) mountForGroup(v Volume, group FSGroup, flags volume.MountFlags) {
 	n.t.Helper()
-	testenv.Must(n.t, n.Publish(Publication{ID: v.ID, Target: n.target("t"), FSGroup: &group, Flags: flags}))
+	testenv.Must(n.t, n.Publish(PublishRequest{ID: v.ID, Target: n.target("t"), FSGroup: &group, Flags: flags}))
 	testenv.Must(n.t, n.Unpublish(v.ID, n.target("t")))
 }
 
@@ -91,14 +91,14 @@ func TestARestartUnderTheSameFSGroupChangesNothingAndAsksNobody(t *testing.T) {
 	testenv.Must(t, errors.Join(os.Chown(dir, 999, -1), unix.Chmod(dir, 0o700)))
 	n.mountForGroup(v, group, 0)
 	group.GID++
-	wantError(t, n.Publish(Publication{ID: v.ID, Target: n.target("t"), FSGroup: &group}), volume.ErrOffline, "away")
+	wantError(t, n.Publish(PublishRequest{ID: v.ID, Target: n.target("t"), FSGroup: &group}), volume.ErrOffline, "away")
 	wantModes(t, dir, "700:7 2700:7 600:7 600:7")
 }
 
 func TestFSGroupMeansForAnAdoptedVolumeWhatItDidBefore(t *testing.T) {
 	for wasHostPath, want := range map[bool]string{true: "2" + untouchedModes, false: "2777:7 700:7 600:7 664:7"} {
 		from, to := startApart(t), startApart(t)
-		a := Adoption{Name: "v", Path: from.disk + "/theirs", IgnoreFSGroup: wasHostPath}
+		a := AdoptRequest{Name: "v", Path: from.disk + "/theirs", IgnoreFSGroup: wasHostPath}
 		testenv.Must(t, os.Mkdir(a.Path, 0o755))
 		makeDatabase(t, a.Path)
 		testenv.Must(t, unix.Chmod(a.Path, 0o2777))

@@ -63,7 +63,7 @@ func (n *node) wantServedBeside(hung string) {
 
 func (n *node) waitIntact(v Volume) {
 	n.t.Helper()
-	testenv.Eventually(n.t, func() error { return n.Check(v.ID) })
+	testenv.Eventually(n.t, func() error { return n.CheckMountable(v.ID) })
 	n.wantIntact(v)
 }
 

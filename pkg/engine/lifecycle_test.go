@@ -43,7 +43,7 @@ func TestEngineAgreesWithAModel(t *testing.T) {
 				for _, v := range live {
 					n.wantIntact(v)
 				}
-				if strays, err := n.Strays(); len(n.List()) != len(live) || len(strays) > 0 || err != nil {
+				if strays, err := n.StrayPaths(); len(n.List()) != len(live) || len(strays) > 0 || err != nil {
 					r.Fatalf("%d volumes, want %d; strays %q, %v", len(n.List()), len(live), strays, err)
 				}
 			},
@@ -114,7 +114,7 @@ func TestWhatNoRecordNamesIsReportedAndLeftAlone(t *testing.T) {
 	_, err := n.tryCreate("taken", 1)
 	wantError(t, err, volume.ErrRefused, n.disk+"/taken", "move it away")
 	n.restart()
-	if strays, err := n.Strays(); !slices.Equal(strays, []string{n.disk + "/taken"}) {
+	if strays, err := n.StrayPaths(); !slices.Equal(strays, []string{n.disk + "/taken"}) {
 		t.Errorf("strays are %q, %v", strays, err)
 	}
 	for _, path := range []string{"/taken/keep", "/.localpath/tmp/notes/keep", "/.localpath/trash/notes/keep"} {
@@ -138,7 +138,7 @@ func TestAMissingDirectoryIsNeverMadeAgain(t *testing.T) {
 	n.restart()
 	_, err := n.tryCreate("v", 1<<20)
 	testenv.Must(t, err)
-	wantError(t, n.Publish(Publication{ID: v.ID, Target: n.target("t")}), volume.ErrNotFound, v.HostPath())
+	wantError(t, n.Publish(PublishRequest{ID: v.ID, Target: n.target("t")}), volume.ErrNotFound, v.HostPath())
 	testenv.Must(t, errors.Join(testenv.Holds(n.disk, ".localpath"), testenv.Holds(n.base, "disk", "state"),
 		n.Delete(v.ID)))
 	n.wantOnly()
@@ -149,7 +149,7 @@ func TestALinkInPlaceOfAVolumeIsNeitherMountedNorFollowed(t *testing.T) {
 	v := n.create("v")
 	testenv.Write(t, n.base+"/decoy/keep", "precious")
 	testenv.Must(t, errors.Join(os.RemoveAll(v.HostPath()), os.Symlink(n.base+"/decoy", v.HostPath())))
-	wantError(t, n.Publish(Publication{ID: v.ID, Target: n.target("t")}), volume.ErrNotFound, "link")
+	wantError(t, n.Publish(PublishRequest{ID: v.ID, Target: n.target("t")}), volume.ErrNotFound, "link")
 	testenv.Must(t, n.Delete(v.ID))
 	n.wantOnly()
 	testenv.WantFile(t, n.base+"/decoy/keep", "precious")
@@ -172,7 +172,9 @@ func TestADamagedRecordCostsOneVolumeAndNoData(t *testing.T) {
 			n.editRecord("v", edit[0], edit[1])
 			n.restart()
 			_, err := n.tryCreate("v", 1<<20)
-			for _, err := range []error{err, n.Delete(v.ID), n.Publish(Publication{ID: v.ID, Target: n.target("t")})} {
+			for _, err := range []error{
+				err, n.Delete(v.ID), n.Publish(PublishRequest{ID: v.ID, Target: n.target("t")}),
+			} {
 				wantError(t, err, volume.ErrRefused, n.record("v"), "damaged")
 			}
 			if damage := n.Disks()[0].Damage; len(damage) != 1 {
@@ -242,16 +244,16 @@ func TestOnlyAVolumeThatCanHoldNothingIsAbandoned(t *testing.T) {
 	}
 	testenv.Write(t, made["filled"].HostPath()+"/file", "by hand")
 	testenv.Must(t,
-		errors.Join(n.Confirm(made["confirmed"].ID), n.Unpublish(made["mounted"].ID, n.mount(made["mounted"], "t"))))
+		errors.Join(n.ClearNew(made["confirmed"].ID), n.Unpublish(made["mounted"].ID, n.mount(made["mounted"], "t"))))
 	n.restart()
-	if unconfirmed := n.Unconfirmed(); len(unconfirmed) != 2 {
+	if unconfirmed := n.NewVolumes(); len(unconfirmed) != 2 {
 		t.Errorf("unconfirmed: %v", unconfirmed)
 	}
 	for _, v := range made {
-		testenv.Must(t, n.Abandon(v.ID))
+		testenv.Must(t, n.DeleteIfNew(v.ID))
 	}
 	n.wantOnly("confirmed", "filled", "mounted")
-	if unconfirmed := n.Unconfirmed(); len(unconfirmed) != 0 {
+	if unconfirmed := n.NewVolumes(); len(unconfirmed) != 0 {
 		t.Errorf("still unconfirmed: %v", unconfirmed)
 	}
 	testenv.Must(t, testenv.Holds(n.options.StateDir+"/new"))

@@ -29,17 +29,17 @@ const (
 	MoveLastPass  = capture.LastPass
 )
 
-// Arrival asks for room for a volume that is moving here.
-type Arrival struct {
+// IncomingRequest asks for room for a volume that is moving here.
+type IncomingRequest struct {
 	Move      string
 	Like      *volume.Volume // as its node has it
 	UsedBytes int64
 	Claim     volume.Claim // that it is bound to now
 }
 
-// Expect makes the Incoming volume of a move, as its class would make a new one. Called again, it gives that volume in
-// whatever state it has, unless that is still Incoming and its source has outgrown it.
-func (e *Engine) Expect(ctx context.Context, a Arrival) (Volume, error) {
+// CreateIncoming makes the Incoming volume of a move, as its class would make a new one. Called again, it gives that
+// volume in whatever state it has, unless that is still Incoming and its source has outgrown it.
+func (e *Engine) CreateIncoming(ctx context.Context, a IncomingRequest) (Volume, error) {
 	request, err := a.request()
 	if err != nil {
 		return Volume{}, err
@@ -87,7 +87,7 @@ func (e *Engine) Expect(ctx context.Context, a Arrival) (Volume, error) {
 	return describe(s, incoming), nil
 }
 
-func (a Arrival) request() (Request, error) {
+func (a IncomingRequest) request() (Request, error) {
 	v := a.Like
 	if a.Move == "" || !v.ID.Valid() || v.Snapshot || v.ID.Key() != volume.Key(v.Name) {
 		return Request{}, volume.ErrInvalid.Errorf("%q is no volume of a move", v.ID)
@@ -106,7 +106,7 @@ func (a Arrival) request() (Request, error) {
 }
 
 // findCopy finds the volume that an earlier Expect has made for this move.
-func (a Arrival) findCopy(disks pool.Candidates) (*pool.Store, *volume.Volume) {
+func (a IncomingRequest) findCopy(disks pool.Candidates) (*pool.Store, *volume.Volume) {
 	for _, d := range disks {
 		v, _ := d.Lookup(a.Like.ID.Key()) // findExisting reports damage
 		if v != nil && v.Move == a.Move && v.Source == a.Like.ID && (v.State.Moving() || v.State == volume.Ready) {
@@ -176,11 +176,13 @@ func (e *Engine) transition(id volume.ID, from, to volume.State) error {
 	})
 }
 
-// Depart erases a fenced volume that a person has given up. A move ends with Supersede.
-func (e *Engine) Depart(id volume.ID) error { return e.eraseCopy(id, volume.Fenced) }
+// DeleteFenced erases a fenced volume that a person has given up. A move ends with Supersede.
+func (e *Engine) DeleteFenced(id volume.ID) error { return e.eraseCopy(id, volume.Fenced) }
 
-// Discard erases an Incoming or Arrived volume.
-func (e *Engine) Discard(id volume.ID) error { return e.eraseCopy(id, volume.Incoming, volume.Arrived) }
+// DeleteIncoming erases an Incoming or Arrived volume.
+func (e *Engine) DeleteIncoming(id volume.ID) error {
+	return e.eraseCopy(id, volume.Incoming, volume.Arrived)
+}
 
 // eraseCopy removes a volume that is in one of the states, or whose creation or deletion was cut short.
 func (e *Engine) eraseCopy(id volume.ID, states ...volume.State) error {
@@ -196,9 +198,9 @@ func keptError(v *volume.Volume) error {
 	return volume.ErrRefused.Errorf("%s %s is %s, so it is kept", catalog.Noun(v), v.ID, v.State)
 }
 
-// Supersede puts a Fenced or Arrived volume in the trash, as a spare copy. The caller has proof that the other end
+// TrashAsSpare puts a Fenced or Arrived volume in the trash, as a spare copy. The caller has proof that the other end
 // of its move is in service.
-func (e *Engine) Supersede(id volume.ID) error {
+func (e *Engine) TrashAsSpare(id volume.ID) error {
 	return e.trashCopy(id, func(v *volume.Volume) bool {
 		v.Spare = true
 		if v.KeepSeconds != volume.Forever {
@@ -208,9 +210,9 @@ func (e *Engine) Supersede(id volume.ID) error {
 	})
 }
 
-// Forfeit puts a copy in the trash that was in service when its move was turned back. It may hold writes that no
+// TrashReverted puts a copy in the trash that was in service when its move was turned back. It may hold writes that no
 // other has, so it stays there until someone purges it.
-func (e *Engine) Forfeit(id volume.ID) error {
+func (e *Engine) TrashReverted(id volume.ID) error {
 	return e.trashCopy(id, func(v *volume.Volume) bool {
 		v.KeepSeconds = volume.Forever
 		return v.State == volume.Ready && v.Move != ""

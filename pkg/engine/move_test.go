@@ -20,7 +20,7 @@ func startApart(t *testing.T) *node {
 }
 
 func (n *node) expect(v Volume) (Volume, error) {
-	return n.Expect(n.t.Context(), Arrival{Move: "move-1", Like: v.Volume, UsedBytes: v.UsedBytes})
+	return n.CreateIncoming(n.t.Context(), IncomingRequest{Move: "move-1", Like: v.Volume, UsedBytes: v.UsedBytes})
 }
 
 // transfer streams v to its copy, and calls stop once the copy has caught up. It gives the receiver's error.
@@ -54,7 +54,7 @@ func TestAMoveTakesTheLastWriteOfEveryBackend(t *testing.T) {
 				path = from.target("pod")
 			}
 			testenv.Must(t, err)
-			pod := Publication{ID: v.ID, Target: from.target("pod"), Block: v.Block}
+			pod := PublishRequest{ID: v.ID, Target: from.target("pod"), Block: v.Block}
 			testenv.Must(t, errors.Join(from.Publish(pod), os.WriteFile(path, []byte("first"), 0o644)))
 			arriving, err := to.expect(v)
 			testenv.Must(t, err)
@@ -67,7 +67,7 @@ func TestAMoveTakesTheLastWriteOfEveryBackend(t *testing.T) {
 			}
 
 			testenv.Must(t, errors.Join(from.Fence(v.ID), from.Publish(pod)))
-			wantError(t, from.Publish(Publication{ID: v.ID, Target: from.target("other"), Block: v.Block}),
+			wantError(t, from.Publish(PublishRequest{ID: v.ID, Target: from.target("other"), Block: v.Block}),
 				volume.ErrRefused, "being moved")
 			_, err = from.Grow(v.ID, pod.Target, SizeRange{Required: 32 * mebibyte})
 			wantError(t, err, volume.ErrRefused, "being moved")
@@ -77,15 +77,16 @@ func TestAMoveTakesTheLastWriteOfEveryBackend(t *testing.T) {
 			from.restart()
 			to.restart()
 			for n, id := range map[*node]volume.ID{from: v.ID, to: arriving.ID} {
-				wantError(t, n.Publish(Publication{ID: id, Target: n.target("early"), Block: v.Block}),
+				wantError(t, n.Publish(PublishRequest{ID: id, Target: n.target("early"), Block: v.Block}),
 					volume.ErrRefused, "being moved")
 				wantError(t, n.Delete(id), volume.ErrRefused, "being moved")
 			}
-			wantError(t, from.Discard(v.ID), volume.ErrRefused, "kept")
+			wantError(t, from.DeleteIncoming(v.ID), volume.ErrRefused, "kept")
 			testenv.Must(t,
-				errors.Join(to.Activate(arriving.ID), to.Activate(arriving.ID), from.Depart(v.ID), from.Depart(v.ID)))
-			wantError(t, to.Discard(arriving.ID), volume.ErrRefused, "kept")
-			wantError(t, to.Depart(arriving.ID), volume.ErrRefused, "kept")
+				errors.Join(to.Activate(arriving.ID), to.Activate(arriving.ID), from.DeleteFenced(v.ID),
+					from.DeleteFenced(v.ID)))
+			wantError(t, to.DeleteIncoming(arriving.ID), volume.ErrRefused, "kept")
+			wantError(t, to.DeleteFenced(arriving.ID), volume.ErrRefused, "kept")
 			to.wantContent(arriving, "last write")
 			if again, err := to.expect(v); err != nil || again.ID != arriving.ID || again.Size != v.Size ||
 				again.KeepSeconds != v.KeepSeconds {
@@ -111,7 +112,7 @@ func TestAMoveThatIsCutShortResumesOrLeavesNothing(t *testing.T) {
 		to.restart()
 		wantError(t, to.Activate(arriving.ID), volume.ErrRefused, "incoming")
 		if !resume {
-			testenv.Must(t, to.Discard(arriving.ID))
+			testenv.Must(t, to.DeleteIncoming(arriving.ID))
 			to.wantOnly()
 			continue
 		}
@@ -141,7 +142,7 @@ func TestAVolumeThatGrowsDuringItsMoveArrivesWithItsNewSize(t *testing.T) {
 	testenv.Must(t, err)
 	from.put(v, "content")
 	_, err = to.expect(v)
-	testenv.Must(t, errors.Join(err, from.Publish(Publication{ID: v.ID, Target: from.target("pod"), Block: true})))
+	testenv.Must(t, errors.Join(err, from.Publish(PublishRequest{ID: v.ID, Target: from.target("pod"), Block: true})))
 	_, err = from.Grow(v.ID, from.target("pod"), SizeRange{Required: 8 * mebibyte})
 	testenv.Must(t, errors.Join(err, from.Unpublish(v.ID, from.target("pod")), from.Fence(v.ID)))
 	v, err = from.Get(v.ID)
@@ -187,7 +188,7 @@ func TestAFenceCountsOnlyOnceItIsDurable(t *testing.T) {
 		var fenced, departed error
 		during(func() {
 			if fenced = n.Fence(v.ID); fenced == nil {
-				departed = n.Depart(v.ID)
+				departed = n.DeleteFenced(v.ID)
 			} else if len(n.Moving()) > 0 {
 				n.t.Error("a fence that failed would let the last pass begin")
 			}
@@ -200,7 +201,7 @@ func TestAFenceCountsOnlyOnceItIsDurable(t *testing.T) {
 			n.wantIntact(v)
 			return
 		}
-		testenv.Eventually(n.t, func() error { return n.Depart(v.ID) })
+		testenv.Eventually(n.t, func() error { return n.DeleteFenced(v.ID) })
 		n.wantOnly()
 	})
 }

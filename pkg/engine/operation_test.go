@@ -136,7 +136,7 @@ func filling(content string) func(context.Context, tree.Place, func(int64, bool)
 func (t *tenant) adopting(name string) *operation {
 	p, made := fresh(softKind, false), false
 	p.content = t.newPage()
-	a := Adoption{Name: name, Size: p.size, Path: t.disk + "/theirs-" + name}
+	a := AdoptRequest{Name: name, Size: p.size, Path: t.disk + "/theirs-" + name}
 	return &operation{"adopt", name, p, func() (volume.ID, error) {
 		if !made {
 			if err := cmp.Or(os.MkdirAll(a.Path, 0o755), writeDurably(a.Path, a.Path+"/data", p.content, 0),
@@ -170,7 +170,7 @@ func (t *tenant) movingIn(name string, p promise) *operation {
 			}
 			arrived = arriving.ID
 		}
-		return arrived, cmp.Or(t.peer.Depart(source.ID), t.Activate(arrived))
+		return arrived, cmp.Or(t.peer.DeleteFenced(source.ID), t.Activate(arrived))
 	}}
 }
 
@@ -198,12 +198,12 @@ func (t *tenant) movingOut(name string) *operation {
 			}
 			fenced = true
 		}
-		return t.Depart(p.id) // which refuses if the fence has come undone
+		return t.DeleteFenced(p.id) // which refuses if the fence has come undone
 	})
 }
 
 func (n *node) publishFor(p promise) error {
-	return n.Publish(Publication{ID: p.id, Target: n.podOf(p.id), Block: p.kind.block})
+	return n.Publish(PublishRequest{ID: p.id, Target: n.podOf(p.id), Block: p.kind.block})
 }
 
 func (n *node) writeAt(p promise, text string, offset int) error {
@@ -240,7 +240,7 @@ func (t *tenant) growing(name string) *operation {
 func (t *tenant) assigning(name string) *operation {
 	claim := volume.Claim{Namespace: "shop", Name: strings.TrimSpace(t.newPage())}
 	return t.changing("assign", name, func(p *promise) { p.claim = claim }, func(p promise) error {
-		return t.Assign(p.id, claim)
+		return t.SetClaim(p.id, claim)
 	})
 }
 

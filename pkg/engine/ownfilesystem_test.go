@@ -32,7 +32,7 @@ func TestAnAdoptedDirectoryThatIsItsOwnFilesystem(t *testing.T) {
 
 	// As after a boot that did not mount it.
 	testenv.Must(t, unix.Unmount(a.Path, 0))
-	wantError(t, n.Publish(Publication{ID: v.ID, Target: target}), volume.ErrNotFound, "mount it")
+	wantError(t, n.Publish(PublishRequest{ID: v.ID, Target: target}), volume.ErrNotFound, "mount it")
 	testenv.Must(t, unix.Mount(own.Path, a.Path, "", unix.MS_BIND, ""))
 
 	testenv.Must(t, n.Delete(v.ID))
@@ -45,7 +45,7 @@ func TestADirectoryThatIsABindOfTheHostsMountMoves(t *testing.T) {
 	own := testenv.NewFilesystem(t, "ext4", 16<<20)
 	testenv.Write(t, own.Path+"/data", "on the filesystem")
 	from, to := startApart(t), startApart(t)
-	a := Adoption{Name: "v", Path: from.disk + "/theirs"}
+	a := AdoptRequest{Name: "v", Path: from.disk + "/theirs"}
 	testenv.Must(t, errors.Join(os.Mkdir(a.Path, 0o755), unix.Mount(own.Path, a.Path, "", unix.MS_BIND, "")))
 	t.Cleanup(func() { _ = unix.Unmount(a.Path, unix.MNT_DETACH) })
 	v, err := from.Adopt(a)

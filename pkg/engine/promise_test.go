@@ -197,7 +197,7 @@ func (n *node) contentOf(v Volume) (content string, err error) {
 		defer func() { err = errors.Join(err, n.endPod(v.ID, pod)) }()
 	}
 	if err := n.patiently(func() error {
-		return n.Publish(Publication{ID: v.ID, Target: pod, Block: v.Block})
+		return n.Publish(PublishRequest{ID: v.ID, Target: pod, Block: v.Block})
 	}); err != nil {
 		return "", err
 	}
@@ -287,7 +287,7 @@ func (n *node) leaks() error {
 	holds := func(folder string, names []string) error {
 		return testenv.Holds(n.disk+"/.localpath/"+folder, slices.Sorted(slices.Values(names))...)
 	}
-	strays, err := n.Strays()
+	strays, err := n.StrayPaths()
 	err = errors.Join(err, holds("volumes", records), holds("snapshots", snapshots), holds("trash", trash),
 		holds("tmp", nil), testenv.NoLoops(n.t, n.disk))
 	mounts, d := testenv.MountsBelow(n.t, n.base), n.Disks()[0]

@@ -17,8 +17,8 @@ import (
 // ImageUser stands for the user of a container that leaves that to its image.
 const ImageUser = mount.ImageUser
 
-// Publication asks for a volume to be mounted.
-type Publication struct {
+// PublishRequest asks for a volume to be mounted.
+type PublishRequest struct {
 	ID     volume.ID
 	Target string
 	Flags  volume.MountFlags
@@ -29,7 +29,7 @@ type Publication struct {
 }
 
 // Publish mounts a volume at a target, which it makes. After a final error, nothing is mounted or left there.
-func (e *Engine) Publish(p Publication) (err error) {
+func (e *Engine) Publish(p PublishRequest) (err error) {
 	defer func() { err = mount.RetryIfLeftOver(p.Target, err) }()
 	target, err := mount.NewTarget(p.Target)
 	if err != nil {
@@ -60,7 +60,7 @@ func (e *Engine) Publish(p Publication) (err error) {
 	})
 }
 
-func (e *Engine) publish(b backend.Backend, data backend.Data, target mount.Target, p Publication) error {
+func (e *Engine) publish(b backend.Backend, data backend.Data, target mount.Target, p PublishRequest) error {
 	if mounted, err := target.Mounted(); err != nil {
 		return err
 	} else if mounted != nil {
@@ -74,7 +74,7 @@ func (e *Engine) publish(b backend.Backend, data backend.Data, target mount.Targ
 			return err
 		}
 	}
-	if err := e.Confirm(p.ID); err != nil {
+	if err := e.ClearNew(p.ID); err != nil {
 		return err
 	}
 	e.captures.InterruptReads(p.ID)

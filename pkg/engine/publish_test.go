@@ -22,8 +22,8 @@ func TestPublishIsRepeatableAcrossRestarts(t *testing.T) {
 	if mounts := testenv.MountsBelow(t, n.base); len(mounts) != 1 {
 		t.Errorf("mounts: %q", mounts)
 	}
-	wantError(t, n.Publish(Publication{ID: v.ID, Target: target, Flags: volume.ReadOnly}), volume.ErrExists)
-	wantError(t, n.Publish(Publication{ID: other.ID, Target: target}), volume.ErrExists)
+	wantError(t, n.Publish(PublishRequest{ID: v.ID, Target: target, Flags: volume.ReadOnly}), volume.ErrExists)
+	wantError(t, n.Publish(PublishRequest{ID: other.ID, Target: target}), volume.ErrExists)
 	wantError(t, n.Unpublish(other.ID, target), volume.ErrNotFound)
 	testenv.WantFile(t, target+"/data", "v")
 	testenv.Must(t,
@@ -48,8 +48,8 @@ func TestAMountedVolumeIsNotDeleted(t *testing.T) {
 func TestAnExclusiveVolumeHasOneTarget(t *testing.T) {
 	testenv.NeedRoot(t)
 	n := startNode(t)
-	first := Publication{ID: n.create("v").ID, Target: n.target("first"), Exclusive: true}
-	second := Publication{ID: first.ID, Target: n.target("second"), Exclusive: true}
+	first := PublishRequest{ID: n.create("v").ID, Target: n.target("first"), Exclusive: true}
+	second := PublishRequest{ID: first.ID, Target: n.target("second"), Exclusive: true}
 	testenv.Must(t, n.Publish(first))
 	n.restart()
 	wantError(t, n.Publish(second), volume.ErrRefused, first.Target)
@@ -63,7 +63,7 @@ func TestFlagsReachEveryCopyOfAMountAndKeepTheDisksOwn(t *testing.T) {
 		unix.Mount("tmpfs", kubelet, "tmpfs", 0, ""), unix.Mount("", kubelet, "", unix.MS_SHARED, ""),
 		unix.Mount(kubelet, peer, "", unix.MS_BIND, "")))
 	v := n.create("v")
-	testenv.Must(t, n.Publish(Publication{
+	testenv.Must(t, n.Publish(PublishRequest{
 		ID: v.ID, Target: kubelet + "/t", Flags: volume.NoExec | volume.NoAtime, ReaderOnly: true,
 	}))
 	var stat unix.Statfs_t
@@ -83,7 +83,7 @@ func TestAReadOnlyModeBesideAWritingOneDoesNotStopWrites(t *testing.T) {
 	request.MixedAccess = true
 	v, err := n.Create(t.Context(), request)
 	testenv.Must(t, err)
-	testenv.Must(t, n.Publish(Publication{ID: v.ID, Target: n.target("t"), ReaderOnly: true}))
+	testenv.Must(t, n.Publish(PublishRequest{ID: v.ID, Target: n.target("t"), ReaderOnly: true}))
 	testenv.Write(t, n.target("t/file"), "x")
 }
 
@@ -96,7 +96,7 @@ func TestTargetsThatAreNotOursAreLeftAlone(t *testing.T) {
 		os.Symlink(n.target("empty"), n.target("link")), unix.Mount(n.target("full"), n.target("mounted"),
 			"", unix.MS_BIND, "")))
 	for _, name := range []string{"full", "full/keep", "link", "mounted", "no/parent"} {
-		if n.Publish(Publication{ID: v.ID, Target: n.target(name)}) == nil {
+		if n.Publish(PublishRequest{ID: v.ID, Target: n.target(name)}) == nil {
 			t.Errorf("published at %s", name)
 		}
 	}

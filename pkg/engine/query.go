@@ -59,13 +59,13 @@ func (e *Engine) Describe(source Source) (found Volume, err error) {
 	return found, err
 }
 
-// Check says why a volume cannot be mounted, or gives nil.
-func (e *Engine) Check(id volume.ID) error {
+// CheckMountable says why a volume cannot be mounted, or gives nil.
+func (e *Engine) CheckMountable(id volume.ID) error {
 	return e.pool.With(id, catalog.Mutable, (*pool.Store).CheckData)
 }
 
-// Users lists where a volume is mounted.
-func (e *Engine) Users(id volume.ID) (mountPoints []string, err error) {
+// MountPoints lists where a volume is mounted.
+func (e *Engine) MountPoints(id volume.ID) (mountPoints []string, err error) {
 	err = e.pool.With(id, catalog.InService, func(s *pool.Store, v *volume.Volume) error {
 		return s.WithData(v, func(b backend.Backend, data backend.Data) (err error) {
 			mountPoints, err = b.Users(data)

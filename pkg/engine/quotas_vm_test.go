@@ -121,7 +121,7 @@ func TestVMAQuotaVolumeIsNeverMountedUnlimited(t *testing.T) {
 			n.restart()
 		}
 		remount("rw")
-		wantError(t, n.Publish(Publication{ID: v.ID, Target: n.target("t")}), volume.ErrRefused, "prjquota")
+		wantError(t, n.Publish(PublishRequest{ID: v.ID, Target: n.target("t")}), volume.ErrRefused, "prjquota")
 
 		remount("prjquota")
 		target := n.mount(v, "t")

@@ -55,8 +55,9 @@ func (e *Engine) recoverDisk(s *pool.Store, drafts []string) {
 	}
 }
 
-// Strays lists the host paths of all that lies on the disks and belongs to no volume. The driver leaves those alone.
-func (e *Engine) Strays() (hostPaths []string, err error) {
+// StrayPaths lists the host paths of all that lies on the disks and belongs to no volume. The driver leaves those
+// alone.
+func (e *Engine) StrayPaths() (hostPaths []string, err error) {
 	for s := range e.pool.Stores {
 		found, failure := strays(s)
 		for _, p := range found {
@@ -123,9 +124,9 @@ func (e *Engine) RemoveStray(hostPath string) error {
 	return err
 }
 
-// Unconfirmed describes the new volumes that have had neither a PV nor a mount, on the disks that are online.
+// NewVolumes describes the new volumes that have had neither a PV nor a mount, on the disks that are online.
 // Only such a volume, which no pod has written to, is ever deleted without being asked for.
-func (e *Engine) Unconfirmed() (volumes []Volume) {
+func (e *Engine) NewVolumes() (volumes []Volume) {
 	ids, _ := e.state.NewVolumes() // the next call tries again
 	for _, id := range ids {
 		if v, err := e.Get(id); err == nil {
@@ -137,11 +138,11 @@ func (e *Engine) Unconfirmed() (volumes []Volume) {
 	return volumes
 }
 
-// Confirm says that a volume has its PV.
-func (e *Engine) Confirm(id volume.ID) error { return e.state.ClearNew(id) }
+// ClearNew says that a volume has its PV.
+func (e *Engine) ClearNew(id volume.ID) error { return e.state.ClearNew(id) }
 
-// Abandon deletes a volume if it is still unconfirmed.
-func (e *Engine) Abandon(id volume.ID) error {
+// DeleteIfNew deletes a volume if it is still unconfirmed.
+func (e *Engine) DeleteIfNew(id volume.ID) error {
 	return e.change(id, catalog.Mutable, func(s *pool.Store, v *volume.Volume) error {
 		if unconfirmed, err := e.state.IsNew(id); err != nil || !unconfirmed {
 			return err

@@ -131,7 +131,7 @@ func TestAQuotaVolumeIsNotMountedWithoutQuotas(t *testing.T) {
 	n.stop()
 	n.editRecord("v", `"dir"`, `"quota", "project": 16777216`)
 	n.restart()
-	wantError(t, n.Publish(Publication{ID: v.ID, Target: n.target("t")}), volume.ErrRefused, "prjquota")
+	wantError(t, n.Publish(PublishRequest{ID: v.ID, Target: n.target("t")}), volume.ErrRefused, "prjquota")
 	n.waitUnreserved(v, "prjquota")
 	clone, err := n.tryCopy("clone", v, 0, hard...) // a way out for its data
 	testenv.Must(t, err)

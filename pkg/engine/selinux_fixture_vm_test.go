@@ -135,7 +135,7 @@ func (n *confinedNode) publish(v Volume, spec podSpec) *confinedPod {
 		n.cluster.levels[uid] = spec.level
 		n.cluster.mu.Unlock()
 	}
-	publication := Publication{ID: v.ID, Target: p.target}
+	publication := PublishRequest{ID: v.ID, Target: p.target}
 	if spec.readOnly {
 		publication.Flags = volume.ReadOnly
 	}

@@ -68,7 +68,7 @@ func TestVMSELinuxPodsOfOneLevelStayIsolated(t *testing.T) {
 		// The kubelet's retry of a call that has done its work neither asks nor walks again.
 		n.cluster.outage = 1
 		testenv.Must(t, n.patiently(func() error {
-			return n.Publish(Publication{ID: v.ID, Target: reader.target, Flags: volume.ReadOnly})
+			return n.Publish(PublishRequest{ID: v.ID, Target: reader.target, Flags: volume.ReadOnly})
 		}))
 		if n.cluster.outage == 0 {
 			t.Errorf("%s: a repeated mount labelled the volume again", name)
@@ -123,5 +123,5 @@ func TestVMSELinuxCopiesAreReadable(t *testing.T) {
 	theirs := base + "v"
 	testenv.Write(t, theirs+"/sub/data", "kept\n")
 	wantDenied(t, (&confinedPod{podSpec: podSpec{level: levelA}, mount: theirs}).read())
-	wantReadable(n.Adopt(Adoption{Name: "v", Size: 1, Path: theirs, Bases: []string{base}}))
+	wantReadable(n.Adopt(AdoptRequest{Name: "v", Size: 1, Path: theirs, Bases: []string{base}}))
 }

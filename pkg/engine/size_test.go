@@ -155,7 +155,7 @@ func TestAnImageSurvivesAFaultAtEveryStepOfItsLife(t *testing.T) {
 	atEveryStep(t, func(n *node, during func(func())) {
 		var v Volume
 		create := func() (err error) { v, err = n.tryCreate("v", 8*mebibyte, hard...); return err }
-		publish := func() error { return n.Publish(Publication{ID: v.ID, Target: n.target("t")}) }
+		publish := func() error { return n.Publish(PublishRequest{ID: v.ID, Target: n.target("t")}) }
 		during(func() {
 			if create() == nil {
 				_ = publish()
@@ -197,12 +197,12 @@ func TestARawDeviceStaysAttachedForExactlyAsLongAsItIsBound(t *testing.T) {
 	n := startNode(t)
 	v, err := n.tryBlock("v", 8*mebibyte)
 	testenv.Must(t, err)
-	first := Publication{ID: v.ID, Target: n.target("first"), Block: true}
-	second := Publication{ID: v.ID, Target: n.target("second"), Block: true}
-	wantError(t, n.Publish(Publication{ID: v.ID, Target: first.Target}), volume.ErrInvalid, "volumeMode: Block")
+	first := PublishRequest{ID: v.ID, Target: n.target("first"), Block: true}
+	second := PublishRequest{ID: v.ID, Target: n.target("second"), Block: true}
+	wantError(t, n.Publish(PublishRequest{ID: v.ID, Target: first.Target}), volume.ErrInvalid, "volumeMode: Block")
 	testenv.Must(t, errors.Join(n.Publish(first), n.Publish(second), n.Publish(second),
 		os.WriteFile(first.Target, []byte("kept"), 0)))
-	wantError(t, n.Publish(Publication{ID: v.ID, Target: n.target("reader"), Block: true, ReaderOnly: true}),
+	wantError(t, n.Publish(PublishRequest{ID: v.ID, Target: n.target("reader"), Block: true, ReaderOnly: true}),
 		volume.ErrRefused, "read-only")
 	n.restart()
 	testenv.Must(t, n.Unpublish(v.ID, first.Target))

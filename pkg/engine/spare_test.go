@@ -34,7 +34,7 @@ func TestTheLastPassWaitsForWritersThatTheDriverDidNotMount(t *testing.T) {
 				v, err = from.tryCreate("v", 16*mebibyte, "sizeLimit", c.sizeLimit)
 			}
 			testenv.Must(t, err)
-			pod := Publication{ID: v.ID, Target: from.target("pod"), Block: v.Block}
+			pod := PublishRequest{ID: v.ID, Target: from.target("pod"), Block: v.Block}
 			testenv.Must(t, from.Publish(pod))
 			if c.inside != "" {
 				testenv.Must(t, os.Mkdir(pod.Target+c.inside, 0o755))
@@ -78,7 +78,7 @@ func TestTheLastPassWaitsForWritersThatTheDriverDidNotMount(t *testing.T) {
 func TestTheLastPassOfAnAdoptedVolumeWaitsForItsPods(t *testing.T) {
 	from, to := startApart(t), startApart(t)
 	testenv.Must(t, os.Mkdir(from.disk+"/theirs", 0o755))
-	v, err := from.Adopt(Adoption{Name: "v", Path: from.disk + "/theirs"})
+	v, err := from.Adopt(AdoptRequest{Name: "v", Path: from.disk + "/theirs"})
 	testenv.Must(t, errors.Join(err, from.Fence(v.ID)))
 	arriving, err := to.expect(v)
 	testenv.Must(t, err)
@@ -95,12 +95,12 @@ func TestTheLastPassOfAnAdoptedVolumeWaitsForItsPods(t *testing.T) {
 func TestCopiesThatAreGivenUpCanBeRestored(t *testing.T) {
 	from, to := startApart(t), startApart(t)
 	v := from.create("v")
-	wantError(t, from.Supersede(v.ID), volume.ErrRefused, "kept")
-	wantError(t, from.Forfeit(v.ID), volume.ErrRefused, "kept")
+	wantError(t, from.TrashAsSpare(v.ID), volume.ErrRefused, "kept")
+	wantError(t, from.TrashReverted(v.ID), volume.ErrRefused, "kept")
 	arriving, err := to.expect(v)
 	testenv.Must(t, errors.Join(err, from.Fence(v.ID), transfer(t.Context(), from, to, v, arriving, nil)))
-	testenv.Must(t, errors.Join(to.Activate(arriving.ID), from.Supersede(v.ID), from.Supersede(v.ID),
-		to.Forfeit(arriving.ID)))
+	testenv.Must(t, errors.Join(to.Activate(arriving.ID), from.TrashAsSpare(v.ID), from.TrashAsSpare(v.ID),
+		to.TrashReverted(arriving.ID)))
 	for n, spare := range map[*node]bool{from: true, to: false} {
 		n.restart()
 		kept := n.Trash()
@@ -118,7 +118,7 @@ func TestCopiesThatAreGivenUpCanBeRestored(t *testing.T) {
 func TestASpareCopyGivesWayOnAFullDisk(t *testing.T) {
 	n := startApart(t)
 	v, filler := n.create("v"), n.create("filler")
-	testenv.Must(t, errors.Join(n.Fence(v.ID), n.Supersede(v.ID)))
+	testenv.Must(t, errors.Join(n.Fence(v.ID), n.TrashAsSpare(v.ID)))
 	if n.trimSpares(); len(n.Trash()) != 1 {
 		t.Fatal("it was erased from a disk with room")
 	}
@@ -150,7 +150,7 @@ func TestASpareCopyGivesWayToAHardVolumeThatFitsWithoutIt(t *testing.T) {
 			testenv.Must(t, err)
 			moved, err := n.tryBlock("moved", 140*mebibyte)
 			testenv.Must(t, err)
-			testenv.Must(t, errors.Join(n.Fence(moved.ID), n.Supersede(moved.ID)))
+			testenv.Must(t, errors.Join(n.Fence(moved.ID), n.TrashAsSpare(moved.ID)))
 			if room := n.Capacity(volume.Class{Hard: true}).Largest; room < 140*mebibyte {
 				t.Errorf("the node offers %d bytes", room)
 			}

@@ -92,7 +92,7 @@ func (e *Engine) restore(ctx context.Context, s *pool.Store, job *catalog.Job) (
 		v.KeepSeconds = class.KeepSeconds
 	}
 	v.Spare = false
-	err := errors.Join(s.CheckBackend(v), s.Disk.CheckTrashed(v), e.Confirm(v.ID))
+	err := errors.Join(s.CheckBackend(v), s.Disk.CheckTrashed(v), e.ClearNew(v.ID))
 	if err == nil {
 		if err = e.claimFreePath(ctx, s, v); errors.Is(err, volume.ErrRefused) && v.FixedPath() == "" {
 			v.Path, v.MadeParents = volume.DirectoryName(v.Name, v.Claim), 0

@@ -64,7 +64,7 @@ func TestAnUnfitDiskTakesNothingAndGivesUpWhatItHas(t *testing.T) {
 			_, err = n.expect(other.create("arriving"))
 			wantError(t, err, volume.ErrNoSpace, words...)
 			testenv.Write(t, n.disk+"/theirs/data", "theirs")
-			_, err = n.Adopt(Adoption{Name: "theirs", Path: n.disk + "/theirs"})
+			_, err = n.Adopt(AdoptRequest{Name: "theirs", Path: n.disk + "/theirs"})
 			wantError(t, err, volume.ErrRefused, words...)
 			if room, listed := n.Capacity(volume.Class{}), n.Disks()[0]; room != (Capacity{}) || listed.Unfit == nil ||
 				listed.Volumes != 1 || n.UnfitFor(volume.Class{}, "") == nil {
@@ -77,7 +77,7 @@ func TestAnUnfitDiskTakesNothingAndGivesUpWhatItHas(t *testing.T) {
 			moved, err := other.expect(old)
 			testenv.Must(t, err)
 			testenv.Must(t, transfer(t.Context(), n, other, old, moved, func() { _ = n.Fence(old.ID) }))
-			testenv.Must(t, errors.Join(other.Activate(moved.ID), n.Depart(old.ID)))
+			testenv.Must(t, errors.Join(other.Activate(moved.ID), n.DeleteFenced(old.ID)))
 			other.wantIntact(moved)
 		})
 	}
@@ -95,7 +95,7 @@ func TestAFitDiskServesBesideAnUnfitOne(t *testing.T) {
 func TestAdoptionSaysThatADirectoryIsInMemory(t *testing.T) {
 	n, base := startNode(t), testenv.MountOverlay(t, newTmpfs(t))
 	testenv.Write(t, base+"/v/data", "v")
-	a := Adoption{Name: "v", Path: base + "/v", Bases: []string{base}}
+	a := AdoptRequest{Name: "v", Path: base + "/v", Bases: []string{base}}
 	for _, a.DryRun = range []bool{true, false} {
 		_, err := n.Adopt(a)
 		wantError(t, err, volume.ErrRefused, base, "in memory", "memoryDisks")
@@ -127,12 +127,13 @@ func TestAMemoryDiskStartsAfreshAfterAReboot(t *testing.T) {
 
 			n.rebootMemory(ram)
 			fresh := n.create("v")
-			wantError(t, n.Publish(Publication{ID: lost.ID, Target: n.target("pod")}), volume.ErrNotFound, "in memory",
+			wantError(t, n.Publish(PublishRequest{ID: lost.ID, Target: n.target("pod")}), volume.ErrNotFound,
+				"in memory",
 				"delete its claim")
 			// A pod from before the reboot must not get a final error.
 			testenv.Write(t, n.target("old/vol_data.json"), "{}")
 			testenv.Must(t, os.Mkdir(n.target("old/mount"), 0o750))
-			wantError(t, n.Publish(Publication{ID: lost.ID, Target: n.target("old/mount")}), volume.ErrOffline,
+			wantError(t, n.Publish(PublishRequest{ID: lost.ID, Target: n.target("old/mount")}), volume.ErrOffline,
 				"in memory")
 			testenv.Must(t, errors.Join(n.Unpublish(lost.ID, n.target("old/mount")), n.Delete(lost.ID)))
 			n.wantIntact(fresh)

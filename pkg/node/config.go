@@ -40,7 +40,7 @@ func (o *Options) loadConfig(ctx context.Context, client *kube.Client) (*config.
 func (o *Options) fixedConfig() (fixed *config.Config, err error) {
 	if o.ConfigJSON != "" {
 		reloader := config.Reloader{Source: "--config-json", Apply: func(c *config.Config, _ []byte) { fixed = c }}
-		err = reloader.Offer([]byte(o.ConfigJSON))
+		err = reloader.Load([]byte(o.ConfigJSON))
 		return fixed, err
 	}
 	for i, dir := range o.DataDirs {
@@ -60,7 +60,7 @@ func loadFile(name string) (first *config.Config, follow follower, err error) {
 		return nil, nil, fmt.Errorf("--config: %w", err)
 	}
 	reloader := config.Reloader{Source: name, Apply: func(c *config.Config, _ []byte) { first = c }}
-	err = reloader.Offer(text)
+	err = reloader.Load(text)
 	return first, func(ctx context.Context, apply func(*config.Config)) {
 		reloader.Apply = func(c *config.Config, _ []byte) { apply(c) }
 		reloader.PollFile(ctx, name)

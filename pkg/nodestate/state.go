@@ -201,7 +201,7 @@ func (s *State) save(next knownDisks) error {
 }
 
 // Memory names what keeps the state folder in memory, or is empty.
-func (s *State) Memory() string { return s.dir.Memory() }
+func (s *State) Memory() string { return s.dir.MemoryKind() }
 
 // Disposable reports whether a disk is, or was until it was replaced, one that is expected to vanish at a reboot.
 func (s *State) Disposable(id volume.DiskID) bool {

@@ -47,7 +47,7 @@ func (a *app) addNodeFlags(cmd *cobra.Command) *nodeFlags {
 }
 
 func (a *app) cluster(flags *nodeFlags) inventory.Cluster {
-	return inventory.Cluster{Kube: a.kube, API: a.api, Nodes: a.nodes, Patience: flags.patience, Node: flags.node}
+	return inventory.Cluster{Kube: a.kube, API: a.api, Nodes: a.nodes, Timeout: flags.patience, Node: flags.node}
 }
 
 // asking shows progress while work waits for the nodes.

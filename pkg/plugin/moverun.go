@@ -108,7 +108,7 @@ func (r *moveRun) carryOut(ctx context.Context, steps []*placement.Step) error {
 	// Only now, so that a command which is cut off and run again finds the moves that it had finished.
 	for _, step := range steps {
 		if step.State == placement.Moved {
-			_ = r.moves.Acknowledge(ctx, step.Move) // otherwise the controller does
+			_ = r.moves.DeleteEnded(ctx, step.Move) // otherwise the controller does
 		}
 	}
 	return nil

@@ -36,7 +36,7 @@ func (r *moveRun) watch(ctx context.Context, step *placement.Step) error {
 		case ctx.Err() != nil:
 			return ctx.Err()
 		case apierrors.IsNotFound(err): // another command saw it end first
-			return moveplan.Settle(ctx, r.inventory, step)
+			return moveplan.ReadOutcome(ctx, r.inventory, step)
 		case apierrors.IsForbidden(err) || apierrors.IsUnauthorized(err):
 			return err
 		case err != nil:

@@ -143,7 +143,7 @@ func (m faultyMoves) awaitEnd(name string) movestore.Summary {
 		return status.Ended()
 	})
 	m.t.Logf("%+v", status)
-	m.Must(m.moves.Acknowledge(m.Ctx, name))
+	m.Must(m.moves.DeleteEnded(m.Ctx, name))
 	return status
 }
 

@@ -140,7 +140,7 @@ func (c *chaos) move(db *database) work {
 			return err
 		},
 		check: func() {
-			c.Must(c.moves.Acknowledge(c.Ctx, name))
+			c.Must(c.moves.DeleteEnded(c.Ctx, name))
 			// as it should, if a slow machine keeps a node away for long
 			if strings.HasPrefix(status.Reason, "it waited") {
 				equal(c.t, "the node of "+db.name+" after its move was undone", c.home(db).Name, from.Node.Name)

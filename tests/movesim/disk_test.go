@@ -57,12 +57,16 @@ func (d disk) turn(id volume.ID, to volume.State, from ...volume.State) error {
 	})
 }
 
-func (d disk) Fence(id volume.ID) error     { return d.turn(id, volume.Fenced, volume.Ready) }
-func (d disk) Unfence(id volume.ID) error   { return d.turn(id, volume.Ready, volume.Fenced) }
-func (d disk) Activate(id volume.ID) error  { return d.turn(id, volume.Ready, volume.Arrived) }
-func (d disk) Discard(id volume.ID) error   { return d.turn(id, "", volume.Incoming, volume.Arrived) }
-func (d disk) Supersede(id volume.ID) error { return d.giveUp(id, true, volume.Fenced, volume.Arrived) }
-func (d disk) Forfeit(id volume.ID) error   { return d.giveUp(id, false, volume.Ready) }
+func (d disk) Fence(id volume.ID) error    { return d.turn(id, volume.Fenced, volume.Ready) }
+func (d disk) Unfence(id volume.ID) error  { return d.turn(id, volume.Ready, volume.Fenced) }
+func (d disk) Activate(id volume.ID) error { return d.turn(id, volume.Ready, volume.Arrived) }
+func (d disk) DeleteIncoming(id volume.ID) error {
+	return d.turn(id, "", volume.Incoming, volume.Arrived)
+}
+func (d disk) TrashAsSpare(id volume.ID) error {
+	return d.giveUp(id, true, volume.Fenced, volume.Arrived)
+}
+func (d disk) TrashReverted(id volume.ID) error { return d.giveUp(id, false, volume.Ready) }
 
 func (d disk) giveUp(id volume.ID, spare bool, from ...volume.State) error {
 	return d.write(d.ctx, func() error {
@@ -114,7 +118,7 @@ func (d disk) list(wanted func(*stored) bool) (all []engine.Volume) {
 	return all
 }
 
-func (d disk) Expect(ctx context.Context, a engine.Arrival) (found engine.Volume, err error) {
+func (d disk) CreateIncoming(ctx context.Context, a engine.IncomingRequest) (found engine.Volume, err error) {
 	err = d.write(ctx, func() error {
 		for _, v := range d.w.data {
 			if v.node == d.name && v.Name == a.Like.Name {

@@ -54,7 +54,7 @@ func (w *world) objects(ctx context.Context) (o placement.Objects, err error) {
 func TestAManifestMovesAClaimWithTheOthersOfItsPod(t *testing.T) {
 	simulate(t, 1, func(w *world) {
 		w.finish(w.apply("db", "b", "data"))
-		w.must(w.moves.Acknowledge(w.ctx, "db"))
+		w.must(w.moves.DeleteEnded(w.ctx, "db"))
 		w.expect("the move", w.shown("db"), "shop/data,shop/log a Ended 100% Complete Committed")
 
 		w.finish(w.apply("again", "b", "data"))

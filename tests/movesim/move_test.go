@@ -44,7 +44,7 @@ func (w *world) beginBlocked() string {
 func TestMoveThereAndBack(t *testing.T) {
 	simulate(t, 1, func(w *world) {
 		name := w.begin(w.spec("a", "b"))
-		if _, err := w.moves.Begin(w.ctx, w.spec("a", "b")); err == nil || w.moves.Acknowledge(w.ctx, name) == nil {
+		if _, err := w.moves.Begin(w.ctx, w.spec("a", "b")); err == nil || w.moves.DeleteEnded(w.ctx, name) == nil {
 			w.t.Error("a move that has not ended was doubled or forgotten")
 		}
 		// The clock is fake, so this counts the waits between steps.
@@ -53,7 +53,7 @@ func TestMoveThereAndBack(t *testing.T) {
 			w.t.Errorf("it ended with %+v", status)
 		}
 		w.expect("the events", w.eventReasons(), "MoveStarted MoveStarted Moved Moved")
-		w.must(w.moves.Acknowledge(w.ctx, w.finish(w.begin(w.spec("b", "a"))).Name))
+		w.must(w.moves.DeleteEnded(w.ctx, w.finish(w.begin(w.spec("b", "a"))).Name))
 		w.do(func() { // ages the move
 			w.volumeMoves[name].Status.Since.Time = time.Now().Add(-time.Hour)
 			w.outage(controller, true, time.Second)

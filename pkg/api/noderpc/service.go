@@ -23,7 +23,7 @@ type None struct{}
 var (
 	ListDisks   = Method[None, []nodeapi.Disk]("ListDisks")
 	ListVolumes = Method[None, nodeapi.Inventory]("ListVolumes")
-	ListOffers  = Method[[]nodeapi.Wish, []nodeapi.Offers]("ListOffers")
+	GetCapacity = Method[[]nodeapi.VolumeKind, []nodeapi.KindCapacity]("GetCapacity")
 	ListTrash   = Method[None, []nodeapi.Trashed]("ListTrash")
 	AcceptDisk  = Method[string, None]("AcceptDisk")
 	Restore     = Method[volume.ID, nodeapi.Volume]("Restore")

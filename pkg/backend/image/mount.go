@@ -27,7 +27,7 @@ func (Backend) Mount(data backend.Data, target string, flags volume.MountFlags) 
 			return volume.ErrRefused.Errorf("raw volume %s cannot be read-only for one pod and writable for another: "+
 				"stop the first", data.Volume.ID)
 		}
-		if err := loop.Keep(); err != nil {
+		if err := loop.CancelDetach(); err != nil {
 			return err
 		}
 		return linux.Bind(loop.Fd(), target, attributes)

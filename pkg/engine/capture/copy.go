@@ -35,7 +35,7 @@ func (o *Origin) CopyTo(
 ) (bytes int64, err error) {
 	err = o.open(ctx, func(ctx context.Context, o opened) error {
 		c := copier{opened: o, limit: limit, progress: progress, stamps: o.stamping()}
-		options.Progress, options.Read, options.Stamping = c.noteCopied, c.noteRead, c.stamps
+		options.Progress, options.OnRead, options.MmapTimes = c.noteCopied, c.noteRead, c.stamps
 		c.copy = mirror.NewCopy(o.from, to, options)
 		progress.Expected.Store(o.Store.Entry(o.Volume).Usage.Bytes)
 		result, err := c.run(ctx)

@@ -81,7 +81,7 @@ func (c *Capturer) SendMove(ctx context.Context, id volume.ID, conn io.ReadWrite
 		err = o.open(ctx, func(ctx context.Context, o opened) error {
 			began = true
 			m := &mover{opened: o, watcher: watcher}
-			m.send = stream.NewSender(o.from, conn, mirror.Options{Progress: m.noteCopied, Stamping: o.stamping()})
+			m.send = stream.NewSender(o.from, conn, mirror.Options{Progress: m.noteCopied, MmapTimes: o.stamping()})
 			defer m.send.Close()
 			return m.run(ctx)
 		})
@@ -227,7 +227,7 @@ func (o opened) mounts() (linux.MountMatch, error) {
 	if err != nil || !o.Volume.OwnFilesystem {
 		return binds, err
 	}
-	return o.capturer.Host.BeyondHost(binds, pause.IsPodMount)
+	return o.capturer.Host.ExceptHostMounts(binds, pause.IsPodMount)
 }
 
 // deviceHolder detaches a raw device, which the kernel does only once nothing has it open.

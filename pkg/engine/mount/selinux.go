@@ -86,7 +86,7 @@ func (l *Labeler) Scan(ctx context.Context) map[volume.ID]selinux.Users {
 		l.watched = map[volume.ID]bool{}
 	}
 	for id, users := range l.users {
-		if users.AtRisk() && !l.watched[id] && ctx.Err() == nil {
+		if users.MayConflict() && !l.watched[id] && ctx.Err() == nil {
 			l.watched[id] = true
 			l.Background.Go(func() { (&labelKeeper{labeler: l, id: id}).run(ctx) })
 		}
@@ -98,7 +98,7 @@ func (l *Labeler) Scan(ctx context.Context) map[volume.ID]selinux.Users {
 func (l *Labeler) next(id volume.ID, idle bool) selinux.Users {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if users := l.users[id]; users.AtRisk() || (len(users) > 0 && !idle) {
+	if users := l.users[id]; users.MayConflict() || (len(users) > 0 && !idle) {
 		return users
 	}
 	delete(l.watched, id)
@@ -129,7 +129,7 @@ func (l *Labeler) Mounted(ctx context.Context, s *pool.Store, v *volume.Volume, 
 			return volume.ErrBusy.Errorf("waiting for the API server to give the pods' SELinux levels: %w", err)
 		}
 	}
-	if label := users.ForReader(levels); label != "" {
+	if label := users.LabelForReader(levels); label != "" {
 		l.reportRelabel(ctx, v.ID, relabel(ctx, s, v, users, label))
 		l.labelled.Store(target, true)
 	}
@@ -215,7 +215,7 @@ func (k *labelKeeper) run(ctx context.Context) {
 				k.labeler.warnClaim(ctx, k.id, volume.EventSELinuxConflict, conflictMessage)
 			})
 		}
-		idle = !users.AtRisk() && k.due.IsZero() // a pod that has left may have taken the files first
+		idle = !users.MayConflict() && k.due.IsZero() // a pod that has left may have taken the files first
 		task.Sleep(ctx, LabelPoll)
 	}
 }
@@ -225,11 +225,11 @@ func (k *labelKeeper) schedule() { k.due, k.delay = time.Now(), LabelPoll }
 func (k *labelKeeper) judge(users selinux.Users) {
 	labels := users.Labels()
 	changed := !slices.Equal(labels, k.seen)
-	if !changed && users.AtRisk() && time.Since(k.judged) < 5*LabelPoll {
+	if !changed && users.MayConflict() && time.Since(k.judged) < 5*LabelPoll {
 		return
 	}
 	was := k.verdict
-	k.seen, k.verdict, k.judged = labels, users.Judge(labels), time.Now()
+	k.seen, k.verdict, k.judged = labels, users.Check(labels), time.Now()
 	switch {
 	case k.verdict.Denied && (changed || !was.Denied):
 		k.schedule()

@@ -67,7 +67,7 @@ func (p *Pool) memoryAt(hostPath string) string {
 		return ""
 	}
 	defer dir.Close()
-	return dir.Memory()
+	return dir.MemoryKind()
 }
 
 // noteDisposable remembers whether the disk may vanish with no person's consent. One in memory may, if the operator

@@ -175,8 +175,8 @@ func (l *Loop) Label() string { return unix.ByteSliceToString(l.info.File_name[:
 // ReadOnly reports whether the device refuses writes.
 func (l *Loop) ReadOnly() bool { return l.info.Flags&unix.LO_FLAGS_READ_ONLY != 0 }
 
-// Keep cancels a detach that waits for the device's last user.
-func (l *Loop) Keep() error {
+// CancelDetach cancels a detach that waits for the device's last user.
+func (l *Loop) CancelDetach() error {
 	if l.info.Flags&unix.LO_FLAGS_AUTOCLEAR == 0 {
 		return nil
 	}

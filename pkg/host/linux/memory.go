@@ -14,9 +14,9 @@ const emptyTmpfsDirSize = 40
 
 var ramDisk = regexp.MustCompile(`^z?ram\d+`)
 
-// Memory names what keeps the directory in memory, such as "tmpfs". It is empty if the files outlive a reboot,
+// MemoryKind names what keeps the directory in memory, such as "tmpfs". It is empty if the files outlive a reboot,
 // as far as can be told: neither a loop device's file nor the device under an overlay is followed.
-func (d *Dir) Memory() string {
+func (d *Dir) MemoryKind() string {
 	var s unix.Statfs_t
 	if err := unix.Fstatfs(d.fd, &s); err != nil {
 		return ""

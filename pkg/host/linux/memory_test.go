@@ -14,7 +14,7 @@ func wantMemory(t *testing.T, path, want string) {
 	dir, err := linux.OpenDir(path, nil)
 	testenv.Must(t, err)
 	defer dir.Close()
-	if got := dir.Memory(); got != want {
+	if got := dir.MemoryKind(); got != want {
 		t.Errorf("%s is kept in %q, want %q", path, got, want)
 	}
 }

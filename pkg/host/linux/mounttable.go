@@ -106,9 +106,9 @@ func (d *Dir) Binds() (MountMatch, error) {
 	return match, err
 }
 
-// BeyondHost narrows a match so that it leaves out the host's own mounts, which also show in every container that
+// ExceptHostMounts narrows a match so that it leaves out the host's own mounts, which also show in every container that
 // has the host's / mounted. d is the host's /. isPods picks out mount points that are a pod's, and so not the host's.
-func (d *Dir) BeyondHost(match MountMatch, isPods func(point string) bool) (MountMatch, error) {
+func (d *Dir) ExceptHostMounts(match MountMatch, isPods func(point string) bool) (MountMatch, error) {
 	root, err := os.Readlink(ProcPath(d.fd))
 	if err != nil {
 		return nil, err

@@ -8,8 +8,8 @@ import (
 // Users are the mounts of one volume. There is at least one.
 type Users []Mount
 
-// AtRisk is false for one pod that writes, which the runtime serves well.
-func (u Users) AtRisk() bool {
+// MayConflict is false for one pod that writes, which the runtime serves well.
+func (u Users) MayConflict() bool {
 	return len(u) > 1 || slices.ContainsFunc(u, func(m Mount) bool { return m.ReadOnly })
 }
 
@@ -34,8 +34,8 @@ type Verdict struct {
 	Conflict bool
 }
 
-// Judge takes what Labels gave.
-func (u Users) Judge(labels []Label) (verdict Verdict) {
+// Check takes what Labels gave.
+func (u Users) Check(labels []Label) (verdict Verdict) {
 	var first Label
 	for _, m := range u {
 		for _, pod := range podLabels(m.podDir) {
@@ -54,9 +54,9 @@ func (u Users) Judge(labels []Label) (verdict Verdict) {
 	return verdict
 }
 
-// ForReader gives the label for a volume that a pod is about to read, from the levels in the pods' specs, by UID.
+// LabelForReader gives the label for a volume that a pod is about to read, from the levels in the pods' specs, by UID.
 // It stays private if they all set the same. It is empty if the runtime labels no pod of this node.
-func (u Users) ForReader(levels map[string]string) Label {
+func (u Users) LabelForReader(levels map[string]string) Label {
 	// Only the runtime knows the type for containers' files, so that is taken from any pod.
 	for _, podDir := range entries(path.Dir(u[0].podDir)) {
 		labels := podLabels(podDir)

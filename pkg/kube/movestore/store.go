@@ -157,8 +157,8 @@ func (s Store) SetRate(ctx context.Context, name string, bytesPerSecond int64) e
 	})
 }
 
-// Acknowledge deletes a move that has ended, ahead of its time to live. One from a manifest has none, and stays.
-func (s Store) Acknowledge(ctx context.Context, name string) error {
+// DeleteEnded deletes a move that has ended, ahead of its time to live. One from a manifest has none, and stays.
+func (s Store) DeleteEnded(ctx context.Context, name string) error {
 	err := retry.RetryOnConflict(retry.DefaultRetry, func() error {
 		m, err := s.Moves.Get(ctx, name)
 		switch {

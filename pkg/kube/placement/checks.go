@@ -14,7 +14,7 @@ import (
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
 
-func (s *survey) describe(pv *corev1.PersistentVolume) Volume {
+func (s *planner) describe(pv *corev1.PersistentVolume) Volume {
 	v := Volume{Name: pv.Name, Claim: s.claimOf(pv)}
 	if record := s.record(pv); record != nil && !record.Unmeasured {
 		v.Used = &record.Used
@@ -22,15 +22,15 @@ func (s *survey) describe(pv *corev1.PersistentVolume) Volume {
 	return v
 }
 
-// stops reports whether moving these volumes evicts a user.
-func (s *survey) stops(u *user, leaving []*corev1.PersistentVolume) bool {
+// evicts reports whether moving these volumes evicts a consumer.
+func (s *planner) evicts(u *consumer, leaving []*corev1.PersistentVolume) bool {
 	return u.now != nil && slices.ContainsFunc(leaving, func(pv *corev1.PersistentVolume) bool {
 		return s.nodeOf(pv) == u.now.Spec.NodeName && slices.Contains(u.claims, s.claimOf(pv))
 	})
 }
 
-// held says what keeps volumes where they are, whatever the destination.
-func (s *survey) held(g *group, leaving []*corev1.PersistentVolume) (reasons []string) {
+// blockers says what keeps volumes where they are, whatever the destination.
+func (s *planner) blockers(g *group, leaving []*corev1.PersistentVolume) (reasons []string) {
 	if len(leaving) > movestore.MaxVolumes {
 		return []string{
 			fmt.Sprintf("pods tie %d volumes together, and at most %d can move at once", len(leaving),
@@ -38,13 +38,13 @@ func (s *survey) held(g *group, leaving []*corev1.PersistentVolume) (reasons []s
 		}
 	}
 	for _, pv := range leaving {
-		if why := s.unfit(pv); why != "" && !slices.Contains(reasons, why) {
+		if why := s.volumeBlocker(pv); why != "" && !slices.Contains(reasons, why) {
 			reasons = append(reasons, why)
 		}
 	}
-	for _, u := range g.users {
+	for _, u := range g.consumers {
 		switch {
-		case !s.stops(u, leaving):
+		case !s.evicts(u, leaving):
 		case u.controller() == "DaemonSet":
 			reasons = append(reasons, u.name+" belongs to a DaemonSet, and so to its node")
 		case u.controller() == "" && !s.Force:
@@ -55,14 +55,14 @@ func (s *survey) held(g *group, leaving []*corev1.PersistentVolume) (reasons []s
 	return reasons
 }
 
-func (s *survey) unfit(pv *corev1.PersistentVolume) string {
+func (s *planner) volumeBlocker(pv *corev1.PersistentVolume) string {
 	node, name := s.index.Node(pv)
 	record, claim := s.record(pv), s.claims[s.claimOf(pv)]
 	switch {
 	case node == nil:
 		return fmt.Sprintf("its node %s is not in the cluster: see `kubectl localpath recover` and `forget`", name)
-	case s.host(name).silent != nil:
-		return fmt.Sprintf("node %s must send the data, and is unreachable: %s", name, s.host(name).silence())
+	case s.host(name).unreachable != nil:
+		return fmt.Sprintf("node %s must send the data, and is unreachable: %s", name, s.host(name).whyUnreachable())
 	case record == nil && s.hosts != nil:
 		return fmt.Sprintf("no online disk of node %s has %s", name, s.describe(pv))
 	case record != nil && record.Problem != "":
@@ -73,14 +73,14 @@ func (s *survey) unfit(pv *corev1.PersistentVolume) string {
 	return ""
 }
 
-// closed says why a node takes none of these volumes, apart from room and pods.
-func (s *survey) closed(node *corev1.Node, leaving []*corev1.PersistentVolume) string {
+// nodeBlocker says why a node takes none of these volumes, apart from room and pods.
+func (s *planner) nodeBlocker(node *corev1.Node, leaving []*corev1.PersistentVolume) string {
 	h := s.host(node.Name)
 	switch {
 	case !schedule.Ready(node):
 		return "the node is not ready"
-	case h.silent != nil:
-		return h.silence()
+	case h.unreachable != nil:
+		return h.whyUnreachable()
 	}
 	for _, pv := range leaving {
 		for i := range s.Classes {
@@ -99,8 +99,8 @@ func (s *survey) closed(node *corev1.Node, leaving []*corev1.PersistentVolume) s
 	return ""
 }
 
-// pin says which of a user's claims stays behind and keeps it off a node.
-func (s *survey) pin(u *user, node *corev1.Node) string {
+// pinningClaim says which of a consumer's claims stays behind and keeps it off a node.
+func (s *planner) pinningClaim(u *consumer, node *corev1.Node) string {
 	for _, name := range u.claims {
 		claim, pv := s.claims[name], s.pvOf(name)
 		switch {
@@ -120,8 +120,8 @@ func (s *survey) pin(u *user, node *corev1.Node) string {
 	return ""
 }
 
-// losses tells what does not come along.
-func (s *survey) losses(g *group, leaving []*corev1.PersistentVolume) (warnings []string) {
+// warnings tells what does not come along.
+func (s *planner) warnings(g *group, leaving []*corev1.PersistentVolume) (warnings []string) {
 	for _, pv := range leaving {
 		count := 0
 		for _, snapshot := range s.host(s.nodeOf(pv)).Snapshots {
@@ -134,15 +134,15 @@ func (s *survey) losses(g *group, leaving []*corev1.PersistentVolume) (warnings 
 				fmt.Sprintf("the snapshots of %s (%d) stay on %s", s.describe(pv), count, s.nodeOf(pv)))
 		}
 	}
-	for _, u := range g.users {
-		if s.stops(u, leaving) {
-			warnings = append(warnings, s.lossesOf(u)...)
+	for _, u := range g.consumers {
+		if s.evicts(u, leaving) {
+			warnings = append(warnings, s.podWarnings(u)...)
 		}
 	}
 	return warnings
 }
 
-func (s *survey) lossesOf(u *user) (warnings []string) {
+func (s *planner) podWarnings(u *consumer) (warnings []string) {
 	switch u.controller() {
 	case "":
 		warnings = append(warnings, u.name+" is deleted, and nothing makes it again")
@@ -167,7 +167,7 @@ func (s *survey) lossesOf(u *user) (warnings []string) {
 }
 
 // notes tells what a node still has once its volumes have left.
-func (s *survey) notes() (notes []string) {
+func (s *planner) notes() (notes []string) {
 	if s.From == "" {
 		return nil
 	}

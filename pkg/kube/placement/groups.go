@@ -13,39 +13,39 @@ import (
 
 // group is volumes that must end on one node, because pods tie them together.
 type group struct {
-	pvs   []*corev1.PersistentVolume // by name, without those that are moving
-	moves []*movestore.Summary       // that are under way, or ended unseen
-	users []*user
-	asked []string // the PVs that the request names
+	pvs       []*corev1.PersistentVolume // by name, without those that are moving
+	moves     []*movestore.Summary       // that are under way, or ended unseen
+	consumers []*consumer
+	asked     []string // the PVs that the request names
 }
 
 // groups starts from each PV that is asked for, and follows pods to their other claims.
-func (s *survey) groups() ([]*group, error) {
+func (s *planner) groups() ([]*group, error) {
 	asked, err := s.asked()
 	if err != nil {
 		return nil, err
 	}
-	usersOf := map[string][]*user{}
-	for _, u := range s.users {
+	consumersOf := map[string][]*consumer{}
+	for _, u := range s.consumers {
 		for _, pv := range s.movable(u) {
-			usersOf[pv] = append(usersOf[pv], u)
+			consumersOf[pv] = append(consumersOf[pv], u)
 		}
 	}
 	var groups []*group
 	groupOf := map[string]*group{}
 	for _, first := range asked {
 		if groupOf[first] == nil {
-			groups = append(groups, s.gather(first, usersOf, groupOf))
+			groups = append(groups, s.gather(first, consumersOf, groupOf))
 		}
 		groupOf[first].asked = append(groupOf[first].asked, first)
 	}
 	for _, g := range groups {
-		s.findUnseen(g)
+		s.findEndedMove(g)
 	}
 	return groups, nil
 }
 
-func (s *survey) gather(first string, usersOf map[string][]*user, groupOf map[string]*group) *group {
+func (s *planner) gather(first string, consumersOf map[string][]*consumer, groupOf map[string]*group) *group {
 	g := &group{}
 	var names []string
 	for queue := []string{first}; len(queue) > 0; queue = queue[1:] {
@@ -59,9 +59,9 @@ func (s *survey) gather(first string, usersOf map[string][]*user, groupOf map[st
 		} else if !slices.Contains(g.moves, m) {
 			g.moves, queue = append(g.moves, m), append(queue, m.PVs...)
 		}
-		for _, u := range usersOf[pv] {
-			if !slices.Contains(g.users, u) {
-				g.users, queue = append(g.users, u), append(queue, s.movable(u)...)
+		for _, u := range consumersOf[pv] {
+			if !slices.Contains(g.consumers, u) {
+				g.consumers, queue = append(g.consumers, u), append(queue, s.movable(u)...)
 			}
 		}
 	}
@@ -72,8 +72,8 @@ func (s *survey) gather(first string, usersOf map[string][]*user, groupOf map[st
 	return g
 }
 
-// findUnseen keeps a command that is run again, and names no destination, from moving its claims a second time.
-func (s *survey) findUnseen(g *group) {
+// findEndedMove keeps a command that is run again, and names no destination, from moving its claims a second time.
+func (s *planner) findEndedMove(g *group) {
 	if len(g.moves) > 0 || len(s.Claims) == 0 {
 		return
 	}
@@ -86,8 +86,8 @@ func (s *survey) findUnseen(g *group) {
 	}
 }
 
-// movable names a user's PVs that this driver can move.
-func (s *survey) movable(u *user) (pvs []string) {
+// movable names a consumer's PVs that this driver can move.
+func (s *planner) movable(u *consumer) (pvs []string) {
 	for _, name := range u.claims {
 		if s.checkClaim(name) == nil {
 			pvs = append(pvs, s.claims[name].Spec.VolumeName)
@@ -96,7 +96,7 @@ func (s *survey) movable(u *user) (pvs []string) {
 	return pvs
 }
 
-func (s *survey) checkClaim(name volume.Claim) error {
+func (s *planner) checkClaim(name volume.Claim) error {
 	claim, pv := s.claims[name], s.pvOf(name)
 	switch {
 	case claim == nil:
@@ -124,7 +124,7 @@ func adoptHint(pv *corev1.PersistentVolume) string {
 }
 
 // asked names the PVs of a request. Each exists or is moving.
-func (s *survey) asked() (pvs []string, err error) {
+func (s *planner) asked() (pvs []string, err error) {
 	for _, name := range s.Claims {
 		if err := s.checkClaim(name); err != nil {
 			return nil, err
@@ -146,15 +146,15 @@ func (s *survey) asked() (pvs []string, err error) {
 	}
 	for i := range s.PVs {
 		if pv := &s.PVs[i]; pvinfo.ID(pv) != "" && s.nodeOf(pv) == s.From && s.underWay(pv.Name) == nil &&
-			!s.goesByItself(pv) {
+			!s.willBeErased(pv) {
 			pvs = append(pvs, pv.Name)
 		}
 	}
 	return pvs, nil
 }
 
-// goesByItself reports whether a volume is being erased, or will be with its pod.
-func (s *survey) goesByItself(pv *corev1.PersistentVolume) bool {
+// willBeErased reports whether a volume is being erased, or will be with its pod.
+func (s *planner) willBeErased(pv *corev1.PersistentVolume) bool {
 	return podOf(s.claims[s.claimOf(pv)]) != "" ||
 		pv.Status.Phase == corev1.VolumeReleased &&
 			pv.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimDelete

@@ -36,17 +36,17 @@ type Objects struct {
 	Moves        []movestore.Summary
 }
 
-// survey is all that a plan is made from.
-type survey struct {
+// planner is all that a plan is made from.
+type planner struct {
 	Request
 	Objects
-	index  pvinfo.Index
-	claims map[volume.Claim]*corev1.PersistentVolumeClaim
-	byName map[string]*corev1.PersistentVolume
-	users  []*user
+	index     pvinfo.Index
+	claims    map[volume.Claim]*corev1.PersistentVolumeClaim
+	byName    map[string]*corev1.PersistentVolume
+	consumers []*consumer
 
-	hosts  map[string]*host // the nodes that were asked, or nil if none can be
-	wishes []nodeapi.Wish
+	hosts map[string]*host // the nodes that were asked, or nil if none can be
+	kinds []nodeapi.VolumeKind
 }
 
 // Read lists the Objects.
@@ -87,8 +87,8 @@ func into[Item any, List runtime.Object](
 	}
 }
 
-func newPlanner(o Objects, r Request) (*survey, error) {
-	s := &survey{
+func newPlanner(o Objects, r Request) (*planner, error) {
+	s := &planner{
 		Request: r, Objects: o, index: pvinfo.NewIndex(o.Nodes),
 		claims: map[volume.Claim]*corev1.PersistentVolumeClaim{}, byName: map[string]*corev1.PersistentVolume{},
 	}
@@ -99,7 +99,7 @@ func newPlanner(o Objects, r Request) (*survey, error) {
 	for i := range o.PVs {
 		s.byName[o.PVs[i].Name] = &o.PVs[i]
 	}
-	s.findUsers()
+	s.findConsumers()
 	for _, name := range []string{r.From, r.To} {
 		if name != "" && !slices.ContainsFunc(o.Nodes, func(node corev1.Node) bool { return node.Name == name }) {
 			return nil, fmt.Errorf("there is no node %q: see `kubectl get nodes`", name)
@@ -111,13 +111,13 @@ func newPlanner(o Objects, r Request) (*survey, error) {
 	return s, nil
 }
 
-func (s *survey) nodeOf(pv *corev1.PersistentVolume) string {
+func (s *planner) nodeOf(pv *corev1.PersistentVolume) string {
 	_, name := s.index.Node(pv)
 	return name
 }
 
 // pvOf is nil for a claim that is not bound, and for a moment during a move.
-func (s *survey) pvOf(name volume.Claim) *corev1.PersistentVolume {
+func (s *planner) pvOf(name volume.Claim) *corev1.PersistentVolume {
 	if claim := s.claims[name]; claim != nil {
 		if pv := s.byName[claim.Spec.VolumeName]; pv != nil && pv.Spec.ClaimRef != nil &&
 			pv.Spec.ClaimRef.UID == claim.UID {
@@ -128,7 +128,7 @@ func (s *survey) pvOf(name volume.Claim) *corev1.PersistentVolume {
 }
 
 // claimOf is empty for a PV that is not bound.
-func (s *survey) claimOf(pv *corev1.PersistentVolume) volume.Claim {
+func (s *planner) claimOf(pv *corev1.PersistentVolume) volume.Claim {
 	if name := pvinfo.Claim(pv); s.pvOf(name) == pv {
 		return name
 	}
@@ -136,7 +136,7 @@ func (s *survey) claimOf(pv *corev1.PersistentVolume) volume.Claim {
 }
 
 // lastMove is nil if no journal names the PV.
-func (s *survey) lastMove(pv string) (last *movestore.Summary) {
+func (s *planner) lastMove(pv string) (last *movestore.Summary) {
 	for i := range s.Moves {
 		if m := &s.Moves[i]; slices.Contains(m.PVs, pv) && (last == nil || last.Ended()) {
 			last = m
@@ -145,7 +145,7 @@ func (s *survey) lastMove(pv string) (last *movestore.Summary) {
 	return last
 }
 
-func (s *survey) underWay(pv string) *movestore.Summary {
+func (s *planner) underWay(pv string) *movestore.Summary {
 	if m := s.lastMove(pv); m != nil && !m.Ended() {
 		return m
 	}

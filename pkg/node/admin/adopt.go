@@ -25,7 +25,7 @@ func (s server) adopt(ctx context.Context, adoptions []nodeapi.Adoption) ([]node
 }
 
 func adoptOne(e *engine.Engine, a nodeapi.Adoption) (nodeapi.Adopted, error) {
-	v, err := e.Adopt(engine.Adoption{
+	v, err := e.Adopt(engine.AdoptRequest{
 		Name: a.Name, Claim: a.Claim, Size: a.Size, MixedAccess: a.MixedAccess, Path: a.Path, Bases: a.Bases,
 		Archive: a.Archive, IgnoreFSGroup: a.IgnoreFSGroup, DryRun: a.DryRun,
 	})

@@ -109,7 +109,7 @@ func (s server) importVolume(_ context.Context, asked nodeapi.Import) (noderpc.S
 		if asked.Provisional {
 			return imported, nil
 		}
-		return imported, s.engine.Confirm(v.ID)
+		return imported, s.engine.ClearNew(v.ID)
 	}, errors.Join(err, asked.Claim.Check())
 }
 

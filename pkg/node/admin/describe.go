@@ -39,7 +39,7 @@ func lastNode(offline error) string {
 }
 
 func (s server) inventory(context.Context, noderpc.None) (nodeapi.Inventory, error) {
-	strays, err := s.engine.Strays()
+	strays, err := s.engine.StrayPaths()
 	found := nodeapi.Inventory{Volumes: []nodeapi.Volume{}, Strays: strays}
 	risks := map[string]string{}
 	for _, d := range s.disks() {
@@ -49,7 +49,7 @@ func (s server) inventory(context.Context, noderpc.None) (nodeapi.Inventory, err
 		described := describeVolume(v)
 		described.Risk, described.AcceptedFrom = risks[v.Disk], s.engine.AcceptedFrom(v.ID.Disk())
 		described.Unreserved = v.Unreserved
-		if problem := s.engine.Check(v.ID); problem != nil {
+		if problem := s.engine.CheckMountable(v.ID); problem != nil {
 			described.Problem = problem.Error()
 		}
 		found.Volumes = append(found.Volumes, described)

@@ -22,7 +22,7 @@ func NewServer(e *engine.Engine) *grpc.Server {
 	s, h := server{e}, &noderpc.Handlers{}
 	noderpc.ListDisks.Handle(h, query(s.disks))
 	noderpc.ListVolumes.Handle(h, s.inventory)
-	noderpc.ListOffers.Handle(h, s.offers)
+	noderpc.GetCapacity.Handle(h, s.capacity)
 	noderpc.ListTrash.Handle(h, query(s.trash))
 	noderpc.AcceptDisk.Handle(h, act(e.AcceptDisk))
 	noderpc.Restore.Handle(h, s.restore)
@@ -58,22 +58,22 @@ func (s server) restore(ctx context.Context, id volume.ID) (nodeapi.Volume, erro
 
 func (s server) assign(a nodeapi.Assignment) error {
 	if a.ID.Valid() { // first, so that success means that a new volume is there to stay
-		if err := s.engine.Confirm(a.ID); err != nil {
+		if err := s.engine.ClearNew(a.ID); err != nil {
 			return err
 		}
 	}
-	return s.engine.Assign(a.ID, a.Claim)
+	return s.engine.SetClaim(a.ID, a.Claim)
 }
 
 func (s server) delete(id volume.ID) error {
 	if !id.Valid() { // to CSI that is a success, but a person has made a slip
-		return s.engine.Check(id)
+		return s.engine.CheckMountable(id)
 	}
 	for _, v := range s.engine.Moving() {
 		if v.ID == id && v.State == volume.Fenced {
-			return s.engine.Depart(id)
+			return s.engine.DeleteFenced(id)
 		} else if v.ID == id {
-			return s.engine.Discard(id)
+			return s.engine.DeleteIncoming(id)
 		}
 	}
 	return cmp.Or(s.engine.Delete(id), s.engine.DeleteSnapshot(id)) // each leaves the other kind alone

@@ -33,9 +33,9 @@ const (
 	apiTimeout    = 10 * time.Second
 )
 
-// Holdings is the part of the engine that a Guard reports on.
-type Holdings interface {
-	Unconfirmed() []engine.Volume
+// Engine is the part of the engine that a Guard reports on.
+type Engine interface {
+	NewVolumes() []engine.Volume
 	SetMembership(string) error
 	Disks() []engine.Disk
 	List() []engine.Volume

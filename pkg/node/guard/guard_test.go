@@ -44,11 +44,11 @@ type member struct {
 	reporter *reporter // nil until its driver starts
 }
 
-func (m *member) Unconfirmed() []engine.Volume { return nil }
-func (m *member) SetMembership(string) error   { return nil }
-func (m *member) Disks() []engine.Disk         { return []engine.Disk{m.disk} }
-func (m *member) Joining() bool                { return !m.joined }
-func (m *member) Joined() error                { m.joined = true; return nil }
+func (m *member) NewVolumes() []engine.Volume { return nil }
+func (m *member) SetMembership(string) error  { return nil }
+func (m *member) Disks() []engine.Disk        { return []engine.Disk{m.disk} }
+func (m *member) Joining() bool               { return !m.joined }
+func (m *member) Joined() error               { m.joined = true; return nil }
 
 func (m *member) FormerPeers(cluster string) []volume.DiskID {
 	if m.peers.Cluster == cluster {

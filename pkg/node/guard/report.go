@@ -47,10 +47,10 @@ func awaitsClaim(v *volume.Volume, hasPV bool) bool {
 }
 
 // newReport describes the node. A disk that is offline keeps its claims from the last report.
-func newReport(e Holdings, disks []engine.Disk, hasPV map[volume.ID]bool, last *report) *report {
+func newReport(e Engine, disks []engine.Disk, hasPV map[volume.ID]bool, last *report) *report {
 	r := &report{Claims: map[volume.DiskID][]string{}, Disks: map[volume.DiskID]bool{}}
 	unused := map[volume.ID]bool{}
-	for _, v := range e.Unconfirmed() {
+	for _, v := range e.NewVolumes() {
 		unused[v.ID] = true
 	}
 	for _, v := range e.List() {

@@ -22,7 +22,7 @@ import (
 // reporter keeps a Guard's own report up to date, and decides when a new cluster has heard enough.
 type reporter struct {
 	*Guard
-	engine  Holdings
+	engine  Engine
 	withPVs func() map[volume.ID]bool
 
 	started   time.Time // zero until the node's membership is known

@@ -14,7 +14,7 @@ import (
 )
 
 // Run reports on this node and follows the others until ctx ends. withPVs is records.Keeper.WithPVs.
-func (g *Guard) Run(ctx context.Context, e Holdings, withPVs func() map[volume.ID]bool) {
+func (g *Guard) Run(ctx context.Context, e Engine, withPVs func() map[volume.ID]bool) {
 	var following sync.WaitGroup
 	defer following.Wait()
 	following.Go(func() {

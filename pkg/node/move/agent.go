@@ -37,12 +37,12 @@ type Engine interface {
 	SendMove(context.Context, volume.ID, io.ReadWriteCloser, engine.MoveWatcher) error
 	Fence(volume.ID) error
 	Unfence(volume.ID) error
-	Expect(context.Context, engine.Arrival) (engine.Volume, error)
+	CreateIncoming(context.Context, engine.IncomingRequest) (engine.Volume, error)
 	Receive(context.Context, volume.ID, io.ReadWriteCloser) error
 	Activate(volume.ID) error
-	Discard(volume.ID) error
-	Supersede(volume.ID) error
-	Forfeit(volume.ID) error
+	DeleteIncoming(volume.ID) error
+	TrashAsSpare(volume.ID) error
+	TrashReverted(volume.ID) error
 	Moving() []engine.Volume
 	MovedIn() []engine.Volume
 }

@@ -61,18 +61,18 @@ func (l *leftover) settle(ctx context.Context, a *Agent, matches func(*volume.Vo
 // remedy gives nil for a volume that may be the only copy of its data.
 func (a *Agent) remedy(ctx context.Context, v engine.Volume) (func(volume.ID) error, error) {
 	if v.State == volume.Incoming {
-		return a.Engine.Discard, nil
+		return a.Engine.DeleteIncoming, nil
 	}
 	pvs, err := a.candidates(ctx, v)
 	if err != nil {
 		return nil, err
 	}
-	serve, giveUp := a.Engine.Unfence, a.Engine.Supersede
+	serve, giveUp := a.Engine.Unfence, a.Engine.TrashAsSpare
 	switch v.State {
 	case volume.Arrived:
 		serve = a.Engine.Activate
 	case volume.Ready:
-		serve, giveUp = func(volume.ID) error { return nil }, a.Engine.Forfeit
+		serve, giveUp = func(volume.ID) error { return nil }, a.Engine.TrashReverted
 	default:
 	}
 	naming := func(id volume.ID) int {

@@ -60,7 +60,7 @@ func (r *receiver) Step(ctx context.Context) time.Duration {
 			err = r.Engine.Activate(v.Copy.ID)
 		} else if found, exists := r.findCopy(); exists && found.State == volume.Incoming {
 			// a whole copy waits for the move's end, and for proof that its source serves
-			err = r.Engine.Discard(found.ID)
+			err = r.Engine.DeleteIncoming(found.ID)
 		}
 		if err != nil {
 			return r.retries.failed(err, r.key, r.report)
@@ -113,8 +113,10 @@ func (r *receiver) pull(ctx context.Context, from string, moved v1alpha1.MoveVol
 		return volume.ErrInvalid.Errorf("node %s describes another volume than %s", from, moved.Source)
 	}
 	r.wakeLeftovers(moved.Source)
-	if v, err = r.Engine.Expect(ctx,
-		engine.Arrival{Move: r.key, Like: like.Volume, UsedBytes: like.UsedBytes, Claim: moved.Claim}); err != nil {
+	if v, err = r.Engine.CreateIncoming(ctx,
+		engine.IncomingRequest{
+			Move: r.key, Like: like.Volume, UsedBytes: like.UsedBytes, Claim: moved.Claim,
+		}); err != nil {
 		return err
 	}
 	conn, err := r.Peers.Send(ctx, from, asked)

@@ -83,7 +83,7 @@ func (s *sender) takePhase(m *v1alpha1.VolumeMove) error {
 			done.Kept = locationOf(v)
 		}
 	case v1alpha1.MoveCleaning:
-		err = s.Engine.Supersede(s.id)
+		err = s.Engine.TrashAsSpare(s.id)
 	case v1alpha1.MoveUndoing:
 		err = s.Engine.Unfence(s.id)
 	default:

@@ -33,7 +33,7 @@ const (
 
 // Disks is the part of the engine that knows what a node has room for.
 type Disks interface {
-	Fit([]engine.Need) bool
+	Fit([]engine.PendingVolume) bool
 	List() []engine.Volume
 }
 

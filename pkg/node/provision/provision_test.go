@@ -40,7 +40,7 @@ type world struct {
 
 func (w *world) List() []engine.Volume { return w.old }
 
-func (w *world) Fit(needs []engine.Need) bool {
+func (w *world) Fit(needs []engine.PendingVolume) bool {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	var total int64

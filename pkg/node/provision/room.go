@@ -25,7 +25,7 @@ const admissionTTL = 2 * time.Minute
 type podClaims []volume.Claim
 
 // needs are the hard volumes that claims wait for.
-type needs map[volume.Claim]engine.Need
+type needs map[volume.Claim]engine.PendingVolume
 
 func nameOf(claim *corev1.PersistentVolumeClaim) volume.Claim {
 	return volume.Claim{Namespace: claim.Namespace, Name: claim.Name}
@@ -86,7 +86,7 @@ func (g *Gate) waitingBeside(claim *corev1.PersistentVolumeClaim) needs {
 			parsed[key] = class
 		}
 		if class.Hard {
-			waiting[nameOf(other)] = engine.Need{
+			waiting[nameOf(other)] = engine.PendingVolume{
 				Name: claims.VolumeName(other), Size: claims.Size(other), Class: class, ClassName: className,
 			}
 		}
@@ -158,8 +158,10 @@ func (g *Gate) checkRoom(name volume.Claim, all needs) error {
 	sorted := all.largestFirst()
 	asAsked := sorted
 	if own, hard := all[name]; hard {
-		others := slices.DeleteFunc(slices.Clone(sorted), func(n engine.Need) bool { return n.Name == own.Name })
-		asAsked = append([]engine.Need{own}, others...)
+		others := slices.DeleteFunc(slices.Clone(sorted), func(n engine.PendingVolume) bool {
+			return n.Name == own.Name
+		})
+		asAsked = append([]engine.PendingVolume{own}, others...)
 	}
 	switch {
 	case g.disks.Fit(asAsked):
@@ -189,11 +191,11 @@ func (all needs) of(names podClaims) needs {
 	return some
 }
 
-func (all needs) largestFirst() (sorted []engine.Need) {
+func (all needs) largestFirst() (sorted []engine.PendingVolume) {
 	for _, need := range all {
 		sorted = append(sorted, need)
 	}
-	slices.SortFunc(sorted, func(a, b engine.Need) int {
+	slices.SortFunc(sorted, func(a, b engine.PendingVolume) int {
 		return cmp.Or(cmp.Compare(b.Size, a.Size), cmp.Compare(a.Name, b.Name))
 	})
 	return sorted

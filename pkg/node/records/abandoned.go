@@ -18,9 +18,9 @@ const settleTime = 20 * time.Second
 
 // NewVolumes is the part of the engine that tracks volumes which were made and never used.
 type NewVolumes interface {
-	Unconfirmed() []engine.Volume
-	Confirm(volume.ID) error
-	Abandon(volume.ID) error
+	NewVolumes() []engine.Volume
+	ClearNew(volume.ID) error
+	DeleteIfNew(volume.ID) error
 	SetMembership(string) error
 }
 
@@ -30,7 +30,7 @@ func (c Cluster) ClearAbandoned(ctx context.Context, volumes NewVolumes) {
 	joined := false
 	wait.UntilWithContext(ctx, func(ctx context.Context) {
 		joined = joined || c.join(ctx, volumes) == nil
-		for _, v := range volumes.Unconfirmed() {
+		for _, v := range volumes.NewVolumes() {
 			if err := c.settle(ctx, volumes, v.Volume); err != nil {
 				klog.V(1).InfoS("Cannot tell yet whether a volume has a PV", "volume", v.ID, "err", err)
 			}
@@ -57,14 +57,14 @@ func (c Cluster) settle(ctx context.Context, volumes NewVolumes, v *volume.Volum
 	if id := pvinfo.ID(pv); id != "" && id != v.ID {
 		return c.abandon(ctx, volumes, v.ID)
 	}
-	return volumes.Confirm(v.ID)
+	return volumes.ClearNew(v.ID)
 }
 
 func (c Cluster) abandon(ctx context.Context, volumes NewVolumes, id volume.ID) error {
 	if err := c.join(ctx, volumes); err != nil {
 		return err
 	}
-	return volumes.Abandon(id)
+	return volumes.DeleteIfNew(id)
 }
 
 // join spares the volumes from before a new cluster, a new name or `forget`, all of which take PVs from data that is

@@ -94,9 +94,9 @@ func (m *ConfigMap) offer(ctx context.Context, found *corev1.ConfigMap) error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if text, has := found.Data[configKey]; has {
-		_ = m.reloader.Offer([]byte(text)) // it reports
+		_ = m.reloader.Load([]byte(text)) // it reports
 	} else if binary, has := found.BinaryData[configKey]; has { // where kubectl puts a file that is not UTF-8
-		_ = m.reloader.Offer(binary)
+		_ = m.reloader.Load(binary)
 	} else {
 		m.reloader.Reset()
 		m.problem = m.reloader.Source + " is missing: add that key, or delete the ConfigMap"

@@ -28,7 +28,7 @@ const (
 // Records is the part of the engine whose records a Keeper keeps true.
 type Records interface {
 	List() []engine.Volume
-	Confirm(volume.ID) error
+	ClearNew(volume.ID) error
 	Bind(volume.ID, volume.Claim, *volume.Binding) error
 }
 
@@ -161,7 +161,7 @@ func (k *Keeper) find(ctx context.Context, v *volume.Volume) (_ *corev1.Persiste
 }
 
 func (k *Keeper) noteReleased(v *volume.Volume, pv *corev1.PersistentVolume) error {
-	if err := k.records.Confirm(v.ID); err != nil {
+	if err := k.records.ClearNew(v.ID); err != nil {
 		return err
 	}
 	return k.records.Bind(v.ID, cmp.Or(pvinfo.Claim(pv), v.Claim),
@@ -169,7 +169,7 @@ func (k *Keeper) noteReleased(v *volume.Volume, pv *corev1.PersistentVolume) err
 }
 
 func (k *Keeper) note(ctx context.Context, id volume.ID, pv *corev1.PersistentVolume) error {
-	if err := k.records.Confirm(id); err != nil { // so that a volume whose record has a binding is there to stay
+	if err := k.records.ClearNew(id); err != nil { // so that a volume whose record has a binding is there to stay
 		return err
 	}
 	name := pvinfo.Claim(pv)

@@ -61,9 +61,9 @@ func (k *kept) Bind(_ volume.ID, claim volume.Claim, binding *volume.Binding) er
 	return nil
 }
 
-func (k *kept) Unconfirmed() []engine.Volume { return k.List() }
-func (k *kept) Confirm(volume.ID) error      { k.unconfirmed = false; return nil }
-func (k *kept) Abandon(volume.ID) error      { k.wiped = k.unconfirmed; return nil }
+func (k *kept) NewVolumes() []engine.Volume { return k.List() }
+func (k *kept) ClearNew(volume.ID) error    { k.unconfirmed = false; return nil }
+func (k *kept) DeleteIfNew(volume.ID) error { k.wiped = k.unconfirmed; return nil }
 
 func (k *kept) SetMembership(membership string) error {
 	k.unconfirmed, k.membership = k.unconfirmed && membership == k.membership, membership

@@ -139,7 +139,7 @@ func TestWhichClassAndNodeAnImportGets(t *testing.T) {
 		"unknown class parameter":    {Request: Request{Class: "misspelt"}},
 	} {
 		cluster := inventory.Cluster{
-			Node: c.node, Patience: time.Hour,
+			Node: c.node, Timeout: time.Hour,
 			Nodes: oneDiskEach{
 				"free": {
 					State: nodeapi.DiskOnline, Free: 90, Room: 10,

@@ -105,7 +105,7 @@ func (in *inquiry) classes() ([]*storagev1.StorageClass, bool) {
 // askNodes puts a question to those of these nodes that have not had it, all at once.
 func askNodes[T any](in *inquiry, question string, names ...string) {
 	names = slices.DeleteFunc(slices.Clone(names), func(node string) bool { return in.read[question+" "+node] != nil })
-	for _, answer := range nodeexec.Ask[T](in.ctx, in.Nodes, names, in.Patience, question) {
+	for _, answer := range nodeexec.Ask[T](in.ctx, in.Nodes, names, in.Timeout, question) {
 		in.read[question+" "+answer.Node] = answer
 	}
 }

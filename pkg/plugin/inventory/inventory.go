@@ -28,11 +28,11 @@ import (
 
 // Cluster is where the lists come from.
 type Cluster struct {
-	Kube     kubernetes.Interface
-	API      *kube.Client // for what the driver shares with the plugin
-	Nodes    nodeexec.Driver
-	Patience time.Duration // for a node's answer to a question
-	Node     string        // if set, the only node to look at
+	Kube    kubernetes.Interface
+	API     *kube.Client // for what the driver shares with the plugin
+	Nodes   nodeexec.Driver
+	Timeout time.Duration // for a node's answer to a question
+	Node    string        // if set, the only node to look at
 }
 
 // Moves are the cluster's moves.
@@ -61,7 +61,7 @@ func newList[T any](unreachable []Unreachable) List[T] {
 func ask[T any](ctx context.Context, c Cluster, names []string, question string) (map[string]T, []Unreachable) {
 	answers := map[string]T{}
 	var unreachable []Unreachable
-	for _, answer := range nodeexec.Ask[T](ctx, c.Nodes, names, c.Patience, question) {
+	for _, answer := range nodeexec.Ask[T](ctx, c.Nodes, names, c.Timeout, question) {
 		if answer.Err != nil {
 			unreachable = append(unreachable,
 				Unreachable{answer.Node, cmp.Or(errors.Unwrap(answer.Err), answer.Err).Error()})

@@ -62,8 +62,9 @@ func (w *world) Run(_ context.Context, node string, stdin, answer any, _ ...stri
 		return errors.New("the driver is not running there")
 	}
 	var said any = w.held[node]
-	if wishes, asked := stdin.([]nodeapi.Wish); asked {
-		said = slices.Repeat([]nodeapi.Offers{{Disks: []nodeapi.Offer{{Disk: "/disk", Room: room}}}}, len(wishes))
+	if kinds, asked := stdin.([]nodeapi.VolumeKind); asked {
+		said = slices.Repeat([]nodeapi.KindCapacity{{Disks: []nodeapi.DiskCapacity{{Disk: "/disk", Room: room}}}},
+			len(kinds))
 	}
 	text, err := json.Marshal(said)
 	return errors.Join(err, json.Unmarshal(text, answer))
@@ -119,7 +120,7 @@ func (w *world) cluster() inventory.Cluster {
 		w.api = kubetest.NewServer(w.t, w.objects...)
 	}
 	return inventory.Cluster{
-		Kube: kubernetes.NewForConfigOrDie(w.api.Config), API: w.api.Client, Nodes: w, Patience: time.Minute,
+		Kube: kubernetes.NewForConfigOrDie(w.api.Config), API: w.api.Client, Nodes: w, Timeout: time.Minute,
 	}
 }
 

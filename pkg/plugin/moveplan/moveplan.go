@@ -1,4 +1,4 @@
-// Package moveplan gives package placement what it needs from a user's machine, and paces a plan's steps.
+// Package moveplan gives package placement what it needs from a consumer's machine, and paces a plan's steps.
 package moveplan
 
 import (
@@ -47,19 +47,21 @@ func (n nodes) Volumes(ctx context.Context, node string) (found nodeapi.Inventor
 	return found, err
 }
 
-func (n nodes) Offers(ctx context.Context, node string, wishes []nodeapi.Wish) (offers []nodeapi.Offers, err error) {
-	err = n.ask(ctx, node, wishes, &offers, "offers")
+func (n nodes) Capacity(
+	ctx context.Context, node string, kinds []nodeapi.VolumeKind,
+) (offers []nodeapi.KindCapacity, err error) {
+	err = n.ask(ctx, node, kinds, &offers, "offers")
 	return offers, err
 }
 
 func (n nodes) ask(ctx context.Context, node string, input, answer any, command string) error {
-	ctx, cancel := context.WithTimeoutCause(ctx, n.Patience, fmt.Errorf("no answer within %v", n.Patience))
+	ctx, cancel := context.WithTimeoutCause(ctx, n.Timeout, fmt.Errorf("no answer within %v", n.Timeout))
 	defer cancel()
 	return n.Nodes.Run(ctx, node, input, answer, command)
 }
 
-// Settle learns from the PVs how a move ended that has been deleted.
-func Settle(ctx context.Context, c inventory.Cluster, step *placement.Step) error {
+// ReadOutcome learns from the PVs how a move ended that has been deleted.
+func ReadOutcome(ctx context.Context, c inventory.Cluster, step *placement.Step) error {
 	state := placement.Moved
 	for _, v := range step.Volumes {
 		pv, err := c.Kube.CoreV1().PersistentVolumes().Get(ctx, v.Name, metav1.GetOptions{})

@@ -144,7 +144,7 @@ func (s *site) Run(_ context.Context, node string, _, answer any, args ...string
 
 func (s *site) cluster() (inventory.Cluster, *fake.Clientset) {
 	client := fake.NewSimpleClientset(s.objects...)
-	c := inventory.Cluster{Kube: client, API: kubetest.NewServer(s.t).Client, Nodes: s, Patience: time.Minute}
+	c := inventory.Cluster{Kube: client, API: kubetest.NewServer(s.t).Client, Nodes: s, Timeout: time.Minute}
 	if len(s.moving) > 0 {
 		if _, err := c.Moves().Begin(s.t.Context(),
 			movestore.Spec{From: "a", To: "b", Volumes: s.moving}); err != nil {

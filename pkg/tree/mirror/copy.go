@@ -44,8 +44,8 @@ func NewCopyTo(from tree.Place, to Sink, workers int, options Options) *Copy {
 	if options.Progress == nil {
 		options.Progress = func(int64) {}
 	}
-	if options.Read == nil {
-		options.Read = func(linux.FileID) {}
+	if options.OnRead == nil {
+		options.OnRead = func(linux.FileID) {}
 	}
 	empty := &ledger{seed: maphash.MakeSeed(), entries: map[pathKey]version{}}
 	return &Copy{from: from, to: to, workers: workers, options: options, ledger: empty}
@@ -88,7 +88,7 @@ func (p *pass) run() (err error) {
 	} else if err := p.flushAll(); err != nil {
 		return err
 	}
-	if p.detector, err = startDetector(p.from.Dir, p.mode, p.options.Stamping); err != nil {
+	if p.detector, err = startDetector(p.from.Dir, p.mode, p.options.MmapTimes); err != nil {
 		return err
 	}
 	if err := p.to.Begin(p.ctx, p.mode); err != nil {

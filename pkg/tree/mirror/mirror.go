@@ -26,10 +26,10 @@ type Options struct {
 	Reserve func(bytes int64, shared bool) error
 	// Progress is called for each range of the source's file data that was copied or found equal.
 	Progress func(bytes int64)
-	// Read is called for each file of a tree that a pass has to read.
-	Read func(linux.FileID)
-	// Stamping is what ProbeMmapTimes found on the source's filesystem.
-	Stamping MmapTimes
+	// OnRead is called for each file of a tree that a pass has to read.
+	OnRead func(linux.FileID)
+	// MmapTimes is what ProbeMmapTimes found on the source's filesystem.
+	MmapTimes MmapTimes
 }
 
 // Mode says what a pass may assume of the source's writers. Streams carry its number.

@@ -145,7 +145,7 @@ func flushFile(fd int) error {
 
 // flushBeforeRead leaves a file with clean pages, so that the next write to any of them updates its times.
 func (p *pass) flushBeforeRead(fd int) error {
-	if p.options.Stamping != MmapTimesOnFlush || !p.mode.ExpectsWriters() {
+	if p.options.MmapTimes != MmapTimesOnFlush || !p.mode.ExpectsWriters() {
 		return nil
 	}
 	return flushFile(fd)
@@ -153,7 +153,7 @@ func (p *pass) flushBeforeRead(fd int) error {
 
 // checkUnflushed makes the pass inexact if the file may have writes that its times do not show yet.
 func (p *pass) checkUnflushed(file *unix.Stat_t) {
-	if p.options.Stamping == MmapTimesOnFlush && p.mode.ExpectsWriters() && file.Size > 0 {
+	if p.options.MmapTimes == MmapTimesOnFlush && p.mode.ExpectsWriters() && file.Size > 0 {
 		p.inexact.Store(true)
 	}
 }
@@ -161,7 +161,7 @@ func (p *pass) checkUnflushed(file *unix.Stat_t) {
 // flushAll makes the times show every write that paused writers left in mapped pages. It comes before the pass
 // starts, or the new times would look like a writer that is still running.
 func (p *pass) flushAll() error {
-	if p.options.Stamping != MmapTimesOnFlush || len(p.ledger.entries) == 0 {
+	if p.options.MmapTimes != MmapTimesOnFlush || len(p.ledger.entries) == 0 {
 		return nil
 	}
 	workers, ctx := errgroup.WithContext(p.ctx)

@@ -82,7 +82,7 @@ func TestAHeldPassReadsOnlyWhatChangedWhereTimesTell(t *testing.T) {
 		mapped := mapFile(t, p.Source+"/mapped")
 		var read atomic.Int64
 		c := mirror.NewCopy(p.From, p.To,
-			mirror.Options{Stamping: stamping, Progress: func(bytes int64) { read.Add(bytes) }})
+			mirror.Options{MmapTimes: stamping, Progress: func(bytes int64) { read.Add(bytes) }})
 		for _, written := range []int64{0, int64(len(mapped))} {
 			settle()
 			if exact := treetest.MustPass(t, c, mirror.Live).Exact; exact != (stamping == mirror.MmapTimesOnWrite) {
@@ -108,7 +108,7 @@ func TestNoStampingMissesAWriteThroughAMapping(t *testing.T) {
 	eachStamping(t, func(t *testing.T, p *treetest.Pair, stamping mirror.MmapTimes) {
 		mapped := mapFile(t, p.Source+"/f")
 		var during atomic.Bool
-		c := mirror.NewCopy(p.From, p.To, mirror.Options{Stamping: stamping, Progress: func(int64) {
+		c := mirror.NewCopy(p.From, p.To, mirror.Options{MmapTimes: stamping, Progress: func(int64) {
 			if during.Load() {
 				mapped[1]++
 			}

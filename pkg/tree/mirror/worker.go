@@ -122,7 +122,7 @@ func (p *pass) copyEntry(dir *openDir, e entry) error {
 			return p.tolerateChange(e.name, err)
 		}
 		defer unix.Close(in.Fd)
-		p.options.Read(fileID(&before))
+		p.options.OnRead(fileID(&before))
 		if err := p.flushBeforeRead(in.Fd); err != nil {
 			return p.tolerateChange(e.name, err)
 		}

@@ -16,8 +16,8 @@ import (
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
 
-// user is a pod that has claims, or one that a workload at rest would make.
-type user struct {
+// consumer is a pod that has claims, or one that a workload at rest would make.
+type consumer struct {
 	name      string         // as in "pod db-0"
 	now       *corev1.Pod    // nil for a workload at rest
 	next      *corev1.Pod    // as the scheduler would get it after a move
@@ -25,14 +25,14 @@ type user struct {
 	ephemeral []volume.Claim
 }
 
-func (u *user) controller() string {
+func (u *consumer) controller() string {
 	if owner := metav1.GetControllerOf(u.now); owner != nil {
 		return owner.Kind
 	}
 	return ""
 }
 
-func (s *survey) findUsers() {
+func (s *planner) findConsumers() {
 	sets, present := map[volume.Claim]*appsv1.StatefulSet{}, map[volume.Claim]bool{}
 	for i := range s.StatefulSets {
 		set := &s.StatefulSets[i]
@@ -47,31 +47,31 @@ func (s *survey) findUsers() {
 		// Other controllers replace a pod without waiting until it has gone.
 		if !schedule.Finished(pod) && (pod.DeletionTimestamp == nil || set != nil) {
 			present[volume.Claim{Namespace: pod.Namespace, Name: pod.Name}] = true
-			s.addUser("pod "+pod.Name, pod, successor(pod, set))
+			s.addConsumer("pod "+pod.Name, pod, successor(pod, set))
 		}
 	}
 	for i := range s.StatefulSets {
 		for _, pod := range s.replicasWithClaims(&s.StatefulSets[i]) {
 			if !present[volume.Claim{Namespace: pod.Namespace, Name: pod.Name}] {
-				s.addUser("pod "+pod.Name, nil, pod)
+				s.addConsumer("pod "+pod.Name, nil, pod)
 			}
 		}
 	}
 	for _, d := range s.Deployments {
 		if d.Status.Replicas == 0 {
-			s.addUser("a pod of Deployment "+d.Name, nil, fromTemplate(d.Namespace, d.Name, &d.Spec.Template))
+			s.addConsumer("a pod of Deployment "+d.Name, nil, fromTemplate(d.Namespace, d.Name, &d.Spec.Template))
 		}
 	}
 	for _, job := range s.CronJobs {
 		if len(job.Status.Active) == 0 {
-			s.addUser("a pod of CronJob "+job.Name,
+			s.addConsumer("a pod of CronJob "+job.Name,
 				nil, fromTemplate(job.Namespace, job.Name, &job.Spec.JobTemplate.Spec.Template))
 		}
 	}
 }
 
-func (s *survey) addUser(name string, now, next *corev1.Pod) {
-	u := &user{name: name, now: now, next: next}
+func (s *planner) addConsumer(name string, now, next *corev1.Pod) {
+	u := &consumer{name: name, now: now, next: next}
 	for _, v := range next.Spec.Volumes {
 		if v.PersistentVolumeClaim != nil {
 			u.claims = append(u.claims, volume.Claim{
@@ -83,7 +83,7 @@ func (s *survey) addUser(name string, now, next *corev1.Pod) {
 		}
 	}
 	if len(u.claims) > 0 {
-		s.users = append(s.users, u)
+		s.consumers = append(s.consumers, u)
 	}
 }
 
@@ -126,7 +126,7 @@ func fromTemplate(namespace, name string, template *corev1.PodTemplateSpec) *cor
 }
 
 // replicasWithClaims makes a StatefulSet's pod for each ordinal that has claims, whatever its count of replicas is.
-func (s *survey) replicasWithClaims(set *appsv1.StatefulSet) (pods []*corev1.Pod) {
+func (s *planner) replicasWithClaims(set *appsv1.StatefulSet) (pods []*corev1.Pod) {
 	if len(set.Spec.VolumeClaimTemplates) == 0 {
 		if set.Status.Replicas > 0 {
 			return nil
