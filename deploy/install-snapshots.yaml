@@ -427,6 +427,9 @@ spec:
                 maxItems: 64
                 minItems: 1
                 type: array
+                x-kubernetes-validations:
+                - message: 'spec.claims is fixed: make a new move'
+                  rule: self == oldSelf
               force:
                 description: Also stop pods that nothing would make again.
                 type: boolean
@@ -544,8 +547,6 @@ spec:
               rule: has(self.claims) != has(self.plan)
             - message: 'spec.to is fixed: make a new move'
               rule: self.to == oldSelf.to
-            - message: spec.claims is fixed
-              rule: self.?claims == oldSelf.?claims
           status:
             description: VolumeMoveStatus is the controller's record of a move. Nodes
               act on it.

@@ -44,11 +44,11 @@ type VolumeMoveList struct {
 //
 // +kubebuilder:validation:XValidation:rule="has(self.claims) != has(self.plan)",message="give spec.claims"
 // +kubebuilder:validation:XValidation:rule="self.to == oldSelf.to",message="spec.to is fixed: make a new move"
-// +kubebuilder:validation:XValidation:rule="self.?claims == oldSelf.?claims",message="spec.claims is fixed"
 type VolumeMoveSpec struct {
 	// The claims to move. The other claims of their pods come along.
 	// +kubebuilder:validation:MinItems=1
 	// +kubebuilder:validation:MaxItems=64
+	// +kubebuilder:validation:XValidation:rule="self == oldSelf",message="spec.claims is fixed: make a new move"
 	Claims []volume.Claim `json:"claims,omitempty"`
 	// The exact volumes to move, which the kubectl plugin gives in place of claims.
 	Plan *MovePlan `json:"plan,omitempty"`
