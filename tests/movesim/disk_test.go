@@ -27,7 +27,7 @@ func (s *stored) describe() engine.Volume {
 
 const volumeBytes = 1 << 20
 
-// disk stands in for a node's engine, with the same states and refusals.
+// disk stands in for a node's engine, with the same states and refusals. checkEngines holds it to that.
 type disk struct{ *process }
 
 func (d disk) get(id volume.ID) (*stored, error) {
@@ -74,7 +74,7 @@ func (d disk) giveUp(id volume.ID, spare bool, from ...volume.State) error {
 		switch {
 		case v == nil:
 			return nil
-		case !slices.Contains(from, v.State) || d.w.mounted(id):
+		case !slices.Contains(from, v.State) || d.w.mounted(id) || !spare && v.Move == "":
 			return volume.ErrRefused.Errorf("volume %s is %s", id, v.State)
 		}
 		delete(d.w.data, id)
@@ -92,7 +92,13 @@ func (d disk) giveUp(id volume.ID, spare bool, from ...volume.State) error {
 func (d disk) Describe(source engine.Source) (found engine.Volume, err error) {
 	d.w.do(func() {
 		var v *stored
-		if v, err = d.get(source.ID); err == nil {
+		switch v, err = d.get(source.ID); {
+		case err != nil:
+		case v.State == volume.Incoming:
+			err = volume.ErrNotFound.Errorf("no volume %s", v.ID)
+		case v.State == volume.Arrived:
+			err = volume.ErrRefused.Errorf("volume %s is being moved", v.ID)
+		default:
 			found = v.describe()
 		}
 	})
@@ -122,10 +128,14 @@ func (d disk) CreateIncoming(ctx context.Context, a engine.IncomingRequest) (fou
 	err = d.write(ctx, func() error {
 		for _, v := range d.w.data {
 			if v.node == d.name && v.Name == a.Like.Name {
-				if found = v.describe(); v.Move != a.Move {
-					return volume.ErrExists.Errorf("node %s has another volume named %s", d.name, v.Name)
+				found = v.describe()
+				switch {
+				case v.Move == a.Move:
+					return nil
+				case v.State != volume.Ready:
+					return volume.ErrBusy.Errorf("an earlier volume named %q is still %s", v.Name, v.State)
 				}
-				return nil
+				return volume.ErrExists.Errorf("node %s has another volume named %s", d.name, v.Name)
 			}
 		}
 		if d.w.diskFault != nil {
@@ -178,7 +188,14 @@ func (d disk) SendMove(ctx context.Context, id volume.ID, conn io.ReadWriteClose
 
 func (d disk) Receive(ctx context.Context, id volume.ID, conn io.ReadWriteCloser) error {
 	defer conn.Close()
-	if v, err := d.Describe(engine.Source{ID: id}); err != nil || v.State == volume.Arrived {
+	var v *stored
+	var err error
+	var whole bool
+	d.w.do(func() {
+		v, err = d.get(id)
+		whole = err == nil && v.State != volume.Incoming
+	})
+	if err != nil || whole {
 		return err
 	}
 	for lines := bufio.NewReader(conn); ; {
