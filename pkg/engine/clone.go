@@ -29,7 +29,7 @@ type content func(ctx context.Context, request *Request) (fill filler, done func
 type filler func(ctx context.Context, to tree.Place, g *space.Grant) error
 
 // Fill is Create for a volume that begins with what fill writes: into an empty directory, or into the zeroed file of a
-// raw device. Fill calls reserve as package tree does, and need not sync.
+// raw device. Fill calls reserve before it writes, and need not sync.
 func (e *Engine) Fill(
 	ctx context.Context, request Request,
 	fill func(ctx context.Context, to tree.Place, reserve func(bytes int64, shared bool) error) error,

@@ -77,7 +77,7 @@ func (e *Engine) SetClaim(id volume.ID, claim volume.Claim) error {
 	})
 }
 
-// Bind is Assign with all else that the cluster knows. If the record says so already, it does not lock the volume.
+// Bind is SetClaim with all else that the cluster knows. If the record says so already, it does not lock the volume.
 func (e *Engine) Bind(id volume.ID, claim volume.Claim, binding *volume.Binding) error {
 	if v, err := e.Get(id); err != nil || v.Claim == claim && reflect.DeepEqual(v.Binding, binding) {
 		return err

@@ -142,7 +142,7 @@ func (e *Engine) moveToTrash(s *pool.Store, v *volume.Volume) error {
 		s.PurgeLater(v, usage)
 	}
 	if e.options.Cluster == nil && e.marksNew(v) {
-		_ = e.state.ClearNew(v.ID) // in a cluster, Unconfirmed does this
+		_ = e.state.ClearNew(v.ID) // in a cluster, NewVolumes does this
 	}
 	if e.options.Backends.HasQuota(v) {
 		s.Space.SyncQuotas()

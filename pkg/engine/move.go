@@ -105,7 +105,7 @@ func (a IncomingRequest) request() (Request, error) {
 	return r, errors.Join(err, volume.CheckName(r.Name), class.Claim.Check(), r.Size.check())
 }
 
-// findCopy finds the volume that an earlier Expect has made for this move.
+// findCopy finds the volume that an earlier CreateIncoming has made for this move.
 func (a IncomingRequest) findCopy(disks pool.Candidates) (*pool.Store, *volume.Volume) {
 	for _, d := range disks {
 		v, _ := d.Lookup(a.Like.ID.Key()) // findExisting reports damage
@@ -176,7 +176,7 @@ func (e *Engine) transition(id volume.ID, from, to volume.State) error {
 	})
 }
 
-// DeleteFenced erases a fenced volume that a person has given up. A move ends with Supersede.
+// DeleteFenced erases a fenced volume that a person has given up. A move ends with TrashAsSpare.
 func (e *Engine) DeleteFenced(id volume.ID) error { return e.eraseCopy(id, volume.Fenced) }
 
 // DeleteIncoming erases an Incoming or Arrived volume.

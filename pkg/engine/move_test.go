@@ -254,3 +254,34 @@ func TestACopyFromAnotherNode(t *testing.T) {
 	wantError(t, err, volume.ErrNotFound, "missing")
 	to.wantOnly()
 }
+
+func TestOnlyItsMoveCanEndACopy(t *testing.T) {
+	from, to := startApart(t), startApart(t)
+	v := from.create("v")
+	wantKept := func(n *node, v Volume, state volume.State) {
+		t.Helper()
+		for verb, call := range map[string]func(){
+			"Delete":         func() { _ = n.Delete(v.ID) },
+			"DeleteIfNew":    func() { _ = n.DeleteIfNew(v.ID) },
+			"DeleteSnapshot": func() { _ = n.DeleteSnapshot(v.ID) },
+			"Disown":         func() { _ = n.Disown(v.ID) },
+			"Purge":          func() { _ = n.Purge(v.ID) },
+			"Restore":        func() { _, _ = n.Restore(t.Context(), v.ID) },
+			"RemoveStray":    func() { _ = n.RemoveStray(n.disk + "/" + v.Path) },
+			"Create":         func() { _, _ = n.tryCreate("v", v.Size) },
+		} {
+			call()
+			if moving := n.Moving(); len(moving) != 1 || moving[0].ID != v.ID || moving[0].State != state {
+				t.Fatalf("%s has ended a volume that was %s", verb, state)
+			}
+		}
+	}
+	arriving, err := to.expect(v)
+	testenv.Must(t, errors.Join(err, from.Fence(v.ID)))
+	wantKept(from, v, volume.Fenced)
+	wantKept(to, arriving, volume.Incoming)
+	testenv.Must(t, transfer(t.Context(), from, to, v, arriving, nil))
+	wantKept(to, arriving, volume.Arrived)
+	testenv.Must(t, to.Activate(arriving.ID))
+	to.wantIntact(arriving)
+}

@@ -80,7 +80,7 @@ func strays(s *pool.Store) ([]string, error) {
 	}), err
 }
 
-// RemoveStray erases one directory of Strays. It records that as a deleted volume, so the rules of deletion hold.
+// RemoveStray erases one directory of StrayPaths. It records that as a deleted volume, so the rules of deletion hold.
 func (e *Engine) RemoveStray(hostPath string) error {
 	hostPath = path.Clean(hostPath)
 	base, _, err := e.baseOf(hostPath, nil)
@@ -141,7 +141,7 @@ func (e *Engine) NewVolumes() (volumes []Volume) {
 // ClearNew says that a volume has its PV.
 func (e *Engine) ClearNew(id volume.ID) error { return e.state.ClearNew(id) }
 
-// DeleteIfNew deletes a volume if it is still unconfirmed.
+// DeleteIfNew deletes a volume if it is still one of NewVolumes.
 func (e *Engine) DeleteIfNew(id volume.ID) error {
 	return e.change(id, catalog.Mutable, func(s *pool.Store, v *volume.Volume) error {
 		if unconfirmed, err := e.state.IsNew(id); err != nil || !unconfirmed {

@@ -69,7 +69,9 @@ func (e *Engine) Restore(ctx context.Context, id volume.ID) (restored Volume, er
 		case v != nil && v.State == volume.Ready:
 			restored = describe(s, v)
 			return s.Disk.SetState(v)
-		case v != nil:
+		case v != nil && v.State.Moving():
+			return catalog.MovingError(v)
+		case v != nil: // its deletion was cut short
 			if err := e.remove(s, v); err != nil {
 				return err
 			}

@@ -28,7 +28,7 @@ type Grant struct {
 	measured      bool
 }
 
-// Reserve is a tree.Options.Reserve.
+// Reserve is a mirror.Options.Reserve.
 func (g *Grant) Reserve(bytes int64, shared bool) error {
 	if shared && !g.OwesShared {
 		return nil
