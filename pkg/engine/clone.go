@@ -74,7 +74,8 @@ func (e *Engine) copyOf(source Source, progress *task.Progress) content {
 		return func(ctx context.Context, to tree.Place, g *space.Grant) error {
 			// Shared blocks would undo what a hard volume has reserved, on either side.
 			soft := !g.Draft.Hard() && !o.Volume.Hard() && o.Volume.Shared == 0
-			_, err := o.CopyTo(ctx, to, mirror.Options{Reflink: soft, Reserve: g.Reserve}, o.Volume.MaxPause(), progress)
+			_, err := o.CopyTo(ctx, to, mirror.Options{Reflink: soft, Reserve: g.Reserve},
+				o.Volume.MaxPause(), progress)
 			return err
 		}, o.Unpin, nil
 	}

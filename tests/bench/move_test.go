@@ -25,7 +25,8 @@ const movedPod = `cd /data; echo start $(cut -d' ' -f1 /proc/uptime) >>times
 	change() {
 		for file in file*; do
 			for piece in $(seq 0 9); do
-				dd if=/dev/urandom of=$file bs=1k count=$(($1 / 1000)) seek=$((piece * $1 / 10)) conv=notrunc 2>/dev/null
+				dd if=/dev/urandom of=$file bs=1k count=$(($1 / 1000)) seek=$((piece * $1 / 10)) \
+					conv=notrunc 2>/dev/null
 			done
 		done
 	}

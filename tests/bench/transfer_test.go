@@ -52,9 +52,10 @@ func (c crossing) clone(name string) time.Duration {
 const startSSHD = `mkdir -p /srv/ssh /run/sshd; cd /srv/ssh
 	for key in host user; do ssh-keygen -q -t ed25519 -N '' -f $key; done
 	printf '%s\n' bench:x:0:0::/srv/ssh:/bin/sh sshd:x:65534:65534::/run/sshd:/bin/false >passwd
-	unshare --mount --propagation private sh -ec 'mount --bind passwd /etc/passwd; mount --bind "$0/usr/lib/openssh" /usr/lib/openssh
-		exec "$0/usr/sbin/sshd" -f /dev/null -E /srv/ssh/log -h /srv/ssh/host -o "ListenAddress $1:2222" -o PidFile=/srv/ssh/pid \
-			-o AuthorizedKeysFile=user.pub -o AuthenticationMethods=publickey' "$1" "$2"
+	unshare --mount --propagation private sh -ec 'mount --bind passwd /etc/passwd
+		mount --bind "$0/usr/lib/openssh" /usr/lib/openssh
+		exec "$0/usr/sbin/sshd" -f /dev/null -E /srv/ssh/log -h /srv/ssh/host -o "ListenAddress $1:2222" \
+			-o PidFile=/srv/ssh/pid -o AuthorizedKeysFile=user.pub -o AuthenticationMethods=publickey' "$1" "$2"
 	until [ -s pid ]; do sleep 0.1; if grep -q fatal log; then cat log; exit 1; fi; done`
 
 const runRsync = `cd /srv; ssh="ssh -F /dev/null -p 2222 -i user -o UserKnownHostsFile=known -o BatchMode=yes $4"

@@ -51,7 +51,8 @@ func TestAdoptRefusesByNameAndTakesTheRest(t *testing.T) {
 	craft("released", released, asIs)
 	craft("shared", p.base+"/shared", func(pv *corev1.PersistentVolume) { pv.Spec.NodeAffinity = nil })
 	craft("fields", fields, func(pv *corev1.PersistentVolume) {
-		pv.Spec.NodeAffinity.Required.NodeSelectorTerms[0] = corev1.NodeSelectorTerm{MatchFields: []corev1.NodeSelectorRequirement{
+		terms := pv.Spec.NodeAffinity.Required.NodeSelectorTerms
+		terms[0] = corev1.NodeSelectorTerm{MatchFields: []corev1.NodeSelectorRequirement{
 			{Key: "metadata.name", Operator: corev1.NodeSelectorOpIn, Values: []string{p.node.Name}},
 		}}
 	})

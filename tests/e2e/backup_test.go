@@ -31,8 +31,10 @@ func TestAClaimUnderAWriterIsExportedAndImported(t *testing.T) {
 			s.RunPod("data", harness.Mount("data"), harness.On(nodes[0]),
 				harness.Script(`while :; do echo >>/data/first; echo >>/data/second; sleep 0.01; done`))
 			s.Exec("data",
-				`cd /data; until [ -s second ]; do sleep 0.1; done; mkdir -m 2750 sub; head -c 9999999 /dev/urandom >sub/random
-				chown 12:34 sub/random; chmod 4711 sub/random; ln sub/random sub/twin; ln -s random sub/link; mkfifo sub/fifo; chown 56:78 . sub`)
+				`cd /data; until [ -s second ]; do sleep 0.1; done
+				mkdir -m 2750 sub; head -c 9999999 /dev/urandom >sub/random
+				chown 12:34 sub/random; chmod 4711 sub/random; ln sub/random sub/twin
+				ln -s random sub/link; mkfifo sub/fifo; chown 56:78 . sub`)
 			const fingerprint = `cd "/$1"; stat -c '%a %u %g' .; ` +
 				`find sub | sort | xargs stat -c '%N %F %a %u %g %h %Y'; md5sum sub/link`
 			before := s.Exec("data", fingerprint, "data")

@@ -47,7 +47,8 @@ func TestConfigMapReloadsLive(t *testing.T) {
 	})
 	fast := s.CreateClass()
 	setConfig(s, fmt.Sprintf(`{
-		"nodePathMap": [{"node": "DEFAULT_PATH_FOR_NON_LISTED_NODES", "paths": ["/srv/next"]}, {"node": %q, "paths": []}],
+		"nodePathMap": [{"node": "DEFAULT_PATH_FOR_NON_LISTED_NODES", "paths": ["/srv/next"]},
+			{"node": %q, "paths": []}],
 		"storageClassConfigs": {%q: {"nodePathMap": [{"node": %q, "paths": ["/srv/fast"]}]}}}`, gateway.Name,
 		fast, node.Name))
 	waitDisk(s, node, harness.DefaultDisk, "draining")
@@ -152,7 +153,8 @@ apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata: {name: %[1]s}
 spec:
-  matchConstraints: {resourceRules: [{apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [persistentvolumes]}]}
+  matchConstraints:
+    resourceRules: [{apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [persistentvolumes]}]
   validations: [{expression: "!has(object.spec.claimRef) || object.spec.claimRef.__namespace__ != '%[1]s'"}]
 ---
 apiVersion: admissionregistration.k8s.io/v1

@@ -93,7 +93,8 @@ func TestSnapshotOutlivesItsSourceAndItsObjects(t *testing.T) {
 apiVersion: snapshot.storage.k8s.io/v1
 kind: VolumeSnapshotContent
 metadata: {name: %[1]s}
-spec: {driver: localpath.csi, deletionPolicy: Delete, source: {snapshotHandle: %[2]q}, volumeSnapshotRef: {namespace: %[1]s, name: again}}
+spec: {driver: localpath.csi, deletionPolicy: Delete, source: {snapshotHandle: %[2]q},
+  volumeSnapshotRef: {namespace: %[1]s, name: again}}
 ---
 apiVersion: snapshot.storage.k8s.io/v1
 kind: VolumeSnapshot

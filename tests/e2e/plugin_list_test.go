@@ -166,7 +166,8 @@ func TestPluginRemovesOnlyNamedOrphans(t *testing.T) {
 			t.Fatalf("a terminal is made with util-linux's script: %v", err)
 		}
 		return admin.shell(`export NAME="$2"; echo "$1" |
-			script -qec 'kubectl localpath volumes --node-timeout=1m --orphans --remove "$NAME"' /dev/null || echo failed`, reply, node.Name+":"+stray)
+			script -qec 'kubectl localpath volumes --node-timeout=1m --orphans --remove "$NAME"' /dev/null ||
+			echo failed`, reply, node.Name+":"+stray)
 	}
 	contains(t, "the answer no", answer("n"), "nothing was changed")
 	equal(t, "the orphan stays", slices.Contains(orphans(), "directory "+stray), true)

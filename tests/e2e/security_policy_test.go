@@ -120,8 +120,10 @@ func TestANodeMakesOnlyPVsOfItsOwnNewVolumes(t *testing.T) {
 	}
 	source := `csi: {driver: localpath.csi, volumeHandle: ` + decoyID + `pvc-decoy}`
 	affinity := `nodeAffinity: {required: {nodeSelectorTerms: [` + term(nodes[0]) + `]}}`
-	genuine := `{apiVersion: v1, kind: PersistentVolume, metadata: {name: pvc-decoy, annotations: {pv.kubernetes.io/provisioned-by: localpath.csi}},
-		spec: {capacity: {storage: 1Mi}, accessModes: [ReadWriteOnce], claimRef: {namespace: decoy, name: decoy, uid: decoy}, ` + source + `, ` + affinity + `}}`
+	genuine := `{apiVersion: v1, kind: PersistentVolume,
+		metadata: {name: pvc-decoy, annotations: {pv.kubernetes.io/provisioned-by: localpath.csi}},
+		spec: {capacity: {storage: 1Mi}, accessModes: [ReadWriteOnce],
+		claimRef: {namespace: decoy, name: decoy, uid: decoy}, ` + source + `, ` + affinity + `}}`
 	but := func(old, changed, words string) twins {
 		return twins{pvs.create(own, genuine), pvs.create(own, strings.Replace(genuine, old, changed, 1)), words}
 	}
@@ -162,7 +164,8 @@ func TestANodeCannotRedirectOrEraseOthersVolumes(t *testing.T) {
 	released := func(name, policy, source string) apiObject {
 		pv := decoyObject(s, pvResource, fmt.Sprintf(`{apiVersion: v1, kind: PersistentVolume,
 			metadata: {name: %[1]s-%[2]s, annotations: {pv.kubernetes.io/provisioned-by: decoy.example}},
-			spec: {capacity: {storage: 1Mi}, accessModes: [ReadWriteOnce], claimRef: {namespace: %[1]s, name: %[2]s, uid: gone},
+			spec: {capacity: {storage: 1Mi}, accessModes: [ReadWriteOnce],
+			claimRef: {namespace: %[1]s, name: %[2]s, uid: gone},
 			persistentVolumeReclaimPolicy: %[3]s, csi: {driver: %[4]s, volumeHandle: %[5]s%[2]s}}}`, s.Namespace,
 			name, policy, source, decoyID))
 		s.WaitPV(pv.name, corev1.VolumeReleased)

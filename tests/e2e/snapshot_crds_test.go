@@ -55,7 +55,8 @@ func TestSnapshotCRDsComeAfterTheDriver(t *testing.T) {
 	equal(t, "the restored file", s.WaitVolume("restored").ReadFile("file"), "source")
 	// What csi-provisioner leaves when a claim is deleted during its restore.
 	kubectl(s, "--namespace", s.Namespace, "patch", "volumesnapshot", "snapshot", "--type=json", `--patch=[{"op": "add",
-		"path": "/metadata/finalizers/-", "value": "provisioner.storage.kubernetes.io/volumesnapshot-as-source-protection"}]`)
+		"path": "/metadata/finalizers/-",
+		"value": "provisioner.storage.kubernetes.io/volumesnapshot-as-source-protection"}]`)
 	s.DeleteSnapshot("snapshot")
 	helm(append([]string{"upgrade"}, release...)...) // which now has the class that the controller made
 	if after := driverContainers(s); !maps.Equal(before, after) {

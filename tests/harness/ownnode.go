@@ -92,7 +92,9 @@ func (n *Node) KillDuringCopies() {
 			while grep -qsv ') [TZ] ' /proc/"$driver"/task/*/stat; do sleep 0.01; done
 		done
 		findmnt --list --noheadings --output SOURCE,TARGET | while read -r source target; do
-			case "$source $target" in /dev/loop*" /var/lib/kubelet/pods/"*) fsfreeze --unfreeze "$target" || true ;; esac
+			case "$source $target" in
+			/dev/loop*" /var/lib/kubelet/pods/"*) fsfreeze --unfreeze "$target" || true ;;
+			esac
 		done`)
 	n.Kill()
 }

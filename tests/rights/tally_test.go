@@ -18,7 +18,8 @@ func TestReportOnTheShippedManifest(t *testing.T) {
 	}
 	line := func(id, program, verb, about string, code int, message string) string {
 		return fmt.Sprintf(
-			`{"auditID": %q, "userAgent": "%s/v1", "verb": %q, "objectRef": {%s}, "responseStatus": {"code": %d, "message": %q},
+			`{"auditID": %q, "userAgent": "%s/v1", "verb": %q, "objectRef": {%s},
+			"responseStatus": {"code": %d, "message": %q},
 			"user": {"username": "system:serviceaccount:localpath-system:localpath-csi-node"}}`, id, program, verb,
 			about, code, message)
 	}
