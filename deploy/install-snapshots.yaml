@@ -246,6 +246,7 @@ spec:
                 description: Renewed only while the node takes part in a move, so
                   that the controller notices a dead driver in seconds.
                 format: date-time
+                pattern: ^\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{6}Z$
                 type: string
               moves:
                 additionalProperties:
@@ -526,8 +527,9 @@ spec:
                 type: object
               revertRequested:
                 description: When someone last asked to revert a committed move whose
-                  destination is lost.
+                  destination is lost, with six decimals.
                 format: date-time
+                pattern: ^\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{6}Z$
                 type: string
               to:
                 description: The name of the node to move to.
@@ -537,13 +539,14 @@ spec:
                 description: How long the move is kept once it has ended. By default
                   it stays until it is deleted.
                 format: int32
+                maximum: 2147483647
                 minimum: 0
                 type: integer
             required:
             - to
             type: object
             x-kubernetes-validations:
-            - message: give spec.claims
+            - message: give spec.claims, and no plan
               rule: has(self.claims) != has(self.plan)
             - message: 'spec.to is fixed: make a new move'
               rule: self.to == oldSelf.to
@@ -812,8 +815,8 @@ spec:
           metadata:
             type: object
           spec:
-            description: VolumeReplacementSpec holds both PVs. While the cluster has
-              neither, it is the only copy of them.
+            description: VolumeReplacementSpec holds both PVs. From the removal of
+              one to the creation of the other, nothing else does.
             properties:
               move:
                 description: The ID of the VolumeMove that drives it.

@@ -78,6 +78,21 @@ func CheckImported(
 	return nil
 }
 
+// Importing reports whether the ConfigMap that an object was imported from exists. If not, an object with no status
+// will get none from there: it has been restored from a backup.
+func Importing(
+	ctx context.Context, configMaps Operations[*corev1.ConfigMap, *corev1.ConfigMapList], label string,
+	object metav1.Object,
+) (bool, error) {
+	if !v1alpha1.Imported(object) {
+		return false, nil
+	}
+	list, err := configMaps.List(ctx, metav1.ListOptions{LabelSelector: label})
+	return err == nil && slices.ContainsFunc(list.Items, func(configMap corev1.ConfigMap) bool {
+		return string(configMap.UID) == object.GetAnnotations()[v1alpha1.ImportedAnnotation]
+	}), err
+}
+
 // SetInProgress adds or removes v1alpha1.InProgressFinalizer in memory, and reports whether that is a change.
 func SetInProgress(object metav1.Object, wanted bool) bool {
 	finalizers := object.GetFinalizers()

@@ -24,11 +24,13 @@ import (
 	"github.com/localpath-csi/localpath-csi/pkg/engine"
 	"github.com/localpath-csi/localpath-csi/pkg/host/linux"
 	"github.com/localpath-csi/localpath-csi/pkg/kube"
+	"github.com/localpath-csi/localpath-csi/pkg/kube/movestore"
 	"github.com/localpath-csi/localpath-csi/pkg/node/admin"
 	"github.com/localpath-csi/localpath-csi/pkg/node/metrics"
 	"github.com/localpath-csi/localpath-csi/pkg/node/resize"
 	"github.com/localpath-csi/localpath-csi/pkg/node/scrapers"
 	"github.com/localpath-csi/localpath-csi/pkg/server"
+	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
 
 // DefaultStateDir is where the manifest mounts the state folder.
@@ -85,7 +87,6 @@ func Run(ctx context.Context, o Options) error {
 		return err
 	}
 	var group server.Group
-	group.Add(func(ctx context.Context) error { return server.Serve(ctx, adminListener, admin.NewServer(e), 0) })
 	group.Go(func(ctx context.Context) { follow(ctx, e.Configure) })
 
 	measured := metrics.New(o.Name, e)
@@ -93,11 +94,15 @@ func Run(ctx context.Context, o Options) error {
 		return csi.NewNodeServer(e, o.Name, o.Version, slices.Insert(options, 0, measured.CountCalls)...)
 	}
 	trusted := func(*http.Request) bool { return true } // without a cluster there are no claims to hide
+	checkIdle := func(context.Context, volume.ID) error { return nil }
 	if inCluster != nil {
+		checkIdle = movestore.New(client, o.Namespace).CheckIdle
 		trusted = scrapers.NewAuthorizer(client).Allows
 		inCluster.addJobs(&group, e)
 		inCluster.addProvisioner(&group, e, socket, newCSIServer)
 	}
+	adminServer := admin.NewServer(e, checkIdle)
+	group.Add(func(ctx context.Context) error { return server.Serve(ctx, adminListener, adminServer, 0) })
 	var public noderpc.Handlers
 	noderpc.ReserveGrowth.Handle(&public, resize.Reserver(client, e))
 	mux := http.NewServeMux()

@@ -20,8 +20,9 @@ import (
 
 const (
 	// StopTimeout is what running CSI calls get after SIGTERM, which is within a pod's default grace period.
-	StopTimeout    = 20 * time.Second
-	maxSocketBytes = 107
+	StopTimeout     = 20 * time.Second
+	maxSocketBytes  = 107
+	maxRequestBytes = 64 << 10
 )
 
 // Options are those of both programs.
@@ -83,7 +84,8 @@ func serveHTTP(ctx context.Context, listener net.Listener, web *http.Server) err
 	mux := http.NewServeMux()
 	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { _, _ = fmt.Fprintln(w, "ok") })
 	mux.Handle("/", web.Handler)
-	web.Handler, web.ReadHeaderTimeout, web.IdleTimeout = mux, 10*time.Second, 2*time.Minute
+	web.Handler = http.MaxBytesHandler(mux, maxRequestBytes)
+	web.ReadTimeout, web.IdleTimeout = 10*time.Second, 2*time.Minute
 	web.Protocols = new(http.Protocols)
 	web.Protocols.SetHTTP1(true)
 	web.Protocols.SetUnencryptedHTTP2(true) // for gRPC

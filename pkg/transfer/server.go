@@ -32,7 +32,7 @@ const maxConnectionAge = time.Minute
 func (e *Endpoint) ServerOptions() []grpc.ServerOption {
 	return []grpc.ServerOption{
 		grpc.Creds(e.newAuthenticator()), grpc.ConnectionTimeout(e.handshakeTimeout),
-		grpc.MaxRecvMsgSize(maxMessageBytes),
+		grpc.MaxRecvMsgSize(maxMessageBytes), grpc.MaxConcurrentStreams(1),
 		grpc.KeepaliveParams(keepalive.ServerParameters{
 			Time: maxSilence / 3, Timeout: maxSilence * 2 / 3, MaxConnectionAge: maxConnectionAge,
 		}),

@@ -43,6 +43,9 @@ func TestAMoveIsAppliedAsAManifest(t *testing.T) {
 	contains(t, "the progress", row, "% ")
 	_, err := s.Kubectl("patch", "volumemove", name, "--type=merge", `--patch={"spec":{"to":"elsewhere"}}`)
 	contains(t, "the answer to another destination", fmt.Sprint(err), "spec.to is fixed")
+	_, err = s.Kubectl("patch", "volumemove", name, "--type=merge",
+		`--patch={"spec":{"revertRequested":"2026-01-01T00:00:00Z"}}`)
+	contains(t, "the answer to a time that no client could read", fmt.Sprint(err), "should match")
 
 	kubectl(s, "patch", "volumemove", name, "--type=merge", `--patch={"spec":{"bytesPerSecond":0}}`)
 	kubectl(s, "wait", "--for=condition=Complete", "--timeout=3m", "volumemove/"+name)

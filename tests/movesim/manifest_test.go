@@ -2,6 +2,7 @@ package movesim
 
 import (
 	"context"
+	"fmt"
 	"strings"
 	"testing"
 	"time"
@@ -98,5 +99,77 @@ func TestAMoveThatIsDeletedAndAppliedAgainAtAnyStep(t *testing.T) {
 		} else {
 			w.t.Errorf("the claims are on %v", at)
 		}
+	})
+}
+
+func TestAMoveThatIsDeletedWhileItCopiesCanBeAppliedAgainAtOnce(t *testing.T) {
+	simulate(t, 1, func(w *world) {
+		name := w.beginBlocked()
+		time.Sleep(5 * time.Minute)
+		w.do(func() {
+			w.tampered, w.budgetSpent = true, false
+			first := w.volumeMoves[name]
+			w.volumeMoves.remove(w, name)
+			w.volumeMoves.put(w, &v1alpha1.VolumeMove{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: first.Spec})
+		})
+		if status := w.finish(name); !status.Moved {
+			w.t.Errorf("it ended with %+v", status)
+		}
+	})
+}
+
+func TestAMoveThatIsDeletedAfterItsEvictionIsUndone(t *testing.T) {
+	simulate(t, 1, func(w *world) {
+		w.do(func() { w.stopTime = 5 * time.Second })
+		name := w.begin(w.spec("a", "b"))
+		w.await("the pod to be evicted", func() bool { return w.pods[podName].DeletionTimestamp != nil })
+		w.do(func() {
+			if w.volumeMoves.remove(w, name); w.volumeMoves[name] == nil {
+				w.t.Error("nothing is left to start the pod again")
+			}
+		})
+		w.await("the move to go", func() bool { return w.volumeMoves[name] == nil })
+		w.checkSettledOn("a")
+	})
+}
+
+// A backup has neither the status nor the ConfigMap that an import would take it from.
+func TestARestoredMoveStartsAfresh(t *testing.T) {
+	simulate(t, 1, func(w *world) {
+		m := &v1alpha1.VolumeMove{Spec: v1alpha1.VolumeMoveSpec{
+			To: "b", Claims: []volume.Claim{{Namespace: "shop", Name: "data"}}, RevertRequested: metav1.NowMicro(),
+		}}
+		m.Name, m.Annotations = "db", map[string]string{v1alpha1.ImportedAnnotation: "gone"}
+		w.must(w.moves.Moves.Create(w.ctx, m))
+		w.finish("db")
+		m, err := w.moves.Moves.Get(w.ctx, "db")
+		if w.must(err); !m.Status.Committed() || !m.Status.RevertDeclined.Equal(&m.Spec.RevertRequested) {
+			w.t.Errorf("it ended with %+v", m.Status)
+		}
+	})
+}
+
+func TestAnEndedManifestIsNotTakenForAnInterruptedCommand(t *testing.T) {
+	simulate(t, 1, func(w *world) {
+		w.finish(w.apply("db", "b", "data"))
+		objects, err := w.objects(w.ctx)
+		w.must(err)
+		plan, err := placement.Make(w.ctx, objects, nil,
+			placement.Request{Claims: []volume.Claim{{Namespace: "shop", Name: "data"}}})
+		if w.must(err); plan.Steps[0].State == placement.Moved {
+			w.t.Errorf("the plan is %+v", plan.Steps[0])
+		}
+	})
+}
+
+func TestOnlyAnEndedMoveLetsAPersonSettleItsCopies(t *testing.T) {
+	simulate(t, 1, func(w *world) {
+		name := w.beginBlocked()
+		status, err := w.moves.Get(w.ctx, name)
+		w.must(err)
+		w.expect("the refusal", fmt.Sprint(w.moves.CheckIdle(w.ctx, status.Sources[0])), "is in the move "+name)
+		w.must(w.moves.Cancel(w.ctx, name))
+		w.finish(name)
+		w.must(w.moves.CheckIdle(w.ctx, status.Sources[0]))
 	})
 }

@@ -95,3 +95,25 @@ func TestAnImportCanBeCutOffAtAnyStep(t *testing.T) {
 		})
 	}
 }
+
+func TestAnImportTakesThePlaceOfARefusedReplacement(t *testing.T) {
+	simulate(t, 1, func(w *world) {
+		name := w.beginBlocked()
+		w.do(func() {
+			locks := values(w.replacements)
+			w.downgrade()
+			for _, refused := range locks {
+				refused.UID, refused.Status.Phase = "", v1alpha1.ReplacementRefused
+				w.replacements.put(w, &refused)
+			}
+			w.budgetSpent = false
+			for _, party := range parties {
+				w.outage(party, true, time.Second)
+			}
+		})
+		w.await("the import", func() bool { return w.volumeMoves[name] != nil })
+		if status := w.finish(name); !status.Moved {
+			w.t.Errorf("it ended with %+v", status)
+		}
+	})
+}

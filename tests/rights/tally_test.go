@@ -25,7 +25,8 @@ func TestReportOnTheShippedManifest(t *testing.T) {
 	}
 	const pv, pod = `"resource": "persistentvolumes"`, `"resource": "pods", "namespace": "localpath-system"`
 	log := line("1", "csi-provisioner", "watch", pv, 200, "") + line("1", "csi-provisioner", "watch", pv, 200, "") +
-		line("2", "localpath-csi", "patch", pod+`, "subresource": "status"`, 200, "") +
+		line("2", "localpath-csi", "patch",
+			`"apiGroup": "localpath.csi", "resource": "localpathnodes", "subresource": "status"`, 200, "") +
 		line("3", "localpath-csi", "list", pod, 200, "") +
 		line("4", "localpath-csi", "get", `"resource": "persistentvolumeclaims", "namespace": "shop"`, 404, "") +
 		line("5", "e2e.test", "create", pv, 201, "") +
@@ -44,7 +45,7 @@ func TestReportOnTheShippedManifest(t *testing.T) {
 	}
 	for _, want := range []string{
 		"node all persistentvolumes watch 1", "controller all persistentvolumes watch UNUSED",
-		"node localpath-system pods/status patch 1", "node localpath-system pods list 1", "node all pods list UNUSED",
+		"node all localpathnodes/status patch 1", "node localpath-system pods list 1", "node all pods list UNUSED",
 		"node all persistentvolumeclaims get 1", "node all persistentvolumes create UNUSED",
 		"node all persistentvolumes delete UNUSED",
 		`csi-provisioner delete persistentvolumes policy: "not yours" 1`, "csi-provisioner get secrets RBAC 1",

@@ -5,7 +5,9 @@ import (
 	"context"
 	"errors"
 	"io"
+	"math"
 	"strings"
+	"time"
 	"unicode"
 
 	"google.golang.org/grpc"
@@ -22,6 +24,8 @@ type Target struct {
 	Unreachable func(cause string) error
 	// Peer names the node, if it is another than the caller's. Its errors are then quoted, and made safe to print.
 	Peer string
+	// AnswerTimeout, unless it is 0, limits the wait for a response, or for a stream to be accepted.
+	AnswerTimeout time.Duration
 }
 
 // Call makes a call. The handler's error keeps its volume.Kind.
@@ -31,10 +35,13 @@ func (m Method[Request, Response]) Call(ctx context.Context, to Target, request 
 		return response, err
 	}
 	defer conn.Close()
-	if err := stream.RecvMsg(&response); err != nil {
-		return response, to.explain(ctx, stream, err)
-	}
-	return response, nil
+	err = to.await(conn, func() error {
+		if err := stream.RecvMsg(&response); err != nil {
+			return to.explain(ctx, stream, err)
+		}
+		return nil
+	})
+	return response, err
 }
 
 // ClientConn is the caller's end of a Stream, and lasts until it is closed or its context ends.
@@ -52,9 +59,14 @@ func (m Stream[Request, Result]) Open(ctx context.Context, to Target, request Re
 		return nil, err
 	}
 	explain := func(err error) error { return to.explain(ctx, stream, err) }
-	if header, _ := stream.Header(); len(header[answeredKey]) == 0 { // the next read has the reason
-		defer conn.Close()
-		return nil, explain(cmp.Or(stream.RecvMsg(new(None)), io.ErrUnexpectedEOF))
+	if err := to.await(conn, func() error {
+		if header, _ := stream.Header(); len(header[answeredKey]) == 0 { // the next read has the reason
+			return explain(cmp.Or(stream.RecvMsg(new(None)), io.ErrUnexpectedEOF))
+		}
+		return nil
+	}); err != nil {
+		conn.close()
+		return nil, err
 	}
 	return &ClientConn[Result]{Conn: conn, CloseWrite: stream.CloseSend, explain: explain}, nil
 }
@@ -88,6 +100,14 @@ func (t Target) open(ctx context.Context, method string, request any) (*Conn, gr
 		return nil, nil, cmp.Or(context.Cause(ctx), t.Unreachable(status.Convert(err).Message()))
 	}
 	return conn, stream, nil
+}
+
+func (t Target) await(conn *Conn, answer func() error) error {
+	timer := time.AfterFunc(cmp.Or(t.AnswerTimeout, math.MaxInt64), conn.close)
+	if err := answer(); timer.Stop() {
+		return err
+	}
+	return t.Unreachable("it has not answered in " + t.AnswerTimeout.String())
 }
 
 func (t Target) explain(ctx context.Context, stream grpc.ClientStream, err error) error {

@@ -9,6 +9,7 @@ import (
 	"net"
 	"strings"
 	"testing"
+	"time"
 
 	"go.uber.org/goleak"
 	"google.golang.org/grpc"
@@ -174,4 +175,19 @@ func TestACancelledCallSaysSo(t *testing.T) {
 	if _, err := double.Call(ctx, to, 1); !errors.Is(err, context.Canceled) {
 		t.Errorf("got %v", err)
 	}
+}
+
+func TestAHandlerThatHangsIsGivenUp(t *testing.T) {
+	var h Handlers
+	double.Handle(&h, func(ctx context.Context, _ int) (int, error) { <-ctx.Done(); return 0, nil })
+	echo.Handle(&h, func(ctx context.Context, _ string) (StreamFunc[int64], error) {
+		<-ctx.Done()
+		return nil, ctx.Err()
+	})
+	to, _ := serve(t, &h)
+	to.AnswerTimeout = 50 * time.Millisecond
+	_, err := double.Call(t.Context(), to, 1)
+	expect(t, err, "", "unreachable: it has not answered in 50ms")
+	_, err = echo.Open(t.Context(), to, "")
+	expect(t, err, "", "unreachable: it has not answered in 50ms")
 }

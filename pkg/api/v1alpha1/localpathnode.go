@@ -54,6 +54,8 @@ type LocalPathNodeStatus struct {
 	// The node's part in moves, by the move's ID and the PV.
 	Moves map[string]MoveReport `json:"moves,omitempty"`
 	// Renewed only while the node takes part in a move, so that the controller notices a dead driver in seconds.
+	// +kubebuilder:validation:Type=string
+	// +kubebuilder:validation:Pattern=`^\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{6}Z$`
 	MoveHeartbeat metav1.MicroTime `json:"moveHeartbeat,omitzero"`
 }
 

@@ -42,7 +42,7 @@ type VolumeMoveList struct {
 
 // VolumeMoveSpec says what moves, and where to.
 //
-// +kubebuilder:validation:XValidation:rule="has(self.claims) != has(self.plan)",message="give spec.claims"
+// +kubebuilder:validation:XValidation:rule="has(self.claims) != has(self.plan)",message="give spec.claims, and no plan"
 // +kubebuilder:validation:XValidation:rule="self.to == oldSelf.to",message="spec.to is fixed: make a new move"
 type VolumeMoveSpec struct {
 	// The claims to move. The other claims of their pods come along.
@@ -62,10 +62,13 @@ type VolumeMoveSpec struct {
 	Force bool `json:"force,omitempty"`
 	// Undo the move, unless it is committed.
 	Cancel bool `json:"cancel,omitempty"`
-	// When someone last asked to revert a committed move whose destination is lost.
+	// When someone last asked to revert a committed move whose destination is lost, with six decimals.
+	// +kubebuilder:validation:Type=string
+	// +kubebuilder:validation:Pattern=`^\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{6}Z$`
 	RevertRequested metav1.MicroTime `json:"revertRequested,omitzero"`
 	// How long the move is kept once it has ended. By default it stays until it is deleted.
 	// +kubebuilder:validation:Minimum=0
+	// +kubebuilder:validation:Maximum=2147483647
 	TTLSecondsAfterFinished *int32 `json:"ttlSecondsAfterFinished,omitempty"`
 }
 

@@ -1,6 +1,8 @@
 package v1alpha1
 
 import (
+	"encoding/json"
+
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
@@ -45,7 +47,7 @@ const (
 	OperationMove    Operation = "move"
 )
 
-// VolumeReplacementSpec holds both PVs. While the cluster has neither, it is the only copy of them.
+// VolumeReplacementSpec holds both PVs. From the removal of one to the creation of the other, nothing else does.
 type VolumeReplacementSpec struct {
 	Operation Operation `json:"operation"`
 	// The ID of the VolumeMove that drives it.
@@ -60,6 +62,15 @@ type VolumeReplacementSpec struct {
 	// +kubebuilder:validation:Type=object
 	// +kubebuilder:pruning:PreserveUnknownFields
 	New *corev1.PersistentVolume `json:"new"`
+}
+
+// UnmarshalJSON empties PVs that it cannot read. The schema does not check them, and one error would fail a whole list.
+func (s *VolumeReplacementSpec) UnmarshalJSON(text []byte) error {
+	type fields VolumeReplacementSpec
+	if json.Unmarshal(text, (*fields)(s)) != nil {
+		s.Old, s.New = &corev1.PersistentVolume{}, &corev1.PersistentVolume{}
+	}
+	return nil
 }
 
 // ReplacementPhase is written before the step that it names.

@@ -56,7 +56,8 @@ type Options struct {
 // Controller carries out moves.
 type Controller struct {
 	Options
-	workers *workers.Pool[string] // by the move's name
+	workers  *workers.Pool[string] // by the move's name
+	planning sync.Mutex            // a plan has the whole cluster in memory
 
 	mu    sync.Mutex
 	nodes map[string]nodeReports

@@ -15,7 +15,14 @@ import (
 func (s *step) plan(ctx context.Context) error {
 	spec := s.move.Spec
 	plan := spec.Plan.DeepCopy()
+	// A request that was copied with the manifest is not about this move.
+	s.status.RevertDeclined = spec.RevertRequested
+	if plan == nil && cancelled(s.move) {
+		return s.end(ctx, movestore.Cancelled)
+	}
 	if plan == nil {
+		s.planning.Lock()
+		defer s.planning.Unlock()
 		objects, err := s.Objects(ctx)
 		if err != nil {
 			return err

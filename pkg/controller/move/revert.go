@@ -8,6 +8,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/localpath-csi/localpath-csi/pkg/api/v1alpha1"
+	"github.com/localpath-csi/localpath-csi/pkg/kube"
 	"github.com/localpath-csi/localpath-csi/pkg/kube/movestore"
 	"github.com/localpath-csi/localpath-csi/pkg/kube/pvinfo"
 	"github.com/localpath-csi/localpath-csi/pkg/kube/pvswap"
@@ -47,9 +48,9 @@ func (s *step) awaitLost(ctx context.Context, failure string, running bool) erro
 	}
 	// A source that still runs v0.1.0 would erase its copy once the move has ended.
 	_, upgraded := s.reportsOf(status.From)
-	if ready, err := s.nodeReady(ctx, status.From); err != nil {
+	if _, err := s.Node(ctx, status.From); kube.IgnoreNotFound(err) != nil {
 		return err
-	} else if time.Since(s.revertSeen) < stallTimeout || ready && !upgraded {
+	} else if time.Since(s.revertSeen) < stallTimeout || err == nil && !upgraded {
 		s.await(fmt.Sprintf("for node %s to say that it still has the data", status.From))
 		return nil
 	}

@@ -68,12 +68,15 @@ func (w *worker) Step(ctx context.Context) time.Duration {
 	if apierrors.IsNotFound(err) {
 		return workers.Done
 	}
-	delay := slowPoll
+	delay, importing := slowPoll, false
+	if err == nil && m.Status.Phase == "" {
+		importing, err = kube.Importing(ctx, w.Store.ConfigMaps, v1alpha1.MoveConfigMapLabel, m)
+	}
 	switch {
-	case err != nil:
+	case err != nil || importing:
 	case m.Status.Phase == v1alpha1.MoveEnded:
 		delay, err = w.expire(ctx, m)
-	case m.Status.Phase != "" || !v1alpha1.Imported(m): // else its status is on its way
+	default:
 		delay, err = w.advance(ctx, m)
 	}
 	if apierrors.IsConflict(err) || apierrors.IsNotFound(err) {
@@ -109,8 +112,9 @@ func (w *worker) advance(ctx context.Context, m *v1alpha1.VolumeMove) (time.Dura
 	s.from, _ = w.reportsOf(m.Status.From)
 	s.to, _ = w.reportsOf(m.Spec.To)
 	s.take(ctx)
-	// Before the commit, deleting a move is one more way to cancel it. After it, only the move says how to finish.
-	if s.status.Committed() && m.DeletionTimestamp == nil && kube.SetInProgress(m, true) {
+	// Once pods are stopped, only the move says how to get them going again. Until then it can simply be deleted.
+	needed := s.status.Phase == v1alpha1.MoveStopping || s.status.Committed()
+	if needed && m.DeletionTimestamp == nil && kube.SetInProgress(m, true) {
 		if err := w.Store.Moves.Update(ctx, m); err != nil {
 			return 0, err
 		}
@@ -186,11 +190,6 @@ func display(m *v1alpha1.VolumeMove) {
 	var names []string
 	for _, v := range placement.Of(summary).Volumes {
 		names = append(names, v.String())
-	}
-	if names == nil {
-		for _, claim := range m.Spec.Claims {
-			names = append(names, claim.String())
-		}
 	}
 	status.Claims, status.Progress = strings.Join(names, ","), "100%"
 	if !status.Committed() && !summary.Moved {

@@ -69,7 +69,8 @@ func (im Importer) Import(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	// A move with no status is not carried out. It must exist before its locks, and they before its status.
+	// The order is: moves with no status, then their locks, then the status. A lock whose move is missing would be
+	// released, and a move that has a status but no locks would be undone.
 	var failures []error
 	locksFailed := map[string]bool{}
 	for _, configMap := range moves {
@@ -156,6 +157,11 @@ func (im Importer) importReplacement(
 	ours := err == nil && r.Annotations[v1alpha1.ImportedAnnotation] == string(configMap.UID)
 	if v1alpha1.Imported(configMap) {
 		return im.finish(ctx, configMap, !ours || !r.Active())
+	}
+	if err == nil && !ours && !r.Active() { // v0.1.0's plugin does not clear a refusal that is not in a ConfigMap
+		if err := im.Swaps.Replacements.Delete(ctx, r); err != nil {
+			return err
+		}
 	}
 	if !ours {
 		if r, err = im.create(ctx, wanted); err != nil {

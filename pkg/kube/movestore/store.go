@@ -57,6 +57,18 @@ func (s Store) All(ctx context.Context) ([]v1alpha1.VolumeMove, error) {
 	return list.Items, incomplete
 }
 
+// CheckIdle refuses a volume that is a source or a copy of a move under way, or may be.
+func (s Store) CheckIdle(ctx context.Context, id volume.ID) error {
+	moves, err := s.List(ctx)
+	if i := slices.IndexFunc(moves, func(m Summary) bool { return m.Includes(id) }); i >= 0 {
+		return volume.ErrRefused.Errorf("volume %s is in the move %s: let that end, or cancel it", id, moves[i].Name)
+	}
+	if err != nil {
+		return volume.ErrRefused.Errorf("cannot tell whether a move needs volume %s: %w", id, err)
+	}
+	return nil
+}
+
 // Spec asks for a move.
 type Spec struct {
 	From, To       string                     // names of nodes
@@ -127,7 +139,7 @@ func (s Store) Cancel(ctx context.Context, name string) error {
 	return s.change(ctx, name, func(m *v1alpha1.VolumeMove) error {
 		if m.Status.Phase.Undoable() {
 			m.Spec.Cancel = true
-		} else if m.Status.UndoneIn == "" && m.Status.Phase != v1alpha1.MoveReverting {
+		} else if m.Status.Committed() && m.Status.UndoneIn == "" && m.Status.Phase != v1alpha1.MoveReverting {
 			return ErrCommitted
 		}
 		return nil

@@ -11,13 +11,14 @@ import (
 
 // Summary is a move as people are told of it.
 type Summary struct {
-	Name     string
-	From, To string
-	PVs      []string
-	Sources  []volume.ID    // one for each PV
-	Claims   []volume.Claim // one for each PV, and empty if that is not bound
-	Phase    v1alpha1.MovePhase
-	Began    time.Time
+	Name      string
+	From, To  string
+	PVs       []string
+	Sources   []volume.ID    // one for each PV
+	Claims    []volume.Claim // one for each PV, and empty if that is not bound
+	Requested []volume.Claim // by a manifest; empty in a move of the plugin's
+	Phase     v1alpha1.MovePhase
+	Began     time.Time
 
 	Bytes, Total   int64 // of the first pass, renewed about each second; Total is 0 until it is known
 	BytesPerSecond int64 // the limit, or 0
@@ -62,7 +63,7 @@ func Summarize(m *v1alpha1.VolumeMove) Summary {
 	s := Summary{
 		Name: m.Name, From: status.From, To: m.Spec.To, Phase: status.Phase, Began: m.CreationTimestamp.Time,
 		Bytes: status.CopiedBytes, Total: status.TotalBytes, BytesPerSecond: m.Spec.BytesPerSecond,
-		Waiting: status.Waiting, Reason: status.Reason, Note: status.Note,
+		Waiting: status.Waiting, Reason: status.Reason, Note: status.Note, Requested: m.Spec.Claims,
 	}
 	s.Moved = s.Ended() && s.Reason == ""
 	if !status.Resumed.IsZero() {

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"google.golang.org/grpc"
 	corev1 "k8s.io/api/core/v1"
@@ -76,7 +77,7 @@ func Address(pod *corev1.Pod, portName string) (string, error) {
 // Target is a node's transfer port. A call that does not reach it gives volume.ErrOffline.
 func Target(endpoint *transfer.Endpoint, node string) noderpc.Target {
 	return noderpc.Target{
-		Peer: node,
+		Peer: node, AnswerTimeout: 75 * time.Second,
 		Dial: func(ctx context.Context) (*grpc.ClientConn, error) { return endpoint.Dial(ctx, node) },
 		Unreachable: func(cause string) error {
 			return volume.ErrOffline.Errorf("cannot reach node %s: %s", node, cause)

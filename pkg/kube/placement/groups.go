@@ -78,7 +78,7 @@ func (s *planner) findEndedMove(g *group) {
 		return
 	}
 	m := s.lastMove(g.asked[0])
-	if m == nil || !m.Moved || s.To != "" && s.To != m.To {
+	if m == nil || !m.Moved || m.Requested != nil || s.To != "" && s.To != m.To {
 		return
 	}
 	if !slices.ContainsFunc(g.pvs, func(pv *corev1.PersistentVolume) bool { return s.nodeOf(pv) != m.To }) {

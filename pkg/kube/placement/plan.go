@@ -132,6 +132,11 @@ func Of(status movestore.Summary) *Step {
 	for i, pv := range status.PVs {
 		step.Volumes = append(step.Volumes, Volume{Name: pv, Claim: status.Claims[i]})
 	}
+	if step.Volumes == nil { // it has not been planned
+		for _, claim := range status.Requested {
+			step.Volumes = append(step.Volumes, Volume{Claim: claim})
+		}
+	}
 	step.Follow(status)
 	return step
 }

@@ -1,6 +1,7 @@
 package pvswap
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -14,6 +15,12 @@ import (
 
 // Lock begins the replacement of a move's PV. Unless it is redirected, that puts the old PV back.
 func (s Store) Lock(ctx context.Context, moveID string, old *corev1.PersistentVolume, nodeLost bool) error {
+	if earlier, err := s.load(ctx, old.Name); err == nil && earlier.Spec.Move != "" && earlier.Active() {
+		// Unlocking may change the PV, which the caller then reads again.
+		if err := s.unlockIfMoveIsGone(ctx, earlier); !errors.Is(err, kube.ErrWaiting) {
+			return cmp.Or(err, error(WaitError("for a deleted move to let go of PV "+old.Name)))
+		}
+	}
 	r := newReplacement(v1alpha1.OperationMove, old, old)
 	r.Spec.Move, r.Spec.NodeLost = moveID, nodeLost
 	return s.begin(ctx, r)

@@ -68,8 +68,11 @@ func (s Store) load(ctx context.Context, pv string) (*Replacement, error) {
 	if err != nil {
 		return nil, err
 	}
-	if v1alpha1.Imported(r) && len(r.Status.Conditions) == 0 {
-		return nil, WaitError("for the replacement of PV " + pv + " to be imported")
+	if len(r.Status.Conditions) == 0 {
+		importing, err := kube.Importing(ctx, s.ConfigMaps, v1alpha1.ReplacementConfigMapLabel, r)
+		if err != nil || importing {
+			return nil, cmp.Or(err, error(WaitError("for the replacement of PV "+pv+" to be imported")))
+		}
 	}
 	r.Status.Phase = cmp.Or(r.Status.Phase, v1alpha1.ReplacementRequested)
 	if r.Spec.Old == nil || r.Spec.New == nil || r.Name != r.Spec.Old.Name {

@@ -3,6 +3,7 @@ package admin
 import (
 	"cmp"
 	"context"
+	"slices"
 
 	"google.golang.org/grpc"
 
@@ -15,11 +16,17 @@ import (
 // An inventory, or a list of adoptions, has an entry for each of thousands of volumes.
 const maxMessageBytes = 1 << 30
 
-type server struct{ engine *engine.Engine }
+type server struct {
+	engine    *engine.Engine
+	checkIdle IdleCheck
+}
+
+// IdleCheck refuses a copy that a move still needs.
+type IdleCheck func(context.Context, volume.ID) error
 
 // NewServer serves the admin methods from an engine.
-func NewServer(e *engine.Engine) *grpc.Server {
-	s, h := server{e}, &noderpc.Handlers{}
+func NewServer(e *engine.Engine, checkIdle IdleCheck) *grpc.Server {
+	s, h := server{e, checkIdle}, &noderpc.Handlers{}
 	noderpc.ListDisks.Handle(h, query(s.disks))
 	noderpc.ListVolumes.Handle(h, s.inventory)
 	noderpc.GetCapacity.Handle(h, s.capacity)
@@ -28,11 +35,11 @@ func NewServer(e *engine.Engine) *grpc.Server {
 	noderpc.Restore.Handle(h, s.restore)
 	noderpc.Purge.Handle(h, act(e.Purge))
 	noderpc.Assign.Handle(h, act(s.assign))
-	noderpc.Delete.Handle(h, act(s.delete))
+	noderpc.Delete.Handle(h, s.outsideMoves(s.delete))
 	noderpc.RemoveStray.Handle(h, act(e.RemoveStray))
 	noderpc.Adopt.Handle(h, s.adopt)
 	noderpc.Disown.Handle(h, act(e.Disown))
-	noderpc.KeepCopy.Handle(h, act(s.keepCopy))
+	noderpc.KeepCopy.Handle(h, s.outsideMoves(s.keepCopy))
 	noderpc.Export.Handle(h, s.export)
 	noderpc.Import.Handle(h, s.importVolume)
 	return h.NewServer(grpc.MaxRecvMsgSize(maxMessageBytes))
@@ -46,6 +53,19 @@ func act[Request any](do func(Request) error) func(context.Context, Request) (no
 // query handles a method that has no request, and cannot fail.
 func query[Response any](answer func() Response) func(context.Context, noderpc.None) (Response, error) {
 	return func(context.Context, noderpc.None) (Response, error) { return answer(), nil }
+}
+
+// outsideMoves is act for a method that settles what a move has left. A plugin of another release may not see that
+// the move goes on.
+func (s server) outsideMoves(do func(volume.ID) error) func(context.Context, volume.ID) (noderpc.None, error) {
+	return func(ctx context.Context, id volume.ID) (none noderpc.None, _ error) {
+		if slices.ContainsFunc(s.engine.Moving(), func(v engine.Volume) bool { return v.ID == id }) {
+			if err := s.checkIdle(ctx, id); err != nil {
+				return none, err
+			}
+		}
+		return none, do(id)
+	}
 }
 
 func (s server) restore(ctx context.Context, id volume.ID) (nodeapi.Volume, error) {
