@@ -1,4 +1,4 @@
-package records
+package lookup
 
 import (
 	"context"

@@ -1,5 +1,5 @@
-// Package records is all that a node plugin asks of Kubernetes, or tells it. No CSI call waits for its events.
-package records
+// Package events is all that a node plugin asks of Kubernetes, or tells it. No CSI call waits for its events.
+package events
 
 import (
 	"cmp"
