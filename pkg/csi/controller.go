@@ -16,8 +16,8 @@ import (
 // controller is the Controller service of one node, for the provisioner that runs beside it.
 type controller struct {
 	csi.UnimplementedControllerServer
-	engine *engine.Engine
-	here   *csi.Topology
+	engine   Engine
+	topology *csi.Topology
 }
 
 func (*controller) ControllerGetCapabilities(
@@ -64,7 +64,7 @@ func (c *controller) CreateVolume(
 	if allowed := request.GetAccessibilityRequirements().GetRequisite(); len(allowed) > 0 &&
 		!slices.ContainsFunc(allowed, c.includesThisNode) {
 		return nil, volume.ErrNoSpace.Errorf("the volume is required on another node: this driver serves only %s=%s",
-			volume.TopologyKey, c.here.GetSegments()[volume.TopologyKey])
+			volume.TopologyKey, c.topology.GetSegments()[volume.TopologyKey])
 	}
 	created, err := c.engine.Create(ctx, engine.Request{
 		Name: request.GetName(), Size: sizeRange(request.GetCapacityRange()), Class: class,
@@ -91,7 +91,7 @@ func sizeRange(r *csi.CapacityRange) engine.SizeRange {
 
 func (c *controller) includesThisNode(topology *csi.Topology) bool {
 	return len(topology.GetSegments()) == 0 ||
-		topology.GetSegments()[volume.TopologyKey] == c.here.GetSegments()[volume.TopologyKey]
+		topology.GetSegments()[volume.TopologyKey] == c.topology.GetSegments()[volume.TopologyKey]
 }
 
 // describe always gives the topology: every node would try to delete a PV that has none.
@@ -100,7 +100,7 @@ func (c *controller) describe(v engine.Volume) *csi.Volume {
 	return &csi.Volume{
 		VolumeId: string(v.ID), CapacityBytes: v.Size,
 		VolumeContext:      map[string]string{"path": v.HostPath(), "backend": string(v.Backend)},
-		AccessibleTopology: []*csi.Topology{c.here},
+		AccessibleTopology: []*csi.Topology{c.topology},
 	}
 }
 

@@ -12,13 +12,13 @@ import (
 
 type node struct {
 	csi.UnimplementedNodeServer
-	engine *engine.Engine
-	name   string
-	here   *csi.Topology
+	engine   Engine
+	name     string
+	topology *csi.Topology
 }
 
 func (n *node) NodeGetInfo(context.Context, *csi.NodeGetInfoRequest) (*csi.NodeGetInfoResponse, error) {
-	return &csi.NodeGetInfoResponse{NodeId: n.name, AccessibleTopology: n.here}, nil
+	return &csi.NodeGetInfoResponse{NodeId: n.name, AccessibleTopology: n.topology}, nil
 }
 
 func (*node) NodeGetCapabilities(

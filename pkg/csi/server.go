@@ -17,12 +17,31 @@ import (
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
 
+// Engine is the part of the engine that CSI calls reach.
+type Engine interface {
+	Create(context.Context, engine.Request) (engine.Volume, error)
+	Delete(volume.ID) error
+	Get(volume.ID) (engine.Volume, error)
+	List() []engine.Volume // sorted by ID, as Snapshots is
+	Capacity(volume.Class) engine.Capacity
+
+	Publish(engine.PublishRequest) error
+	Unpublish(id volume.ID, targetPath string) error
+	Stats(id volume.ID, publishedAt string) (volume.Usage, error)
+	Grow(id volume.ID, publishedAt string, size engine.SizeRange) (int64, error)
+
+	CreateSnapshot(_ context.Context, name string, source volume.ID, _ volume.SnapshotClass) (engine.Volume, error)
+	DeleteSnapshot(volume.ID) error
+	GetSnapshot(volume.ID) (engine.Volume, error)
+	Snapshots() []engine.Volume
+}
+
 // NewNodeServer serves the Identity, Controller and Node services for one node's disks.
-func NewNodeServer(e *engine.Engine, nodeName, version string, options ...grpc.ServerOption) *grpc.Server {
-	here := &csi.Topology{Segments: map[string]string{volume.TopologyKey: volume.TopologyValue(nodeName)}}
+func NewNodeServer(e Engine, nodeName, version string, options ...grpc.ServerOption) *grpc.Server {
+	topology := &csi.Topology{Segments: map[string]string{volume.TopologyKey: volume.TopologyValue(nodeName)}}
 	server := newServer(version, options)
-	csi.RegisterControllerServer(server, &controller{engine: e, here: here})
-	csi.RegisterNodeServer(server, &node{engine: e, name: nodeName, here: here})
+	csi.RegisterControllerServer(server, &controller{engine: e, topology: topology})
+	csi.RegisterNodeServer(server, &node{engine: e, name: nodeName, topology: topology})
 	return server
 }
 

@@ -2,12 +2,16 @@
 //
 // The node daemon shares its binary with the controller, and pays in resident memory for all that the binary
 // links. So this package stands in for client-go's clientset, and knows only the kinds that the driver uses.
+//
+// A Resource reads and writes the objects of one kind. It watches them in one of three ways: a Follower hears of each
+// change, a Cache holds the objects, and a Reconciler does a job for each, with retries.
 package kube
 
 import (
 	"cmp"
 	"errors"
 
+	snapshotv1 "github.com/kubernetes-csi/external-snapshotter/client/v8/apis/volumesnapshot/v1"
 	appsv1 "k8s.io/api/apps/v1"
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -43,14 +47,12 @@ func New(config rest.Config) (*Client, error) {
 	scheme := runtime.NewScheme()
 	if err := errors.Join(
 		corev1.AddToScheme(scheme), storagev1.AddToScheme(scheme), v1alpha1.AddToScheme(scheme),
+		snapshotv1.AddToScheme(scheme),
 	); err != nil {
 		return nil, err
 	}
 	scheme.AddKnownTypes(appsv1.SchemeGroupVersion, &appsv1.StatefulSetList{}, &appsv1.DeploymentList{})
 	scheme.AddKnownTypes(batchv1.SchemeGroupVersion, &batchv1.CronJobList{})
-	scheme.AddKnownTypes(snapshotVersion, &VolumeSnapshot{}, &VolumeSnapshotList{},
-		&VolumeSnapshotContent{}, &VolumeSnapshotContentList{}, &VolumeSnapshotClass{}, &VolumeSnapshotClassList{})
-	metav1.AddToGroupVersion(scheme, snapshotVersion)
 	config.NegotiatedSerializer = serializer.NewCodecFactory(scheme).WithoutConversion()
 	config.UserAgent = cmp.Or(config.UserAgent, "localpath-csi")
 	config.QPS, config.Burst = cmp.Or(config.QPS, 50), 100
@@ -67,7 +69,7 @@ func New(config rest.Config) (*Client, error) {
 	}
 	// Custom resources have no protobuf form.
 	config.ContentType, config.AcceptContentTypes = runtime.ContentTypeJSON, runtime.ContentTypeJSON
-	c.snapshot, c.own = group("/apis", snapshotVersion), group("/apis", v1alpha1.GroupVersion)
+	c.snapshot, c.own = group("/apis", snapshotv1.SchemeGroupVersion), group("/apis", v1alpha1.GroupVersion)
 	if failures != nil {
 		return nil, failures
 	}

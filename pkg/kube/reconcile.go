@@ -16,17 +16,25 @@ import (
 )
 
 const (
-	workers           = 4
-	reconcilePatience = 30 * time.Second
-	firstRetry        = 200 * time.Millisecond
+	workers          = 4
+	reconcileTimeout = 30 * time.Second
+	minRetryDelay    = 200 * time.Millisecond
 )
 
 // ErrWaiting has a Reconciler called again with back-off, and is not logged.
 var ErrWaiting = errors.New("waiting")
 
+// WaitIfStale gives ErrWaiting for an error that IsStale, and otherwise err.
+func WaitIfStale(err error) error {
+	if IsStale(err) {
+		return ErrWaiting
+	}
+	return err
+}
+
 // A Reconciler does one job for each object of a kind.
 type Reconciler[Object runtime.Object] struct {
-	Job            string // for the log, as in "hasten growth"
+	Job            string // for the log, as in "route snapshots"
 	Labels, Fields string // selectors; empty for all objects
 	// Reconcile runs when an object is first seen or has changed, and again after it has failed.
 	// It never runs twice at once for one object, and must not change the object that it is given.
@@ -39,9 +47,9 @@ type Reconciler[Object runtime.Object] struct {
 
 // Run watches the objects and reconciles them until ctx ends. It waits out an API server that is away.
 func (r Resource[Object, List]) Run(ctx context.Context, reconciler Reconciler[Object]) {
-	slowestRetry := cmp.Or(reconciler.SlowestRetry, time.Minute)
-	queue := workqueue.NewTypedRateLimitingQueue(workqueue.NewTypedItemExponentialFailureRateLimiter[string](firstRetry,
-		slowestRetry))
+	maxRetryDelay := cmp.Or(reconciler.SlowestRetry, time.Minute)
+	backoff := workqueue.NewTypedItemExponentialFailureRateLimiter[string](minRetryDelay, maxRetryDelay)
+	queue := workqueue.NewTypedRateLimitingQueue(backoff)
 	enqueue := func(object any) {
 		if key, err := cache.DeletionHandlingMetaNamespaceKeyFunc(object); err == nil {
 			queue.Add(key)
@@ -53,7 +61,12 @@ func (r Resource[Object, List]) Run(ctx context.Context, reconciler Reconciler[O
 		Handler: cache.ResourceEventHandlerFuncs{
 			AddFunc: enqueue, DeleteFunc: enqueue, UpdateFunc: func(_, object any) { enqueue(object) },
 		},
-		Transform: dropManagedFields,
+		Transform: func(object any) (any, error) {
+			if meta, ok := object.(metav1.Object); ok {
+				meta.SetManagedFields(nil)
+			}
+			return object, nil
+		},
 	})
 	var running sync.WaitGroup
 	for range workers {
@@ -75,7 +88,7 @@ func (r Reconciler[Object]) next(
 		return false
 	}
 	defer queue.Done(key)
-	ctx, cancel := context.WithTimeout(ctx, reconcilePatience)
+	ctx, cancel := context.WithTimeout(ctx, reconcileTimeout)
 	defer cancel()
 	cached, _, _ := store.GetByKey(key) // a store in memory cannot fail
 	var err error
@@ -106,11 +119,4 @@ func (r Resource[Object, List]) listWatch(labels, fields string) *cache.ListWatc
 			return r.selecting(options).Watch(ctx)
 		},
 	}
-}
-
-func dropManagedFields(object any) (any, error) { //nolint:unparam // it is a cache.TransformFunc
-	if meta, ok := object.(metav1.Object); ok {
-		meta.SetManagedFields(nil)
-	}
-	return object, nil
 }

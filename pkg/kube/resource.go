@@ -3,6 +3,7 @@ package kube
 import (
 	"context"
 	"encoding/json"
+	"slices"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -87,8 +88,8 @@ func (r Resource[Object, List]) put(ctx context.Context, object Object, subresou
 
 // SetStatus replaces the status of a custom resource, whatever it is now.
 func (r Resource[Object, List]) SetStatus(ctx context.Context, name string, status any) error {
-	return r.patch(ctx, name, types.JSONPatchType, []map[string]any{{"op": "add", "path": "/status", "value": status}},
-		"status")
+	patch := []map[string]any{{"op": "add", "path": "/status", "value": status}}
+	return r.patch(ctx, name, types.JSONPatchType, patch, "status")
 }
 
 func (r Resource[Object, List]) patch(
@@ -109,6 +110,17 @@ func IgnoreNotFound(err error) error {
 	return err
 }
 
+// IgnoreExists gives nil for the error of an object that exists already, and otherwise err.
+func IgnoreExists(err error) error {
+	if apierrors.IsAlreadyExists(err) {
+		return nil
+	}
+	return err
+}
+
+// IsStale reports whether err says that an object is missing, or has changed since it was read.
+func IsStale(err error) bool { return apierrors.IsNotFound(err) || apierrors.IsConflict(err) }
+
 // Delete deletes an object, unless it has changed since it was read.
 func (r Resource[Object, List]) Delete(ctx context.Context, object Object) error {
 	unchanged := &metav1.Preconditions{UID: new(object.GetUID()), ResourceVersion: new(object.GetResourceVersion())}
@@ -121,9 +133,10 @@ func (r Resource[Object, List]) Label(ctx context.Context, object metav1.Object,
 	return r.patchMetadata(ctx, object, "labels", labels)
 }
 
-// SetFinalizers replaces an object's finalizers, unless it has changed since it was read.
-func (r Resource[Object, List]) SetFinalizers(ctx context.Context, object metav1.Object, finalizers []string) error {
-	return r.patchMetadata(ctx, object, "finalizers", finalizers)
+// RemoveFinalizer removes one finalizer of an object, unless the object has changed since it was read.
+func (r Resource[Object, List]) RemoveFinalizer(ctx context.Context, object metav1.Object, finalizer string) error {
+	rest := slices.DeleteFunc(slices.Clone(object.GetFinalizers()), func(f string) bool { return f == finalizer })
+	return r.patchMetadata(ctx, object, "finalizers", rest)
 }
 
 func (r Resource[Object, List]) patchMetadata(ctx context.Context, of metav1.Object, field string, value any) error {

@@ -41,9 +41,8 @@ func (c *Client) Authenticate(ctx context.Context, token, audience string) (*Use
 func (c *Client) MayGet(ctx context.Context, user User, path string) (bool, error) {
 	var status struct{ Allowed bool }
 	spec := map[string]any{
-		"user": user.Name, "groups": user.Groups, "nonResourceAttributes": map[string]string{
-			"verb": "get", "path": path,
-		},
+		"user": user.Name, "groups": user.Groups,
+		"nonResourceAttributes": map[string]string{"verb": "get", "path": path},
 	}
 	err := c.review(ctx, "authorization.k8s.io/v1", "SubjectAccessReview", "subjectaccessreviews", spec, &status)
 	return status.Allowed, err

@@ -2,14 +2,12 @@ package node
 
 import (
 	"context"
-	"crypto/sha256"
 	"errors"
 	"fmt"
 	"net"
 	"path/filepath"
 
-	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/types"
+	"google.golang.org/grpc"
 
 	"github.com/localpath-csi/localpath-csi/pkg/api/noderpc"
 	"github.com/localpath-csi/localpath-csi/pkg/api/v1alpha1"
@@ -19,10 +17,13 @@ import (
 	"github.com/localpath-csi/localpath-csi/pkg/kube/peers"
 	"github.com/localpath-csi/localpath-csi/pkg/kube/pvswap"
 	"github.com/localpath-csi/localpath-csi/pkg/node/clone"
+	"github.com/localpath-csi/localpath-csi/pkg/node/events"
 	"github.com/localpath-csi/localpath-csi/pkg/node/guard"
+	"github.com/localpath-csi/localpath-csi/pkg/node/lookup"
 	"github.com/localpath-csi/localpath-csi/pkg/node/move"
 	"github.com/localpath-csi/localpath-csi/pkg/node/nodestatus"
 	"github.com/localpath-csi/localpath-csi/pkg/node/oldmounts"
+	"github.com/localpath-csi/localpath-csi/pkg/node/provision"
 	"github.com/localpath-csi/localpath-csi/pkg/node/records"
 	"github.com/localpath-csi/localpath-csi/pkg/node/snapshot"
 	"github.com/localpath-csi/localpath-csi/pkg/server"
@@ -33,8 +34,9 @@ import (
 // cluster is the node's part in Kubernetes.
 type cluster struct {
 	Options
-	client  *kube.Client
-	records records.Cluster
+	client *kube.Client
+	lookup lookup.Cluster
+	keeper *records.Keeper // set by addJobs
 
 	status   *nodestatus.Publisher // nil outside the DaemonSet, as is guard
 	guard    *guard.Guard
@@ -43,8 +45,8 @@ type cluster struct {
 
 // newCluster also gives the engine its ways to ask the cluster and other nodes.
 func newCluster(o Options, client *kube.Client, options *engine.Options) (c *cluster, err error) {
-	c = &cluster{Options: o, client: client, records: records.Cluster{Client: client, Node: o.Name}}
-	options.NodeRunning, options.Cluster = records.Running(client), c.records
+	c = &cluster{Options: o, client: client, lookup: lookup.Cluster{Client: client, Node: o.Name}}
+	options.NodeRunning, options.Cluster = lookup.Running(client), c.lookup
 	status := v1alpha1.LocalPathNodeStatus{Version: o.Version, Pod: o.Pod}
 	if o.TransferEndpoint != "" {
 		if !o.inPod() {
@@ -59,11 +61,11 @@ func newCluster(o Options, client *kube.Client, options *engine.Options) (c *clu
 	}
 	if o.inPod() {
 		c.status = nodestatus.New(client, o.Name, status)
-		c.guard = guard.New(c.records, o.Namespace, c.status.Update)
+		c.guard = guard.New(c.lookup, o.Namespace, c.status.Update)
 		options.Cluster = struct {
-			records.Cluster
+			lookup.Cluster
 			engine.ClaimGuard
-		}{c.records, c.guard}
+		}{c.lookup, c.guard}
 	}
 	return c, nil
 }
@@ -73,16 +75,17 @@ func (c *cluster) directory() peers.Directory {
 }
 
 func (c *cluster) addJobs(group *server.Group, e *engine.Engine) {
-	keeper, warner := records.NewKeeper(c.records, e), records.NewWarner(c.client, c.Name, c.StateDir, e)
-	warner.Orphans = keeper.Orphans
-	group.Go(keeper.Run)
+	c.keeper = records.NewKeeper(c.lookup, e)
+	warner := events.NewWarner(c.client, c.Name, c.StateDir, e)
+	warner.Orphans = c.keeper.Orphans
+	group.Go(c.keeper.Run)
 	group.Go(warner.Run)
 	group.Go(oldmounts.Sweeper{Client: c.client, Engine: e, Node: c.Name, HostRoot: filepath.Clean(c.HostRoot)}.Run)
-	group.Go(func(ctx context.Context) { c.records.ClearAbandoned(ctx, e) })
-	group.Go(func(ctx context.Context) { c.records.WarnWaitingClaims(ctx, e) })
+	group.Go(func(ctx context.Context) { records.ClearAbandoned(ctx, c.lookup, e) })
+	group.Go(func(ctx context.Context) { warner.WarnWaitingClaims(ctx, e) })
 	if c.status != nil {
 		group.Go(c.status.Run)
-		group.Go(func(ctx context.Context) { c.guard.Run(ctx, e, keeper.WithPVs) })
+		group.Go(func(ctx context.Context) { c.guard.Run(ctx, e, c.keeper.WithPVs) })
 	}
 	if c.Snapshots {
 		group.Go(snapshot.Router{Client: c.client, Engine: e, Node: c.Name, Sidecar: c.Pod}.Run)
@@ -100,8 +103,7 @@ func (c *cluster) addTransfers(group *server.Group, e *engine.Engine) {
 		Volumes: c.client.Volumes(), Publish: c.status.Update,
 		Warn: func(ctx context.Context, id volume.ID, message string) error {
 			const reason = "MoveLeftCopy"
-			about := corev1.ObjectReference{APIVersion: "v1", Kind: "Node", Name: c.Name, UID: types.UID(c.Name)}
-			return records.Warn(ctx, c.client, sha256.Sum256([]byte(reason+id)), about, reason, message)
+			return c.client.Raise(ctx, kube.NewWarning(kube.NodeRef(c.Name), reason, message, reason+string(id)))
 		},
 	})
 	group.Go(agent.Run)
@@ -118,5 +120,38 @@ func (c *cluster) addTransfers(group *server.Group, e *engine.Engine) {
 			return fmt.Errorf("--transfer-endpoint: %w", err)
 		}
 		return server.Serve(ctx, listener, handlers.NewServer(c.endpoint.ServerOptions()...), 0)
+	})
+}
+
+// provisionerSocket lies beside the CSI socket. csi-provisioner has one of its own because its answers differ from
+// the kubelet's, and because closing it is what makes the sidecar start again.
+const provisionerSocket = "provisioner.sock"
+
+// addProvisioner comes after addJobs.
+func (c *cluster) addProvisioner(
+	group *server.Group, e *engine.Engine, csiSocket string, newServer func(...grpc.ServerOption) *grpc.Server,
+) {
+	gate := provision.NewGate(c.client, e, c.Name)
+	serveUntilOutdated := func(ctx context.Context) error {
+		listener, err := server.ListenUnix(ctx, filepath.Join(filepath.Dir(csiSocket), provisionerSocket))
+		if err != nil {
+			return err
+		}
+		ctx, stop := context.WithCancel(ctx)
+		defer stop()
+		topology := gate.NewTopology()
+		go func() {
+			topology.WaitOutdated(ctx)
+			stop()
+		}()
+		interceptors := grpc.ChainUnaryInterceptor(topology.AddLabels, gate.CheckCreate)
+		return server.Serve(ctx, listener, newServer(interceptors), server.StopTimeout)
+	}
+	group.Go(func(ctx context.Context) { gate.Run(ctx, c.keeper.ClaimFollower()) })
+	group.Add(func(ctx context.Context) (err error) {
+		for err == nil && ctx.Err() == nil {
+			err = serveUntilOutdated(ctx)
+		}
+		return err
 	})
 }

@@ -7,7 +7,7 @@ import (
 
 	"github.com/localpath-csi/localpath-csi/pkg/config"
 	"github.com/localpath-csi/localpath-csi/pkg/kube"
-	"github.com/localpath-csi/localpath-csi/pkg/node/records"
+	"github.com/localpath-csi/localpath-csi/pkg/node/configmap"
 )
 
 // follower passes each later configuration to apply, until ctx ends.
@@ -29,7 +29,7 @@ func (o *Options) loadConfig(ctx context.Context, client *kube.Client) (*config.
 		return nil, nil, fmt.Errorf("--config-map %s needs a pod with a service account and with NAMESPACE set: "+
 			"elsewhere use --config", o.ConfigMap)
 	}
-	source := &records.ConfigMap{
+	source := &configmap.Source{
 		Client: client, Namespace: o.Namespace, Name: o.ConfigMap,
 		Node: o.Name, StateDir: o.StateDir, Fallback: fixed,
 	}

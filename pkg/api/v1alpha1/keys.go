@@ -30,10 +30,22 @@ const (
 	ReplacesAnnotation = prefix + "replaces"
 	// RetainedForAnnotation names the replacement that has set the policy Retain, and so tells that from a user's.
 	RetainedForAnnotation = prefix + "retained-for"
+	// AdoptedFromAnnotation keeps what an undo needs. An adopted class has it too.
+	AdoptedFromAnnotation = prefix + "adopted-from"
 )
+
+// ForgottenAnnotation, on a Node, is the time at which `forget` last took its PVs.
+const ForgottenAnnotation = prefix + "forgotten"
+
+// SelectedForAnnotation, on a claim, is the UID of the pod whose nodeName was selected for it.
+const SelectedForAnnotation = prefix + "selected-for"
+
+// TemplateLabel marks the CSIStorageCapacities of nodes that do not exist yet.
+const TemplateLabel = prefix + "template"
 
 // Annotations of claims and pods that only make Kubernetes look at them now, and not at its next sync.
 const (
-	ReboundToAnnotation = prefix + "rebound-to"
-	GrowingAnnotation   = prefix + "growing"
+	ReboundToAnnotation   = prefix + "rebound-to"
+	GrowingAnnotation     = prefix + "growing"
+	ClaimsBoundAnnotation = prefix + "claims-bound"
 )

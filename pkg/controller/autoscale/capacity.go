@@ -14,6 +14,7 @@ import (
 	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
 
 	"github.com/localpath-csi/localpath-csi/pkg/engine"
 	"github.com/localpath-csi/localpath-csi/pkg/kube/pvinfo"
@@ -22,7 +23,7 @@ import (
 
 const (
 	// Most claims get a node sooner than this, and then cost no writes.
-	waitingAfter = 5 * time.Second
+	waitingDelay = 5 * time.Second
 	// A node older than this says little of a new one.
 	newNodeAge = time.Hour
 	// A node that has no driver by this age gets none, and says nothing of those that do.
@@ -117,13 +118,12 @@ func newCapacity(class string, bytes int64, rules []metav1.LabelSelectorRequirem
 func (s clusterState) waitingClasses() (names []string) {
 	waiting := map[string]bool{}
 	for _, claim := range s.claims {
-		if claim.Spec.StorageClassName != nil && s.now.Sub(claim.CreationTimestamp.Time) >= waitingAfter {
+		if claim.Spec.StorageClassName != nil && s.now.Sub(claim.CreationTimestamp.Time) >= waitingDelay {
 			waiting[*claim.Spec.StorageClassName] = true
 		}
 	}
 	for _, class := range s.classes {
-		delayed := class.VolumeBindingMode != nil &&
-			*class.VolumeBindingMode == storagev1.VolumeBindingWaitForFirstConsumer
+		delayed := ptr.Deref(class.VolumeBindingMode, "") == storagev1.VolumeBindingWaitForFirstConsumer
 		if waiting[class.Name] && class.Provisioner == volume.DriverName && delayed {
 			names = append(names, class.Name)
 		}

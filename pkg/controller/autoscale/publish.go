@@ -10,21 +10,19 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/klog/v2"
 
+	"github.com/localpath-csi/localpath-csi/pkg/api/v1alpha1"
 	"github.com/localpath-csi/localpath-csi/pkg/kube"
+	"github.com/localpath-csi/localpath-csi/pkg/kube/claims"
 	"github.com/localpath-csi/localpath-csi/pkg/kube/pvinfo"
-	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
 
 const (
-	// TemplateLabel marks the CSIStorageCapacity objects of this package.
-	TemplateLabel = volume.DriverName + "/template"
-
 	syncInterval = 2 * time.Second
 	syncTimeout  = 30 * time.Second
 )
@@ -42,22 +40,24 @@ type Publisher struct {
 func (p Publisher) Run(ctx context.Context) {
 	// A node that joins must be left out before it is ready for pods.
 	joined := make(chan struct{}, 1)
-	nodes := p.Client.Nodes().Cache(trimNode, func() {
+	nodes := p.Client.Nodes().Cache(kube.CacheOptions[*corev1.Node]{Trim: trimNode, Added: func() {
 		select {
 		case joined <- struct{}{}:
 		default:
 		}
-	})
-	classes := p.Client.Classes().Cache(whole, nil)
-	claims := p.Client.Claims(kube.AllNamespaces).Cache(trimClaim, nil)
-	volumes := p.Client.Volumes().Cache(trimVolume, nil)
-	capacities := p.Client.Capacities(p.Namespace).Cache(whole, nil)
+	}})
+	classes := p.Client.Classes().Cache(trimmedBy(dropManagedFields[*storagev1.StorageClass]))
+	claims := p.Client.Claims(kube.AllNamespaces).Cache(trimmedBy(trimClaim))
+	volumes := p.Client.Volumes().Cache(trimmedBy(trimVolume))
+	capacities := p.Client.Capacities(p.Namespace).Cache(trimmedBy(dropManagedFields[*storagev1.CSIStorageCapacity]))
 
 	var running sync.WaitGroup
 	defer running.Wait()
-	for _, run := range []func(context.Context){nodes.Run, classes.Run, claims.Run, volumes.Run, capacities.Run} {
-		running.Go(func() { run(ctx) })
-	}
+	running.Go(func() { nodes.Run(ctx) })
+	running.Go(func() { classes.Run(ctx) })
+	running.Go(func() { claims.Run(ctx) })
+	running.Go(func() { volumes.Run(ctx) })
+	running.Go(func() { capacities.Run(ctx) })
 	cache.WaitForCacheSync(ctx.Done(),
 		nodes.HasSynced, classes.HasSynced, claims.HasSynced, volumes.HasSynced, capacities.HasSynced)
 	for ctx.Err() == nil {
@@ -83,7 +83,7 @@ func (p Publisher) sync(ctx context.Context, state clusterState) (failed error) 
 	for _, c := range state.templateCapacities() {
 		sum := sha256.Sum256(fmt.Appendln(nil, p.PodUID, c.StorageClassName, c.NodeTopology, c.Capacity))
 		c.Name = fmt.Sprintf("template-%x", sum[:8])
-		c.Labels = map[string]string{TemplateLabel: "true"}
+		c.Labels = map[string]string{v1alpha1.TemplateLabel: "true"}
 		c.OwnerReferences = []metav1.OwnerReference{{APIVersion: "v1", Kind: "Pod", Name: p.PodName, UID: p.PodUID}}
 		missing[c.Name] = c
 	}
@@ -91,21 +91,24 @@ func (p Publisher) sync(ctx context.Context, state clusterState) (failed error) 
 	for _, c := range state.capacities {
 		if missing[c.Name] != nil {
 			delete(missing, c.Name)
-		} else if c.Labels[TemplateLabel] != "" {
-			if err := api.Remove(ctx, c, nil); !apierrors.IsNotFound(err) {
-				failed = errors.Join(failed, err)
-			}
+		} else if c.Labels[v1alpha1.TemplateLabel] != "" {
+			failed = errors.Join(failed, kube.IgnoreNotFound(api.Remove(ctx, c, nil)))
 		}
 	}
 	for _, c := range missing {
-		if err := api.Create(ctx, c); !apierrors.IsAlreadyExists(err) {
-			failed = errors.Join(failed, err)
-		}
+		failed = errors.Join(failed, kube.IgnoreExists(api.Create(ctx, c)))
 	}
 	return failed
 }
 
-func whole[Object any](object Object) Object { return object }
+func trimmedBy[Object runtime.Object](trim func(Object) Object) kube.CacheOptions[Object] {
+	return kube.CacheOptions[Object]{Trim: trim}
+}
+
+func dropManagedFields[Object metav1.Object](object Object) Object {
+	object.SetManagedFields(nil)
+	return object
+}
 
 func identity(object metav1.ObjectMeta) metav1.ObjectMeta {
 	return metav1.ObjectMeta{
@@ -124,10 +127,7 @@ func trimNode(node *corev1.Node) *corev1.Node {
 func trimClaim(claim *corev1.PersistentVolumeClaim) *corev1.PersistentVolumeClaim {
 	trimmed := &corev1.PersistentVolumeClaim{ObjectMeta: identity(claim.ObjectMeta)}
 	if claim.Spec.VolumeName == "" && claim.Annotations[pvinfo.SelectedNode] == "" {
-		trimmed.Spec.StorageClassName = claim.Spec.StorageClassName
-		if name, set := claim.Annotations[corev1.BetaStorageClassAnnotation]; set {
-			trimmed.Spec.StorageClassName = &name
-		}
+		trimmed.Spec.StorageClassName = claims.Class(claim)
 	}
 	return trimmed
 }

@@ -7,19 +7,15 @@ import (
 	"errors"
 
 	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/component-helpers/storage/ephemeral"
 	"k8s.io/klog/v2"
 
+	"github.com/localpath-csi/localpath-csi/pkg/api/v1alpha1"
 	"github.com/localpath-csi/localpath-csi/pkg/kube"
+	"github.com/localpath-csi/localpath-csi/pkg/kube/claims"
+	"github.com/localpath-csi/localpath-csi/pkg/kube/pvinfo"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
-)
-
-const (
-	selectedNodeAnnotation = "volume.kubernetes.io/selected-node"
-	// selectedForAnnotation, on a claim, is the UID of the pod whose node was selected.
-	selectedForAnnotation = volume.DriverName + "/selected-for"
-	boundAnnotation       = volume.DriverName + "/claims-bound"
 )
 
 // SelectNodes serves such pods until ctx ends. A node with no room drops the selection, so a pod is
@@ -28,19 +24,19 @@ func SelectNodes(ctx context.Context, client *kube.Client) {
 	client.Pods(kube.AllNamespaces).Run(ctx, kube.Reconciler[*corev1.Pod]{
 		Job:       "select a pod's node for its claims",
 		Fields:    "status.phase=Pending,spec.nodeName!=",
-		Reconcile: func(ctx context.Context, pod *corev1.Pod) error { return serve(ctx, client, pod) },
+		Reconcile: func(ctx context.Context, pod *corev1.Pod) error { return reconcile(ctx, client, pod) },
 	})
 }
 
-func serve(ctx context.Context, client *kube.Client, pod *corev1.Pod) (unbound error) {
-	if pod.DeletionTimestamp != nil || pod.Annotations[boundAnnotation] != "" {
+func reconcile(ctx context.Context, client *kube.Client, pod *corev1.Pod) (unbound error) {
+	if pod.DeletionTimestamp != nil || pod.Annotations[v1alpha1.ClaimsBoundAnnotation] != "" {
 		return nil
 	}
 	waited := false
 	for _, v := range pod.Spec.Volumes {
 		claim, err := claimOf(ctx, client, pod, v)
 		if claim != nil {
-			waited = waited || claim.Annotations[selectedForAnnotation] == string(pod.UID)
+			waited = waited || claim.Annotations[v1alpha1.SelectedForAnnotation] == string(pod.UID)
 			err = selectNode(ctx, client, pod, claim)
 		}
 		if unbound == nil || err != nil && errors.Is(unbound, kube.ErrWaiting) {
@@ -51,26 +47,26 @@ func serve(ctx context.Context, client *kube.Client, pod *corev1.Pod) (unbound e
 		return unbound
 	}
 	// The kubelet would look again only after its own back-off of over 10 s.
-	if err := client.Pods(pod.Namespace).Annotate(ctx, pod.Name, boundAnnotation,
-		"true", "status"); !apierrors.IsNotFound(err) {
-		return err
-	}
-	return nil
+	pods := client.Pods(pod.Namespace)
+	return kube.IgnoreNotFound(pods.Annotate(ctx, pod.Name, v1alpha1.ClaimsBoundAnnotation, "true", "status"))
 }
 
 // claimOf gives nil for a volume that is no claim of the pod's.
 func claimOf(
 	ctx context.Context, client *kube.Client, pod *corev1.Pod, v corev1.Volume,
 ) (*corev1.PersistentVolumeClaim, error) {
-	name := pod.Name + "-" + v.Name
-	if v.PersistentVolumeClaim != nil {
+	var name string
+	switch {
+	case v.PersistentVolumeClaim != nil:
 		name = v.PersistentVolumeClaim.ClaimName
-	} else if v.Ephemeral == nil {
+	case v.Ephemeral != nil:
+		name = ephemeral.VolumeClaimName(pod, &v)
+	default:
 		return nil, nil
 	}
 	claim, err := client.Claims(pod.Namespace).Get(ctx, name)
 	if err != nil {
-		return nil, waitIfRacing(err)
+		return nil, kube.WaitIfStale(err)
 	}
 	if claim.DeletionTimestamp != nil || v.Ephemeral != nil && !metav1.IsControlledBy(claim, pod) {
 		return nil, kube.ErrWaiting // for the claim that will take this one's place
@@ -83,7 +79,7 @@ func selectNode(ctx context.Context, client *kube.Client, pod *corev1.Pod, claim
 	if claim.Status.Phase == corev1.ClaimBound {
 		return nil
 	}
-	name := className(claim)
+	name := claims.Class(claim)
 	if claim.Spec.VolumeName != "" || name == nil {
 		return kube.ErrWaiting // to bind, or to be given the default class
 	}
@@ -92,33 +88,19 @@ func selectNode(ctx context.Context, client *kube.Client, pod *corev1.Pod, claim
 	}
 	class, err := client.Classes().Get(ctx, *name)
 	if err != nil {
-		return waitIfRacing(err)
+		return kube.WaitIfStale(err)
 	}
 	if class.Provisioner != volume.DriverName {
 		return kube.ErrWaiting // `adopt --classes` may yet make it ours
 	}
-	if claim.Annotations[selectedNodeAnnotation] == "" {
-		metav1.SetMetaDataAnnotation(&claim.ObjectMeta, selectedNodeAnnotation, pod.Spec.NodeName)
-		metav1.SetMetaDataAnnotation(&claim.ObjectMeta, selectedForAnnotation, string(pod.UID))
+	if claim.Annotations[pvinfo.SelectedNode] == "" {
+		metav1.SetMetaDataAnnotation(&claim.ObjectMeta, pvinfo.SelectedNode, pod.Spec.NodeName)
+		metav1.SetMetaDataAnnotation(&claim.ObjectMeta, v1alpha1.SelectedForAnnotation, string(pod.UID))
 		if err := client.Claims(claim.Namespace).Update(ctx, claim); err != nil {
-			return waitIfRacing(err)
+			return kube.WaitIfStale(err)
 		}
 		klog.InfoS("Selected a pod's node for its claim", "pod", klog.KObj(pod), "claim", claim.Name,
 			"node", pod.Spec.NodeName)
 	}
 	return kube.ErrWaiting
-}
-
-func className(claim *corev1.PersistentVolumeClaim) *string {
-	if name, set := claim.Annotations[corev1.BetaStorageClassAnnotation]; set {
-		return &name
-	}
-	return claim.Spec.StorageClassName
-}
-
-func waitIfRacing(err error) error {
-	if apierrors.IsNotFound(err) || apierrors.IsConflict(err) {
-		return kube.ErrWaiting
-	}
-	return err
 }

@@ -7,7 +7,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/klog/v2"
 
@@ -24,11 +23,7 @@ func NominateNodes(ctx context.Context, client *kube.Client, namespace string) {
 	client.Pods(kube.AllNamespaces).Run(ctx, kube.Reconciler[*corev1.Pod]{
 		Job: "nominate a node with room", Fields: "spec.nodeName=",
 		Reconcile: func(ctx context.Context, pod *corev1.Pod) error {
-			err := nominate(ctx, client, namespace, pod)
-			if apierrors.IsNotFound(err) || apierrors.IsConflict(err) {
-				return kube.ErrWaiting
-			}
-			return err
+			return kube.WaitIfStale(nominate(ctx, client, namespace, pod))
 		},
 	})
 }
@@ -59,12 +54,12 @@ func nominate(ctx context.Context, client *kube.Client, namespace string, pod *c
 	if err != nil {
 		return err
 	}
-	roomy := nodesWithRoom(pod, demands, nodes.Items, capacities.Items)
-	if len(roomy) == 0 {
+	candidates := nodesWithRoom(pod, demands, nodes.Items, capacities.Items)
+	if len(candidates) == 0 {
 		return kube.ErrWaiting
 	}
 	// By chance, so that a node which the scheduler turns down is not the only one that it is ever offered.
-	node := roomy[rand.N(len(roomy))]
+	node := candidates[rand.N(len(candidates))]
 	klog.V(1).InfoS("Nominating a node with room for all of a pod's claims", "pod", klog.KObj(pod), "node", node)
 	return client.Pods(pod.Namespace).Nominate(ctx, pod, node)
 }

@@ -2,6 +2,7 @@
 package reschedule
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -27,7 +28,7 @@ import (
 const (
 	provisionerAnnotation = "volume.kubernetes.io/storage-provisioner"
 	// Most claims have their volume by this age, and cost no request.
-	firstLookAfter = 5 * time.Second
+	firstCheckDelay = 5 * time.Second
 	// A driver that restarts is back within this.
 	outageTimeout = 30 * time.Second
 	// A claim that waits is looked at more often than this, so an older note is of an outage that may have ended.
@@ -55,7 +56,7 @@ func (r releaser) reconcile(ctx context.Context, claim *corev1.PersistentVolumeC
 	if !claims.Pending(claim) || node == "" || claim.Annotations[provisionerAnnotation] != volume.DriverName {
 		return nil
 	}
-	if _, up := r.working.Get(node); up || time.Since(claim.CreationTimestamp.Time) < firstLookAfter {
+	if _, up := r.working.Get(node); up || time.Since(claim.CreationTimestamp.Time) < firstCheckDelay {
 		return kube.ErrWaiting
 	}
 	outage, err := r.outage(ctx, node)
@@ -77,7 +78,10 @@ func (r releaser) reconcile(ctx context.Context, claim *corev1.PersistentVolumeC
 		return err
 	}
 	klog.InfoS("Handed a claim back to the scheduler", "claim", klog.KObj(claim), "node", node, "why", outage)
-	return r.announce(ctx, claim, fmt.Sprintf("Node %s %s, so the claim is scheduled again", node, outage))
+	event := kube.NewEvent(kube.ClaimRef(claim.Namespace, claim.Name, claim.UID), corev1.EventTypeNormal,
+		"Rescheduled", fmt.Sprintf("Node %s %s, so the claim is scheduled again", node, outage))
+	event.GenerateName = "rescheduled-"
+	return r.client.Raise(ctx, event)
 }
 
 // outage says why a node makes no volumes, or gives "".
@@ -110,7 +114,7 @@ func (r releaser) outage(ctx context.Context, name string) (string, error) {
 func (r releaser) downFor(node string, down bool) time.Duration {
 	if !down {
 		r.outages.Delete(node)
-		r.working.Set(node, nil, firstLookAfter)
+		r.working.Set(node, nil, firstCheckDelay)
 		return 0
 	}
 	noted, _ := r.outages.Get(node)
@@ -125,10 +129,8 @@ func (r releaser) downFor(node string, down bool) time.Duration {
 // checkWanted gives ErrWaiting for a claim whose PV is about to bind, and for one that nothing would give another node.
 // Someone may have picked that one's node by hand.
 func (r releaser) checkWanted(ctx context.Context, claim *corev1.PersistentVolumeClaim) error {
-	if _, err := r.client.Volumes().Get(ctx, claims.VolumeName(claim)); err == nil {
-		return kube.ErrWaiting
-	} else if !apierrors.IsNotFound(err) {
-		return err
+	if _, err := r.client.Volumes().Get(ctx, claims.VolumeName(claim)); !apierrors.IsNotFound(err) {
+		return cmp.Or(err, kube.ErrWaiting)
 	}
 	class, err := r.client.Classes().Get(ctx, claims.ClassName(claim))
 	if err != nil || ptr.Deref(class.VolumeBindingMode, "") == storagev1.VolumeBindingImmediate {
@@ -156,7 +158,7 @@ func (r releaser) withdrawCapacity(ctx context.Context, node string) error {
 	}
 	for i := range published.Items {
 		if capacity := &published.Items[i]; nodeOf(capacity) == volume.TopologyValue(node) {
-			if err := api.Remove(ctx, capacity, nil); err != nil && !apierrors.IsNotFound(err) {
+			if err := api.Remove(ctx, capacity, nil); kube.IgnoreNotFound(err) != nil {
 				return err
 			}
 		}
@@ -167,17 +169,4 @@ func (r releaser) withdrawCapacity(ctx context.Context, node string) error {
 // nodeOf gives the topology value of the node whose room this is, or "".
 func nodeOf(capacity *storagev1.CSIStorageCapacity) string {
 	return ptr.Deref(capacity.NodeTopology, metav1.LabelSelector{}).MatchLabels[volume.TopologyKey]
-}
-
-func (r releaser) announce(ctx context.Context, claim *corev1.PersistentVolumeClaim, message string) error {
-	now := metav1.Now()
-	return r.client.Events(claim.Namespace).Create(ctx, &corev1.Event{
-		ObjectMeta: metav1.ObjectMeta{Namespace: claim.Namespace, GenerateName: "rescheduled-"},
-		InvolvedObject: corev1.ObjectReference{
-			APIVersion: "v1", Kind: "PersistentVolumeClaim", Namespace: claim.Namespace, Name: claim.Name,
-			UID: claim.UID,
-		},
-		Type: corev1.EventTypeNormal, Reason: "Rescheduled", Message: message,
-		Source: corev1.EventSource{Component: volume.DriverName}, Count: 1, FirstTimestamp: now, LastTimestamp: now,
-	})
 }

@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	snapshotv1 "github.com/kubernetes-csi/external-snapshotter/client/v8/apis/volumesnapshot/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -17,8 +18,8 @@ import (
 
 func TestWhichSnapshotsAreReleased(t *testing.T) {
 	type (
-		content  = kube.VolumeSnapshotContent
-		snapshot = kube.VolumeSnapshot
+		content  = snapshotv1.VolumeSnapshotContent
+		snapshot = snapshotv1.VolumeSnapshot
 	)
 	long, notYet := metav1.NewTime(time.Now().Add(-time.Hour)), metav1.NewTime(time.Now().Add(time.Hour))
 	for name, c := range map[string]struct {
@@ -30,10 +31,10 @@ func TestWhichSnapshotsAreReleased(t *testing.T) {
 			func(*content, *snapshot) {}, `{"metadata":{"finalizers":["backup"],"resourceVersion":"3"}}`, nil,
 		},
 		"never begun": {func(c *content, _ *snapshot) {
-			c.Labels, c.Status.SnapshotHandle = nil, ""
+			c.Labels, c.Status = nil, nil
 		}, `{"metadata":{"finalizers":[],"resourceVersion":"7"}}`, nil},
 		"perhaps begun": {func(c *content, _ *snapshot) {
-			c.Status.SnapshotHandle = ""
+			c.Status.SnapshotHandle = nil
 		}, `{"metadata":{"finalizers":["backup"],"resourceVersion":"3"}}`, nil},
 		"just deleted": {func(c *content, _ *snapshot) {
 			c.DeletionTimestamp = &notYet
@@ -41,10 +42,12 @@ func TestWhichSnapshotsAreReleased(t *testing.T) {
 		"retained":                  {func(c *content, _ *snapshot) { c.DeletionTimestamp = nil }, "", nil},
 		"still being restored from": {func(c *content, _ *snapshot) { c.Annotations = nil }, "", nil},
 		"another driver's":          {func(c *content, _ *snapshot) { c.Spec.Driver = "other.csi" }, "", nil},
-		"gone":                      {func(c *content, _ *snapshot) { c.Spec.Snapshot.Name = "gone" }, "", nil},
-		"a later one of that name":  {func(_ *content, s *snapshot) { s.UID = "later" }, "", nil},
-		"not deleted":               {func(_ *content, s *snapshot) { s.DeletionTimestamp = nil }, "", nil},
-		"released already":          {func(_ *content, s *snapshot) { s.Finalizers = []string{"backup"} }, "", nil},
+		"gone": {func(c *content, _ *snapshot) {
+			c.Spec.VolumeSnapshotRef.Name = "gone"
+		}, "", nil},
+		"a later one of that name": {func(_ *content, s *snapshot) { s.UID = "later" }, "", nil},
+		"not deleted":              {func(_ *content, s *snapshot) { s.DeletionTimestamp = nil }, "", nil},
+		"released already":         {func(_ *content, s *snapshot) { s.Finalizers = []string{"backup"} }, "", nil},
 	} {
 		stuck := newContent()
 		stuck.DeletionTimestamp, stuck.Annotations = &long, map[string]string{kube.BeingDeletedAnnotation: "yes"}
@@ -69,11 +72,13 @@ func TestWhichSnapshotsAreReleased(t *testing.T) {
 	}
 }
 
-func newContent() *kube.VolumeSnapshotContent {
-	c := &kube.VolumeSnapshotContent{}
+func newContent() *snapshotv1.VolumeSnapshotContent {
+	c := &snapshotv1.VolumeSnapshotContent{}
 	c.Name, c.UID, c.ResourceVersion = "content", "uid", "7"
 	c.Labels = map[string]string{kube.ManagedByLabel: "sidecar"}
-	c.Spec.Driver, c.Status.SnapshotHandle = volume.DriverName, "snapshot"
-	c.Spec.Snapshot = corev1.ObjectReference{Namespace: "shop", Name: "nightly", UID: "snapshot-uid"}
+	c.Spec.Driver, c.Status = volume.DriverName, &snapshotv1.VolumeSnapshotContentStatus{
+		SnapshotHandle: new("snapshot"),
+	}
+	c.Spec.VolumeSnapshotRef = corev1.ObjectReference{Namespace: "shop", Name: "nightly", UID: "snapshot-uid"}
 	return c
 }

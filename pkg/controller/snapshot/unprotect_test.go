@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"testing"
 
+	snapshotv1 "github.com/kubernetes-csi/external-snapshotter/client/v8/apis/volumesnapshot/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -15,8 +16,8 @@ import (
 
 func TestWhichSnapshotsAreUnprotected(t *testing.T) {
 	type objects struct {
-		snapshot *kube.VolumeSnapshot
-		content  *kube.VolumeSnapshotContent
+		snapshot *snapshotv1.VolumeSnapshot
+		content  *snapshotv1.VolumeSnapshotContent
 		claim    *corev1.PersistentVolumeClaim
 	}
 	const freed = `{"metadata":{"finalizers":["backup"],"resourceVersion":"3"}}`
@@ -30,17 +31,19 @@ func TestWhichSnapshotsAreUnprotected(t *testing.T) {
 		"another's claim": {func(o objects) {
 			o.claim.Status.Phase, o.claim.Spec.DataSource.Name = corev1.ClaimPending, "x"
 		}, freed, nil},
-		"content gone":     {func(o objects) { o.snapshot.Status.Content = "gone" }, freed, nil},
+		"content gone": {func(o objects) {
+			o.snapshot.Status.BoundVolumeSnapshotContentName = new("gone")
+		}, freed, nil},
 		"not deleted":      {func(o objects) { o.snapshot.DeletionTimestamp = nil }, "", nil},
 		"another driver's": {func(o objects) { o.content.Spec.Driver = "other.csi" }, "", nil},
 	} {
 		claims := &corev1.PersistentVolumeClaimList{Items: make([]corev1.PersistentVolumeClaim, 1)}
-		o := objects{&kube.VolumeSnapshot{}, newContent(), &claims.Items[0]}
+		o := objects{&snapshotv1.VolumeSnapshot{}, newContent(), &claims.Items[0]}
 		o.snapshot.ObjectMeta = metav1.ObjectMeta{
 			Namespace: "shop", Name: "nightly", ResourceVersion: "3",
 			DeletionTimestamp: new(metav1.Now()), Finalizers: []string{sourceFinalizer, "backup"},
 		}
-		o.snapshot.Status.Content = "content"
+		o.snapshot.Status = &snapshotv1.VolumeSnapshotStatus{BoundVolumeSnapshotContentName: new("content")}
 		o.claim.Spec.DataSource = &corev1.TypedLocalObjectReference{Kind: "VolumeSnapshot", Name: "nightly"}
 		o.claim.Status.Phase = corev1.ClaimBound
 		c.change(o)

@@ -2,7 +2,6 @@
 package claims
 
 import (
-	"cmp"
 	"encoding/json"
 	"slices"
 
@@ -17,7 +16,7 @@ import (
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
 
-// DroppedSource says, of a claim, what HasDroppedSource means.
+// DroppedSource explains HasDroppedSource to a user, in a sentence about the claim.
 const DroppedSource = "its dataSourceRef names a namespace, and the API server has dropped it because the " +
 	"feature gate CrossNamespaceVolumeDataSource is off, so the volume would be empty"
 
@@ -29,10 +28,21 @@ func Pending(claim *corev1.PersistentVolumeClaim) bool {
 	return claim.Spec.VolumeName == "" && claim.DeletionTimestamp == nil
 }
 
-// ClassName is the name of a claim's class.
-func ClassName(claim *corev1.PersistentVolumeClaim) string {
-	return cmp.Or(claim.Annotations[corev1.BetaStorageClassAnnotation], ptr.Deref(claim.Spec.StorageClassName, ""))
+// Key is the namespace and name of a claim.
+func Key(claim *corev1.PersistentVolumeClaim) volume.Claim {
+	return volume.Claim{Namespace: claim.Namespace, Name: claim.Name}
 }
+
+// Class is the name of a claim's class, or nil if the claim has yet to be given the default one.
+func Class(claim *corev1.PersistentVolumeClaim) *string {
+	if name, set := claim.Annotations[corev1.BetaStorageClassAnnotation]; set {
+		return &name
+	}
+	return claim.Spec.StorageClassName
+}
+
+// ClassName is the name of a claim's class, or empty if it has none.
+func ClassName(claim *corev1.PersistentVolumeClaim) string { return ptr.Deref(Class(claim), "") }
 
 // VolumeName is the name that csi-provisioner gives to a claim's volume and PV.
 func VolumeName(claim *corev1.PersistentVolumeClaim) string { return "pvc-" + string(claim.UID) }
@@ -75,8 +85,8 @@ func Of(pod *corev1.Pod) (names []string) {
 	return slices.Compact(names)
 }
 
-// AllowedTerm gives the labels by which the first term of a class's allowedTopologies that matches a node does so.
-// It reports whether the class allows the node.
+// AllowedTerm reports whether a class's allowedTopologies allow a node. It also gives the node's labels that the
+// first matching term names.
 func AllowedTerm(class *storagev1.StorageClass, node *corev1.Node) (labels.Set, bool) {
 	for _, term := range class.AllowedTopologies {
 		matched := labels.Set{}
@@ -98,8 +108,8 @@ func HasDroppedSource(claim *corev1.PersistentVolumeClaim) bool {
 	if claim.Spec.DataSourceRef != nil || claim.Spec.DataSource != nil {
 		return false
 	}
-	applied := field([]byte(claim.Annotations[corev1.LastAppliedConfigAnnotation]), "spec", "dataSourceRef",
-		"namespace")
+	lastApplied := []byte(claim.Annotations[corev1.LastAppliedConfigAnnotation])
+	applied := field(lastApplied, "spec", "dataSourceRef", "namespace")
 	return applied != nil && applied != "" || slices.ContainsFunc(claim.ManagedFields, ownsSourceNamespace)
 }
 

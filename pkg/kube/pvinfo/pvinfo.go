@@ -1,4 +1,4 @@
-// Package pvinfo says where a PersistentVolume's data is.
+// Package pvinfo reads PersistentVolumes: which volume a PV leads to, on which node, and after which moves.
 package pvinfo
 
 import (
@@ -7,8 +7,10 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
 
+	"github.com/localpath-csi/localpath-csi/pkg/api/v1alpha1"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
 
@@ -17,12 +19,6 @@ const SelectedNode = "volume.kubernetes.io/selected-node"
 
 // LocalPathNode is the annotation by which local-path names the node of a PV.
 const LocalPathNode = "local.path.provisioner/selected-node"
-
-// AdoptedFrom is the annotation that keeps, on an adopted PV or class, what an undo needs.
-const AdoptedFrom = volume.DriverName + "/adopted-from"
-
-// Forgotten is the annotation with the time at which `forget` last took a Node's PVs.
-const Forgotten = volume.DriverName + "/forgotten"
 
 // ID is the volume that a PV of this driver names. It is empty for any other PV.
 func ID(pv *corev1.PersistentVolume) volume.ID {
@@ -63,7 +59,7 @@ func Allows(pv *corev1.PersistentVolume, node *corev1.Node) bool {
 	if !Pinned(pv) {
 		return true
 	}
-	// a bad term matches nothing
+	// A term that cannot be parsed matches nothing.
 	matches, _ := nodeaffinity.NewLazyErrorNodeSelector(pv.Spec.NodeAffinity.Required).Match(node)
 	return matches
 }
@@ -165,4 +161,18 @@ func Names(pv *corev1.PersistentVolume, node string) bool {
 	values := Values(pv) // old versions of local-path put the node's name under the hostname label
 	return pv.Annotations[LocalPathNode] == node || slices.Contains(values, node) ||
 		slices.Contains(values, volume.TopologyValue(node))
+}
+
+const maxPredecessors = 8
+
+// Succeeds reports whether committed moves have led from a volume to this PV. A node that was away goes by that.
+func Succeeds(pv *corev1.PersistentVolume, id volume.ID) bool {
+	return slices.Contains(strings.Fields(pv.Annotations[v1alpha1.MovedFromAnnotation]), string(id))
+}
+
+// MarkSuccessor makes Succeeds true.
+func MarkSuccessor(pv *corev1.PersistentVolume, id volume.ID) {
+	ids := append(strings.Fields(pv.Annotations[v1alpha1.MovedFromAnnotation]), string(id))
+	latest := ids[max(0, len(ids)-maxPredecessors):]
+	metav1.SetMetaDataAnnotation(&pv.ObjectMeta, v1alpha1.MovedFromAnnotation, strings.Join(latest, " "))
 }

@@ -58,19 +58,20 @@ func sameDomain(key string, a, b *corev1.Node) bool {
 	return inA && inB && value == other
 }
 
-// repelled looks at anti-affinity both ways.
-func (c Cluster) repelled(pod *corev1.Pod, node *corev1.Node) string {
+// antiAffinityObstacle looks at anti-affinity both ways.
+func (c Cluster) antiAffinityObstacle(pod *corev1.Pod, node *corev1.Node) string {
 	own := c.antiAffinity(pod)
 	for _, name := range slices.Sorted(maps.Keys(c.pods)) {
 		for _, other := range c.pods[name] {
 			for _, t := range own {
 				if sameDomain(t.key, node, c.nodes[name]) && t.matches(other) {
-					return fmt.Sprintf("its anti-affinity keeps it from pod %s, on %s", nameFrom(pod, other), name)
+					return fmt.Sprintf("its anti-affinity keeps it from pod %s, on %s", relativeName(pod, other), name)
 				}
 			}
 			for _, t := range c.antiAffinity(other) {
 				if sameDomain(t.key, node, c.nodes[name]) && t.matches(pod) {
-					return fmt.Sprintf("the anti-affinity of pod %s, on %s, keeps it away", nameFrom(pod, other), name)
+					return fmt.Sprintf("the anti-affinity of pod %s, on %s, keeps it away",
+						relativeName(pod, other), name)
 				}
 			}
 		}
@@ -78,8 +79,8 @@ func (c Cluster) repelled(pod *corev1.Pod, node *corev1.Node) string {
 	return ""
 }
 
-// lacksCompany looks at affinity. As in the scheduler, only a pod that matches all the terms counts for any.
-func (c Cluster) lacksCompany(pod *corev1.Pod, node *corev1.Node) string {
+// affinityObstacle looks at affinity. As in the scheduler, only a pod that matches all the terms counts for any.
+func (c Cluster) affinityObstacle(pod *corev1.Pod, node *corev1.Node) string {
 	terms := c.terms(pod, orZero(orZero(pod.Spec.Affinity).PodAffinity).RequiredDuringSchedulingIgnoredDuringExecution)
 	if len(terms) == 0 {
 		return ""

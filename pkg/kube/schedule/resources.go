@@ -10,7 +10,7 @@ import (
 	"k8s.io/component-helpers/resource"
 )
 
-func (c Cluster) lacksResources(pod *corev1.Pod, node *corev1.Node) string {
+func (c Cluster) resourceObstacle(pod *corev1.Pod, node *corev1.Node) string {
 	others := c.pods[node.Name]
 	if most := node.Status.Allocatable.Pods().Value(); int64(len(others)) >= most {
 		return fmt.Sprintf("the node has its limit of %d pods", most)
@@ -38,11 +38,11 @@ func (c Cluster) lacksResources(pod *corev1.Pod, node *corev1.Node) string {
 	return ""
 }
 
-func (c Cluster) portTaken(pod *corev1.Pod, node *corev1.Node) string {
+func (c Cluster) portObstacle(pod *corev1.Pod, node *corev1.Node) string {
 	for _, wanted := range hostPorts(pod) {
 		for _, other := range c.pods[node.Name] {
 			if slices.ContainsFunc(hostPorts(other), wanted.collides) {
-				return fmt.Sprintf("pod %s has host port %d there", nameFrom(pod, other), wanted.number)
+				return fmt.Sprintf("pod %s has host port %d there", relativeName(pod, other), wanted.number)
 			}
 		}
 	}
@@ -63,23 +63,13 @@ func (p hostPort) collides(other hostPort) bool {
 }
 
 func hostPorts(pod *corev1.Pod) (ports []hostPort) {
-	add := func(container *corev1.Container) {
+	for _, container := range LongRunning(&pod.Spec) {
 		for _, port := range container.Ports {
 			if port.HostPort > 0 {
-				ports = append(ports, hostPort{
-					cmp.Or(port.HostIP, anyAddress), cmp.Or(port.Protocol, corev1.ProtocolTCP), port.HostPort,
-				})
+				address, protocol := cmp.Or(port.HostIP, anyAddress), cmp.Or(port.Protocol, corev1.ProtocolTCP)
+				ports = append(ports, hostPort{address, protocol, port.HostPort})
 			}
 		}
-	}
-	for i := range pod.Spec.InitContainers {
-		if container := &pod.Spec.InitContainers[i]; orZero(container.RestartPolicy) ==
-			corev1.ContainerRestartPolicyAlways {
-			add(container)
-		}
-	}
-	for i := range pod.Spec.Containers {
-		add(&pod.Spec.Containers[i])
 	}
 	return ports
 }

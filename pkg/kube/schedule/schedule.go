@@ -42,6 +42,14 @@ func Finished(pod *corev1.Pod) bool {
 	return pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed
 }
 
+// LongRunning gives a pod's sidecars and its ordinary containers.
+func LongRunning(pod *corev1.PodSpec) []corev1.Container {
+	sidecars := slices.DeleteFunc(slices.Clone(pod.InitContainers), func(c corev1.Container) bool {
+		return orZero(c.RestartPolicy) != corev1.ContainerRestartPolicyAlways
+	})
+	return append(sidecars, pod.Containers...)
+}
+
 // With is the cluster once a pod runs on a node.
 func (c Cluster) With(pod *corev1.Pod, node string) Cluster {
 	c.pods = maps.Clone(c.pods)
@@ -52,19 +60,17 @@ func (c Cluster) With(pod *corev1.Pod, node string) Cluster {
 // Without is the cluster once a pod has left the node that it names.
 func (c Cluster) Without(pod *corev1.Pod) Cluster {
 	c.pods = maps.Clone(c.pods)
-	c.pods[pod.Spec.NodeName] = slices.DeleteFunc(slices.Clone(c.pods[pod.Spec.NodeName]),
-		func(other *corev1.Pod) bool {
-			return other.Namespace == pod.Namespace && other.Name == pod.Name
-		})
+	same := func(other *corev1.Pod) bool { return other.Namespace == pod.Namespace && other.Name == pod.Name }
+	c.pods[pod.Spec.NodeName] = slices.DeleteFunc(slices.Clone(c.pods[pod.Spec.NodeName]), same)
 	return c
 }
 
 // Obstacle says in a clause what keeps a new pod off a node, or gives "". The pod has a nodeName only if its author set
 // one.
 func (c Cluster) Obstacle(pod *corev1.Pod, node *corev1.Node) string {
-	checks := []func(*corev1.Pod, *corev1.Node) string{NodeObstacle, c.lacksResources, c.portTaken}
+	checks := []func(*corev1.Pod, *corev1.Node) string{NodeObstacle, c.resourceObstacle, c.portObstacle}
 	if pod.Spec.NodeName == "" { // the kubelet's own admission stops short of these
-		checks = append(checks, c.repelled, c.lacksCompany, c.skewed)
+		checks = append(checks, c.antiAffinityObstacle, c.affinityObstacle, c.spreadObstacle)
 	}
 	for _, check := range checks {
 		if obstacle := check(pod, node); obstacle != "" {
@@ -74,8 +80,8 @@ func (c Cluster) Obstacle(pod *corev1.Pod, node *corev1.Node) string {
 	return ""
 }
 
-// nameFrom names another pod as a message about this one would.
-func nameFrom(pod, other *corev1.Pod) string {
+// relativeName names another pod, and leaves out the namespace if that is the same.
+func relativeName(pod, other *corev1.Pod) string {
 	if pod.Namespace == other.Namespace {
 		return other.Name
 	}

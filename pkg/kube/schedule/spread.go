@@ -9,11 +9,9 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 )
 
-func (c Cluster) skewed(pod *corev1.Pod, node *corev1.Node) string {
-	rules := slices.DeleteFunc(slices.Clone(pod.Spec.TopologySpreadConstraints),
-		func(rule corev1.TopologySpreadConstraint) bool {
-			return rule.WhenUnsatisfiable != corev1.DoNotSchedule
-		})
+func (c Cluster) spreadObstacle(pod *corev1.Pod, node *corev1.Node) string {
+	soft := func(rule corev1.TopologySpreadConstraint) bool { return rule.WhenUnsatisfiable != corev1.DoNotSchedule }
+	rules := slices.DeleteFunc(slices.Clone(pod.Spec.TopologySpreadConstraints), soft)
 	if key := missingKey(rules, node); key != "" {
 		return fmt.Sprintf("it is spread over %s, and the node has no such label", key)
 	}

@@ -68,15 +68,15 @@ func nodeOfSnapshot(ctx context.Context, client *kube.Client, r request, name st
 	if err != nil {
 		return "", unreadable("snapshot "+name, err)
 	}
-	if snapshot.Status.Content == "" {
+	if kube.ContentName(snapshot) == "" {
 		return "", notItsSource(r)
 	}
-	content, err := client.SnapshotContents().Get(ctx, snapshot.Status.Content)
+	content, err := client.SnapshotContents().Get(ctx, kube.ContentName(snapshot))
 	if err != nil {
 		return "", unreadable("the content of snapshot "+name, err)
 	}
-	if content.Spec.Snapshot.UID != snapshot.UID || content.Spec.Driver != volume.DriverName ||
-		volume.ID(content.Status.SnapshotHandle) != r.ID {
+	if content.Spec.VolumeSnapshotRef.UID != snapshot.UID || content.Spec.Driver != volume.DriverName ||
+		kube.StatusHandle(content) != r.ID {
 		return "", notItsSource(r)
 	}
 	return content.Labels[volume.TopologyKey], nil

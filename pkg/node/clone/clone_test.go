@@ -11,11 +11,11 @@ import (
 	"sync/atomic"
 	"testing"
 
+	snapshotv1 "github.com/kubernetes-csi/external-snapshotter/client/v8/apis/volumesnapshot/v1"
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/localpath-csi/localpath-csi/pkg/api/noderpc"
 	"github.com/localpath-csi/localpath-csi/pkg/engine"
-	"github.com/localpath-csi/localpath-csi/pkg/kube"
 	"github.com/localpath-csi/localpath-csi/pkg/kube/peers"
 	"github.com/localpath-csi/localpath-csi/pkg/kube/pvinfo"
 	"github.com/localpath-csi/localpath-csi/pkg/transfer"
@@ -30,8 +30,8 @@ type world struct {
 	request       request
 	claim, source corev1.PersistentVolumeClaim
 	pv            corev1.PersistentVolume
-	snapshot      kube.VolumeSnapshot
-	content       kube.VolumeSnapshotContent
+	snapshot      snapshotv1.VolumeSnapshot
+	content       snapshotv1.VolumeSnapshotContent
 	apiAway       bool
 
 	nodes sync.Map
@@ -50,10 +50,11 @@ func newWorld(snapshot bool) *world {
 	w.source.UID, w.source.Spec.VolumeName = "claim", "pv"
 	w.pv.Spec.ClaimRef, w.pv.Spec.NodeAffinity = &corev1.ObjectReference{UID: "claim"}, pvinfo.Affinity("from")
 	w.pv.Spec.CSI = &corev1.CSIPersistentVolumeSource{Driver: volume.DriverName, VolumeHandle: string(id)}
-	w.snapshot.UID, w.snapshot.Status.Content = "snapshot", "content"
+	w.snapshot.UID = "snapshot"
+	w.snapshot.Status = &snapshotv1.VolumeSnapshotStatus{BoundVolumeSnapshotContentName: new("content")}
 	w.content.Labels = map[string]string{volume.TopologyKey: "from"}
-	w.content.Spec.Driver, w.content.Spec.Snapshot.UID, w.content.Status.SnapshotHandle = volume.DriverName,
-		"snapshot", string(id)
+	w.content.Spec.Driver, w.content.Spec.VolumeSnapshotRef.UID = volume.DriverName, "snapshot"
+	w.content.Status = &snapshotv1.VolumeSnapshotContentStatus{SnapshotHandle: new(string(id))}
 	return w
 }
 
@@ -168,10 +169,14 @@ func TestUnwantedCopyIsRefused(t *testing.T) {
 		"another claim's PV":     {false, volume.ErrRefused, func(w *world) { w.pv.Spec.ClaimRef.UID = "other" }},
 		"nobody's PV":            {false, volume.ErrRefused, func(w *world) { w.pv.Spec.ClaimRef = nil }},
 		"another driver's PV":    {false, volume.ErrRefused, func(w *world) { w.pv.Spec.CSI.Driver = "other" }},
-		"an unbound snapshot":    {true, volume.ErrRefused, func(w *world) { w.snapshot.Status.Content = "" }},
-		"another's content":      {true, volume.ErrRefused, func(w *world) { w.content.Spec.Snapshot.UID = "other" }},
-		"a foreign content":      {true, volume.ErrRefused, func(w *world) { w.content.Spec.Driver = "other" }},
-		"no API server":          {false, volume.ErrOffline, func(w *world) { w.apiAway = true }},
+		"an unbound snapshot": {true, volume.ErrRefused, func(w *world) {
+			w.snapshot.Status.BoundVolumeSnapshotContentName = new("")
+		}},
+		"another's content": {true, volume.ErrRefused, func(w *world) {
+			w.content.Spec.VolumeSnapshotRef.UID = "other"
+		}},
+		"a foreign content": {true, volume.ErrRefused, func(w *world) { w.content.Spec.Driver = "other" }},
+		"no API server":     {false, volume.ErrOffline, func(w *world) { w.apiAway = true }},
 	} {
 		t.Run(name, func(t *testing.T) {
 			w := newWorld(v.snapshot)

@@ -52,7 +52,7 @@ func TestAStartKeepsTheLastDisksUnlessTheirConfigMapWasDeletedOnPurpose(t *testi
 		if err != nil {
 			t.Fatal(err)
 		}
-		source := ConfigMap{
+		source := Source{
 			Client: kubetest.Client(t, api), Namespace: "system", Name: "config", Node: "node1", StateDir: stateDir,
 			Fallback: fallback,
 		}

@@ -14,11 +14,11 @@ import (
 	"k8s.io/klog/v2"
 )
 
-// Trouble that comes back within this time is the same episode.
-const calm = 5 * time.Minute
+// A problem that comes back within this time is in the same episode.
+const quietPeriod = 5 * time.Minute
 
 type episode struct {
-	Trouble  trouble   `json:"trouble"`
+	Problem  problem   `json:"trouble"`
 	Began    time.Time `json:"began"`
 	Reported bool      `json:"reported"`
 
@@ -29,12 +29,12 @@ type episode struct {
 // Losing that file costs a repeated warning and nothing more.
 type episodes struct {
 	file    string
-	open    map[trouble]*episode
+	open    map[problem]*episode
 	unsaved bool
 }
 
 func loadEpisodes(file string, now time.Time) *episodes {
-	e := &episodes{file: file, open: map[trouble]*episode{}}
+	e := &episodes{file: file, open: map[problem]*episode{}}
 	var saved []episode
 	text, err := os.ReadFile(file)
 	if err == nil {
@@ -45,7 +45,7 @@ func loadEpisodes(file string, now time.Time) *episodes {
 	}
 	for _, one := range saved {
 		one.lastSeen = now
-		e.open[one.Trouble] = &one
+		e.open[one.Problem] = &one
 	}
 	return e
 }
@@ -53,15 +53,15 @@ func loadEpisodes(file string, now time.Time) *episodes {
 // update begins and ends episodes.
 func (e *episodes) update(found findings, now time.Time) {
 	for _, w := range found.warnings {
-		if e.open[w.trouble] == nil {
-			e.open[w.trouble], e.unsaved = &episode{Trouble: w.trouble, Began: now}, true
+		if e.open[w.problem] == nil {
+			e.open[w.problem], e.unsaved = &episode{Problem: w.problem, Began: now}, true
 		}
-		e.open[w.trouble].lastSeen = now
+		e.open[w.problem].lastSeen = now
 	}
 	for t, one := range e.open {
-		if found.mayLast(t) {
+		if found.mayPersist(t) {
 			one.lastSeen = now
-		} else if now.Sub(one.lastSeen) >= calm {
+		} else if now.Sub(one.lastSeen) >= quietPeriod {
 			delete(e.open, t)
 			e.unsaved = true
 		}
@@ -77,7 +77,8 @@ func (e *episodes) save() {
 	if err == nil {
 		err = renameio.WriteFile(e.file, text, 0o600, renameio.WithTempDir(filepath.Dir(e.file)))
 	}
-	if e.unsaved = err != nil; e.unsaved {
+	e.unsaved = err != nil
+	if err != nil {
 		klog.V(2).InfoS("Cannot save which warnings were raised", "err", err)
 	}
 }

@@ -1,11 +1,11 @@
 package events
 
 import (
+	"cmp"
 	"context"
-	"crypto/sha256"
 	"errors"
-	"fmt"
 	"slices"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
@@ -16,20 +16,24 @@ import (
 
 	"github.com/localpath-csi/localpath-csi/pkg/engine"
 	"github.com/localpath-csi/localpath-csi/pkg/kube"
+	"github.com/localpath-csi/localpath-csi/pkg/kube/claims"
 	"github.com/localpath-csi/localpath-csi/pkg/kube/pvinfo"
 	"github.com/localpath-csi/localpath-csi/pkg/kube/schedule"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
 
-// Fitness is the part of the engine that knows of unfit disks.
-type Fitness interface {
+// By this age of an Immediate claim, the other nodes have had their turn.
+const otherNodesDelay = 20 * time.Second
+
+// Disks is the part of the engine that knows of unfit disks.
+type Disks interface {
 	Disks() []engine.Disk
 	UnfitFor(class volume.Class, className string) error
 }
 
 // WarnWaitingClaims tells the claims that wait for a volume why this node gives them none, until ctx ends.
 // No CSI call can: an unfit node publishes no room, since any would draw pods away from nodes that are fit.
-func (c Cluster) WarnWaitingClaims(ctx context.Context, disks Fitness) {
+func (w *Warner) WarnWaitingClaims(ctx context.Context, disks Disks) {
 	until := func(ctx context.Context, unfit bool) error {
 		return wait.PollUntilContextCancel(ctx, pollInterval, true, func(context.Context) (bool, error) {
 			return slices.ContainsFunc(disks.Disks(), func(d engine.Disk) bool { return d.Unfit != nil }) == unfit, nil
@@ -42,22 +46,21 @@ func (c Cluster) WarnWaitingClaims(ctx context.Context, disks Fitness) {
 			defer stop()
 			_ = until(watching, false)
 		}()
-		c.Client.Claims(kube.AllNamespaces).Run(watching, kube.Reconciler[*corev1.PersistentVolumeClaim]{
+		w.client.Claims(kube.AllNamespaces).Run(watching, kube.Reconciler[*corev1.PersistentVolumeClaim]{
 			Job: "tell a claim of an unfit disk",
 			Reconcile: func(ctx context.Context, claim *corev1.PersistentVolumeClaim) error {
-				return c.warnIfWaiting(ctx, disks, claim)
+				return w.warnIfWaiting(ctx, disks, claim)
 			},
 		})
 	}
 }
 
-func (c Cluster) warnIfWaiting(ctx context.Context, disks Fitness, claim *corev1.PersistentVolumeClaim) error {
+func (w *Warner) warnIfWaiting(ctx context.Context, disks Disks, claim *corev1.PersistentVolumeClaim) error {
 	// A claim that has its node gets that node's answer from the provisioner.
-	if claim.Spec.VolumeName != "" || claim.DeletionTimestamp != nil || claim.Annotations[pvinfo.SelectedNode] != "" ||
-		className(claim) == "" {
+	if !claims.Pending(claim) || claim.Annotations[pvinfo.SelectedNode] != "" || claims.ClassName(claim) == "" {
 		return nil
 	}
-	class, err := c.Client.Classes().Get(ctx, className(claim))
+	class, err := w.client.Classes().Get(ctx, claims.ClassName(claim))
 	if apierrors.IsNotFound(err) {
 		return kube.ErrWaiting
 	}
@@ -69,41 +72,34 @@ func (c Cluster) warnIfWaiting(ctx context.Context, disks Fitness, claim *corev1
 	if !ok {
 		return kube.ErrWaiting
 	}
-	if stuck, err := c.stuck(ctx, claim, class); err != nil {
-		return err
-	} else if !stuck {
-		return kube.ErrWaiting
+	if stuck, err := w.stuck(ctx, claim, class); err != nil || !stuck {
+		return cmp.Or(err, kube.ErrWaiting)
 	}
 	// Nodes with one cause give it one name, so the claim gets one event. It is raised again once it has expired.
-	identity := sha256.Sum256(fmt.Append(nil, claim.UID, unfit.Disk, unfit.Cause))
-	about := corev1.ObjectReference{
-		APIVersion: "v1", Kind: "PersistentVolumeClaim", Namespace: claim.Namespace, Name: claim.Name, UID: claim.UID,
-	}
-	if err := Warn(ctx, c.Client, identity, about, diskUnfit, unfit.Error()); err != nil {
-		return err
-	}
-	return kube.ErrWaiting
+	about := kube.ClaimRef(claim.Namespace, claim.Name, claim.UID)
+	warning := kube.NewWarning(about, diskUnfit, unfit.Error(), claim.UID, unfit.Disk, unfit.Cause)
+	return cmp.Or(w.client.Raise(ctx, warning), kube.ErrWaiting)
 }
 
 // stuck reports whether a claim finds no node, and could have had this one.
-func (c Cluster) stuck(
+func (w *Warner) stuck(
 	ctx context.Context, claim *corev1.PersistentVolumeClaim, class *storagev1.StorageClass,
 ) (bool, error) {
 	if ptr.Deref(class.VolumeBindingMode, "") != storagev1.VolumeBindingWaitForFirstConsumer {
-		return metav1.Now().Sub(claim.CreationTimestamp.Time) > settleTime, nil // the other nodes have had their turn
+		return time.Since(claim.CreationTimestamp.Time) > otherNodesDelay, nil
 	}
-	pods, err := c.Client.Pods(claim.Namespace).List(ctx,
+	pods, err := w.client.Pods(claim.Namespace).List(ctx,
 		metav1.ListOptions{FieldSelector: "spec.nodeName=", ResourceVersion: "0"})
 	if err != nil {
 		return false, err
 	}
 	waiting := slices.DeleteFunc(pods.Items, func(pod corev1.Pod) bool {
-		return !unschedulable(&pod) || !uses(&pod, claim)
+		return !unschedulable(&pod) || !slices.Contains(claims.Of(&pod), claim.Name)
 	})
 	if len(waiting) == 0 {
 		return false, nil
 	}
-	node, err := c.Client.Nodes().Get(ctx, c.Node)
+	node, err := w.client.Nodes().Get(ctx, w.node)
 	if err != nil {
 		return false, err
 	}
@@ -115,11 +111,5 @@ func (c Cluster) stuck(
 func unschedulable(pod *corev1.Pod) bool {
 	return slices.ContainsFunc(pod.Status.Conditions, func(condition corev1.PodCondition) bool {
 		return condition.Type == corev1.PodScheduled && condition.Reason == corev1.PodReasonUnschedulable
-	})
-}
-
-func uses(pod *corev1.Pod, claim *corev1.PersistentVolumeClaim) bool {
-	return metav1.IsControlledBy(claim, pod) || slices.ContainsFunc(pod.Spec.Volumes, func(v corev1.Volume) bool {
-		return v.PersistentVolumeClaim != nil && v.PersistentVolumeClaim.ClaimName == claim.Name
 	})
 }

@@ -59,7 +59,7 @@ func TestOnlyAClaimThatAnUnfitNodeHoldsUpIsTold(t *testing.T) {
 		client := kubetest.Client(t, api)
 		for _, node := range []string{"node1", "node2"} {
 			w.disk.Unfit = &engine.UnfitError{Disk: "/disk", Node: node, Cause: "in memory"}
-			err := Cluster{Client: client, Node: node}.warnIfWaiting(t.Context(), w, &s.claim)
+			err := (&Warner{client: client, node: node}).warnIfWaiting(t.Context(), w, &s.claim)
 			if err != nil && !errors.Is(err, kube.ErrWaiting) {
 				t.Fatal(err)
 			}

@@ -1,19 +1,17 @@
-// Package events is all that a node plugin asks of Kubernetes, or tells it. No CSI call waits for its events.
+// Package events raises a node's Warning events: about its disks and volumes, and on the claims that wait because a
+// disk is unfit. No CSI call waits for them.
+//
+// A problem is one thing that is wrong with a disk or a volume. An episode lasts from when a problem is first seen
+// until it has stayed away for quietPeriod, also across restarts. Each episode raises one event.
 package events
 
 import (
-	"cmp"
 	"context"
-	"crypto/sha256"
 	"errors"
-	"fmt"
 	"path/filepath"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/klog/v2"
 
@@ -26,15 +24,15 @@ import (
 const (
 	pollInterval  = 5 * time.Second
 	retryInterval = 30 * time.Second
-	sendPatience  = 10 * time.Second
+	sendTimeout   = 10 * time.Second
 	episodesFile  = "warnings.json"
 )
 
 var errNoClaim = errors.New("the volume is bound to no claim")
 
-// Warner raises one Warning event for each episode of trouble on a node.
+// Warner raises one Warning event for each episode of a problem on a node.
 type Warner struct {
-	// Orphans, if set, is Keeper.Orphans.
+	// Orphans, if set, is records.Keeper.Orphans.
 	Orphans func() (count int, settled bool)
 
 	client    *kube.Client
@@ -45,10 +43,8 @@ type Warner struct {
 
 // NewWarner takes up the episodes that an earlier driver left in stateDir.
 func NewWarner(client *kube.Client, node, stateDir string, inventory metrics.Inventory) *Warner {
-	return &Warner{
-		client: client, node: node, inventory: inventory, episodes: loadEpisodes(filepath.Join(stateDir, episodesFile),
-			time.Now()),
-	}
+	episodes := loadEpisodes(filepath.Join(stateDir, episodesFile), time.Now())
+	return &Warner{client: client, node: node, inventory: inventory, episodes: episodes}
 }
 
 // Run watches the node until ctx ends.
@@ -65,12 +61,12 @@ func (w *Warner) poll(ctx context.Context, now time.Time) {
 	w.episodes.save()
 	defer w.episodes.save()
 	for _, warning := range found.warnings {
-		episode := w.episodes.open[warning.trouble]
+		episode := w.episodes.open[warning.problem]
 		if episode.Reported || now.Before(episode.nextTry) || ctx.Err() != nil {
 			continue
 		}
 		episode.nextTry = now.Add(retryInterval)
-		if err := w.send(ctx, warning, episode.Began, now); err == nil {
+		if err := w.send(ctx, warning, episode.Began); err == nil {
 			episode.Reported, w.episodes.unsaved = true, true
 		} else if !errors.Is(err, errNoClaim) {
 			klog.ErrorS(err, "Cannot raise an event yet", "reason", warning.Reason, "message", warning.message)
@@ -79,64 +75,30 @@ func (w *Warner) poll(ctx context.Context, now time.Time) {
 }
 
 // send names the event for its episode, so that sending it again after a lost answer makes no second one.
-func (w *Warner) send(ctx context.Context, warning warning, began, now time.Time) error {
-	ctx, cancel := context.WithTimeout(ctx, sendPatience)
+func (w *Warner) send(ctx context.Context, warning warning, began time.Time) (err error) {
+	ctx, cancel := context.WithTimeout(ctx, sendTimeout)
 	defer cancel()
-	about, err := w.subject(ctx, warning)
-	if err != nil {
-		return err
+	about := kube.NodeRef(w.node)
+	if warning.pv != "" {
+		if about, err = BoundClaim(ctx, w.client, warning.pv, warning.Volume); err != nil {
+			return err
+		}
 	}
-	sum := sha256.Sum256(fmt.Append(nil, w.node, warning.trouble, began.UnixNano()))
-	event := warningEvent(sum, about, warning.Reason, warning.message, now)
+	event := kube.NewWarning(about, warning.Reason, warning.message, w.node, warning.problem, began.UnixNano())
 	event.Source.Host = w.node
-	return raise(ctx, w.client, event)
+	return w.client.Raise(ctx, event)
 }
 
-func warningEvent(
-	identity [sha256.Size]byte, about corev1.ObjectReference, reason, message string, now time.Time,
-) *corev1.Event {
-	return &corev1.Event{
-		ObjectMeta:     metav1.ObjectMeta{Name: fmt.Sprintf("%s.%x", volume.DriverName, identity[:12])},
-		InvolvedObject: about,
-		Type:           corev1.EventTypeWarning, Reason: reason, Message: message,
-		Source: corev1.EventSource{Component: volume.DriverName},
-		Count:  1, FirstTimestamp: metav1.NewTime(now), LastTimestamp: metav1.NewTime(now),
-	}
-}
-
-// Warn raises a Warning event, unless the API server still has the one of this identity.
-func Warn(
-	ctx context.Context, client *kube.Client, identity [sha256.Size]byte, about corev1.ObjectReference,
-	reason, message string,
-) error {
-	return raise(ctx, client, warningEvent(identity, about, reason, message, time.Now()))
-}
-
-// raise succeeds if the event has been raised before.
-func raise(ctx context.Context, client *kube.Client, event *corev1.Event) error {
-	err := client.Events(cmp.Or(event.InvolvedObject.Namespace, metav1.NamespaceDefault)).Create(ctx, event)
-	if apierrors.IsAlreadyExists(err) {
-		return nil
-	}
-	return err
-}
-
-// subject is what an event is about. kubectl describe finds events by UID.
-func (w *Warner) subject(ctx context.Context, warning warning) (about corev1.ObjectReference, err error) {
-	if warning.pv == "" {
-		// For a Node it also looks for the name in the UID's place, which is what the kubelet writes.
-		return corev1.ObjectReference{APIVersion: "v1", Kind: "Node", Name: w.node, UID: types.UID(w.node)}, nil
-	}
-	// The claim that the volume was made for may be gone, and its name taken by another. The PV knows.
-	pv, err := w.client.Volumes().Get(ctx, warning.pv)
-	if err != nil && !apierrors.IsNotFound(err) {
-		return about, err
-	}
-	if pv.Status.Phase != corev1.VolumeBound || pv.Spec.ClaimRef == nil || pvinfo.ID(pv) != warning.Volume {
-		return about, errNoClaim
+// BoundClaim is the subject of an event about a volume. It asks the PV, since the claim that the volume was made for
+// may be gone and its name taken by another.
+func BoundClaim(ctx context.Context, client *kube.Client, pvName string, id volume.ID) (corev1.ObjectReference, error) {
+	pv, err := client.Volumes().Get(ctx, pvName)
+	if kube.IgnoreNotFound(err) != nil {
+		return corev1.ObjectReference{}, err
 	}
 	claim := pv.Spec.ClaimRef
-	return corev1.ObjectReference{
-		APIVersion: "v1", Kind: "PersistentVolumeClaim", Namespace: claim.Namespace, Name: claim.Name, UID: claim.UID,
-	}, nil
+	if pv.Status.Phase != corev1.VolumeBound || claim == nil || pvinfo.ID(pv) != id {
+		return corev1.ObjectReference{}, errNoClaim
+	}
+	return kube.ClaimRef(claim.Namespace, claim.Name, claim.UID), nil
 }

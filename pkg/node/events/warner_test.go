@@ -15,7 +15,6 @@ import (
 
 	"github.com/localpath-csi/localpath-csi/pkg/engine"
 	"github.com/localpath-csi/localpath-csi/pkg/kube"
-	"github.com/localpath-csi/localpath-csi/pkg/kube/pvinfo"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 	"github.com/localpath-csi/localpath-csi/tests/kubetest"
 )
@@ -106,7 +105,7 @@ func TestAnUnfitDiskWarnsItsNodeAndItsClaims(t *testing.T) {
 }
 
 func TestAnEpisodeWarnsOnce(t *testing.T) {
-	for reason, set := range map[string]func(w *world, level int){ // from 0, well, to 2, in trouble
+	for reason, set := range map[string]func(w *world, level int){ // from 0, well, to 2, in problem
 		volumeOverSize: func(w *world, level int) { w.volume.UsedBytes = []int64{900, 1000, 1001}[level] },
 		diskNearlyFull: func(w *world, level int) { w.disk.Free = []int64{120, 100, 99}[level] },
 		diskOffline:    func(w *world, level int) { w.disk.Offline = []error{nil, nil, errors.New("gone")}[level] },
@@ -126,7 +125,7 @@ func TestAnEpisodeWarnsOnce(t *testing.T) {
 			w.restart()
 			w.after(time.Hour)
 			set(w, 0)
-			w.after(calm + time.Minute)
+			w.after(quietPeriod + time.Minute)
 			set(w, 2)
 			w.after(time.Minute, reason)
 		})
@@ -187,27 +186,17 @@ func TestWarningsNeedNoWorkingStateFolder(t *testing.T) {
 	w.after(time.Minute, diskNearlyFull)
 }
 
-func TestRunning(t *testing.T) {
-	api := http.NewServeMux()
-	for name, status := range map[string]corev1.ConditionStatus{
-		"ready": corev1.ConditionTrue, "silent": corev1.ConditionUnknown,
-	} {
-		api.Handle("GET /api/v1/nodes/"+name, kubetest.Object(&corev1.Node{
-			Status: corev1.NodeStatus{Conditions: []corev1.NodeCondition{{Type: corev1.NodeReady, Status: status}}},
-		}))
-	}
-	api.HandleFunc("GET /api/v1/nodes/unknown", func(w http.ResponseWriter, _ *http.Request) {
-		w.WriteHeader(http.StatusServiceUnavailable)
-	})
-	pvs := &corev1.PersistentVolumeList{Items: []corev1.PersistentVolume{{}}}
-	pvs.Items[0].Spec.NodeAffinity = pvinfo.Affinity("deleted-with-pvs")
-	api.Handle("GET /api/v1/persistentvolumes", kubetest.Object(pvs))
-	running := Running(kubetest.Client(t, api))
-	for name, want := range map[string]bool{
-		"ready": true, "unknown": true, "silent": true, "deleted-with-pvs": true, "deleted": false, "no/name": false,
-	} {
-		if got := running(name); got != want {
-			t.Errorf("%s: got %v, want %v", name, got, want)
-		}
-	}
+func TestOrphansAreReportedOnceAndOnlyWhenTheirCountIsSettled(t *testing.T) {
+	w := newWorld(t)
+	count, settled := 0, true
+	w.warner.Orphans = func() (int, bool) { return count, settled }
+	w.after(time.Hour)
+	count, settled = 1, false
+	w.after(time.Hour)
+	settled = true
+	w.after(3*time.Hour, dataOrphaned)
+	count, settled = 0, false
+	w.after(time.Hour, dataOrphaned)
+	count, settled = 2, true
+	w.after(time.Hour, dataOrphaned)
 }

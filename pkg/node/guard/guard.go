@@ -2,6 +2,7 @@
 //
 // Each node lists such claims in its LocalPathNode and follows the others', so a claim that has no such data costs no
 // request. A node is "joining" from its entry into a cluster until it has heard from all others; claims wait meanwhile.
+// What a node lists is its report. A plugin is a node's driver, as the other nodes see it.
 package guard
 
 import (
@@ -18,9 +19,8 @@ import (
 	"github.com/localpath-csi/localpath-csi/pkg/api/v1alpha1"
 	"github.com/localpath-csi/localpath-csi/pkg/disk"
 	"github.com/localpath-csi/localpath-csi/pkg/engine"
-	"github.com/localpath-csi/localpath-csi/pkg/kube/pvinfo"
 	"github.com/localpath-csi/localpath-csi/pkg/kube/schedule"
-	"github.com/localpath-csi/localpath-csi/pkg/node/records"
+	"github.com/localpath-csi/localpath-csi/pkg/node/lookup"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
 
@@ -47,7 +47,7 @@ type Engine interface {
 
 // Guard is an engine.ClaimGuard.
 type Guard struct {
-	cluster   records.Cluster
+	cluster   lookup.Cluster
 	namespace string
 	publish   func(change func(*v1alpha1.LocalPathNodeStatus))
 	ready     chan struct{} // closed once this node's report and the others' are known
@@ -73,7 +73,7 @@ type plugin struct {
 }
 
 // New makes a node's Guard, which passes no claim until it runs.
-func New(cluster records.Cluster, namespace string, publish func(func(*v1alpha1.LocalPathNodeStatus))) *Guard {
+func New(cluster lookup.Cluster, namespace string, publish func(func(*v1alpha1.LocalPathNodeStatus))) *Guard {
 	return &Guard{cluster: cluster, namespace: namespace, publish: publish, ready: make(chan struct{}), own: &report{}}
 }
 
@@ -92,12 +92,12 @@ func (g *Guard) CheckNewClaim(ctx context.Context, name volume.Claim) error {
 	if err != nil {
 		return err
 	}
-	holders, waitFor := g.lookUp(name)
-	holders = slices.DeleteFunc(holders, func(node string) bool { return g.goneForGood(ctx, node) })
+	holders, waitFor := g.holdersOf(name)
+	holders = slices.DeleteFunc(holders, func(node string) bool { return g.isRemoved(ctx, node) })
 	if len(holders) == 0 && waitFor == "" {
 		return nil
 	}
-	if claim, err := g.read(ctx, name); err != nil || claim.Annotations[volume.StartEmpty] == "true" {
+	if claim, err := g.getClaim(ctx, name); err != nil || claim.Annotations[volume.StartEmpty] == "true" {
 		return err
 	}
 	target := name.Name + " -n " + name.Namespace
@@ -116,7 +116,7 @@ func (g *Guard) finalClaim(ctx context.Context, name volume.Claim) (volume.Claim
 	if !strings.HasPrefix(name.Name, "prime-") {
 		return name, nil
 	}
-	claim, err := g.read(ctx, name)
+	claim, err := g.getClaim(ctx, name)
 	if err != nil {
 		return name, err
 	}
@@ -126,7 +126,7 @@ func (g *Guard) finalClaim(ctx context.Context, name volume.Claim) (volume.Claim
 	return name, nil
 }
 
-func (g *Guard) read(ctx context.Context, name volume.Claim) (*corev1.PersistentVolumeClaim, error) {
+func (g *Guard) getClaim(ctx context.Context, name volume.Claim) (*corev1.PersistentVolumeClaim, error) {
 	claim, err := g.cluster.Client.Claims(name.Namespace).Get(ctx, name.Name)
 	if apierrors.IsNotFound(err) { // a final error, or the provisioner would go on trying for it
 		return nil, volume.ErrRefused.Errorf("claim %s has been deleted", name)
@@ -137,7 +137,7 @@ func (g *Guard) read(ctx context.Context, name volume.Claim) (*corev1.Persistent
 	return claim, nil
 }
 
-func (g *Guard) lookUp(claim volume.Claim) (holders []string, waitFor string) {
+func (g *Guard) holdersOf(claim volume.Claim) (holders []string, waitFor string) {
 	wanted := digest(claim)
 	g.mu.Lock()
 	defer g.mu.Unlock()
@@ -153,8 +153,9 @@ func (g *Guard) lookUp(claim volume.Claim) (holders []string, waitFor string) {
 	return holders, g.waitFor
 }
 
-// goneForGood is true of a node that has been deleted or forgotten. One that is only down keeps its claims waiting.
-func (g *Guard) goneForGood(ctx context.Context, name string) bool {
+// isRemoved is true of a node that has been deleted or forgotten. One that is only down keeps its claims waiting.
+func (g *Guard) isRemoved(ctx context.Context, name string) bool {
 	node, err := g.cluster.Client.Nodes().Get(ctx, name)
-	return apierrors.IsNotFound(err) || err == nil && node.Annotations[pvinfo.Forgotten] != "" && !schedule.Ready(node)
+	return apierrors.IsNotFound(err) || err == nil && node.Annotations[v1alpha1.ForgottenAnnotation] != "" &&
+		!schedule.Ready(node)
 }

@@ -14,8 +14,7 @@ import (
 	"github.com/localpath-csi/localpath-csi/pkg/api/v1alpha1"
 	"github.com/localpath-csi/localpath-csi/pkg/disk"
 	"github.com/localpath-csi/localpath-csi/pkg/engine"
-	"github.com/localpath-csi/localpath-csi/pkg/kube/pvinfo"
-	"github.com/localpath-csi/localpath-csi/pkg/node/records"
+	"github.com/localpath-csi/localpath-csi/pkg/node/lookup"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 	"github.com/localpath-csi/localpath-csi/tests/kubetest"
 )
@@ -111,7 +110,7 @@ func (f *fleet) add(name string) *member {
 
 func (f *fleet) start(name string) {
 	publish := func(change func(*v1alpha1.LocalPathNodeStatus)) { change(&f.members[name].status.Status) }
-	guard := New(records.Cluster{Client: kubetest.Client(f.t, f), Node: name}, "system", publish)
+	guard := New(lookup.Cluster{Client: kubetest.Client(f.t, f), Node: name}, "system", publish)
 	noPVs := func() map[volume.ID]bool { return map[volume.ID]bool{} }
 	f.members[name].reporter = &reporter{Guard: guard, engine: f.members[name], withPVs: noPVs}
 	f.pass(time.Second)
@@ -285,7 +284,7 @@ func TestAClaimWaitsForItsDataUntilItsNodeIsGoneForGood(t *testing.T) {
 		f.pass(time.Hour)
 		f.want("data", "node b has the data")
 	}
-	metav1.SetMetaDataAnnotation(&b.node.ObjectMeta, pvinfo.Forgotten, "now")
+	metav1.SetMetaDataAnnotation(&b.node.ObjectMeta, v1alpha1.ForgottenAnnotation, "now")
 	f.want("data")
 	delete(f.members, "b")
 	f.want("data")

@@ -30,10 +30,10 @@ func (r *reporter) join(ctx context.Context, own *report, plugins map[string]plu
 	}
 	waitFor, overdue := "", now.Sub(r.started) >= joinTimeout
 	if !serving {
-		waitFor = unaccepted(plugins)
+		waitFor = unacceptedDisk(plugins)
 	}
 	if waitFor == "" && !serving && !overdue {
-		waitFor = r.silentNode(ctx, plugins)
+		waitFor = r.unreportedNode(ctx, plugins)
 	}
 	if waitFor == "" && !overdue {
 		waitFor = absentDisk(plugins)
@@ -45,21 +45,21 @@ func (r *reporter) join(ctx context.Context, own *report, plugins map[string]plu
 	return waitFor
 }
 
-// follow has a node that has joined wait with those that know of more disks. A new control plane knows of none.
-func (r *reporter) follow(plugins map[string]plugin, now time.Time) string {
+// shareWait makes a node that has joined wait too for the disks that others await. A new node knows of none itself.
+func (r *reporter) shareWait(plugins map[string]plugin, now time.Time) string {
 	waitFor := absentDisk(plugins)
 	switch {
 	case waitFor == "":
-		r.following = time.Time{}
-	case r.following.IsZero():
-		r.following = now
-	case now.Sub(r.following) >= joinTimeout: // the node that waited has died
+		r.waitingSince = time.Time{}
+	case r.waitingSince.IsZero():
+		r.waitingSince = now
+	case now.Sub(r.waitingSince) >= joinTimeout: // the node that waited has died
 		return ""
 	}
 	return waitFor
 }
 
-func unaccepted(plugins map[string]plugin) string {
+func unacceptedDisk(plugins map[string]plugin) string {
 	for _, node := range slices.Sorted(maps.Keys(plugins)) {
 		if heard := plugins[node].report; heard != nil && heard.Unaccepted != "" {
 			return fmt.Sprintf("disk %s of node %s to be accepted: see `kubectl localpath disks`",
@@ -86,7 +86,7 @@ func absentDisk(plugins map[string]plugin) string {
 	return ""
 }
 
-func (r *reporter) silentNode(ctx context.Context, plugins map[string]plugin) string {
+func (r *reporter) unreportedNode(ctx context.Context, plugins map[string]plugin) string {
 	for _, node := range slices.Sorted(maps.Keys(plugins)) {
 		p := plugins[node]
 		if p.report == nil && r.mayReport(ctx, node, p.upgraded || plugins[r.cluster.Node].upgraded) {

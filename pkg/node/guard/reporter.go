@@ -19,19 +19,19 @@ import (
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
 
-// reporter keeps a Guard's own report up to date, and decides when a new cluster has heard enough.
+// reporter keeps a Guard's own report up to date, and decides when the node has joined.
 type reporter struct {
 	*Guard
 	engine  Engine
 	withPVs func() map[volume.ID]bool
 
-	started   time.Time // zero until the node's membership is known
-	clusterID string
-	newNode   bool // in this cluster
-	joining   bool
-	following time.Time // since when it has shared the wait of other nodes; zero if it does not
-	reported  bool
-	noted     map[volume.DiskID][]volume.DiskID // the peers that each disk has been given
+	started      time.Time // zero until the node's membership is known
+	clusterID    string
+	newNode      bool // in this cluster
+	joining      bool
+	waitingSince time.Time // for the disks that other nodes await; zero if it does not wait
+	reported     bool
+	savedPeers   map[volume.DiskID][]volume.DiskID // the peers that each disk has been given
 }
 
 // poll gives the time until the next one.
@@ -58,7 +58,7 @@ func (r *reporter) poll(ctx context.Context, now time.Time) time.Duration {
 		waitFor = r.join(ctx, own, plugins, now)
 	}
 	if !r.joining {
-		waitFor = r.follow(plugins, now)
+		waitFor = r.shareWait(plugins, now)
 	}
 	r.set(own, waitFor)
 	r.publish(func(status *v1alpha1.LocalPathNodeStatus) {
@@ -68,7 +68,7 @@ func (r *reporter) poll(ctx context.Context, now time.Time) time.Duration {
 	if waitFor != "" {
 		return joinInterval
 	}
-	r.notePeers(own, plugins)
+	r.savePeers(own, plugins)
 	return pollInterval
 }
 
@@ -82,9 +82,9 @@ func (r *reporter) start(ctx context.Context, self plugin, now time.Time) error 
 		return err
 	}
 	err = r.engine.SetMembership(membership) // a full state folder must not stop a disk that has room
-	r.started, r.clusterID, r.noted = now, string(system.UID), map[volume.DiskID][]volume.DiskID{}
+	r.started, r.clusterID, r.savedPeers = now, string(system.UID), map[volume.DiskID][]volume.DiskID{}
 	r.newNode = err != nil || r.engine.Joining()
-	// After an uninstall the node is no stranger, but all reports have gone with their CRD.
+	// After an uninstall the node is not new, but all reports have gone with their CRD.
 	r.joining = r.newNode || !self.upgraded && (self.report == nil || self.report.Joining)
 	return nil
 }
@@ -120,8 +120,8 @@ func describeDisks(status *v1alpha1.LocalPathNodeStatus, disks []engine.Disk) {
 	status.DisksOnline = fmt.Sprintf("%d/%d", online, len(disks))
 }
 
-// notePeers leaves on each disk what a later cluster has to wait for. Nodes may join that one in any order.
-func (r *reporter) notePeers(own *report, plugins map[string]plugin) {
+// savePeers leaves on each disk what a later cluster has to wait for. Nodes may join that one in any order.
+func (r *reporter) savePeers(own *report, plugins map[string]plugin) {
 	var used []volume.DiskID
 	for _, p := range plugins {
 		if p.report == nil {
@@ -135,13 +135,13 @@ func (r *reporter) notePeers(own *report, plugins map[string]plugin) {
 	}
 	slices.Sort(used)
 	for id := range own.Disks {
-		if noted, found := r.noted[id]; found && slices.Equal(noted, used) {
+		if saved, found := r.savedPeers[id]; found && slices.Equal(saved, used) {
 			continue
 		}
 		if err := r.engine.SetPeers(id, disk.Peers{Cluster: r.clusterID, Disks: used}); err != nil {
 			klog.V(1).InfoS("Cannot note the cluster's disks yet", "disk", id, "err", err)
 			continue
 		}
-		r.noted[id] = used
+		r.savedPeers[id] = used
 	}
 }

@@ -1,21 +1,33 @@
+// Package lookup answers the questions that a node's engine has for the cluster. It reads from the API server when
+// it is asked, and keeps no watch.
 package lookup
 
 import (
-	"cmp"
 	"context"
 	"strings"
+	"sync"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/utils/ptr"
+	"k8s.io/apimachinery/pkg/util/validation"
+	"k8s.io/klog/v2"
 
+	"github.com/localpath-csi/localpath-csi/pkg/api/v1alpha1"
 	"github.com/localpath-csi/localpath-csi/pkg/kube"
+	"github.com/localpath-csi/localpath-csi/pkg/kube/claims"
 	"github.com/localpath-csi/localpath-csi/pkg/kube/pvinfo"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
 
-// Cluster answers what the engine of one node asks. It implements engine.Cluster.
+const (
+	membershipTimeout = 10 * time.Second
+	// The engine asks about a node each time it looks at a refused disk, and calls wait meanwhile.
+	nodeTimeout = 2 * time.Second
+	nodeTTL     = 10 * time.Second
+)
+
+// Cluster is an engine.Cluster for one node.
 type Cluster struct {
 	Client *kube.Client
 	Node   string
@@ -31,23 +43,18 @@ func (c Cluster) Claim(ctx context.Context, name volume.Claim) (volume.ClaimDeta
 		return volume.ClaimDetails{}, err
 	}
 	details := volume.ClaimDetails{
-		UID: string(claim.UID), Labels: claim.Labels, Annotations: claim.Annotations,
-		Class: className(claim),
+		UID: string(claim.UID), Labels: claim.Labels, Annotations: claim.Annotations, Class: claims.ClassName(claim),
 	}
 	class, err := c.Client.Classes().Get(ctx, details.Class)
 	details.ClassAnnotations = class.Annotations
 	return details, err
 }
 
-func className(claim *corev1.PersistentVolumeClaim) string {
-	return cmp.Or(claim.Annotations[corev1.BetaStorageClassAnnotation], ptr.Deref(claim.Spec.StorageClassName, ""))
-}
-
 // Owner names a claim or PV that still has a directory of this node, or the volume recorded there.
 func (c Cluster) Owner(ctx context.Context, hostPath string, recorded *volume.Volume) (string, error) {
 	// The claim comes first: it exists before its PV does, and also while its PV is being replaced.
 	if recorded != nil {
-		if wanted, err := c.claimWants(ctx, recorded); err != nil || wanted {
+		if wanted, err := c.ClaimWants(ctx, recorded); err != nil || wanted {
 			return "claim " + recorded.Claim.String(), err
 		}
 	}
@@ -55,27 +62,20 @@ func (c Cluster) Owner(ctx context.Context, hostPath string, recorded *volume.Vo
 	if err != nil {
 		return "", err
 	}
-	for options := (metav1.ListOptions{Limit: 200}); ; {
-		page, err := c.Client.Volumes().List(ctx, options)
-		if err != nil {
-			return "", err
+	pv, err := pvinfo.First(ctx, c.Client.Volumes(), pvinfo.PageSize, func(pv *corev1.PersistentVolume) bool {
+		if id := pvinfo.ID(pv); id != "" {
+			return recorded != nil && id == recorded.ID
 		}
-		for i := range page.Items {
-			pv := &page.Items[i]
-			foreign := pvinfo.ID(pv) == ""
-			if (recorded != nil && pvinfo.ID(pv) == recorded.ID) ||
-				(foreign && pvinfo.Overlap(pvinfo.Path(pv), hostPath) && pvinfo.MayBeOn(pv, node)) {
-				return "PV " + pv.Name, nil
-			}
-		}
-		if options.Continue = page.Continue; options.Continue == "" {
-			return "", nil
-		}
+		return pvinfo.Overlap(pvinfo.Path(pv), hostPath) && pvinfo.MayBeOn(pv, node)
+	})
+	if pv == nil {
+		return "", err
 	}
+	return "PV " + pv.Name, nil
 }
 
-// claimWants reports whether the claim that a volume was made for still exists, and waits for or has that volume.
-func (c Cluster) claimWants(ctx context.Context, v *volume.Volume) (bool, error) {
+// ClaimWants reports whether the claim that a volume was made for still exists, and waits for or has that volume.
+func (c Cluster) ClaimWants(ctx context.Context, v *volume.Volume) (bool, error) {
 	if v.Claim == (volume.Claim{}) {
 		return false, nil
 	}
@@ -84,4 +84,55 @@ func (c Cluster) claimWants(ctx context.Context, v *volume.Volume) (bool, error)
 		return false, nil
 	}
 	return claim.Spec.VolumeName == v.Name || strings.HasSuffix(v.Name, "-"+string(claim.UID)), err
+}
+
+// Membership changes when the node enters another cluster, or is forgotten by this one.
+func (c Cluster) Membership(ctx context.Context) (string, error) {
+	ctx, cancel := context.WithTimeout(ctx, membershipTimeout)
+	defer cancel()
+	node, err := c.Client.Nodes().Get(ctx, c.Node)
+	return string(node.UID) + node.Annotations[v1alpha1.ForgottenAnnotation], err
+}
+
+// Running gives a function that reports whether a node may still have its disks: its Node exists, Ready or not, or a PV
+// names it. Nothing on a disk tells one that has moved from its copy, so only a person can give it to another node.
+// If the API server cannot say, the answer is yes: that leaves the other node's disk alone.
+func Running(client *kube.Client) func(name string) bool {
+	type answer struct {
+		running bool
+		at      time.Time
+	}
+	var mu sync.Mutex
+	answers := map[string]answer{}
+	return func(name string) bool {
+		mu.Lock()
+		defer mu.Unlock()
+		if time.Since(answers[name].at) > nodeTTL {
+			answers[name] = answer{running: running(client, name), at: time.Now()}
+		}
+		return answers[name].running
+	}
+}
+
+func running(client *kube.Client, name string) bool {
+	if len(validation.IsDNS1123Subdomain(name)) > 0 {
+		return false // the disk was used without Kubernetes: no Node has such a name
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), nodeTimeout)
+	defer cancel()
+	_, err := client.Nodes().Get(ctx, name)
+	known := err == nil
+	if apierrors.IsNotFound(err) {
+		var pv *corev1.PersistentVolume
+		const pageSize = 500 // large, since time is short
+		pv, err = pvinfo.First(ctx, client.Volumes(), pageSize, func(pv *corev1.PersistentVolume) bool {
+			return pvinfo.PinnedTo(pv) == volume.TopologyValue(name)
+		})
+		known = pv != nil
+	}
+	if err != nil {
+		klog.ErrorS(err, "Cannot tell whether a disk's last node is in the cluster, and assuming that it is",
+			"node", name)
+	}
+	return known || err != nil
 }

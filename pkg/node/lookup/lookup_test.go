@@ -9,6 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/yaml"
 
+	"github.com/localpath-csi/localpath-csi/pkg/kube/pvinfo"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 	"github.com/localpath-csi/localpath-csi/tests/kubetest"
 	"github.com/localpath-csi/localpath-csi/tests/testenv"
@@ -49,5 +50,30 @@ func TestWarnClaimReachesTheClaimThatThePVNames(t *testing.T) {
 	testenv.Must(t, cluster.WarnClaim(t.Context(), v, volume.EventSELinuxConflict, "text"))
 	if event := <-events; event.InvolvedObject.UID != "7" || event.Reason != volume.EventSELinuxConflict {
 		t.Errorf("the event is %+v", event)
+	}
+}
+
+func TestRunning(t *testing.T) {
+	api := http.NewServeMux()
+	for name, status := range map[string]corev1.ConditionStatus{
+		"ready": corev1.ConditionTrue, "silent": corev1.ConditionUnknown,
+	} {
+		api.Handle("GET /api/v1/nodes/"+name, kubetest.Object(&corev1.Node{
+			Status: corev1.NodeStatus{Conditions: []corev1.NodeCondition{{Type: corev1.NodeReady, Status: status}}},
+		}))
+	}
+	api.HandleFunc("GET /api/v1/nodes/unknown", func(w http.ResponseWriter, _ *http.Request) {
+		w.WriteHeader(http.StatusServiceUnavailable)
+	})
+	pvs := &corev1.PersistentVolumeList{Items: []corev1.PersistentVolume{{}}}
+	pvs.Items[0].Spec.NodeAffinity = pvinfo.Affinity("deleted-with-pvs")
+	api.Handle("GET /api/v1/persistentvolumes", kubetest.Object(pvs))
+	running := Running(kubetest.Client(t, api))
+	for name, want := range map[string]bool{
+		"ready": true, "unknown": true, "silent": true, "deleted-with-pvs": true, "deleted": false, "no/name": false,
+	} {
+		if got := running(name); got != want {
+			t.Errorf("%s: got %v, want %v", name, got, want)
+		}
 	}
 }

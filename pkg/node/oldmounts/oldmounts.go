@@ -27,6 +27,7 @@ import (
 	"github.com/localpath-csi/localpath-csi/pkg/engine"
 	"github.com/localpath-csi/localpath-csi/pkg/host/linux"
 	"github.com/localpath-csi/localpath-csi/pkg/kube"
+	"github.com/localpath-csi/localpath-csi/pkg/kube/schedule"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
 
@@ -142,7 +143,7 @@ func (s Sweeper) sweep(ctx context.Context, volumes []podVolume) error {
 // mayRun is false only once no container of the pod runs or can start again: one that restarted without the old
 // mount would find an empty directory. A pod that is merely being deleted may run through its grace period.
 func mayRun(pod *corev1.Pod) bool {
-	if pod.Status.Phase != corev1.PodSucceeded && pod.Status.Phase != corev1.PodFailed {
+	if !schedule.Finished(pod) {
 		return true
 	}
 	containers := slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses,

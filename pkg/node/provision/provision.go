@@ -27,8 +27,8 @@ import (
 
 const (
 	// How long a call waits for the watches to show what the provisioner's have shown it.
-	catchUpTimeout  = 2 * time.Second
-	catchUpInterval = time.Millisecond
+	cacheTimeout  = 2 * time.Second
+	cacheInterval = time.Millisecond
 )
 
 // Disks is the part of the engine that knows what a node has room for.
@@ -43,9 +43,9 @@ type Gate struct {
 	disks  Disks
 	node   string
 
-	pending *kube.Subset[*corev1.PersistentVolumeClaim]
-	classes *kube.Subset[*storagev1.StorageClass] // of this driver
-	ownNode *kube.Subset[*corev1.Node]
+	pending *kube.Cache[*corev1.PersistentVolumeClaim]
+	classes *kube.Cache[*storagev1.StorageClass] // of this driver
+	ownNode *kube.Cache[*corev1.Node]
 
 	admitting sync.Mutex      // held from counting room until a claim is admitted to it
 	admitted  *cache.Expiring // a volume.Claim to its UID
@@ -57,18 +57,19 @@ func NewGate(client *kube.Client, disks Disks, node string) *Gate {
 	named := fields.OneTermEqualSelector("metadata.name", node).String()
 	return &Gate{
 		client: client, disks: disks, node: node, admitted: cache.NewExpiring(),
-		pending: client.Claims(kube.AllNamespaces).Subset("", claims.Pending),
-		classes: client.Classes().Subset("", ours),
-		ownNode: client.Nodes().Subset(named, func(*corev1.Node) bool { return true }),
+		pending: client.Claims(kube.AllNamespaces).Cache(
+			kube.CacheOptions[*corev1.PersistentVolumeClaim]{Keep: claims.Pending}),
+		classes: client.Classes().Cache(kube.CacheOptions[*storagev1.StorageClass]{Keep: ours}),
+		ownNode: client.Nodes().Cache(kube.CacheOptions[*corev1.Node]{Fields: named}),
 	}
 }
 
-// Run watches the cluster until ctx ends.
-func (g *Gate) Run(ctx context.Context) {
+// Run watches the cluster until ctx ends. The followers share its watch of all claims.
+func (g *Gate) Run(ctx context.Context, followers ...kube.Follower[*corev1.PersistentVolumeClaim]) {
 	var running sync.WaitGroup
-	for _, run := range []func(context.Context){g.pending.Run, g.classes.Run, g.ownNode.Run} {
-		running.Go(func() { run(ctx) })
-	}
+	running.Go(func() { g.classes.Run(ctx) })
+	running.Go(func() { g.ownNode.Run(ctx) })
+	g.pending.Run(ctx, followers...)
 	running.Wait()
 }
 
@@ -109,7 +110,7 @@ func (g *Gate) CheckCreate(
 // node's, it has also shown the claims that were made before that.
 func (g *Gate) claim(ctx context.Context, name volume.Claim, volumeName string) (*corev1.PersistentVolumeClaim, error) {
 	var claim *corev1.PersistentVolumeClaim
-	if catchUp(ctx, func() bool {
+	if waitForCache(ctx, func() bool {
 		claim = g.pending.Get(name.Namespace, name.Name)
 		return claim != nil && claims.VolumeName(claim) == volumeName &&
 			claim.Annotations[pvinfo.SelectedNode] == g.node && g.classes.HasSynced()
@@ -123,7 +124,7 @@ func (g *Gate) claim(ctx context.Context, name volume.Claim, volumeName string) 
 	return claim, err
 }
 
-func catchUp(ctx context.Context, done func() bool) bool {
-	return wait.PollUntilContextTimeout(ctx, catchUpInterval, catchUpTimeout, true,
+func waitForCache(ctx context.Context, done func() bool) bool {
+	return wait.PollUntilContextTimeout(ctx, cacheInterval, cacheTimeout, true,
 		func(context.Context) (bool, error) { return done(), nil }) == nil
 }

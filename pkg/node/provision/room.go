@@ -3,6 +3,7 @@ package provision
 import (
 	"cmp"
 	"context"
+	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -27,14 +28,10 @@ type podClaims []volume.Claim
 // needs are the hard volumes that claims wait for.
 type needs map[volume.Claim]engine.PendingVolume
 
-func nameOf(claim *corev1.PersistentVolumeClaim) volume.Claim {
-	return volume.Claim{Namespace: claim.Namespace, Name: claim.Name}
-}
-
 // admit lets a claim have a volume here only if the other claims of its pod can too. The scheduler checks each
 // alone, and the first that binds ties the pod to this node.
 func (g *Gate) admit(ctx context.Context, claim *corev1.PersistentVolumeClaim) error {
-	name, waiting := nameOf(claim), g.waitingBeside(claim)
+	name, waiting := claims.Key(claim), g.waitingBeside(claim)
 	if _, hard := waiting[name]; len(waiting) == 0 || hard && len(waiting) == 1 || g.isAdmitted(name) {
 		g.admitted.Set(name, claim.UID, admissionTTL)
 		return nil
@@ -55,7 +52,7 @@ func (g *Gate) admitIf(claim *corev1.PersistentVolumeClaim, check func() error) 
 	defer g.admitting.Unlock()
 	err := check()
 	if err == nil {
-		g.admitted.Set(nameOf(claim), claim.UID, admissionTTL)
+		g.admitted.Set(claims.Key(claim), claim.UID, admissionTTL)
 	}
 	return err
 }
@@ -86,7 +83,7 @@ func (g *Gate) waitingBeside(claim *corev1.PersistentVolumeClaim) needs {
 			parsed[key] = class
 		}
 		if class.Hard {
-			waiting[nameOf(other)] = engine.PendingVolume{
+			waiting[claims.Key(other)] = engine.PendingVolume{
 				Name: claims.VolumeName(other), Size: claims.Size(other), Class: class, ClassName: className,
 			}
 		}
@@ -158,9 +155,8 @@ func (g *Gate) checkRoom(name volume.Claim, all needs) error {
 	sorted := all.largestFirst()
 	asAsked := sorted
 	if own, hard := all[name]; hard {
-		others := slices.DeleteFunc(slices.Clone(sorted), func(n engine.PendingVolume) bool {
-			return n.Name == own.Name
-		})
+		isOwn := func(v engine.PendingVolume) bool { return v.Name == own.Name }
+		others := slices.DeleteFunc(slices.Clone(sorted), isOwn)
 		asAsked = append([]engine.PendingVolume{own}, others...)
 	}
 	switch {
@@ -191,14 +187,10 @@ func (all needs) of(names podClaims) needs {
 	return some
 }
 
-func (all needs) largestFirst() (sorted []engine.PendingVolume) {
-	for _, need := range all {
-		sorted = append(sorted, need)
-	}
-	slices.SortFunc(sorted, func(a, b engine.PendingVolume) int {
+func (all needs) largestFirst() []engine.PendingVolume {
+	return slices.SortedFunc(maps.Values(all), func(a, b engine.PendingVolume) int {
 		return cmp.Or(cmp.Compare(b.Size, a.Size), cmp.Compare(a.Name, b.Name))
 	})
-	return sorted
 }
 
 func (all needs) String() string {

@@ -23,11 +23,11 @@ const topologyInterval = 2 * time.Second
 // The sidecar refuses a class whose terms have any other label than those of NodeGetInfo, which it calls once. The
 // kubelet must not get that answer: it would own the labels, and refuse the driver when one of them changes.
 type Topology struct {
-	gate *Gate
-	told atomic.Pointer[labels.Set]
+	gate     *Gate
+	reported atomic.Pointer[labels.Set]
 }
 
-// NewTopology makes a Topology that has told nothing yet.
+// NewTopology makes a Topology that has reported nothing yet.
 func (g *Gate) NewTopology() *Topology { return &Topology{gate: g} }
 
 // AddLabels is the interceptor that adds them to the answer of NodeGetInfo.
@@ -36,9 +36,9 @@ func (t *Topology) AddLabels(
 ) (any, error) {
 	response, err := next(ctx, request)
 	if info, isInfo := response.(*csi.NodeGetInfoResponse); isInfo && err == nil {
-		catchUp(ctx, func() bool { return t.gate.classes.HasSynced() && t.gate.ownNode.HasSynced() })
+		waitForCache(ctx, func() bool { return t.gate.classes.HasSynced() && t.gate.ownNode.HasSynced() })
 		needed, _ := t.gate.labels()
-		t.told.Store(&needed)
+		t.reported.Store(&needed)
 		own := info.GetAccessibleTopology().GetSegments()
 		info.AccessibleTopology = &csi.Topology{Segments: labels.Merge(needed, own)}
 	}
@@ -49,9 +49,9 @@ func (t *Topology) AddLabels(
 // needs, or it publishes the node's room under one that the node has lost.
 func (t *Topology) WaitOutdated(ctx context.Context) {
 	_ = wait.PollUntilContextCancel(ctx, topologyInterval, false, func(context.Context) (bool, error) {
-		told := t.told.Load()
+		reported := t.reported.Load()
 		needed, all := t.gate.labels()
-		if told == nil || all == nil || within(needed, *told) && within(*told, all) {
+		if reported == nil || all == nil || within(needed, *reported) && within(*reported, all) {
 			return false, nil
 		}
 		klog.InfoS("Having csi-provisioner start again for the allowedTopologies of the classes", "labels", needed)
@@ -72,6 +72,6 @@ func (g *Gate) labels() (needed, all labels.Set) {
 		matched, _ := claims.AllowedTerm(class, node)
 		maps.Copy(needed, matched)
 	}
-	delete(needed, volume.TopologyKey) // it is always told
+	delete(needed, volume.TopologyKey) // it is always reported
 	return needed, node.Labels
 }

@@ -1,3 +1,8 @@
+// Package records keeps the records on a node's disks true to the cluster. It copies into each what recovery needs of
+// its PV and claim, counts the orphans, and deletes abandoned volumes.
+//
+// An orphan is a volume to which no PV leads: its data is kept. An abandoned volume is one that was made, has never
+// been used, and will never get a PV.
 package records
 
 import (
@@ -13,16 +18,21 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/localpath-csi/localpath-csi/pkg/engine"
+	"github.com/localpath-csi/localpath-csi/pkg/kube"
 	"github.com/localpath-csi/localpath-csi/pkg/kube/pvinfo"
+	"github.com/localpath-csi/localpath-csi/pkg/node/lookup"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
 
 const (
-	// A bound volume is looked at this often, and at once when its record, its PV or its claim changes.
-	slowestLook  = time.Hour
-	looksPerPoll = 100
+	pollInterval  = 5 * time.Second
+	retryInterval = 30 * time.Second
+	apiTimeout    = 10 * time.Second
+	// A bound volume is synced this often, and at once when its record, its PV or its claim changes.
+	maxSyncInterval = time.Hour
+	syncsPerPoll    = 100
 	// A restore or an import has a record for a moment before it has a PV.
-	orphanAfter = 10 * time.Second
+	orphanDelay = 10 * time.Second
 )
 
 // Records is the part of the engine whose records a Keeper keeps true.
@@ -32,38 +42,45 @@ type Records interface {
 	Bind(volume.ID, volume.Claim, *volume.Binding) error
 }
 
-// Keeper copies into each volume's record what recovery needs of its PV and claim, and so learns which have none.
+// Keeper keeps the records of one node.
 type Keeper struct {
-	cluster Cluster
+	cluster lookup.Cluster
 	records Records
 	watch   *changeWatch
-	seen    map[volume.ID]*sighting
+	states  map[volume.ID]*volumeState
 
 	mu      sync.Mutex
 	orphans int
 	settled bool
 }
 
-// sighting is what is known of one version of a record.
-type sighting struct {
+// volumeState is what is known of one version of a record.
+type volumeState struct {
 	record      *volume.Volume
 	next        time.Time
-	pause       time.Duration
+	interval    time.Duration
 	orphanSince time.Time
 	settled     bool                     // it is known whether it is an orphan
 	released    *corev1.PersistentVolume // its last PV, until the record says that the claim was deleted
 }
 
-// NewKeeper makes a Keeper that has looked at nothing yet.
-func NewKeeper(cluster Cluster, records Records) *Keeper {
-	return &Keeper{cluster: cluster, records: records, watch: &changeWatch{cluster: cluster, pending: newChanges()}}
+// NewKeeper makes a Keeper that has synced nothing yet.
+func NewKeeper(cluster lookup.Cluster, records Records) *Keeper {
+	watch := &changeWatch{node: cluster.Node, pending: newChanges()}
+	return &Keeper{cluster: cluster, records: records, watch: watch}
+}
+
+// ClaimFollower must be served by a watch of all claims. The Keeper has none of its own, since a node needs only one.
+func (k *Keeper) ClaimFollower() kube.Follower[*corev1.PersistentVolumeClaim] {
+	return kube.Follower[*corev1.PersistentVolumeClaim]{Listed: k.watch.claimsListed, Changed: k.watch.claimChanged}
 }
 
 // Run keeps the records until ctx ends.
 func (k *Keeper) Run(ctx context.Context) {
 	var watching sync.WaitGroup
 	defer watching.Wait()
-	watching.Go(func() { k.watch.run(ctx) })
+	pvs := kube.Follower[*corev1.PersistentVolume]{Listed: k.watch.pvsListed, Changed: k.watch.pvChanged}
+	watching.Go(func() { k.cluster.Client.Volumes().Follow(ctx, pvs) })
 	wait.UntilWithContext(ctx, func(ctx context.Context) { k.poll(ctx, time.Now()) }, pollInterval)
 }
 
@@ -75,77 +92,78 @@ func (k *Keeper) Orphans() (count int, settled bool) {
 }
 
 func (k *Keeper) poll(ctx context.Context, now time.Time) {
-	ctx, cancel := context.WithTimeout(ctx, sendPatience)
+	ctx, cancel := context.WithTimeout(ctx, apiTimeout)
 	defer cancel()
-	seen, looks, orphans, settled := map[volume.ID]*sighting{}, 0, 0, true
+	states, syncs, orphans, settled := map[volume.ID]*volumeState{}, 0, 0, true
 	changed := k.watch.take()
 	for _, v := range k.records.List() {
-		s := k.sight(v.Volume, changed)
-		if !now.Before(s.next) && looks < looksPerPoll && ctx.Err() == nil {
-			looks++
-			k.look(ctx, s, now)
+		s := k.stateOf(v.Volume, changed)
+		if !now.Before(s.next) && syncs < syncsPerPoll && ctx.Err() == nil {
+			syncs++
+			k.sync(ctx, s, now)
 		}
 		if s.settled && !s.orphanSince.IsZero() {
 			orphans++
 		}
-		seen[v.ID], settled = s, settled && s.settled
+		states[v.ID], settled = s, settled && s.settled
 	}
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	k.seen, k.orphans, k.settled = seen, orphans, settled
+	k.states, k.orphans, k.settled = states, orphans, settled
 }
 
-// sight gives what is known of a volume, and has it looked at again if that is out of date.
-func (k *Keeper) sight(v *volume.Volume, changed changes) *sighting {
-	s := cmp.Or(k.seen[v.ID], &sighting{})
+// stateOf gives what is known of a volume, and has it synced again if that is out of date.
+func (k *Keeper) stateOf(v *volume.Volume, changed changes) *volumeState {
+	s := cmp.Or(k.states[v.ID], &volumeState{})
 	if s.record != v {
-		s = &sighting{record: v, released: s.released}
+		s = &volumeState{record: v, released: s.released}
 	}
 	if changed.volumes[v.ID] {
 		s.released = changed.released[v.ID]
 	}
 	if changed.all || changed.volumes[v.ID] || changed.claims[v.Claim] {
-		s.next, s.pause = time.Time{}, 0
+		s.next, s.interval = time.Time{}, 0
 	}
 	return s
 }
 
-func (k *Keeper) look(ctx context.Context, s *sighting, now time.Time) {
-	s.pause = min(max(2*s.pause, pollInterval), slowestLook)
+func (k *Keeper) sync(ctx context.Context, s *volumeState, now time.Time) {
+	s.interval = min(max(2*s.interval, pollInterval), maxSyncInterval)
 	pv, orphan, err := k.find(ctx, s.record)
 	if last := cmp.Or(pv, s.released); err == nil && last != nil && released(last) {
-		err = k.noteReleased(s.record, last)
+		err = k.recordReleased(s.record, last)
 	}
 	if err == nil {
 		s.released = nil
 	}
 	switch {
 	case err != nil:
-		s.pause = min(s.pause, retryInterval)
+		s.interval = min(s.interval, retryInterval)
 	case orphan:
 		if s.orphanSince.IsZero() {
-			s.orphanSince, s.pause = now, orphanAfter
+			s.orphanSince, s.interval = now, orphanDelay
 		}
-		s.settled = now.Sub(s.orphanSince) >= orphanAfter
+		s.settled = now.Sub(s.orphanSince) >= orphanDelay
 	default:
 		s.orphanSince, s.settled = time.Time{}, true
 		if pv != nil && pv.Status.Phase == corev1.VolumeBound {
-			if err = k.note(ctx, s.record.ID, pv); err == nil {
-				s.pause = slowestLook
+			if err = k.recordBound(ctx, s.record.ID, pv); err == nil {
+				s.interval = maxSyncInterval
 			}
 		}
 	}
-	if s.next = now.Add(s.pause); err != nil {
+	s.next = now.Add(s.interval)
+	if err != nil {
 		klog.V(1).InfoS("Cannot bring a record up to date yet", "volume", s.record.ID, "err", err)
 	}
 }
 
-// find gives the PV that leads to a volume. One with none is no orphan while a claim waits for it, or local-path has
-// it.
+// find gives the PV that leads to a volume. A volume with none is no orphan while a claim waits for it, or while
+// local-path has its PV.
 func (k *Keeper) find(ctx context.Context, v *volume.Volume) (_ *corev1.PersistentVolume, orphan bool, _ error) {
 	pv, err := k.cluster.Client.Volumes().Get(ctx, cmp.Or(k.watch.pvName(v.ID), v.Name))
 	if apierrors.IsNotFound(err) {
-		wanted, err := k.cluster.claimWants(ctx, v)
+		wanted, err := k.cluster.ClaimWants(ctx, v)
 		return nil, !wanted, err
 	}
 	if err != nil || pvinfo.ID(pv) == "" {
@@ -154,13 +172,13 @@ func (k *Keeper) find(ctx context.Context, v *volume.Volume) (_ *corev1.Persiste
 	if pvinfo.ID(pv) != v.ID {
 		return nil, v.State != volume.Fenced, nil // a move erases its source after it has made the PV
 	}
-	if !k.cluster.leadsHere(pv) {
+	if !isLocal(pv, k.cluster.Node) {
 		return nil, true, nil
 	}
 	return pv, false, nil
 }
 
-func (k *Keeper) noteReleased(v *volume.Volume, pv *corev1.PersistentVolume) error {
+func (k *Keeper) recordReleased(v *volume.Volume, pv *corev1.PersistentVolume) error {
 	if err := k.records.ClearNew(v.ID); err != nil {
 		return err
 	}
@@ -168,7 +186,7 @@ func (k *Keeper) noteReleased(v *volume.Volume, pv *corev1.PersistentVolume) err
 		withVolume(ptr.Deref(v.Binding, volume.Binding{}), pv))
 }
 
-func (k *Keeper) note(ctx context.Context, id volume.ID, pv *corev1.PersistentVolume) error {
+func (k *Keeper) recordBound(ctx context.Context, id volume.ID, pv *corev1.PersistentVolume) error {
 	if err := k.records.ClearNew(id); err != nil { // so that a volume whose record has a binding is there to stay
 		return err
 	}

@@ -11,15 +11,20 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/localpath-csi/localpath-csi/pkg/api/v1alpha1"
 	"github.com/localpath-csi/localpath-csi/pkg/engine"
 	"github.com/localpath-csi/localpath-csi/pkg/kube/pvinfo"
+	"github.com/localpath-csi/localpath-csi/pkg/node/lookup"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 	"github.com/localpath-csi/localpath-csi/tests/kubetest"
 )
 
-// kept is a world with a Keeper, whose API server also has the claim and the Node.
+// kept is a node with one volume and a Keeper, whose API server has the PV, the claim and the Node.
 type kept struct {
-	*world
+	t      *testing.T
+	now    time.Time
+	volume engine.Volume
+	pv     corev1.PersistentVolume
 	keeper *Keeper
 	claim  corev1.PersistentVolumeClaim
 	node   corev1.Node
@@ -33,7 +38,11 @@ type kept struct {
 var shopData = volume.Claim{Namespace: "shop", Name: "data"}
 
 func newKept(t *testing.T) *kept {
-	k := &kept{world: newWorld(t)}
+	k := &kept{t: t, now: time.Now()}
+	k.volume.Volume = &volume.Volume{ID: "id", Name: "pv", Size: 1000, Backend: volume.Dir}
+	k.pv.Spec.CSI = &corev1.CSIPersistentVolumeSource{Driver: volume.DriverName, VolumeHandle: "id"}
+	k.pv.Spec.ClaimRef = &corev1.ObjectReference{Namespace: "shop", Name: "data", UID: "claim-uid"}
+	k.pv.Status.Phase = corev1.VolumeBound
 	k.claim.UID, k.claim.Labels, k.node.UID = "claim-uid", map[string]string{"app": "db"}, "first"
 	k.pv.Spec.StorageClassName, k.pv.Spec.AccessModes = "fast",
 		[]corev1.PersistentVolumeAccessMode{corev1.ReadWriteOncePod}
@@ -48,8 +57,7 @@ func newKept(t *testing.T) *kept {
 	})
 	api.Handle("GET /api/v1/namespaces/shop/persistentvolumeclaims/{name}", kubetest.Object(&k.claim))
 	api.Handle("GET /api/v1/nodes/node1", kubetest.Object(&k.node))
-	k.keeper = NewKeeper(Cluster{Client: kubetest.Client(t, api), Node: "node1"}, k)
-	k.warner.Orphans = k.keeper.Orphans
+	k.keeper = NewKeeper(lookup.Cluster{Client: kubetest.Client(t, api), Node: "node1"}, k)
 	return k
 }
 
@@ -61,6 +69,7 @@ func (k *kept) Bind(_ volume.ID, claim volume.Claim, binding *volume.Binding) er
 	return nil
 }
 
+func (k *kept) List() []engine.Volume       { return []engine.Volume{k.volume} }
 func (k *kept) NewVolumes() []engine.Volume { return k.List() }
 func (k *kept) ClearNew(volume.ID) error    { k.unconfirmed = false; return nil }
 func (k *kept) DeleteIfNew(volume.ID) error { k.wiped = k.unconfirmed; return nil }
@@ -70,14 +79,20 @@ func (k *kept) SetMembership(membership string) error {
 	return nil
 }
 
-func (k *kept) after(span time.Duration, want ...string) {
+// after lets time pass, in which no orphan may be counted.
+func (k *kept) after(span time.Duration) {
 	k.t.Helper()
-	for end := k.now.Add(span); k.now.Before(end); {
+	k.afterWithOrphans(span, 0)
+}
+
+func (k *kept) afterWithOrphans(span time.Duration, want int) {
+	k.t.Helper()
+	for end := k.now.Add(span); k.now.Before(end); k.now = k.now.Add(pollInterval) {
 		k.keeper.poll(k.t.Context(), k.now)
-		k.warner.poll(k.t.Context(), k.now)
-		k.now = k.now.Add(pollInterval)
+		if count, settled := k.keeper.Orphans(); count != want || count > 0 && !settled {
+			k.t.Fatalf("got %d orphans, settled %v, want %d", count, settled, want)
+		}
 	}
-	k.world.after(0, want...)
 }
 
 func TestARecordFollowsItsClaim(t *testing.T) {
@@ -91,7 +106,7 @@ func TestARecordFollowsItsClaim(t *testing.T) {
 	}
 	k.pv.Spec.ClaimRef.Name = "by-hand"
 	k.claim.OwnerReferences = []metav1.OwnerReference{{Kind: "Pod", Controller: new(true)}}
-	k.after(slowestLook)
+	k.after(maxSyncInterval)
 	if v := k.volume; v.Claim.Name != "by-hand" || !v.Binding.Ephemeral || k.reads > 4 {
 		t.Errorf("got %v and %+v, after %d reads", v.Claim, v.Binding, k.reads)
 	}
@@ -150,8 +165,8 @@ func TestDataThatNoPVLeadsToIsReportedOnce(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			k := newKept(t)
 			strand(k)
-			k.after(orphanAfter)
-			k.after(3*time.Hour, dataOrphaned)
+			k.after(orphanDelay)
+			k.afterWithOrphans(3*time.Hour, 1)
 			if k.volume.Binding != nil {
 				t.Errorf("it took %+v from a PV that is not its own", k.volume.Binding)
 			}
@@ -169,12 +184,13 @@ func TestANewVolumeIsAbandonedOnlyInTheClusterThatMadeIt(t *testing.T) {
 	for name, change := range map[string]func(*corev1.Node){
 		"same":      func(*corev1.Node) {},
 		"rebuilt":   func(n *corev1.Node) { n.UID = "second" },
-		"forgotten": func(n *corev1.Node) { n.Annotations = map[string]string{pvinfo.Forgotten: "now"} },
+		"forgotten": func(n *corev1.Node) { n.Annotations = map[string]string{v1alpha1.ForgottenAnnotation: "now"} },
 	} {
 		k := newKept(t)
 		k.membership, k.unconfirmed, k.noPV = "first", true, true
 		change(&k.node)
-		if err := k.keeper.cluster.settle(t.Context(), k, k.volume.Volume); err != nil || k.wiped != (name == "same") {
+		err := checkNew(t.Context(), k.keeper.cluster, k, k.volume.Volume)
+		if err != nil || k.wiped != (name == "same") {
 			t.Errorf("%s: erased is %v, with error %v", name, k.wiped, err)
 		}
 	}

@@ -1,12 +1,11 @@
 package records
 
 import (
-	"context"
 	"sync"
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/localpath-csi/localpath-csi/pkg/kube"
+	"github.com/localpath-csi/localpath-csi/pkg/kube/claims"
 	"github.com/localpath-csi/localpath-csi/pkg/kube/pvinfo"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
@@ -37,32 +36,19 @@ func knownAs(pv *corev1.PersistentVolume) knownPV {
 	return knownPV{name: pv.Name, reserved: pv.Spec.ClaimRef != nil && pv.Spec.ClaimRef.UID == ""}
 }
 
-// changeWatch follows the cluster's PVs and claims. Of them it keeps only the names of this node's PVs.
+// changeWatch hears of the cluster's PVs and claims. Of them it keeps only the names of this node's PVs.
 type changeWatch struct {
-	cluster Cluster
+	node string
 
 	mu      sync.Mutex
 	pvs     map[volume.ID]knownPV // nil until the PVs have been listed
 	pending changes
 }
 
-func (w *changeWatch) run(ctx context.Context) {
-	var following sync.WaitGroup
-	following.Go(func() {
-		w.cluster.Client.Volumes().Follow(ctx, kube.Follower[*corev1.PersistentVolume]{
-			Listed: w.pvsListed, Changed: w.pvChanged,
-		})
-	})
-	w.cluster.Client.Claims(kube.AllNamespaces).Follow(ctx, kube.Follower[*corev1.PersistentVolumeClaim]{
-		Listed: w.claimsListed, Changed: w.claimChanged,
-	})
-	following.Wait()
-}
-
-// leadsHere reports whether a PV is the driver's, and names this node or none.
-func (c Cluster) leadsHere(pv *corev1.PersistentVolume) bool {
-	node := pvinfo.PinnedTo(pv)
-	return pvinfo.ID(pv) != "" && (node == "" || node == volume.TopologyValue(c.Node))
+// isLocal reports whether a PV is the driver's, and names this node or none.
+func isLocal(pv *corev1.PersistentVolume, node string) bool {
+	pinned := pvinfo.PinnedTo(pv)
+	return pvinfo.ID(pv) != "" && (pinned == "" || pinned == volume.TopologyValue(node))
 }
 
 func (w *changeWatch) pvsListed(pvs []*corev1.PersistentVolume) {
@@ -70,14 +56,14 @@ func (w *changeWatch) pvsListed(pvs []*corev1.PersistentVolume) {
 	defer w.mu.Unlock()
 	w.pvs, w.pending.all = map[volume.ID]knownPV{}, true
 	for _, pv := range pvs {
-		if w.cluster.leadsHere(pv) {
+		if isLocal(pv, w.node) {
 			w.pvs[pvinfo.ID(pv)] = knownAs(pv)
 		}
 	}
 }
 
 func (w *changeWatch) pvChanged(pv *corev1.PersistentVolume, deleted bool) {
-	if !w.cluster.leadsHere(pv) {
+	if !isLocal(pv, w.node) {
 		return
 	}
 	w.mu.Lock()
@@ -105,7 +91,7 @@ func (w *changeWatch) claimsListed([]*corev1.PersistentVolumeClaim) {
 func (w *changeWatch) claimChanged(claim *corev1.PersistentVolumeClaim, _ bool) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.pending.claims[volume.Claim{Namespace: claim.Namespace, Name: claim.Name}] = true
+	w.pending.claims[claims.Key(claim)] = true
 }
 
 // take gives the changes since the last call.

@@ -2,14 +2,14 @@ package snapshot
 
 import (
 	"context"
-	"crypto/sha256"
-	"fmt"
 	"regexp"
 	"strconv"
 	"strings"
 
+	snapshotv1 "github.com/kubernetes-csi/external-snapshotter/client/v8/apis/volumesnapshot/v1"
+	"k8s.io/utils/ptr"
+
 	"github.com/localpath-csi/localpath-csi/pkg/kube"
-	"github.com/localpath-csi/localpath-csi/pkg/node/records"
 )
 
 var (
@@ -21,18 +21,22 @@ var (
 
 // reportFailure repeats a content's error as an event on its VolumeSnapshot. The stock event is on the content,
 // which the snapshot's owner may have no right to read.
-func (r Router) reportFailure(ctx context.Context, content *kube.VolumeSnapshotContent) error {
-	cause, about := causeOf(content.Status.Error.Message), content.Spec.Snapshot
+func (r Router) reportFailure(ctx context.Context, content *snapshotv1.VolumeSnapshotContent) error {
+	if content.Status == nil || content.Status.Error == nil {
+		return nil
+	}
+	cause, about := causeOf(ptr.Deref(content.Status.Error.Message, "")), content.Spec.VolumeSnapshotRef
 	if cause == "" || about.UID == "" || content.DeletionTimestamp != nil {
 		return nil
 	}
 	about.APIVersion, about.Kind = "snapshot.storage.k8s.io/v1", "VolumeSnapshot"
 	// Retries that fail alike, but for their figures, make one event.
-	identity := sha256.Sum256(fmt.Append(nil, about.UID, figures.ReplaceAllString(cause, "")))
-	return records.Warn(ctx, r.Client, identity, about, "SnapshotFailed", cause)
+	warning := kube.NewWarning(about, "SnapshotFailed", cause, about.UID, figures.ReplaceAllString(cause, ""))
+	return r.Client.Raise(ctx, warning)
 }
 
 // causeOf is the driver's own words in a content's error, or "" if the error will pass by itself.
+// It goes by the text, since that is all that csi-snapshotter keeps of an error.
 func causeOf(message string) string {
 	if plain, err := strconv.Unquote(quotedError.FindString(message)); err == nil {
 		message = plain

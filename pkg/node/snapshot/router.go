@@ -10,9 +10,10 @@ import (
 	"sync"
 	"time"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	snapshotv1 "github.com/kubernetes-csi/external-snapshotter/client/v8/apis/volumesnapshot/v1"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/klog/v2"
+	"k8s.io/utils/ptr"
 
 	"github.com/localpath-csi/localpath-csi/pkg/engine"
 	"github.com/localpath-csi/localpath-csi/pkg/kube"
@@ -25,7 +26,7 @@ const (
 
 	pollInterval = 2 * time.Second
 	// A node that only remembers a disk, as the clone of a machine does, lets the one that has it go first.
-	takeAfter = 5 * time.Second
+	takeDelay = 5 * time.Second
 )
 
 // Engine is the part of the engine that says what is on this node.
@@ -55,10 +56,10 @@ func (r Router) Run(ctx context.Context) {
 		var running sync.WaitGroup
 		running.Go(func() {
 			r.Client.SnapshotContents().Run(ctx,
-				kube.Reconciler[*kube.VolumeSnapshotContent]{Job: "route snapshots", Reconcile: round.reconcile})
+				kube.Reconciler[*snapshotv1.VolumeSnapshotContent]{Job: "route snapshots", Reconcile: round.reconcile})
 		})
 		running.Go(func() {
-			r.Client.Snapshots(kube.AllNamespaces).Run(ctx, kube.Reconciler[*kube.VolumeSnapshot]{
+			r.Client.Snapshots(kube.AllNamespaces).Run(ctx, kube.Reconciler[*snapshotv1.VolumeSnapshot]{
 				Job: "record snapshots", Reconcile: round.snapshotChanged,
 			})
 		})
@@ -90,7 +91,7 @@ type round struct {
 	recorded sync.Map
 }
 
-func (r *round) reconcile(ctx context.Context, content *kube.VolumeSnapshotContent) error {
+func (r *round) reconcile(ctx context.Context, content *snapshotv1.VolumeSnapshotContent) error {
 	if content.Spec.Driver != volume.DriverName {
 		return nil
 	}
@@ -102,12 +103,12 @@ func (r *round) reconcile(ctx context.Context, content *kube.VolumeSnapshotConte
 		return nil
 	}
 	if id := idOf(content); owner == "" && !r.online[id.Disk()] &&
-		time.Since(content.CreationTimestamp.Time) < takeAfter {
+		time.Since(content.CreationTimestamp.Time) < takeDelay {
 		return kube.ErrWaiting
 	}
 	err := r.Client.SnapshotContents().Label(ctx, content,
 		map[string]string{ownerLabel: self, kube.ManagedByLabel: r.Sidecar})
-	if apierrors.IsConflict(err) || apierrors.IsNotFound(err) {
+	if kube.IsStale(err) {
 		return nil // the watch brings that change
 	}
 	if err == nil && owner != self && owner != "" {
@@ -118,13 +119,11 @@ func (r *round) reconcile(ctx context.Context, content *kube.VolumeSnapshotConte
 }
 
 // idOf is a content's snapshot or, until that is taken, its volume.
-func idOf(content *kube.VolumeSnapshotContent) volume.ID {
-	source := content.Spec.Source
-	return volume.ID(cmp.Or(content.Status.SnapshotHandle, source.SnapshotHandle, source.VolumeHandle))
+func idOf(content *snapshotv1.VolumeSnapshotContent) volume.ID {
+	return cmp.Or(kube.SnapshotHandle(content), volume.ID(ptr.Deref(content.Spec.Source.VolumeHandle, "")))
 }
 
-func (r *round) shouldTake(content *kube.VolumeSnapshotContent) bool {
-	snapshot := cmp.Or(content.Status.SnapshotHandle, content.Spec.Source.SnapshotHandle)
+func (r *round) shouldTake(content *snapshotv1.VolumeSnapshotContent) bool {
 	id := idOf(content)
 	if !id.Valid() {
 		return false
@@ -138,7 +137,7 @@ func (r *round) shouldTake(content *kube.VolumeSnapshotContent) bool {
 		return false
 	}
 	get := r.Engine.Get
-	if snapshot != "" {
+	if kube.SnapshotHandle(content) != "" {
 		get = r.Engine.GetSnapshot
 	}
 	_, err := get(id)

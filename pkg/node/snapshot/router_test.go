@@ -9,6 +9,7 @@ import (
 	"strings"
 	"testing"
 
+	snapshotv1 "github.com/kubernetes-csi/external-snapshotter/client/v8/apis/volumesnapshot/v1"
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/localpath-csi/localpath-csi/pkg/engine"
@@ -52,22 +53,24 @@ func newRound(t *testing.T) (*round, *[]string) {
 	return &round{Router: router, online: router.disks()}, &sent
 }
 
-func newContent(owner, sidecar string, source, snapshot volume.ID) *kube.VolumeSnapshotContent {
-	c := &kube.VolumeSnapshotContent{}
+func newContent(owner, sidecar string, source, snapshot volume.ID) *snapshotv1.VolumeSnapshotContent {
+	c := &snapshotv1.VolumeSnapshotContent{}
 	c.Name, c.UID, c.ResourceVersion = "content", "uid", "7"
 	c.Labels = map[string]string{ownerLabel: owner, kube.ManagedByLabel: sidecar}
-	c.Spec.Driver, c.Spec.Source.VolumeHandle, c.Status.SnapshotHandle = volume.DriverName, string(source),
-		string(snapshot)
-	c.Spec.Snapshot = corev1.ObjectReference{Namespace: "shop", Name: "nightly", UID: "snapshot-uid"}
+	c.Spec.Driver, c.Spec.Source.VolumeHandle = volume.DriverName, new(string(source))
+	if snapshot != "" {
+		c.Status = &snapshotv1.VolumeSnapshotContentStatus{SnapshotHandle: new(string(snapshot))}
+	}
+	c.Spec.VolumeSnapshotRef = corev1.ObjectReference{Namespace: "shop", Name: "nightly", UID: "snapshot-uid"}
 	return c
 }
 
 func TestWhichContentsANodeTakes(t *testing.T) {
 	on := func(disk volume.DiskID) volume.ID { return volume.NewID(disk, "other") }
 	anotherDrivers, preProvisioned := newContent("", "", theVolume, ""), newContent("", "", "", "")
-	anotherDrivers.Spec.Driver, preProvisioned.Spec.Source.SnapshotHandle = "other.csi", string(theSnapshot)
+	anotherDrivers.Spec.Driver, preProvisioned.Spec.Source.SnapshotHandle = "other.csi", new(string(theSnapshot))
 	for name, c := range map[string]struct {
-		content *kube.VolumeSnapshotContent
+		content *snapshotv1.VolumeSnapshotContent
 		want    bool
 	}{
 		"new":                                {newContent("", "", theVolume, ""), true},
@@ -129,7 +132,9 @@ func TestFailuresBecomeOneEventOfEachKind(t *testing.T) {
 		"can not find snapshot",
 	} {
 		content := newContent("here", "pod", theVolume, "")
-		content.Status.Error.Message = message
+		content.Status = &snapshotv1.VolumeSnapshotContentStatus{
+			Error: &snapshotv1.VolumeSnapshotError{Message: &message},
+		}
 		if err := r.reconcile(t.Context(), content); err != nil {
 			t.Fatal(err)
 		}
