@@ -14,7 +14,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 
-	"github.com/localpath-csi/localpath-csi/pkg/controller/autoscale"
+	"github.com/localpath-csi/localpath-csi/pkg/api/v1alpha1"
 	"github.com/localpath-csi/localpath-csi/tests/harness"
 )
 
@@ -98,7 +98,7 @@ func selectedNode(s *harness.Scenario, claim string) string {
 
 func templateCapacities(s *harness.Scenario, class string) []storagev1.CSIStorageCapacity {
 	list, err := s.Client.StorageV1().CSIStorageCapacities(harness.DriverNamespace).
-		List(s.Ctx, metav1.ListOptions{LabelSelector: autoscale.TemplateLabel})
+		List(s.Ctx, metav1.ListOptions{LabelSelector: v1alpha1.TemplateLabel})
 	s.Must(err)
 	return slices.DeleteFunc(list.Items, func(c storagev1.CSIStorageCapacity) bool {
 		return c.StorageClassName != class

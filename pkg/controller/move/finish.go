@@ -95,7 +95,7 @@ func successor(old *corev1.PersistentVolume, node string, at v1alpha1.Location) 
 	pv := old.DeepCopy()
 	pvinfo.MarkSuccessor(pv, pvinfo.ID(old))
 	delete(pv.Annotations, pvinfo.LocalPathNode)
-	delete(pv.Annotations, pvinfo.AdoptedFrom)
+	delete(pv.Annotations, v1alpha1.AdoptedFromAnnotation)
 	source := pv.Spec.CSI
 	if source.VolumeAttributes == nil {
 		source.VolumeAttributes = map[string]string{}

@@ -14,13 +14,14 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/localpath-csi/localpath-csi/pkg/api/nodeapi"
+	"github.com/localpath-csi/localpath-csi/pkg/api/v1alpha1"
 	"github.com/localpath-csi/localpath-csi/pkg/kube/pvinfo"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
 
 const (
 	provisionedByAnnotation = "pv.kubernetes.io/provisioned-by"
-	originAnnotation        = pvinfo.AdoptedFrom
+	originAnnotation        = v1alpha1.AdoptedFromAnnotation
 )
 
 // origin is what a PV was before its adoption. Its JSON is a stored format.

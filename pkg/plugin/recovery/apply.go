@@ -105,6 +105,6 @@ func (item *Item) relocated(old *corev1.PersistentVolume) *corev1.PersistentVolu
 		pv.Spec.Capacity[corev1.ResourceStorage] = *resource.NewQuantity(item.Size, resource.BinarySI)
 	}
 	metav1.SetMetaDataAnnotation(&pv.ObjectMeta, recoveredFrom, item.From)
-	delete(pv.Annotations, pvinfo.AdoptedFrom) // an undo would send it back to the old node
+	delete(pv.Annotations, v1alpha1.AdoptedFromAnnotation) // an undo would send it back to the old node
 	return pv
 }

@@ -15,6 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/util/retry"
 
+	"github.com/localpath-csi/localpath-csi/pkg/api/v1alpha1"
 	"github.com/localpath-csi/localpath-csi/pkg/kube/pvinfo"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
@@ -62,7 +63,8 @@ func (f *Forgetting) markNode(ctx context.Context) error {
 		if err = cmp.Or(err, f.checkGone(node)); err != nil {
 			return err
 		}
-		metav1.SetMetaDataAnnotation(&node.ObjectMeta, pvinfo.Forgotten, time.Now().UTC().Format(time.RFC3339))
+		metav1.SetMetaDataAnnotation(&node.ObjectMeta, v1alpha1.ForgottenAnnotation,
+			time.Now().UTC().Format(time.RFC3339))
 		_, err = members.Update(ctx, node, metav1.UpdateOptions{})
 		return err
 	})
