@@ -217,3 +217,15 @@ func (in *inquiry) pendingByEvents(claim *corev1.PersistentVolumeClaim, pods []*
 func (in *inquiry) waiting(format string, args ...any) {
 	in.add(Finding{Reason: Waiting, Cause: fmt.Sprintf(format, args...), Remedy: "Wait a moment, and ask again."})
 }
+
+// waitsForItsData knows the provisioner's message for a claim that must not start empty.
+func (in *inquiry) waitsForItsData(claim *corev1.PersistentVolumeClaim, message string) bool {
+	return strings.Contains(message, volume.StartEmpty) && strings.Contains(message, "localpath recover") &&
+		in.add(Finding{
+			Reason: Recoverable,
+			Cause: fmt.Sprintf("Claim %s waits, since a node has the data of an earlier claim of that name.",
+				claim.Name),
+			Details: quoted("The provisioner", message),
+			Remedy:  "To give it that data:", Command: in.kubectl("localpath recover %s", claim.Name),
+		})
+}
