@@ -41,12 +41,12 @@ The exit status is 1 if anything was refused or failed. The rest is still done.`
 		},
 	}
 	cmd.RunE = a.run(func(ctx context.Context, args []string) error {
-		m.Kube, m.API, m.Nodes = a.kube, a.api, a.nodes
+		m.Kube, m.API, m.Nodes = a.kube, a.cluster.API, a.nodes
 		if len(args) > 0 || cmd.Flags().Changed("namespace") && !a.allNamespaces {
 			m.Namespace = a.namespace
 		}
 		for _, arg := range args {
-			if pv := bareName(arg, "pv", "persistentvolume", "persistentvolumes"); pv != arg {
+			if pv := pvName(arg); pv != arg {
 				m.PVs = append(m.PVs, pv)
 			} else if !slices.Contains(m.Claims, claimName(arg)) {
 				m.Claims = append(m.Claims, claimName(arg))
@@ -68,8 +68,7 @@ The exit status is 1 if anything was refused or failed. The rest is still done.`
 	flags.StringArrayVar(&m.Bases, "base-path", nil,
 		"A folder of local-path's volumes that its ConfigMap no longer lists; repeatable")
 	a.addAllNamespaces(cmd)
-	a.addConfirmation(cmd)
-	a.addOutput(cmd)
+	a.addPlanFlags(cmd)
 	return cmd
 }
 

@@ -13,8 +13,9 @@ import (
 	"golang.org/x/term"
 )
 
-// addConfirmation gives a command that changes things --dry-run and --yes, which confirm reads.
-func (a *app) addConfirmation(cmd *cobra.Command) {
+// addPlanFlags gives a command that changes things -o, and --dry-run and --yes, which confirm reads.
+func (a *app) addPlanFlags(cmd *cobra.Command) {
+	a.addOutput(cmd)
 	cmd.Flags().BoolVar(&a.dryRun, "dry-run", false, "Print what would be done, and change nothing")
 	cmd.Flags().BoolVarP(&a.yes, "yes", "y", false, "Go on without asking")
 }
@@ -97,4 +98,10 @@ func (a *app) status(line func(taken time.Duration) string) (done func()) {
 func isTerminal(stream any) bool {
 	file, isFile := stream.(*os.File)
 	return isFile && term.IsTerminal(int(file.Fd()))
+}
+
+// asking shows progress while work waits for the nodes.
+func asking[T any](a *app, work func() (T, error)) (T, error) {
+	defer a.progress("Asking the nodes")()
+	return work()
 }

@@ -26,10 +26,10 @@ func (a *app) disksCommand() *cobra.Command {
 		Args:              takes(0, 0, "no names (--node picks a node)"),
 		ValidArgsFunction: cobra.NoFileCompletions,
 	}
-	flags := a.addNodeFlags(cmd)
+	a.addNodeFlags(cmd)
 	a.addOutput(cmd)
 	cmd.RunE = a.run(func(ctx context.Context, _ []string) error {
-		list, err := asking(a, func() (inventory.List[inventory.Disk], error) { return a.cluster(flags).Disks(ctx) })
+		list, err := asking(a, func() (inventory.List[inventory.Disk], error) { return a.cluster.Disks(ctx) })
 		if err != nil {
 			return err
 		}
@@ -61,8 +61,7 @@ func diskRow(d inventory.Disk) []string {
 	}
 	return []string{
 		d.Node, d.Path, d.State, volume.FormatBytes(d.Size), volume.FormatBytes(d.Free), volume.FormatBytes(d.Reserved),
-		volume.FormatBytes(d.Trashed),
-		bar(d.Size-d.Free, d.Size), strconv.Itoa(d.Volumes), volume.FormatBytes(d.Snapshots),
-		volume.FormatBytes(d.Room), strconv.Itoa(d.Purges), string(d.ID),
+		volume.FormatBytes(d.Trashed), bar(d.Size-d.Free, d.Size), strconv.Itoa(d.Volumes),
+		volume.FormatBytes(d.Snapshots), volume.FormatBytes(d.Room), strconv.Itoa(d.Purges), string(d.ID),
 	}
 }

@@ -10,7 +10,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/localpath-csi/localpath-csi/pkg/plugin/explain"
-	"github.com/localpath-csi/localpath-csi/pkg/plugin/inventory"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
 
@@ -36,12 +35,10 @@ For a bound claim it shows the chain from pod to directory. It changes nothing, 
 			})(cmd, args, typed)
 		},
 	}
-	flags := addNodeTimeout(cmd)
+	a.addNodeTimeout(cmd)
 	a.addOutput(cmd)
 	cmd.RunE = a.run(func(ctx context.Context, args []string) error {
-		report, err := asking(a, func() (*explain.Report, error) {
-			return a.explain(ctx, a.cluster(flags), strings.Join(args, "/"))
-		})
+		report, err := asking(a, func() (*explain.Report, error) { return a.explain(ctx, strings.Join(args, "/")) })
 		if err != nil {
 			return err
 		}
@@ -50,20 +47,20 @@ For a bound claim it shows the chain from pod to directory. It changes nothing, 
 	return cmd
 }
 
-func (a *app) explain(ctx context.Context, c inventory.Cluster, arg string) (*explain.Report, error) {
+func (a *app) explain(ctx context.Context, arg string) (*explain.Report, error) {
 	kind, name, hasKind := strings.Cut(arg, "/")
 	if !hasKind {
 		kind, name = "pvc", arg
 	}
 	switch strings.ToLower(kind) {
 	case "pvc", "claim", "persistentvolumeclaim", "persistentvolumeclaims":
-		return explain.Claim(ctx, c, a.namespace, name)
+		return explain.Claim(ctx, a.cluster, a.namespace, name)
 	case "po", "pod", "pods":
-		return explain.Pod(ctx, c, a.namespace, name)
+		return explain.Pod(ctx, a.cluster, a.namespace, name)
 	case "sts", "statefulset", "statefulsets", "statefulset.apps":
-		return explain.StatefulSet(ctx, c, a.namespace, name)
+		return explain.StatefulSet(ctx, a.cluster, a.namespace, name)
 	case "pv", "persistentvolume", "persistentvolumes":
-		return explain.PV(ctx, c, name)
+		return explain.PV(ctx, a.cluster, name)
 	}
 	return nil, fmt.Errorf("cannot explain a %q: name a CLAIM, pod/NAME, statefulset/NAME or pv/NAME, "+
 		"and give a namespace with -n", kind)

@@ -34,13 +34,8 @@ Its pods go on running. While they do, the node takes a temporary snapshot, whic
 
   # See what the claim holds
   kubectl localpath export data | tar -tvf -`,
-		Args: takes(1, 1, "one claim"),
-		ValidArgsFunction: a.complete(func(ctx context.Context, args []string) []string {
-			if len(args) > 0 {
-				return nil
-			}
-			return a.claimNames(ctx, args)
-		}),
+		Args:              takes(1, 1, "one claim"),
+		ValidArgsFunction: a.completeInTurn(a.claimNames),
 	}
 	file := cmd.Flags().StringP("filename", "f", "-",
 		"The file to write, gzipped if it ends in .gz or .tgz; - is standard output")
@@ -49,7 +44,7 @@ Its pods go on running. While they do, the node takes a temporary snapshot, whic
 			return errors.New("an archive is not for a terminal: pass -f FILE, or redirect the output")
 		}
 		claim := volume.Claim{Namespace: a.namespace, Name: claimName(args[0])}
-		source, err := backup.Find(ctx, a.cluster(&nodeFlags{}), claim)
+		source, err := backup.Find(ctx, a.cluster, claim)
 		if err != nil {
 			return err
 		}

@@ -15,6 +15,25 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 )
 
+// addNodeTimeout is for a command that asks nodes.
+func (a *app) addNodeTimeout(cmd *cobra.Command) {
+	cmd.Flags().DurationVar(&a.cluster.Timeout, "node-timeout", 5*time.Second,
+		"How long a node may take to answer before it counts as unreachable")
+	cmd.PreRunE = func(cmd *cobra.Command, _ []string) error {
+		if a.cluster.Timeout <= 0 {
+			return usageError(cmd, fmt.Errorf("--node-timeout is %v, and must be above zero", a.cluster.Timeout))
+		}
+		return nil
+	}
+}
+
+// addNodeFlags adds --node as well.
+func (a *app) addNodeFlags(cmd *cobra.Command) {
+	a.addNodeTimeout(cmd)
+	cmd.Flags().StringVar(&a.cluster.Node, "node", "", "Look at this node only")
+	completeFlag(cmd, "node", a.complete(a.nodeNames))
+}
+
 var accessModes = []string{
 	string(corev1.ReadWriteOnce), string(corev1.ReadWriteOncePod), string(corev1.ReadWriteMany),
 	string(corev1.ReadOnlyMany),
@@ -41,7 +60,7 @@ func (f *claimFlags) accessMode() (corev1.PersistentVolumeAccessMode, error) {
 	return corev1.PersistentVolumeAccessMode(f.access), nil
 }
 
-const completionPatience = 5 * time.Second
+const completionTimeout = 5 * time.Second
 
 // candidates lists what may follow the arguments so far.
 type candidates func(ctx context.Context, args []string) []string
@@ -52,7 +71,7 @@ func (a *app) complete(list candidates) cobra.CompletionFunc {
 		if a.connect() != nil {
 			return nil, cobra.ShellCompDirectiveNoFileComp
 		}
-		ctx, cancel := context.WithTimeout(cmd.Context(), completionPatience)
+		ctx, cancel := context.WithTimeout(cmd.Context(), completionTimeout)
 		defer cancel()
 		return matching(list(ctx, args), typed), cobra.ShellCompDirectiveNoFileComp
 	}
@@ -77,6 +96,11 @@ func (a *app) namespaceNames(ctx context.Context, _ []string) []string {
 	return names(a.kube.CoreV1().Namespaces().List(ctx, metav1.ListOptions{}))
 }
 
+func (a *app) nodeNames(ctx context.Context, _ []string) []string {
+	drivers, _ := a.nodes.Drivers(ctx)
+	return slices.Sorted(maps.Keys(drivers))
+}
+
 func (a *app) claimNames(ctx context.Context, _ []string) []string {
 	return names(a.kube.CoreV1().PersistentVolumeClaims(a.namespace).List(ctx, metav1.ListOptions{}))
 }
@@ -93,4 +117,14 @@ func names(list runtime.Object, err error) (found []string) {
 		}
 	}
 	return found
+}
+
+// completeInTurn completes each argument from its own list.
+func (a *app) completeInTurn(lists ...candidates) cobra.CompletionFunc {
+	return a.complete(func(ctx context.Context, args []string) []string {
+		if len(args) >= len(lists) {
+			return nil
+		}
+		return lists[len(args)](ctx, args)
+	})
 }

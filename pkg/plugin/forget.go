@@ -28,15 +28,14 @@ If this is interrupted, run it again.`,
   # Free it
   kubectl localpath forget worker-3`,
 		Args:              takes(1, 1, "one node"),
-		ValidArgsFunction: a.complete(a.lostNodes),
+		ValidArgsFunction: a.completeInTurn(a.lostNodes),
 	}
-	flags := addNodeTimeout(cmd)
-	a.addOutput(cmd)
-	a.addConfirmation(cmd)
+	a.addNodeTimeout(cmd)
+	a.addPlanFlags(cmd)
 	cmd.RunE = a.run(func(ctx context.Context, args []string) error {
 		node := bareName(args[0], "node", "nodes", "no")
-		plan, err := asking(a, func() (*recovery.Forgetting, error) {
-			return recovery.PlanForgetting(ctx, a.cluster(flags), node)
+		plan, err := asking(a, func() (*recovery.ForgetPlan, error) {
+			return recovery.PlanForget(ctx, a.cluster, node)
 		})
 		if err != nil {
 			return err
@@ -44,7 +43,7 @@ If this is interrupted, run it again.`,
 		if plan.Empty() {
 			return a.print(plan, func() { a.note("Nothing is stranded on a node named %s.", node) })
 		}
-		a.noteForgetting(plan)
+		a.noteForgetPlan(plan)
 		if err := a.carryOut(ctx, "Is the node off, and gone for good?", "Freeing", plan.Apply); err != nil {
 			return err
 		}
@@ -57,7 +56,7 @@ If this is interrupted, run it again.`,
 	return cmd
 }
 
-func (a *app) noteForgetting(plan *recovery.Forgetting) {
+func (a *app) noteForgetPlan(plan *recovery.ForgetPlan) {
 	for _, v := range plan.Volumes {
 		if v.DeletesClaim {
 			a.note("Will delete claim %s (%s), and its PV %s.", v.Claim, volume.FormatBytes(v.Size), v.Name)
@@ -81,16 +80,16 @@ func (a *app) noteForgetting(plan *recovery.Forgetting) {
 }
 
 // lostNodes lists the nodes that have PVs and are not Ready.
-func (a *app) lostNodes(ctx context.Context, args []string) (found []string) {
-	members, err := a.kube.CoreV1().Nodes().List(ctx, metav1.ListOptions{})
-	if err != nil || len(args) > 0 {
+func (a *app) lostNodes(ctx context.Context, _ []string) (found []string) {
+	nodes, err := a.kube.CoreV1().Nodes().List(ctx, metav1.ListOptions{})
+	if err != nil {
 		return nil
 	}
 	pvs, err := a.kube.CoreV1().PersistentVolumes().List(ctx, metav1.ListOptions{})
 	if err != nil {
 		return nil
 	}
-	index := pvinfo.NewIndex(members.Items)
+	index := pvinfo.NewIndex(nodes.Items)
 	for i := range pvs.Items {
 		node, name := index.Node(&pvs.Items[i])
 		if pvinfo.ID(&pvs.Items[i]) != "" && !schedule.Ready(node) && !slices.Contains(found, name) {

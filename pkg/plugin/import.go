@@ -24,7 +24,6 @@ type importFlags struct {
 	file, size string
 	block      bool
 	*claimFlags
-	*nodeFlags
 }
 
 func (a *app) importCommand() *cobra.Command {
@@ -45,17 +44,15 @@ The claim appears only when its node holds all of the archive. If the import fai
 		Args:              takes(1, 1, "the name of a new claim"),
 		ValidArgsFunction: cobra.NoFileCompletions,
 	}
-	flags := importFlags{
-		claimFlags: a.addClaimFlags(cmd, "one like the exported claim's"), nodeFlags: a.addNodeFlags(cmd),
-	}
+	flags := importFlags{claimFlags: a.addClaimFlags(cmd, "one like the exported claim's")}
+	a.addNodeFlags(cmd)
 	cmd.Flag("node").Usage = "The node that gets the volume (default: the one with the most room)"
 	cmd.Flags().StringVarP(&flags.file, "filename", "f", "-", "The archive; - is standard input")
 	cmd.Flags().StringVar(&flags.size, "size",
 		"", "The claim's size, such as 10Gi (default: the exported claim's, or enough for a file's content, or 1Gi)")
 	cmd.Flags().BoolVar(&flags.block, "block", false,
 		"Make a raw block claim of the archive's one file, as is done for the export of one")
-	a.addOutput(cmd)
-	a.addConfirmation(cmd)
+	a.addPlanFlags(cmd)
 	cmd.RunE = a.run(func(ctx context.Context, args []string) error {
 		input := a.in
 		if flags.file != "-" {
@@ -97,7 +94,7 @@ func (a *app) importClaim(ctx context.Context, claim volume.Claim, input io.Read
 		}
 	}
 	plan, err := asking(a, func() (*backup.Plan, error) {
-		return backup.PlanImport(ctx, a.cluster(flags.nodeFlags),
+		return backup.PlanImport(ctx, a.cluster,
 			backup.Request{Claim: claim, Label: label, Class: flags.class, AccessMode: access})
 	})
 	if err != nil {

@@ -1,4 +1,8 @@
-// Package plugin is the commands of `kubectl localpath`.
+// Package plugin is the commands of `kubectl localpath`. They parse flags, ask for confirmation and print. The work is
+// in the packages below this one, which print nothing.
+//
+// A new command is a file here, named for it, with a method of app that rootCommand adds. One that changes things gets
+// a plan from its package, prints that with note, applies it through carryOut, and reports with print: see rebind.go.
 package plugin
 
 import (
@@ -25,6 +29,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/localpath-csi/localpath-csi/pkg/kube"
+	"github.com/localpath-csi/localpath-csi/pkg/plugin/inventory"
 	"github.com/localpath-csi/localpath-csi/pkg/plugin/nodeexec"
 )
 
@@ -92,9 +97,7 @@ func (a *app) rootCommand() *cobra.Command {
 	root.SetFlagErrorFunc(usageError)
 	a.addKubeFlags(root)
 	root.AddCommand(a.adoptCommand(), a.explainCommand(), a.volumesCommand(), a.disksCommand(), a.trashCommand(),
-		a.rebindCommand())
-	root.AddCommand(a.exportCommand(), a.importCommand(), a.moveCommand())
-	root.AddCommand(a.recoverCommand(), a.forgetCommand())
+		a.rebindCommand(), a.exportCommand(), a.importCommand(), a.moveCommand(), a.recoverCommand(), a.forgetCommand())
 	return root
 }
 
@@ -123,7 +126,7 @@ type app struct {
 	dryRun, yes   bool
 
 	kube      kubernetes.Interface
-	api       *kube.Client
+	cluster   inventory.Cluster // with --node and --node-timeout
 	nodes     *nodeexec.Client
 	namespace string // from -n or the context, whatever -A says
 }
@@ -184,7 +187,8 @@ func (a *app) connect() error {
 		return err
 	}
 	a.nodes = nodeexec.New(config, a.kube)
-	a.api, err = kube.New(*config)
+	a.cluster.Kube, a.cluster.Nodes = a.kube, a.nodes
+	a.cluster.API, err = kube.New(*config)
 	return err
 }
 
@@ -201,3 +205,5 @@ func bareName(arg string, kinds ...string) string {
 func claimName(arg string) string {
 	return bareName(arg, "pvc", "persistentvolumeclaim", "persistentvolumeclaims")
 }
+
+func pvName(arg string) string { return bareName(arg, "pv", "persistentvolume", "persistentvolumes") }

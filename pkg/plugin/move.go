@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 
 	"github.com/spf13/cobra"
@@ -51,15 +50,10 @@ The exit status is 0 only if everything has moved.`,
 	cancel := cmd.Flags().Bool("cancel", false,
 		"Turn back the moves of the claims or node named, or a move by its own name")
 	list := cmd.Flags().Bool("list", false, "List the moves under way, in all namespaces")
-	for _, flag := range []string{"to", "from"} {
-		completeFlag(cmd, flag, a.complete(func(ctx context.Context, _ []string) []string {
-			drivers, _ := a.nodes.Drivers(ctx)
-			return slices.Sorted(maps.Keys(drivers))
-		}))
-	}
-	flags := addNodeTimeout(cmd)
-	a.addOutput(cmd)
-	a.addConfirmation(cmd)
+	completeFlag(cmd, "to", a.complete(a.nodeNames))
+	completeFlag(cmd, "from", a.complete(a.nodeNames))
+	a.addNodeTimeout(cmd)
+	a.addPlanFlags(cmd)
 	cmd.Args = func(cmd *cobra.Command, args []string) error {
 		changed := cmd.Flags().Changed
 		switch {
@@ -74,8 +68,7 @@ The exit status is 0 only if everything has moved.`,
 		return nil
 	}
 	cmd.RunE = a.run(func(ctx context.Context, args []string) error {
-		run.inventory = a.cluster(flags)
-		run.moves = run.inventory.Moves()
+		run.moves = a.cluster.Moves()
 		for _, arg := range args {
 			run.request.Claims = append(run.request.Claims, volume.Claim{Namespace: a.namespace, Name: claimName(arg)})
 		}
@@ -92,7 +85,7 @@ The exit status is 0 only if everything has moved.`,
 }
 
 // Below this a move would seem to hang, and the number more likely lacks its unit.
-const leastRate = 64 << 10
+const minRate = 64 << 10
 
 // rateFlag is the value of --rate.
 type rateFlag struct {
@@ -105,7 +98,7 @@ func (r *rateFlag) Type() string   { return "size" }
 
 func (r *rateFlag) Set(text string) error {
 	amount, err := resource.ParseQuantity(text)
-	if err != nil || !amount.IsZero() && (amount.CmpInt64(leastRate) < 0 || amount.CmpInt64(1<<50) > 0) {
+	if err != nil || !amount.IsZero() && (amount.CmpInt64(minRate) < 0 || amount.CmpInt64(1<<50) > 0) {
 		return errors.New("use bytes a second, such as 50Mi and at least 64Ki, or 0 for no limit")
 	}
 	*r = rateFlag{amount.Value(), true}
@@ -174,7 +167,7 @@ func (r *moveRun) toCancel(ctx context.Context) (steps []*placement.Step, err er
 	return steps, nil
 }
 
-// cancel leaves the ended journals, from which a command that follows those moves learns what became of them.
+// cancel leaves the ended VolumeMoves, from which a command that follows those moves learns what became of them.
 func (r *moveRun) cancel(ctx context.Context) error {
 	steps, err := r.toCancel(ctx)
 	if err != nil {
@@ -206,9 +199,8 @@ func (r *moveRun) cancel(ctx context.Context) error {
 			return errors.Join(err, failure)
 		}
 		if step.State == placement.Moved {
-			err = errors.Join(err,
-				fmt.Errorf("%s was not turned back, since node %s had the volume in service: "+
-					"move the claim back, or see `kubectl localpath trash list`", step.Move, step.To))
+			err = errors.Join(err, fmt.Errorf("%s was not turned back, since node %s had the volume in service: "+
+				"move the claim back, or see `kubectl localpath trash list`", step.Move, step.To))
 		}
 	}
 	return errors.Join(err, r.report(steps, nil, func() {}))

@@ -8,9 +8,10 @@ import (
 	"strings"
 	"time"
 
+	"k8s.io/apimachinery/pkg/util/wait"
+
 	"github.com/localpath-csi/localpath-csi/pkg/kube/movestore"
 	"github.com/localpath-csi/localpath-csi/pkg/kube/placement"
-	"github.com/localpath-csi/localpath-csi/pkg/plugin/inventory"
 	"github.com/localpath-csi/localpath-csi/pkg/plugin/moveplan"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
@@ -24,10 +25,9 @@ const (
 // moveRun is one run of the move command.
 type moveRun struct {
 	*app
-	request   placement.Request
-	rate      rateFlag
-	moves     movestore.Store
-	inventory inventory.Cluster
+	request placement.Request
+	rate    rateFlag
+	moves   movestore.Store
 }
 
 func anyStep(steps []*placement.Step, state placement.State) bool {
@@ -35,13 +35,13 @@ func anyStep(steps []*placement.Step, state placement.State) bool {
 }
 
 func (r *moveRun) move(ctx context.Context) error {
-	plan, err := asking(r.app, func() (*placement.Plan, error) { return moveplan.Make(ctx, r.inventory, r.request) })
+	plan, err := asking(r.app, func() (*placement.Plan, error) { return moveplan.Make(ctx, r.cluster, r.request) })
 	if err != nil {
 		return err
 	}
 	steps := plan.Steps
 	for _, step := range steps {
-		r.tellPlan(step)
+		r.noteStep(step)
 	}
 	for _, note := range plan.Notes {
 		r.note("%s", note)
@@ -95,8 +95,8 @@ func (r *moveRun) carryOut(ctx context.Context, steps []*placement.Step) error {
 				volumesOf(step), step.Move)
 		}
 		// Whoever cancels one move does not want the next.
-		if cancelled := step.State == placement.Undone &&
-			slices.Contains(step.Reasons, movestore.Cancelled); err != nil || cancelled {
+		cancelled := step.State == placement.Undone && slices.Contains(step.Reasons, movestore.Cancelled)
+		if err != nil || cancelled {
 			for _, rest := range steps[i:] {
 				if rest.State == placement.Planned {
 					r.note("The move of %s has not begun.", volumesOf(rest))
@@ -117,35 +117,33 @@ func (r *moveRun) carryOut(ctx context.Context, steps []*placement.Step) error {
 // awaitReplicas holds the first of the steps back while it would stop one replica too many, and in the end refuses it.
 func (r *moveRun) awaitReplicas(ctx context.Context, left []*placement.Step) (waited bool, err error) {
 	step, told := left[0], ""
-	for start := time.Now(); ; {
-		what, err := moveplan.Unready(ctx, r.inventory, left)
+	start := time.Now()
+	err = wait.PollUntilContextCancel(ctx, replicaPoll, true, func(ctx context.Context) (bool, error) {
+		what, err := moveplan.Unready(ctx, r.cluster, left)
 		switch {
 		case err != nil || what == "":
-			return told != "", err
+			return true, err
 		case time.Since(start) > replicaTimeout:
 			step.State, step.Reasons = placement.Refused, []string{fmt.Sprintf("it waited %.0f minutes for %s: "+
 				"mend that, or name this claim alone to move it all the same", replicaTimeout.Minutes(), what)}
-			r.tellPlan(step)
+			r.noteStep(step)
 			return true, nil
 		case what != told:
 			told = what
 			r.note("Waiting for %s, before %s moves.", what, volumesOf(step))
 		}
-		select {
-		case <-ctx.Done():
-			return true, ctx.Err()
-		case <-time.After(replicaPoll):
-		}
-	}
+		return false, nil
+	})
+	return told != "", err
 }
 
 func (r *moveRun) take(ctx context.Context, step *placement.Step, justPlanned bool) error {
 	if step.State == placement.Planned && !justPlanned {
-		if err := moveplan.Recheck(ctx, r.inventory, step); err != nil {
+		if err := moveplan.Recheck(ctx, r.cluster, step); err != nil {
 			return err
 		}
 		if step.State != placement.Planned {
-			r.tellPlan(step)
+			r.noteStep(step)
 		}
 	}
 	switch {
@@ -193,7 +191,7 @@ func (r *moveRun) follow(ctx context.Context, step *placement.Step) error {
 	return nil
 }
 
-func (r *moveRun) tellPlan(step *placement.Step) {
+func (r *moveRun) noteStep(step *placement.Step) {
 	switch step.State {
 	case placement.Planned:
 		stops := ""

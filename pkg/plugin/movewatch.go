@@ -7,6 +7,7 @@ import (
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/localpath-csi/localpath-csi/pkg/api/v1alpha1"
 	"github.com/localpath-csi/localpath-csi/pkg/kube/movestore"
@@ -18,7 +19,7 @@ import (
 const (
 	movePoll     = 250 * time.Millisecond
 	pollTimeout  = 15 * time.Second
-	worthTelling = time.Second // a move has many brief waits
+	minShownWait = time.Second // a move has many brief waits
 	rateWindow   = 10 * time.Second
 	logEvery     = 10 * time.Second // with no terminal
 )
@@ -28,30 +29,27 @@ func (r *moveRun) watch(ctx context.Context, step *placement.Step) error {
 	m := moveMeter{out: r.errOut, terminal: isTerminal(r.errOut)}
 	defer m.clear()
 	m.tell(fmt.Sprintf("Following %s: %s", step.Move, volumesOf(step)))
-	for {
+	return wait.PollUntilContextCancel(ctx, movePoll, true, func(ctx context.Context) (bool, error) {
 		call, stop := context.WithTimeout(ctx, pollTimeout)
+		defer stop()
 		status, err := r.moves.Get(call, step.Move)
-		stop()
 		switch {
 		case ctx.Err() != nil:
-			return ctx.Err()
+			return false, ctx.Err()
 		case apierrors.IsNotFound(err): // another command saw it end first
-			return moveplan.ReadOutcome(ctx, r.inventory, step)
+			return true, moveplan.ReadOutcome(ctx, r.cluster, step)
 		case apierrors.IsForbidden(err) || apierrors.IsUnauthorized(err):
-			return err
+			return false, err
 		case err != nil:
 			m.tell("  waiting for the API server: " + err.Error())
-		default:
-			if step.Follow(status); status.Ended() {
-				return nil
-			}
+			return false, nil
+		}
+		step.Follow(status)
+		if !status.Ended() {
 			m.show(status, time.Now())
 		}
-		select {
-		case <-ctx.Done():
-		case <-time.After(movePoll):
-		}
-	}
+		return status.Ended(), nil
+	})
 }
 
 // moveMeter writes a line for each thing that a move does. The line of a copy is redrawn on a terminal, and repeated
@@ -78,7 +76,7 @@ func (m *moveMeter) show(s movestore.Summary, now time.Time) {
 		m.samples = nil
 		if line := "  " + s.Doing(); line != m.pending {
 			m.pending, m.since = line, now
-		} else if now.Sub(m.since) >= worthTelling {
+		} else if now.Sub(m.since) >= minShownWait {
 			m.tell(line)
 		}
 		return
@@ -95,7 +93,8 @@ func (m *moveMeter) show(s movestore.Summary, now time.Time) {
 	if rate > 0 && s.Total > s.Bytes {
 		line += fmt.Sprintf(", %v left", time.Duration(min((s.Total-s.Bytes)/rate+1, 1<<30))*time.Second)
 	}
-	switch m.last = ""; {
+	m.last = ""
+	switch {
 	case m.terminal:
 		line += " " + bar(s.Bytes, max(s.Total, s.Bytes))
 		m.width = max(m.width, len(line))

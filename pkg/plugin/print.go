@@ -1,11 +1,9 @@
 package plugin
 
 import (
-	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"strconv"
 	"strings"
@@ -103,8 +101,8 @@ func (a *app) table(headings []string, rows [][]string) {
 	_ = w.Flush() // a closed output ends the process by itself
 }
 
-// steers reports whether a character can move a terminal's cursor, change its state or reorder its text.
-func steers(r rune) bool {
+// isControl reports whether a character can move a terminal's cursor, change its state or reorder its text.
+func isControl(r rune) bool {
 	return unicode.In(r, unicode.Cc, unicode.Bidi_Control, unicode.Zl, unicode.Zp)
 }
 
@@ -113,7 +111,7 @@ func plain(text string) string {
 	var safe strings.Builder
 	for text != "" {
 		r, size := utf8.DecodeRuneInString(text)
-		if steers(r) || r == utf8.RuneError && size == 1 {
+		if isControl(r) || r == utf8.RuneError && size == 1 {
 			safe.WriteString(strings.Trim(strconv.QuoteToASCII(text[:size]), `"`))
 		} else {
 			safe.WriteString(text[:size])
@@ -127,7 +125,7 @@ func plain(text string) string {
 func escapeJSON(text string) string {
 	var safe strings.Builder
 	for _, r := range text {
-		if r != '\n' && steers(r) {
+		if r != '\n' && isControl(r) {
 			fmt.Fprintf(&safe, `\u%04x`, r)
 		} else {
 			safe.WriteRune(r)
@@ -137,45 +135,6 @@ func escapeJSON(text string) string {
 }
 
 const barWidth = 10
-
-// nodeFlags are those of a command that asks nodes.
-type nodeFlags struct {
-	node     string
-	patience time.Duration
-}
-
-func addNodeTimeout(cmd *cobra.Command) *nodeFlags {
-	flags := &nodeFlags{}
-	cmd.Flags().DurationVar(&flags.patience, "node-timeout", 5*time.Second,
-		"How long a node may take to answer before it counts as unreachable")
-	cmd.PreRunE = func(cmd *cobra.Command, _ []string) error {
-		if flags.patience <= 0 {
-			return usageError(cmd, fmt.Errorf("--node-timeout is %v, and must be above zero", flags.patience))
-		}
-		return nil
-	}
-	return flags
-}
-
-func (a *app) addNodeFlags(cmd *cobra.Command) *nodeFlags {
-	flags := addNodeTimeout(cmd)
-	cmd.Flags().StringVar(&flags.node, "node", "", "Look at this node only")
-	completeFlag(cmd, "node", a.complete(func(ctx context.Context, _ []string) []string {
-		drivers, _ := a.nodes.Drivers(ctx)
-		return slices.Sorted(maps.Keys(drivers))
-	}))
-	return flags
-}
-
-func (a *app) cluster(flags *nodeFlags) inventory.Cluster {
-	return inventory.Cluster{Kube: a.kube, API: a.api, Nodes: a.nodes, Timeout: flags.patience, Node: flags.node}
-}
-
-// asking shows progress while work waits for the nodes.
-func asking[T any](a *app, work func() (T, error)) (T, error) {
-	defer a.progress("Asking the nodes")()
-	return work()
-}
 
 // printList prints a list as a table or as -o asks, and warns of the nodes that are missing from it.
 func printList[T any](a *app, list inventory.List[T], none string, headings []string, row func(T) []string) error {

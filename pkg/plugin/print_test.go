@@ -34,7 +34,7 @@ func TestStructuredOutputIsPlainAndExact(t *testing.T) {
 		if err := (&app{out: &out, output: output}).print([]string{hostile}, nil); err != nil {
 			t.Fatal(err)
 		}
-		if strings.ContainsFunc(out.String(), func(r rune) bool { return r != '\n' && steers(r) }) {
+		if strings.ContainsFunc(out.String(), func(r rune) bool { return r != '\n' && isControl(r) }) {
 			t.Errorf("%s carries a control code: %q", output, &out)
 		}
 		var back []string

@@ -23,15 +23,14 @@ The claim is made if it does not exist; one that is Pending is used as it is. If
   kubectl localpath volumes -A -o wide
   kubectl localpath rebind pvc-0d6f3c1e-5a7b-4c92-b1e4-7f20c8a9d355 data -n shop`,
 		Args:              takes(2, 2, "a PV and a claim"),
-		ValidArgsFunction: a.completeThenClaim(a.releasedNames),
+		ValidArgsFunction: a.completeInTurn(a.releasedNames, a.claimNames),
 	}
-	flags := addNodeTimeout(cmd)
-	a.addOutput(cmd)
-	a.addConfirmation(cmd)
+	a.addNodeTimeout(cmd)
+	a.addPlanFlags(cmd)
 	cmd.RunE = a.run(func(ctx context.Context, args []string) error {
 		claim := volume.Claim{Namespace: a.namespace, Name: claimName(args[1])}
 		return a.giveToClaim(ctx, func() (*bind.Plan, error) {
-			return bind.PlanRebind(ctx, a.cluster(flags), pvName(args[0]), claim)
+			return bind.PlanRebind(ctx, a.cluster, pvName(args[0]), claim)
 		})
 	})
 	return cmd
@@ -59,20 +58,7 @@ func (a *app) giveToClaim(ctx context.Context, makePlan func() (*bind.Plan, erro
 	})
 }
 
-// completeThenClaim completes a first argument from a list, and a second as a claim.
-func (a *app) completeThenClaim(first func(context.Context) []string) cobra.CompletionFunc {
-	return a.complete(func(ctx context.Context, args []string) []string {
-		switch len(args) {
-		case 0:
-			return first(ctx)
-		case 1:
-			return a.claimNames(ctx, args)
-		}
-		return nil
-	})
-}
-
-func (a *app) releasedNames(ctx context.Context) (found []string) {
+func (a *app) releasedNames(ctx context.Context, _ []string) (found []string) {
 	pvs, err := a.kube.CoreV1().PersistentVolumes().List(ctx, metav1.ListOptions{})
 	if err != nil {
 		return nil
@@ -84,5 +70,3 @@ func (a *app) releasedNames(ctx context.Context) (found []string) {
 	}
 	return found
 }
-
-func pvName(arg string) string { return bareName(arg, "pv", "persistentvolume", "persistentvolumes") }

@@ -7,7 +7,6 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/localpath-csi/localpath-csi/pkg/plugin/inventory"
 	"github.com/localpath-csi/localpath-csi/pkg/plugin/recovery"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
@@ -31,22 +30,17 @@ It takes in all namespaces unless -n is given. If it is interrupted, run it agai
   # Choose one of two copies
   kubectl localpath recover worker-2:/var/lib/localpath/pvc-0d6f3c1e-5a7b-4c92-b1e4-7f20c8a9d355_shop_data`,
 	}
-	flags := a.addNodeFlags(cmd)
+	a.addNodeFlags(cmd)
 	a.addAllNamespaces(cmd)
-	a.addOutput(cmd)
-	a.addConfirmation(cmd)
-	cmd.ValidArgsFunction = a.complete(func(ctx context.Context, _ []string) []string {
-		return a.recoverable(ctx, a.cluster(flags))
-	})
+	a.addPlanFlags(cmd)
+	cmd.ValidArgsFunction = a.complete(a.recoverable)
 	cmd.RunE = a.run(func(ctx context.Context, args []string) error {
 		_, given, _ := a.kubeconfig.Namespace()
 		request := recovery.Request{Namespace: a.namespace, OnlyNamespace: given && !a.allNamespaces}
 		for _, arg := range args {
 			request.Names = append(request.Names, pvName(claimName(arg)))
 		}
-		plan, err := asking(a, func() (*recovery.Plan, error) {
-			return recovery.PlanRecovery(ctx, a.cluster(flags), request)
-		})
+		plan, err := asking(a, func() (*recovery.Plan, error) { return recovery.PlanRecovery(ctx, a.cluster, request) })
 		if err != nil {
 			return err
 		}
@@ -55,13 +49,14 @@ It takes in all namespaces unless -n is given. If it is interrupted, run it agai
 	return cmd
 }
 
-func (a *app) recoverable(ctx context.Context, c inventory.Cluster) (found []string) {
-	plan, err := recovery.PlanRecovery(ctx, c, recovery.Request{})
+func (a *app) recoverable(ctx context.Context, _ []string) (found []string) {
+	plan, err := recovery.PlanRecovery(ctx, a.cluster, recovery.Request{})
 	if err != nil {
 		return nil
 	}
 	for _, item := range plan.Items {
-		if found = append(found, item.Name); item.Claim.Namespace == a.namespace {
+		found = append(found, item.Name)
+		if item.Claim.Namespace == a.namespace {
 			found = append(found, item.Claim.Name)
 		}
 	}

@@ -30,16 +30,13 @@ func (a *app) trashCommand() *cobra.Command {
 	return cmd
 }
 
-func (a *app) readTrash(
-	ctx context.Context, flags *nodeFlags, namespace string,
-) (inventory.List[inventory.Trashed], error) {
-	return asking(a, func() (inventory.List[inventory.Trashed], error) {
-		return a.cluster(flags).Trash(ctx, namespace)
-	})
+func (a *app) readTrash(ctx context.Context, namespace string) (inventory.List[inventory.Trashed], error) {
+	defer a.progress("Asking the nodes")()
+	return a.cluster.Trash(ctx, namespace)
 }
 
-func (a *app) trashNames(ctx context.Context, flags *nodeFlags) (found []string) {
-	list, _ := a.cluster(flags).Trash(ctx, a.namespace)
+func (a *app) trashNames(ctx context.Context, _ []string) (found []string) {
+	list, _ := a.cluster.Trash(ctx, a.namespace)
 	for _, t := range list.Items {
 		found = append(found, t.Claim.Name, t.Name)
 	}
@@ -56,11 +53,11 @@ func (a *app) trashListCommand() *cobra.Command {
 		Args:              takes(0, 0, "no names"),
 		ValidArgsFunction: cobra.NoFileCompletions,
 	}
-	flags := a.addNodeFlags(cmd)
+	a.addNodeFlags(cmd)
 	a.addAllNamespaces(cmd)
 	a.addOutput(cmd)
 	cmd.RunE = a.run(func(ctx context.Context, _ []string) error {
-		list, err := a.readTrash(ctx, flags, a.scope())
+		list, err := a.readTrash(ctx, a.scope())
 		if err != nil {
 			return err
 		}
@@ -101,10 +98,9 @@ The claim is made if it does not exist; one that is Pending is used as it is. If
 	}
 	made := a.addClaimFlags(cmd, "as it was")
 	cmd.Flag("access-mode").DefValue = "as it was"
-	flags := a.addNodeFlags(cmd)
-	a.addOutput(cmd)
-	a.addConfirmation(cmd)
-	cmd.ValidArgsFunction = a.completeThenClaim(func(ctx context.Context) []string { return a.trashNames(ctx, flags) })
+	a.addNodeFlags(cmd)
+	a.addPlanFlags(cmd)
+	cmd.ValidArgsFunction = a.completeInTurn(a.trashNames, a.claimNames)
 	cmd.RunE = a.run(func(ctx context.Context, args []string) error {
 		access, err := made.accessMode()
 		if err != nil {
@@ -120,7 +116,7 @@ The claim is made if it does not exist; one that is Pending is used as it is. If
 		if len(args) == 2 {
 			r.To.Name = claimName(args[1])
 		}
-		return a.giveToClaim(ctx, func() (*bind.Plan, error) { return bind.PlanRestore(ctx, a.cluster(flags), r) })
+		return a.giveToClaim(ctx, func() (*bind.Plan, error) { return bind.PlanRestore(ctx, a.cluster, r) })
 	})
 	return cmd
 }
@@ -136,52 +132,47 @@ func (a *app) trashPurgeCommand() *cobra.Command {
   kubectl localpath trash purge --all -A --node worker-1 --dry-run`,
 	}
 	all := cmd.Flags().Bool("all", false, "Erase all that the namespace has in the trash")
-	flags := a.addNodeFlags(cmd)
+	a.addNodeFlags(cmd)
 	a.addAllNamespaces(cmd)
-	a.addOutput(cmd)
-	a.addConfirmation(cmd)
+	a.addPlanFlags(cmd)
 	cmd.Args = func(cmd *cobra.Command, args []string) error {
 		if *all == (len(args) > 0) {
 			return usageError(cmd, errors.New("purge takes either names or --all"))
 		}
 		return nil
 	}
-	cmd.ValidArgsFunction = a.complete(func(ctx context.Context, _ []string) []string {
-		return a.trashNames(ctx, flags)
-	})
+	cmd.ValidArgsFunction = a.complete(a.trashNames)
 	cmd.RunE = a.run(func(ctx context.Context, args []string) error {
 		scope := metav1.NamespaceAll // a volume's name needs no namespace
 		if *all {
 			scope = a.scope()
 		}
-		list, err := a.readTrash(ctx, flags, scope)
+		list, err := a.readTrash(ctx, scope)
 		if err != nil {
 			return err
 		}
-		doomed := list.Items
+		targets := list.Items
 		if *all {
 			a.warnUnreachable(list.Unreachable)
-		} else if doomed, err = a.pickTrash(list, args); err != nil {
+		} else if targets, err = a.pickTrash(list, args); err != nil {
 			return err
 		}
-		if len(doomed) == 0 {
-			return a.print(erasure[inventory.Trashed]{doomed, a.dryRun}, func() {
+		if len(targets) == 0 {
+			return a.print(erasure[inventory.Trashed]{targets, a.dryRun}, func() {
 				a.note("Nothing is in the trash%s", a.inScope())
 			})
 		}
-		for _, t := range doomed {
+		for _, t := range targets {
 			a.note("Will erase the files of claim %s, deleted %s ago: volume %s on node %s.", t.Claim, age(t.Deleted),
 				t.Name, t.Node)
 		}
-		return eraseAll(ctx, a, doomed, "purged", func(t inventory.Trashed) string { return t.Name },
-			a.cluster(flags).Purge)
+		return eraseAll(ctx, a, targets, "purged", func(t inventory.Trashed) string { return t.Name }, a.cluster.Purge)
 	})
 	return cmd
 }
 
-func (a *app) pickTrash(
-	trash inventory.List[inventory.Trashed], words []string,
-) (picked []inventory.Trashed, err error) {
+func (a *app) pickTrash(trash inventory.List[inventory.Trashed], words []string) ([]inventory.Trashed, error) {
+	var picked []inventory.Trashed
 	for _, word := range words {
 		t, err := inventory.Pick(trash, a.namespace, pvName(claimName(word)))
 		if err != nil {

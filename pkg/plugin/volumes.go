@@ -34,10 +34,9 @@ records with no PV, and directories with no record. One is erased only when it i
 	}
 	orphans := cmd.Flags().Bool("orphans", false, "List records with no PV and directories with no record")
 	remove := cmd.Flags().Bool("remove", false, "With --orphans: erase the orphans that are named")
-	flags := a.addNodeFlags(cmd)
+	a.addNodeFlags(cmd)
 	a.addAllNamespaces(cmd)
-	a.addOutput(cmd)
-	a.addConfirmation(cmd)
+	a.addPlanFlags(cmd)
 	cmd.Args = func(cmd *cobra.Command, args []string) error {
 		switch {
 		case *remove && !*orphans:
@@ -50,7 +49,7 @@ records with no PV, and directories with no record. One is erased only when it i
 	}
 	cmd.ValidArgsFunction = a.complete(func(ctx context.Context, _ []string) (found []string) {
 		if *remove {
-			list, _ := a.cluster(flags).Orphans(ctx)
+			list, _ := a.cluster.Orphans(ctx)
 			for _, o := range list.Items {
 				found = append(found, o.Name)
 			}
@@ -58,20 +57,22 @@ records with no PV, and directories with no record. One is erased only when it i
 		return found
 	})
 	cmd.RunE = a.run(func(ctx context.Context, args []string) error {
-		switch c := a.cluster(flags); {
+		switch {
 		case *remove:
-			return a.removeOrphans(ctx, c, args)
+			return a.removeOrphans(ctx, args)
 		case *orphans:
-			return a.listOrphans(ctx, c)
+			return a.listOrphans(ctx)
 		default:
-			return a.listVolumes(ctx, c)
+			return a.listVolumes(ctx)
 		}
 	})
 	return cmd
 }
 
-func (a *app) listVolumes(ctx context.Context, c inventory.Cluster) error {
-	list, err := asking(a, func() (inventory.List[inventory.Volume], error) { return c.Volumes(ctx, a.scope()) })
+func (a *app) listVolumes(ctx context.Context) error {
+	list, err := asking(a, func() (inventory.List[inventory.Volume], error) {
+		return a.cluster.Volumes(ctx, a.scope())
+	})
 	if err != nil {
 		return err
 	}
@@ -103,33 +104,30 @@ func (a *app) listVolumes(ctx context.Context, c inventory.Cluster) error {
 	return err
 }
 
-func (a *app) listOrphans(ctx context.Context, c inventory.Cluster) error {
-	list, err := asking(a, func() (inventory.List[inventory.Orphan], error) { return c.Orphans(ctx) })
+func (a *app) listOrphans(ctx context.Context) error {
+	list, err := asking(a, func() (inventory.List[inventory.Orphan], error) { return a.cluster.Orphans(ctx) })
 	if err != nil {
 		return err
 	}
-	return printList(a, list, "No orphans.", []string{
-		"NAME", "KIND", "CLAIM", "USED", "+ID",
-	}, func(o inventory.Orphan) []string {
-		return []string{
-			o.Name, strings.TrimSuffix(o.Kind+","+string(o.Moving), ","), o.Claim.String(), amount(o.Used),
-			string(o.ID),
-		}
+	headings := []string{"NAME", "KIND", "CLAIM", "USED", "+ID"}
+	return printList(a, list, "No orphans.", headings, func(o inventory.Orphan) []string {
+		kind := strings.TrimSuffix(o.Kind+","+string(o.Moving), ",")
+		return []string{o.Name, kind, o.Claim.String(), amount(o.Used), string(o.ID)}
 	})
 }
 
-func (a *app) removeOrphans(ctx context.Context, c inventory.Cluster, names []string) error {
-	var doomed []inventory.Orphan
+func (a *app) removeOrphans(ctx context.Context, names []string) error {
+	var targets []inventory.Orphan
 	for _, name := range names {
-		o, err := asking(a, func() (inventory.Orphan, error) { return c.FindOrphan(ctx, name) })
+		o, err := asking(a, func() (inventory.Orphan, error) { return a.cluster.FindOrphan(ctx, name) })
 		if err != nil {
 			return err
 		}
-		if !slices.ContainsFunc(doomed, func(other inventory.Orphan) bool { return other.Name == o.Name }) {
-			doomed = append(doomed, o)
+		if !slices.ContainsFunc(targets, func(other inventory.Orphan) bool { return other.Name == o.Name }) {
+			targets = append(targets, o)
 		}
 	}
-	for _, o := range doomed {
+	for _, o := range targets {
 		switch o.Kind {
 		case inventory.OrphanRecord:
 			a.note("Will delete volume %s, and its files in %s on node %s.", o.Volume, o.Path, o.Node)
@@ -139,7 +137,8 @@ func (a *app) removeOrphans(ctx context.Context, c inventory.Cluster, names []st
 			a.note("Will erase %s on node %s, and all that is in it.", o.Path, o.Node)
 		}
 	}
-	return eraseAll(ctx, a, doomed, "removed", func(o inventory.Orphan) string { return o.Name }, c.RemoveOrphan)
+	return eraseAll(ctx, a, targets, "removed", func(o inventory.Orphan) string { return o.Name },
+		a.cluster.RemoveOrphan)
 }
 
 // erasure is the JSON of a command that erases: what it erased or, in a dry run, would.
@@ -150,21 +149,21 @@ type erasure[T any] struct {
 
 // eraseAll asks once, and stops at the first failure.
 func eraseAll[T any](
-	ctx context.Context, a *app, doomed []T, verb string, name func(T) string, erase func(context.Context, T) error,
+	ctx context.Context, a *app, targets []T, verb string, name func(T) string, erase func(context.Context, T) error,
 ) error {
 	goOn, err := a.confirm(ctx, "This cannot be undone. Go on?")
 	if err != nil {
 		return err
 	}
-	for i := 0; goOn && i < len(doomed); i++ {
-		done := a.progress("Erasing %d of %d", i+1, len(doomed))
-		err = erase(ctx, doomed[i])
+	for i := 0; goOn && i < len(targets); i++ {
+		done := a.progress("Erasing %d of %d", i+1, len(targets))
+		err = erase(ctx, targets[i])
 		done()
 		if err != nil {
-			doomed = doomed[:i]
+			targets = targets[:i]
 		} else if !a.structured() {
-			a.say("%s %s", name(doomed[i]), verb)
+			a.say("%s %s", name(targets[i]), verb)
 		}
 	}
-	return errors.Join(err, a.print(erasure[T]{doomed, !goOn}, func() {}))
+	return errors.Join(err, a.print(erasure[T]{targets, !goOn}, func() {}))
 }

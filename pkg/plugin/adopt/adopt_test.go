@@ -16,6 +16,7 @@ import (
 	"github.com/localpath-csi/localpath-csi/pkg/api/nodeapi"
 	"github.com/localpath-csi/localpath-csi/pkg/config"
 	"github.com/localpath-csi/localpath-csi/pkg/kube/pvinfo"
+	"github.com/localpath-csi/localpath-csi/pkg/plugin/inventory"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
 
@@ -113,14 +114,14 @@ func TestOverlapsAndStrayPods(t *testing.T) {
 	check := func(other *corev1.PersistentVolume, podNode string) error {
 		pv, claim := peerPV("pv", "/base/x", onA), volume.Claim{Namespace: "shop", Name: "data"}
 		pv.Spec.ClaimRef = &corev1.ObjectReference{Namespace: claim.Namespace, Name: claim.Name}
-		s := &survey{
-			nodes: testNodes, pvs: map[string]*corev1.PersistentVolume{"pv": pv, "other": other},
-			claims: map[volume.Claim]*corev1.PersistentVolumeClaim{
+		s := &clusterState{Objects: inventory.Objects{
+			Nodes: testNodes, PVByName: map[string]*corev1.PersistentVolume{"pv": pv, "other": other},
+			Claims: map[volume.Claim]*corev1.PersistentVolumeClaim{
 				claim: {Spec: corev1.PersistentVolumeClaimSpec{VolumeName: "pv"}},
 			},
-			users: map[volume.Claim][]*corev1.Pod{claim: {{Spec: corev1.PodSpec{NodeName: podNode}}}},
-		}
-		return checkAdoptable(s, &Volume{PV: "pv", Path: "/base/x", old: pv}, &testNodes[0], s.places())
+			Users: map[volume.Claim][]*corev1.Pod{claim: {{Spec: corev1.PodSpec{NodeName: podNode}}}},
+		}}
+		return checkAdoptable(s, &Volume{PV: "pv", Path: "/base/x", old: pv}, &testNodes[0], s.directories())
 	}
 	for other, refuses := range map[*corev1.PersistentVolume]bool{
 		peerPV("other", "/base/x/", onA): true, peerPV("other", "/base/x/y", onA): true,
@@ -179,7 +180,7 @@ func TestClassParameters(t *testing.T) {
 				Name: "c", Annotations: c.annotations,
 			}, Provisioner: "p", Parameters: c.parameters,
 		}
-		got := must(translate(old, &peerConfig{scripts: texts{"setup": c.setup}}))
+		got := must(translate(old, &sourceConfig{scripts: texts{"setup": c.setup}}))
 		c.want[entryParameter] = "c"
 		differences := strings.Join(got.differences, "\n")
 		if !maps.Equal(got.class.Parameters, c.want) || !strings.Contains(differences, c.difference) ||
@@ -205,7 +206,7 @@ func TestClassKeepsItsNodesAndLosesItsInstallersMarks(t *testing.T) {
 		},
 		AllowedTopologies: term(corev1.LabelHostname, "a"),
 	}
-	got := must(translate(old, &peerConfig{})).class
+	got := must(translate(old, &sourceConfig{})).class
 	if !equality.Semantic.DeepEqual(got.AllowedTopologies, old.AllowedTopologies) ||
 		!maps.Equal(got.Labels, texts{"team": "x"}) {
 		t.Errorf("got %v", got)
@@ -215,21 +216,22 @@ func TestClassKeepsItsNodesAndLosesItsInstallersMarks(t *testing.T) {
 func configMap(text string) *corev1.ConfigMap { return &corev1.ConfigMap{Data: texts{configKey: text}} }
 
 func TestCarryingPathsChangesNoOtherClass(t *testing.T) {
-	peer := must(readPeerConfig(configMap(
+	source := must(readSourceConfig(configMap(
 		`{"setupCommand": "/x", "nodePathMap": [{"node": "a", "paths": ["/ignored"]}], "storageClassConfigs": {
-		"fast": {"NodePathMap": [{"node": "a", "paths": ["/ssd"]}]}, "slow": {"nodePathMap": [{"node": "a", "paths": ["/hdd"]}]},
+		"fast": {"NodePathMap": [{"node": "a", "paths": ["/ssd"]}]},
+		"slow": {"nodePathMap": [{"node": "a", "paths": ["/hdd"]}]},
 		"nfs": {"sharedFilesystemPath": "/nfs"}}}`)))
 	ours := must(readConfig(configMap(`{"nodePathMap": [{"node": "a", "paths": ["/own"]}],
 		"storageClassConfigs": {"slow": {"nodePathMap": [{"node": "a", "paths": ["/other"]}]}}}`)))
 	for class, refusal := range (texts{"nfs": "sharedFileSystemPath", "unlisted": "no nodePathMap"}) {
-		if _, err := peer.entry(class); !strings.Contains(fmt.Sprint(err), refusal) {
+		if _, err := source.entry(class); !strings.Contains(fmt.Sprint(err), refusal) {
 			t.Errorf("class %s: got %v, want %q", class, err, refusal)
 		}
 	}
-	if _, err := ours.add("slow", must(peer.entry("slow"))); err == nil {
+	if _, err := ours.add("slow", must(source.entry("slow"))); err == nil {
 		t.Error("a different entry was replaced")
 	}
-	if !must(ours.add("fast", must(peer.entry("fast")))) || must(ours.add("fast", must(peer.entry("fast")))) {
+	if !must(ours.add("fast", must(source.entry("fast")))) || must(ours.add("fast", must(source.entry("fast")))) {
 		t.Error("want only the first add to change the file")
 	}
 	result := must(config.ParseLenient([]byte(must(ours.encode()).Data[configKey])))
@@ -258,16 +260,16 @@ func TestATeardownThatKeptDataIsReplacedByTheTrash(t *testing.T) {
 	stored := configMap(`{"nodePathMap": []}`)
 	stored.Data["teardown"] = "#!/bin/sh\n# rm -rf \"$VOL_DIR\"\n"
 	var plan Plan
-	peer := must(readPeerConfig(stored))
-	peer.noteScripts(&plan)
+	source := must(readSourceConfig(stored))
+	source.noteScripts(&plan)
 	if len(plan.Differences) != 1 || !strings.Contains(plan.Differences[0], archiveParameter) {
 		t.Fatalf("got %q", plan.Differences)
 	}
 	old := &storagev1.StorageClass{ObjectMeta: metav1.ObjectMeta{Name: "c"}}
-	if class := must(translate(old, peer)).class; class.Parameters[archiveParameter] != "true" {
+	if class := must(translate(old, source)).class; class.Parameters[archiveParameter] != "true" {
 		t.Errorf("the class has %v", class.Parameters)
 	}
-	if !new(Migration).adoption(&survey{peer: peer}, &Volume{old: &corev1.PersistentVolume{}}).Archive {
+	if !new(Migration).adoption(&clusterState{source: source}, &Volume{old: &corev1.PersistentVolume{}}).Archive {
 		t.Error("an adopted volume would be erased")
 	}
 }

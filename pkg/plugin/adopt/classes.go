@@ -15,20 +15,15 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
-	typedcorev1 "k8s.io/client-go/kubernetes/typed/core/v1"
 
 	"github.com/localpath-csi/localpath-csi/pkg/api/v1alpha1"
-	"github.com/localpath-csi/localpath-csi/pkg/kube/pvswap"
-	"github.com/localpath-csi/localpath-csi/pkg/plugin/nodeexec"
+	"github.com/localpath-csi/localpath-csi/pkg/kube"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
 
 const (
-	// A class's provisioner cannot be edited. While a class is deleted and made again, a ConfigMap with this label
-	// holds it.
-	savedClassLabel = volume.DriverName + "/saved-class"
-	savedClassKey   = "class.json"
-	swapPatience    = 30 * time.Second
+	savedClassKey = "class.json"
+	classTimeout  = 30 * time.Second
 
 	k3sNotice = "k3s puts its own class %s back whenever a server starts. After this command, " +
 		"and before any restart, give every server " +
@@ -36,17 +31,17 @@ const (
 		"That also removes local-path-provisioner and its ConfigMap, so adopt every volume first."
 )
 
-func (m *Migration) planClasses(ctx context.Context, s *survey, plan *Plan) error {
+func (m *Migration) planClasses(ctx context.Context, s *clusterState, plan *Plan) error {
 	saved, err := m.savedClasses(ctx)
 	if err != nil {
 		return err
 	}
 	// Each class is planned from what it is or, if it is missing, from what an interrupted run was to make it.
 	current := map[string]*storagev1.StorageClass{}
-	for _, class := range s.classes {
+	for _, class := range s.Classes {
 		current[class.Name] = &class
 	}
-	classes := slices.Concat(s.classes, slices.DeleteFunc(slices.Clone(saved), func(c storagev1.StorageClass) bool {
+	classes := slices.Concat(s.Classes, slices.DeleteFunc(slices.Clone(saved), func(c storagev1.StorageClass) bool {
 		return current[c.Name] != nil
 	}))
 	slices.SortFunc(classes, func(a, b storagev1.StorageClass) int { return strings.Compare(a.Name, b.Name) })
@@ -62,11 +57,11 @@ func (m *Migration) planClasses(ctx context.Context, s *survey, plan *Plan) erro
 			if class.wanted, err = restored(&found); err != nil {
 				class.refuse(err)
 			}
-		case m.isPeer(found.Provisioner) && !m.Undo:
+		case m.isLocalPath(found.Provisioner) && !m.Undo:
 			theirs = append(theirs, class)
 		case slices.ContainsFunc(saved, func(c storagev1.StorageClass) bool { return c.Name == found.Name }):
 			class.Reason = "begun by an earlier run"
-		case isAdopted || m.isPeer(found.Provisioner):
+		case isAdopted || m.isLocalPath(found.Provisioner):
 			class.Status = Unchanged
 		default:
 			continue
@@ -93,25 +88,22 @@ func (m *Migration) planClasses(ctx context.Context, s *survey, plan *Plan) erro
 
 func (m *Migration) planWithdrawal(ctx context.Context, plan *Plan) error {
 	if slices.ContainsFunc(plan.Classes, func(c *Class) bool { return c.Status == Planned }) {
-		plan.differs("New claims of these classes stay Pending unless local-path-provisioner is running.")
+		plan.addDifference("New claims of these classes stay Pending unless local-path-provisioner is running.")
 	}
 	c, err := m.loadConfig(ctx)
 	if err == nil && len(c.added) > 0 {
 		plan.Config = fmt.Sprintf("Remove the entries for %s from %s. Volumes on their paths are still served.",
 			strings.Join(c.added, ", "), ourConfig)
 	}
-	if apierrors.IsNotFound(err) {
-		return nil
-	}
-	return err
+	return kube.IgnoreNotFound(err)
 }
 
-func (m *Migration) planTranslations(ctx context.Context, s *survey, classes []*Class, plan *Plan) error {
+func (m *Migration) planTranslations(ctx context.Context, s *clusterState, classes []*Class, plan *Plan) error {
 	if len(classes) == 0 {
 		return nil
 	}
-	if s.peer == nil {
-		return errors.New("no ConfigMap is named " + peerConfigName +
+	if s.source == nil {
+		return errors.New("no ConfigMap is named " + sourceConfigName +
 			": pass local-path's with --config NAMESPACE/NAME")
 	}
 	c, err := m.loadConfig(ctx)
@@ -123,10 +115,10 @@ func (m *Migration) planTranslations(ctx context.Context, s *survey, classes []*
 	}
 	var added []string
 	for _, class := range classes {
-		entry, err := s.peer.entry(class.Name)
+		entry, err := s.source.entry(class.Name)
 		var t *translation
 		if err == nil {
-			t, err = translate(class.wanted, s.peer)
+			t, err = translate(class.wanted, s.source)
 		}
 		if err == nil {
 			err = m.checkFit(ctx, s, class.Name)
@@ -143,14 +135,15 @@ func (m *Migration) planTranslations(ctx context.Context, s *survey, classes []*
 			added = append(added, fmt.Sprintf("%s (%s)", class.Name, strings.Join(entry.paths(), ", ")))
 		}
 		class.wanted = t.class
-		plan.Notices = append(plan.Notices, installerNotices(t.old, s.peer)...)
+		plan.Notices = append(plan.Notices, installerNotices(t.old, s.source)...)
 		plan.Differences = append(plan.Differences, t.differences...)
-		plan.differs("New volumes honour fsGroup, can grow, and go to the path with most room if a node has several.")
-		s.peer.noteScripts(plan)
+		plan.addDifference("New volumes honour fsGroup, can grow, " +
+			"and go to the path with most room if a node has several.")
+		s.source.noteScripts(plan)
 	}
 	if added != nil {
 		plan.Config = fmt.Sprintf("Copy the paths of %s from %s to %s. Other classes keep theirs.",
-			strings.Join(added, ", "), s.peer.name, ourConfig)
+			strings.Join(added, ", "), s.source.name, ourConfig)
 		plan.config, err = c.encode()
 	}
 	return err
@@ -164,10 +157,10 @@ func (e configEntry) paths() (paths []string) {
 	return slices.Compact(paths)
 }
 
-func installerNotices(class *storagev1.StorageClass, peer *peerConfig) []string {
+func installerNotices(class *storagev1.StorageClass, source *sourceConfig) []string {
 	switch {
 	case class.Annotations["objectset.rio.cattle.io/owner-name"] == "local-storage" ||
-		class.Name == "local-path" && peer.name == metav1.NamespaceSystem+"/"+peerConfigName:
+		class.Name == "local-path" && source.name == metav1.NamespaceSystem+"/"+sourceConfigName:
 		return []string{fmt.Sprintf(k3sNotice, class.Name)}
 	case class.Annotations["meta.helm.sh/release-name"] != "":
 		return []string{fmt.Sprintf("Class %s belongs to Helm release %s. "+
@@ -175,16 +168,14 @@ func installerNotices(class *storagev1.StorageClass, peer *peerConfig) []string 
 			"save it with `kubectl get storageclass %[1]s -o yaml` first, and apply that afterwards.", class.Name,
 			class.Annotations["meta.helm.sh/release-name"])}
 	case class.Labels["addonmanager.kubernetes.io/mode"] != "":
-		return []string{
-			fmt.Sprintf("Class %s belongs to an add-on, which may put it back: once all is adopted, "+
-				"disable the add-on and check the class.", class.Name),
-		}
+		return []string{fmt.Sprintf("Class %s belongs to an add-on, which may put it back: once all is adopted, "+
+			"disable the add-on and check the class.", class.Name)}
 	}
 	return nil
 }
 
 func (m *Migration) savedClasses(ctx context.Context) ([]storagev1.StorageClass, error) {
-	list, err := m.configMaps().List(ctx, metav1.ListOptions{LabelSelector: savedClassLabel})
+	list, err := m.configMaps().List(ctx, metav1.ListOptions{LabelSelector: v1alpha1.SavedClassLabel})
 	if err != nil {
 		return nil, err
 	}
@@ -198,17 +189,18 @@ func (m *Migration) savedClasses(ctx context.Context) ([]storagev1.StorageClass,
 	return classes, nil
 }
 
-// swapClass deletes a class only once the new one is saved, and known to be acceptable.
-func (m *Migration) swapClass(ctx context.Context, class *Class) error {
+// replaceClass deletes a class and makes it again, since its provisioner cannot be edited. It does so only once the new
+// one is saved in a ConfigMap, and known to be acceptable.
+func (m *Migration) replaceClass(ctx context.Context, class *Class) error {
 	// Ctrl-C must not fall between the delete and the create.
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), swapPatience)
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), classTimeout)
 	defer cancel()
 	classes, wanted := m.Kube.StorageV1().StorageClasses(), creatable(class.wanted)
 	savedName := objectName("class-", class.Name)
 	replaces := class.old != nil && class.old.Provisioner != wanted.Provisioner
 	if replaces {
-		if _, err := classes.Create(ctx, wanted,
-			metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}}); err != nil && !apierrors.IsAlreadyExists(err) {
+		_, err := classes.Create(ctx, wanted, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
+		if err != nil && !apierrors.IsAlreadyExists(err) {
 			return err
 		}
 		if err := m.saveClass(ctx, savedName, wanted); err != nil {
@@ -232,7 +224,7 @@ func (m *Migration) saveClass(ctx context.Context, name string, class *storagev1
 		return err
 	}
 	saved := &corev1.ConfigMap{
-		ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{savedClassLabel: ""}},
+		ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{v1alpha1.SavedClassLabel: ""}},
 		Data:       map[string]string{savedClassKey: string(text)},
 	}
 	if _, err = m.configMaps().Create(ctx, saved, metav1.CreateOptions{}); apierrors.IsAlreadyExists(err) {
@@ -240,12 +232,6 @@ func (m *Migration) saveClass(ctx context.Context, name string, class *storagev1
 	}
 	return err
 }
-
-func (m *Migration) configMaps() typedcorev1.ConfigMapInterface {
-	return m.Kube.CoreV1().ConfigMaps(nodeexec.Namespace)
-}
-
-func (m *Migration) swaps() pvswap.Store { return pvswap.New(m.API, v1alpha1.Namespace) }
 
 // objectName puts a prefix before another object's name, and shortens the result with a hash if it is too long.
 func objectName(prefix, object string) string {
@@ -257,9 +243,6 @@ func objectName(prefix, object string) string {
 }
 
 func ifUnchanged(object metav1.Object) metav1.DeleteOptions {
-	return metav1.DeleteOptions{
-		Preconditions: &metav1.Preconditions{
-			UID: new(object.GetUID()), ResourceVersion: new(object.GetResourceVersion()),
-		},
-	}
+	same := metav1.Preconditions{UID: new(object.GetUID()), ResourceVersion: new(object.GetResourceVersion())}
+	return metav1.DeleteOptions{Preconditions: &same}
 }

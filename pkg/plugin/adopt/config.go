@@ -4,29 +4,26 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
-	"maps"
 	"reflect"
 	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	typedcorev1 "k8s.io/client-go/kubernetes/typed/core/v1"
 
+	"github.com/localpath-csi/localpath-csi/pkg/api/v1alpha1"
 	"github.com/localpath-csi/localpath-csi/pkg/config"
-	"github.com/localpath-csi/localpath-csi/pkg/plugin/nodeexec"
+	"github.com/localpath-csi/localpath-csi/pkg/kube"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
 
 const (
 	ourConfigName = "localpath-config"
-	ourConfig     = nodeexec.Namespace + "/" + ourConfigName
+	ourConfig     = v1alpha1.Namespace + "/" + ourConfigName
 	nodeDaemonSet = "localpath-csi-node"
 	defaultDisk   = "/var/lib/localpath"
-	// addedAnnotation lists the entries that adoption added, and madeAnnotation has the file that it began a new
-	// ConfigMap with.
-	addedAnnotation = volume.DriverName + "/adopted-classes"
-	madeAnnotation  = volume.DriverName + "/made-from"
 )
 
 // driverConfig is the driver's ConfigMap. Each adopted class gets an entry of its own in it, so that
@@ -46,7 +43,7 @@ func (m *Migration) loadConfig(ctx context.Context) (*driverConfig, error) {
 }
 
 func readConfig(stored *corev1.ConfigMap) (*driverConfig, error) {
-	c := &driverConfig{stored: stored, added: strings.Fields(stored.Annotations[addedAnnotation])}
+	c := &driverConfig{stored: stored, added: strings.Fields(stored.Annotations[v1alpha1.AdoptedClassesAnnotation])}
 	text := []byte(stored.Data[configKey])
 	_, _, err := config.Parse(text)
 	if err == nil {
@@ -60,7 +57,7 @@ func readConfig(stored *corev1.ConfigMap) (*driverConfig, error) {
 
 // firstConfig gives the disks that the nodes have with no ConfigMap, since a ConfigMap replaces those.
 func (m *Migration) firstConfig(ctx context.Context) (*driverConfig, error) {
-	set, err := m.Kube.AppsV1().DaemonSets(nodeexec.Namespace).Get(ctx, nodeDaemonSet, metav1.GetOptions{})
+	set, err := m.Kube.AppsV1().DaemonSets(v1alpha1.Namespace).Get(ctx, nodeDaemonSet, metav1.GetOptions{})
 	if err != nil {
 		return nil, fmt.Errorf("install the driver first: %w", err)
 	}
@@ -82,7 +79,7 @@ func (m *Migration) firstConfig(ctx context.Context) (*driverConfig, error) {
 	}
 	return readConfig(&corev1.ConfigMap{
 		ObjectMeta: metav1.ObjectMeta{
-			Name: ourConfigName, Annotations: map[string]string{madeAnnotation: string(text)},
+			Name: ourConfigName, Annotations: map[string]string{v1alpha1.MadeFromAnnotation: string(text)},
 		},
 		Data: map[string]string{configKey: string(text)},
 	})
@@ -129,9 +126,9 @@ func (c *driverConfig) encode() (*corev1.ConfigMap, error) {
 	}
 	stored := c.stored.DeepCopy()
 	stored.Data[configKey] = string(text) + "\n"
-	metav1.SetMetaDataAnnotation(&stored.ObjectMeta, addedAnnotation, strings.Join(c.added, " "))
+	metav1.SetMetaDataAnnotation(&stored.ObjectMeta, v1alpha1.AdoptedClassesAnnotation, strings.Join(c.added, " "))
 	if len(c.added) == 0 {
-		delete(stored.Annotations, addedAnnotation)
+		delete(stored.Annotations, v1alpha1.AdoptedClassesAnnotation)
 	}
 	return stored, nil
 }
@@ -155,30 +152,25 @@ func (m *Migration) writeConfig(ctx context.Context, stored *corev1.ConfigMap) (
 // served.
 func (m *Migration) withdrawConfig(ctx context.Context) error {
 	c, err := m.loadConfig(ctx)
-	if apierrors.IsNotFound(err) {
-		return nil
-	}
 	if err != nil || len(c.added) == 0 {
-		return err
+		return kube.IgnoreNotFound(err)
 	}
 	classes, err := m.Kube.StorageV1().StorageClasses().List(ctx, metav1.ListOptions{})
 	if err != nil {
 		return err
 	}
-	unused := slices.Clone(c.added)
-	for _, class := range classes.Items {
-		if class.Provisioner == volume.DriverName {
-			unused = slices.DeleteFunc(unused, func(entry string) bool {
-				return entry == class.Name || entry == class.Parameters[entryParameter]
-			})
+	c.added = slices.DeleteFunc(c.added, func(entry string) bool {
+		used := slices.ContainsFunc(classes.Items, func(class storagev1.StorageClass) bool {
+			ours := class.Provisioner == volume.DriverName
+			return ours && (entry == class.Name || entry == class.Parameters[entryParameter])
+		})
+		if !used {
+			delete(c.file.StorageClassConfigs, entry)
 		}
-	}
-	maps.DeleteFunc(c.file.StorageClassConfigs, func(entry string, _ configEntry) bool {
-		return slices.Contains(unused, entry)
+		return !used
 	})
-	c.added = slices.DeleteFunc(c.added, func(entry string) bool { return slices.Contains(unused, entry) })
-	if left, err := json.Marshal(c.file); err == nil && string(left) == c.stored.Annotations[madeAnnotation] &&
-		len(c.stored.Data) == 1 {
+	left, err := json.Marshal(c.file)
+	if err == nil && string(left) == c.stored.Annotations[v1alpha1.MadeFromAnnotation] && len(c.stored.Data) == 1 {
 		return m.configMaps().Delete(ctx, ourConfigName, ifUnchanged(c.stored))
 	}
 	stored, err := c.encode()
@@ -186,4 +178,8 @@ func (m *Migration) withdrawConfig(ctx context.Context) error {
 		return err
 	}
 	return m.writeConfig(ctx, stored)
+}
+
+func (m *Migration) configMaps() typedcorev1.ConfigMapInterface {
+	return m.Kube.CoreV1().ConfigMaps(v1alpha1.Namespace)
 }

@@ -7,16 +7,17 @@ import (
 	"slices"
 	"strings"
 
-	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
 
 	"github.com/localpath-csi/localpath-csi/pkg/api/nodeapi"
+	"github.com/localpath-csi/localpath-csi/pkg/api/v1alpha1"
 	"github.com/localpath-csi/localpath-csi/pkg/kube"
 	"github.com/localpath-csi/localpath-csi/pkg/kube/pvinfo"
 	"github.com/localpath-csi/localpath-csi/pkg/kube/pvswap"
+	"github.com/localpath-csi/localpath-csi/pkg/plugin/inventory"
 	"github.com/localpath-csi/localpath-csi/pkg/plugin/nodeexec"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
@@ -78,7 +79,7 @@ type Volume struct {
 
 	old, handedBack *corev1.PersistentVolume
 	adoption        nodeapi.Adoption
-	journal         *pvswap.Replacement // of an earlier run
+	replacement     *pvswap.Replacement // of an earlier run
 	disown          volume.ID
 }
 
@@ -103,7 +104,7 @@ type Class struct {
 
 // Plan reads the cluster and asks the nodes. It changes nothing.
 func (m *Migration) Plan(ctx context.Context) (*Plan, error) {
-	s, err := m.survey(ctx)
+	s, err := m.readCluster(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -126,7 +127,7 @@ func (m *Migration) Apply(ctx context.Context, plan *Plan, finished func(name st
 	m.applyVolumes(ctx, plan.Volumes, finished)
 	for _, class := range plan.Classes {
 		if class.Status == Planned && ctx.Err() == nil {
-			class.end(m.swapClass(ctx, class))
+			class.end(m.replaceClass(ctx, class))
 			finished("class "+class.Name, class.Outcome)
 		}
 	}
@@ -151,7 +152,7 @@ func (p *Plan) Count(statuses ...Status) (count int) {
 	return count
 }
 
-func (p *Plan) differs(difference string) {
+func (p *Plan) addDifference(difference string) {
 	if !slices.Contains(p.Differences, difference) {
 		p.Differences = append(p.Differences, difference)
 	}
@@ -160,13 +161,14 @@ func (p *Plan) differs(difference string) {
 func (o *Outcome) refuse(reason error) { *o = Outcome{Refused, reason.Error()} }
 
 func (o *Outcome) end(err error) {
-	if o.Status = Done; err != nil {
+	o.Status = Done
+	if err != nil {
 		*o = Outcome{Failed, err.Error()}
 	}
 }
 
-// isPeer reports whether a provisioner's name is local-path's. The chart works the release's name into it.
-func (m *Migration) isPeer(provisioner string) bool {
+// isLocalPath reports whether a provisioner's name is local-path's. The chart works the release's name into it.
+func (m *Migration) isLocalPath(provisioner string) bool {
 	if len(m.Provisioners) > 0 {
 		return provisioner != volume.DriverName && slices.Contains(m.Provisioners, provisioner)
 	}
@@ -176,91 +178,39 @@ func (m *Migration) isPeer(provisioner string) bool {
 
 const controllerPods = "app.kubernetes.io/name=localpath-csi,app.kubernetes.io/component=controller"
 
-// survey is the cluster as a plan sees it.
-type survey struct {
-	nodes    []corev1.Node
-	classes  []storagev1.StorageClass
-	pvs      map[string]*corev1.PersistentVolume
-	claims   map[volume.Claim]*corev1.PersistentVolumeClaim
-	users    map[volume.Claim][]*corev1.Pod // that have not ended
-	journals map[string]*pvswap.Replacement // the active ones, by PV
-	peer     *peerConfig                    // nil if there is none, and for an undo
-
+// clusterState is what a plan is made from.
+type clusterState struct {
+	inventory.Objects
+	replacements   map[string]*pvswap.Replacement // the active ones, by PV
+	source         *sourceConfig                  // nil if there is none, and for an undo
 	controllerRuns bool
 }
 
-func (m *Migration) survey(ctx context.Context) (*survey, error) {
-	s := &survey{
-		pvs:    map[string]*corev1.PersistentVolume{},
-		claims: map[volume.Claim]*corev1.PersistentVolumeClaim{},
-		users:  map[volume.Claim][]*corev1.Pod{},
-	}
+func (m *Migration) readCluster(ctx context.Context) (s *clusterState, err error) {
+	s = &clusterState{}
 	// Replacements come before PVs, so that a PV which is being replaced shows in at least one of them.
-	var err error
-	if s.journals, err = m.swaps().Active(ctx); err != nil {
+	if s.replacements, err = m.replacements().Active(ctx); err != nil {
 		return nil, err
 	}
-	core, all := m.Kube.CoreV1(), metav1.ListOptions{}
-	reads := new(errgroup.Group)
-	read(ctx, reads, core.Nodes().List, all, func(list *corev1.NodeList) { s.nodes = list.Items })
-	read(ctx, reads, m.Kube.StorageV1().StorageClasses().List, all, func(list *storagev1.StorageClassList) {
-		s.classes = list.Items
-	})
-	read(ctx, reads, core.PersistentVolumes().List, all, func(list *corev1.PersistentVolumeList) {
-		for _, pv := range list.Items {
-			s.pvs[pv.Name] = &pv
-		}
-	})
-	read(ctx, reads, core.PersistentVolumeClaims("").List, all, func(list *corev1.PersistentVolumeClaimList) {
-		for _, claim := range list.Items {
-			s.claims[volume.Claim{Namespace: claim.Namespace, Name: claim.Name}] = &claim
-		}
-	})
-	read(ctx, reads, core.Pods("").List,
-		metav1.ListOptions{FieldSelector: "status.phase!=Succeeded,status.phase!=Failed"}, s.noteUsers)
-	read(ctx, reads, core.Pods(nodeexec.Namespace).List,
-		metav1.ListOptions{LabelSelector: controllerPods, FieldSelector: "status.phase=Running"},
-		func(list *corev1.PodList) { s.controllerRuns = len(list.Items) > 0 })
+	if s.Objects, err = inventory.ReadObjects(ctx, m.Kube); err != nil {
+		return nil, err
+	}
+	controllers, err := m.Kube.CoreV1().Pods(v1alpha1.Namespace).List(ctx,
+		metav1.ListOptions{LabelSelector: controllerPods, FieldSelector: "status.phase=Running"})
+	if err != nil {
+		return nil, err
+	}
+	s.controllerRuns = len(controllers.Items) > 0
 	if !m.Undo {
-		reads.Go(func() (err error) {
-			s.peer, err = m.findPeerConfig(ctx)
-			return err
-		})
+		s.source, err = m.findSourceConfig(ctx)
 	}
-	return s, reads.Wait()
+	return s, err
 }
 
-func read[List any](ctx context.Context, reads *errgroup.Group,
-	list func(context.Context, metav1.ListOptions) (List, error),
-	options metav1.ListOptions, keep func(List),
-) {
-	reads.Go(func() error {
-		found, err := list(ctx, options)
-		if err == nil {
-			keep(found)
-		}
-		return err
-	})
-}
-
-func (s *survey) noteUsers(pods *corev1.PodList) {
-	for _, pod := range pods.Items {
-		for _, v := range pod.Spec.Volumes {
-			claim := volume.Claim{Namespace: pod.Namespace, Name: pod.Name + "-" + v.Name}
-			if v.PersistentVolumeClaim != nil {
-				claim.Name = v.PersistentVolumeClaim.ClaimName
-			} else if v.Ephemeral == nil {
-				continue
-			}
-			s.users[claim] = append(s.users[claim], &pod)
-		}
-	}
-}
-
-// usersOf leaves out the pods of a later claim of the same name.
-func (s *survey) usersOf(pv *corev1.PersistentVolume) []*corev1.Pod {
-	if claim := s.claims[pvinfo.Claim(pv)]; claim == nil || claim.Spec.VolumeName != pv.Name {
+// usersOf lists the pods of the claim of a PV, and none of a later claim of the same name.
+func (s *clusterState) usersOf(pv *corev1.PersistentVolume) []*corev1.Pod {
+	if claim := s.Claims[pvinfo.Claim(pv)]; claim == nil || claim.Spec.VolumeName != pv.Name {
 		return nil
 	}
-	return s.users[pvinfo.Claim(pv)]
+	return s.Users[pvinfo.Claim(pv)]
 }

@@ -15,6 +15,7 @@ import (
 
 	"github.com/localpath-csi/localpath-csi/pkg/api/nodeapi"
 	"github.com/localpath-csi/localpath-csi/pkg/kube/pvinfo"
+	"github.com/localpath-csi/localpath-csi/pkg/plugin/inventory"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
 
@@ -31,9 +32,7 @@ type origin struct {
 	Affinity    *corev1.VolumeNodeAffinity    `json:"nodeAffinity"`
 }
 
-func isOurs(pv *corev1.PersistentVolume) bool {
-	return pvinfo.ID(pv) != ""
-}
+func isOurs(pv *corev1.PersistentVolume) bool { return pvinfo.ID(pv) != "" }
 
 // checkShape refuses a PV that local-path would not have made for one node's disk.
 func checkShape(pv *corev1.PersistentVolume) error {
@@ -56,7 +55,7 @@ func nodeOf(pv *corev1.PersistentVolume, all []corev1.Node) (*corev1.Node, error
 		return nil, errors.New("the PV is on a shared filesystem, and belongs to no node: leave it to local-path, " +
 			"or use csi-driver-nfs")
 	}
-	if node := named(all, pv.Annotations[pvinfo.LocalPathNode]); node != nil && !isOurs(pv) {
+	if node := inventory.FindNode(all, pv.Annotations[pvinfo.LocalPathNode]); node != nil && !isOurs(pv) {
 		return node, nil
 	}
 	term := affinity.Required.NodeSelectorTerms[0]
@@ -74,17 +73,10 @@ func nodeOf(pv *corev1.PersistentVolume, all []corev1.Node) (*corev1.Node, error
 			value, pvinfo.LocalPathNode)
 	case len(term.MatchFields) == 0 && len(labelled) == 1:
 		return &labelled[0], nil
-	case named(all, value) == nil:
+	case inventory.FindNode(all, value) == nil:
 		return nil, fmt.Errorf("no node has %s=%s: bring that node back", key, value)
 	}
-	return named(all, value), nil
-}
-
-func named(all []corev1.Node, name string) *corev1.Node {
-	if i := slices.IndexFunc(all, func(node corev1.Node) bool { return node.Name == name }); i >= 0 {
-		return &all[i]
-	}
-	return nil
+	return inventory.FindNode(all, value), nil
 }
 
 // adopted is the PV that takes the place of one of local-path's.

@@ -20,18 +20,18 @@ import (
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
 
-// parallelSwaps is also how many claims can be Lost at once.
-const parallelSwaps = 4
+// parallelReplacements is also how many claims can be Lost at once.
+const parallelReplacements = 4
 
 func (m *Migration) applyVolumes(ctx context.Context, volumes []*Volume, finished func(string, Outcome)) {
 	var reporting sync.Mutex
-	var swaps errgroup.Group
-	swaps.SetLimit(parallelSwaps)
+	var replacements errgroup.Group
+	replacements.SetLimit(parallelReplacements)
 	for _, v := range volumes {
 		if v.Status != Planned {
 			continue
 		}
-		swaps.Go(func() error {
+		replacements.Go(func() error {
 			if err := ctx.Err(); err != nil {
 				return err
 			}
@@ -47,33 +47,33 @@ func (m *Migration) applyVolumes(ctx context.Context, volumes []*Volume, finishe
 			return nil
 		})
 	}
-	_ = swaps.Wait() // it fails only as ctx does
+	_ = replacements.Wait() // it fails only as ctx does
 }
 
 // applyVolume keeps the node's record for as long as any PV can name it: from before an adoption until after an undo.
 func (m *Migration) applyVolume(ctx context.Context, v *Volume) (err error) {
 	switch {
-	case v.journal != nil && m.Undo:
-		err = m.grantHandback(ctx, v.journal.Spec.New)
-	case v.journal != nil:
+	case v.replacement != nil && m.Undo:
+		err = m.grantHandback(ctx, v.replacement.Spec.New)
+	case v.replacement != nil:
 	case !m.Undo:
-		v.journal, err = m.beginAdoption(ctx, v)
+		v.replacement, err = m.beginAdoption(ctx, v)
 	case v.handedBack != nil:
 		if err = m.grantHandback(ctx, v.handedBack); err == nil {
-			v.journal, err = m.swaps().Begin(ctx, v1alpha1.OperationUndo, v.old, v.handedBack)
+			v.replacement, err = m.replacements().Begin(ctx, v1alpha1.OperationUndo, v.old, v.handedBack)
 		}
 	}
 	if err != nil {
 		return err
 	}
-	if v.journal != nil {
-		pv, err := m.swaps().Wait(ctx, v.journal)
+	if v.replacement != nil {
+		pv, err := m.replacements().Wait(ctx, v.replacement)
 		refused := errors.As(err, new(pvswap.RefusalError))
 		if m.Undo && (err == nil || refused) {
 			m.revokeHandback(ctx, v.PV)
 		}
 		if !m.Undo && refused {
-			return errors.Join(err, m.disown(ctx, v, volume.ID(v.journal.Spec.New.Spec.CSI.VolumeHandle)))
+			return errors.Join(err, m.disown(ctx, v, volume.ID(v.replacement.Spec.New.Spec.CSI.VolumeHandle)))
 		}
 		if err != nil {
 			return err
@@ -97,25 +97,25 @@ func (m *Migration) beginAdoption(ctx context.Context, v *Volume) (*pvswap.Repla
 	if answers[0].Refusal != "" {
 		return nil, errors.New(answers[0].Refusal)
 	}
-	replacement, err := adopted(v.old, v.Node, answers[0].Volume, v.adoption.Size)
+	pv, err := adopted(v.old, v.Node, answers[0].Volume, v.adoption.Size)
 	if err != nil {
 		return nil, err
 	}
-	return m.swaps().Begin(ctx, v1alpha1.OperationAdopt, v.old, replacement)
+	return m.replacements().Begin(ctx, v1alpha1.OperationAdopt, v.old, pv)
 }
 
 // disown drops a record, unless another run has come to need it meanwhile.
 func (m *Migration) disown(ctx context.Context, v *Volume, id volume.ID) error {
-	cluster := m.swaps()
-	if _, err := cluster.Replacements.Get(ctx, v.PV); !apierrors.IsNotFound(err) {
+	store := m.replacements()
+	if _, err := store.Replacements.Get(ctx, v.PV); !apierrors.IsNotFound(err) {
 		return errors.Join(errors.New("the node's record stays, since the PV may be being replaced again"), err)
 	}
-	pv, err := cluster.Volumes.Get(ctx, v.PV)
+	pv, err := store.Volumes.Get(ctx, v.PV)
 	if err == nil && isOurs(pv) {
 		return errors.New("the node's record stays, since the PV has been adopted again")
 	}
 	if err == nil || apierrors.IsNotFound(err) {
-		err = m.runOn(ctx, v.Node, nodePatience, nil, nil, "disown", string(id))
+		err = nodeexec.RunWithin(ctx, m.Nodes, nodeTimeout, v.Node, nil, nil, "disown", string(id))
 	}
 	if err != nil {
 		return fmt.Errorf("the PV is local-path's, but the node's record stays until you run `adopt --undo` for it: %w",
@@ -136,9 +136,7 @@ func (m *Migration) grantHandback(ctx context.Context, pv *corev1.PersistentVolu
 	meta := metav1.ObjectMeta{Name: name}
 	role := &rbacv1.ClusterRole{ObjectMeta: meta, Rules: []rbacv1.PolicyRule{{
 		APIGroups: []string{volume.DriverName}, Resources: []string{"handbacks"}, Verbs: []string{"create"},
-		ResourceNames: []string{
-			pv.Name, fmt.Sprintf("%s:%s:%s", pv.Name, claim.UID, pvinfo.Path(pv)),
-		},
+		ResourceNames: []string{pv.Name, fmt.Sprintf("%s:%s:%s", pv.Name, claim.UID, pvinfo.Path(pv))},
 	}}}
 	roles := m.Kube.RbacV1().ClusterRoles()
 	_, err := roles.Create(ctx, role, metav1.CreateOptions{})
@@ -150,7 +148,7 @@ func (m *Migration) grantHandback(ctx context.Context, pv *corev1.PersistentVolu
 			ObjectMeta: meta,
 			RoleRef:    rbacv1.RoleRef{APIGroup: rbacv1.GroupName, Kind: "ClusterRole", Name: name},
 			Subjects: []rbacv1.Subject{
-				{Kind: rbacv1.ServiceAccountKind, Namespace: nodeexec.Namespace, Name: controllerAccount},
+				{Kind: rbacv1.ServiceAccountKind, Namespace: v1alpha1.Namespace, Name: controllerAccount},
 			},
 		}, metav1.CreateOptions{})
 	}
@@ -166,3 +164,5 @@ func (m *Migration) revokeHandback(ctx context.Context, pv string) {
 	_ = m.Kube.RbacV1().ClusterRoleBindings().Delete(ctx, name, metav1.DeleteOptions{})
 	_ = m.Kube.RbacV1().ClusterRoles().Delete(ctx, name, metav1.DeleteOptions{})
 }
+
+func (m *Migration) replacements() pvswap.Store { return pvswap.New(m.API, v1alpha1.Namespace) }

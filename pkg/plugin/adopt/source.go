@@ -14,12 +14,12 @@ import (
 )
 
 const (
-	peerConfigName = "local-path-config"
-	configKey      = "config.json"
+	sourceConfigName = "local-path-config"
+	configKey        = "config.json"
 )
 
-// peerConfig is local-path's ConfigMap.
-type peerConfig struct {
+// sourceConfig is local-path's ConfigMap.
+type sourceConfig struct {
 	name    string // with its namespace
 	scripts map[string]string
 	paths   *config.Config
@@ -45,9 +45,9 @@ type nodePaths struct {
 	Paths []string `json:"paths"`
 }
 
-// findPeerConfig looks in every namespace, since kind, k3s and the chart agree only on the name. It gives nil if there
-// is none.
-func (m *Migration) findPeerConfig(ctx context.Context) (*peerConfig, error) {
+// findSourceConfig looks in every namespace, since kind, k3s and the chart agree only on the name. It gives nil if
+// there is none.
+func (m *Migration) findSourceConfig(ctx context.Context) (*sourceConfig, error) {
 	if m.ConfigMap != "" {
 		namespace, name, _ := strings.Cut(m.ConfigMap, "/")
 		if namespace == "" || name == "" {
@@ -57,15 +57,15 @@ func (m *Migration) findPeerConfig(ctx context.Context) (*peerConfig, error) {
 		if err != nil {
 			return nil, fmt.Errorf("--config: %w", err)
 		}
-		return readPeerConfig(stored)
+		return readSourceConfig(stored)
 	}
 	list, err := m.Kube.CoreV1().ConfigMaps("").List(ctx,
-		metav1.ListOptions{FieldSelector: "metadata.name=" + peerConfigName})
+		metav1.ListOptions{FieldSelector: "metadata.name=" + sourceConfigName})
 	if err != nil || len(list.Items) == 0 {
 		return nil, err
 	}
 	if len(list.Items) == 1 {
-		return readPeerConfig(&list.Items[0])
+		return readSourceConfig(&list.Items[0])
 	}
 	var names []string
 	for _, stored := range list.Items {
@@ -75,20 +75,20 @@ func (m *Migration) findPeerConfig(ctx context.Context) (*peerConfig, error) {
 		"and its provisioner with --provisioner", strings.Join(names, ", "))
 }
 
-func readPeerConfig(stored *corev1.ConfigMap) (peer *peerConfig, err error) {
-	peer = &peerConfig{name: stored.Namespace + "/" + stored.Name, scripts: stored.Data}
+func readSourceConfig(stored *corev1.ConfigMap) (source *sourceConfig, err error) {
+	source = &sourceConfig{name: stored.Namespace + "/" + stored.Name, scripts: stored.Data}
 	text := []byte(stored.Data[configKey])
-	if peer.paths, err = config.ParseLenient(text); err == nil {
-		err = json.Unmarshal(text, &peer.file)
+	if source.paths, err = config.ParseLenient(text); err == nil {
+		err = json.Unmarshal(text, &source.file)
 	}
 	if err != nil {
-		return nil, fmt.Errorf("%s of ConfigMap %s: %w", configKey, peer.name, err)
+		return nil, fmt.Errorf("%s of ConfigMap %s: %w", configKey, source.name, err)
 	}
-	return peer, nil
+	return source, nil
 }
 
 // entry is what local-path uses for a class.
-func (p *peerConfig) entry(class string) (configEntry, error) {
+func (p *sourceConfig) entry(class string) (configEntry, error) {
 	entry := p.file.configEntry
 	if len(p.file.StorageClassConfigs) > 0 {
 		entry = p.file.StorageClassConfigs[class]
@@ -120,20 +120,21 @@ func isStock(script string) bool {
 // erases is false for a teardown whose only work has been commented out or removed.
 var erases = regexp.MustCompile(`(?m)^\s*rm -rf `).MatchString
 
-func (p *peerConfig) noteScripts(plan *Plan) {
+func (p *sourceConfig) noteScripts(plan *Plan) {
 	if p.file.SetupCommand != "" || !isStock(p.scripts["setup"]) {
-		plan.differs(p.name + " has a custom setup, which the driver never runs. The class parameters mode, " +
+		plan.addDifference(p.name + " has a custom setup, which the driver never runs. The class parameters mode, " +
 			"uid, gid and sizeLimit may do its job.")
 	}
 	if p.mayKeepData() {
-		plan.differs(p.name + " has a custom teardown, which the driver never runs. Since it may have kept data, " +
+		plan.addDifference(p.name + " has a custom teardown, which the driver never runs. " +
+			"Since it may have kept data, " +
 			"its volumes and classes get " + archiveParameter + ": " +
 			"deleted data waits until `kubectl localpath trash` purges it.")
 	}
 }
 
 // mayKeepData is true unless the teardown is known to do nothing but erase.
-func (p *peerConfig) mayKeepData() bool {
+func (p *sourceConfig) mayKeepData() bool {
 	teardown := p.scripts["teardown"]
 	return p.file.TeardownCommand != "" || !isStock(teardown) || teardown != "" && !erases(teardown)
 }

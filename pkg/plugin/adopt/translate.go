@@ -38,7 +38,7 @@ type translation struct {
 	differences []string
 }
 
-func translate(old *storagev1.StorageClass, peer *peerConfig) (*translation, error) {
+func translate(old *storagev1.StorageClass, source *sourceConfig) (*translation, error) {
 	saved, err := json.Marshal(creatable(old))
 	if err != nil {
 		return nil, err
@@ -50,8 +50,8 @@ func translate(old *storagev1.StorageClass, peer *peerConfig) (*translation, err
 	for _, marks := range []map[string]string{class.Labels, class.Annotations} {
 		maps.DeleteFunc(marks, func(key, _ string) bool { return installerMark.MatchString(key) })
 	}
-	t.carryParameters(peer.scripts["setup"])
-	if peer.mayKeepData() {
+	t.carryParameters(source.scripts["setup"])
+	if source.mayKeepData() {
 		class.Parameters[archiveParameter] = "true"
 	}
 	metav1.SetMetaDataAnnotation(&class.ObjectMeta, originAnnotation, string(saved))
@@ -62,7 +62,7 @@ func translate(old *storagev1.StorageClass, peer *peerConfig) (*translation, err
 	return t, err
 }
 
-func (t *translation) differs(format string, args ...any) {
+func (t *translation) addDifference(format string, args ...any) {
 	t.differences = append(t.differences, "Class "+t.old.Name+": "+fmt.Sprintf(format, args...))
 }
 
@@ -88,22 +88,23 @@ func (t *translation) carryParameters(setupScript string) {
 		t.carryPattern(pattern, unsafe)
 	}
 	if key := take("nodeAffinityKey", false); key != "" {
-		t.differs("new volumes are pinned by %s, and no longer by %s.", volume.TopologyKey, key)
+		t.addDifference("new volumes are pinned by %s, and no longer by %s.", volume.TopologyKey, key)
 	}
 	for _, setting := range ownerSettings {
 		switch value := strings.TrimSpace(take(setting.theirs, true)); {
 		case value == "":
 		case !strings.Contains(setupScript, setting.variable):
-			t.differs("%s is dropped, as local-path's setup script did not use it. The driver's parameter is %s.",
+			t.addDifference("%s is dropped, as local-path's setup script did not use it. The driver's parameter is %s.",
 				setting.theirs, setting.ours)
 		case !isValid(setting.ours, value):
-			t.differs("%s is dropped: the driver's parameter %s takes only a number.", setting.theirs, setting.ours)
+			t.addDifference("%s is dropped: the driver's parameter %s takes only a number.", setting.theirs,
+				setting.ours)
 		default:
 			ours[setting.ours] = value
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(left)) {
-		t.differs("parameter %s is dropped, as local-path ignored it.", name)
+		t.addDifference("parameter %s is dropped, as local-path ignored it.", name)
 	}
 }
 
@@ -117,7 +118,7 @@ func (t *translation) carryPattern(pattern string, unsafe bool) {
 	ours["pathPattern"] = pattern
 	if !unsafe && !safePattern.MatchString(pattern) {
 		unsafe = true
-		t.differs("its pathPattern does not begin with the claim's namespace and name, "+
+		t.addDifference("its pathPattern does not begin with the claim's namespace and name, "+
 			"which only local-path before v0.0.33 allowed. It gets %s.", unsafeParameter)
 	}
 	if unsafe {
@@ -125,7 +126,7 @@ func (t *translation) carryPattern(pattern string, unsafe bool) {
 	}
 	if !strings.Contains(pattern, ".PVName") {
 		ours["reuseDirectory"] = "true"
-		t.differs("a claim still takes over a directory that its pathPattern lands on, " +
+		t.addDifference("a claim still takes over a directory that its pathPattern lands on, " +
 			"but is refused while another PV owns that directory.")
 	}
 }

@@ -30,11 +30,12 @@ func (u unfitBases) Run(_ context.Context, _ string, stdin, answer any, _ ...str
 }
 
 func TestAClassIsRefusedIfANodeWouldLoseAllItsPaths(t *testing.T) {
-	s := &survey{nodes: slices.Clone(testNodes), peer: must(readPeerConfig(&corev1.ConfigMap{Data: texts{
+	s := &clusterState{source: must(readSourceConfig(&corev1.ConfigMap{Data: texts{
 		configKey: `{"nodePathMap": [{"node": "a", "paths": ["/x", "/y"]}]}`,
 	}}))}
-	for i := range s.nodes {
-		s.nodes[i].Status.Conditions = []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue}}
+	s.Nodes = slices.Clone(testNodes)
+	for i := range s.Nodes {
+		s.Nodes[i].Status.Conditions = []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue}}
 	}
 	if err := (&Migration{Nodes: unfitBases{"/x"}}).checkFit(t.Context(), s, "standard"); err != nil {
 		t.Errorf("with a fit path left: %v", err)

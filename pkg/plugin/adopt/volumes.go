@@ -13,27 +13,28 @@ import (
 
 	"github.com/localpath-csi/localpath-csi/pkg/api/nodeapi"
 	"github.com/localpath-csi/localpath-csi/pkg/api/v1alpha1"
+	"github.com/localpath-csi/localpath-csi/pkg/kube/claims"
 	"github.com/localpath-csi/localpath-csi/pkg/kube/pvinfo"
 	"github.com/localpath-csi/localpath-csi/pkg/kube/pvswap"
-	"github.com/localpath-csi/localpath-csi/pkg/plugin/nodeexec"
+	"github.com/localpath-csi/localpath-csi/pkg/kube/schedule"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
 
-func (m *Migration) planVolumes(ctx context.Context, s *survey, plan *Plan) {
+func (m *Migration) planVolumes(ctx context.Context, s *clusterState, plan *Plan) {
 	plan.Volumes = append(plan.Volumes, m.selectVolumes(s)...)
-	places := s.places()
+	directories := s.directories()
 	for _, v := range plan.Volumes {
 		if v.Status != Planned {
 			continue
 		}
-		if err := m.planVolume(s, v, places); err != nil {
+		if err := m.planVolume(s, v, directories); err != nil {
 			v.refuse(err)
 		}
 	}
 	if m.Undo {
 		m.findRecords(ctx, plan.Volumes)
 	} else {
-		m.rehearse(ctx, plan.Volumes)
+		m.dryRun(ctx, plan.Volumes)
 	}
 	for _, v := range plan.Volumes {
 		if v.Status == Planned {
@@ -43,33 +44,32 @@ func (m *Migration) planVolumes(ctx context.Context, s *survey, plan *Plan) {
 	if !s.controllerRuns && slices.ContainsFunc(plan.Volumes, func(v *Volume) bool { return v.Status == Planned }) {
 		plan.Notices = append(plan.Notices,
 			"The driver's controller, which replaces the PVs, is not running. This command will wait for it: "+
-				"see `kubectl -n "+nodeexec.Namespace+" get pods`.")
+				"see `kubectl -n "+v1alpha1.Namespace+" get pods`.")
 	}
 }
 
-func (m *Migration) selectVolumes(s *survey) (selected []*Volume) {
-	known := maps.Clone(s.pvs)
-	for name, j := range s.journals {
-		known[name] = j.Spec.Old
+func (m *Migration) selectVolumes(s *clusterState) (selected []*Volume) {
+	known := maps.Clone(s.PVByName)
+	for name, r := range s.replacements {
+		known[name] = r.Spec.Old
 	}
 	names := slices.Clone(m.PVs)
 	for _, name := range m.Claims {
 		key := volume.Claim{Namespace: m.Namespace, Name: name}
-		switch claim := s.claims[key]; {
+		refuse := func(why string) {
+			selected = append(selected, &Volume{Claim: key.String(), Outcome: Outcome{Refused, why}})
+		}
+		switch claim := s.Claims[key]; {
 		case claim == nil:
-			selected = append(selected, &Volume{
-				Claim: key.String(), Outcome: Outcome{Refused, "there is no such claim: check its name, and -n"},
-			})
+			refuse("there is no such claim: check its name, and -n")
 		case claim.Spec.VolumeName == "":
-			selected = append(selected, &Volume{
-				Claim: key.String(), Outcome: Outcome{Refused, "the claim has no volume yet"},
-			})
+			refuse("the claim has no volume yet")
 		default:
 			names = append(names, claim.Spec.VolumeName)
 		}
 	}
 	for name, pv := range known {
-		relevant := m.isPeer(pv.Annotations[provisionedByAnnotation]) || pv.Annotations[originAnnotation] != ""
+		relevant := m.isLocalPath(pv.Annotations[provisionedByAnnotation]) || pv.Annotations[originAnnotation] != ""
 		if m.All && relevant && (m.Namespace == "" || m.Namespace == pvinfo.Claim(pv).Namespace) {
 			names = append(names, name)
 		}
@@ -78,8 +78,8 @@ func (m *Migration) selectVolumes(s *survey) (selected []*Volume) {
 	for _, name := range slices.Compact(names) {
 		v := &Volume{PV: name, Outcome: Outcome{Refused, "there is no such PV"}}
 		if pv := known[name]; pv != nil {
-			v.Claim, v.Path, v.old, v.journal = pvinfo.Claim(pv).String(), pvinfo.Path(pv), pv, s.journals[name]
-			v.Outcome = Outcome{Status: Planned}
+			v.Claim, v.Path, v.Outcome = pvinfo.Claim(pv).String(), pvinfo.Path(pv), Outcome{Status: Planned}
+			v.old, v.replacement = pv, s.replacements[name]
 		}
 		selected = append(selected, v)
 	}
@@ -94,13 +94,13 @@ func (m *Migration) operation() v1alpha1.Operation {
 	return v1alpha1.OperationAdopt
 }
 
-func (m *Migration) planVolume(s *survey, v *Volume, places []place) error {
+func (m *Migration) planVolume(s *clusterState, v *Volume, directories []pvDirectory) error {
 	provisioner := v.old.Annotations[provisionedByAnnotation]
-	if !isOurs(v.old) && !m.isPeer(provisioner) {
+	if !isOurs(v.old) && !m.isLocalPath(provisioner) {
 		return fmt.Errorf("its provisioner is %q: if that is local-path under another name, pass it with --provisioner",
 			provisioner)
 	}
-	node, err := nodeOf(v.old, s.nodes)
+	node, err := nodeOf(v.old, s.Nodes)
 	if node != nil {
 		v.Node = node.Name
 	}
@@ -108,9 +108,9 @@ func (m *Migration) planVolume(s *survey, v *Volume, places []place) error {
 		v.disown = volume.ID(v.old.Spec.CSI.VolumeHandle)
 	}
 	switch {
-	case v.journal != nil && v.journal.Spec.Operation != m.operation():
-		return fmt.Errorf("its %s is under way: try again when that is done", v.journal.Spec.Operation)
-	case v.journal != nil:
+	case v.replacement != nil && v.replacement.Spec.Operation != m.operation():
+		return fmt.Errorf("its %s is under way: try again when that is done", v.replacement.Spec.Operation)
+	case v.replacement != nil:
 		v.Reason = "begun by an earlier run"
 		return nil
 	case m.Undo != isOurs(v.old):
@@ -121,36 +121,36 @@ func (m *Migration) planVolume(s *survey, v *Volume, places []place) error {
 	case err != nil:
 		return err
 	}
-	if err := pvswap.Check(v.old, s.claims[pvinfo.Claim(v.old)]); err != nil {
+	if err := pvswap.Check(v.old, s.Claims[pvinfo.Claim(v.old)]); err != nil {
 		return err
 	}
 	if m.Undo {
 		v.handedBack, err = handedBack(v.old, node)
 		return err
 	}
-	if err := checkAdoptable(s, v, node, places); err != nil {
+	if err := checkAdoptable(s, v, node, directories); err != nil {
 		return err
 	}
 	v.adoption = m.adoption(s, v)
 	return nil
 }
 
-func checkAdoptable(s *survey, v *Volume, node *corev1.Node, places []place) error {
+func checkAdoptable(s *clusterState, v *Volume, node *corev1.Node, directories []pvDirectory) error {
 	if err := checkShape(v.old); err != nil {
 		return err
 	}
 	if node.Labels[volume.TopologyKey] != volume.TopologyValue(node.Name) {
 		return fmt.Errorf("the driver is not registered on node %s: see `kubectl -n %s get pods -o wide`", node.Name,
-			nodeexec.Namespace)
+			v1alpha1.Namespace)
 	}
 	for _, pod := range s.usersOf(v.old) {
-		if pod.Spec.NodeName != "" && pod.Spec.NodeName != node.Name {
+		if !schedule.Finished(pod) && pod.Spec.NodeName != "" && pod.Spec.NodeName != node.Name {
 			return fmt.Errorf("pod %s runs on node %s, and so writes to another directory than the PV's on %s: "+
 				"stop it, and copy what you need to %[3]s", pod.Name, pod.Spec.NodeName, node.Name)
 		}
 	}
 	directory := path.Clean(v.Path)
-	for _, other := range places {
+	for _, other := range directories {
 		if other.pv == v.PV || other.node != "" && other.node != node.Name {
 			continue
 		}
@@ -162,31 +162,29 @@ func checkAdoptable(s *survey, v *Volume, node *corev1.Node, places []place) err
 	return nil
 }
 
-// place is the directory that some PV names.
-type place struct {
+// pvDirectory is the directory that some PV names.
+type pvDirectory struct {
 	pv, path string
 	node     string // empty if it may be on any
 	owned    bool   // a provisioner erases it with its PV
 }
 
-func (s *survey) places() (places []place) {
-	for _, name := range slices.Sorted(maps.Keys(s.pvs)) {
-		pv := s.pvs[name]
+func (s *clusterState) directories() (directories []pvDirectory) {
+	for _, name := range slices.Sorted(maps.Keys(s.PVByName)) {
+		pv := s.PVByName[name]
 		if directory := pvinfo.Path(pv); directory != "" {
-			p := place{
-				pv: name, path: path.Clean(directory), owned: pv.Annotations[provisionedByAnnotation] != "" ||
-					isOurs(pv),
-			}
-			if node, err := nodeOf(pv, s.nodes); err == nil {
+			owned := pv.Annotations[provisionedByAnnotation] != "" || isOurs(pv)
+			p := pvDirectory{pv: name, path: path.Clean(directory), owned: owned}
+			if node, err := nodeOf(pv, s.Nodes); err == nil {
 				p.node = node.Name
 			}
-			places = append(places, p)
+			directories = append(directories, p)
 		}
 	}
-	return places
+	return directories
 }
 
-func (m *Migration) adoption(s *survey, v *Volume) nodeapi.Adoption {
+func (m *Migration) adoption(s *clusterState, v *Volume) nodeapi.Adoption {
 	modes := v.old.Spec.AccessModes
 	a := nodeapi.Adoption{
 		Name: v.PV, Claim: pvinfo.Claim(v.old), Size: v.old.Spec.Capacity.Storage().Value(), Path: v.Path,
@@ -194,34 +192,35 @@ func (m *Migration) adoption(s *survey, v *Volume) nodeapi.Adoption {
 		MixedAccess:   len(modes) > 1 && slices.Contains(modes, corev1.ReadOnlyMany),
 		IgnoreFSGroup: v.old.Spec.HostPath != nil,
 	}
-	if s.peer != nil {
-		a.Bases = slices.Concat(s.peer.paths.Paths(v.Node), m.Bases)
-		a.Archive = s.peer.mayKeepData()
+	if s.source != nil {
+		a.Bases = slices.Concat(s.source.paths.Paths(v.Node), m.Bases)
+		a.Archive = s.source.mayKeepData()
 	}
 	// local-path never answers a request to grow. The size is soft, so the new PV can simply grant it.
-	if claim := s.claims[a.Claim]; claim != nil && claim.Spec.VolumeName == v.PV {
-		a.Size = max(a.Size, claim.Spec.Resources.Requests.Storage().Value())
+	if claim := s.Claims[a.Claim]; claim != nil && claim.Spec.VolumeName == v.PV {
+		a.Size = max(a.Size, claims.Size(claim))
 	}
 	return a
 }
 
-func (m *Migration) noteDifferences(s *survey, v *Volume, plan *Plan) {
+func (m *Migration) noteDifferences(s *clusterState, v *Volume, plan *Plan) {
 	if m.Undo {
-		plan.differs("Only a running local-path-provisioner erases a volume that it was handed back, " +
+		plan.addDifference("Only a running local-path-provisioner erases a volume that it was handed back, " +
 			"and nothing grows one.")
 		return
 	}
 	if v.old.Spec.HostPath != nil {
-		plan.differs("Kubernetes ignores SELinux labels on a hostPath PV, and applies them to an adopted one.")
+		plan.addDifference("Kubernetes ignores SELinux labels on a hostPath PV, and applies them to an adopted one.")
 	}
-	plan.differs("A directory that goes missing is an error, and is never made again empty.")
-	plan.differs("Each claim is Lost for a moment, and may get an event that says its data is lost. It is not.")
-	if s.peer != nil {
-		s.peer.noteScripts(plan)
+	plan.addDifference("A directory that goes missing is an error, and is never made again empty.")
+	plan.addDifference("Each claim is Lost for a moment, and may get an event that says its data is lost. It is not.")
+	if s.source != nil {
+		s.source.noteScripts(plan)
 	}
-	for _, class := range s.classes {
-		if class.Name == v.old.Spec.StorageClassName && !m.Classes && m.isPeer(class.Provisioner) {
-			plan.differs(fmt.Sprintf("Class %s stays local-path's, and so do its new claims. --classes changes that, "+
+	for _, class := range s.Classes {
+		if class.Name == v.old.Spec.StorageClassName && !m.Classes && m.isLocalPath(class.Provisioner) {
+			plan.addDifference(fmt.Sprintf("Class %s stays local-path's, and so do its new claims. "+
+				"--classes changes that, "+
 				"and lets its claims grow.", class.Name))
 		}
 	}

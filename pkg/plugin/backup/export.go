@@ -20,11 +20,9 @@ import (
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
 
-// Streamer is the part of a nodes.Client that carries archives.
+// Streamer is the part of a nodeexec.Client that carries archives.
 type Streamer interface {
-	Stream(
-		ctx context.Context, node string, stdin io.Reader, stdout io.Writer, args ...string,
-	) (stderr []byte, err error)
+	Stream(ctx context.Context, node string, stdin io.Reader, stdout io.Writer, args ...string) ([]byte, error)
 }
 
 // Source is where a claim's data lies.
@@ -67,25 +65,25 @@ func Find(ctx context.Context, c inventory.Cluster, name volume.Claim) (Source, 
 	return Source{Node: nodeName, ID: pvinfo.ID(pv)}, nil
 }
 
-// Export writes one instant of the source. The archive gets its end only when the node has vouched for all that came
+// Export writes one instant of the source. The archive gets its end only when the node has confirmed all that came
 // before.
 func (s Source) Export(ctx context.Context, streamer Streamer, to io.Writer) (result nodeapi.Exported, err error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	// A runtime tells the command of a lost connection only by ending its input. The command also waits for that when
 	// it is done.
-	lifeline, cut := io.Pipe()
-	defer cut.Close()
+	input, endInput := io.Pipe()
+	defer endInput.Close()
 	received, sent := io.Pipe()
 	defer received.Close()
 	var report []byte
 	go func() {
-		stderr, err := streamer.Stream(ctx, s.Node, lifeline, sent, "export", "--until-input-ends", string(s.ID))
+		stderr, err := streamer.Stream(ctx, s.Node, input, sent, "export", "--until-input-ends", string(s.ID))
 		report = stderr
 		sent.CloseWithError(onNode(s.Node, err))
 	}()
 	err = archive.Relay(to, received, func(length int64) error {
-		_ = cut.Close()
+		_ = endInput.Close()
 		if _, err := io.Copy(io.Discard, received); err != nil {
 			return err
 		}

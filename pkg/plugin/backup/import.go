@@ -20,6 +20,7 @@ import (
 
 	"github.com/localpath-csi/localpath-csi/pkg/api/nodeapi"
 	"github.com/localpath-csi/localpath-csi/pkg/archive"
+	"github.com/localpath-csi/localpath-csi/pkg/kube/claims"
 	"github.com/localpath-csi/localpath-csi/pkg/plugin/bind"
 	"github.com/localpath-csi/localpath-csi/pkg/plugin/inventory"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
@@ -66,8 +67,7 @@ func PlanImport(ctx context.Context, c inventory.Cluster, r Request) (*Plan, err
 	}
 	p := &Plan{
 		Claim: r.Claim, Volume: "pvc-" + string(uuid.NewUUID()), Size: r.Label.Size, Block: r.Label.Block,
-		Class:   class.Name,
-		cluster: c, class: class.StorageClass, access: r.AccessMode,
+		Class: class.Name, cluster: c, class: class.StorageClass, access: r.AccessMode,
 	}
 	if p.Node, err = pickNode(ctx, c, class, p.Size); err != nil {
 		return nil, err
@@ -183,14 +183,8 @@ func pickClass(ctx context.Context, c inventory.Cluster, r Request) (best class,
 		if err != nil && r.Class != "" {
 			return best, fmt.Errorf("class %s: %w", r.Class, err)
 		}
-		score := 0
-		for _, good := range []bool{
-			alike, candidate.Annotations[defaultClassMark] == "true", len(candidate.AllowedTopologies) == 0,
-		} { // the weightiest first
-			if score *= 2; good {
-				score++
-			}
-		}
+		isDefault := candidate.Annotations[defaultClassMark] == "true"
+		score := bind.Score(alike, isDefault, len(candidate.AllowedTopologies) == 0)
 		if err == nil && (score > bestScore || score == bestScore && len(candidate.Parameters) < len(best.Parameters)) {
 			best, bestScore = class{candidate, parsed}, score
 		}
@@ -220,7 +214,8 @@ func pickNode(ctx context.Context, c inventory.Cluster, class class, size int64)
 	eligible := map[string]bool{}
 	for i := range all.Items {
 		node := &all.Items[i]
-		eligible[node.Name] = class.allows(node) && (c.Node != "" || takesPods(node))
+		_, allowed := claims.AllowedTerm(class.StorageClass, node)
+		eligible[node.Name] = allowed && (c.Node != "" || takesPods(node))
 	}
 	most := int64(-1)
 	for _, d := range disks.Items {
@@ -245,17 +240,6 @@ func pickNode(ctx context.Context, c inventory.Cluster, class class, size int64)
 			volume.FormatBytes(size), best, volume.FormatBytes(most))
 	}
 	return best, nil
-}
-
-func (c class) allows(node *corev1.Node) bool {
-	return len(c.AllowedTopologies) == 0 ||
-		slices.ContainsFunc(c.AllowedTopologies, func(term corev1.TopologySelectorTerm) bool {
-			return !slices.ContainsFunc(term.MatchLabelExpressions,
-				func(wanted corev1.TopologySelectorLabelRequirement) bool {
-					value, set := node.Labels[wanted.Key]
-					return !set || !slices.Contains(wanted.Values, value)
-				})
-		})
 }
 
 func takesPods(node *corev1.Node) bool {

@@ -1,7 +1,7 @@
 // Package bind gives a volume that has no claim to one: a Released PV, or a volume in the trash.
 //
 // The PV is reserved by the claim's name alone and under Retain. Kubernetes itself fills in the claim's UID, and only
-// when both are Bound does the PV get its lasting policy. So no interruption can get the data deleted.
+// when both are Bound does the PV get its final policy. So no interruption can get the data deleted.
 package bind
 
 import (
@@ -12,19 +12,13 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
 
+	"github.com/localpath-csi/localpath-csi/pkg/api/v1alpha1"
 	"github.com/localpath-csi/localpath-csi/pkg/kube/pvinfo"
 	"github.com/localpath-csi/localpath-csi/pkg/plugin/inventory"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
-)
-
-const (
-	// pendingPolicy is on a PV while it is being given away, and holds the reclaim policy that it gets at the end.
-	pendingPolicy = volume.DriverName + "/pending-reclaim-policy"
-	restoredMark  = volume.DriverName + "/restored"
 )
 
 // Plan says which volume goes to which claim. Its JSON is the plugin's output: add fields, never change them.
@@ -61,7 +55,7 @@ func PlanRebind(ctx context.Context, c inventory.Cluster, name string, claim vol
 		return nil, fmt.Errorf("PV %s is not a volume of %s: to free it for another claim, remove its spec.claimRef",
 			name, volume.DriverName)
 	}
-	p := &Plan{Volume: name, Claim: claim, cluster: c, pv: pv, Policy: lastingPolicy(pv)}
+	p := &Plan{Volume: name, Claim: claim, cluster: c, pv: pv, Policy: finalPolicy(pv)}
 	if err := p.checkFree(ctx, pv); err != nil {
 		return nil, err
 	}
@@ -71,8 +65,8 @@ func PlanRebind(ctx context.Context, c inventory.Cluster, name string, claim vol
 	return p, p.checkClaim(ctx)
 }
 
-func lastingPolicy(pv *corev1.PersistentVolume) corev1.PersistentVolumeReclaimPolicy {
-	return cmp.Or(corev1.PersistentVolumeReclaimPolicy(pv.Annotations[pendingPolicy]),
+func finalPolicy(pv *corev1.PersistentVolume) corev1.PersistentVolumeReclaimPolicy {
+	return cmp.Or(corev1.PersistentVolumeReclaimPolicy(pv.Annotations[v1alpha1.PendingPolicyAnnotation]),
 		pv.Spec.PersistentVolumeReclaimPolicy)
 }
 
@@ -113,7 +107,7 @@ func (p *Plan) checkFree(ctx context.Context, pv *corev1.PersistentVolume) error
 		return fmt.Errorf("PV %s is being deleted: see `kubectl localpath explain pv/%[1]s`", pv.Name)
 	case ref == nil:
 		return nil
-	case ref.UID == "" && holder != p.Claim && pv.Annotations[pendingPolicy] == "":
+	case ref.UID == "" && holder != p.Claim && pv.Annotations[v1alpha1.PendingPolicyAnnotation] == "":
 		return fmt.Errorf("PV %s is reserved for claim %s: remove its spec.claimRef to lift that", pv.Name, holder)
 	case ref.UID == "":
 		return nil
@@ -156,14 +150,20 @@ func (p *Plan) checkClaim(ctx context.Context) error {
 	}
 	if claim != nil {
 		p.Class = ptr.Deref(claim.Spec.StorageClassName, "")
-		return p.checkFit(claim)
+		if mismatch := p.checkFit(claim); mismatch != nil {
+			return mismatch
+		}
+		return nil
 	}
 	p.CreatesClaim = true
 	return p.createClaim(ctx, metav1.DryRunAll)
 }
 
 // checkFit does what Kubernetes leaves out for a PV that is reserved for the claim.
-func (p *Plan) checkFit(claim *corev1.PersistentVolumeClaim) error {
+func (p *Plan) checkFit(claim *corev1.PersistentVolumeClaim) *MismatchError {
+	if claim == nil {
+		return nil // it is made to fit
+	}
 	pv, asked := p.pv.Spec, claim.Spec
 	mode := ptr.Deref(pv.VolumeMode, corev1.PersistentVolumeFilesystem)
 	var why string
@@ -190,13 +190,23 @@ func (p *Plan) checkFit(claim *corev1.PersistentVolumeClaim) error {
 	default:
 		return nil
 	}
-	return fmt.Errorf("claim %s %s: name a new claim, or run this again when that one is gone", p.Claim, why)
+	return &MismatchError{p.Claim, why}
+}
+
+// MismatchError says why an existing claim cannot take a volume.
+type MismatchError struct {
+	Claim volume.Claim
+	Why   string // follows the claim's name in a sentence
+}
+
+func (e *MismatchError) Error() string {
+	return fmt.Sprintf("claim %s %s: name a new claim, or run this again when that one is gone", e.Claim, e.Why)
 }
 
 func (p *Plan) createClaim(ctx context.Context, dryRun ...string) error {
 	requests := p.pv.Spec.Capacity
 	if p.request > 0 {
-		requests = corev1.ResourceList{corev1.ResourceStorage: *resource.NewQuantity(p.request, resource.BinarySI)}
+		requests = storage(p.request)
 	}
 	_, err := p.cluster.Kube.CoreV1().PersistentVolumeClaims(p.Claim.Namespace).Create(ctx,
 		&corev1.PersistentVolumeClaim{

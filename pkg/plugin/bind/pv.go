@@ -1,25 +1,28 @@
 package bind
 
 import (
+	"context"
+	"fmt"
 	"maps"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
 
+	"github.com/localpath-csi/localpath-csi/pkg/api/v1alpha1"
 	"github.com/localpath-csi/localpath-csi/pkg/kube/pvinfo"
 	"github.com/localpath-csi/localpath-csi/pkg/plugin/inventory"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
 
-const recoveredMark = volume.DriverName + "/recovered"
-
 // ForRecord plans the PV and the claim that the record of a volume with no PV describes. It reads nothing:
 // claim is that claim if it exists, and the error says why it does not fit.
 func ForRecord(
 	c inventory.Cluster, v inventory.Record, claim *corev1.PersistentVolumeClaim, classes []storagev1.StorageClass,
-) (*Plan, error) {
+) (*Plan, *MismatchError) {
 	v.Name = v.PVName()
 	p := &Plan{
 		Volume: v.Name, Node: v.Node, Path: v.Path, Size: v.Size, Claim: v.Claim, CreatesClaim: claim == nil,
@@ -44,9 +47,10 @@ func ForRecord(
 		maps.Copy(p.pv.Annotations, annotations)
 	}
 	spec.PersistentVolumeReclaimPolicy = p.Policy
-	p.pv.Annotations[recoveredMark] = "true"
+	p.pv.Annotations[v1alpha1.RecoveredAnnotation] = "true"
 	p.reserve(p.pv)
-	if p.Class = spec.StorageClassName; claim == nil {
+	p.Class = spec.StorageClassName
+	if claim == nil {
 		return p, nil
 	}
 	p.Class = ptr.Deref(claim.Spec.StorageClassName, "")
@@ -60,20 +64,18 @@ func ForRecord(
 // ForReleased is ForRecord for a volume that still has its PV, which is Released under Retain.
 func ForReleased(c inventory.Cluster, v inventory.Record, pv *corev1.PersistentVolume,
 	claim *corev1.PersistentVolumeClaim,
-) (*Plan, error) {
+) (*Plan, *MismatchError) {
 	p := &Plan{
 		Volume: pv.Name, Node: v.Node, Path: v.Path, Size: v.Size, Claim: pvinfo.Claim(pv), CreatesClaim: claim == nil,
-		Class: pv.Spec.StorageClassName, Policy: lastingPolicy(pv), cluster: c, pv: pv,
+		Class: pv.Spec.StorageClassName, Policy: finalPolicy(pv), cluster: c, pv: pv,
 	}
-	if p.claimAsRecorded(v); claim == nil {
-		return p, nil
-	}
+	p.claimAsRecorded(v)
 	return p, p.checkFit(claim)
 }
 
 // Unfinished reports whether a PV is one of ForRecord's that was interrupted. The same plan finishes it.
 func Unfinished(pv *corev1.PersistentVolume) bool {
-	return pv.Annotations[recoveredMark] != "" && pv.Annotations[pendingPolicy] != ""
+	return pv.Annotations[v1alpha1.RecoveredAnnotation] != "" && pv.Annotations[v1alpha1.PendingPolicyAnnotation] != ""
 }
 
 // asRecorded gives the new PV and claim what the node has noted of the old ones.
@@ -94,4 +96,75 @@ func (p *Plan) claimAsRecorded(v inventory.Record) {
 	if v.Binding != nil && p.Claim == v.Claim { // under another name they would pass it off as part of the old workload
 		p.labels, p.annotations = v.Binding.Labels, v.Binding.Annotations
 	}
+}
+
+// CreatePV gives a PV of a class to a volume that its node has just made, and reserves it for the claim that the volume
+// names. PlanRebind takes it from there. A dry run tries the claim as well.
+func CreatePV(ctx context.Context, c inventory.Cluster, v inventory.Record, class *storagev1.StorageClass,
+	access corev1.PersistentVolumeAccessMode, dryRun ...string,
+) error {
+	p := &Plan{Volume: v.Name, Claim: v.Claim, cluster: c, pv: newPV(v, access)}
+	delete(p.pv.Annotations, v1alpha1.RestoredAnnotation)
+	p.pv.Spec.StorageClassName, p.pv.Spec.MountOptions = class.Name, class.MountOptions
+	p.pv.Spec.PersistentVolumeReclaimPolicy = policyOf(class)
+	p.reserve(p.pv)
+	if len(dryRun) > 0 {
+		if err := p.createClaim(ctx, dryRun...); err != nil {
+			return err
+		}
+	}
+	return p.createPV(ctx, dryRun...)
+}
+
+func (p *Plan) createPV(ctx context.Context, dryRun ...string) error {
+	_, err := p.cluster.Kube.CoreV1().PersistentVolumes().Create(ctx, p.pv, metav1.CreateOptions{DryRun: dryRun})
+	if err != nil {
+		return fmt.Errorf("PV %s cannot be made: %w", p.Volume, err)
+	}
+	return nil
+}
+
+func policyOf(class *storagev1.StorageClass) corev1.PersistentVolumeReclaimPolicy {
+	return ptr.Deref(class.ReclaimPolicy, corev1.PersistentVolumeReclaimDelete)
+}
+
+func newPV(v inventory.Record, access corev1.PersistentVolumeAccessMode) *corev1.PersistentVolume {
+	mode := corev1.PersistentVolumeFilesystem
+	if v.Block {
+		mode = corev1.PersistentVolumeBlock
+	}
+	return &corev1.PersistentVolume{
+		ObjectMeta: metav1.ObjectMeta{
+			Name: v.Name,
+			Annotations: map[string]string{
+				"pv.kubernetes.io/provisioned-by": volume.DriverName, v1alpha1.RestoredAnnotation: "true",
+			},
+		},
+		Spec: corev1.PersistentVolumeSpec{
+			Capacity:                      storage(v.Size),
+			AccessModes:                   []corev1.PersistentVolumeAccessMode{access},
+			VolumeMode:                    &mode,
+			NodeAffinity:                  pvinfo.Affinity(v.Node),
+			PersistentVolumeReclaimPolicy: corev1.PersistentVolumeReclaimRetain,
+			PersistentVolumeSource: corev1.PersistentVolumeSource{CSI: &corev1.CSIPersistentVolumeSource{
+				Driver: volume.DriverName, VolumeHandle: string(v.ID),
+				VolumeAttributes: map[string]string{"path": v.Path, "backend": string(v.Backend)},
+			}},
+		},
+	}
+}
+
+// writersFirst keeps a volume writable: the kubelet mounts by a PV's first access mode.
+func writersFirst(modes []corev1.PersistentVolumeAccessMode) []corev1.PersistentVolumeAccessMode {
+	ordered := slices.DeleteFunc(slices.Clone(modes), func(m corev1.PersistentVolumeAccessMode) bool {
+		return m == corev1.ReadOnlyMany
+	})
+	if len(ordered) < len(modes) {
+		ordered = append(ordered, corev1.ReadOnlyMany)
+	}
+	return ordered
+}
+
+func storage(bytes int64) corev1.ResourceList {
+	return corev1.ResourceList{corev1.ResourceStorage: *resource.NewQuantity(bytes, resource.BinarySI)}
 }

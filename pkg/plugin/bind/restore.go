@@ -12,11 +12,11 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
 
 	"github.com/localpath-csi/localpath-csi/pkg/api/nodeapi"
+	"github.com/localpath-csi/localpath-csi/pkg/api/v1alpha1"
 	"github.com/localpath-csi/localpath-csi/pkg/kube/pvinfo"
 	"github.com/localpath-csi/localpath-csi/pkg/plugin/inventory"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
@@ -65,8 +65,8 @@ func PlanRestore(ctx context.Context, c inventory.Cluster, r Restore) (*Plan, er
 // findPV reads the PV that a volume has, or would have. The copy that a move leaves has its successor's name,
 // so its PV needs another.
 func findPV(ctx context.Context, c inventory.Cluster, v inventory.Record) (string, *corev1.PersistentVolume, error) {
-	// the id's nonce
-	pvs, otherName := c.Kube.CoreV1().PersistentVolumes(), v.Name+"-"+strings.Split(string(v.ID), "-")[1]
+	nonce := strings.Split(string(v.ID), "-")[1]
+	pvs, otherName := c.Kube.CoreV1().PersistentVolumes(), v.Name+"-"+nonce
 	other, otherErr := pvs.Get(ctx, otherName, metav1.GetOptions{})
 	if !apierrors.IsNotFound(otherErr) {
 		return otherName, other, otherErr
@@ -86,7 +86,7 @@ func planResume(ctx context.Context, c inventory.Cluster, r Restore, notFound er
 		return nil, err
 	}
 	found := slices.DeleteFunc(records.Items, func(v inventory.Record) bool {
-		return !inventory.Called(v.Volume, r.Namespace, r.Name)
+		return !inventory.IsNamed(v.Volume, r.Namespace, r.Name)
 	})
 	if len(found) == 0 {
 		return nil, notFound
@@ -106,7 +106,7 @@ func planResume(ctx context.Context, c inventory.Cluster, r Restore, notFound er
 		return planNewPV(ctx, c, r, v, 0)
 	case err != nil:
 		return nil, err
-	case pvinfo.ID(pv) != v.ID || pv.Annotations[restoredMark] == "":
+	case pvinfo.ID(pv) != v.ID || pv.Annotations[v1alpha1.RestoredAnnotation] == "":
 		return nil, fmt.Errorf("%q is not in the trash: PV %s exists, and is %s", r.Name, pv.Name, pv.Status.Phase)
 	}
 	return PlanRebind(ctx, c, pv.Name, r.target(v.Claim))
@@ -137,22 +137,21 @@ func planNewPV(
 		return class.Provisioner != volume.DriverName
 	})
 	p.pv = newPV(v, corev1.ReadWriteOnce)
-	p.pv.Spec.StorageClassName = likeliestClass(ours, v.Volume, kept)
+	spec := &p.pv.Spec
+	spec.StorageClassName = likeliestClass(ours, v.Volume, kept)
 	p.asRecorded(v)
-	if p.pv.Spec.StorageClassName = cmp.Or(r.Class, p.pv.Spec.StorageClassName); r.AccessMode != "" {
-		p.pv.Spec.AccessModes = []corev1.PersistentVolumeAccessMode{r.AccessMode}
-	}
+	spec.StorageClassName = cmp.Or(r.Class, spec.StorageClassName)
 	if claim != nil {
-		p.pv.Spec.StorageClassName, p.pv.Spec.AccessModes = ptr.Deref(claim.Spec.StorageClassName,
-			""), writersFirst(claim.Spec.AccessModes)
+		spec.StorageClassName = ptr.Deref(claim.Spec.StorageClassName, "")
+		spec.AccessModes = writersFirst(claim.Spec.AccessModes)
+	} else if r.AccessMode != "" {
+		spec.AccessModes = []corev1.PersistentVolumeAccessMode{r.AccessMode}
 	}
-	if i := slices.IndexFunc(ours, func(class storagev1.StorageClass) bool {
-		return class.Name == p.pv.Spec.StorageClassName
-	}); i >= 0 {
-		p.pv.Spec.MountOptions = ours[i].MountOptions
+	i := slices.IndexFunc(ours, func(class storagev1.StorageClass) bool { return class.Name == spec.StorageClassName })
+	if i >= 0 {
+		spec.MountOptions = ours[i].MountOptions
 		if !r.mayBeOrphan || r.Class != "" {
-			p.pv.Spec.PersistentVolumeReclaimPolicy = ptr.Deref(ours[i].ReclaimPolicy,
-				corev1.PersistentVolumeReclaimDelete)
+			spec.PersistentVolumeReclaimPolicy = policyOf(&ours[i])
 		}
 	} else if r.Class != "" {
 		return nil, fmt.Errorf("%s has no class %q: see `kubectl get storageclass`", volume.DriverName, r.Class)
@@ -162,74 +161,11 @@ func planNewPV(
 	if err := p.checkClaim(ctx); err != nil {
 		return nil, err
 	}
-	if _, err := c.Kube.CoreV1().PersistentVolumes().Create(ctx,
-		p.pv, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}}); err != nil {
-		return nil, fmt.Errorf("PV %s cannot be made: %w", p.Volume, err)
-	}
-	return p, nil
+	return p, p.createPV(ctx, metav1.DryRunAll)
 }
 
-// CreatePV gives a PV of a class to a volume that its node has just made, and reserves it for the claim that the volume
-// names. PlanRebind takes it from there. A dry run tries the claim as well.
-func CreatePV(ctx context.Context, c inventory.Cluster, v inventory.Record, class *storagev1.StorageClass,
-	access corev1.PersistentVolumeAccessMode, dryRun ...string,
-) error {
-	p := &Plan{Volume: v.Name, Claim: v.Claim, cluster: c, pv: newPV(v, access)}
-	delete(p.pv.Annotations, restoredMark)
-	p.pv.Spec.StorageClassName, p.pv.Spec.MountOptions = class.Name, class.MountOptions
-	p.pv.Spec.PersistentVolumeReclaimPolicy = ptr.Deref(class.ReclaimPolicy, corev1.PersistentVolumeReclaimDelete)
-	p.reserve(p.pv)
-	if len(dryRun) > 0 {
-		if err := p.createClaim(ctx, dryRun...); err != nil {
-			return err
-		}
-	}
-	if _, err := c.Kube.CoreV1().PersistentVolumes().Create(ctx,
-		p.pv, metav1.CreateOptions{DryRun: dryRun}); err != nil {
-		return fmt.Errorf("PV %s cannot be made: %w", p.Volume, err)
-	}
-	return nil
-}
-
-func newPV(v inventory.Record, access corev1.PersistentVolumeAccessMode) *corev1.PersistentVolume {
-	mode := corev1.PersistentVolumeFilesystem
-	if v.Block {
-		mode = corev1.PersistentVolumeBlock
-	}
-	return &corev1.PersistentVolume{
-		ObjectMeta: metav1.ObjectMeta{
-			Name:        v.Name,
-			Annotations: map[string]string{"pv.kubernetes.io/provisioned-by": volume.DriverName, restoredMark: "true"},
-		},
-		Spec: corev1.PersistentVolumeSpec{
-			Capacity: corev1.ResourceList{
-				corev1.ResourceStorage: *resource.NewQuantity(v.Size, resource.BinarySI),
-			},
-			AccessModes:                   []corev1.PersistentVolumeAccessMode{access},
-			VolumeMode:                    &mode,
-			NodeAffinity:                  pvinfo.Affinity(v.Node),
-			PersistentVolumeReclaimPolicy: corev1.PersistentVolumeReclaimRetain,
-			PersistentVolumeSource: corev1.PersistentVolumeSource{CSI: &corev1.CSIPersistentVolumeSource{
-				Driver: volume.DriverName, VolumeHandle: string(v.ID),
-				VolumeAttributes: map[string]string{"path": v.Path, "backend": string(v.Backend)},
-			}},
-		},
-	}
-}
-
-// writersFirst keeps a volume writable: the kubelet mounts by a PV's first access mode.
-func writersFirst(modes []corev1.PersistentVolumeAccessMode) []corev1.PersistentVolumeAccessMode {
-	ordered := slices.DeleteFunc(slices.Clone(modes), func(m corev1.PersistentVolumeAccessMode) bool {
-		return m == corev1.ReadOnlyMany
-	})
-	if len(ordered) < len(modes) {
-		ordered = append(ordered, corev1.ReadOnlyMany)
-	}
-	return ordered
-}
-
-// likeliestClass picks the class that most resembles the one that made a volume, which was kept for so long, or for
-// good if 0. A wrong pick costs no data: the volume's own record says how it is sized and how long it is kept.
+// likeliestClass picks the class that most resembles the one that made a volume, which the trash kept for `kept`
+// (0 is for good). A wrong pick costs no data: the volume's own record holds its kind of size and its time to keep.
 func likeliestClass(classes []storagev1.StorageClass, v nodeapi.Volume, kept time.Duration) (name string) {
 	best := -1
 	for _, class := range classes {
@@ -237,19 +173,13 @@ func likeliestClass(classes []storagev1.StorageClass, v nodeapi.Volume, kept tim
 		if err != nil {
 			continue
 		}
-		score := 0
-		for _, alike := range []bool{ // the weightiest first
+		score := Score(
 			parsed.KeepSeconds != 0,
 			v.Block || parsed.Hard == (v.Backend != volume.Dir),
 			max(parsed.KeepSeconds, 0) == int64(kept.Round(time.Second).Seconds()),
 			parsed.NodePath == "" || parsed.NodePath == v.Disk,
-			ptr.Deref(class.ReclaimPolicy,
-				corev1.PersistentVolumeReclaimDelete) == corev1.PersistentVolumeReclaimDelete,
-		} {
-			if score *= 2; alike {
-				score++
-			}
-		}
+			policyOf(&class) == corev1.PersistentVolumeReclaimDelete,
+		)
 		if score > best {
 			best, name = score, class.Name
 		}
@@ -257,16 +187,12 @@ func likeliestClass(classes []storagev1.StorageClass, v nodeapi.Volume, kept tim
 	return name
 }
 
-// restoreVolume comes before the PV, which cannot be edited and has to hold the path that the node now picks.
-func (p *Plan) restoreVolume(ctx context.Context) error {
-	var restored nodeapi.Volume
-	if err := p.cluster.Nodes.Run(ctx, p.Node, nil, &restored, "restore", string(pvinfo.ID(p.pv))); err != nil {
-		return err
+// Score ranks a class by the criteria that it meets. Each outweighs all those after it.
+func Score(met ...bool) (score int) {
+	for i, yes := range met {
+		if yes {
+			score += 1 << (len(met) - i)
+		}
 	}
-	p.Path, p.pv.Spec.CSI.VolumeAttributes["path"] = restored.Path, restored.Path
-	_, err := p.cluster.Kube.CoreV1().PersistentVolumes().Create(ctx, p.pv, metav1.CreateOptions{})
-	if err != nil && !apierrors.IsAlreadyExists(err) {
-		return fmt.Errorf("volume %s is out of the trash and has no PV yet: run this again\n%w", p.Volume, err)
-	}
-	return nil
+	return score
 }

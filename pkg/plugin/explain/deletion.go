@@ -9,62 +9,62 @@ import (
 	"github.com/localpath-csi/localpath-csi/pkg/kube/pvinfo"
 )
 
-func (in *inquiry) terminatingClaim(claim *corev1.PersistentVolumeClaim) {
+func (e *explainer) terminatingClaim(claim *corev1.PersistentVolumeClaim) {
 	// Any pod that was given a node holds the claim, also one that has finished.
-	holders := podNames(where(in.users(claim.Name), func(pod *corev1.Pod) bool { return pod.Spec.NodeName != "" }))
+	holders := podNames(where(e.users(claim.Name), func(pod *corev1.Pod) bool { return pod.Spec.NodeName != "" }))
 	others := where(claim.Finalizers, func(name string) bool { return name != "kubernetes.io/pvc-protection" })
 	switch {
 	case len(holders) > 0:
-		in.add(Finding{
+		e.add(Finding{
 			Reason: ClaimInUse, Cause: fmt.Sprintf("Claim %s is being deleted, but pod %s still uses it.", claim.Name,
 				strings.Join(holders, " and pod ")),
 			Remedy:  "The claim goes with its last pod. That cannot be called off, so first copy out what you need.",
-			Command: in.kubectl("delete pod %s", strings.Join(holders, " ")),
+			Command: e.kubectl("delete pod %s", strings.Join(holders, " ")),
 		})
 	case len(others) > 0:
-		in.add(Finding{
+		e.add(Finding{
 			Reason: Finalizer, Cause: fmt.Sprintf("Claim %s is being deleted, and waits for the finalizer %s.",
 				claim.Name, strings.Join(others, " and ")),
 			Remedy: "Let the controller that set it finish. Remove it by hand only if that controller is gone.",
 		})
 	default:
-		in.waiting("Claim %s is being deleted, and goes once no pod uses it.", claim.Name)
+		e.waiting("Claim %s is being deleted, and goes once no pod uses it.", claim.Name)
 	}
 }
 
-func (in *inquiry) pv(pv *corev1.PersistentVolume) {
+func (e *explainer) pv(pv *corev1.PersistentVolume) {
 	if pv.Status.Phase != corev1.VolumeBound {
-		in.unboundPV(pv)
+		e.unboundPV(pv)
 		return
 	}
-	claims, _ := in.claims()
+	claims, _ := e.claims()
 	claim := named(claims, pvinfo.Claim(pv).Name)
 	if pv.DeletionTimestamp != nil {
-		in.add(Finding{
+		e.add(Finding{
 			Reason: ClaimInUse, Cause: fmt.Sprintf("PV %s is being deleted, but is still bound to claim %s.", pv.Name,
 				pvinfo.Claim(pv)),
 			Remedy:  "It serves the claim until that is deleted, and goes then:",
-			Command: in.kubectl("delete pvc %s", pvinfo.Claim(pv).Name),
+			Command: e.kubectl("delete pvc %s", pvinfo.Claim(pv).Name),
 		})
 	}
 	if claim != nil && claim.Spec.VolumeName == pv.Name {
-		in.claimAndPods(claim)
+		e.claimAndPods(claim)
 	} else {
-		in.unboundPV(pv)
+		e.unboundPV(pv)
 	}
 }
 
-func (in *inquiry) unboundPV(pv *corev1.PersistentVolume) {
+func (e *explainer) unboundPV(pv *corev1.PersistentVolume) {
 	chain := Chain{Mounts: []Mount{}, Class: pvClass(pv), Volume: pv.Name, Size: pv.Spec.Capacity.Storage().Value()}
 	released := pv.Status.Phase == corev1.VolumeReleased || pv.Status.Phase == corev1.VolumeFailed
-	broken := in.follow(pv, &chain, Finding{
+	broken := e.follow(pv, &chain, Finding{
 		Remedy: "Only that node can serve or erase it, and does so if it comes back. If it is gone for good, " +
 			"drop the PV:",
 		// Under Retain, any node's provisioner takes its finalizer off.
 		Command: fmt.Sprintf(`kubectl patch pv %s -p '{"spec":{"persistentVolumeReclaimPolicy":"Retain"}}' && `+
 			`kubectl delete pv %[1]s`, pv.Name),
 	})
-	in.report.Volumes = append(in.report.Volumes, chain)
+	e.report.Volumes = append(e.report.Volumes, chain)
 	switch {
 	case broken || !released:
 	case pv.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimRetain:
@@ -75,18 +75,14 @@ func (in *inquiry) unboundPV(pv *corev1.PersistentVolume) {
 		}
 		if pvinfo.ID(pv) != "" {
 			f.Remedy = "Set its policy to Delete to be rid of it, or give it to a claim:"
-			f.Command = in.kubectl("localpath rebind %s %s", pv.Name, pvinfo.Claim(pv).Name)
+			f.Command = e.kubectl("localpath rebind %s %s", pv.Name, pvinfo.Claim(pv).Name)
 		}
-		in.add(f)
+		e.add(f)
 	default:
-		if message := in.event(pv, "VolumeFailedDelete"); message != "" {
-			in.add(Finding{
-				Reason: DeleteFailed, Cause: fmt.Sprintf("The data of PV %s could not be deleted.", pv.Name),
-				Details: quoted("The provisioner", message),
-				Remedy:  "Mend what that names. It is tried again by itself.",
-			})
+		if message := e.event(pv, "VolumeFailedDelete"); message != "" {
+			e.addFailure(DeleteFailed, "The provisioner", message, "The data of PV %s could not be deleted.", pv.Name)
 		} else {
-			in.waiting("PV %s is being deleted.", pv.Name)
+			e.waiting("PV %s is being deleted.", pv.Name)
 		}
 	}
 }

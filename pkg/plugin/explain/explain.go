@@ -23,56 +23,53 @@ const (
 
 // Claim explains a claim, also one that was refused or whose PV outlives it.
 func Claim(ctx context.Context, c inventory.Cluster, namespace, name string) (*Report, error) {
-	in := newInquiry(ctx, c, "PersistentVolumeClaim", namespace, name)
+	e := newExplainer(ctx, c, "PersistentVolumeClaim", namespace, name)
 	claim, err := c.Kube.CoreV1().PersistentVolumeClaims(namespace).Get(ctx, name, metav1.GetOptions{})
 	switch {
 	case apierrors.IsNotFound(err):
-		in.report.Status = StatusMissing
-		if !in.absentClaim(name) {
+		e.report.Status = StatusMissing
+		if !e.absentClaim(name) {
 			return nil, fmt.Errorf("namespace %s has no claim %q: name another namespace with -n, "+
 				"or see `kubectl localpath trash list`", namespace, name)
 		}
 	case err != nil:
 		return nil, err
 	default:
-		in.report.Status = status(claim, string(claim.Status.Phase))
-		in.claimAndPods(claim)
+		e.report.Status = status(claim, string(claim.Status.Phase))
+		e.claimAndPods(claim)
 	}
-	in.selinux()
-	return in.report, ctx.Err()
+	return e.finish()
 }
 
 // Pod explains a pod, also one that its StatefulSet could not make.
 func Pod(ctx context.Context, c inventory.Cluster, namespace, name string) (*Report, error) {
-	in := newInquiry(ctx, c, "Pod", namespace, name)
+	e := newExplainer(ctx, c, "Pod", namespace, name)
 	pod, err := c.Kube.CoreV1().Pods(namespace).Get(ctx, name, metav1.GetOptions{})
 	switch {
 	case apierrors.IsNotFound(err):
-		in.report.Status = StatusMissing
-		if !in.absentPod(name) {
+		e.report.Status = StatusMissing
+		if !e.absentPod(name) {
 			return nil, fmt.Errorf("namespace %s has no pod %q: name another namespace with -n", namespace, name)
 		}
 	case err != nil:
 		return nil, err
 	default:
-		in.report.Status = status(pod, string(pod.Status.Phase))
-		in.pod(pod)
+		e.report.Status = status(pod, string(pod.Status.Phase))
+		e.pod(pod)
 	}
-	in.selinux()
-	return in.report, ctx.Err()
+	return e.finish()
 }
 
 // StatefulSet explains each of a set's replicas.
 func StatefulSet(ctx context.Context, c inventory.Cluster, namespace, name string) (*Report, error) {
-	in := newInquiry(ctx, c, "StatefulSet", namespace, name)
+	e := newExplainer(ctx, c, "StatefulSet", namespace, name)
 	set, err := c.Kube.AppsV1().StatefulSets(namespace).Get(ctx, name, metav1.GetOptions{})
 	if err != nil {
 		return nil, err
 	}
-	in.report.Status = status(set, fmt.Sprintf("%d/%d ready", set.Status.ReadyReplicas, replicas(set)))
-	in.statefulSet(set)
-	in.selinux()
-	return in.report, ctx.Err()
+	e.report.Status = status(set, fmt.Sprintf("%d/%d ready", set.Status.ReadyReplicas, replicas(set)))
+	e.statefulSet(set)
+	return e.finish()
 }
 
 // PV explains a PersistentVolume, and its claim if it has one.
@@ -81,14 +78,18 @@ func PV(ctx context.Context, c inventory.Cluster, name string) (*Report, error) 
 	if err != nil {
 		return nil, err
 	}
-	in := newInquiry(ctx, c, "PersistentVolume", "", name)
-	in.report.Status = status(pv, string(pv.Status.Phase))
+	e := newExplainer(ctx, c, "PersistentVolume", "", name)
+	e.report.Status = status(pv, string(pv.Status.Phase))
 	if pv.Spec.ClaimRef != nil {
-		in.namespace = pv.Spec.ClaimRef.Namespace
+		e.namespace = pv.Spec.ClaimRef.Namespace
 	}
-	in.pv(pv)
-	in.selinux()
-	return in.report, ctx.Err()
+	e.pv(pv)
+	return e.finish()
+}
+
+func (e *explainer) finish() (*Report, error) {
+	e.selinux()
+	return e.report, e.ctx.Err()
 }
 
 func status(object metav1.Object, phase string) string {
@@ -98,32 +99,40 @@ func status(object metav1.Object, phase string) string {
 	return phase
 }
 
-func (in *inquiry) claimAndPods(claim *corev1.PersistentVolumeClaim) {
-	users := in.users(claim.Name)
-	in.claim(claim, users)
+func (e *explainer) claimAndPods(claim *corev1.PersistentVolumeClaim) {
+	users := e.users(claim.Name)
+	e.claim(claim, users)
 	if claim.Status.Phase == corev1.ClaimBound && claim.DeletionTimestamp == nil {
 		for _, pod := range users {
 			if pod.Status.Phase == corev1.PodPending {
-				in.pod(pod)
+				e.pod(pod)
 			}
 		}
 	}
 }
 
 // add records a finding, once. It returns true so that a check can end on it.
-func (in *inquiry) add(f Finding) bool {
+func (e *explainer) add(f Finding) bool {
 	if extra := len(f.Details) - maxDetails; extra > 1 {
 		f.Details = append(f.Details[:maxDetails:maxDetails], fmt.Sprintf("and %d more", extra))
 	}
-	if !slices.ContainsFunc(in.report.Findings, func(other Finding) bool { return other.Cause == f.Cause }) {
-		in.report.Findings = append(in.report.Findings, f)
+	if !slices.ContainsFunc(e.report.Findings, func(other Finding) bool { return other.Cause == f.Cause }) {
+		e.report.Findings = append(e.report.Findings, f)
 	}
 	return true
 }
 
+// addFailure records a step that its component has reported as failed, and tries again.
+func (e *explainer) addFailure(reason Reason, who, message, format string, args ...any) bool {
+	return e.add(Finding{
+		Reason: reason, Cause: fmt.Sprintf(format, args...), Details: quoted(who, message),
+		Remedy: "Mend what that names. It is tried again by itself.",
+	})
+}
+
 // kubectl writes a command for the namespace.
-func (in *inquiry) kubectl(format string, args ...any) string {
-	return "kubectl " + fmt.Sprintf(format, args...) + " -n " + in.namespace
+func (e *explainer) kubectl(format string, args ...any) string {
+	return "kubectl " + fmt.Sprintf(format, args...) + " -n " + e.namespace
 }
 
 // quoted makes details of another component's message, which may be empty or have several lines.
@@ -139,4 +148,13 @@ func podNames(pods []*corev1.Pod) (names []string) {
 		names = append(names, pod.Name)
 	}
 	return names
+}
+
+// blocked reports whether something has been found that keeps a pod from running.
+func (e *explainer) blocked() bool {
+	return slices.ContainsFunc(e.report.Findings, func(f Finding) bool { return f.Reason != DataAtRisk })
+}
+
+func (e *explainer) waiting(format string, args ...any) {
+	e.add(Finding{Reason: Waiting, Cause: fmt.Sprintf(format, args...), Remedy: "Wait a moment, and ask again."})
 }

@@ -16,19 +16,19 @@ import (
 )
 
 // moves gives none to a user who may not read PVs, and so hardly the driver's namespace.
-func (in *inquiry) moves() []movestore.Summary {
-	moves, tried := in.read["moves"].([]movestore.Summary)
-	if _, known := in.pvs(); known && !tried {
+func (e *explainer) moves() []movestore.Summary {
+	moves, tried := e.cache["moves"].([]movestore.Summary)
+	if _, known := e.pvs(); known && !tried {
 		var err error
-		moves, err = movestore.New(in.API, v1alpha1.Namespace).List(in.ctx)
-		in.readable("moves", err)
-		in.read["moves"] = moves
+		moves, err = movestore.New(e.API, v1alpha1.Namespace).List(e.ctx)
+		e.readable("moves", err)
+		e.cache["moves"] = moves
 	}
 	return moves
 }
 
-func (in *inquiry) beingMoved(pv string) bool {
-	for _, m := range in.moves() {
+func (e *explainer) beingMoved(pv string) bool {
+	for _, m := range e.moves() {
 		if m.Ended() || !slices.Contains(m.PVs, pv) {
 			continue
 		}
@@ -47,41 +47,41 @@ func (in *inquiry) beingMoved(pv string) bool {
 		if m.Reason != "" {
 			f.Details = append(f.Details, "It is being rolled back: "+m.Reason)
 		}
-		return in.add(f)
+		return e.add(f)
 	}
 	return false
 }
 
 // changingNodes reports whether what keeps a pod off its volume's old node is beside the point.
-func (in *inquiry) changingNodes() bool {
-	return slices.ContainsFunc(in.report.Findings, func(f Finding) bool {
+func (e *explainer) changingNodes() bool {
+	return slices.ContainsFunc(e.report.Findings, func(f Finding) bool {
 		return f.Reason == Moving || f.Reason == DiskMoved
 	})
 }
 
-func (in *inquiry) lostClaim(claim *corev1.PersistentVolumeClaim) {
-	if !in.beingMoved(claim.Spec.VolumeName) {
-		in.add(Finding{
+func (e *explainer) lostClaim(claim *corev1.PersistentVolumeClaim) {
+	if !e.beingMoved(claim.Spec.VolumeName) {
+		e.add(Finding{
 			Reason: PVMissing, Cause: fmt.Sprintf("Claim %s has lost its PV, %s.", claim.Name, claim.Spec.VolumeName),
 			Remedy: "During a move, a recovery or an adoption this passes by itself. Otherwise keep the claim: " +
 				"if a node still has the data, this binds it again:",
-			Command: in.kubectl("localpath recover %s", claim.Name),
+			Command: e.kubectl("localpath recover %s", claim.Name),
 		})
 	}
 }
 
-// holder finds a volume on the nodes that are Ready.
-func (in *inquiry) holder(wanted func(node string, v nodeapi.Volume) bool) (node string) {
-	all, _ := in.nodes()
+// findNodeWith finds a volume on the nodes that are Ready.
+func (e *explainer) findNodeWith(wanted func(node string, v nodeapi.Volume) bool) (node string) {
+	all, _ := e.nodes()
 	var names []string
 	for _, node := range all {
 		if schedule.Ready(node) && node.Labels[volume.TopologyKey] != "" {
 			names = append(names, node.Name)
 		}
 	}
-	askNodes[nodeapi.Inventory](in, "volumes", names...)
+	askNodes[nodeapi.Inventory](e, "volumes", names...)
 	for _, name := range names {
-		held, _ := askNode[nodeapi.Inventory](in, "volumes", name) // one that does not answer shows nothing
+		held, _ := askNode[nodeapi.Inventory](e, "volumes", name) // one that does not answer shows nothing
 		if slices.ContainsFunc(held.Volumes, func(v nodeapi.Volume) bool { return wanted(name, v) }) {
 			return name
 		}
@@ -89,12 +89,12 @@ func (in *inquiry) holder(wanted func(node string, v nodeapi.Volume) bool) (node
 	return ""
 }
 
-func (in *inquiry) diskMoved(id volume.ID, chain *Chain) bool {
+func (e *explainer) diskMoved(id volume.ID, chain *Chain) bool {
 	if id == "" {
 		return false
 	}
-	node := in.holder(func(node string, v nodeapi.Volume) bool { return v.ID == id && node != chain.Node })
-	return node != "" && in.add(Finding{
+	node := e.findNodeWith(func(node string, v nodeapi.Volume) bool { return v.ID == id && node != chain.Node })
+	return node != "" && e.add(Finding{
 		Reason: DiskMoved, Cause: fmt.Sprintf("PV %s names node %s, but its disk is now in node %s.", chain.Volume,
 			chain.Node, node),
 		Remedy:  "Bind that disk's volumes where they are now. Their claims stay:",
@@ -103,18 +103,18 @@ func (in *inquiry) diskMoved(id volume.ID, chain *Chain) bool {
 }
 
 // recoverable looks for the data of a claim that does not exist.
-func (in *inquiry) recoverable(claim string) bool {
-	pvs, known := in.pvs()
+func (e *explainer) recoverable(claim string) bool {
+	pvs, known := e.pvs()
 	if !known {
 		return false
 	}
-	node := in.holder(func(_ string, v nodeapi.Volume) bool {
-		return v.Claim == volume.Claim{Namespace: in.namespace, Name: claim} && named(pvs, v.Name) == nil
+	node := e.findNodeWith(func(_ string, v nodeapi.Volume) bool {
+		return v.Claim == volume.Claim{Namespace: e.namespace, Name: claim} && named(pvs, v.Name) == nil
 	})
-	return node != "" && in.add(Finding{
+	return node != "" && e.add(Finding{
 		Reason: Recoverable, Cause: fmt.Sprintf("There is no claim %s, but node %s has the data of one.", claim, node),
 		Remedy:  "A new claim would start empty. To make it again with that data:",
-		Command: in.kubectl("localpath recover %s", claim),
+		Command: e.kubectl("localpath recover %s", claim),
 	})
 }
 
@@ -128,19 +128,19 @@ func recoverOrForget(node string) Finding {
 }
 
 // moveTogether is the command that brings one of a pod's claims to the node of its first.
-func (in *inquiry) moveTogether(held []holding) string {
-	to := in.nodesOf(held[0].pv)[0]
+func (e *explainer) moveTogether(held []pinnedClaim) string {
+	to := e.nodesOf(held[0].pv)[0]
 	for _, h := range held[1:] {
-		if pvinfo.ID(h.pv) != "" && !slices.Contains(in.nodesOf(h.pv), to) {
-			return in.kubectl("localpath move %s --to %s", h.claim, to.Name)
+		if pvinfo.ID(h.pv) != "" && !slices.Contains(e.nodesOf(h.pv), to) {
+			return e.kubectl("localpath move %s --to %s", h.claim, to.Name)
 		}
 	}
 	return ""
 }
 
 // otherNode suggests where a pod's data could go.
-func (in *inquiry) otherNode(pod *corev1.Pod, from *corev1.Node) string {
-	all, _ := in.nodes()
+func (e *explainer) otherNode(pod *corev1.Pod, from *corev1.Node) string {
+	all, _ := e.nodes()
 	for _, node := range all {
 		if node != from && node.Labels[volume.TopologyKey] != "" && len(obstacles(pod, node)) == 0 {
 			return node.Name

@@ -7,6 +7,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 
+	"github.com/localpath-csi/localpath-csi/pkg/api/v1alpha1"
 	"github.com/localpath-csi/localpath-csi/pkg/kube/claims"
 	"github.com/localpath-csi/localpath-csi/pkg/kube/pvinfo"
 	"github.com/localpath-csi/localpath-csi/pkg/kube/schedule"
@@ -14,8 +15,8 @@ import (
 )
 
 // nodesOf lists the nodes that have a PV's data. It is empty also when the nodes cannot be read.
-func (in *inquiry) nodesOf(pv *corev1.PersistentVolume) []*corev1.Node {
-	all, _ := in.nodes()
+func (e *explainer) nodesOf(pv *corev1.PersistentVolume) []*corev1.Node {
+	all, _ := e.nodes()
 	return where(all, func(node *corev1.Node) bool {
 		if pvinfo.ID(pv) != "" {
 			if found, _ := pvinfo.NewIndex([]corev1.Node{*node}).Node(pv); found != nil {
@@ -39,24 +40,19 @@ func notReady(node *corev1.Node) Finding {
 	}
 }
 
-// nodeDown takes nil for a node that could not be read.
-func (in *inquiry) nodeDown(node *corev1.Node) bool {
-	return node != nil && !schedule.Ready(node) && in.add(notReady(node))
-}
-
 // driverDown goes by the status of the driver's pod.
-func (in *inquiry) driverDown(node string) bool {
-	drivers, err := in.Nodes.Drivers(in.ctx)
-	if !in.readable("the driver's pods", err) || nodeexec.Runs(drivers[node]) {
+func (e *explainer) driverDown(node string) bool {
+	drivers, err := e.Nodes.Drivers(e.ctx)
+	if !e.readable("the driver's pods", err) || nodeexec.IsRunning(drivers[node]) {
 		return false
 	}
 	pod := drivers[node]
 	if pod == nil {
-		return in.add(Finding{
+		return e.add(Finding{
 			Reason: DriverNotRunning, Cause: fmt.Sprintf("The driver is not running on node %s: it has no pod there.",
 				node),
 			Remedy:  "Check that its DaemonSet is installed, and that its nodeSelector and affinity take in that node:",
-			Command: "kubectl describe daemonset -n " + nodeexec.Namespace,
+			Command: "kubectl describe daemonset -n " + v1alpha1.Namespace,
 		})
 	}
 	f := driverNotRunning(node, fmt.Sprintf("Its pod %s is %s", pod.Name, pod.Status.Phase))
@@ -70,51 +66,51 @@ func (in *inquiry) driverDown(node string) bool {
 			f.Details = []string{fmt.Sprintf("Its pod %s is in Init:%s", pod.Name, waiting.Reason)}
 		}
 	}
-	return in.add(f)
+	return e.add(f)
 }
 
 func driverNotRunning(node string, details ...string) Finding {
 	return Finding{
 		Reason: DriverNotRunning, Cause: fmt.Sprintf("The driver is not running on node %s.", node), Details: details,
 		Remedy:  "Get its pod running, and all goes on by itself. See how it is:",
-		Command: fmt.Sprintf("kubectl get pods -n %s --field-selector spec.nodeName=%s", nodeexec.Namespace, node),
+		Command: fmt.Sprintf("kubectl get pods -n %s --field-selector spec.nodeName=%s", v1alpha1.Namespace, node),
 	}
 }
 
 const rescheduled = "Once a pod waits for it, it is scheduled again by itself, within two minutes."
 
 // selectedNodeFails says why the node that a pending claim was sent to makes no volume.
-func (in *inquiry) selectedNodeFails(claim *corev1.PersistentVolumeClaim, name string) bool {
+func (e *explainer) selectedNodeFails(claim *corev1.PersistentVolumeClaim, name string) bool {
 	sentTo := func(reason Reason, state string) bool {
-		return in.add(Finding{
+		return e.add(Finding{
 			Reason: reason, Cause: fmt.Sprintf("Claim %s was sent to node %s, which is %s.", claim.Name, name, state),
 			Remedy:  rescheduled + " To let another node be picked now:",
-			Command: in.kubectl("annotate pvc %s %s-", claim.Name, pvinfo.SelectedNode),
+			Command: e.kubectl("annotate pvc %s %s-", claim.Name, pvinfo.SelectedNode),
 		})
 	}
-	all, known := in.nodes()
+	all, known := e.nodes()
 	switch node := named(all, name); {
 	case known && node == nil:
 		return sentTo(NodeGone, "not in the cluster")
 	case known && !schedule.Ready(node):
 		return sentTo(NodeNotReady, "not ready")
 	}
-	before := len(in.report.Findings)
-	down := in.driverDown(name)
-	for i := before; i < len(in.report.Findings); i++ {
-		f := &in.report.Findings[i]
+	before := len(e.report.Findings)
+	down := e.driverDown(name)
+	for i := before; i < len(e.report.Findings); i++ {
+		f := &e.report.Findings[i]
 		f.Details = append(f.Details, fmt.Sprintf("Claim %s was sent there. %s", claim.Name, rescheduled))
 	}
 	return down
 }
 
-func (in *inquiry) noAllowedNode(claim *corev1.PersistentVolumeClaim, class *storagev1.StorageClass) bool {
-	all, known := in.nodes()
+func (e *explainer) noAllowedNode(claim *corev1.PersistentVolumeClaim, class *storagev1.StorageClass) bool {
+	all, known := e.nodes()
 	allowed := slices.ContainsFunc(all, func(node *corev1.Node) bool {
 		_, allowed := claims.AllowedTerm(class, node)
 		return allowed
 	})
-	return known && !allowed && len(class.AllowedTopologies) > 0 && in.add(Finding{
+	return known && !allowed && len(class.AllowedTopologies) > 0 && e.add(Finding{
 		Reason: BadClass,
 		Cause: fmt.Sprintf("Claim %s has no node: the allowedTopologies of class %s match none.", claim.Name,
 			class.Name),

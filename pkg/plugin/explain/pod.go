@@ -11,58 +11,55 @@ import (
 	"github.com/localpath-csi/localpath-csi/pkg/kube/schedule"
 )
 
-func (in *inquiry) pod(pod *corev1.Pod) {
-	claims, known := in.claims()
+func (e *explainer) pod(pod *corev1.Pod) {
+	claims, known := e.claims()
 	for _, name := range claimsOf(pod) {
 		if claim := named(claims, name); claim != nil {
-			in.claim(claim, []*corev1.Pod{pod})
-			in.heldByOther(pod, claim)
+			e.claim(claim, []*corev1.Pod{pod})
+			e.heldByOther(pod, claim)
 		} else if known {
-			in.claimMissingFor(pod, name)
+			e.claimMissingFor(pod, name)
 		}
 	}
-	if pod.Status.Phase != corev1.PodPending || pod.DeletionTimestamp != nil || in.changingNodes() {
+	if pod.Status.Phase != corev1.PodPending || pod.DeletionTimestamp != nil || e.changingNodes() {
 		return
 	}
-	in.pinned(pod)
+	e.pinned(pod)
 	switch {
-	case in.blocked(): // the others' messages would only repeat it
+	case e.blocked(): // the others' messages would only repeat it
 	case pod.Spec.NodeName == "":
-		in.unplaced([]*corev1.Pod{pod})
+		e.unscheduled([]*corev1.Pod{pod})
 	default:
-		in.mountByEvents(pod)
+		e.mountByEvents(pod)
 	}
 }
 
-// holding is a bound claim whose PV ties a pod to some nodes.
-type holding struct {
+// pinnedClaim is a bound claim whose PV ties a pod to some nodes.
+type pinnedClaim struct {
 	claim string
 	pv    *corev1.PersistentVolume
 }
 
-func (in *inquiry) heldBy(pod *corev1.Pod) (held []holding) {
-	claims, _ := in.claims()
-	for _, name := range claimsOf(pod) {
-		if claim := named(claims, name); claim != nil && claim.Status.Phase == corev1.ClaimBound {
-			pvs, _ := in.pvs()
-			if pv := named(pvs, claim.Spec.VolumeName); pv != nil && pvinfo.Pinned(pv) {
-				held = append(held, holding{name, pv})
-			}
+func (e *explainer) pinnedClaims(pod *corev1.Pod) (held []pinnedClaim) {
+	for _, claim := range e.boundClaims(pod) {
+		pvs, _ := e.pvs()
+		if pv := named(pvs, claim.Spec.VolumeName); pv != nil && pvinfo.Pinned(pv) {
+			held = append(held, pinnedClaim{claim.Name, pv})
 		}
 	}
 	return held
 }
 
 // pinned looks at the nodes to which a pod's volumes tie it.
-func (in *inquiry) pinned(pod *corev1.Pod) bool {
-	held := in.heldBy(pod)
+func (e *explainer) pinned(pod *corev1.Pod) bool {
+	held := e.pinnedClaims(pod)
 	if len(held) == 0 {
-		return in.apartByAnnotations(pod)
+		return e.apartByAnnotations(pod)
 	}
-	common, _ := in.nodes()
+	common, _ := e.nodes()
 	var places []string
 	for _, h := range held {
-		allowed := in.nodesOf(h.pv)
+		allowed := e.nodesOf(h.pv)
 		if len(allowed) == 0 {
 			return false // the claim's own check reports that
 		}
@@ -70,34 +67,28 @@ func (in *inquiry) pinned(pod *corev1.Pod) bool {
 		places = append(places, fmt.Sprintf("%s is on %s", h.claim, allowed[0].Name))
 	}
 	if len(common) == 0 {
-		return in.claimsApart(pod, places, in.moveTogether(held))
+		return e.claimsApart(pod, places, e.moveTogether(held))
 	}
-	found := false
-	for _, h := range held {
-		found = found || in.keptOff(pod, h.claim, h.pv)
-	}
-	return found
+	return slices.ContainsFunc(held, func(h pinnedClaim) bool { return e.barredFromPV(pod, h.claim, h.pv) })
 }
 
 // apartByAnnotations is for a user who may not read PVs. It goes by where the claims were provisioned.
-func (in *inquiry) apartByAnnotations(pod *corev1.Pod) bool {
+func (e *explainer) apartByAnnotations(pod *corev1.Pod) bool {
 	if !strings.Contains(schedulerMessage(pod), "affinity") {
 		return false
 	}
-	claims, _ := in.claims()
 	var places []string
 	seen := map[string]bool{}
-	for _, name := range claimsOf(pod) {
-		if claim := named(claims, name); claim != nil && claim.Status.Phase == corev1.ClaimBound &&
-			claim.Annotations[pvinfo.SelectedNode] != "" {
-			seen[claim.Annotations[pvinfo.SelectedNode]] = true
-			places = append(places, fmt.Sprintf("%s was made on %s", name, claim.Annotations[pvinfo.SelectedNode]))
+	for _, claim := range e.boundClaims(pod) {
+		if node := claim.Annotations[pvinfo.SelectedNode]; node != "" {
+			seen[node] = true
+			places = append(places, fmt.Sprintf("%s was made on %s", claim.Name, node))
 		}
 	}
-	return len(seen) > 1 && in.claimsApart(pod, places, "")
+	return len(seen) > 1 && e.claimsApart(pod, places, "")
 }
 
-func (in *inquiry) claimsApart(pod *corev1.Pod, places []string, move string) bool {
+func (e *explainer) claimsApart(pod *corev1.Pod, places []string, move string) bool {
 	f := Finding{
 		Reason: ClaimsApart, Cause: fmt.Sprintf("The claims of pod %s are on different nodes, "+
 			"and it can run on only one.", pod.Name), Details: places,
@@ -106,15 +97,14 @@ func (in *inquiry) claimsApart(pod *corev1.Pod, places []string, move string) bo
 	if move != "" {
 		f.Remedy, f.Command = "Mount them in separate pods, or move one to the other's node:", move
 	}
-	return in.add(f)
+	return e.add(f)
 }
 
-// keptOff reports what bars a pod from the nodes of a PV, if each of them is barred.
-func (in *inquiry) keptOff(pod *corev1.Pod, claim string, pv *corev1.PersistentVolume) bool {
-	allowed := in.nodesOf(pv)
-	if len(allowed) == 0 || slices.ContainsFunc(allowed, func(node *corev1.Node) bool {
-		return len(obstacles(pod, node)) == 0
-	}) {
+// barredFromPV reports what bars a pod from the nodes of a PV, if each of them is barred.
+func (e *explainer) barredFromPV(pod *corev1.Pod, claim string, pv *corev1.PersistentVolume) bool {
+	allowed := e.nodesOf(pv)
+	isOpen := func(node *corev1.Node) bool { return len(obstacles(pod, node)) == 0 }
+	if len(allowed) == 0 || slices.ContainsFunc(allowed, isOpen) {
 		return false
 	}
 	for _, f := range obstacles(pod, allowed[0]) {
@@ -122,13 +112,11 @@ func (in *inquiry) keptOff(pod *corev1.Pod, claim string, pv *corev1.PersistentV
 			f.Cause = fmt.Sprintf("Pod %s must run on node %s, which has the data of claim %s, but %s.", pod.Name,
 				allowed[0].Name, claim, f.Cause)
 			if pvinfo.ID(pv) != "" {
-				f.Details = []string{
-					fmt.Sprintf("To run it elsewhere, move the data: `%s`",
-						in.kubectl("localpath move %s --to %s", claim, in.otherNode(pod, allowed[0]))),
-				}
+				move := e.kubectl("localpath move %s --to %s", claim, e.otherNode(pod, allowed[0]))
+				f.Details = []string{"To run it elsewhere, move the data: `" + move + "`"}
 			}
 		}
-		in.add(f)
+		e.add(f)
 	}
 	return true
 }
@@ -154,9 +142,8 @@ func obstacles(pod *corev1.Pod, node *corev1.Node) (found []Finding) {
 		})
 	}
 	for _, taint := range schedule.BarringTaints(pod, node) {
-		if slices.Contains([]string{
-			corev1.TaintNodeUnschedulable, corev1.TaintNodeNotReady, corev1.TaintNodeUnreachable,
-		}, taint.Key) {
+		switch taint.Key {
+		case corev1.TaintNodeUnschedulable, corev1.TaintNodeNotReady, corev1.TaintNodeUnreachable:
 			continue // told above
 		}
 		f := Finding{
@@ -165,8 +152,8 @@ func obstacles(pod *corev1.Pod, node *corev1.Node) (found []Finding) {
 			Command: fmt.Sprintf("kubectl taint node %s %s:%s-", node.Name, taint.Key, taint.Effect),
 		}
 		if strings.HasPrefix(taint.Key, "node.kubernetes.io/") {
-			f.Remedy, f.Command = "Kubernetes lifts that taint once the node's condition "+
-				"is mended:", "kubectl describe node "+node.Name
+			f.Remedy = "Kubernetes lifts that taint once the node's condition is mended:"
+			f.Command = "kubectl describe node " + node.Name
 		}
 		found = append(found, f)
 	}
@@ -179,19 +166,19 @@ func obstacles(pod *corev1.Pod, node *corev1.Node) (found []Finding) {
 	return found
 }
 
-func (in *inquiry) heldByOther(pod *corev1.Pod, claim *corev1.PersistentVolumeClaim) {
+func (e *explainer) heldByOther(pod *corev1.Pod, claim *corev1.PersistentVolumeClaim) {
 	if pod.Status.Phase != corev1.PodPending || !slices.Contains(claim.Spec.AccessModes, corev1.ReadWriteOncePod) {
 		return
 	}
-	for _, other := range in.users(claim.Name) {
+	for _, other := range e.users(claim.Name) {
 		holds := other.Status.Phase == corev1.PodRunning || pod.Spec.NodeName == "" && other.Spec.NodeName != "" &&
 			!schedule.Finished(other)
 		if holds && other.Name != pod.Name {
-			in.add(Finding{
+			e.add(Finding{
 				Reason: ClaimHeld, Cause: fmt.Sprintf("Claim %s is ReadWriteOncePod, and pod %s holds it, "+
 					"so pod %s must wait.", claim.Name, other.Name, pod.Name),
 				Remedy:  "Stop the first pod. A Deployment does so by itself under strategy Recreate.",
-				Command: in.kubectl("delete pod %s", other.Name),
+				Command: e.kubectl("delete pod %s", other.Name),
 			})
 		}
 	}
@@ -207,34 +194,31 @@ func schedulerMessage(pod *corev1.Pod) string {
 	return ""
 }
 
-// unplaced explains the first of these pods that has no node.
-func (in *inquiry) unplaced(pods []*corev1.Pod) bool {
+// unscheduled explains the first of these pods that has no node.
+func (e *explainer) unscheduled(pods []*corev1.Pod) bool {
 	i := slices.IndexFunc(pods, func(pod *corev1.Pod) bool { return pod.Spec.NodeName == "" })
 	if i < 0 {
 		return false
 	}
 	pod, message := pods[i], schedulerMessage(pods[i])
 	switch {
-	case in.pinned(pod):
+	case e.pinned(pod):
 	case message == "":
-		in.waiting("Pod %s waits for the scheduler.", pod.Name)
+		e.waiting("Pod %s waits for the scheduler.", pod.Name)
 	default:
 		f := Finding{
 			Reason: NotScheduled, Cause: fmt.Sprintf("The scheduler has found no node for pod %s.", pod.Name),
 			Details: quoted("It", message),
 			Remedy:  "Mend what that names, in the pod or on a node.",
 		}
-		claims, _ := in.claims()
-		for _, name := range claimsOf(pod) {
-			if claim := named(claims, name); claim != nil && claim.Status.Phase == corev1.ClaimBound {
-				f.Remedy = "A pod can run only where its volumes are. Mend what keeps it off that node, " +
-					"or ask the cluster's administrator to."
-				if node := claim.Annotations[pvinfo.SelectedNode]; node != "" {
-					f.Details = append(f.Details, fmt.Sprintf("Claim %s was made on node %s", name, node))
-				}
+		for _, claim := range e.boundClaims(pod) {
+			f.Remedy = "A pod can run only where its volumes are. Mend what keeps it off that node, " +
+				"or ask the cluster's administrator to."
+			if node := claim.Annotations[pvinfo.SelectedNode]; node != "" {
+				f.Details = append(f.Details, fmt.Sprintf("Claim %s was made on node %s", claim.Name, node))
 			}
 		}
-		in.add(f)
+		e.add(f)
 	}
 	return true
 }

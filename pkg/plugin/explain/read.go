@@ -1,6 +1,7 @@
 package explain
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"regexp"
@@ -20,23 +21,23 @@ import (
 	"github.com/localpath-csi/localpath-csi/pkg/plugin/nodeexec"
 )
 
-// inquiry is the making of one Report. It reads each thing once, and only when a check needs it.
-type inquiry struct {
+// explainer makes one Report. It reads each thing once, and only when a check needs it.
+type explainer struct {
 	ctx context.Context
 	inventory.Cluster
 	namespace string
 	report    *Report
-	read      map[string]any // lists and nodes' answers; nil for one that could not be had
+	cache     map[string]any // lists and nodes' answers; nil for one that could not be had
 }
 
-func newInquiry(ctx context.Context, c inventory.Cluster, kind, namespace, name string) *inquiry {
-	return &inquiry{ctx: ctx, Cluster: c, namespace: namespace, read: map[string]any{}, report: &Report{
+func newExplainer(ctx context.Context, c inventory.Cluster, kind, namespace, name string) *explainer {
+	return &explainer{ctx: ctx, Cluster: c, namespace: namespace, cache: map[string]any{}, report: &Report{
 		Kind: kind, Namespace: namespace, Name: name, Findings: []Finding{}, Volumes: []Chain{}, Unchecked: []string{},
 	}}
 }
 
-// readable notes a failure to read something.
-func (in *inquiry) readable(what string, err error) bool {
+// readable reports whether err is nil, and otherwise notes in the report what could not be read.
+func (e *explainer) readable(what string, err error) bool {
 	if err == nil {
 		return true
 	}
@@ -44,22 +45,22 @@ func (in *inquiry) readable(what string, err error) bool {
 	if apierrors.IsForbidden(err) || errors.Is(err, nodeexec.ErrForbidden) {
 		note = what + " (not allowed)"
 	}
-	if !slices.Contains(in.report.Unchecked, note) {
-		in.report.Unchecked = append(in.report.Unchecked, note)
+	if !slices.Contains(e.report.Unchecked, note) {
+		e.report.Unchecked = append(e.report.Unchecked, note)
 	}
 	return false
 }
 
 // list gives the items of a kind, and whether they could be read.
 func list[Item runtime.Object, List runtime.Object](
-	in *inquiry, what string, fetch func(context.Context, metav1.ListOptions) (List, error),
+	e *explainer, what string, fetch func(context.Context, metav1.ListOptions) (List, error),
 ) (items []Item, known bool) {
-	if cached, tried := in.read[what]; tried {
+	if cached, tried := e.cache[what]; tried {
 		items, known = cached.([]Item)
 		return items, known
 	}
-	in.read[what] = nil
-	all, err := fetch(in.ctx, metav1.ListOptions{})
+	e.cache[what] = nil
+	all, err := fetch(e.ctx, metav1.ListOptions{})
 	if err == nil {
 		err = meta.EachListItem(all, func(object runtime.Object) error {
 			if item, fits := object.(Item); fits {
@@ -68,10 +69,10 @@ func list[Item runtime.Object, List runtime.Object](
 			return nil
 		})
 	}
-	if !in.readable(what, err) {
+	if !e.readable(what, err) {
 		return nil, false
 	}
-	in.read[what] = items
+	e.cache[what] = items
 	return items, true
 }
 
@@ -82,40 +83,40 @@ func named[Item metav1.Object](items []Item, name string) (found Item) {
 	return found
 }
 
-func (in *inquiry) pods() ([]*corev1.Pod, bool) {
-	return list[*corev1.Pod](in, "pods", in.Kube.CoreV1().Pods(in.namespace).List)
+func (e *explainer) pods() ([]*corev1.Pod, bool) {
+	return list[*corev1.Pod](e, "pods", e.Kube.CoreV1().Pods(e.namespace).List)
 }
 
-func (in *inquiry) claims() ([]*corev1.PersistentVolumeClaim, bool) {
-	return list[*corev1.PersistentVolumeClaim](in, "claims", in.Kube.CoreV1().PersistentVolumeClaims(in.namespace).List)
+func (e *explainer) claims() ([]*corev1.PersistentVolumeClaim, bool) {
+	return list[*corev1.PersistentVolumeClaim](e, "claims", e.Kube.CoreV1().PersistentVolumeClaims(e.namespace).List)
 }
 
-func (in *inquiry) pvs() ([]*corev1.PersistentVolume, bool) {
-	return list[*corev1.PersistentVolume](in, "PVs", in.Kube.CoreV1().PersistentVolumes().List)
+func (e *explainer) pvs() ([]*corev1.PersistentVolume, bool) {
+	return list[*corev1.PersistentVolume](e, "PVs", e.Kube.CoreV1().PersistentVolumes().List)
 }
 
-func (in *inquiry) nodes() ([]*corev1.Node, bool) {
-	return list[*corev1.Node](in, "nodes", in.Kube.CoreV1().Nodes().List)
+func (e *explainer) nodes() ([]*corev1.Node, bool) {
+	return list[*corev1.Node](e, "nodes", e.Kube.CoreV1().Nodes().List)
 }
 
-func (in *inquiry) classes() ([]*storagev1.StorageClass, bool) {
-	return list[*storagev1.StorageClass](in, "storage classes", in.Kube.StorageV1().StorageClasses().List)
+func (e *explainer) classes() ([]*storagev1.StorageClass, bool) {
+	return list[*storagev1.StorageClass](e, "storage classes", e.Kube.StorageV1().StorageClasses().List)
 }
 
 // askNodes puts a question to those of these nodes that have not had it, all at once.
-func askNodes[T any](in *inquiry, question string, names ...string) {
-	names = slices.DeleteFunc(slices.Clone(names), func(node string) bool { return in.read[question+" "+node] != nil })
-	for _, answer := range nodeexec.Ask[T](in.ctx, in.Nodes, names, in.Timeout, question) {
-		in.read[question+" "+answer.Node] = answer
+func askNodes[T any](e *explainer, question string, names ...string) {
+	names = slices.DeleteFunc(slices.Clone(names), func(node string) bool { return e.cache[question+" "+node] != nil })
+	for _, answer := range nodeexec.Ask[T](e.ctx, e.Nodes, names, e.Timeout, question) {
+		e.cache[question+" "+answer.Node] = answer
 	}
 }
 
 // askNode gives a node's answer. An error other than the user's lack of rights is itself news about the node.
-func askNode[T any](in *inquiry, question, node string) (T, error) {
-	askNodes[T](in, question, node)
-	answer, _ := in.read[question+" "+node].(nodeexec.Answer[T])
+func askNode[T any](e *explainer, question, node string) (T, error) {
+	askNodes[T](e, question, node)
+	answer, _ := e.cache[question+" "+node].(nodeexec.Answer[T])
 	if errors.Is(answer.Err, nodeexec.ErrForbidden) {
-		in.readable("the nodes' disks", answer.Err)
+		e.readable("the nodes' disks", answer.Err)
 	}
 	return answer.Value, answer.Err
 }
@@ -123,15 +124,12 @@ func askNode[T any](in *inquiry, question, node string) (T, error) {
 var rpcNoise = regexp.MustCompile(`rpc error: code = \w+ desc = `)
 
 // event is the message of an object's latest event with one of these reasons.
-func (in *inquiry) event(object metav1.Object, reasons ...string) (message string) {
-	namespace := object.GetNamespace()
-	if namespace == "" {
-		namespace = metav1.NamespaceDefault
-	}
-	events, err := in.Kube.CoreV1().Events(namespace).List(in.ctx, metav1.ListOptions{
+func (e *explainer) event(object metav1.Object, reasons ...string) (message string) {
+	namespace := cmp.Or(object.GetNamespace(), metav1.NamespaceDefault)
+	events, err := e.Kube.CoreV1().Events(namespace).List(e.ctx, metav1.ListOptions{
 		FieldSelector: fields.OneTermEqualSelector("involvedObject.uid", string(object.GetUID())).String(),
 	})
-	if !in.readable("events", err) {
+	if !e.readable("events", err) {
 		return ""
 	}
 	var latest time.Time
@@ -158,6 +156,7 @@ func claimOf(pod *corev1.Pod, v *corev1.Volume) string {
 	return ""
 }
 
+// claimsOf is claims.Of in the order of the pod's volumes, which is the order of the findings.
 func claimsOf(pod *corev1.Pod) (names []string) {
 	for i := range pod.Spec.Volumes {
 		if name := claimOf(pod, &pod.Spec.Volumes[i]); name != "" && !slices.Contains(names, name) {
@@ -167,9 +166,20 @@ func claimsOf(pod *corev1.Pod) (names []string) {
 	return names
 }
 
+// boundClaims lists those of a pod's claims that are Bound.
+func (e *explainer) boundClaims(pod *corev1.Pod) (bound []*corev1.PersistentVolumeClaim) {
+	all, _ := e.claims()
+	for _, name := range claimsOf(pod) {
+		if claim := named(all, name); claim != nil && claim.Status.Phase == corev1.ClaimBound {
+			bound = append(bound, claim)
+		}
+	}
+	return bound
+}
+
 // users lists the pods that name a claim.
-func (in *inquiry) users(claim string) []*corev1.Pod {
-	pods, _ := in.pods()
+func (e *explainer) users(claim string) []*corev1.Pod {
+	pods, _ := e.pods()
 	return where(pods, func(pod *corev1.Pod) bool { return slices.Contains(claimsOf(pod), claim) })
 }
 

@@ -1,5 +1,8 @@
 // Package explain says why a claim, pod, StatefulSet or PV is stuck, and what to do. It only reads.
 // What the user may not read is noted and worked around, from the events of their own namespace.
+//
+// A check goes by objects where it can. Events and conditions have only their text, so the checks on those match words.
+// A check that gives a bool reports whether it has added a Finding.
 package explain
 
 // Report is the answer about one object. Its JSON is the plugin's output: add fields and reasons, never change them.
@@ -36,7 +39,7 @@ type Chain struct {
 	Size    int64   `json:"sizeBytes"`
 	Used    *int64  `json:"usedBytes,omitempty"`
 
-	sound bool // its node has said that it can be mounted
+	mountable bool // its node has said that it can be mounted
 }
 
 // Mount is a pod's use of a claim.
@@ -83,6 +86,8 @@ const (
 	DiskMoved        Reason = "DiskMoved"
 	DataMissing      Reason = "DataMissing"
 	MountFailed      Reason = "MountFailed"
+	SELinuxConflict  Reason = "SELinuxConflict"
+	RelabelFailed    Reason = "RelabelFailed"
 )
 
 // The reasons for which a claim or a PV stays.

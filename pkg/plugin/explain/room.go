@@ -11,59 +11,65 @@ import (
 	storagev1 "k8s.io/api/storage/v1"
 
 	"github.com/localpath-csi/localpath-csi/pkg/api/nodeapi"
+	"github.com/localpath-csi/localpath-csi/pkg/api/v1alpha1"
 	"github.com/localpath-csi/localpath-csi/pkg/kube/claims"
 	"github.com/localpath-csi/localpath-csi/pkg/kube/pvinfo"
 	"github.com/localpath-csi/localpath-csi/pkg/plugin/nodeexec"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
 
-// noRoomPublished is all that is known of a node that the user may not ask.
-const noRoomPublished = "has no room"
+// shortage says why a node cannot take a claim. With no text, the node can.
+type shortage struct {
+	text  string
+	unfit bool  // one of its disks is unfit for volumes
+	err   error // of asking the node
+}
 
 // noRoom goes through the nodes on which the claim's pod could run, and says what each one lacks.
-func (in *inquiry) noRoom(claim *corev1.PersistentVolumeClaim, class *storagev1.StorageClass, pods []*corev1.Pod) bool {
-	all, _ := in.nodes()
+func (e *explainer) noRoom(
+	claim *corev1.PersistentVolumeClaim, class *storagev1.StorageClass, pods []*corev1.Pod,
+) bool {
+	all, _ := e.nodes()
 	var names []string
 	for _, node := range all {
-		if _, allowed := claims.AllowedTerm(class, node); allowed && (!waitsForPod(class) || in.canRun(pods[0], node)) {
+		if _, allowed := claims.AllowedTerm(class, node); allowed && (!waitsForPod(class) || e.canRun(pods[0], node)) {
 			names = append(names, node.Name)
 		}
 	}
 	if len(names) == 0 {
-		return len(all) == 0 && in.schedulerSeesNoRoom(claim, pods)
+		return len(all) == 0 && e.schedulerSeesNoRoom(claim, pods)
 	}
-	askNodes[[]nodeapi.Disk](in, "disks", where(names, func(name string) bool {
-		return in.published(class, name) == nil
-	})...)
+	unpublished := where(names, func(name string) bool { return e.published(class, name) == nil })
+	askNodes[[]nodeapi.Disk](e, "disks", unpublished...)
 	var details []string
 	driverRuns, unfit, hidden := false, true, false
 	for _, name := range names {
-		lack, known := in.lack(claim, class, name)
+		s, known := e.shortageOf(claim, class, name)
 		if !known {
-			return in.schedulerSeesNoRoom(claim, pods)
+			return e.schedulerSeesNoRoom(claim, pods)
 		}
-		if lack == "" {
+		if s.text == "" {
 			return false
 		}
-		driverRuns = driverRuns || lack != nodeexec.ErrNoDriver.Error()
-		unfit, hidden = unfit && strings.Contains(lack, "is unfit for volumes"), hidden || lack == noRoomPublished
-		details = append(details, name+": "+lack)
+		driverRuns = driverRuns || !errors.Is(s.err, nodeexec.ErrNoDriver)
+		unfit, hidden = unfit && s.unfit, hidden || errors.Is(s.err, nodeexec.ErrForbidden)
+		details = append(details, name+": "+s.text)
 	}
 	if !driverRuns {
-		return in.driverDown(names[0])
+		return e.driverDown(names[0])
 	}
 	if unfit {
-		return in.reportUnfit(claim, details)
+		return e.reportUnfit(claim, details)
 	}
-	return hidden && in.unfitByEvents(claim) || in.reportNoRoom(claim, details)
+	return hidden && e.unfitByEvents(claim) || e.reportNoRoom(claim, details)
 }
 
 // canRun reports whether a pod is allowed on a node, by the node itself and by the volumes that the pod already has.
-func (in *inquiry) canRun(pod *corev1.Pod, node *corev1.Node) bool {
+func (e *explainer) canRun(pod *corev1.Pod, node *corev1.Node) bool {
 	if pod.Spec.NodeName != "" {
 		return pod.Spec.NodeName == node.Name
 	}
-	for _, held := range in.heldBy(pod) {
+	for _, held := range e.pinnedClaims(pod) {
 		if !pvinfo.Allows(held.pv, node) {
 			return false
 		}
@@ -72,9 +78,9 @@ func (in *inquiry) canRun(pod *corev1.Pod, node *corev1.Node) bool {
 }
 
 // published is what the scheduler knows of a node's room for a class. There is none for an Immediate class.
-func (in *inquiry) published(class *storagev1.StorageClass, node string) *storagev1.CSIStorageCapacity {
-	all, _ := list[*storagev1.CSIStorageCapacity](in, "the nodes' free space",
-		in.Kube.StorageV1().CSIStorageCapacities(nodeexec.Namespace).List)
+func (e *explainer) published(class *storagev1.StorageClass, node string) *storagev1.CSIStorageCapacity {
+	all, _ := list[*storagev1.CSIStorageCapacity](e, "the nodes' free space",
+		e.Kube.StorageV1().CSIStorageCapacities(v1alpha1.Namespace).List)
 	for _, capacity := range all {
 		if capacity.StorageClassName == class.Name && capacity.NodeTopology != nil &&
 			capacity.NodeTopology.MatchLabels[volume.TopologyKey] == volume.TopologyValue(node) {
@@ -84,41 +90,41 @@ func (in *inquiry) published(class *storagev1.StorageClass, node string) *storag
 	return nil
 }
 
-// lack says why a node cannot take a claim, or nothing if it can.
-func (in *inquiry) lack(
+func (e *explainer) shortageOf(
 	claim *corev1.PersistentVolumeClaim, class *storagev1.StorageClass, node string,
-) (why string, known bool) {
-	asked, published := claim.Spec.Resources.Requests.Storage().Value(), in.published(class, node)
+) (s shortage, known bool) {
+	published := e.published(class, node)
 	if published != nil {
-		if largest := cmp.Or(published.MaximumVolumeSize, published.Capacity); largest != nil &&
-			largest.Value() >= asked {
-			return "", true
-		} else if largest != nil && largest.Value() > 0 {
-			return "has room for " + volume.FormatBytes(largest.Value()), true
+		switch largest := cmp.Or(published.MaximumVolumeSize, published.Capacity); {
+		case largest != nil && largest.Value() >= claims.Size(claim):
+			return shortage{}, true
+		case largest != nil && largest.Value() > 0:
+			return shortage{text: "has room for " + volume.FormatBytes(largest.Value())}, true
 		}
 	}
-	disks, err := askNode[[]nodeapi.Disk](in, "disks", node)
+	disks, err := askNode[[]nodeapi.Disk](e, "disks", node)
 	switch {
 	case errors.Is(err, nodeexec.ErrForbidden):
-		return noRoomPublished, published != nil
+		return shortage{text: "has no room", err: err}, published != nil
 	case err != nil:
-		return cmp.Or(errors.Unwrap(err), err).Error(), true
+		return shortage{text: cmp.Or(errors.Unwrap(err), err).Error(), err: err}, true
 	}
 	parsed, _ := parseClass(claim, class) // badClass has passed it
-	why = diskLack(disks, parsed, asked)
-	if why == "" && published != nil {
-		why = "has no disk that is configured for this class and suits it"
+	s = diskShortage(disks, parsed, claims.Size(claim))
+	if s.text == "" && published != nil {
+		s.text = "has no disk that is configured for this class and suits it"
 	}
-	return why, true
+	return s, true
 }
 
-func diskLack(disks []nodeapi.Disk, class volume.Class, asked int64) string {
+func diskShortage(disks []nodeapi.Disk, class volume.Class, asked int64) shortage {
 	var lacks []string
+	unfit := false
 	for _, disk := range disks {
 		switch {
 		case class.NodePath != "" && class.NodePath != disk.Path:
 		case disk.Unfit != "":
-			lacks = append(lacks, disk.Unfit)
+			lacks, unfit = append(lacks, disk.Unfit), true
 		case disk.State != nodeapi.DiskOnline:
 			lacks = append(lacks, fmt.Sprintf("disk %s is %s", disk.Path, disk.State))
 		case class.Hard && disk.Room < asked:
@@ -126,35 +132,35 @@ func diskLack(disks []nodeapi.Disk, class volume.Class, asked int64) string {
 		case disk.Free == 0:
 			lacks = append(lacks, fmt.Sprintf("disk %s is full", disk.Path))
 		default:
-			return ""
+			return shortage{}
 		}
 	}
 	if len(lacks) == 0 && class.NodePath != "" {
-		return "has no disk at the class's nodePath, " + class.NodePath
+		return shortage{text: "has no disk at the class's nodePath, " + class.NodePath}
 	}
-	return cmp.Or(strings.Join(lacks, "; "), "has no disk configured")
+	return shortage{text: cmp.Or(strings.Join(lacks, "; "), "has no disk configured"), unfit: unfit}
 }
 
-func (in *inquiry) schedulerSeesNoRoom(claim *corev1.PersistentVolumeClaim, pods []*corev1.Pod) bool {
-	if in.unfitByEvents(claim) {
+func (e *explainer) schedulerSeesNoRoom(claim *corev1.PersistentVolumeClaim, pods []*corev1.Pod) bool {
+	if e.unfitByEvents(claim) {
 		return true
 	}
 	for _, pod := range pods {
 		if message := schedulerMessage(pod); strings.Contains(message, "enough free storage") {
-			return in.reportNoRoom(claim, quoted("The scheduler", message))
+			return e.reportNoRoom(claim, quoted("The scheduler", message))
 		}
 	}
 	return false
 }
 
 // noRoomTogether finds a node's refusal of a pod whose claims would each fit alone.
-func (in *inquiry) noRoomTogether(claim *corev1.PersistentVolumeClaim, pods []*corev1.Pod) bool {
+func (e *explainer) noRoomTogether(claim *corev1.PersistentVolumeClaim, pods []*corev1.Pod) bool {
 	refused := func(pod *corev1.Pod) bool { return strings.Contains(schedulerMessage(pod), "binding volumes") }
 	if !slices.ContainsFunc(pods, refused) {
 		return false
 	}
-	message := in.event(claim, "ProvisioningFailed")
-	return strings.Contains(message, claims.NoRoomTogether) && in.add(Finding{
+	message := e.event(claim, "ProvisioningFailed")
+	return strings.Contains(message, claims.NoRoomTogether) && e.add(Finding{
 		Reason:  NoRoom,
 		Cause:   fmt.Sprintf("No node has yet had room for all the claims of the pod that uses %s.", claim.Name),
 		Details: quoted("The provisioner", message),
@@ -163,8 +169,8 @@ func (in *inquiry) noRoomTogether(claim *corev1.PersistentVolumeClaim, pods []*c
 	})
 }
 
-func (in *inquiry) reportNoRoom(claim *corev1.PersistentVolumeClaim, details []string) bool {
-	return in.add(Finding{
+func (e *explainer) reportNoRoom(claim *corev1.PersistentVolumeClaim, details []string) bool {
+	return e.add(Finding{
 		Reason: NoRoom,
 		Cause: fmt.Sprintf("No node that could serve claim %s has room for its %s.", claim.Name,
 			claim.Spec.Resources.Requests.Storage()),
@@ -174,8 +180,8 @@ func (in *inquiry) reportNoRoom(claim *corev1.PersistentVolumeClaim, details []s
 	})
 }
 
-func (in *inquiry) reportUnfit(claim *corev1.PersistentVolumeClaim, details []string) bool {
-	return in.add(Finding{
+func (e *explainer) reportUnfit(claim *corev1.PersistentVolumeClaim, details []string) bool {
+	return e.add(Finding{
 		Reason: DiskUnfit, Cause: fmt.Sprintf("No node that could serve claim %s has a disk that is fit for it.",
 			claim.Name),
 		Details: details, Remedy: "Mend what that names, and the claim binds by itself. See all the disks:",
@@ -184,28 +190,7 @@ func (in *inquiry) reportUnfit(claim *corev1.PersistentVolumeClaim, details []st
 }
 
 // unfitByEvents is for a user who may not ask the nodes.
-func (in *inquiry) unfitByEvents(claim *corev1.PersistentVolumeClaim) bool {
-	message := in.event(claim, string(DiskUnfit))
-	return message != "" && in.reportUnfit(claim, quoted("A node", message))
-}
-
-func dataAtRisk(chain *Chain, why string) Finding {
-	return Finding{
-		Reason: DataAtRisk, Cause: fmt.Sprintf("The data of PV %s is at risk on node %s.", chain.Volume, chain.Node),
-		Details: quoted("The node", why),
-		Remedy: "Mend what that names. If the disk is in memory, " +
-			"first save the data with `kubectl localpath export` or `move`.",
-	}
-}
-
-// riskByEvents is for a user who may not ask the node.
-func (in *inquiry) riskByEvents(claim *corev1.PersistentVolumeClaim, chain *Chain) {
-	if message := in.event(claim, string(DataAtRisk)); message != "" {
-		in.add(dataAtRisk(chain, message))
-	}
-}
-
-// blocked reports whether something has been found that keeps a pod from running.
-func (in *inquiry) blocked() bool {
-	return slices.ContainsFunc(in.report.Findings, func(f Finding) bool { return f.Reason != DataAtRisk })
+func (e *explainer) unfitByEvents(claim *corev1.PersistentVolumeClaim) bool {
+	message := e.event(claim, string(DiskUnfit))
+	return message != "" && e.reportUnfit(claim, quoted("A node", message))
 }

@@ -11,40 +11,34 @@ import (
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
 
-// The reasons for which SELinux keeps a pod from its volume.
-const (
-	SELinuxConflict Reason = "SELinuxConflict"
-	RelabelFailed   Reason = "RelabelFailed"
-)
-
 // selinux comes last, and looks at each claim that the report has followed.
-func (in *inquiry) selinux() {
-	for _, chain := range in.report.Volumes {
+func (e *explainer) selinux() {
+	for _, chain := range e.report.Volumes {
 		if len(chain.Mounts) == 0 {
 			continue
 		}
-		claims, _ := in.claims()
+		claims, _ := e.claims()
 		if claim := named(claims, chain.Claim); claim != nil {
-			pods := where(in.users(claim.Name), func(pod *corev1.Pod) bool {
+			pods := where(e.users(claim.Name), func(pod *corev1.Pod) bool {
 				return pod.Status.Phase == corev1.PodRunning || pod.Status.Phase == corev1.PodPending
 			})
-			in.levelsDiffer(claim, pods)
-			in.relabelFailed(claim, pods)
+			e.levelsDiffer(claim, pods)
+			e.relabelFailed(claim, pods)
 		}
 	}
 }
 
 // levelsDiffer goes by the node's event, since only the node knows whether its runtime uses SELinux.
-func (in *inquiry) levelsDiffer(claim *corev1.PersistentVolumeClaim, pods []*corev1.Pod) {
+func (e *explainer) levelsDiffer(claim *corev1.PersistentVolumeClaim, pods []*corev1.Pod) {
 	if len(pods) < 2 {
 		return
 	}
 	level := pvinfo.SELinuxLevel(pods[0])
 	differ := slices.ContainsFunc(pods, func(pod *corev1.Pod) bool { return pvinfo.SELinuxLevel(pod) != level })
-	if (level != "" && !differ) || in.event(claim, volume.EventSELinuxConflict) == "" {
+	if (level != "" && !differ) || e.event(claim, volume.EventSELinuxConflict) == "" {
 		return
 	}
-	in.add(Finding{
+	e.add(Finding{
 		Reason: SELinuxConflict,
 		Cause: fmt.Sprintf("pods %s share claim %s with different SELinux levels, so a container that starts "+
 			"shuts the others out for a moment", strings.Join(podNames(pods), ", "), claim.Name),
@@ -52,9 +46,9 @@ func (in *inquiry) levelsDiffer(claim *corev1.PersistentVolumeClaim, pods []*cor
 	})
 }
 
-func (in *inquiry) relabelFailed(claim *corev1.PersistentVolumeClaim, pods []*corev1.Pod) {
-	if message := in.event(claim, volume.EventRelabelFailed); message != "" {
-		in.add(Finding{
+func (e *explainer) relabelFailed(claim *corev1.PersistentVolumeClaim, pods []*corev1.Pod) {
+	if message := e.event(claim, volume.EventRelabelFailed); message != "" {
+		e.add(Finding{
 			Reason: RelabelFailed, Cause: fmt.Sprintf("claim %s could not be given an SELinux label for its pods",
 				claim.Name),
 			Details: quoted("the driver", message), Remedy: "Mend what the driver names, and restart a pod.",
@@ -64,7 +58,7 @@ func (in *inquiry) relabelFailed(claim *corev1.PersistentVolumeClaim, pods []*co
 		for _, container := range slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses) {
 			if waiting := container.State.Waiting; waiting != nil &&
 				cannotRelabel(waiting.Message, claim.Spec.VolumeName) {
-				in.add(Finding{
+				e.add(Finding{
 					Reason: RelabelFailed,
 					Cause: fmt.Sprintf("the runtime cannot relabel read-only claim %s for pod %s",
 						claim.Name, pod.Name),

@@ -52,13 +52,13 @@ func TestSELinuxIsBlamedOnlyWhileItStandsInTheWay(t *testing.T) {
 				}},
 			})
 		}
-		in := newInquiry(t.Context(), inventory.Cluster{
+		e := newExplainer(t.Context(), inventory.Cluster{
 			API: kubetest.NewServer(t).Client, Kube: fake.NewSimpleClientset(objects...),
 		}, "Pod", "shop", "a")
-		in.report.Volumes = []Chain{{Claim: "data", Mounts: []Mount{{Pod: "a"}}}}
-		in.selinux()
+		e.report.Volumes = []Chain{{Claim: "data", Mounts: []Mount{{Pod: "a"}}}}
+		e.selinux()
 		var got []Reason
-		for _, f := range in.report.Findings {
+		for _, f := range e.report.Findings {
 			got = append(got, f.Reason)
 		}
 		if !slices.Equal(got, c.want) {

@@ -33,10 +33,10 @@ type source struct {
 }
 
 // badSource says what keeps a claim from being copied from its source.
-func (in *inquiry) badSource(claim *corev1.PersistentVolumeClaim) bool {
+func (e *explainer) badSource(claim *corev1.PersistentVolumeClaim) bool {
 	ref := claim.Spec.DataSourceRef // the API server fills it in from dataSource
 	if ref == nil {
-		return claims.HasDroppedSource(claim) && in.add(Finding{
+		return claims.HasDroppedSource(claim) && e.add(Finding{
 			Reason: SourceMissing, Cause: fmt.Sprintf("Claim %s gets no volume: %s.", claim.Name, claims.DroppedSource),
 			Remedy: "Make the claim again with a source in its own namespace, and no namespace in dataSourceRef. " +
 				"`kubectl localpath export` and `import` copy a volume to another namespace.",
@@ -49,12 +49,12 @@ func (in *inquiry) badSource(claim *corev1.PersistentVolumeClaim) bool {
 	switch {
 	case group == "" && ref.Kind == "PersistentVolumeClaim":
 		kind, look = "claim", "localpath explain"
-		from, err = in.sourceClaim(namespace, ref.Name)
+		from, err = e.sourceClaim(namespace, ref.Name)
 	case group == snapshotGroup && ref.Kind == "VolumeSnapshot":
 		kind, look = "snapshot", "describe volumesnapshot"
-		from, err = in.sourceSnapshot(namespace, ref.Name)
+		from, err = e.sourceSnapshot(namespace, ref.Name)
 	default:
-		return in.add(Finding{
+		return e.add(Finding{
 			Reason: SourceNotReady, Cause: fmt.Sprintf("Claim %s is to be filled from %s %s, "+
 				"which is the work of a volume populator.", claim.Name, ref.Kind, ref.Name),
 			Remedy: "Check that the populator for that kind runs, and that the object exists.",
@@ -63,20 +63,20 @@ func (in *inquiry) badSource(claim *corev1.PersistentVolumeClaim) bool {
 	copyOf := fmt.Sprintf("Claim %s is to be a copy of %s %s", claim.Name, kind, ref.Name)
 	switch {
 	case apierrors.IsNotFound(err):
-		return in.add(Finding{
+		return e.add(Finding{
 			Reason: SourceMissing, Cause: copyOf + ", which does not exist.",
 			Remedy: fmt.Sprintf("Create that %s in namespace %s, or make the claim again with another dataSource.",
 				kind, namespace),
 		})
-	case !in.readable("the claim's source", err):
+	case !e.readable("the claim's source", err):
 		return false
 	case from.unready == statusTerminating:
-		return in.add(Finding{
+		return e.add(Finding{
 			Reason: SourceMissing, Cause: copyOf + ", which is being deleted.",
 			Remedy: "No copy of it can begin now. Delete this claim, and make it again with another dataSource.",
 		})
 	case from.unready != "":
-		return in.add(Finding{
+		return e.add(Finding{
 			Reason: SourceNotReady, Cause: copyOf + ", which is " + from.unready + ".", Details: from.details,
 			Remedy:  "The copy waits for its source. See what holds that up:",
 			Command: fmt.Sprintf("kubectl %s %s -n %s", look, ref.Name, namespace),
@@ -85,8 +85,8 @@ func (in *inquiry) badSource(claim *corev1.PersistentVolumeClaim) bool {
 	return false
 }
 
-func (in *inquiry) sourceClaim(namespace, name string) (from source, err error) {
-	claim, err := in.Kube.CoreV1().PersistentVolumeClaims(namespace).Get(in.ctx, name, metav1.GetOptions{})
+func (e *explainer) sourceClaim(namespace, name string) (from source, err error) {
+	claim, err := e.Kube.CoreV1().PersistentVolumeClaims(namespace).Get(e.ctx, name, metav1.GetOptions{})
 	if err != nil {
 		return from, err
 	}
@@ -107,18 +107,13 @@ type snapshotObject struct {
 	}
 }
 
-func (in *inquiry) readSnapshot(namespace, name string) (*snapshotObject, error) {
-	text, err := in.Kube.CoreV1().RESTClient().Get().AbsPath("/apis", snapshotGroup, "v1").Namespace(namespace).
-		Resource("volumesnapshots").Name(name).SetHeader("Accept", "application/json").DoRaw(in.ctx)
-	if err != nil {
-		return nil, err
+func (e *explainer) sourceSnapshot(namespace, name string) (from source, err error) {
+	var snapshot snapshotObject
+	text, err := e.Kube.CoreV1().RESTClient().Get().AbsPath("/apis", snapshotGroup, "v1").Namespace(namespace).
+		Resource("volumesnapshots").Name(name).SetHeader("Accept", "application/json").DoRaw(e.ctx)
+	if err == nil {
+		err = json.Unmarshal(text, &snapshot)
 	}
-	object := &snapshotObject{}
-	return object, json.Unmarshal(text, object)
-}
-
-func (in *inquiry) sourceSnapshot(namespace, name string) (from source, err error) {
-	snapshot, err := in.readSnapshot(namespace, name)
 	if err != nil {
 		return from, err
 	}
@@ -144,13 +139,13 @@ func (s *snapshotObject) whyNotReady() []string {
 }
 
 // copyUnderWay finds a copy's progress, or its wait for another node, which the provisioner reports as a failure.
-func (in *inquiry) copyUnderWay(claim *corev1.PersistentVolumeClaim, message string) bool {
+func (e *explainer) copyUnderWay(claim *corev1.PersistentVolumeClaim, message string) bool {
 	if progress := copyProgress.FindStringSubmatch(message); progress != nil {
-		in.waiting("Claim %s is being copied from its source: %s.", claim.Name, progress[1])
+		e.waiting("Claim %s is being copied from its source: %s.", claim.Name, progress[1])
 		return true
 	}
 	why := copyWaits.FindStringSubmatch(message)
-	return why != nil && in.add(Finding{
+	return why != nil && e.add(Finding{
 		Reason: SourceNotReady, Cause: fmt.Sprintf("The source of claim %s is out of reach.", claim.Name),
 		Details: quoted("The driver", why[1]),
 		Remedy: "Bring the source's node and disk back, and the copy is made by itself. " +

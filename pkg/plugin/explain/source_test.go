@@ -38,11 +38,11 @@ func TestSnapshotAsSource(t *testing.T) {
 			})
 		server := httptest.NewServer(mux)
 		t.Cleanup(server.Close)
-		in := newInquiry(t.Context(), inventory.Cluster{
+		e := newExplainer(t.Context(), inventory.Cluster{
 			API: kubetest.NewServer(t).Client, Kube: kubernetes.NewForConfigOrDie(&rest.Config{Host: server.URL}),
 		}, "", "shop", "copy")
 
-		bad := in.badSource(&corev1.PersistentVolumeClaim{
+		bad := e.badSource(&corev1.PersistentVolumeClaim{
 			ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: "copy"},
 			Spec: corev1.PersistentVolumeClaimSpec{
 				DataSourceRef: &corev1.TypedObjectReference{
@@ -50,9 +50,9 @@ func TestSnapshotAsSource(t *testing.T) {
 				},
 			},
 		})
-		if bad != (want != "") || len(in.report.Unchecked) > 0 || bad &&
-			!strings.Contains(in.report.Findings[0].Cause+" "+strings.Join(in.report.Findings[0].Details, " "), want) {
-			t.Errorf("%s: got %+v, want %q", snapshot, in.report, want)
+		if bad != (want != "") || len(e.report.Unchecked) > 0 || bad &&
+			!strings.Contains(e.report.Findings[0].Cause+" "+strings.Join(e.report.Findings[0].Details, " "), want) {
+			t.Errorf("%s: got %+v, want %q", snapshot, e.report, want)
 		}
 	}
 }

@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/utils/ptr"
 
+	"github.com/localpath-csi/localpath-csi/pkg/kube/claims"
 	"github.com/localpath-csi/localpath-csi/pkg/kube/pvinfo"
 )
 
@@ -22,8 +23,7 @@ func volumeMode(mode *corev1.PersistentVolumeMode) corev1.PersistentVolumeMode {
 // mismatches lists all that keeps Kubernetes from binding a PV to a claim.
 func mismatches(claim *corev1.PersistentVolumeClaim, pv *corev1.PersistentVolume) (why []string) {
 	ref, holder := pv.Spec.ClaimRef, pvinfo.Claim(pv)
-	reserved := ref != nil && ref.Namespace == claim.Namespace && ref.Name == claim.Name &&
-		(ref.UID == "" || ref.UID == claim.UID)
+	reserved := isReservedFor(pv, claim)
 	switch {
 	case pv.DeletionTimestamp != nil:
 		why = append(why, "is being deleted")
@@ -46,15 +46,15 @@ func mismatches(claim *corev1.PersistentVolumeClaim, pv *corev1.PersistentVolume
 	if has, asked := volumeMode(pv.Spec.VolumeMode), volumeMode(claim.Spec.VolumeMode); has != asked {
 		why = append(why, fmt.Sprintf("has volumeMode %s, not %s", has, asked))
 	}
-	if has, asked := ptr.Deref(pv.Spec.VolumeAttributesClassName, ""), ptr.Deref(claim.Spec.VolumeAttributesClassName,
-		""); has != asked {
+	has, asked := ptr.Deref(pv.Spec.VolumeAttributesClassName, ""), ptr.Deref(claim.Spec.VolumeAttributesClassName, "")
+	if has != asked {
 		why = append(why, fmt.Sprintf("has volumeAttributesClassName %q, not %q", has, asked))
 	}
 	if reserved { // which outranks class and selector
 		return why
 	}
-	if has := pvClass(pv); has != className(claim) {
-		why = append(why, fmt.Sprintf("has class %q, not %q", has, className(claim)))
+	if has := pvClass(pv); has != claims.ClassName(claim) {
+		why = append(why, fmt.Sprintf("has class %q, not %q", has, claims.ClassName(claim)))
 	}
 	if claim.Spec.Selector != nil && claim.Spec.VolumeName == "" {
 		if selector, err := metav1.LabelSelectorAsSelector(claim.Spec.Selector); err == nil &&
@@ -65,28 +65,36 @@ func mismatches(claim *corev1.PersistentVolumeClaim, pv *corev1.PersistentVolume
 	return why
 }
 
+func isReservedFor(pv *corev1.PersistentVolume, claim *corev1.PersistentVolumeClaim) bool {
+	ref := pv.Spec.ClaimRef
+	return ref != nil && ref.Namespace == claim.Namespace && ref.Name == claim.Name &&
+		(ref.UID == "" || ref.UID == claim.UID)
+}
+
 func pvClass(pv *corev1.PersistentVolume) string {
 	return cmp.Or(pv.Annotations[corev1.BetaStorageClassAnnotation], pv.Spec.StorageClassName)
 }
 
 // candidates says what is wrong with each PV that is not in use, nearest first, and lists those that match.
-func (in *inquiry) candidates(
+func (e *explainer) candidates(
 	claim *corev1.PersistentVolumeClaim, sameClassOnly bool,
-) (details []string, matching []*corev1.PersistentVolume) {
+) (details []string, matching []*corev1.PersistentVolume, anyReleased bool) {
 	type miss struct {
 		distance int
 		text     string
 	}
 	var misses []miss
-	pvs, _ := in.pvs()
+	pvs, _ := e.pvs()
 	for _, pv := range pvs {
-		why, sameClass := mismatches(claim, pv), pvClass(pv) == className(claim)
+		why, sameClass := mismatches(claim, pv), pvClass(pv) == claims.ClassName(claim)
 		text := fmt.Sprintf("PV %s %s", pv.Name, strings.Join(why, "; "))
 		switch {
 		case len(why) == 0:
 			matching = append(matching, pv)
 		case sameClass && pv.Status.Phase != corev1.VolumeBound:
 			misses = append(misses, miss{len(why), text})
+			anyReleased = anyReleased || pv.Status.Phase == corev1.VolumeReleased && pv.DeletionTimestamp == nil &&
+				pv.Spec.ClaimRef != nil && !isReservedFor(pv, claim)
 		case sameClass && len(why) == 1, !sameClass && !sameClassOnly && pv.Spec.ClaimRef == nil:
 			misses = append(misses, miss{len(why) + 1, text})
 		}
@@ -95,38 +103,40 @@ func (in *inquiry) candidates(
 	for _, m := range misses {
 		details = append(details, m.text)
 	}
-	return details, matching
+	return details, matching, anyReleased
 }
 
 // staticClaim is for a claim that only an existing PV can serve. Its class may be nil.
-func (in *inquiry) staticClaim(claim *corev1.PersistentVolumeClaim, class *storagev1.StorageClass, pods []*corev1.Pod) {
-	details, matching := in.candidates(claim, false)
-	_, known := in.pvs()
+func (e *explainer) staticClaim(
+	claim *corev1.PersistentVolumeClaim, class *storagev1.StorageClass, pods []*corev1.Pod,
+) {
+	details, matching, anyReleased := e.candidates(claim, false)
+	_, known := e.pvs()
 	switch {
 	case waitsForPod(class) && len(pods) == 0 && (len(matching) > 0 || !known):
-		in.noPod(claim)
-	case len(matching) == 1 && len(pods) > 0 && in.keptOff(pods[0], claim.Name, matching[0]):
-	case len(matching) > 0 && in.unplaced(pods):
+		e.noPod(claim)
+	case len(matching) == 1 && len(pods) > 0 && e.barredFromPV(pods[0], claim.Name, matching[0]):
+	case len(matching) > 0 && e.unscheduled(pods):
 	case len(matching) > 0:
-		in.waiting("PV %s matches claim %s, and is about to be bound.", matching[0].Name, claim.Name)
+		e.waiting("PV %s matches claim %s, and is about to be bound.", matching[0].Name, claim.Name)
 	default:
 		f := Finding{
 			Reason: NoMatchingPV, Cause: fmt.Sprintf("Claim %s needs an existing PV, and none matches.", claim.Name),
 			Details: details,
 			Remedy: fmt.Sprintf("Create or mend a PV to match, or make the claim again with class %s and no selector.",
-				in.suggestedClass()),
+				e.suggestedClass()),
 		}
-		if slices.ContainsFunc(details, func(text string) bool { return strings.Contains(text, " is Released") }) {
+		if anyReleased {
 			f.Remedy += " To give it a Released PV, files and all:"
-			f.Command = in.kubectl("localpath rebind PV %s", claim.Name)
+			f.Command = e.kubectl("localpath rebind PV %s", claim.Name)
 		}
-		in.add(f)
+		e.add(f)
 	}
 }
 
 // namedPV is for a claim that asks for one PV.
-func (in *inquiry) namedPV(claim *corev1.PersistentVolumeClaim) {
-	pvs, known := in.pvs()
+func (e *explainer) namedPV(claim *corev1.PersistentVolumeClaim) {
+	pvs, known := e.pvs()
 	name := claim.Spec.VolumeName
 	pv := named(pvs, name)
 	f := Finding{
@@ -142,15 +152,15 @@ func (in *inquiry) namedPV(claim *corev1.PersistentVolumeClaim) {
 			f.Details = append(f.Details, fmt.Sprintf("PV %s %s", name, why))
 		}
 		if pv.Status.Phase == corev1.VolumeReleased && pvinfo.ID(pv) != "" {
-			f.Remedy, f.Command = "Give it to this claim, files and all:", in.kubectl("localpath rebind %s %s",
+			f.Remedy, f.Command = "Give it to this claim, files and all:", e.kubectl("localpath rebind %s %s",
 				name, claim.Name)
 		}
 	default:
-		f.Details = quoted("Kubernetes", in.event(claim, "VolumeMismatch", "FailedBinding"))
+		f.Details = quoted("Kubernetes", e.event(claim, "VolumeMismatch", "FailedBinding"))
 	}
 	if f.Reason == NoMatchingPV && len(f.Details) == 0 {
-		in.waiting("Claim %s waits for PV %s.", claim.Name, name)
+		e.waiting("Claim %s waits for PV %s.", claim.Name, name)
 		return
 	}
-	in.add(f)
+	e.add(f)
 }

@@ -26,7 +26,7 @@ import (
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
 
-// Cluster is where the lists come from.
+// Cluster has the clients through which a command reaches the API server and the nodes.
 type Cluster struct {
 	Kube    kubernetes.Interface
 	API     *kube.Client // for what the driver shares with the plugin
@@ -38,8 +38,8 @@ type Cluster struct {
 // Moves are the cluster's moves.
 func (c Cluster) Moves() movestore.Store { return movestore.New(c.API, v1alpha1.Namespace) }
 
-// Swaps are the cluster's replacements of PVs.
-func (c Cluster) Swaps() pvswap.Store { return pvswap.New(c.API, v1alpha1.Namespace) }
+// Replacements are the cluster's replacements of PVs.
+func (c Cluster) Replacements() pvswap.Store { return pvswap.New(c.API, v1alpha1.Namespace) }
 
 // List is what could be found, and the nodes that could not be asked.
 type List[T any] struct {
@@ -51,10 +51,7 @@ type List[T any] struct {
 type Unreachable struct {
 	Node   string `json:"node"`
 	Reason string `json:"reason"`
-}
-
-func newList[T any](unreachable []Unreachable) List[T] {
-	return List[T]{Items: []T{}, Unreachable: append([]Unreachable{}, unreachable...)}
+	Err    error  `json:"-"`
 }
 
 // ask gives the answers that came, by node.
@@ -63,8 +60,8 @@ func ask[T any](ctx context.Context, c Cluster, names []string, question string)
 	var unreachable []Unreachable
 	for _, answer := range nodeexec.Ask[T](ctx, c.Nodes, names, c.Timeout, question) {
 		if answer.Err != nil {
-			unreachable = append(unreachable,
-				Unreachable{answer.Node, cmp.Or(errors.Unwrap(answer.Err), answer.Err).Error()})
+			cause := cmp.Or(errors.Unwrap(answer.Err), answer.Err) // without the node's name
+			unreachable = append(unreachable, Unreachable{answer.Node, cause.Error(), cause})
 		} else {
 			answers[answer.Node] = answer.Value
 		}
@@ -92,7 +89,7 @@ func askAll[T any](ctx context.Context, c Cluster, question string) (map[string]
 	switch {
 	case len(names) == 0:
 		return nil, nil, fmt.Errorf("no node runs the driver: install it, or see `kubectl get daemonset -n %s`",
-			nodeexec.Namespace)
+			v1alpha1.Namespace)
 	case c.Node != "" && !slices.Contains(names, c.Node):
 		return nil, nil, fmt.Errorf("the driver has no node %q: its nodes are %s", c.Node, strings.Join(names, ", "))
 	case c.Node != "":
@@ -133,16 +130,26 @@ type Disk struct {
 	nodeapi.Disk
 }
 
-// Disks lists the nodes' disks.
-func (c Cluster) Disks(ctx context.Context) (List[Disk], error) {
-	answers, unreachable, err := askAll[[]nodeapi.Disk](ctx, c, "disks")
-	list := newList[Disk](unreachable)
+// collect makes one list of the nodes' answers to a question, in the order of the nodes' names.
+func collect[Answer, T any](
+	ctx context.Context, c Cluster, question string, add func(items []T, node string, answer Answer) []T,
+) (List[T], error) {
+	answers, unreachable, err := askAll[Answer](ctx, c, question)
+	list := List[T]{Items: []T{}, Unreachable: append([]Unreachable{}, unreachable...)}
 	for _, node := range slices.Sorted(maps.Keys(answers)) {
-		for _, disk := range answers[node] {
-			list.Items = append(list.Items, Disk{node, disk})
-		}
+		list.Items = add(list.Items, node, answers[node])
 	}
 	return list, err
+}
+
+// Disks lists the nodes' disks.
+func (c Cluster) Disks(ctx context.Context) (List[Disk], error) {
+	return collect(ctx, c, "disks", func(items []Disk, node string, disks []nodeapi.Disk) []Disk {
+		for _, disk := range disks {
+			items = append(items, Disk{node, disk})
+		}
+		return items
+	})
 }
 
 // Record is a volume as some node has it.
@@ -153,29 +160,24 @@ type Record struct {
 
 // Records lists the nodes' volumes, whether or not they have PVs.
 func (c Cluster) Records(ctx context.Context) (List[Record], error) {
-	answers, unreachable, err := askAll[nodeapi.Inventory](ctx, c, "volumes")
-	list := newList[Record](unreachable)
-	list.Items = append(list.Items,
-		recordsOf(answers, func(found nodeapi.Inventory) []nodeapi.Volume { return found.Volumes })...)
-	return list, err
+	return collect(ctx, c, "volumes", func(items []Record, node string, found nodeapi.Inventory) []Record {
+		return appendRecords(items, node, found.Volumes)
+	})
 }
 
 // Copies is Records with the whole copies that moves have brought and not put in service. It also gives the snapshots.
 func (c Cluster) Copies(ctx context.Context) (volumes List[Record], snapshots []Record, err error) {
-	answers, unreachable, err := askAll[nodeapi.Inventory](ctx, c, "volumes")
-	volumes = newList[Record](unreachable)
-	volumes.Items = append(volumes.Items, recordsOf(answers, func(found nodeapi.Inventory) []nodeapi.Volume {
+	volumes, err = collect(ctx, c, "volumes", func(items []Record, node string, found nodeapi.Inventory) []Record {
+		snapshots = appendRecords(snapshots, node, found.Snapshots)
 		whole := slices.DeleteFunc(found.Arriving, func(v nodeapi.Volume) bool { return v.Moving != volume.Arrived })
-		return append(found.Volumes, whole...)
-	})...)
-	return volumes, recordsOf(answers, func(found nodeapi.Inventory) []nodeapi.Volume { return found.Snapshots }), err
+		return appendRecords(items, node, append(found.Volumes, whole...))
+	})
+	return volumes, snapshots, err
 }
 
-func recordsOf(answers map[string]nodeapi.Inventory, pick func(nodeapi.Inventory) []nodeapi.Volume) (records []Record) {
-	for _, node := range slices.Sorted(maps.Keys(answers)) {
-		for _, v := range pick(answers[node]) {
-			records = append(records, Record{node, v})
-		}
+func appendRecords(records []Record, node string, volumes []nodeapi.Volume) []Record {
+	for _, v := range volumes {
+		records = append(records, Record{node, v})
 	}
 	return records
 }

@@ -12,6 +12,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/localpath-csi/localpath-csi/pkg/api/nodeapi"
+	"github.com/localpath-csi/localpath-csi/pkg/kube"
+	"github.com/localpath-csi/localpath-csi/pkg/kube/claims"
 	"github.com/localpath-csi/localpath-csi/pkg/kube/movestore"
 	"github.com/localpath-csi/localpath-csi/pkg/kube/pvinfo"
 	"github.com/localpath-csi/localpath-csi/pkg/kube/pvswap"
@@ -38,38 +40,34 @@ type Orphan struct {
 	Moving volume.State `json:"moving,omitempty"` // in which a move left it
 }
 
-func fromRecord(node string, v nodeapi.Volume) Orphan {
+func fromRecord(kind, node string, v nodeapi.Volume) Orphan {
 	return Orphan{
-		Name: node + ":" + v.Path, Kind: OrphanRecord, Node: node, Path: v.Path, ID: v.ID, Volume: v.Name,
+		Name: node + ":" + v.Path, Kind: kind, Node: node, Path: v.Path, ID: v.ID, Volume: v.Name,
 		Claim: v.Claim, Used: used(v), Moving: v.Moving,
 	}
 }
 
-// suspects is all that lies on the disks, orphan or not.
-func (c Cluster) suspects(ctx context.Context) (List[Orphan], error) {
-	answers, unreachable, err := askAll[nodeapi.Inventory](ctx, c, "volumes")
-	list := newList[Orphan](unreachable)
-	for node, answer := range answers {
-		for _, v := range slices.Concat(answer.Volumes, answer.Arriving) {
-			list.Items = append(list.Items, fromRecord(node, v))
+// listData lists all that lies on the disks, orphan or not.
+func (c Cluster) listData(ctx context.Context) (List[Orphan], error) {
+	list, err := collect(ctx, c, "volumes", func(items []Orphan, node string, found nodeapi.Inventory) []Orphan {
+		for _, v := range slices.Concat(found.Volumes, found.Arriving) {
+			items = append(items, fromRecord(OrphanRecord, node, v))
 		}
-		for _, v := range answer.Snapshots {
-			snapshot := fromRecord(node, v)
-			snapshot.Kind = OrphanSnapshot
-			list.Items = append(list.Items, snapshot)
+		for _, v := range found.Snapshots {
+			items = append(items, fromRecord(OrphanSnapshot, node, v))
 		}
-		for _, stray := range answer.Strays {
-			list.Items = append(list.Items,
-				Orphan{Name: node + ":" + stray, Kind: OrphanDirectory, Node: node, Path: stray})
+		for _, stray := range found.Strays {
+			items = append(items, Orphan{Name: node + ":" + stray, Kind: OrphanDirectory, Node: node, Path: stray})
 		}
-	}
+		return items
+	})
 	slices.SortFunc(list.Items, func(a, b Orphan) int { return cmp.Compare(a.Name, b.Name) })
 	return list, err
 }
 
 // Orphans lists the orphans of all namespaces.
 func (c Cluster) Orphans(ctx context.Context) (List[Orphan], error) {
-	list, err := c.suspects(ctx) // first, so that the owner of whatever a node reports is in what is read next
+	list, err := c.listData(ctx) // first, so that the owner of whatever a node reports is in what is read next
 	if err != nil {
 		return list, err
 	}
@@ -89,7 +87,7 @@ func (c Cluster) FindOrphan(ctx context.Context, name string) (Orphan, error) {
 			"as `kubectl localpath volumes --orphans` prints it", name)
 	}
 	c.Node = node
-	list, err := c.suspects(ctx)
+	list, err := c.listData(ctx)
 	if err != nil {
 		return Orphan{}, err
 	}
@@ -105,7 +103,7 @@ func (c Cluster) FindOrphan(ctx context.Context, name string) (Orphan, error) {
 
 // CheckUnowned refuses a record that anything in the cluster names.
 func (c Cluster) CheckUnowned(ctx context.Context, r Record) error {
-	return c.checkUnowned(ctx, fromRecord(r.Node, r.Volume))
+	return c.checkUnowned(ctx, fromRecord(OrphanRecord, r.Node, r.Volume))
 }
 
 func (c Cluster) checkUnowned(ctx context.Context, o Orphan) error {
@@ -130,7 +128,7 @@ func (c Cluster) RemoveOrphan(ctx context.Context, o Orphan) error {
 	return c.Nodes.Run(ctx, o.Node, nil, nil, "remove-stray", o.Path)
 }
 
-// owners is all in the cluster that can lay claim to data on a disk. In doubt, it does.
+// owners is all in the cluster that can own data on a disk. In doubt, data counts as owned.
 type owners struct {
 	pvs          []corev1.PersistentVolume
 	byID         map[volume.ID]string // the names of our PVs
@@ -138,55 +136,35 @@ type owners struct {
 	moves        []movestore.Summary
 	replacements map[string]*pvswap.Replacement
 	nodes        []corev1.Node
-	contents     []Content
+	contents     []kube.VolumeSnapshotContent
 }
 
 // readOwners reads the PVs both first and last. Data passes from a claim or an operation to a PV and back,
 // and so cannot slip between the lists.
 func (c Cluster) readOwners(ctx context.Context, of ...Orphan) (_ *owners, err error) {
-	defer func() {
-		if err != nil {
-			err = fmt.Errorf("cannot tell which data is in use: %w", err)
-		}
-	}()
-	core, all := c.Kube.CoreV1(), metav1.ListOptions{}
-	before, err := core.PersistentVolumes().List(ctx, all)
-	if err != nil {
-		return nil, err
+	core, o := c.Kube.CoreV1(), &owners{byID: map[volume.ID]string{}}
+	o.pvs = listNext[corev1.PersistentVolume](ctx, &err, core.PersistentVolumes().List)
+	o.claims = listNext[corev1.PersistentVolumeClaim](ctx, &err, core.PersistentVolumeClaims(metav1.NamespaceAll).List)
+	if err == nil {
+		o.moves, err = c.Moves().List(ctx)
 	}
-	claims, err := core.PersistentVolumeClaims(metav1.NamespaceAll).List(ctx, all)
-	if err != nil {
-		return nil, err
+	if err == nil {
+		o.replacements, err = c.Replacements().Active(ctx)
 	}
-	moves, err := c.Moves().List(ctx)
-	if err != nil {
-		return nil, err
-	}
-	replacements, err := c.Swaps().Active(ctx)
-	if err != nil {
-		return nil, err
-	}
-	cluster, err := core.Nodes().List(ctx, all)
-	if err != nil {
-		return nil, err
-	}
-	after, err := core.PersistentVolumes().List(ctx, all)
-	if err != nil {
-		return nil, err
-	}
-	o := &owners{
-		pvs: append(before.Items, after.Items...), byID: map[volume.ID]string{},
-		claims: claims.Items, moves: moves, replacements: replacements, nodes: cluster.Items,
-	}
-	for i := range o.pvs {
-		if id := pvinfo.ID(&o.pvs[i]); id != "" {
-			o.byID[id] = o.pvs[i].Name
-		}
-	}
-	if slices.ContainsFunc(of, func(data Orphan) bool { return data.Kind == OrphanSnapshot }) {
+	o.nodes = listNext[corev1.Node](ctx, &err, core.Nodes().List)
+	o.pvs = append(o.pvs, listNext[corev1.PersistentVolume](ctx, &err, core.PersistentVolumes().List)...)
+	if err == nil && slices.ContainsFunc(of, func(data Orphan) bool { return data.Kind == OrphanSnapshot }) {
 		o.contents, err = c.Contents(ctx)
 	}
-	return o, err
+	if err != nil {
+		return nil, fmt.Errorf("cannot tell which data is in use: %w", err)
+	}
+	for _, pv := range o.pvs {
+		if id := pvinfo.ID(&pv); id != "" {
+			o.byID[id] = pv.Name
+		}
+	}
+	return o, nil
 }
 
 // of says what owns the data, or nothing for an orphan.
@@ -198,7 +176,7 @@ func (o *owners) of(data Orphan) string {
 		// Until the snapshot is taken, only the UID in its name leads to it.
 		content := &o.contents[i]
 		if data.Kind == OrphanSnapshot &&
-			(content.ID() == data.ID || strings.HasSuffix(data.Volume, "-"+string(content.Spec.Snapshot.UID))) {
+			(ContentID(content) == data.ID || strings.HasSuffix(data.Volume, "-"+string(content.Spec.Snapshot.UID))) {
 			return "it is the snapshot of VolumeSnapshotContent " + content.Name
 		}
 	}
@@ -248,7 +226,7 @@ func claimed(claim *corev1.PersistentVolumeClaim, data Orphan) string {
 	patterned := data.Kind == OrphanDirectory && claim.Annotations[pvinfo.SelectedNode] == data.Node &&
 		claim.Annotations["volume.kubernetes.io/storage-provisioner"] != volume.DriverName &&
 		(strings.Contains(path.Base(data.Path), claim.Namespace) || strings.Contains(path.Base(data.Path), claim.Name))
-	if patterned || data.namedFor("pvc-"+string(claim.UID)) {
+	if patterned || data.namedFor(claims.VolumeName(claim)) {
 		return "is still being provisioned"
 	}
 	return ""
@@ -265,16 +243,10 @@ func (o *owners) mayBeOn(pv *corev1.PersistentVolume, name string) bool {
 	if pvinfo.Names(pv, name) {
 		return true
 	}
-	known, elsewhere := false, false
-	for i := range o.nodes {
-		allowed := pvinfo.Allows(pv, &o.nodes[i])
-		if o.nodes[i].Name == name {
-			if allowed {
-				return true
-			}
-			known = true
-		}
-		elsewhere = elsewhere || allowed
+	node := FindNode(o.nodes, name)
+	if node == nil || pvinfo.Allows(pv, node) {
+		return true
 	}
-	return !known || !elsewhere // its node may have been renamed
+	// If it allows no node, its own may have been renamed.
+	return !slices.ContainsFunc(o.nodes, func(other corev1.Node) bool { return pvinfo.Allows(pv, &other) })
 }

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -13,81 +14,56 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/rest"
 
+	"github.com/localpath-csi/localpath-csi/pkg/kube"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
 
-const contentsResource = "volumesnapshotcontents"
+const contentsResource, snapshotsResource = "volumesnapshotcontents", "volumesnapshots"
 
-// Content has what is read of a VolumeSnapshotContent.
-type Content struct {
-	metav1.ObjectMeta `json:"metadata"`
-
-	Spec struct {
-		Driver   string
-		Snapshot corev1.ObjectReference `json:"volumeSnapshotRef"`
-		Source   struct{ VolumeHandle, SnapshotHandle volume.ID }
-	}
-	Status struct{ SnapshotHandle volume.ID }
-}
-
-// ID is the content's snapshot or, until that is taken, its volume.
-func (c *Content) ID() volume.ID {
-	return cmp.Or(c.Status.SnapshotHandle, c.Spec.Source.SnapshotHandle, c.Spec.Source.VolumeHandle)
+// ContentID is a content's snapshot or, until that is taken, its volume.
+func ContentID(c *kube.VolumeSnapshotContent) volume.ID {
+	return volume.ID(cmp.Or(c.Status.SnapshotHandle, c.Spec.Source.SnapshotHandle, c.Spec.Source.VolumeHandle))
 }
 
 func snapshotAPI(request *rest.Request, resource string) *rest.Request {
-	return request.AbsPath("/apis/snapshot.storage.k8s.io/v1").Resource(resource).SetHeader("Accept",
-		"application/json")
+	return request.AbsPath("/apis/snapshot.storage.k8s.io/v1").Resource(resource).
+		SetHeader("Accept", "application/json")
 }
 
 // Contents lists the driver's VolumeSnapshotContents. A cluster without their CRD has none.
-func (c Cluster) Contents(ctx context.Context) (ours []Content, err error) {
-	text, err := snapshotAPI(c.Kube.CoreV1().RESTClient().Get(), contentsResource).DoRaw(ctx)
+func (c Cluster) Contents(ctx context.Context) ([]kube.VolumeSnapshotContent, error) {
+	list, err := c.API.SnapshotContents().List(ctx, metav1.ListOptions{})
 	if err != nil {
-		return nil, ignoreNotFound(err)
+		return nil, kube.IgnoreNotFound(err)
 	}
-	var list struct{ Items []Content }
-	err = json.Unmarshal(text, &list)
-	for _, content := range list.Items {
-		if content.Spec.Driver == volume.DriverName {
-			ours = append(ours, content)
-		}
-	}
-	return ours, err
+	return slices.DeleteFunc(list.Items, func(content kube.VolumeSnapshotContent) bool {
+		return content.Spec.Driver != volume.DriverName
+	}), nil
 }
 
 // AbandonContent deletes a content and its VolumeSnapshot, without its node and without having its data erased.
-func (c Cluster) AbandonContent(ctx context.Context, content *Content) error {
+func (c Cluster) AbandonContent(ctx context.Context, content *kube.VolumeSnapshotContent) error {
 	client, ref := c.Kube.CoreV1().RESTClient(), content.Spec.Snapshot
 	patch := func(text string) error {
 		return snapshotAPI(client.Patch(types.MergePatchType), contentsResource).Name(content.Name).Body([]byte(text)).
 			Do(ctx).Error()
 	}
 	if err := patch(`{"spec": {"deletionPolicy": "Retain"}}`); err != nil {
-		return ignoreNotFound(err)
+		return kube.IgnoreNotFound(err)
 	}
 	if ref.UID != "" {
 		sameSnapshot := fmt.Appendf(nil, `{"preconditions": {"uid": %q}}`, ref.UID)
 		err := snapshotAPI(client.Delete(), snapshotsResource).Namespace(ref.Namespace).Name(ref.Name).
 			SetHeader("Content-Type", "application/json").Body(sameSnapshot).Do(ctx).Error()
-		if ignoreNotFound(err) != nil && !apierrors.IsConflict(err) {
+		if kube.IgnoreNotFound(err) != nil && !apierrors.IsConflict(err) {
 			return err
 		}
 	}
 	if err := snapshotAPI(client.Delete(), contentsResource).Name(content.Name).Do(ctx).Error(); err != nil {
-		return ignoreNotFound(err)
+		return kube.IgnoreNotFound(err)
 	}
-	return ignoreNotFound(patch(`{"metadata": {"finalizers": null}}`))
+	return kube.IgnoreNotFound(patch(`{"metadata": {"finalizers": null}}`))
 }
-
-func ignoreNotFound(err error) error {
-	if apierrors.IsNotFound(err) {
-		return nil
-	}
-	return err
-}
-
-const snapshotsResource = "volumesnapshots"
 
 // SnapshotNameTaken reports whether a VolumeSnapshot of the recorded name exists, and asks for other than the recorded
 // content.
@@ -95,7 +71,7 @@ func (c Cluster) SnapshotNameTaken(ctx context.Context, b *volume.SnapshotBindin
 	text, err := snapshotAPI(c.Kube.CoreV1().RESTClient().Get(), snapshotsResource).
 		Namespace(b.Namespace).Name(b.Name).DoRaw(ctx)
 	if err != nil {
-		return false, ignoreNotFound(err)
+		return false, kube.IgnoreNotFound(err)
 	}
 	var snapshot struct {
 		Spec struct {
@@ -125,8 +101,8 @@ func (c Cluster) MakeSnapshot(ctx context.Context, v Record) error {
 	if err != nil {
 		return err
 	}
-	meta := metav1.ObjectMeta{Namespace: b.Namespace, Name: b.Name, Labels: b.Labels, Annotations: b.Annotations}
-	if err := c.create(ctx, snapshotsResource, "VolumeSnapshot", meta, snapshot); err != nil {
+	metadata := metav1.ObjectMeta{Namespace: b.Namespace, Name: b.Name, Labels: b.Labels, Annotations: b.Annotations}
+	if err := c.create(ctx, snapshotsResource, "VolumeSnapshot", metadata, snapshot); err != nil {
 		return err
 	}
 	taken, err := c.SnapshotNameTaken(ctx, b)
@@ -137,15 +113,15 @@ func (c Cluster) MakeSnapshot(ctx context.Context, v Record) error {
 }
 
 // create adds an object of the snapshot API, unless it exists.
-func (c Cluster) create(ctx context.Context, resource, kind string, meta metav1.ObjectMeta, spec any) error {
+func (c Cluster) create(ctx context.Context, resource, kind string, metadata metav1.ObjectMeta, spec any) error {
 	body, err := json.Marshal(map[string]any{
-		"apiVersion": "snapshot.storage.k8s.io/v1", "kind": kind, "metadata": meta, "spec": spec,
+		"apiVersion": "snapshot.storage.k8s.io/v1", "kind": kind, "metadata": metadata, "spec": spec,
 	})
 	if err != nil {
 		return err
 	}
-	err = snapshotAPI(c.Kube.CoreV1().RESTClient().Post(), resource).NamespaceIfScoped(meta.Namespace,
-		meta.Namespace != "").
+	err = snapshotAPI(c.Kube.CoreV1().RESTClient().Post(), resource).
+		NamespaceIfScoped(metadata.Namespace, metadata.Namespace != "").
 		SetHeader("Content-Type", "application/json").Body(body).Do(ctx).Error()
 	switch {
 	case apierrors.IsAlreadyExists(err):

@@ -31,28 +31,26 @@ type Trashed struct {
 
 // Trash lists what was deleted from a namespace, or with an empty one from any. The latest is last.
 func (c Cluster) Trash(ctx context.Context, namespace string) (List[Trashed], error) {
-	answers, unreachable, err := askAll[[]nodeapi.Trashed](ctx, c, "trash")
-	list := newList[Trashed](unreachable)
-	for node, answer := range answers {
-		for _, t := range answer {
+	list, err := collect(ctx, c, "trash", func(items []Trashed, node string, trash []nodeapi.Trashed) []Trashed {
+		for _, t := range trash {
 			if namespace == "" || t.Claim.Namespace == namespace {
-				list.Items = append(list.Items, Trashed{
-					Name: t.Name, Claim: t.Claim, Node: node, ID: t.ID, Path: t.Path, Backend: t.Backend,
-					Size: t.Size, Used: used(t.Volume), Deleted: t.Since.UTC(), Expires: t.Expires.UTC(),
+				items = append(items, Trashed{
+					Name: t.Name, Claim: t.Claim, Node: node, ID: t.ID, Path: t.Path, Backend: t.Backend, Size: t.Size,
+					Used: used(t.Volume), Deleted: t.Since.UTC(), Expires: t.Expires.UTC(), Spare: t.Spare,
 					Record: t.Volume,
-					Spare:  t.Spare,
 				})
 			}
 		}
-	}
+		return items
+	})
 	slices.SortFunc(list.Items, func(a, b Trashed) int {
 		return cmp.Or(a.Deleted.Compare(b.Deleted), cmp.Compare(a.ID, b.ID))
 	})
 	return list, err
 }
 
-// Called reports whether a user's word means a volume: its name, its id, or its claim's name in this namespace.
-func Called(v nodeapi.Volume, namespace, word string) bool {
+// IsNamed reports whether a user's word means a volume: its name, its id, or its claim's name in this namespace.
+func IsNamed(v nodeapi.Volume, namespace, word string) bool {
 	return word == v.Name || word == string(v.ID) || v.Claim == volume.Claim{Namespace: namespace, Name: word}
 }
 
@@ -77,12 +75,13 @@ func describeUnreachable(unreachable []Unreachable) (text string) {
 // Pick finds the one volume in the trash that a user's word means.
 func Pick(trash List[Trashed], namespace, word string) (Trashed, error) {
 	found := slices.DeleteFunc(slices.Clone(trash.Items), func(t Trashed) bool {
-		return !Called(t.Record, namespace, word)
+		return !IsNamed(t.Record, namespace, word)
 	})
 	staleForClaim := func(t Trashed) bool { return t.Spare && word != t.Name && word != string(t.ID) }
 	if i := slices.IndexFunc(found, staleForClaim); i >= 0 {
 		stale := found[i]
-		if found = slices.DeleteFunc(found, staleForClaim); len(found) == 0 {
+		found = slices.DeleteFunc(found, staleForClaim)
+		if len(found) == 0 {
 			return Trashed{}, fmt.Errorf("the trash has only the copy that a move of claim %s left at %s, which lacks "+
 				"all later writes: if you mean that, name %s", stale.Claim,
 				stale.Deleted.Format(time.RFC3339), stale.ID)

@@ -55,7 +55,7 @@ func (c Cluster) Volumes(ctx context.Context, namespace string) (List[Volume], e
 	if err != nil {
 		return List[Volume]{}, err
 	}
-	index, list := pvinfo.NewIndex(all), newList[Volume](nil)
+	index, list := pvinfo.NewIndex(all), List[Volume]{Items: []Volume{}, Unreachable: []Unreachable{}}
 	present := map[string]bool{}
 	for i := range pvs.Items {
 		pv := &pvs.Items[i]
@@ -67,20 +67,18 @@ func (c Cluster) Volumes(ctx context.Context, namespace string) (List[Volume], e
 			list.Items = append(list.Items, fromPV(pv, name))
 		}
 	}
-	if c.Node != "" && len(present) == 0 && !slices.ContainsFunc(all, func(n corev1.Node) bool {
-		return n.Name == c.Node
-	}) {
+	if c.Node != "" && len(present) == 0 && FindNode(all, c.Node) == nil {
 		return list, fmt.Errorf("there is no node %q: see `kubectl get nodes`", c.Node)
 	}
 	for _, name := range c.nodesOfMoves(ctx, namespace) {
-		present[name] = len(all) == 0 || slices.ContainsFunc(all, func(n corev1.Node) bool { return n.Name == name })
+		present[name] = len(all) == 0 || FindNode(all, name) != nil
 	}
 	var toAsk []string
 	for _, name := range slices.Sorted(maps.Keys(present)) {
 		if present[name] {
 			toAsk = append(toAsk, name)
 		} else {
-			list.Unreachable = append(list.Unreachable, Unreachable{name, "it is not in the cluster"})
+			list.Unreachable = append(list.Unreachable, Unreachable{Node: name, Reason: "it is not in the cluster"})
 		}
 	}
 	answers, unreachable := ask[nodeapi.Inventory](ctx, c, toAsk, "volumes")

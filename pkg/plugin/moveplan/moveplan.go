@@ -1,4 +1,4 @@
-// Package moveplan gives package placement what it needs from a consumer's machine, and paces a plan's steps.
+// Package moveplan gives package placement what it needs from a user's machine, and paces a plan's steps.
 package moveplan
 
 import (
@@ -15,6 +15,7 @@ import (
 	"github.com/localpath-csi/localpath-csi/pkg/kube/placement"
 	"github.com/localpath-csi/localpath-csi/pkg/kube/pvinfo"
 	"github.com/localpath-csi/localpath-csi/pkg/plugin/inventory"
+	"github.com/localpath-csi/localpath-csi/pkg/plugin/nodeexec"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
 
@@ -47,21 +48,15 @@ func read(ctx context.Context, c inventory.Cluster) (placement.Objects, error) {
 type nodes struct{ inventory.Cluster }
 
 func (n nodes) Volumes(ctx context.Context, node string) (found nodeapi.Inventory, err error) {
-	err = n.ask(ctx, node, nil, &found, "volumes")
+	err = nodeexec.RunWithin(ctx, n.Nodes, n.Timeout, node, nil, &found, "volumes")
 	return found, err
 }
 
 func (n nodes) Capacity(
 	ctx context.Context, node string, kinds []nodeapi.VolumeKind,
 ) (offers []nodeapi.KindCapacity, err error) {
-	err = n.ask(ctx, node, kinds, &offers, "offers")
+	err = nodeexec.RunWithin(ctx, n.Nodes, n.Timeout, node, kinds, &offers, "offers")
 	return offers, err
-}
-
-func (n nodes) ask(ctx context.Context, node string, input, answer any, command string) error {
-	ctx, cancel := context.WithTimeoutCause(ctx, n.Timeout, fmt.Errorf("no answer within %v", n.Timeout))
-	defer cancel()
-	return n.Nodes.Run(ctx, node, input, answer, command)
 }
 
 // ReadOutcome learns from the PVs how a move ended that has been deleted.
@@ -83,8 +78,8 @@ func ReadOutcome(ctx context.Context, c inventory.Cluster, step *placement.Step)
 	return nil
 }
 
-// Unready says what the first of the steps that are left must wait for, or gives "". It stops a StatefulSet's Ready
-// pod only while the other replicas are Ready too, apart from those that have yet to move.
+// Unready says what the first of the remaining steps must wait for, or gives "". A StatefulSet's Ready pod may be
+// stopped only while the other replicas are Ready too, apart from those that have yet to move.
 func Unready(ctx context.Context, c inventory.Cluster, left []*placement.Step) (string, error) {
 	var namespaces []string
 	for _, v := range left[0].Volumes {

@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -23,21 +24,21 @@ import (
 	"k8s.io/client-go/tools/remotecommand"
 	"k8s.io/client-go/util/exec"
 	"k8s.io/streaming/pkg/httpstream"
+
+	"github.com/localpath-csi/localpath-csi/pkg/api/v1alpha1"
 )
 
-// Where deploy/install.yaml puts the driver.
 const (
-	Namespace = "localpath-system"
-	Container = "driver"
-
-	podSelector = "app.kubernetes.io/name=localpath-csi,app.kubernetes.io/component=node"
-	program     = "localpath-csi"
+	// Container is the driver's, in a node plugin's pod.
+	Container     = "driver"
+	program       = "localpath-csi"
+	parallelCalls = 64
 )
 
 // Two of the reasons for which Run cannot reach a node.
 var (
 	ErrNoDriver  = errors.New("the driver is not running there")
-	ErrForbidden = errors.New("you may not list the pods of namespace " + Namespace + " and exec in them")
+	ErrForbidden = errors.New("you may not list the pods of namespace " + v1alpha1.Namespace + " and exec in them")
 )
 
 // RefusalError is a failure that the node's subcommand itself reported.
@@ -66,7 +67,8 @@ func (c *Client) Drivers(ctx context.Context) (map[string]*corev1.Pod, error) {
 	if c.drivers != nil {
 		return c.drivers, nil
 	}
-	list, err := c.kube.CoreV1().Pods(Namespace).List(ctx, metav1.ListOptions{LabelSelector: podSelector})
+	list, err := c.kube.CoreV1().Pods(v1alpha1.Namespace).List(ctx,
+		metav1.ListOptions{LabelSelector: v1alpha1.NodePluginSelector})
 	if err != nil {
 		return nil, nameForbidden(err)
 	}
@@ -74,24 +76,18 @@ func (c *Client) Drivers(ctx context.Context) (map[string]*corev1.Pod, error) {
 	for i := range list.Items {
 		pod := &list.Items[i]
 		if node := pod.Spec.NodeName; node != "" &&
-			(c.drivers[node] == nil || Runs(pod) && pod.DeletionTimestamp == nil) {
+			(c.drivers[node] == nil || IsRunning(pod) && pod.DeletionTimestamp == nil) {
 			c.drivers[node] = pod
 		}
 	}
 	return c.drivers, nil
 }
 
-// Runs reports whether a driver's pod, which may be nil, last said that its driver was running.
-func Runs(pod *corev1.Pod) bool {
-	if pod == nil {
-		return false
-	}
-	for _, status := range pod.Status.ContainerStatuses {
-		if status.Name == Container {
-			return status.State.Running != nil
-		}
-	}
-	return false
+// IsRunning reports whether the driver's container runs in a pod, which may be nil.
+func IsRunning(pod *corev1.Pod) bool {
+	return pod != nil && slices.ContainsFunc(pod.Status.ContainerStatuses, func(status corev1.ContainerStatus) bool {
+		return status.Name == Container && status.State.Running != nil
+	})
 }
 
 // Run runs `localpath-csi ARGS` on a node, with stdin as JSON on its input, and decodes its output into answer.
@@ -133,7 +129,7 @@ func (c *Client) Stream(
 	}
 	var stderr bytes.Buffer
 	err = ErrNoDriver
-	if pod := drivers[node]; Runs(pod) {
+	if pod := drivers[node]; IsRunning(pod) {
 		streams := remotecommand.StreamOptions{Stdin: stdin, Stdout: stdout, Stderr: &stderr}
 		err = c.exec(ctx, pod, append([]string{program, args[0], "--output=json"}, args[1:]...), streams)
 	}
@@ -153,10 +149,9 @@ func (c *Client) exec(
 	ctx context.Context, pod *corev1.Pod, command []string, streams remotecommand.StreamOptions,
 ) error {
 	url := c.kube.CoreV1().RESTClient().Post().Namespace(pod.Namespace).Resource("pods").Name(pod.Name).
-		SubResource("exec").
-		VersionedParams(&corev1.PodExecOptions{
-			Container: Container, Command: command, Stdin: streams.Stdin != nil, Stdout: true, Stderr: true,
-		}, scheme.ParameterCodec).URL()
+		SubResource("exec").VersionedParams(&corev1.PodExecOptions{
+		Container: Container, Command: command, Stdin: streams.Stdin != nil, Stdout: true, Stderr: true,
+	}, scheme.ParameterCodec).URL()
 	webSocket, err := remotecommand.NewWebSocketExecutor(c.config, http.MethodGet, url.String())
 	if err != nil {
 		return err
@@ -182,9 +177,15 @@ func (c *Client) exec(
 	if err != nil && ctx.Err() != nil {
 		return context.Cause(ctx)
 	}
-	if _, dial, failed := strings.Cut(fmt.Sprint(err), "dial tcp "); failed &&
-		strings.Contains(err.Error(), "Internal error occurred") {
-		return errors.New("the API server cannot reach its kubelet at " + dial) // in place of the whole URL
+	return shortenDialError(err)
+}
+
+// shortenDialError drops the kubelet's long URL from the API server's failure to reach it. client-go passes that on as
+// bare text. Only the wording depends on the match.
+func shortenDialError(err error) error {
+	before, address, found := strings.Cut(fmt.Sprint(err), "dial tcp ")
+	if found && strings.Contains(before, "Internal error occurred") {
+		return errors.New("the API server cannot reach its kubelet at " + address)
 	}
 	return err
 }
@@ -196,9 +197,7 @@ func nameForbidden(err error) error {
 	return err
 }
 
-const parallelCalls = 64
-
-// Runner is what a Client does, for those who need no more of it.
+// Runner runs a subcommand on a node, as Client does.
 type Runner interface {
 	Run(ctx context.Context, node string, stdin, answer any, args ...string) error
 }
@@ -216,19 +215,24 @@ type Answer[T any] struct {
 	Err   error
 }
 
-// Ask runs a subcommand on all these nodes at once, gives each so long to answer, and keeps their order.
-func Ask[T any](
-	ctx context.Context, runner Runner, names []string, patience time.Duration, args ...string,
-) []Answer[T] {
+// RunWithin is Run with a timeout, which its error names.
+func RunWithin(
+	ctx context.Context, runner Runner, timeout time.Duration, node string, stdin, answer any, args ...string,
+) error {
+	ctx, cancel := context.WithTimeoutCause(ctx, timeout, fmt.Errorf("no answer within %v", timeout))
+	defer cancel()
+	return runner.Run(ctx, node, stdin, answer, args...)
+}
+
+// Ask runs a subcommand on all these nodes at once, each with the timeout. The answers are in the nodes' order.
+func Ask[T any](ctx context.Context, runner Runner, names []string, timeout time.Duration, args ...string) []Answer[T] {
 	answers := make([]Answer[T], len(names))
 	var calls errgroup.Group
 	calls.SetLimit(parallelCalls)
 	for i, node := range names {
 		calls.Go(func() error {
-			ctx, cancel := context.WithTimeoutCause(ctx, patience, fmt.Errorf("no answer within %v", patience))
-			defer cancel()
 			answers[i].Node = node
-			answers[i].Err = runner.Run(ctx, node, nil, &answers[i].Value, args...)
+			answers[i].Err = RunWithin(ctx, runner, timeout, node, nil, &answers[i].Value, args...)
 			return nil
 		})
 	}

@@ -12,21 +12,21 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/component-helpers/storage/ephemeral"
 
 	"github.com/localpath-csi/localpath-csi/pkg/api/v1alpha1"
 	"github.com/localpath-csi/localpath-csi/pkg/kube/pvinfo"
 	"github.com/localpath-csi/localpath-csi/pkg/kube/schedule"
-	"github.com/localpath-csi/localpath-csi/pkg/plugin/nodeexec"
-	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
 
-const controllerPatience = 3 * time.Minute
+const (
+	controllerTimeout = 3 * time.Minute
+	parallelWrites    = 16
+)
 
 // Apply carries the plan out. Each item says how it ended, and the error is only ctx's.
 func (p *Plan) Apply(ctx context.Context) error {
 	// Pods go last, so that one with several claims finds them all on the new node.
-	for _, step := range []func(context.Context, *Item) error{p.world.bind, p.world.freePods} {
+	for _, step := range []func(context.Context, *Item) error{p.state.bind, p.state.freePods} {
 		_ = each(ctx, p.Items, func(ctx context.Context, item *Item) error {
 			if item.Action != Skip && item.Error == "" {
 				if err := step(ctx, item); err != nil {
@@ -36,21 +36,21 @@ func (p *Plan) Apply(ctx context.Context) error {
 			return nil
 		})
 	}
-	_ = each(ctx, p.Snapshots, p.world.makeSnapshot)
+	_ = each(ctx, p.Snapshots, p.state.makeSnapshot)
 	return ctx.Err()
 }
 
-func (w *world) bind(ctx context.Context, item *Item) error {
+func (s *clusterState) bind(ctx context.Context, item *Item) error {
 	if item.record.Moving != "" {
-		if err := w.cluster.Nodes.Run(ctx, item.Node, nil, nil, "keep-copy", string(item.ID)); err != nil {
+		if err := s.cluster.Nodes.Run(ctx, item.Node, nil, nil, "keep-copy", string(item.ID)); err != nil {
 			return err
 		}
 	}
 	switch item.Action {
 	case Rebind:
-		return w.replacePV(ctx, item)
+		return s.replacePV(ctx, item)
 	case Create:
-		if err := w.ensureNamespace(ctx, item.Claim.Namespace); err != nil {
+		if err := s.ensureNamespace(ctx, item.Claim.Namespace); err != nil {
 			return err
 		}
 		return item.create.Apply(ctx)
@@ -59,14 +59,14 @@ func (w *world) bind(ctx context.Context, item *Item) error {
 	}
 }
 
-func (w *world) freePods(ctx context.Context, item *Item) error {
-	err := each(ctx, item.Pods, w.deletePod)
+func (s *clusterState) freePods(ctx context.Context, item *Item) error {
+	err := each(ctx, item.Pods, s.deletePod)
 	item.Done = err == nil
 	return err
 }
 
-func (w *world) ensureNamespace(ctx context.Context, name string) error {
-	namespaces := w.cluster.Kube.CoreV1().Namespaces()
+func (s *clusterState) ensureNamespace(ctx context.Context, name string) error {
+	namespaces := s.cluster.Kube.CoreV1().Namespaces()
 	_, err := namespaces.Get(ctx, name, metav1.GetOptions{})
 	if apierrors.IsNotFound(err) {
 		_, err = namespaces.Create(ctx, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: name}},
@@ -78,26 +78,25 @@ func (w *world) ensureNamespace(ctx context.Context, name string) error {
 	return err
 }
 
-func (w *world) replacePV(ctx context.Context, item *Item) (err error) {
-	core, old := w.cluster.Kube.CoreV1(), item.pv.DeepCopy()
-	if w.claimOf(old) == nil && old.Spec.PersistentVolumeReclaimPolicy != corev1.PersistentVolumeReclaimRetain {
+func (s *clusterState) replacePV(ctx context.Context, item *Item) (err error) {
+	core, old := s.cluster.Kube.CoreV1(), item.pv.DeepCopy()
+	if s.claimOf(old) == nil && old.Spec.PersistentVolumeReclaimPolicy != corev1.PersistentVolumeReclaimRetain {
 		// The new node would erase it at once, and its claim may have been deleted only because it seemed lost.
 		old.Spec.PersistentVolumeReclaimPolicy = corev1.PersistentVolumeReclaimRetain
 		if old, err = core.PersistentVolumes().Update(ctx, old, metav1.UpdateOptions{}); err != nil {
 			return err
 		}
 	}
-	swaps := w.cluster.Swaps()
+	swaps := s.cluster.Replacements()
 	replacement, err := swaps.Begin(ctx, v1alpha1.OperationRecover, old, item.relocated(old))
 	if err != nil {
 		return err
 	}
-	ctx, cancel := context.WithTimeout(ctx, controllerPatience)
+	ctx, cancel := context.WithTimeout(ctx, controllerTimeout)
 	defer cancel()
 	if _, err = swaps.Wait(ctx, replacement); errors.Is(err, context.DeadlineExceeded) {
 		return fmt.Errorf("the driver's controller has not replaced the PV within %v, and does so once it runs: "+
-			"see `kubectl get pods -n %s`, then run this again",
-			controllerPatience, nodeexec.Namespace)
+			"see `kubectl get pods -n %s`, then run this again", controllerTimeout, v1alpha1.Namespace)
 	}
 	return err
 }
@@ -109,14 +108,12 @@ func (item *Item) relocated(old *corev1.PersistentVolume) *corev1.PersistentVolu
 	if 0 < item.Size && item.Size < pv.Spec.Capacity.Storage().Value() { // a growth did not reach the disk
 		pv.Spec.Capacity[corev1.ResourceStorage] = *resource.NewQuantity(item.Size, resource.BinarySI)
 	}
-	metav1.SetMetaDataAnnotation(&pv.ObjectMeta, recoveredFrom, item.From)
+	metav1.SetMetaDataAnnotation(&pv.ObjectMeta, v1alpha1.RecoveredFromAnnotation, item.From)
 	delete(pv.Annotations, pvinfo.AdoptedFrom) // an undo would send it back to the old node
 	return pv
 }
 
-const parallelWrites = 16
-
-// Pod is one that is deleted.
+// Pod is a pod that a plan deletes.
 type Pod struct {
 	Namespace string `json:"namespace"`
 	Name      string `json:"name"`
@@ -137,26 +134,13 @@ func addPod(pods []Pod, pod *corev1.Pod) []Pod {
 	})
 }
 
-func claimsOf(pod *corev1.Pod) (claims []volume.Claim) {
-	for i, v := range pod.Spec.Volumes {
-		if v.PersistentVolumeClaim != nil {
-			claims = append(claims, volume.Claim{Namespace: pod.Namespace, Name: v.PersistentVolumeClaim.ClaimName})
-		} else if v.Ephemeral != nil {
-			claims = append(claims, volume.Claim{
-				Namespace: pod.Namespace, Name: ephemeral.VolumeClaimName(pod, &pod.Spec.Volumes[i]),
-			})
-		}
-	}
-	return claims
-}
-
 // deletePod does not wait for a kubelet that is away, which would never answer.
-func (w *world) deletePod(ctx context.Context, pod Pod) error {
+func (s *clusterState) deletePod(ctx context.Context, pod Pod) error {
 	options := sameObject(pod.object)
-	if !schedule.Ready(w.node(pod.object.Spec.NodeName)) {
+	if !schedule.Ready(s.node(pod.object.Spec.NodeName)) {
 		options.GracePeriodSeconds = new(int64(0))
 	}
-	if err := unlessGone(w.cluster.Kube.CoreV1().Pods(pod.Namespace).Delete(ctx, pod.Name, options)); err != nil {
+	if err := ignoreGone(s.cluster.Kube.CoreV1().Pods(pod.Namespace).Delete(ctx, pod.Name, options)); err != nil {
 		return fmt.Errorf("delete pod %s: %w", pod, err)
 	}
 	return nil
@@ -166,8 +150,8 @@ func sameObject(object metav1.Object) metav1.DeleteOptions {
 	return metav1.DeleteOptions{Preconditions: metav1.NewUIDPreconditions(string(object.GetUID()))}
 }
 
-// unlessGone is for a deletion under sameObject, whose conflict means that another object has the name now.
-func unlessGone(err error) error {
+// ignoreGone is for a deletion under sameObject, whose conflict means that another object has the name now.
+func ignoreGone(err error) error {
 	if apierrors.IsNotFound(err) || apierrors.IsConflict(err) {
 		return nil
 	}

@@ -9,6 +9,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/localpath-csi/localpath-csi/pkg/api/v1alpha1"
 	"github.com/localpath-csi/localpath-csi/pkg/kube/pvinfo"
 	"github.com/localpath-csi/localpath-csi/pkg/kube/pvswap"
 	"github.com/localpath-csi/localpath-csi/pkg/kube/schedule"
@@ -17,20 +18,17 @@ import (
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
 
-// recoveredFrom, on a PV, lets a second run find the pods that are stuck on its old node.
-const recoveredFrom = volume.DriverName + "/recovered-from"
-
 func (item *Item) skip(format string, args ...any) *Item {
 	item.Action, item.Reason, item.Pods = Skip, fmt.Sprintf(format, args...), nil
 	return item
 }
 
-func (item *Item) run(format string, args ...any) *Item {
+func (item *Item) suggest(format string, args ...any) *Item {
 	item.Commands = append(item.Commands, "kubectl "+fmt.Sprintf(format, args...))
 	return item
 }
 
-func (item *Item) byName() { item.run("localpath recover %s", quote(item.Name)) }
+func (item *Item) suggestByName() { item.suggest("localpath recover %s", quote(item.Name)) }
 
 // quote is for a path, which a pathPattern may have filled from a tenant's labels.
 func quote(word string) string {
@@ -41,116 +39,152 @@ func quote(word string) string {
 	return "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
 }
 
-// decide gives an item its action, or none if the volume works.
-func (w *world) decide(item *Item) {
-	if why := w.busy[item.Volume]; why != "" {
-		item.skip("It is left alone while %s.", why)
-		return
+// situation is how a volume on a disk stands to the cluster's PVs.
+type situation int
+
+const (
+	inOperation situation = iota // a move or a replacement has its PV
+	withoutPV                    // no PV has its id
+	pvElsewhere                  // its PV names another node
+	halfBound                    // an interrupted recovery made its PV
+	released                     // its claim is gone, and its PV keeps it under Retain
+	inPlace                      // its PV leads to it
+)
+
+func (s *clusterState) situationOf(item *Item) situation {
+	switch {
+	case s.busy[item.Volume] != "":
+		return inOperation
+	case item.pv == nil:
+		return withoutPV
 	}
-	if item.pv == nil {
-		w.decideWithoutPV(item)
-	} else if home, name := w.index.Node(item.pv); name != item.Node && pvinfo.Pinned(item.pv) {
-		item.From = name
-		w.decideElsewhere(item, home)
-	} else if bind.Unfinished(item.pv) && item.Claim == item.record.Claim {
-		w.decideClaim(item)
-	} else if retained(item.pv) && item.record.Moving == "" {
-		w.decideRetained(item)
-	} else if w.addStuckPods(item, item.pv.Annotations[recoveredFrom]); len(item.Pods) > 0 || item.record.Moving != "" {
-		item.Action = Finish
+	switch _, node := s.index.Node(item.pv); {
+	case node != item.Node && pvinfo.Pinned(item.pv):
+		return pvElsewhere
+	case bind.Unfinished(item.pv) && item.Claim == item.record.Claim:
+		return halfBound
+	case isRetained(item.pv) && item.record.Moving == "":
+		return released
+	}
+	return inPlace
+}
+
+// decide gives an item its action, or none if the volume works.
+func (s *clusterState) decide(item *Item) {
+	switch s.situationOf(item) {
+	case inOperation:
+		item.skip("It is left alone while %s.", s.busy[item.Volume])
+	case withoutPV:
+		s.decideWithoutPV(item)
+	case pvElsewhere:
+		s.decideElsewhere(item)
+	case halfBound:
+		s.decideClaim(item)
+	case released:
+		s.decideRetained(item)
+	case inPlace:
+		s.addStuckPods(item, item.pv.Annotations[v1alpha1.RecoveredFromAnnotation])
+		if len(item.Pods) > 0 || item.record.Moving != "" {
+			item.Action = Finish
+		}
 	}
 	if item.Action != "" && item.Action != Skip && item.record.Moving != "" && !item.chosen {
 		item.skip("It is %s, from a move that the cluster does not know of. Its other end may have newer data. "+
-			"If this is the copy to use:", item.record.Moving).byName()
+			"If this is the copy to use:", item.record.Moving).suggestByName()
 	}
 }
 
-func retained(pv *corev1.PersistentVolume) bool {
+func isRetained(pv *corev1.PersistentVolume) bool {
 	return pv.Status.Phase == corev1.VolumeReleased &&
 		pv.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimRetain
 }
 
-// wantedBack reports whether a new claim waits for a volume that it would have found at its own path.
-func (w *world) wantedBack(r inventory.Record) bool {
-	claim := w.claims[r.Claim]
+// claimWaitsFor reports whether a new claim waits for a volume that it would have found at its own path.
+func (s *clusterState) claimWaitsFor(r inventory.Record) bool {
+	claim := s.Claims[r.Claim]
 	return claim != nil && claim.Spec.VolumeName == "" && volume.StablePath(r.Name, r.Path)
 }
 
-// givenUp reports whether a volume's claim was deleted on purpose, and no other waits for it.
-func (w *world) givenUp(r inventory.Record) bool {
-	pv := w.byID[r.ID]
-	return (pv == nil && r.Binding.IsReleased() || pv != nil && retained(pv)) && !w.wantedBack(r)
+// isAbandoned reports whether a volume's claim was deleted on purpose, and no other waits for it.
+func (s *clusterState) isAbandoned(r inventory.Record) bool {
+	pv := s.byID[r.ID]
+	return (pv == nil && r.Binding.IsReleased() || pv != nil && isRetained(pv)) && !s.claimWaitsFor(r)
 }
 
-// seeksClaim reports whether a volume would go to the claim that its record names, if it had no rival.
-func (w *world) seeksClaim(r inventory.Record) bool {
-	pv := w.byID[r.ID]
-	return (pv == nil || retained(pv)) && !w.givenUp(r)
+// needsClaim reports whether a volume would go to the claim that its record names, if it had no rival.
+func (s *clusterState) needsClaim(r inventory.Record) bool {
+	pv := s.byID[r.ID]
+	return (pv == nil || isRetained(pv)) && !s.isAbandoned(r)
 }
 
 // decideRetained is for a volume that its Released PV keeps.
-func (w *world) decideRetained(item *Item) {
-	claim := w.claims[item.Claim]
-	if !item.chosen && !w.wantedBack(item.record) || claim != nil && claim.Spec.VolumeName != "" {
+func (s *clusterState) decideRetained(item *Item) {
+	claim := s.Claims[item.Claim]
+	if !item.chosen && !s.claimWaitsFor(item.record) || claim != nil && claim.Spec.VolumeName != "" {
 		return
 	}
-	rivals := w.rivals(item, func(r inventory.Record) bool { return r.Claim == item.Claim && w.seeksClaim(r) })
-	plan, err := bind.ForReleased(w.cluster, item.record, item.pv, claim)
+	competitors := s.competitors(item, func(r inventory.Record) bool {
+		return r.Claim == item.Claim && s.needsClaim(r)
+	})
 	switch {
 	case item.record.Problem != "":
 		item.skip("It cannot be mounted: %s.", item.record.Problem)
-	case len(rivals) > 0 && !item.chosen:
-		item.skipAsOneOf(rivals)
+	case len(competitors) > 0 && !item.chosen:
+		item.skipAsOneOf(competitors)
 	default:
-		item.bindBy(plan, err)
+		item.bindBy(bind.ForReleased(s.cluster, item.record, item.pv, claim))
 	}
 }
 
 // decideElsewhere is for a volume whose PV names another node. Its id proves that this is that node's disk, or a copy
 // of it.
-func (w *world) decideElsewhere(item *Item, home *corev1.Node) {
-	claim := w.claimOf(item.pv)
+func (s *clusterState) decideElsewhere(item *Item) {
+	pvNode, from := s.index.Node(item.pv)
+	item.From = from
+	claim := s.claimOf(item.pv)
 	kept := item.pv.DeepCopy()
 	if claim == nil {
 		kept.Spec.PersistentVolumeReclaimPolicy = corev1.PersistentVolumeReclaimRetain
 	}
-	rivals := w.rivals(item, func(r inventory.Record) bool { return r.ID == item.ID })
-	if w.addStuckPods(item, item.From); claim == nil && item.pv.Spec.ClaimRef != nil {
+	competitors := s.competitors(item, func(r inventory.Record) bool { return r.ID == item.ID })
+	s.addStuckPods(item, item.From)
+	if claim == nil && item.pv.Spec.ClaimRef != nil {
 		item.Reason = "It has no claim, so its PV is kept under Retain."
 	}
 	running := slices.IndexFunc(item.Pods, func(p Pod) bool { return p.object.Status.Phase == corev1.PodRunning })
 	switch obstacle := pvswap.Check(kept, claim); {
-	case slices.ContainsFunc(rivals, func(r inventory.Record) bool { return r.Node == item.From }):
+	case slices.ContainsFunc(competitors, func(r inventory.Record) bool { return r.Node == item.From }):
 		item.skip("It is on a copy of a disk that node %s still serves.", item.From)
-	case schedule.Ready(home) && w.silent(home.Name):
+	case schedule.Ready(pvNode) && s.isUnreachable(pvNode.Name):
 		item.skip("Its PV names node %s, which is Ready and does not answer, "+
 			"so this may be a copy of a disk that works there.", item.From)
-	case schedule.Ready(home) && running >= 0:
+	case schedule.Ready(pvNode) && running >= 0:
 		item.skip("Pod %s runs with it on node %s, so this may be a copy. Stop that pod first.",
 			item.Pods[running], item.From)
 	case obstacle != nil && !errors.Is(obstacle, pvswap.ErrGrowing):
 		item.skip("Its PV cannot be replaced: %v.", obstacle)
-	case len(rivals) > 0 && !item.chosen:
-		item.skipAsOneOf(rivals)
-	case !item.chosen && !item.nodeChosen && !item.acceptedFromHome():
+	case len(competitors) > 0 && !item.chosen:
+		item.skipAsOneOf(competitors)
+	case !item.chosen && !item.nodeChosen && !item.isTakenOver():
 		item.skip("Its PV names node %s, and no one has said that this is that node's disk and not a copy of it. "+
 			"If it is:", item.From).
-			run("localpath recover --node %s", item.Node)
+			suggest("localpath recover --node %s", item.Node)
 	default:
 		item.Action = Rebind
 	}
 }
 
-func (item *Item) acceptedFromHome() bool {
+// isTakenOver reports whether the node was told to take over the disk from the node that the PV names.
+func (item *Item) isTakenOver() bool {
 	from := item.record.AcceptedFrom
 	return from != "" && (from == item.From || volume.TopologyValue(from) == item.From)
 }
 
-func (w *world) addStuckPods(item *Item, node string) {
-	if node == "" || node == item.Node || w.claimOf(item.pv) == nil {
+func (s *clusterState) addStuckPods(item *Item, node string) {
+	if node == "" || node == item.Node || s.claimOf(item.pv) == nil {
 		return
 	}
-	for _, pod := range w.users[item.Claim] {
+	for _, pod := range s.Users[item.Claim] {
 		if at := pod.Spec.NodeName; (at == node || volume.TopologyValue(at) == node) &&
 			(!schedule.Finished(pod) || pod.DeletionTimestamp != nil) {
 			item.Pods = addPod(item.Pods, pod)
@@ -158,38 +192,39 @@ func (w *world) addStuckPods(item *Item, node string) {
 	}
 }
 
-func (w *world) decideWithoutPV(item *Item) {
-	v, claim, namesake := item.record, w.claims[item.Claim], w.byName[item.Volume]
-	rivals := w.rivals(item, func(r inventory.Record) bool {
-		return r.PVName() == v.PVName() || r.Claim == v.Claim && w.seeksClaim(r)
+func (s *clusterState) decideWithoutPV(item *Item) {
+	v, claim, sameName := item.record, s.Claims[item.Claim], s.PVByName[item.Volume]
+	competitors := s.competitors(item, func(r inventory.Record) bool {
+		return r.PVName() == v.PVName() || r.Claim == v.Claim && s.needsClaim(r)
 	})
-	switch foreign := w.foreignPV(v); {
+	switch foreign := s.foreignPV(v); {
 	case foreign != "":
 		item.skip("PV %s, which is not the driver's, leads to its directory.", foreign)
-	case namesake != nil:
-		_, node := w.index.Node(namesake)
+	case sameName != nil:
+		_, node := s.index.Node(sameName)
 		item.skip("PV %s leads to another copy, on node %s. "+
 			"If that node is gone for good, `forget` it and run this again. If this copy is not needed:",
-			namesake.Name, node).
-			run("localpath volumes --orphans --remove %s", quote(item.Name))
-	// its PV is on its way
+			sameName.Name, node).
+			suggest("localpath volumes --orphans --remove %s", quote(item.Name))
 	case claim != nil && claim.Spec.VolumeName == "" && strings.HasSuffix(v.Name, "-"+string(claim.UID)):
+		// It is being provisioned, and its PV is on its way.
 	case v.Problem != "" && v.Moving == "":
 		item.skip("It cannot be mounted: %s.", v.Problem)
 	case v.Claim == volume.Claim{}:
-		item.skip("It had no claim. To give it one:").run("localpath trash restore %s CLAIM", v.ID)
-	case w.givenUp(v) && !item.chosen:
+		item.skip("It had no claim. To give it one:").suggest("localpath trash restore %s CLAIM", v.ID)
+	case s.isAbandoned(v) && !item.chosen:
 		item.skip("Its claim was deleted, and its data was kept. " +
-			"To have it again, run the first command. To erase it, run the second:").byName()
-		item.run("localpath volumes --orphans --remove %s", quote(item.Name))
+			"To have it again, run the first command. To erase it, run the second:").suggestByName()
+		item.suggest("localpath volumes --orphans --remove %s", quote(item.Name))
 	case v.Binding != nil && v.Binding.Ephemeral && !item.chosen:
 		item.skip("It was a pod's ephemeral volume, and a claim of its name would block the next such pod. " +
-			"To have it all the same:").byName()
+			"To have it all the same:").suggestByName()
 	default:
-		if w.decideClaim(item); item.Action == Create && len(rivals) > 0 && !item.chosen {
-			item.skipAsOneOf(rivals)
+		s.decideClaim(item)
+		if item.Action == Create && len(competitors) > 0 && !item.chosen {
+			item.skipAsOneOf(competitors)
 		}
-		for _, r := range rivals {
+		for _, r := range competitors {
 			if item.Action == Create && r.Moving == volume.Arrived && r.Source == v.ID {
 				item.Reason = "Node " + r.Node + " then puts in the trash a move's copy of it, " +
 					"which was never in service."
@@ -199,45 +234,46 @@ func (w *world) decideWithoutPV(item *Item) {
 }
 
 // decideClaim is for a volume that needs its claim.
-func (w *world) decideClaim(item *Item) {
-	claim, namespace := w.claims[item.Claim], item.Claim.Namespace
+func (s *clusterState) decideClaim(item *Item) {
+	claim, namespace := s.Claims[item.Claim], item.Claim.Namespace
 	if claim != nil && claim.Spec.VolumeName != "" && claim.Spec.VolumeName != item.Volume {
 		item.skip("Its claim was made again, and has another volume. For the old files beside it, "+
 			"run the first command. "+
 			"To swap them in, stop the claim's pods and run the others, which give up the new volume:").
-			run("localpath trash restore %s %s-old -n %s", item.ID, item.Claim.Name, namespace).
-			run("delete pvc %s -n %s", item.Claim.Name, namespace).byName()
+			suggest("localpath trash restore %s %s-old -n %s", item.ID, item.Claim.Name, namespace).
+			suggest("delete pvc %s -n %s", item.Claim.Name, namespace).suggestByName()
 		return
 	}
-	for i := range w.pvs {
-		if pv := &w.pvs[i]; pv != item.pv && pvinfo.Claim(pv) == item.Claim && pv.Spec.ClaimRef.UID == "" {
+	for i := range s.PVs {
+		if pv := &s.PVs[i]; pv != item.pv && pvinfo.Claim(pv) == item.Claim && pv.Spec.ClaimRef.UID == "" {
 			item.skip("PV %s is reserved for its claim.", pv.Name)
 			return
 		}
 	}
-	item.bindBy(bind.ForRecord(w.cluster, item.record, claim, w.classes))
+	item.bindBy(bind.ForRecord(s.cluster, item.record, claim, s.Classes))
 }
 
 // bindBy takes a plan for the item's claim, or the reason why that claim does not fit.
-func (item *Item) bindBy(plan *bind.Plan, err error) {
-	if err != nil {
-		why, _, _ := strings.Cut(err.Error(), ": name a new claim")
-		item.skip("Its %s. Run this again when that claim is gone, and it is made to fit.", why)
+func (item *Item) bindBy(plan *bind.Plan, mismatch *bind.MismatchError) {
+	if mismatch != nil {
+		item.skip("Its claim %s %s. Run this again when that claim is gone, and it is made to fit.",
+			mismatch.Claim, mismatch.Why)
 		return
 	}
 	item.Action, item.CreatesClaim, item.create = Create, plan.CreatesClaim, plan
 }
 
-func (w *world) rivals(item *Item, competes func(inventory.Record) bool) (rivals []inventory.Record) {
-	for i := range w.records {
-		if r := &w.records[i]; competes(*r) && (r.Node != item.Node || r.ID != item.ID) {
-			rivals = append(rivals, *r)
+// competitors lists the other volumes that could take the same PV or claim. Of several, only a person may choose.
+func (s *clusterState) competitors(item *Item, competes func(inventory.Record) bool) (competitors []inventory.Record) {
+	for _, r := range s.records {
+		if competes(r) && (r.Node != item.Node || r.ID != item.ID) {
+			competitors = append(competitors, r)
 		}
 	}
-	return rivals
+	return competitors
 }
 
-func (item *Item) skipAsOneOf(rivals []inventory.Record) {
+func (item *Item) skipAsOneOf(competitors []inventory.Record) {
 	v := item.record
 	about := "in service"
 	if v.Moving != "" {
@@ -248,14 +284,14 @@ func (item *Item) skipAsOneOf(rivals []inventory.Record) {
 		about += ", and holds " + volume.FormatBytes(v.Used)
 	}
 	item.CreatesClaim = false
-	item.skip("It is one of %d candidates. This one is %s. To choose it:", len(rivals)+1, about).byName()
+	item.skip("It is one of %d candidates. This one is %s. To choose it:", len(competitors)+1, about).suggestByName()
 }
 
 // foreignPV finds a hostPath or local PV of a volume's directory, as an adoption that was undone halfway leaves.
-func (w *world) foreignPV(v inventory.Record) string {
-	node := w.node(v.Node)
-	for i := range w.pvs {
-		pv := &w.pvs[i]
+func (s *clusterState) foreignPV(v inventory.Record) string {
+	node := s.node(v.Node)
+	for i := range s.PVs {
+		pv := &s.PVs[i]
 		if pvinfo.ID(pv) == "" && pvinfo.Path(pv) == v.Path && (node == nil || pvinfo.MayBeOn(pv, node)) {
 			return pv.Name
 		}

@@ -16,14 +16,15 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/util/retry"
 
+	"github.com/localpath-csi/localpath-csi/pkg/kube"
 	"github.com/localpath-csi/localpath-csi/pkg/kube/pvinfo"
 	"github.com/localpath-csi/localpath-csi/pkg/kube/schedule"
 	"github.com/localpath-csi/localpath-csi/pkg/plugin/inventory"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
 
-// Forgetting is what a node has stranded. Its JSON is the plugin's output: add fields, never change them.
-type Forgetting struct {
+// ForgetPlan is what a node has stranded. Its JSON is the plugin's output: add fields, never change them.
+type ForgetPlan struct {
 	Node      string     `json:"node"`
 	Volumes   []Stranded `json:"volumes"`
 	Pods      []Pod      `json:"pods"`
@@ -33,7 +34,7 @@ type Forgetting struct {
 	Unreachable []inventory.Unreachable `json:"unreachableNodes"` // the others, any of which may have its disk
 	Done        bool                    `json:"done"`
 
-	world *world
+	state *clusterState
 }
 
 // Stranded is a PV of the node.
@@ -54,12 +55,12 @@ type Snapshot struct {
 	Name      string `json:"name"`
 	Content   string `json:"content"`
 
-	content *inventory.Content
+	content *kube.VolumeSnapshotContent
 }
 
-// PlanForgetting lists what a node has stranded, and changes nothing. It refuses a node whose data can still be had.
-func PlanForgetting(ctx context.Context, c inventory.Cluster, node string) (*Forgetting, error) {
-	w, err := readWorld(ctx, c)
+// PlanForget lists what a node has stranded, and changes nothing. It refuses a node whose data can still be had.
+func PlanForget(ctx context.Context, c inventory.Cluster, node string) (*ForgetPlan, error) {
+	s, err := readCluster(ctx, c)
 	if err != nil {
 		return nil, err
 	}
@@ -67,58 +68,59 @@ func PlanForgetting(ctx context.Context, c inventory.Cluster, node string) (*For
 	if err != nil {
 		return nil, err
 	}
-	return w.planForgetting(node, contents)
+	return s.planForget(node, contents)
 }
 
-func (w *world) planForgetting(node string, contents []inventory.Content) (*Forgetting, error) {
-	f := &Forgetting{
-		Node: node, Volumes: []Stranded{}, Pods: []Pod{}, Snapshots: []Snapshot{}, Waiting: []volume.Claim{}, world: w,
+func (s *clusterState) planForget(node string, contents []kube.VolumeSnapshotContent) (*ForgetPlan, error) {
+	f := &ForgetPlan{
+		Node: node, Volumes: []Stranded{}, Pods: []Pod{}, Snapshots: []Snapshot{}, Waiting: []volume.Claim{}, state: s,
 	}
-	f.Unreachable = slices.DeleteFunc(append([]inventory.Unreachable{}, w.unreachable...),
+	f.Unreachable = slices.DeleteFunc(append([]inventory.Unreachable{}, s.unreachable...),
 		func(u inventory.Unreachable) bool { return u.Node == node })
-	if err := f.checkGone(w.node(node)); err != nil {
+	if err := f.checkGone(s.node(node)); err != nil {
 		return nil, err
 	}
-	if slices.ContainsFunc(w.disks, func(d inventory.Disk) bool { return d.Node == node }) {
+	if slices.ContainsFunc(s.disks, func(d inventory.Disk) bool { return d.Node == node }) {
 		return nil, fmt.Errorf("node %s is not Ready, but its driver answers: bring the node back, "+
 			"and then `kubectl localpath move --from %[1]s` empties it", node)
 	}
-	if i := slices.IndexFunc(w.disks, func(d inventory.Disk) bool { return f.is(d.LastNode) }); i >= 0 {
+	if i := slices.IndexFunc(s.disks, func(d inventory.Disk) bool { return f.isNode(d.LastNode) }); i >= 0 {
 		return nil, fmt.Errorf("node %s may have the data of node %s, for `kubectl localpath recover`: %s",
-			w.disks[i].Node, node, strings.Join(w.disks[i].Problems, " "))
+			s.disks[i].Node, node, strings.Join(s.disks[i].Problems, " "))
 	}
 	holder, disks := map[volume.ID]string{}, map[volume.DiskID]bool{}
-	for _, v := range w.records {
+	for _, v := range s.records {
 		holder[v.ID] = v.Node
 	}
-	for i := range w.pvs {
-		pv := &w.pvs[i]
+	for i := range s.PVs {
+		pv := &s.PVs[i]
 		id := pvinfo.ID(pv)
-		if _, name := w.index.Node(pv); id == "" || !f.is(name) {
+		if _, name := s.index.Node(pv); id == "" || !f.isNode(name) {
 			continue
 		}
 		if holder[id] != "" {
 			return nil, fmt.Errorf("a disk of node %s is now in node %s, with the data of PV %s: "+
 				"run `kubectl localpath recover` first", node, holder[id], pv.Name)
 		}
-		if err := w.checkIdle(pv.Name); err != nil {
+		if err := s.checkIdle(pv.Name); err != nil {
 			return nil, err
 		}
-		if f.addVolume(pv); id.Valid() {
+		f.addVolume(pv)
+		if id.Valid() {
 			disks[id.Disk()] = true
 		}
 	}
 	for i := range contents {
 		content := &contents[i]
 		// One that was asked for after the node's end has no label.
-		owner, id := content.Labels[volume.TopologyKey], content.ID()
-		if f.is(owner) || owner == "" && id.Valid() && disks[id.Disk()] {
+		owner, id := content.Labels[volume.TopologyKey], inventory.ContentID(content)
+		if f.isNode(owner) || owner == "" && id.Valid() && disks[id.Disk()] {
 			ref := content.Spec.Snapshot
 			f.Snapshots = append(f.Snapshots,
 				Snapshot{Namespace: ref.Namespace, Name: ref.Name, Content: content.Name, content: content})
 		}
 	}
-	for name, claim := range w.claims {
+	for name, claim := range s.Claims {
 		ours := claim.Annotations["volume.kubernetes.io/storage-provisioner"] == volume.DriverName
 		if ours && claim.Spec.VolumeName == "" && claim.Annotations[pvinfo.SelectedNode] == node {
 			f.Waiting = append(f.Waiting, name)
@@ -128,27 +130,27 @@ func (w *world) planForgetting(node string, contents []inventory.Content) (*Forg
 	return f, nil
 }
 
-func (w *world) checkIdle(pv string) error {
+func (s *clusterState) checkIdle(pv string) error {
 	switch {
-	case w.moves[pv] != "":
+	case s.moves[pv] != "":
 		return fmt.Errorf("PV %s cannot be freed while %s, whose other node may have its data: "+
-			"end that first, with `kubectl localpath move --cancel %s --force`", pv, w.busy[pv], w.moves[pv])
-	case w.busy[pv] != "":
-		return fmt.Errorf("PV %s cannot be freed while %s: let that end", pv, w.busy[pv])
+			"end that first, with `kubectl localpath move --cancel %s --force`", pv, s.busy[pv], s.moves[pv])
+	case s.busy[pv] != "":
+		return fmt.Errorf("PV %s cannot be freed while %s: let that end", pv, s.busy[pv])
 	}
 	return nil
 }
 
-// is takes the node's name also in the short form that PVs have.
-func (f *Forgetting) is(name string) bool {
+// isNode reports whether a name is the node's, in full or in the short form that PVs have.
+func (f *ForgetPlan) isNode(name string) bool {
 	return name != "" && (name == f.Node || name == volume.TopologyValue(f.Node))
 }
 
-func (f *Forgetting) checkGone(node *corev1.Node) error {
+func (f *ForgetPlan) checkGone(node *corev1.Node) error {
 	if node == nil { // the user may have given that short form
-		i := slices.IndexFunc(f.world.nodes, func(n corev1.Node) bool { return volume.TopologyValue(n.Name) == f.Node })
+		i := slices.IndexFunc(f.state.Nodes, func(n corev1.Node) bool { return volume.TopologyValue(n.Name) == f.Node })
 		if i >= 0 {
-			return fmt.Errorf("that is node %s: give its full name", f.world.nodes[i].Name)
+			return fmt.Errorf("that is node %s: give its full name", f.state.Nodes[i].Name)
 		}
 	}
 	if schedule.Ready(node) {
@@ -158,18 +160,18 @@ func (f *Forgetting) checkGone(node *corev1.Node) error {
 	return nil
 }
 
-func (f *Forgetting) addVolume(pv *corev1.PersistentVolume) {
-	name, claim := pvinfo.Claim(pv), f.world.claimOf(pv)
+func (f *ForgetPlan) addVolume(pv *corev1.PersistentVolume) {
+	name, claim := pvinfo.Claim(pv), f.state.claimOf(pv)
 	f.Volumes = append(f.Volumes, Stranded{
 		Name: pv.Name, Claim: name, Phase: pv.Status.Phase, Size: pv.Spec.Capacity.Storage().Value(),
 		DeletesClaim: claim != nil, pv: pv, claim: claim,
 	})
-	if claim == nil && f.world.claims[name] != nil {
+	if claim == nil && f.state.Claims[name] != nil {
 		return // the name is another claim's now, and so are the pods
 	}
-	for _, pod := range f.world.users[name] {
+	for _, pod := range f.state.Users[name] {
 		// One with a node holds the claim. One with none is deleted only so that its controller makes the claim again.
-		if at := pod.Spec.NodeName; f.is(at) || at != "" && claim != nil ||
+		if at := pod.Spec.NodeName; f.isNode(at) || at != "" && claim != nil ||
 			at == "" && metav1.GetControllerOf(pod) != nil {
 			f.Pods = addPod(f.Pods, pod)
 		}
@@ -177,11 +179,11 @@ func (f *Forgetting) addVolume(pv *corev1.PersistentVolume) {
 }
 
 // Empty reports whether there is nothing to free.
-func (f *Forgetting) Empty() bool { return len(f.Volumes)+len(f.Snapshots)+len(f.Waiting) == 0 }
+func (f *ForgetPlan) Empty() bool { return len(f.Volumes)+len(f.Snapshots)+len(f.Waiting) == 0 }
 
 const (
-	pollInterval   = 200 * time.Millisecond
-	deletePatience = 2 * time.Minute
+	pollInterval  = 200 * time.Millisecond
+	deleteTimeout = 2 * time.Minute
 )
 
 // ourFinalizers wait for the node's provisioner, or for a claim that has gone by then. Kubernetes would take its own
@@ -190,7 +192,7 @@ var ourFinalizers = []string{"external-provisioner.volume.kubernetes.io/finalize
 
 // Apply frees all of it. Every PV is Retain before any claim goes, so a node that returns at any moment erases nothing.
 // The PVs go last, because they are how a second run finds the rest.
-func (f *Forgetting) Apply(ctx context.Context) error {
+func (f *ForgetPlan) Apply(ctx context.Context) error {
 	placed := slices.DeleteFunc(slices.Clone(f.Pods), func(p Pod) bool { return p.object.Spec.NodeName == "" })
 	for _, step := range []func() error{
 		func() error { return f.markNode(ctx) },
@@ -198,9 +200,9 @@ func (f *Forgetting) Apply(ctx context.Context) error {
 		func() error { return each(ctx, f.Snapshots, f.dropSnapshot) },
 		func() error { return each(ctx, f.Waiting, f.unselect) },
 		func() error { return each(ctx, f.Volumes, f.deleteClaim) },
-		func() error { return each(ctx, placed, f.world.deletePod) },
+		func() error { return each(ctx, placed, f.state.deletePod) },
 		func() error { return each(ctx, f.Volumes, f.awaitClaim) },
-		func() error { return each(ctx, f.Pods, f.world.deletePod) },
+		func() error { return each(ctx, f.Pods, f.state.deletePod) },
 		func() error { return each(ctx, f.Volumes, f.dropPV) },
 	} {
 		if err := step(); err != nil {
@@ -212,27 +214,24 @@ func (f *Forgetting) Apply(ctx context.Context) error {
 }
 
 // markNode looks once more, since a user may have been long in confirming.
-func (f *Forgetting) markNode(ctx context.Context) error {
-	members := f.world.cluster.Kube.CoreV1().Nodes()
+func (f *ForgetPlan) markNode(ctx context.Context) error {
+	nodes := f.state.cluster.Kube.CoreV1().Nodes()
 	return retry.RetryOnConflict(retry.DefaultRetry, func() error {
-		node, err := members.Get(ctx, f.Node, metav1.GetOptions{})
-		if apierrors.IsNotFound(err) {
-			return nil
-		}
+		node, err := nodes.Get(ctx, f.Node, metav1.GetOptions{})
 		if err = cmp.Or(err, f.checkGone(node)); err != nil {
-			return err
+			return kube.IgnoreNotFound(err)
 		}
 		metav1.SetMetaDataAnnotation(&node.ObjectMeta, pvinfo.Forgotten, time.Now().UTC().Format(time.RFC3339))
-		_, err = members.Update(ctx, node, metav1.UpdateOptions{})
+		_, err = nodes.Update(ctx, node, metav1.UpdateOptions{})
 		return err
 	})
 }
 
 // changePV edits the very PV that was planned for. It reports whether that still exists.
-func (f *Forgetting) changePV(
+func (f *ForgetPlan) changePV(
 	ctx context.Context, s Stranded, edit func(*corev1.PersistentVolume),
 ) (exists bool, err error) {
-	pvs := f.world.cluster.Kube.CoreV1().PersistentVolumes()
+	pvs := f.state.cluster.Kube.CoreV1().PersistentVolumes()
 	err = retry.RetryOnConflict(wait.Backoff{Steps: 20}, func() error {
 		pv, err := pvs.Get(ctx, s.Name, metav1.GetOptions{})
 		if err != nil {
@@ -245,13 +244,10 @@ func (f *Forgetting) changePV(
 		_, err = pvs.Update(ctx, pv, metav1.UpdateOptions{})
 		return err
 	})
-	if apierrors.IsNotFound(err) {
-		return false, nil
-	}
-	return true, err
+	return !apierrors.IsNotFound(err), kube.IgnoreNotFound(err)
 }
 
-func (f *Forgetting) retain(ctx context.Context, s Stranded) error {
+func (f *ForgetPlan) retain(ctx context.Context, s Stranded) error {
 	exists, err := f.changePV(ctx, s, func(pv *corev1.PersistentVolume) {
 		pv.Spec.PersistentVolumeReclaimPolicy = corev1.PersistentVolumeReclaimRetain
 	})
@@ -261,48 +257,48 @@ func (f *Forgetting) retain(ctx context.Context, s Stranded) error {
 	return err
 }
 
-func (f *Forgetting) dropSnapshot(ctx context.Context, s Snapshot) error {
-	if err := f.world.cluster.AbandonContent(ctx, s.content); err != nil {
+func (f *ForgetPlan) dropSnapshot(ctx context.Context, s Snapshot) error {
+	if err := f.state.cluster.AbandonContent(ctx, s.content); err != nil {
 		return fmt.Errorf("free snapshot %s/%s: %w", s.Namespace, s.Name, err)
 	}
 	return nil
 }
 
-func (f *Forgetting) unselect(ctx context.Context, name volume.Claim) error {
+func (f *ForgetPlan) unselect(ctx context.Context, name volume.Claim) error {
 	patch := fmt.Appendf(nil, `{"metadata": {"annotations": {%q: null}}}`, pvinfo.SelectedNode)
-	_, err := f.world.cluster.Kube.CoreV1().PersistentVolumeClaims(name.Namespace).Patch(ctx, name.Name,
+	_, err := f.state.cluster.Kube.CoreV1().PersistentVolumeClaims(name.Namespace).Patch(ctx, name.Name,
 		types.MergePatchType, patch, metav1.PatchOptions{})
-	return unlessGone(err)
+	return ignoreGone(err)
 }
 
-func (f *Forgetting) deleteClaim(ctx context.Context, s Stranded) error {
+func (f *ForgetPlan) deleteClaim(ctx context.Context, s Stranded) error {
 	if s.claim == nil {
 		return nil
 	}
-	return unlessGone(f.world.cluster.Kube.CoreV1().PersistentVolumeClaims(s.Claim.Namespace).Delete(ctx, s.Claim.Name,
+	return ignoreGone(f.state.cluster.Kube.CoreV1().PersistentVolumeClaims(s.Claim.Namespace).Delete(ctx, s.Claim.Name,
 		sameObject(s.claim)))
 }
 
-func (f *Forgetting) awaitClaim(ctx context.Context, s Stranded) error {
+func (f *ForgetPlan) awaitClaim(ctx context.Context, s Stranded) error {
 	if s.claim == nil {
 		return nil
 	}
-	err := wait.PollUntilContextTimeout(ctx, pollInterval, deletePatience,
+	pvcs := f.state.cluster.Kube.CoreV1().PersistentVolumeClaims(s.Claim.Namespace)
+	err := wait.PollUntilContextTimeout(ctx, pollInterval, deleteTimeout,
 		true, func(ctx context.Context) (bool, error) {
-			claim, err := f.world.cluster.Kube.CoreV1().PersistentVolumeClaims(s.Claim.Namespace).Get(ctx, s.Claim.Name,
-				metav1.GetOptions{})
-			return err != nil || claim.UID != s.claim.UID, unlessGone(err)
+			claim, err := pvcs.Get(ctx, s.Claim.Name, metav1.GetOptions{})
+			return err != nil || claim.UID != s.claim.UID, ignoreGone(err)
 		})
 	if errors.Is(err, context.DeadlineExceeded) {
 		return fmt.Errorf("claim %s has not gone within %v: see `kubectl localpath explain -n %s %s`", s.Claim,
-			deletePatience, s.Claim.Namespace, s.Claim.Name)
+			deleteTimeout, s.Claim.Namespace, s.Claim.Name)
 	}
 	return err
 }
 
 // dropPV leaves a finalizer that is someone else's to its owner.
-func (f *Forgetting) dropPV(ctx context.Context, s Stranded) error {
-	if err := unlessGone(f.world.cluster.Kube.CoreV1().PersistentVolumes().Delete(ctx, s.Name,
+func (f *ForgetPlan) dropPV(ctx context.Context, s Stranded) error {
+	if err := ignoreGone(f.state.cluster.Kube.CoreV1().PersistentVolumes().Delete(ctx, s.Name,
 		sameObject(s.pv))); err != nil {
 		return err
 	}

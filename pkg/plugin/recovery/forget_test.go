@@ -12,15 +12,18 @@ import (
 	clienttesting "k8s.io/client-go/testing"
 
 	"github.com/localpath-csi/localpath-csi/pkg/api/nodeapi"
+	"github.com/localpath-csi/localpath-csi/pkg/kube"
 	"github.com/localpath-csi/localpath-csi/pkg/plugin/inventory"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 	"github.com/localpath-csi/localpath-csi/tests/testenv"
 )
 
-func forgetting(t *testing.T, c inventory.Cluster, node string, contents ...inventory.Content) (*Forgetting, error) {
-	w, err := readWorld(t.Context(), c)
+func forgetting(
+	t *testing.T, c inventory.Cluster, node string, contents ...kube.VolumeSnapshotContent,
+) (*ForgetPlan, error) {
+	w, err := readCluster(t.Context(), c)
 	testenv.Must(t, err)
-	return w.planForgetting(node, contents)
+	return w.planForget(node, contents)
 }
 
 func TestForgetRefusesWhileTheDataCanBeHad(t *testing.T) {
@@ -59,13 +62,12 @@ func stranding(t *testing.T) (*site, *nodeapi.Volume) {
 
 func TestForgetListsOnlyWhatIsTheNodes(t *testing.T) {
 	s, v := stranding(t)
-	contents := make([]inventory.Content, 4)
+	contents := make([]kube.VolumeSnapshotContent, 4)
 	for i, owner := range []string{"c", "", "a", ""} {
-		contents[i].Name, contents[i].Labels, contents[i].Spec.Source.VolumeHandle = fmt.Sprint(i), map[string]string{
-			volume.TopologyKey: owner,
-		}, v.ID
+		contents[i].Name, contents[i].Labels = fmt.Sprint(i), map[string]string{volume.TopologyKey: owner}
+		contents[i].Spec.Source.VolumeHandle = string(v.ID)
 	}
-	contents[3].Spec.Source.VolumeHandle = newVolume("other", "other").ID
+	contents[3].Spec.Source.VolumeHandle = string(newVolume("other", "other").ID)
 	c, _ := s.cluster()
 	f, err := forgetting(t, c, "c", contents...)
 	testenv.Must(t, err)

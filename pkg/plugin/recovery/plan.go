@@ -45,7 +45,7 @@ type Plan struct {
 	Unreachable []inventory.Unreachable `json:"unreachableNodes"`
 	Warnings    []string                `json:"warnings"`
 
-	world *world
+	state *clusterState
 }
 
 // Item is one volume on one node.
@@ -67,7 +67,7 @@ type Item struct {
 	Error        string   `json:"error,omitempty"`
 
 	record inventory.Record
-	chosen bool
+	chosen bool // a person has named it, and so picked it over other copies
 	// nodeChosen says that a person has named its node as the one that has the disk now.
 	nodeChosen bool
 	pv         *corev1.PersistentVolume
@@ -76,45 +76,47 @@ type Item struct {
 
 // PlanRecovery compares the disks' records with the cluster, and changes nothing.
 func PlanRecovery(ctx context.Context, c inventory.Cluster, r Request) (*Plan, error) {
-	w, err := readWorld(ctx, c)
+	s, err := readCluster(ctx, c)
 	if err != nil {
 		return nil, err
 	}
-	if c.Node != "" && w.node(c.Node) == nil {
+	if c.Node != "" && s.node(c.Node) == nil {
 		return nil, fmt.Errorf("there is no node %q: name the one that has the disk now", c.Node)
 	}
-	items, err := w.pick(r, c.Node)
+	items, err := s.pick(r, c.Node)
 	if err != nil {
 		return nil, err
 	}
-	p := &Plan{Items: []*Item{}, Unreachable: w.unreachable, Warnings: w.warnings(), world: w}
+	p := &Plan{Items: []*Item{}, Unreachable: s.unreachable, Warnings: s.warnings(), state: s}
 	for _, item := range items {
-		if w.decide(item); item.Action != "" {
+		s.decide(item)
+		if item.Action != "" {
 			p.Items = append(p.Items, item)
 		}
 	}
 	slices.SortFunc(p.Items, func(a, b *Item) int {
 		return cmp.Or(cmp.Compare(a.Claim.String(), b.Claim.String()), cmp.Compare(a.Name, b.Name))
 	})
-	if p.Snapshots, err = w.planSnapshots(ctx, r, c.Node, items); err != nil {
+	if p.Snapshots, err = s.planSnapshots(ctx, r, c.Node, items); err != nil {
 		return nil, err
 	}
 	return p, p.checkChoices()
 }
 
-func place(r inventory.Record) string { return r.Node + ":" + r.Path }
+func location(r inventory.Record) string { return r.Node + ":" + r.Path }
 
-func (w *world) pick(r Request, node string) ([]*Item, error) {
+func (s *clusterState) pick(r Request, node string) ([]*Item, error) {
 	var all []*Item
-	for _, v := range w.records {
+	for _, v := range s.records {
 		item := &Item{
-			Name: place(v), Volume: v.PVName(), ID: v.ID, Claim: v.Claim, Node: v.Node, Size: v.Size, record: v,
-			pv: w.byID[v.ID],
+			Name: location(v), Volume: v.PVName(), ID: v.ID, Claim: v.Claim, Node: v.Node, Size: v.Size, record: v,
+			pv: s.byID[v.ID],
 		}
 		if item.pv != nil && item.pv.Spec.ClaimRef != nil {
 			item.Claim = pvinfo.Claim(item.pv)
 		}
-		if item.nodeChosen = node == v.Node; node == "" || item.nodeChosen {
+		item.nodeChosen = node == v.Node
+		if node == "" || item.nodeChosen {
 			all = append(all, item)
 		}
 	}
@@ -129,11 +131,11 @@ func (w *world) pick(r Request, node string) ([]*Item, error) {
 			return word != item.Name && word != item.Volume && word != string(item.ID) &&
 				item.Claim != volume.Claim{Namespace: r.Namespace, Name: word}
 		})
-		current := slices.DeleteFunc(slices.Clone(found), func(item *Item) bool { return w.givenUp(item.record) })
+		current := slices.DeleteFunc(slices.Clone(found), func(item *Item) bool { return s.isAbandoned(item.record) })
 		if len(current) > 0 {
 			found = current
 		}
-		isSnapshot := slices.ContainsFunc(w.snapshots, func(v inventory.Record) bool { return callsSnapshot(word, v) })
+		isSnapshot := slices.ContainsFunc(s.snapshots, func(v inventory.Record) bool { return namesSnapshot(word, v) })
 		if len(found) == 0 && !isSnapshot {
 			return nil, fmt.Errorf("no node that answered has a volume %q, or one of claim %s/%[1]s: "+
 				"see `kubectl localpath recover --dry-run`", word, r.Namespace)
@@ -151,35 +153,37 @@ func (w *world) pick(r Request, node string) ([]*Item, error) {
 func (p *Plan) checkChoices() error {
 	taken := map[string]*Item{}
 	for _, item := range p.Items {
+		if item.Action == Skip {
+			continue
+		}
 		keys := []string{"PV " + item.Volume}
 		if item.Action == Create {
 			keys = append(keys, "claim "+item.Claim.String())
 		}
 		for _, key := range keys {
-			if other := taken[key]; other != nil && item.Action != Skip {
+			if other := taken[key]; other != nil {
 				return fmt.Errorf("%s and %s are both for %s: name only one of them", other.Name, item.Name, key)
-			} else if item.Action != Skip {
-				taken[key] = item
 			}
+			taken[key] = item
 		}
 	}
 	return nil
 }
 
 // warnings tell of data that the plan cannot see.
-func (w *world) warnings() []string {
+func (s *clusterState) warnings() []string {
 	warnings := []string{}
-	for _, d := range w.disks {
+	for _, d := range s.disks {
 		if d.State == nodeapi.DiskOffline || len(d.Problems) > 0 {
 			warnings = append(warnings, strings.Join(d.Problems, " "))
 		}
 	}
 	found, stranded := map[volume.ID]bool{}, map[string]int{}
-	for _, v := range w.records {
+	for _, v := range s.records {
 		found[v.ID] = true
 	}
-	for id, pv := range w.byID {
-		if node, name := w.index.Node(pv); id != "" && node == nil && !found[id] {
+	for id, pv := range s.byID {
+		if node, name := s.index.Node(pv); id != "" && node == nil && !found[id] {
 			stranded[name]++
 		}
 	}

@@ -11,6 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/localpath-csi/localpath-csi/pkg/api/nodeapi"
+	"github.com/localpath-csi/localpath-csi/pkg/api/v1alpha1"
 	"github.com/localpath-csi/localpath-csi/pkg/kube/pvinfo"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
@@ -108,7 +109,7 @@ func TestPlans(t *testing.T) {
 		}, "", `\S+ rebind .*kept under Retain.*`},
 		{"pods left by an interruption", func(s *site, v *nodeapi.Volume) {
 			pv, _ := s.bound(s.put("a", v), "a")
-			pv.Annotations = map[string]string{recoveredFrom: "gone"}
+			pv.Annotations = map[string]string{v1alpha1.RecoveredFromAnnotation: "gone"}
 			s.pod("stuck", "data", "gone", corev1.PodRunning)
 			s.pod("well", "data", "a", corev1.PodRunning)
 		}, "", `\S+ finish \[shop/stuck\].*`},

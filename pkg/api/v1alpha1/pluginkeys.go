@@ -1,0 +1,22 @@
+package v1alpha1
+
+// Annotations that the kubectl plugin puts on PVs.
+const (
+	// PendingPolicyAnnotation is on a PV while it is being bound, and holds the reclaim policy that it gets at the end.
+	PendingPolicyAnnotation = prefix + "pending-reclaim-policy"
+	// RestoredAnnotation and RecoveredAnnotation let `trash restore` and `recover` finish a PV that they made.
+	RestoredAnnotation  = prefix + "restored"
+	RecoveredAnnotation = prefix + "recovered"
+	// RecoveredFromAnnotation names a PV's old node, so that a second `recover` finds the pods that are stuck there.
+	RecoveredFromAnnotation = prefix + "recovered-from"
+)
+
+// Keys that `adopt` puts on ConfigMaps.
+const (
+	// SavedClassLabel marks one that holds a class while that is deleted and made again with another provisioner.
+	SavedClassLabel = prefix + "saved-class"
+	// AdoptedClassesAnnotation lists the entries that were added to the driver's ConfigMap.
+	AdoptedClassesAnnotation = prefix + "adopted-classes"
+	// MadeFromAnnotation holds the file with which the driver's ConfigMap began, if `adopt` made that.
+	MadeFromAnnotation = prefix + "made-from"
+)
