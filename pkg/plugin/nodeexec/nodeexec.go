@@ -12,6 +12,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -69,8 +70,11 @@ func (c *Client) Drivers(ctx context.Context) (map[string]*corev1.Pod, error) {
 	}
 	list, err := c.kube.CoreV1().Pods(v1alpha1.Namespace).List(ctx,
 		metav1.ListOptions{LabelSelector: v1alpha1.NodePluginSelector})
+	if apierrors.IsForbidden(err) {
+		return nil, ErrForbidden
+	}
 	if err != nil {
-		return nil, nameForbidden(err)
+		return nil, err
 	}
 	c.drivers = map[string]*corev1.Pod{}
 	for i := range list.Items {
@@ -140,7 +144,7 @@ func (c *Client) Stream(
 		c.mu.Lock()
 		c.drivers = nil // the pod may have been replaced
 		c.mu.Unlock()
-		return nil, nameForbidden(err)
+		return nil, err
 	}
 	return stderr.Bytes(), nil
 }
@@ -156,7 +160,12 @@ func (c *Client) exec(
 	if err != nil {
 		return err
 	}
-	spdy, err := remotecommand.NewSPDYExecutor(c.config, http.MethodPost, url)
+	post, config := &forbiddenDetector{}, rest.CopyConfig(c.config)
+	config.Wrap(func(next http.RoundTripper) http.RoundTripper {
+		post.next = next
+		return post
+	})
+	spdy, err := remotecommand.NewSPDYExecutor(config, http.MethodPost, url)
 	if err != nil {
 		return err
 	}
@@ -177,7 +186,24 @@ func (c *Client) exec(
 	if err != nil && ctx.Err() != nil {
 		return context.Cause(ctx)
 	}
+	if post.forbidden.Load() {
+		return ErrForbidden
+	}
 	return shortenDialError(err)
+}
+
+// forbiddenDetector notes the API server's refusal of an exec, of which the SPDY executor keeps only the text.
+type forbiddenDetector struct {
+	next      http.RoundTripper
+	forbidden atomic.Bool
+}
+
+func (d *forbiddenDetector) RoundTrip(request *http.Request) (*http.Response, error) {
+	response, err := d.next.RoundTrip(request)
+	// A kubelet that refuses the API server does so in plain text.
+	d.forbidden.Store(err == nil && response.StatusCode == http.StatusForbidden &&
+		response.Header.Get("Content-Type") == "application/json")
+	return response, err
 }
 
 // shortenDialError drops the kubelet's long URL from the API server's failure to reach it. client-go passes that on as
@@ -186,13 +212,6 @@ func shortenDialError(err error) error {
 	before, address, found := strings.Cut(fmt.Sprint(err), "dial tcp ")
 	if found && strings.Contains(before, "Internal error occurred") {
 		return errors.New("the API server cannot reach its kubelet at " + address)
-	}
-	return err
-}
-
-func nameForbidden(err error) error {
-	if apierrors.IsForbidden(err) {
-		return ErrForbidden
 	}
 	return err
 }
