@@ -19,7 +19,8 @@ func (a *app) explainCommand() *cobra.Command {
 		Short: "Say why something is Pending, will not mount or will not go, and what to do",
 		Long: `Say why something is Pending, will not mount or will not go, and what to do.
 
-For a bound claim it shows the chain from pod to directory. It changes nothing, and says what it was not allowed to read.`,
+For a bound claim it shows the chain from pod to directory. It changes nothing, ` +
+			"and says what it was not allowed to read.",
 		Example: `  # Why is this claim Pending?
   kubectl localpath explain data-db-0
 
@@ -131,7 +132,8 @@ func (a *app) sayChain(c explain.Chain) {
 		if name == "" {
 			return
 		}
-		if notes = slices.DeleteFunc(notes, func(note string) bool { return note == "" }); len(notes) > 0 {
+		notes = slices.DeleteFunc(notes, func(note string) bool { return note == "" })
+		if len(notes) > 0 {
 			name += " (" + strings.Join(notes, ", ") + ")"
 		}
 		a.say("%-6s %s", what, name)

@@ -114,7 +114,7 @@ func (r *moveRun) carryOut(ctx context.Context, steps []*placement.Step) error {
 	return nil
 }
 
-// awaitReplicas holds the first of the steps back while it would stop one replica too many, and in the end refuses it.
+// awaitReplicas delays the first step while it would stop one replica too many, and refuses it after replicaTimeout.
 func (r *moveRun) awaitReplicas(ctx context.Context, left []*placement.Step) (waited bool, err error) {
 	step, told := left[0], ""
 	start := time.Now()

@@ -34,8 +34,8 @@ type origin struct {
 
 func isOurs(pv *corev1.PersistentVolume) bool { return pvinfo.ID(pv) != "" }
 
-// checkShape refuses a PV that local-path would not have made for one node's disk.
-func checkShape(pv *corev1.PersistentVolume) error {
+// checkSupported refuses a PV that local-path would not have made for one node's disk.
+func checkSupported(pv *corev1.PersistentVolume) error {
 	switch {
 	case pv.Spec.HostPath == nil && pv.Spec.Local == nil:
 		return errors.New("the PV is neither hostPath nor local")

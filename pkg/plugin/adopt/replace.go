@@ -130,7 +130,7 @@ func grantName(pv string) string { return objectName("localpath-undo-", pv) }
 
 // grantHandback lets the controller carry out one undo. The admission policy allows it no hostPath or local PV but
 // one that a role names, by a resource that exists only for this. The controller can write no role.
-// It is the cluster's, so that it outlasts an uninstall as the VolumeReplacement does.
+// The role is cluster-wide, so that it outlasts an uninstall as the VolumeReplacement does.
 func (m *Migration) grantHandback(ctx context.Context, pv *corev1.PersistentVolume) error {
 	name, claim := grantName(pv.Name), ptr.Deref(pv.Spec.ClaimRef, corev1.ObjectReference{})
 	meta := metav1.ObjectMeta{Name: name}

@@ -23,8 +23,8 @@ const (
 
 var (
 	safePattern = regexp.MustCompile(`^{{-? *\.PVC\.Namespace *-?}}/{{-? *\.PVC\.Name *-?}}/`)
-	// installerMark matches the labels and annotations by which an installer would prune or reset the new class.
-	installerMark = regexp.MustCompile(
+	// installerKey matches the labels and annotations by which an installer would prune or reset the new class.
+	installerKey = regexp.MustCompile(
 		`^(objectset\.rio\.cattle\.io/|(meta\.)?helm\.sh/|app\.kubernetes\.io/|addonmanager\.kubernetes\.io/|` +
 			`kubernetes\.io/minikube-addons$|kubectl\.kubernetes\.io/last-applied-configuration$)`)
 	ownerSettings = []struct{ theirs, variable, ours string }{
@@ -48,7 +48,7 @@ func translate(old *storagev1.StorageClass, source *sourceConfig) (*translation,
 	class.Provisioner, class.AllowVolumeExpansion, class.OwnerReferences = volume.DriverName, new(true), nil
 	class.Parameters = map[string]string{entryParameter: old.Name}
 	for _, marks := range []map[string]string{class.Labels, class.Annotations} {
-		maps.DeleteFunc(marks, func(key, _ string) bool { return installerMark.MatchString(key) })
+		maps.DeleteFunc(marks, func(key, _ string) bool { return installerKey.MatchString(key) })
 	}
 	t.carryParameters(source.scripts["setup"])
 	if source.mayKeepData() {
@@ -138,7 +138,7 @@ func restored(ours *storagev1.StorageClass) (*storagev1.StorageClass, error) {
 		class.Name != ours.Name || class.Provisioner == "" {
 		return nil, fmt.Errorf("its annotation %s is damaged", originAnnotation)
 	}
-	for _, mark := range defaultMarks {
+	for _, mark := range defaultAnnotations {
 		delete(class.Annotations, mark)
 		if value, marked := ours.Annotations[mark]; marked {
 			metav1.SetMetaDataAnnotation(&class.ObjectMeta, mark, value)
@@ -147,12 +147,12 @@ func restored(ours *storagev1.StorageClass) (*storagev1.StorageClass, error) {
 	return class, nil
 }
 
-var defaultMarks = []string{
+var defaultAnnotations = []string{
 	"storageclass.kubernetes.io/is-default-class", "storageclass.beta.kubernetes.io/is-default-class",
 }
 
 func isDefault(class *storagev1.StorageClass) bool {
-	return slices.ContainsFunc(defaultMarks, func(mark string) bool { return class.Annotations[mark] == "true" })
+	return slices.ContainsFunc(defaultAnnotations, func(mark string) bool { return class.Annotations[mark] == "true" })
 }
 
 // creatable is a copy without what the API server fills in.

@@ -136,7 +136,7 @@ func (m *Migration) planVolume(s *clusterState, v *Volume, directories []pvDirec
 }
 
 func checkAdoptable(s *clusterState, v *Volume, node *corev1.Node, directories []pvDirectory) error {
-	if err := checkShape(v.old); err != nil {
+	if err := checkSupported(v.old); err != nil {
 		return err
 	}
 	if node.Labels[volume.TopologyKey] != volume.TopologyValue(node.Name) {

@@ -157,7 +157,7 @@ func (w *watchedReader) Read(p []byte) (int, error) {
 	return n, err
 }
 
-const defaultClassMark = "storageclass.kubernetes.io/is-default-class"
+const defaultClassAnnotation = "storageclass.kubernetes.io/is-default-class"
 
 type class struct {
 	*storagev1.StorageClass
@@ -183,7 +183,7 @@ func pickClass(ctx context.Context, c inventory.Cluster, r Request) (best class,
 		if err != nil && r.Class != "" {
 			return best, fmt.Errorf("class %s: %w", r.Class, err)
 		}
-		isDefault := candidate.Annotations[defaultClassMark] == "true"
+		isDefault := candidate.Annotations[defaultClassAnnotation] == "true"
 		score := bind.Score(alike, isDefault, len(candidate.AllowedTopologies) == 0)
 		if err == nil && (score > bestScore || score == bestScore && len(candidate.Parameters) < len(best.Parameters)) {
 			best, bestScore = class{candidate, parsed}, score

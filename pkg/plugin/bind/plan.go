@@ -38,7 +38,7 @@ type Plan struct {
 	restore bool                     // the PV is yet to be made
 	// These are of a claim that has to be made.
 	labels, annotations map[string]string
-	request             int64 // if less than the PV's size. Its manifest could not lower it again.
+	request             int64 // what it first asked for, since its manifest could not lower a larger request
 }
 
 // PlanRebind checks that a PV can go to a claim, and changes nothing.

@@ -93,7 +93,7 @@ func (p *Plan) asRecorded(v inventory.Record) {
 
 func (p *Plan) claimAsRecorded(v inventory.Record) {
 	p.request = v.Requested
-	if v.Binding != nil && p.Claim == v.Claim { // under another name they would pass it off as part of the old workload
+	if v.Binding != nil && p.Claim == v.Claim { // a claim of another name is no part of the old workload
 		p.labels, p.annotations = v.Binding.Labels, v.Binding.Annotations
 	}
 }

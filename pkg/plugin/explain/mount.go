@@ -106,7 +106,7 @@ func (e *explainer) follow(pv *corev1.PersistentVolume, chain *Chain, ifGone Fin
 	return id != "" && (e.driverDown(chain.Node) || e.dataFails(id, chain))
 }
 
-// dataFails asks the node itself.
+// dataFails asks the node whether it can mount the volume.
 func (e *explainer) dataFails(id volume.ID, chain *Chain) bool {
 	held, err := askNode[nodeapi.Inventory](e, "volumes", chain.Node)
 	if err != nil {

@@ -15,7 +15,7 @@ import (
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
 
-// moves gives none to a user who may not read PVs, and so hardly the driver's namespace.
+// moves gives none to a user who may not read PVs. Such a user is unlikely to be allowed to read moves.
 func (e *explainer) moves() []movestore.Summary {
 	moves, tried := e.cache["moves"].([]movestore.Summary)
 	if _, known := e.pvs(); known && !tried {
@@ -52,7 +52,7 @@ func (e *explainer) beingMoved(pv string) bool {
 	return false
 }
 
-// changingNodes reports whether what keeps a pod off its volume's old node is beside the point.
+// changingNodes reports whether a volume was found to be leaving its node, so that the node's state does not matter.
 func (e *explainer) changingNodes() bool {
 	return slices.ContainsFunc(e.report.Findings, func(f Finding) bool {
 		return f.Reason == Moving || f.Reason == DiskMoved

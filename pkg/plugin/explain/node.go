@@ -40,7 +40,7 @@ func notReady(node *corev1.Node) Finding {
 	}
 }
 
-// driverDown goes by the status of the driver's pod.
+// driverDown checks the status of the driver's pod on a node.
 func (e *explainer) driverDown(node string) bool {
 	drivers, err := e.Nodes.Drivers(e.ctx)
 	if !e.readable("the driver's pods", err) || nodeexec.IsRunning(drivers[node]) {

@@ -111,7 +111,7 @@ func askNodes[T any](e *explainer, question string, names ...string) {
 	}
 }
 
-// askNode gives a node's answer. An error other than the user's lack of rights is itself news about the node.
+// askNode gives a node's answer. It notes the user's lack of rights, and leaves other errors to the caller.
 func askNode[T any](e *explainer, question, node string) (T, error) {
 	askNodes[T](e, question, node)
 	answer, _ := e.cache[question+" "+node].(nodeexec.Answer[T])

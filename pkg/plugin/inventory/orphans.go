@@ -117,7 +117,7 @@ func (c Cluster) checkUnowned(ctx context.Context, o Orphan) error {
 	return nil
 }
 
-// RemoveOrphan erases an orphan. It looks for an owner once more, since a user may have been long in confirming.
+// RemoveOrphan erases an orphan. It looks for an owner once more, since a user may have taken long to confirm.
 func (c Cluster) RemoveOrphan(ctx context.Context, o Orphan) error {
 	if err := c.checkUnowned(ctx, o); err != nil {
 		return err

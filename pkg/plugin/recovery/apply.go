@@ -87,14 +87,14 @@ func (s *clusterState) replacePV(ctx context.Context, item *Item) (err error) {
 			return err
 		}
 	}
-	swaps := s.cluster.Replacements()
-	replacement, err := swaps.Begin(ctx, v1alpha1.OperationRecover, old, item.relocated(old))
+	store := s.cluster.Replacements()
+	replacement, err := store.Begin(ctx, v1alpha1.OperationRecover, old, item.relocated(old))
 	if err != nil {
 		return err
 	}
 	ctx, cancel := context.WithTimeout(ctx, controllerTimeout)
 	defer cancel()
-	if _, err = swaps.Wait(ctx, replacement); errors.Is(err, context.DeadlineExceeded) {
+	if _, err = store.Wait(ctx, replacement); errors.Is(err, context.DeadlineExceeded) {
 		return fmt.Errorf("the driver's controller has not replaced the PV within %v, and does so once it runs: "+
 			"see `kubectl get pods -n %s`, then run this again", controllerTimeout, v1alpha1.Namespace)
 	}

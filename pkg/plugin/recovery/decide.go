@@ -111,7 +111,7 @@ func (s *clusterState) isAbandoned(r inventory.Record) bool {
 	return (pv == nil && r.Binding.IsReleased() || pv != nil && isRetained(pv)) && !s.claimWaitsFor(r)
 }
 
-// needsClaim reports whether a volume would go to the claim that its record names, if it had no rival.
+// needsClaim reports whether a volume would go to the claim that its record names, if it had no competitor.
 func (s *clusterState) needsClaim(r inventory.Record) bool {
 	pv := s.byID[r.ID]
 	return (pv == nil || isRetained(pv)) && !s.isAbandoned(r)

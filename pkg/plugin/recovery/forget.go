@@ -213,7 +213,7 @@ func (f *ForgetPlan) Apply(ctx context.Context) error {
 	return nil
 }
 
-// markNode looks once more, since a user may have been long in confirming.
+// markNode checks the node again, since a user may have taken long to confirm.
 func (f *ForgetPlan) markNode(ctx context.Context) error {
 	nodes := f.state.cluster.Kube.CoreV1().Nodes()
 	return retry.RetryOnConflict(retry.DefaultRetry, func() error {

@@ -1,6 +1,8 @@
 package recovery
 
 import (
+	"context"
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"regexp"
@@ -13,6 +15,7 @@ import (
 	"github.com/localpath-csi/localpath-csi/pkg/api/nodeapi"
 	"github.com/localpath-csi/localpath-csi/pkg/api/v1alpha1"
 	"github.com/localpath-csi/localpath-csi/pkg/kube/pvinfo"
+	"github.com/localpath-csi/localpath-csi/pkg/plugin/nodeexec"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
 
@@ -259,5 +262,21 @@ func TestNoPlanTakesAClaimThatWorksOrBindsOneTwice(t *testing.T) {
 			}
 			works[item.Claim.Name] = works[item.Claim.Name] || item.Action != Skip
 		}
+	}
+}
+
+// forbiddenNodes may not be reached by this user.
+type forbiddenNodes struct{ *site }
+
+func (forbiddenNodes) Run(_ context.Context, node string, _, _ any, _ ...string) error {
+	return fmt.Errorf("node %s: %w", node, nodeexec.ErrForbidden)
+}
+
+func TestAUserWhoMayNotAskTheNodesGetsNoPlan(t *testing.T) {
+	s := newSite(t)
+	c, _ := s.cluster()
+	c.Nodes = forbiddenNodes{s}
+	if _, err := PlanForget(t.Context(), c, "gone"); !errors.Is(err, nodeexec.ErrForbidden) {
+		t.Errorf("got %v", err)
 	}
 }
