@@ -8,11 +8,16 @@ import (
 	"strconv"
 	"strings"
 	"text/tabwriter"
+	"time"
 	"unicode"
 	"unicode/utf8"
 
 	"github.com/spf13/cobra"
+	"k8s.io/apimachinery/pkg/util/duration"
 	"sigs.k8s.io/yaml"
+
+	"github.com/localpath-csi/localpath-csi/pkg/plugin/inventory"
+	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
 
 // format is the value of -o. Empty is text.
@@ -96,8 +101,8 @@ func (a *app) table(headings []string, rows [][]string) {
 	_ = w.Flush() // a closed output ends the process by itself
 }
 
-// steers reports whether a character can move a terminal's cursor, change its state or reorder its text.
-func steers(r rune) bool {
+// isControl reports whether a character can move a terminal's cursor, change its state or reorder its text.
+func isControl(r rune) bool {
 	return unicode.In(r, unicode.Cc, unicode.Bidi_Control, unicode.Zl, unicode.Zp)
 }
 
@@ -106,7 +111,7 @@ func plain(text string) string {
 	var safe strings.Builder
 	for text != "" {
 		r, size := utf8.DecodeRuneInString(text)
-		if steers(r) || r == utf8.RuneError && size == 1 {
+		if isControl(r) || r == utf8.RuneError && size == 1 {
 			safe.WriteString(strings.Trim(strconv.QuoteToASCII(text[:size]), `"`))
 		} else {
 			safe.WriteString(text[:size])
@@ -120,7 +125,7 @@ func plain(text string) string {
 func escapeJSON(text string) string {
 	var safe strings.Builder
 	for _, r := range text {
-		if r != '\n' && steers(r) {
+		if r != '\n' && isControl(r) {
 			fmt.Fprintf(&safe, `\u%04x`, r)
 		} else {
 			safe.WriteRune(r)
@@ -128,3 +133,63 @@ func escapeJSON(text string) string {
 	}
 	return safe.String()
 }
+
+const barWidth = 10
+
+// printList prints a list as a table or as -o asks, and warns of the nodes that are missing from it.
+func printList[T any](a *app, list inventory.List[T], none string, headings []string, row func(T) []string) error {
+	defer a.warnUnreachable(list.Unreachable)
+	return a.print(list, func() {
+		if len(list.Items) == 0 {
+			a.note("%s", none)
+			return
+		}
+		rows := make([][]string, len(list.Items))
+		for i, item := range list.Items {
+			rows[i] = row(item)
+		}
+		a.table(headings, rows)
+	})
+}
+
+func (a *app) warnUnreachable(nodes []inventory.Unreachable) {
+	for _, u := range nodes {
+		a.note("warning: node %s is unreachable: %s", u.Node, u.Reason)
+	}
+}
+
+// namespaceHeading shows a column only under -A.
+func (a *app) namespaceHeading() string {
+	if a.allNamespaces {
+		return "NAMESPACE"
+	}
+	return ""
+}
+
+// inScope ends a sentence about an empty list.
+func (a *app) inScope() string {
+	if a.allNamespaces {
+		return "."
+	}
+	return " in namespace " + a.namespace + ". -A looks in all of them."
+}
+
+// bar draws a share. A soft volume's can be over 100%.
+func bar(used, size int64) string {
+	if size <= 0 {
+		return ""
+	}
+	share := float64(max(used, 0)) / float64(size)
+	filled := int(min(share, 1)*barWidth + 0.5)
+	return fmt.Sprintf("[%s%s] %.0f%%", strings.Repeat("#", filled), strings.Repeat(".", barWidth-filled), share*100)
+}
+
+// amount is ? for a use that is not known.
+func amount(bytes *int64) string {
+	if bytes == nil {
+		return "?"
+	}
+	return volume.FormatBytes(*bytes)
+}
+
+func age(since time.Time) string { return duration.HumanDuration(time.Since(since)) }

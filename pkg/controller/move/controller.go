@@ -124,10 +124,8 @@ func Run(ctx context.Context, client *kube.Client, namespace string) {
 	store := movestore.New(client, namespace)
 	c := New(Options{
 		Store: store, Swaps: pvswap.New(client, namespace), Node: client.Nodes().Get,
-		Pods: func(namespace string) Pods { return client.Pods(namespace) },
-		Raise: func(ctx context.Context, event *corev1.Event) error {
-			return client.Events(event.Namespace).Create(ctx, event)
-		},
+		Pods:    func(namespace string) Pods { return client.Pods(namespace) },
+		Raise:   client.Raise,
 		Objects: func(ctx context.Context) (placement.Objects, error) { return placement.Read(ctx, client, store) },
 	})
 	var watches sync.WaitGroup

@@ -13,9 +13,9 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/localpath-csi/localpath-csi/pkg/api/v1alpha1"
+	"github.com/localpath-csi/localpath-csi/pkg/kube"
 	"github.com/localpath-csi/localpath-csi/pkg/kube/pvinfo"
 	"github.com/localpath-csi/localpath-csi/pkg/kube/pvswap"
-	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
 
 // bind makes the new PVs. The old copies are kept until the new ones are in service, however long that takes.
@@ -191,19 +191,10 @@ func (s *step) raiseEvent(ctx context.Context, kind, reason, message string) {
 		if v.ClaimUID == "" {
 			continue
 		}
-		now := metav1.Now()
-		err := s.Raise(ctx, &corev1.Event{
-			ObjectMeta: metav1.ObjectMeta{
-				Namespace: v.Claim.Namespace, Name: fmt.Sprintf("move.%s.%d.%s", s.uid, i, strings.ToLower(reason)),
-			},
-			InvolvedObject: corev1.ObjectReference{
-				APIVersion: "v1", Kind: "PersistentVolumeClaim", Namespace: v.Claim.Namespace, Name: v.Claim.Name,
-				UID: v.ClaimUID,
-			},
-			Type: kind, Reason: reason, Message: message, Source: corev1.EventSource{Component: volume.DriverName},
-			Count: 1, FirstTimestamp: now, LastTimestamp: now,
-		})
-		if err != nil && !apierrors.IsAlreadyExists(err) {
+		event := kube.NewEvent(kube.ClaimRef(v.Claim.Namespace, v.Claim.Name, v.ClaimUID), kind, reason, message)
+		event.Namespace = v.Claim.Namespace
+		event.Name = fmt.Sprintf("move.%s.%d.%s", s.uid, i, strings.ToLower(reason))
+		if err := kube.IgnoreExists(s.Raise(ctx, event)); err != nil {
 			klog.ErrorS(err, "Cannot raise an event", "claim", v.Claim, "reason", reason)
 		}
 	}

@@ -79,7 +79,7 @@ func (w *worker) Step(ctx context.Context) time.Duration {
 	default:
 		delay, err = w.advance(ctx, m)
 	}
-	if apierrors.IsConflict(err) || apierrors.IsNotFound(err) {
+	if kube.IsStale(err) {
 		return fastPoll
 	}
 	if err != nil {

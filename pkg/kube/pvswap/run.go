@@ -5,7 +5,6 @@ import (
 	"errors"
 	"time"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/klog/v2"
 
 	"github.com/localpath-csi/localpath-csi/pkg/kube"
@@ -28,7 +27,7 @@ func (s Store) reconcile(ctx context.Context, r *Replacement) error {
 			klog.ErrorS(err, "Leaving a replacement alone")
 			return nil
 		}
-		transient := errors.As(err, new(WaitError)) || apierrors.IsConflict(err) || apierrors.IsNotFound(err)
+		transient := errors.As(err, new(WaitError)) || kube.IsStale(err)
 		if !transient || time.Since(start) > pollTimeout {
 			return err
 		}

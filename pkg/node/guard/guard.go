@@ -19,6 +19,7 @@ import (
 	"github.com/localpath-csi/localpath-csi/pkg/api/v1alpha1"
 	"github.com/localpath-csi/localpath-csi/pkg/disk"
 	"github.com/localpath-csi/localpath-csi/pkg/engine"
+	"github.com/localpath-csi/localpath-csi/pkg/kube/claims"
 	"github.com/localpath-csi/localpath-csi/pkg/kube/schedule"
 	"github.com/localpath-csi/localpath-csi/pkg/node/lookup"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
@@ -108,7 +109,7 @@ func (g *Guard) CheckNewClaim(ctx context.Context, name volume.Claim) error {
 			"It waits for %s. %s", name, waitFor, orEmpty)
 	}
 	return volume.ErrRefused.Errorf("node %s has the data of an earlier claim %s. To give it to this one, run "+
-		"`kubectl localpath recover %s`. %s", strings.Join(holders, " and node "), name, target, orEmpty)
+		"`%s %s`. %s", strings.Join(holders, " and node "), name, claims.DataIsKept, target, orEmpty)
 }
 
 // finalClaim is the claim that will have the volume. CDI fills one called prime-UID, which the final one owns.

@@ -9,11 +9,15 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
 
 	"github.com/localpath-csi/localpath-csi/pkg/api/nodeapi"
+	"github.com/localpath-csi/localpath-csi/pkg/api/v1alpha1"
 	"github.com/localpath-csi/localpath-csi/pkg/kube"
+	"github.com/localpath-csi/localpath-csi/pkg/kube/pvinfo"
 	"github.com/localpath-csi/localpath-csi/pkg/kube/pvswap"
+	"github.com/localpath-csi/localpath-csi/pkg/plugin/inventory"
 	"github.com/localpath-csi/localpath-csi/pkg/plugin/nodeexec"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
@@ -75,7 +79,7 @@ type Volume struct {
 
 	old, handedBack *corev1.PersistentVolume
 	adoption        nodeapi.Adoption
-	journal         *pvswap.Replacement // of an earlier run
+	replacement     *pvswap.Replacement // of an earlier run
 	disown          volume.ID
 }
 
@@ -100,7 +104,7 @@ type Class struct {
 
 // Plan reads the cluster and asks the nodes. It changes nothing.
 func (m *Migration) Plan(ctx context.Context) (*Plan, error) {
-	s, err := m.survey(ctx)
+	s, err := m.readCluster(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -123,7 +127,7 @@ func (m *Migration) Apply(ctx context.Context, plan *Plan, finished func(name st
 	m.applyVolumes(ctx, plan.Volumes, finished)
 	for _, class := range plan.Classes {
 		if class.Status == Planned && ctx.Err() == nil {
-			class.end(m.swapClass(ctx, class))
+			class.end(m.replaceClass(ctx, class))
 			finished("class "+class.Name, class.Outcome)
 		}
 	}
@@ -148,7 +152,7 @@ func (p *Plan) Count(statuses ...Status) (count int) {
 	return count
 }
 
-func (p *Plan) differs(difference string) {
+func (p *Plan) addDifference(difference string) {
 	if !slices.Contains(p.Differences, difference) {
 		p.Differences = append(p.Differences, difference)
 	}
@@ -157,16 +161,56 @@ func (p *Plan) differs(difference string) {
 func (o *Outcome) refuse(reason error) { *o = Outcome{Refused, reason.Error()} }
 
 func (o *Outcome) end(err error) {
-	if o.Status = Done; err != nil {
+	o.Status = Done
+	if err != nil {
 		*o = Outcome{Failed, err.Error()}
 	}
 }
 
-// isPeer reports whether a provisioner's name is local-path's. The chart works the release's name into it.
-func (m *Migration) isPeer(provisioner string) bool {
+// isLocalPath reports whether a provisioner's name is local-path's. The chart works the release's name into it.
+func (m *Migration) isLocalPath(provisioner string) bool {
 	if len(m.Provisioners) > 0 {
 		return provisioner != volume.DriverName && slices.Contains(m.Provisioners, provisioner)
 	}
 	return provisioner == "rancher.io/local-path" ||
 		strings.HasPrefix(provisioner, "cluster.local/") && strings.Contains(provisioner, "local-path-provisioner")
+}
+
+const controllerPods = "app.kubernetes.io/name=localpath-csi,app.kubernetes.io/component=controller"
+
+// clusterState is what a plan is made from.
+type clusterState struct {
+	inventory.Objects
+	replacements   map[string]*pvswap.Replacement // the active ones, by PV
+	source         *sourceConfig                  // nil if there is none, and for an undo
+	controllerRuns bool
+}
+
+func (m *Migration) readCluster(ctx context.Context) (s *clusterState, err error) {
+	s = &clusterState{}
+	// Replacements come before PVs, so that a PV which is being replaced shows in at least one of them.
+	if s.replacements, err = m.replacements().Active(ctx); err != nil {
+		return nil, err
+	}
+	if s.Objects, err = inventory.ReadObjects(ctx, m.Kube); err != nil {
+		return nil, err
+	}
+	controllers, err := m.Kube.CoreV1().Pods(v1alpha1.Namespace).List(ctx,
+		metav1.ListOptions{LabelSelector: controllerPods, FieldSelector: "status.phase=Running"})
+	if err != nil {
+		return nil, err
+	}
+	s.controllerRuns = len(controllers.Items) > 0
+	if !m.Undo {
+		s.source, err = m.findSourceConfig(ctx)
+	}
+	return s, err
+}
+
+// usersOf lists the pods of the claim of a PV, and none of a later claim of the same name.
+func (s *clusterState) usersOf(pv *corev1.PersistentVolume) []*corev1.Pod {
+	if claim := s.Claims[pvinfo.Claim(pv)]; claim == nil || claim.Spec.VolumeName != pv.Name {
+		return nil
+	}
+	return s.Users[pvinfo.Claim(pv)]
 }

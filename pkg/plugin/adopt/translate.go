@@ -23,8 +23,8 @@ const (
 
 var (
 	safePattern = regexp.MustCompile(`^{{-? *\.PVC\.Namespace *-?}}/{{-? *\.PVC\.Name *-?}}/`)
-	// installerMark matches the labels and annotations by which an installer would prune or reset the new class.
-	installerMark = regexp.MustCompile(
+	// installerKey matches the labels and annotations by which an installer would prune or reset the new class.
+	installerKey = regexp.MustCompile(
 		`^(objectset\.rio\.cattle\.io/|(meta\.)?helm\.sh/|app\.kubernetes\.io/|addonmanager\.kubernetes\.io/|` +
 			`kubernetes\.io/minikube-addons$|kubectl\.kubernetes\.io/last-applied-configuration$)`)
 	ownerSettings = []struct{ theirs, variable, ours string }{
@@ -38,7 +38,7 @@ type translation struct {
 	differences []string
 }
 
-func translate(old *storagev1.StorageClass, peer *peerConfig) (*translation, error) {
+func translate(old *storagev1.StorageClass, source *sourceConfig) (*translation, error) {
 	saved, err := json.Marshal(creatable(old))
 	if err != nil {
 		return nil, err
@@ -48,10 +48,10 @@ func translate(old *storagev1.StorageClass, peer *peerConfig) (*translation, err
 	class.Provisioner, class.AllowVolumeExpansion, class.OwnerReferences = volume.DriverName, new(true), nil
 	class.Parameters = map[string]string{entryParameter: old.Name}
 	for _, marks := range []map[string]string{class.Labels, class.Annotations} {
-		maps.DeleteFunc(marks, func(key, _ string) bool { return installerMark.MatchString(key) })
+		maps.DeleteFunc(marks, func(key, _ string) bool { return installerKey.MatchString(key) })
 	}
-	t.carryParameters(peer.scripts["setup"])
-	if peer.mayKeepData() {
+	t.carryParameters(source.scripts["setup"])
+	if source.mayKeepData() {
 		class.Parameters[archiveParameter] = "true"
 	}
 	metav1.SetMetaDataAnnotation(&class.ObjectMeta, originAnnotation, string(saved))
@@ -62,7 +62,7 @@ func translate(old *storagev1.StorageClass, peer *peerConfig) (*translation, err
 	return t, err
 }
 
-func (t *translation) differs(format string, args ...any) {
+func (t *translation) addDifference(format string, args ...any) {
 	t.differences = append(t.differences, "Class "+t.old.Name+": "+fmt.Sprintf(format, args...))
 }
 
@@ -88,22 +88,23 @@ func (t *translation) carryParameters(setupScript string) {
 		t.carryPattern(pattern, unsafe)
 	}
 	if key := take("nodeAffinityKey", false); key != "" {
-		t.differs("new volumes are pinned by %s, and no longer by %s.", volume.TopologyKey, key)
+		t.addDifference("new volumes are pinned by %s, and no longer by %s.", volume.TopologyKey, key)
 	}
 	for _, setting := range ownerSettings {
 		switch value := strings.TrimSpace(take(setting.theirs, true)); {
 		case value == "":
 		case !strings.Contains(setupScript, setting.variable):
-			t.differs("%s is dropped, as local-path's setup script did not use it. The driver's parameter is %s.",
+			t.addDifference("%s is dropped, as local-path's setup script did not use it. The driver's parameter is %s.",
 				setting.theirs, setting.ours)
 		case !isValid(setting.ours, value):
-			t.differs("%s is dropped: the driver's parameter %s takes only a number.", setting.theirs, setting.ours)
+			t.addDifference("%s is dropped: the driver's parameter %s takes only a number.", setting.theirs,
+				setting.ours)
 		default:
 			ours[setting.ours] = value
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(left)) {
-		t.differs("parameter %s is dropped, as local-path ignored it.", name)
+		t.addDifference("parameter %s is dropped, as local-path ignored it.", name)
 	}
 }
 
@@ -117,7 +118,7 @@ func (t *translation) carryPattern(pattern string, unsafe bool) {
 	ours["pathPattern"] = pattern
 	if !unsafe && !safePattern.MatchString(pattern) {
 		unsafe = true
-		t.differs("its pathPattern does not begin with the claim's namespace and name, "+
+		t.addDifference("its pathPattern does not begin with the claim's namespace and name, "+
 			"which only local-path before v0.0.33 allowed. It gets %s.", unsafeParameter)
 	}
 	if unsafe {
@@ -125,7 +126,7 @@ func (t *translation) carryPattern(pattern string, unsafe bool) {
 	}
 	if !strings.Contains(pattern, ".PVName") {
 		ours["reuseDirectory"] = "true"
-		t.differs("a claim still takes over a directory that its pathPattern lands on, " +
+		t.addDifference("a claim still takes over a directory that its pathPattern lands on, " +
 			"but is refused while another PV owns that directory.")
 	}
 }
@@ -137,7 +138,7 @@ func restored(ours *storagev1.StorageClass) (*storagev1.StorageClass, error) {
 		class.Name != ours.Name || class.Provisioner == "" {
 		return nil, fmt.Errorf("its annotation %s is damaged", originAnnotation)
 	}
-	for _, mark := range defaultMarks {
+	for _, mark := range defaultAnnotations {
 		delete(class.Annotations, mark)
 		if value, marked := ours.Annotations[mark]; marked {
 			metav1.SetMetaDataAnnotation(&class.ObjectMeta, mark, value)
@@ -146,12 +147,12 @@ func restored(ours *storagev1.StorageClass) (*storagev1.StorageClass, error) {
 	return class, nil
 }
 
-var defaultMarks = []string{
+var defaultAnnotations = []string{
 	"storageclass.kubernetes.io/is-default-class", "storageclass.beta.kubernetes.io/is-default-class",
 }
 
 func isDefault(class *storagev1.StorageClass) bool {
-	return slices.ContainsFunc(defaultMarks, func(mark string) bool { return class.Annotations[mark] == "true" })
+	return slices.ContainsFunc(defaultAnnotations, func(mark string) bool { return class.Annotations[mark] == "true" })
 }
 
 // creatable is a copy without what the API server fills in.

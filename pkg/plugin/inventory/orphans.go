@@ -8,7 +8,15 @@ import (
 	"slices"
 	"strings"
 
+	snapshotv1 "github.com/kubernetes-csi/external-snapshotter/client/v8/apis/volumesnapshot/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
 	"github.com/localpath-csi/localpath-csi/pkg/api/nodeapi"
+	"github.com/localpath-csi/localpath-csi/pkg/kube/claims"
+	"github.com/localpath-csi/localpath-csi/pkg/kube/movestore"
+	"github.com/localpath-csi/localpath-csi/pkg/kube/pvinfo"
+	"github.com/localpath-csi/localpath-csi/pkg/kube/pvswap"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
 
@@ -32,38 +40,34 @@ type Orphan struct {
 	Moving volume.State `json:"moving,omitempty"` // in which a move left it
 }
 
-func fromRecord(node string, v nodeapi.Volume) Orphan {
+func fromRecord(kind, node string, v nodeapi.Volume) Orphan {
 	return Orphan{
-		Name: node + ":" + v.Path, Kind: OrphanRecord, Node: node, Path: v.Path, ID: v.ID, Volume: v.Name,
+		Name: node + ":" + v.Path, Kind: kind, Node: node, Path: v.Path, ID: v.ID, Volume: v.Name,
 		Claim: v.Claim, Used: used(v), Moving: v.Moving,
 	}
 }
 
-// suspects is all that lies on the disks, orphan or not.
-func (c Cluster) suspects(ctx context.Context) (List[Orphan], error) {
-	answers, unreachable, err := askAll[nodeapi.Inventory](ctx, c, "volumes")
-	list := newList[Orphan](unreachable)
-	for node, answer := range answers {
-		for _, v := range slices.Concat(answer.Volumes, answer.Arriving) {
-			list.Items = append(list.Items, fromRecord(node, v))
+// listData lists all that lies on the disks, orphan or not.
+func (c Cluster) listData(ctx context.Context) (List[Orphan], error) {
+	list, err := collect(ctx, c, "volumes", func(items []Orphan, node string, found nodeapi.Inventory) []Orphan {
+		for _, v := range slices.Concat(found.Volumes, found.Arriving) {
+			items = append(items, fromRecord(OrphanRecord, node, v))
 		}
-		for _, v := range answer.Snapshots {
-			snapshot := fromRecord(node, v)
-			snapshot.Kind = OrphanSnapshot
-			list.Items = append(list.Items, snapshot)
+		for _, v := range found.Snapshots {
+			items = append(items, fromRecord(OrphanSnapshot, node, v))
 		}
-		for _, stray := range answer.Strays {
-			list.Items = append(list.Items,
-				Orphan{Name: node + ":" + stray, Kind: OrphanDirectory, Node: node, Path: stray})
+		for _, stray := range found.Strays {
+			items = append(items, Orphan{Name: node + ":" + stray, Kind: OrphanDirectory, Node: node, Path: stray})
 		}
-	}
+		return items
+	})
 	slices.SortFunc(list.Items, func(a, b Orphan) int { return cmp.Compare(a.Name, b.Name) })
 	return list, err
 }
 
 // Orphans lists the orphans of all namespaces.
 func (c Cluster) Orphans(ctx context.Context) (List[Orphan], error) {
-	list, err := c.suspects(ctx) // first, so that the owner of whatever a node reports is in what is read next
+	list, err := c.listData(ctx) // first, so that the owner of whatever a node reports is in what is read next
 	if err != nil {
 		return list, err
 	}
@@ -83,7 +87,7 @@ func (c Cluster) FindOrphan(ctx context.Context, name string) (Orphan, error) {
 			"as `kubectl localpath volumes --orphans` prints it", name)
 	}
 	c.Node = node
-	list, err := c.suspects(ctx)
+	list, err := c.listData(ctx)
 	if err != nil {
 		return Orphan{}, err
 	}
@@ -99,7 +103,7 @@ func (c Cluster) FindOrphan(ctx context.Context, name string) (Orphan, error) {
 
 // CheckUnowned refuses a record that anything in the cluster names.
 func (c Cluster) CheckUnowned(ctx context.Context, r Record) error {
-	return c.checkUnowned(ctx, fromRecord(r.Node, r.Volume))
+	return c.checkUnowned(ctx, fromRecord(OrphanRecord, r.Node, r.Volume))
 }
 
 func (c Cluster) checkUnowned(ctx context.Context, o Orphan) error {
@@ -113,7 +117,7 @@ func (c Cluster) checkUnowned(ctx context.Context, o Orphan) error {
 	return nil
 }
 
-// RemoveOrphan erases an orphan. It looks for an owner once more, since a user may have been long in confirming.
+// RemoveOrphan erases an orphan. It looks for an owner once more, since a user may have taken long to confirm.
 func (c Cluster) RemoveOrphan(ctx context.Context, o Orphan) error {
 	if err := c.checkUnowned(ctx, o); err != nil {
 		return err
@@ -122,4 +126,128 @@ func (c Cluster) RemoveOrphan(ctx context.Context, o Orphan) error {
 		return c.Nodes.Run(ctx, o.Node, nil, nil, "delete", string(o.ID))
 	}
 	return c.Nodes.Run(ctx, o.Node, nil, nil, "remove-stray", o.Path)
+}
+
+// owners is all in the cluster that can own data on a disk. In doubt, data counts as owned.
+type owners struct {
+	pvs          []corev1.PersistentVolume
+	byID         map[volume.ID]string // the names of our PVs
+	claims       []corev1.PersistentVolumeClaim
+	moves        []movestore.Summary
+	replacements map[string]*pvswap.Replacement
+	nodes        []corev1.Node
+	contents     []snapshotv1.VolumeSnapshotContent
+}
+
+// readOwners reads the PVs both first and last. Data passes from a claim or an operation to a PV and back,
+// and so cannot slip between the lists.
+func (c Cluster) readOwners(ctx context.Context, of ...Orphan) (_ *owners, err error) {
+	core, o := c.Kube.CoreV1(), &owners{byID: map[volume.ID]string{}}
+	o.pvs = listNext[corev1.PersistentVolume](ctx, &err, core.PersistentVolumes().List)
+	o.claims = listNext[corev1.PersistentVolumeClaim](ctx, &err, core.PersistentVolumeClaims(metav1.NamespaceAll).List)
+	if err == nil {
+		o.moves, err = c.Moves().List(ctx)
+	}
+	if err == nil {
+		o.replacements, err = c.Replacements().Active(ctx)
+	}
+	o.nodes = listNext[corev1.Node](ctx, &err, core.Nodes().List)
+	o.pvs = append(o.pvs, listNext[corev1.PersistentVolume](ctx, &err, core.PersistentVolumes().List)...)
+	if err == nil && slices.ContainsFunc(of, func(data Orphan) bool { return data.Kind == OrphanSnapshot }) {
+		o.contents, err = c.Contents(ctx)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("cannot tell which data is in use: %w", err)
+	}
+	for _, pv := range o.pvs {
+		if id := pvinfo.ID(&pv); id != "" {
+			o.byID[id] = pv.Name
+		}
+	}
+	return o, nil
+}
+
+// of says what owns the data, or nothing for an orphan.
+func (o *owners) of(data Orphan) string {
+	if name := o.byID[data.ID]; name != "" {
+		return "it is the volume of PV " + name
+	}
+	for i := range o.contents {
+		// Until the snapshot is taken, only the UID in its name leads to it.
+		content := &o.contents[i]
+		if data.Kind == OrphanSnapshot &&
+			(ContentID(content) == data.ID ||
+				strings.HasSuffix(data.Volume, "-"+string(content.Spec.VolumeSnapshotRef.UID))) {
+			return "it is the snapshot of VolumeSnapshotContent " + content.Name
+		}
+	}
+	for i := range o.pvs {
+		pv := &o.pvs[i]
+		where := pvinfo.Path(pv)
+		// The name finds a directory that a foreign PV reaches through a link.
+		if where != "" && (pvinfo.Overlap(where, data.Path) || pvinfo.ID(pv) == "" && data.namedFor(pv.Name)) &&
+			o.mayBeOn(pv, data.Node) {
+			return fmt.Sprintf("PV %s names %s", pv.Name, where)
+		}
+	}
+	for i := range o.claims {
+		if why := claimed(&o.claims[i], data); why != "" {
+			return fmt.Sprintf("claim %s/%s %s", o.claims[i].Namespace, o.claims[i].Name, why)
+		}
+	}
+	return o.operationOf(data)
+}
+
+func (o *owners) operationOf(data Orphan) string {
+	for _, m := range o.moves {
+		if m.Includes(data.ID) {
+			return "it is in " + m.Name + ": see `kubectl localpath move --list`"
+		}
+	}
+	for name, r := range o.replacements {
+		hasData := func(pv *corev1.PersistentVolume) bool {
+			return pv != nil && pvinfo.Overlap(pvinfo.Path(pv), data.Path)
+		}
+		if name == data.Volume || data.namedFor(name) || hasData(r.Spec.Old) || hasData(r.Spec.New) {
+			return "VolumeReplacement " + name + " names it, as for an adoption that is under way"
+		}
+	}
+	return ""
+}
+
+func claimed(claim *corev1.PersistentVolumeClaim, data Orphan) string {
+	if pv := claim.Spec.VolumeName; pv != "" {
+		// A bound claim is left to its PV, which tells its data from what a first attempt left on another node.
+		if claim.Status.Phase != corev1.ClaimBound && data.namedFor(pv) {
+			return "waits for its PV " + pv
+		}
+		return ""
+	}
+	// Under a pathPattern, another provisioner's new directory shows only these names.
+	patterned := data.Kind == OrphanDirectory && claim.Annotations[pvinfo.SelectedNode] == data.Node &&
+		claim.Annotations["volume.kubernetes.io/storage-provisioner"] != volume.DriverName &&
+		(strings.Contains(path.Base(data.Path), claim.Namespace) || strings.Contains(path.Base(data.Path), claim.Name))
+	if patterned || data.namedFor(claims.VolumeName(claim)) {
+		return "is still being provisioned"
+	}
+	return ""
+}
+
+// namedFor reports whether the data bears a PV's name, in its record or as both provisioners name directories.
+func (o Orphan) namedFor(pv string) bool {
+	base := path.Base(o.Path)
+	return o.Volume == pv || base == pv || strings.HasPrefix(base, pv+"_")
+}
+
+// mayBeOn is false only for a PV that is known to be on other nodes.
+func (o *owners) mayBeOn(pv *corev1.PersistentVolume, name string) bool {
+	if pvinfo.Names(pv, name) {
+		return true
+	}
+	node := FindNode(o.nodes, name)
+	if node == nil || pvinfo.Allows(pv, node) {
+		return true
+	}
+	// If it allows no node, its own may have been renamed.
+	return !slices.ContainsFunc(o.nodes, func(other corev1.Node) bool { return pvinfo.Allows(pv, &other) })
 }

@@ -1,16 +1,21 @@
-// Package moveplan gives package placement what it needs from a consumer's machine, and paces a plan's steps.
+// Package moveplan gives package placement what it needs from a user's machine, and paces a plan's steps.
 package moveplan
 
 import (
 	"context"
 	"fmt"
+	"slices"
 
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
 
 	"github.com/localpath-csi/localpath-csi/pkg/api/nodeapi"
 	"github.com/localpath-csi/localpath-csi/pkg/kube/placement"
 	"github.com/localpath-csi/localpath-csi/pkg/kube/pvinfo"
 	"github.com/localpath-csi/localpath-csi/pkg/plugin/inventory"
+	"github.com/localpath-csi/localpath-csi/pkg/plugin/nodeexec"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
 
@@ -43,21 +48,15 @@ func read(ctx context.Context, c inventory.Cluster) (placement.Objects, error) {
 type nodes struct{ inventory.Cluster }
 
 func (n nodes) Volumes(ctx context.Context, node string) (found nodeapi.Inventory, err error) {
-	err = n.ask(ctx, node, nil, &found, "volumes")
+	err = nodeexec.RunWithin(ctx, n.Nodes, n.Timeout, node, nil, &found, "volumes")
 	return found, err
 }
 
 func (n nodes) Capacity(
 	ctx context.Context, node string, kinds []nodeapi.VolumeKind,
 ) (offers []nodeapi.KindCapacity, err error) {
-	err = n.ask(ctx, node, kinds, &offers, "offers")
+	err = nodeexec.RunWithin(ctx, n.Nodes, n.Timeout, node, kinds, &offers, "offers")
 	return offers, err
-}
-
-func (n nodes) ask(ctx context.Context, node string, input, answer any, command string) error {
-	ctx, cancel := context.WithTimeoutCause(ctx, n.Timeout, fmt.Errorf("no answer within %v", n.Timeout))
-	defer cancel()
-	return n.Nodes.Run(ctx, node, input, answer, command)
 }
 
 // ReadOutcome learns from the PVs how a move ended that has been deleted.
@@ -77,4 +76,72 @@ func ReadOutcome(ctx context.Context, c inventory.Cluster, step *placement.Step)
 		step.Reasons = []string{"the claim's events say why"}
 	}
 	return nil
+}
+
+// Unready says what the first of the remaining steps must wait for, or gives "". A StatefulSet's Ready pod may be
+// stopped only while the other replicas are Ready too, apart from those that have yet to move.
+func Unready(ctx context.Context, c inventory.Cluster, left []*placement.Step) (string, error) {
+	var namespaces []string
+	for _, v := range left[0].Volumes {
+		if v.Claim.Namespace != "" && !slices.Contains(namespaces, v.Claim.Namespace) {
+			namespaces = append(namespaces, v.Claim.Namespace)
+		}
+	}
+	for _, namespace := range namespaces {
+		sets, err := c.Kube.AppsV1().StatefulSets(namespace).List(ctx, metav1.ListOptions{})
+		if err != nil {
+			return "", err
+		}
+		pods, err := c.Kube.CoreV1().Pods(namespace).List(ctx, metav1.ListOptions{})
+		if err != nil {
+			return "", err
+		}
+		for i := range sets.Items {
+			if what := unreadyReplica(&sets.Items[i], pods.Items, left); what != "" {
+				return what, nil
+			}
+		}
+	}
+	return "", nil
+}
+
+func unreadyReplica(set *appsv1.StatefulSet, pods []corev1.Pod, left []*placement.Step) (what string) {
+	stops, count := false, int32(0)
+	for i := range pods {
+		pod := &pods[i]
+		if !metav1.IsControlledBy(pod, set) {
+			continue
+		}
+		count++
+		turn := slices.IndexFunc(left, func(step *placement.Step) bool {
+			return step.State == placement.Planned && uses(step, pod)
+		})
+		switch {
+		case ready(pod):
+			stops = stops || turn == 0
+		case turn < 0:
+			what = fmt.Sprintf("pod %s/%s to be Ready", pod.Namespace, pod.Name)
+		}
+	}
+	switch {
+	case !stops:
+		return ""
+	case what == "" && count < ptr.Deref(set.Spec.Replicas, 1):
+		return fmt.Sprintf("StatefulSet %s/%s to have all its pods", set.Namespace, set.Name)
+	}
+	return what
+}
+
+func uses(step *placement.Step, pod *corev1.Pod) bool {
+	return slices.ContainsFunc(pod.Spec.Volumes, func(v corev1.Volume) bool {
+		return v.PersistentVolumeClaim != nil && slices.ContainsFunc(step.Volumes, func(moving placement.Volume) bool {
+			return moving.Claim == volume.Claim{Namespace: pod.Namespace, Name: v.PersistentVolumeClaim.ClaimName}
+		})
+	})
+}
+
+func ready(pod *corev1.Pod) bool {
+	return pod.DeletionTimestamp == nil && slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
+		return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue
+	})
 }

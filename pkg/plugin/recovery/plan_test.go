@@ -1,6 +1,8 @@
 package recovery
 
 import (
+	"context"
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"regexp"
@@ -11,7 +13,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/localpath-csi/localpath-csi/pkg/api/nodeapi"
+	"github.com/localpath-csi/localpath-csi/pkg/api/v1alpha1"
 	"github.com/localpath-csi/localpath-csi/pkg/kube/pvinfo"
+	"github.com/localpath-csi/localpath-csi/pkg/plugin/nodeexec"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
 
@@ -108,7 +112,7 @@ func TestPlans(t *testing.T) {
 		}, "", `\S+ rebind .*kept under Retain.*`},
 		{"pods left by an interruption", func(s *site, v *nodeapi.Volume) {
 			pv, _ := s.bound(s.put("a", v), "a")
-			pv.Annotations = map[string]string{recoveredFrom: "gone"}
+			pv.Annotations = map[string]string{v1alpha1.RecoveredFromAnnotation: "gone"}
 			s.pod("stuck", "data", "gone", corev1.PodRunning)
 			s.pod("well", "data", "a", corev1.PodRunning)
 		}, "", `\S+ finish \[shop/stuck\].*`},
@@ -258,5 +262,21 @@ func TestNoPlanTakesAClaimThatWorksOrBindsOneTwice(t *testing.T) {
 			}
 			works[item.Claim.Name] = works[item.Claim.Name] || item.Action != Skip
 		}
+	}
+}
+
+// forbiddenNodes may not be reached by this user.
+type forbiddenNodes struct{ *site }
+
+func (forbiddenNodes) Run(_ context.Context, node string, _, _ any, _ ...string) error {
+	return fmt.Errorf("node %s: %w", node, nodeexec.ErrForbidden)
+}
+
+func TestAUserWhoMayNotAskTheNodesGetsNoPlan(t *testing.T) {
+	s := newSite(t)
+	c, _ := s.cluster()
+	c.Nodes = forbiddenNodes{s}
+	if _, err := PlanForget(t.Context(), c, "gone"); !errors.Is(err, nodeexec.ErrForbidden) {
+		t.Errorf("got %v", err)
 	}
 }

@@ -9,9 +9,13 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
+	"time"
 
+	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -21,21 +25,21 @@ import (
 	"k8s.io/client-go/tools/remotecommand"
 	"k8s.io/client-go/util/exec"
 	"k8s.io/streaming/pkg/httpstream"
+
+	"github.com/localpath-csi/localpath-csi/pkg/api/v1alpha1"
 )
 
-// Where deploy/install.yaml puts the driver.
 const (
-	Namespace = "localpath-system"
-	Container = "driver"
-
-	podSelector = "app.kubernetes.io/name=localpath-csi,app.kubernetes.io/component=node"
-	program     = "localpath-csi"
+	// Container is the driver's, in a node plugin's pod.
+	Container     = "driver"
+	program       = "localpath-csi"
+	parallelCalls = 64
 )
 
 // Two of the reasons for which Run cannot reach a node.
 var (
 	ErrNoDriver  = errors.New("the driver is not running there")
-	ErrForbidden = errors.New("you may not list the pods of namespace " + Namespace + " and exec in them")
+	ErrForbidden = errors.New("you may not list the pods of namespace " + v1alpha1.Namespace + " and exec in them")
 )
 
 // RefusalError is a failure that the node's subcommand itself reported.
@@ -64,32 +68,30 @@ func (c *Client) Drivers(ctx context.Context) (map[string]*corev1.Pod, error) {
 	if c.drivers != nil {
 		return c.drivers, nil
 	}
-	list, err := c.kube.CoreV1().Pods(Namespace).List(ctx, metav1.ListOptions{LabelSelector: podSelector})
+	list, err := c.kube.CoreV1().Pods(v1alpha1.Namespace).List(ctx,
+		metav1.ListOptions{LabelSelector: v1alpha1.NodePluginSelector})
+	if apierrors.IsForbidden(err) {
+		return nil, ErrForbidden
+	}
 	if err != nil {
-		return nil, nameForbidden(err)
+		return nil, err
 	}
 	c.drivers = map[string]*corev1.Pod{}
 	for i := range list.Items {
 		pod := &list.Items[i]
 		if node := pod.Spec.NodeName; node != "" &&
-			(c.drivers[node] == nil || Runs(pod) && pod.DeletionTimestamp == nil) {
+			(c.drivers[node] == nil || IsRunning(pod) && pod.DeletionTimestamp == nil) {
 			c.drivers[node] = pod
 		}
 	}
 	return c.drivers, nil
 }
 
-// Runs reports whether a driver's pod, which may be nil, last said that its driver was running.
-func Runs(pod *corev1.Pod) bool {
-	if pod == nil {
-		return false
-	}
-	for _, status := range pod.Status.ContainerStatuses {
-		if status.Name == Container {
-			return status.State.Running != nil
-		}
-	}
-	return false
+// IsRunning reports whether the driver's container runs in a pod, which may be nil.
+func IsRunning(pod *corev1.Pod) bool {
+	return pod != nil && slices.ContainsFunc(pod.Status.ContainerStatuses, func(status corev1.ContainerStatus) bool {
+		return status.Name == Container && status.State.Running != nil
+	})
 }
 
 // Run runs `localpath-csi ARGS` on a node, with stdin as JSON on its input, and decodes its output into answer.
@@ -131,7 +133,7 @@ func (c *Client) Stream(
 	}
 	var stderr bytes.Buffer
 	err = ErrNoDriver
-	if pod := drivers[node]; Runs(pod) {
+	if pod := drivers[node]; IsRunning(pod) {
 		streams := remotecommand.StreamOptions{Stdin: stdin, Stdout: stdout, Stderr: &stderr}
 		err = c.exec(ctx, pod, append([]string{program, args[0], "--output=json"}, args[1:]...), streams)
 	}
@@ -142,7 +144,7 @@ func (c *Client) Stream(
 		c.mu.Lock()
 		c.drivers = nil // the pod may have been replaced
 		c.mu.Unlock()
-		return nil, nameForbidden(err)
+		return nil, err
 	}
 	return stderr.Bytes(), nil
 }
@@ -151,15 +153,19 @@ func (c *Client) exec(
 	ctx context.Context, pod *corev1.Pod, command []string, streams remotecommand.StreamOptions,
 ) error {
 	url := c.kube.CoreV1().RESTClient().Post().Namespace(pod.Namespace).Resource("pods").Name(pod.Name).
-		SubResource("exec").
-		VersionedParams(&corev1.PodExecOptions{
-			Container: Container, Command: command, Stdin: streams.Stdin != nil, Stdout: true, Stderr: true,
-		}, scheme.ParameterCodec).URL()
+		SubResource("exec").VersionedParams(&corev1.PodExecOptions{
+		Container: Container, Command: command, Stdin: streams.Stdin != nil, Stdout: true, Stderr: true,
+	}, scheme.ParameterCodec).URL()
 	webSocket, err := remotecommand.NewWebSocketExecutor(c.config, http.MethodGet, url.String())
 	if err != nil {
 		return err
 	}
-	spdy, err := remotecommand.NewSPDYExecutor(c.config, http.MethodPost, url)
+	post, config := &forbiddenDetector{}, rest.CopyConfig(c.config)
+	config.Wrap(func(next http.RoundTripper) http.RoundTripper {
+		post.next = next
+		return post
+	})
+	spdy, err := remotecommand.NewSPDYExecutor(config, http.MethodPost, url)
 	if err != nil {
 		return err
 	}
@@ -180,16 +186,75 @@ func (c *Client) exec(
 	if err != nil && ctx.Err() != nil {
 		return context.Cause(ctx)
 	}
-	if _, dial, failed := strings.Cut(fmt.Sprint(err), "dial tcp "); failed &&
-		strings.Contains(err.Error(), "Internal error occurred") {
-		return errors.New("the API server cannot reach its kubelet at " + dial) // in place of the whole URL
+	if post.forbidden.Load() {
+		return ErrForbidden
+	}
+	return shortenDialError(err)
+}
+
+// forbiddenDetector notes the API server's refusal of an exec, of which the SPDY executor keeps only the text.
+type forbiddenDetector struct {
+	next      http.RoundTripper
+	forbidden atomic.Bool
+}
+
+func (d *forbiddenDetector) RoundTrip(request *http.Request) (*http.Response, error) {
+	response, err := d.next.RoundTrip(request)
+	// A kubelet that refuses the API server does so in plain text.
+	d.forbidden.Store(err == nil && response.StatusCode == http.StatusForbidden &&
+		response.Header.Get("Content-Type") == "application/json")
+	return response, err
+}
+
+// shortenDialError drops the kubelet's long URL from the API server's failure to reach it. client-go passes that on as
+// bare text. Only the wording depends on the match.
+func shortenDialError(err error) error {
+	before, address, found := strings.Cut(fmt.Sprint(err), "dial tcp ")
+	if found && strings.Contains(before, "Internal error occurred") {
+		return errors.New("the API server cannot reach its kubelet at " + address)
 	}
 	return err
 }
 
-func nameForbidden(err error) error {
-	if apierrors.IsForbidden(err) {
-		return ErrForbidden
+// Runner runs a subcommand on a node, as Client does.
+type Runner interface {
+	Run(ctx context.Context, node string, stdin, answer any, args ...string) error
+}
+
+// Driver is a Runner that also knows the driver's pods.
+type Driver interface {
+	Runner
+	Drivers(ctx context.Context) (map[string]*corev1.Pod, error)
+}
+
+// Answer is what one node said, or why it said nothing.
+type Answer[T any] struct {
+	Node  string
+	Value T
+	Err   error
+}
+
+// RunWithin is Run with a timeout, which its error names.
+func RunWithin(
+	ctx context.Context, runner Runner, timeout time.Duration, node string, stdin, answer any, args ...string,
+) error {
+	ctx, cancel := context.WithTimeoutCause(ctx, timeout, fmt.Errorf("no answer within %v", timeout))
+	defer cancel()
+	return runner.Run(ctx, node, stdin, answer, args...)
+}
+
+// Ask runs a subcommand on all these nodes at once, each with the timeout. The answers are in the nodes' order.
+func Ask[T any](ctx context.Context, runner Runner, names []string, timeout time.Duration, args ...string) []Answer[T] {
+	answers := make([]Answer[T], len(names))
+	var calls errgroup.Group
+	calls.SetLimit(parallelCalls)
+	for i, node := range names {
+		calls.Go(func() error {
+			answers[i].Node = node
+			answers[i].Err = RunWithin(ctx, runner, timeout, node, nil, &answers[i].Value, args...)
+			return nil
+		})
 	}
-	return err
+	_ = calls.Wait() // each failure is in its answer
+	return answers
 }
