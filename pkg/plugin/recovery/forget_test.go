@@ -65,9 +65,9 @@ func TestForgetListsOnlyWhatIsTheNodes(t *testing.T) {
 	contents := make([]snapshotv1.VolumeSnapshotContent, 4)
 	for i, owner := range []string{"c", "", "a", ""} {
 		contents[i].Name, contents[i].Labels = fmt.Sprint(i), map[string]string{volume.TopologyKey: owner}
-		contents[i].Spec.Source.VolumeHandle = string(v.ID)
+		contents[i].Spec.Source.VolumeHandle = new(string(v.ID))
 	}
-	contents[3].Spec.Source.VolumeHandle = string(newVolume("other", "other").ID)
+	contents[3].Spec.Source.VolumeHandle = new(string(newVolume("other", "other").ID))
 	c, _ := s.cluster()
 	f, err := forgetting(t, c, "c", contents...)
 	testenv.Must(t, err)
