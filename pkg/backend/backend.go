@@ -1,5 +1,6 @@
 // Package backend is the interface between the engine and the ways in which a volume's data is kept.
 // The engine tells backends apart only by their Traits and by the optional interfaces that they implement.
+// Records also depend on the name: see volume.Volume.Hard and volume.Volume.FixedPath.
 package backend
 
 import (

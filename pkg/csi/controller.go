@@ -199,7 +199,7 @@ func (c *controller) GetCapacity(_ context.Context, request *csi.GetCapacityRequ
 	case !c.includesThisNode(request.GetAccessibleTopology()):
 	case invalid != nil:
 		// Room gets CreateVolume called, whose message reaches the claim. No room would pass for a full disk.
-		capacity = engine.Capacity{Available: engine.Unlimited, Largest: engine.Unlimited}
+		capacity = engine.Capacity{Available: volume.Unlimited, Largest: volume.Unlimited}
 	default:
 		capacity = c.engine.Capacity(class)
 	}

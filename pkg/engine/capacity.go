@@ -16,9 +16,6 @@ type Capacity struct {
 	Largest   int64 // the largest volume that fits now
 }
 
-// Unlimited is the Largest of a class whose sizes are not reserved.
-const Unlimited = 1 << 62
-
 // Capacity says what room the node has for volumes of a class.
 func (e *Engine) Capacity(class volume.Class) (capacity Capacity) {
 	// Unless a parameter names the class's entry, the call does not say which it is, so any disk may serve.
@@ -26,7 +23,8 @@ func (e *Engine) Capacity(class volume.Class) (capacity Capacity) {
 	if class.ConfigEntry != "" {
 		var err error
 		if p, err = e.planClass(class, ""); err != nil {
-			return Capacity{Available: Unlimited, Largest: Unlimited} // so that Create is called to say why
+			// so that Create is called to say why
+			return Capacity{Available: volume.Unlimited, Largest: volume.Unlimited}
 		}
 	}
 	disks := e.pool.Candidates()
@@ -41,7 +39,7 @@ func (e *Engine) Capacity(class volume.Class) (capacity Capacity) {
 		capacity.Largest = max(capacity.Largest, o.Room)
 	}
 	if !class.Hard && len(offers) > 0 {
-		capacity.Largest = Unlimited
+		capacity.Largest = volume.Unlimited
 	}
 	return capacity
 }

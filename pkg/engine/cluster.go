@@ -14,7 +14,7 @@ import (
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
 
-// Cluster is what the engine needs to ask Kubernetes, for classes that come from local-path.
+// Cluster answers the engine's questions about claims, and about who owns a directory.
 // It may also be a ClaimGuard, a PodCluster and a SELinuxCluster.
 type Cluster interface {
 	Claim(ctx context.Context, claim volume.Claim) (volume.ClaimDetails, error)
@@ -25,7 +25,7 @@ type Cluster interface {
 
 // A ClaimGuard is a Cluster that knows of data which earlier claims have left, on any node.
 type ClaimGuard interface {
-	// CheckNewClaim fails if a claim must wait for such data. Otherwise it asks no one.
+	// CheckNewClaim fails if a claim must wait for such data. A claim with none costs no API request.
 	CheckNewClaim(context.Context, volume.Claim) error
 }
 
@@ -112,7 +112,8 @@ func (e *Engine) update(id volume.ID, filter catalog.Filter, edit func(*volume.V
 	})
 }
 
-// SetMembership confirms every volume if the node's place in a cluster has changed: a missing PV then proves nothing.
+// SetMembership notes which Node of which cluster this is. A change clears the marks of new volumes, since a missing
+// PV then proves nothing.
 func (e *Engine) SetMembership(membership string) error { return e.state.SetMembership(membership) }
 
 // Joining reports whether the node has entered a cluster since the last call of Joined.

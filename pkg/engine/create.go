@@ -157,7 +157,7 @@ func (e *Engine) earlierData(ctx context.Context, disks pool.Candidates, p plan)
 	return Volume{}, cmp.Or(guard.CheckNewClaim(ctx, p.Class.Claim), err) // the guard's refusal has the command
 }
 
-// build records a new volume, and makes its empty draft. That is perhaps filled, and then finished or aborted.
+// build records a new volume and makes its empty draft. The caller may fill it, and must then finish or abort it.
 func (e *Engine) build(ctx context.Context, s *pool.Store, v *volume.Volume) error {
 	if err := s.AddRecord(v); err != nil {
 		return err
@@ -179,8 +179,8 @@ func (e *Engine) build(ctx context.Context, s *pool.Store, v *volume.Volume) err
 	return s.Space.Confirm()
 }
 
-// marksNew reports whether the state folder notes a volume until it is in use. In a cluster that clears away one that
-// gets no PV. Anywhere, it keeps a retry from making a second volume while the first one's disk is away.
+// marksNew reports whether a volume is marked as new in the state folder. In a cluster, the mark lets one that gets
+// no PV be deleted. It also keeps a retry from making a second volume while the first one's disk is away.
 func (e *Engine) marksNew(v *volume.Volume) bool {
 	if e.options.Cluster != nil {
 		return v.Claim != (volume.Claim{}) && v.Move == ""

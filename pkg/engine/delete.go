@@ -118,7 +118,7 @@ func leaveFilesystem(s *pool.Store, v *volume.Volume) error {
 func (e *Engine) moveToTrash(s *pool.Store, v *volume.Volume) error {
 	if was := v.State; was != volume.Deleting {
 		v = catalog.WithState(v, volume.Deleting)
-		if was != volume.Ready { // No claim has lost it, so it is not kept.
+		if was != volume.Ready { // a move's copy is not kept for restoring
 			v.KeepSeconds = 0
 		}
 		// Memory goes first: if the write fails it may still have landed, so the volume must mount no more.

@@ -1,7 +1,7 @@
 // Package engine runs the life of volumes on one node, with a file for each verb.
 // It knows neither gRPC nor Kubernetes nor any concrete backend, and its errors carry a volume.Kind.
 //
-// Its parts know nothing of it. Each imports only those before it: task, catalog, space, pool, then capture and mount.
+// Its subpackages never import it. Each imports only earlier ones: task, catalog, space, pool, then capture and mount.
 //
 // A draft is the data of a volume or snapshot that is not yet at its path. The states of a record are:
 //
@@ -69,7 +69,7 @@ type Options struct {
 	Unfit error
 	// KeepFreePercent is the share of each disk that hard volumes may not reserve. If nil, it depends on the disk.
 	KeepFreePercent *int64
-	// NodeRunning, if set, keeps this node from taking the disk of another that runs while that one's driver restarts.
+	// NodeRunning, if set, reports whether a node is up, so that its disk is not taken while its driver restarts.
 	NodeRunning func(name string) bool
 	Cluster     Cluster // nil without Kubernetes
 	Peers       Peers   // nil if no other node can be reached
@@ -174,7 +174,7 @@ func (e *Engine) Configure(c *config.Config) { e.pool.Configure(c) }
 // The volumes of a disk so replaced count as gone, and their deletion succeeds.
 func (e *Engine) AcceptDisk(diskPath string) error { return e.pool.Accept(diskPath) }
 
-// change runs a call that needs a volume to itself.
+// change runs call with the volume locked and its disk held open.
 func (e *Engine) change(id volume.ID, filter catalog.Filter, call func(*pool.Store, *volume.Volume) error) error {
 	return e.locked(id, e.locks.Try, func(s *pool.Store) error {
 		v, err := s.Get(id, filter)
@@ -203,7 +203,7 @@ func (e *Engine) locked(id volume.ID, lock lockFunc, call func(*pool.Store) erro
 }
 
 // changeInBackground is change for a clean-up. It does nothing if a call has removed the volume meanwhile.
-// A caller cannot foresee it, so it takes the lock as an update, for which calls wait.
+// It locks with TryUpdate, so that a call which comes meanwhile waits briefly, and does not fail as busy.
 func (e *Engine) changeInBackground(s *pool.Store, id volume.ID, call func(*pool.Store, *volume.Volume) error) error {
 	unlock, err := e.locks.TryUpdate(task.Volume, id.Key())
 	if err != nil {

@@ -32,7 +32,7 @@ const (
 // IncomingRequest asks for room for a volume that is moving here.
 type IncomingRequest struct {
 	Move      string
-	Like      *volume.Volume // as its node has it
+	Source    *volume.Volume // as its node has it
 	UsedBytes int64
 	Claim     volume.Claim // that it is bound to now
 }
@@ -52,7 +52,7 @@ func (e *Engine) CreateIncoming(ctx context.Context, a IncomingRequest) (Volume,
 	disks := e.pool.Candidates()
 	defer disks.Release()
 	if s, v := a.findCopy(disks); v != nil {
-		if v.State != volume.Incoming || v.Size >= a.Like.Size {
+		if v.State != volume.Incoming || v.Size >= a.Source.Size {
 			return describe(s, v), s.Disk.SetState(v)
 		}
 		// The source has grown since, and its copy must have the size that the claim now has.
@@ -71,7 +71,7 @@ func (e *Engine) CreateIncoming(ctx context.Context, a IncomingRequest) (Volume,
 	if err != nil {
 		return Volume{}, err
 	}
-	p.filled, p.holds = true, a.UsedBytes
+	p.filled, p.contentBytes = true, a.UsedBytes
 	s, v, err := e.begin(ctx, disks, p)
 	if err != nil {
 		return Volume{}, err
@@ -88,7 +88,7 @@ func (e *Engine) CreateIncoming(ctx context.Context, a IncomingRequest) (Volume,
 }
 
 func (a IncomingRequest) request() (Request, error) {
-	v := a.Like
+	v := a.Source
 	if a.Move == "" || !v.ID.Valid() || v.Snapshot || v.ID.Key() != volume.Key(v.Name) {
 		return Request{}, volume.ErrInvalid.Errorf("%q is no volume of a move", v.ID)
 	}
@@ -108,8 +108,8 @@ func (a IncomingRequest) request() (Request, error) {
 // findCopy finds the volume that an earlier CreateIncoming has made for this move.
 func (a IncomingRequest) findCopy(disks pool.Candidates) (*pool.Store, *volume.Volume) {
 	for _, d := range disks {
-		v, _ := d.Lookup(a.Like.ID.Key()) // findExisting reports damage
-		if v != nil && v.Move == a.Move && v.Source == a.Like.ID && (v.State.Moving() || v.State == volume.Ready) {
+		v, _ := d.Lookup(a.Source.ID.Key()) // findExisting reports damage
+		if v != nil && v.Move == a.Move && v.Source == a.Source.ID && (v.State.Moving() || v.State == volume.Ready) {
 			return d.Store, v
 		}
 	}
@@ -154,7 +154,7 @@ func (e *Engine) Unfence(id volume.ID) error { return e.transition(id, volume.Fe
 // Activate puts an Arrived volume in service. The caller is sure that its source stays fenced.
 func (e *Engine) Activate(id volume.ID) error { return e.transition(id, volume.Arrived, volume.Ready) }
 
-// transition changes memory last: a last pass must never rely on a fence that a restart would lift.
+// transition updates the disk before memory, so that a last pass never relies on a fence that is not durable.
 func (e *Engine) transition(id volume.ID, from, to volume.State) error {
 	return e.change(id, catalog.Any, func(s *pool.Store, v *volume.Volume) error {
 		switch {

@@ -20,7 +20,7 @@ func startApart(t *testing.T) *node {
 }
 
 func (n *node) expect(v Volume) (Volume, error) {
-	return n.CreateIncoming(n.t.Context(), IncomingRequest{Move: "move-1", Like: v.Volume, UsedBytes: v.UsedBytes})
+	return n.CreateIncoming(n.t.Context(), IncomingRequest{Move: "move-1", Source: v.Volume, UsedBytes: v.UsedBytes})
 }
 
 // transfer streams v to its copy, and calls stop once the copy has caught up. It gives the receiver's error.

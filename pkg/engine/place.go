@@ -23,11 +23,11 @@ const defaultHardSize = 1 << 30
 // plan is a request with all that it takes from the configuration and the cluster.
 type plan struct {
 	Request
-	directory string
-	filled    bool
-	holds     int64    // what it will be filled with, if that is known
-	paths     []string // the disks that it may go to
-	nowhere   string   // why there are none
+	directory    string
+	filled       bool
+	contentBytes int64    // what it will be filled with, if that is known
+	paths        []string // the disks that it may go to
+	nowhere      string   // why there are none
 }
 
 func (e *Engine) plan(ctx context.Context, request Request) (p plan, err error) {
@@ -134,7 +134,7 @@ func (e *Engine) beginOn(ctx context.Context, d pool.Candidate, p plan, hasAlter
 	if err != nil {
 		return nil, err
 	}
-	done, err := p.claim(d, v)
+	done, err := p.reserve(d, v)
 	if err != nil {
 		return nil, err
 	}
@@ -145,7 +145,7 @@ func (e *Engine) beginOn(ctx context.Context, d pool.Candidate, p plan, hasAlter
 	return v, nil
 }
 
-// volumeOn describes the volume as a disk would make it, if that has room once so many more bytes are free.
+// volumeOn describes the volume that d would make, or fails if it would not fit with freed more bytes available.
 func (p *plan) volumeOn(d pool.Candidate, freed int64) (*volume.Volume, error) {
 	o, err := d.Offer(p.Class, freed)
 	if err != nil {
@@ -155,7 +155,7 @@ func (p *plan) volumeOn(d pool.Candidate, freed int64) (*volume.Volume, error) {
 	if err != nil {
 		return nil, err
 	}
-	needs := p.holds
+	needs := p.contentBytes
 	if p.Class.Hard {
 		needs = size
 	}
@@ -186,8 +186,8 @@ func (p *plan) volumeAfterMakingRoom(d pool.Candidate) (v *volume.Volume, err er
 	return v, err
 }
 
-// claim makes v the owner of its path and of its size. The caller calls done as for space.Account.Reserve.
-func (p *plan) claim(d pool.Candidate, v *volume.Volume) (done func(), err error) {
+// reserve makes v the owner of its path and of its size. The caller calls done as for space.Account.Reserve.
+func (p *plan) reserve(d pool.Candidate, v *volume.Volume) (done func(), err error) {
 	if !v.Hard() {
 		return func() {}, d.Store.Claim(v)
 	}

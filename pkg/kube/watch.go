@@ -112,7 +112,7 @@ func (r Resource[Object, List]) Cache(options CacheOptions[Object]) *Cache[Objec
 	return &Cache[Object]{options: options, follow: r.Follow, store: cache.NewStore(cache.MetaNamespaceKeyFunc)}
 }
 
-// Run follows the objects until ctx ends. The others share its watch, and also hear of objects that it does not keep.
+// Run fills the Cache until ctx ends. The other followers share its watch, and also see what it does not keep.
 func (c *Cache[Object]) Run(ctx context.Context, others ...Follower[Object]) {
 	c.follow(ctx, Follower[Object]{
 		Fields: c.options.Fields, trim: c.options.Trim,

@@ -147,7 +147,7 @@ func (r *moveRun) toCancel(ctx context.Context) (steps []*placement.Step, err er
 	}
 	all = slices.DeleteFunc(all, func(m movestore.Summary) bool { return m.Ended() })
 	is := func(m movestore.Summary, name volume.Claim) bool {
-		return m.Name == name.Name || slices.Contains(m.Claims, name)
+		return m.Name == name.Name || slices.Contains(m.Claims, name) || slices.Contains(m.Requested, name)
 	}
 	for _, name := range r.request.Claims {
 		if !slices.ContainsFunc(all, func(m movestore.Summary) bool { return is(m, name) }) {
@@ -156,7 +156,7 @@ func (r *moveRun) toCancel(ctx context.Context) (steps []*placement.Step, err er
 		}
 	}
 	for _, m := range all {
-		if m.From == r.request.From ||
+		if r.request.From != "" && m.From == r.request.From ||
 			slices.ContainsFunc(r.request.Claims, func(name volume.Claim) bool { return is(m, name) }) {
 			steps = append(steps, placement.Of(m))
 		}

@@ -7,6 +7,8 @@ import (
 
 	"github.com/localpath-csi/localpath-csi/pkg/api/v1alpha1"
 	"github.com/localpath-csi/localpath-csi/pkg/kube/movestore"
+	"github.com/localpath-csi/localpath-csi/pkg/volume"
+	"github.com/localpath-csi/localpath-csi/tests/kubetest"
 )
 
 func TestProgressWithNoTerminalIsAFewPlainLines(t *testing.T) {
@@ -45,5 +47,19 @@ func TestMoveRefusesBadArguments(t *testing.T) {
 		if err := root.Execute(); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("move %s: got %v, want %q", args, err, want)
 		}
+	}
+}
+
+func TestCancelFindsOnlyTheNamedOneOfMovesThatAreNotPlannedYet(t *testing.T) {
+	api := kubetest.NewServer(t)
+	for _, name := range []string{"a", "b"} {
+		m := &v1alpha1.VolumeMove{Spec: v1alpha1.VolumeMoveSpec{Claims: []volume.Claim{{Namespace: "n", Name: name}}}}
+		m.Name = "move-" + name
+		api.Put(m)
+	}
+	r := moveRun{moves: movestore.New(api.Client, "ours")}
+	r.request.Claims = []volume.Claim{{Namespace: "n", Name: "b"}}
+	if steps, err := r.toCancel(t.Context()); err != nil || len(steps) != 1 || steps[0].Move != "move-b" {
+		t.Errorf("got %+v, %v", steps, err)
 	}
 }

@@ -1,6 +1,6 @@
 // Package transfer connects node plugins to each other, for gRPC over mutual TLS.
 //
-// There is no certificate authority. Each plugin makes a key when it starts, and the others pin the fingerprint that a
+// There is no certificate authority. Each driver makes a key when it starts, and the others pin the fingerprint that a
 // Directory gives for its node. A server knows its caller before it reads a request.
 package transfer
 
@@ -86,7 +86,7 @@ func fingerprint(certificate *x509.Certificate) string {
 	return "sha256:" + hex.EncodeToString(sum[:])
 }
 
-// Dial gives a connection to a node's plugin, which takes no other key than the one that it has published.
+// Dial gives a connection to a node's driver, which takes no other key than the one that it has published.
 func (e *Endpoint) Dial(ctx context.Context, node string) (*grpc.ClientConn, error) {
 	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
 	defer cancel()

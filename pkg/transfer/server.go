@@ -28,7 +28,7 @@ const (
 // A caller is looked up once for each connection, so a connection takes new calls only for this long.
 const maxConnectionAge = time.Minute
 
-// ServerOptions make a server that only other nodes' plugins can call.
+// ServerOptions make a server that only other nodes' drivers can call.
 func (e *Endpoint) ServerOptions() []grpc.ServerOption {
 	return []grpc.ServerOption{
 		grpc.Creds(e.newAuthenticator()), grpc.ConnectionTimeout(e.handshakeTimeout),

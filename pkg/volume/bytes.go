@@ -16,3 +16,6 @@ func FormatBytes(bytes int64) string {
 	}
 	return strings.TrimSuffix(strconv.FormatFloat(value, 'f', 1, 64), ".0") + unit
 }
+
+// Unlimited is the capacity that is reported where sizes are not reserved.
+const Unlimited = 1 << 62

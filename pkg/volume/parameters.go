@@ -3,10 +3,10 @@ package volume
 import (
 	"cmp"
 	"errors"
-	"fmt"
 	"math"
 	"path"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"text/template"
@@ -23,7 +23,7 @@ var classParameters = map[string]func(*Class, string) error{
 	},
 	"backend": func(c *Class, text string) error {
 		c.Backend = Backend(text)
-		return oneOf(c.Backend, Quota, Image)
+		return oneOf(text, string(Quota), string(Image))
 	},
 	"fstype": func(c *Class, text string) error {
 		c.FSType = text
@@ -74,9 +74,9 @@ var unsupportedParameters = map[string]string{
 	"permPattern":     "use mode",
 }
 
-func oneOf[Text ~string](text Text, first, second Text) error {
-	if text != first && text != second {
-		return fmt.Errorf("use %s or %s", first, second)
+func oneOf(text string, allowed ...string) error {
+	if !slices.Contains(allowed, text) {
+		return errors.New("use " + strings.Join(allowed, " or "))
 	}
 	return nil
 }

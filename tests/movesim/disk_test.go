@@ -127,7 +127,7 @@ func (d disk) list(wanted func(*stored) bool) (all []engine.Volume) {
 func (d disk) CreateIncoming(ctx context.Context, a engine.IncomingRequest) (found engine.Volume, err error) {
 	err = d.write(ctx, func() error {
 		for _, v := range d.w.data {
-			if v.node == d.name && v.Name == a.Like.Name {
+			if v.node == d.name && v.Name == a.Source.Name {
 				found = v.describe()
 				switch {
 				case v.Move == a.Move:
@@ -141,8 +141,8 @@ func (d disk) CreateIncoming(ctx context.Context, a engine.IncomingRequest) (fou
 		if d.w.diskFault != nil {
 			return d.w.diskFault
 		}
-		v := d.w.store(d.name, a.Like.Name)
-		v.State, v.Move, v.Source = volume.Incoming, a.Move, a.Like.ID
+		v := d.w.store(d.name, a.Source.Name)
+		v.State, v.Move, v.Source = volume.Incoming, a.Move, a.Source.ID
 		found = v.describe()
 		return nil
 	})

@@ -82,7 +82,7 @@ func checkEngines(t *testing.T, a, b agent.Engine, source volume.ID) {
 	like, err := a.Describe(engine.Source{ID: source})
 	is("describing the source", err, nil)
 	expect := func(move string) (volume.ID, error) {
-		v, err := b.CreateIncoming(t.Context(), engine.IncomingRequest{Move: move, Like: like.Volume})
+		v, err := b.CreateIncoming(t.Context(), engine.IncomingRequest{Move: move, Source: like.Volume})
 		if err != nil {
 			return "", err
 		}

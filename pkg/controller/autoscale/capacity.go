@@ -16,7 +16,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
 
-	"github.com/localpath-csi/localpath-csi/pkg/engine"
 	"github.com/localpath-csi/localpath-csi/pkg/kube/pvinfo"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
@@ -95,7 +94,7 @@ func (s clusterState) templateCapacities() (wanted []*storagev1.CSIStorageCapaci
 				wanted = append(wanted, newCapacity(class, largest, append(slices.Clone(notReal), inside)))
 			}
 		}
-		wanted = append(wanted, newCapacity(class, engine.Unlimited, others))
+		wanted = append(wanted, newCapacity(class, volume.Unlimited, others))
 	}
 	return wanted
 }

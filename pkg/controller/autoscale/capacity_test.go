@@ -9,7 +9,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 
-	"github.com/localpath-csi/localpath-csi/pkg/engine"
 	"github.com/localpath-csi/localpath-csi/pkg/kube/pvinfo"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
@@ -18,7 +17,7 @@ const (
 	hostname     = corev1.LabelHostname
 	instanceType = corev1.LabelInstanceTypeStable
 	pool         = "cloud.google.com/gke-nodepool"
-	unlimited    = engine.Unlimited
+	unlimited    = volume.Unlimited
 )
 
 var now = time.Date(2026, 1, 1, 0, 0, 0, 0, time.UTC)

@@ -2,7 +2,7 @@
 //
 // Each phase is stored before its steps, and each step can be repeated, so the controller may be killed anywhere.
 // What it holds in memory only times its waits. A move "stalls" while it waits for something that may never come;
-// from the fence on, too long a stall undoes it.
+// in Fencing and Stopping, too long a stall undoes it.
 package move
 
 import (

@@ -170,7 +170,7 @@ func (s *step) awaitNode(
 	return true, false
 }
 
-// end takes why the volumes have not moved, or "".
+// end finishes the move and raises its event. The reason says why it failed, and is "" on success.
 func (s *step) end(ctx context.Context, reason string) error {
 	status := s.status
 	status.Reason = reason

@@ -51,7 +51,8 @@ func (s *step) awaitLost(ctx context.Context, failure string, running bool) erro
 	if _, err := s.Node(ctx, status.From); kube.IgnoreNotFound(err) != nil {
 		return err
 	} else if time.Since(s.revertSeen) < stallTimeout || err == nil && !upgraded {
-		s.await(fmt.Sprintf("for node %s to say that it still has the data", status.From))
+		s.await(fmt.Sprintf("for node %s to say that it still has the data, or for its Node to be deleted",
+			status.From))
 		return nil
 	}
 	return s.end(ctx, fmt.Sprintf("neither node %s nor node %s serves the data, so both copies are kept: "+

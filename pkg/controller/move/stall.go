@@ -41,7 +41,7 @@ func (s *step) countStall() {
 	}
 }
 
-// away reports whether a node has had its time to speak, and has not.
+// away reports whether a node has been silent for silenceTimeout, in this phase and under this controller.
 func (s *step) away(h nodeReports) bool {
 	return !h.fresh() && time.Since(s.began) > silenceTimeout && time.Since(s.status.Since.Time) > silenceTimeout
 }

@@ -207,7 +207,7 @@ func (s *step) every(holds func(v1alpha1.MoveVolume) bool) bool {
 	return !slices.ContainsFunc(s.status.Volumes, func(v v1alpha1.MoveVolume) bool { return !holds(v) })
 }
 
-// forced reports whether pods that nothing would make again may be stopped. None may stay with a lost copy.
+// forced reports whether pods that no controller would recreate may be deleted. A revert always allows that.
 func (s *step) forced() bool {
 	return s.move.Spec.Force || s.status.Phase == v1alpha1.MoveReverting || s.status.UndoneIn == v1alpha1.MoveReverting
 }

@@ -58,7 +58,7 @@ func nominate(ctx context.Context, client *kube.Client, namespace string, pod *c
 	if len(candidates) == 0 {
 		return kube.ErrWaiting
 	}
-	// By chance, so that a node which the scheduler turns down is not the only one that it is ever offered.
+	// Pick at random, so that a node which the scheduler rejects is not nominated every time.
 	node := candidates[rand.N(len(candidates))]
 	klog.V(1).InfoS("Nominating a node with room for all of a pod's claims", "pod", klog.KObj(pod), "node", node)
 	return client.Pods(pod.Namespace).Nominate(ctx, pod, node)

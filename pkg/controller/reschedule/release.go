@@ -1,4 +1,5 @@
-// Package reschedule helps the scheduler when a claim's node cannot make its volume. It touches no claim that has one.
+// Package reschedule clears the selected node of a pending claim that cannot be served there, and nominates a node
+// with room for all of a pod's hard claims. It never touches a claim that has a volume.
 package reschedule
 
 import (
@@ -95,16 +96,16 @@ func (r releaser) outage(ctx context.Context, name string) (string, error) {
 	case !schedule.Ready(node):
 		return "is not ready", nil
 	}
-	plugin, err := peers.Directory{Client: r.client, Namespace: r.namespace}.Plugin(ctx, name)
+	driver, err := peers.Directory{Client: r.client, Namespace: r.namespace}.DriverPod(ctx, name)
 	switch {
-	case errors.Is(err, peers.ErrNoPlugin):
+	case errors.Is(err, peers.ErrNoDriver):
 		return "has no driver", nil
 	case err != nil:
 		return "", err
 	}
 	for _, container := range []string{"driver", "provisioner"} {
 		runs := func(c corev1.ContainerStatus) bool { return c.Name == container && c.Ready }
-		if !slices.ContainsFunc(plugin.Status.ContainerStatuses, runs) {
+		if !slices.ContainsFunc(driver.Status.ContainerStatuses, runs) {
 			return "has no running " + container, nil
 		}
 	}

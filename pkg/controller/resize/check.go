@@ -96,7 +96,7 @@ func (c Checker) ask(ctx context.Context, topologyValue string, growth nodeapi.G
 	unreachable := func(cause string) error {
 		return volume.ErrOffline.Errorf("growth waits until node %s can be asked for room: %s", topologyValue, cause)
 	}
-	address, err := c.pluginAddress(ctx, topologyValue)
+	address, err := c.driverAddress(ctx, topologyValue)
 	if err != nil {
 		return unreachable(err.Error())
 	}
@@ -113,13 +113,13 @@ func (c Checker) ask(ctx context.Context, topologyValue string, growth nodeapi.G
 	return err
 }
 
-func (c Checker) pluginAddress(ctx context.Context, topologyValue string) (string, error) {
+func (c Checker) driverAddress(ctx context.Context, topologyValue string) (string, error) {
 	directory := peers.Directory(c)
 	node, err := directory.NodeName(ctx, topologyValue)
 	if err != nil {
 		return "", err
 	}
-	pod, err := directory.Plugin(ctx, node)
+	pod, err := directory.DriverPod(ctx, node)
 	if err != nil {
 		return "", err
 	}

@@ -74,7 +74,7 @@ func answering(err error) http.Handler {
 
 func TestCheck(t *testing.T) {
 	for name, c := range map[string]struct {
-		plugin  http.Handler // nil for none
+		driver  http.Handler // nil for none
 		backend volume.Backend
 		want    error
 		words   string
@@ -102,8 +102,8 @@ func TestCheck(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			node := strings.Repeat("n", 200)
 			pods := &corev1.PodList{Items: []corev1.Pod{pluginOn(t, node+"2", answering(errors.New("the wrong node")))}}
-			if c.plugin != nil {
-				pods.Items = append(pods.Items, pluginOn(t, node, c.plugin))
+			if c.driver != nil {
+				pods.Items = append(pods.Items, pluginOn(t, node, c.driver))
 			}
 			api := http.NewServeMux()
 			api.Handle("GET /api/v1/persistentvolumes/pv", kubetest.Object(newPV(node, c.backend)))

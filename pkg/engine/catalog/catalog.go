@@ -41,7 +41,7 @@ type Catalog struct {
 	Disk     *disk.Disk
 	Cleanups *task.Queue[Cleanup]
 	Ctx      context.Context // ends when the disk goes offline
-	Closed   chan struct{}   // is closed when the disk is
+	Closed   chan struct{}   // closed once the disk has been closed
 
 	stop    context.CancelFunc
 	users   sync.RWMutex // read-held by each call, so that the disk's descriptors outlive it
@@ -53,7 +53,7 @@ type Catalog struct {
 	// Calls for other disks take mu, so it is held during I/O only for a record that memory lacks.
 	mu      sync.Mutex
 	entries map[string]*Entry // by key
-	damaged map[string]string // a key, to that of a volume whose path the record names, or ""
+	damaged map[string]string // by a damaged record's key: the key of the volume with the same path, or ""
 	paths   pathIndex
 	totals  Reservation // kept current, so that no call has to add up the entries
 }

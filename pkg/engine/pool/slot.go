@@ -38,7 +38,7 @@ type slotStatus struct {
 	configured bool
 	wanted     int // by calls that are about to put a volume there
 	root       linux.FileID
-	// Only the memory of these may be used without Acquire. The second is set while the first is nil.
+	// Without Acquire, use these only for reads from memory. lastOnline is set while online is nil.
 	online, lastOnline *Store
 }
 

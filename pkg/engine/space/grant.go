@@ -36,7 +36,7 @@ func (g *Grant) Reserve(bytes int64, shared bool) error {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if g.Draft.Hard() {
-		// The count is an estimate. It is only there for ext4, whose quotas do not hold root.
+		// The count is an estimate. It is needed on ext4, where root, and so this copy, may exceed a project quota.
 		g.taken += bytes
 		if g.taken > g.Draft.Size+g.Draft.Size/8+1<<20 {
 			return g.tooSmall()

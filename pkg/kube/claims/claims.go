@@ -1,4 +1,5 @@
 // Package claims reads what a PersistentVolumeClaim asks for.
+// It also has the phrases by which the events of a failed provisioning are recognised.
 package claims
 
 import (

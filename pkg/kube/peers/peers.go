@@ -31,8 +31,8 @@ const (
 	HTTPPort     = "http"
 )
 
-// ErrNoPlugin is for a node that has no pod of the DaemonSet.
-var ErrNoPlugin = errors.New("no driver pod runs there")
+// ErrNoDriver is for a node that has no pod of the DaemonSet.
+var ErrNoDriver = errors.New("no driver pod runs there")
 
 // Directory is a transfer.Directory. It remembers nothing, so a restarted peer's new key counts at once and its old one
 // no longer.
@@ -41,9 +41,9 @@ type Directory struct {
 	Namespace string // of the node plugins
 }
 
-// Find gives the address and key of a node's plugin. A key counts only while the pod that has published it exists.
+// Find gives the address and key of a node's driver. A key counts only while the pod that has published it exists.
 func (d Directory) Find(ctx context.Context, node string) (transfer.Peer, error) {
-	pod, err := d.Plugin(ctx, node)
+	pod, err := d.DriverPod(ctx, node)
 	if err != nil {
 		return transfer.Peer{}, err
 	}
@@ -59,7 +59,7 @@ func (d Directory) Find(ctx context.Context, node string) (transfer.Peer, error)
 	return transfer.Peer{Address: address, Fingerprint: published.Status.TransferKey}, err
 }
 
-// Address is where a plugin's pod serves the port of a name.
+// Address is where a driver's pod serves the port of a name.
 func Address(pod *corev1.Pod, portName string) (string, error) {
 	if pod.Status.PodIP == "" {
 		return "", fmt.Errorf("its driver pod %s has no address yet", pod.Name)
@@ -85,29 +85,29 @@ func Target(endpoint *transfer.Endpoint, node string) noderpc.Target {
 	}
 }
 
-// Plugin gives the newest pod of our DaemonSet on a node.
-func (d Directory) Plugin(ctx context.Context, node string) (*corev1.Pod, error) {
+// DriverPod gives the newest pod of our DaemonSet on a node.
+func (d Directory) DriverPod(ctx context.Context, node string) (*corev1.Pod, error) {
 	if len(validation.IsDNS1123Subdomain(node)) > 0 {
-		return nil, fmt.Errorf("%w: no node can have that name", ErrNoPlugin)
+		return nil, fmt.Errorf("%w: no node can have that name", ErrNoDriver)
 	}
-	pods, err := d.plugins(ctx, fields.OneTermEqualSelector("spec.nodeName", node).String())
+	pods, err := d.drivers(ctx, fields.OneTermEqualSelector("spec.nodeName", node).String())
 	if err != nil {
 		return nil, err
 	}
 	if len(pods) == 0 {
-		return nil, ErrNoPlugin
+		return nil, ErrNoDriver
 	}
 	return new(slices.MaxFunc(pods, func(a, b corev1.Pod) int {
 		return a.CreationTimestamp.Compare(b.CreationTimestamp.Time)
 	})), nil
 }
 
-// NodeName undoes volume.TopologyValue. It gives the value itself if no plugin runs on such a node.
+// NodeName undoes volume.TopologyValue. It gives the value itself if no driver runs on such a node.
 func (d Directory) NodeName(ctx context.Context, value string) (string, error) {
 	if shortened := strings.Contains(value, "_"); !shortened {
 		return value, nil
 	}
-	pods, err := d.plugins(ctx, "")
+	pods, err := d.drivers(ctx, "")
 	for i := range pods {
 		if name := pods[i].Spec.NodeName; volume.TopologyValue(name) == value {
 			return name, nil
@@ -116,7 +116,7 @@ func (d Directory) NodeName(ctx context.Context, value string) (string, error) {
 	return value, err
 }
 
-func (d Directory) plugins(ctx context.Context, fieldSelector string) ([]corev1.Pod, error) {
+func (d Directory) drivers(ctx context.Context, fieldSelector string) ([]corev1.Pod, error) {
 	pods, err := d.Client.Pods(d.Namespace).List(ctx,
 		metav1.ListOptions{LabelSelector: v1alpha1.NodePluginSelector, FieldSelector: fieldSelector})
 	if err != nil {

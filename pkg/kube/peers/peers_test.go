@@ -16,7 +16,7 @@ import (
 
 const podsPath = "/api/v1/namespaces/ours/pods"
 
-func plugin(name string, created int64, change func(*corev1.Pod)) corev1.Pod {
+func driver(name string, created int64, change func(*corev1.Pod)) corev1.Pod {
 	pod := corev1.Pod{
 		ObjectMeta: metav1.ObjectMeta{
 			Name: name, CreationTimestamp: metav1.Unix(created, 0),
@@ -49,20 +49,20 @@ func directory(t *testing.T, fieldSelector string, pods ...corev1.Pod) Directory
 
 func TestOnlyTheNewestPluginCounts(t *testing.T) {
 	others := []corev1.Pod{
-		plugin("bare", 9, func(p *corev1.Pod) { p.OwnerReferences = nil }),
-		plugin("another set's", 9, func(p *corev1.Pod) { p.OwnerReferences[0].Name = "other" }),
-		plugin("a job's", 9, func(p *corev1.Pod) { p.OwnerReferences[0].Kind = "Job" }),
-		plugin("evicted", 9, func(p *corev1.Pod) { p.Status.Phase = corev1.PodFailed }),
+		driver("bare", 9, func(p *corev1.Pod) { p.OwnerReferences = nil }),
+		driver("another set's", 9, func(p *corev1.Pod) { p.OwnerReferences[0].Name = "other" }),
+		driver("a job's", 9, func(p *corev1.Pod) { p.OwnerReferences[0].Kind = "Job" }),
+		driver("evicted", 9, func(p *corev1.Pod) { p.Status.Phase = corev1.PodFailed }),
 	}
-	peer, err := directory(t, "spec.nodeName=a", append(others, plugin("new", 2, nil), plugin("old", 1, nil))...).
+	peer, err := directory(t, "spec.nodeName=a", append(others, driver("new", 2, nil), driver("old", 1, nil))...).
 		Find(t.Context(), "a")
 	if err != nil || peer != (transfer.Peer{Address: "[::1]:2", Fingerprint: "new"}) {
 		t.Errorf("got %+v, %v", peer, err)
 	}
 	for want, pods := range map[string][]corev1.Pod{
 		"no driver pod":     others,
-		"has not published": {plugin("new", 1, nil), plugin("newer", 2, nil)},
-		"has no port":       {plugin("new", 1, func(p *corev1.Pod) { p.Spec.Containers = nil })},
+		"has not published": {driver("new", 1, nil), driver("newer", 2, nil)},
+		"has no port":       {driver("new", 1, func(p *corev1.Pod) { p.Spec.Containers = nil })},
 	} {
 		if _, err := directory(t, "spec.nodeName=a", pods...).Find(t.Context(), "a"); err == nil ||
 			!strings.Contains(err.Error(), want) {
@@ -70,7 +70,7 @@ func TestOnlyTheNewestPluginCounts(t *testing.T) {
 		}
 	}
 	for _, name := range []string{"", "a,spec.nodeName!=b", "a_b"} {
-		if _, err := directory(t, "nothing", plugin("key", 1, nil)).Find(t.Context(), name); err == nil {
+		if _, err := directory(t, "nothing", driver("key", 1, nil)).Find(t.Context(), name); err == nil {
 			t.Errorf("found a node named %q", name)
 		}
 	}
@@ -78,7 +78,7 @@ func TestOnlyTheNewestPluginCounts(t *testing.T) {
 
 func TestLongNodeName(t *testing.T) {
 	long := strings.Repeat("n", 100)
-	d := directory(t, "", plugin("key", 1, nil), plugin("key", 1, func(p *corev1.Pod) { p.Spec.NodeName = long }))
+	d := directory(t, "", driver("key", 1, nil), driver("key", 1, func(p *corev1.Pod) { p.Spec.NodeName = long }))
 	if name, err := d.NodeName(t.Context(), volume.TopologyValue(long)); name != long || err != nil {
 		t.Errorf("got %q, %v", name, err)
 	}

@@ -242,3 +242,17 @@ func TestUnreadableReplacementsAreLeftAlone(t *testing.T) {
 		}
 	}
 }
+
+func TestADamagedReplacementThatHasChangedItsPVIsNotPassedOver(t *testing.T) {
+	w := newWorld(t)
+	w.begin()
+	r := w.replacements.items[pvName]
+	r.Spec.Old, r.Finalizers = &corev1.PersistentVolume{}, []string{v1alpha1.InProgressFinalizer}
+	_, listed := w.cluster().Active(t.Context())
+	_, locked := w.cluster().Locked(t.Context(), "", pvName)
+	for _, err := range []error{listed, locked} {
+		if err == nil || !strings.Contains(err.Error(), "half done and damaged") {
+			t.Errorf("got %v", err)
+		}
+	}
+}

@@ -241,7 +241,7 @@ func holds(r *Replacement, pv *corev1.PersistentVolume) bool {
 	return pv.Annotations[v1alpha1.RetainedForAnnotation] == token(r)
 }
 
-// token is what a held PV has of its replacement. v0.1.0 wrote the UID of its ConfigMap there.
+// token ties a held PV to its replacement. In v0.1.0 it was the UID of the ConfigMap.
 func token(r *Replacement) string {
 	return cmp.Or(r.Annotations[v1alpha1.ImportedAnnotation], string(r.UID))
 }

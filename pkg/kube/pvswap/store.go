@@ -12,6 +12,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
@@ -55,7 +56,11 @@ func (s Store) Active(ctx context.Context) (map[string]*Replacement, error) {
 	}
 	active := map[string]*Replacement{}
 	for i := range list.Items {
-		if r := &list.Items[i]; r.Active() {
+		r := &list.Items[i]
+		if err := checkReadable(r); err != nil && !errors.Is(err, ErrUnreadable) {
+			return nil, err
+		}
+		if r.Active() {
 			active[r.Name] = r
 		}
 	}
@@ -75,15 +80,26 @@ func (s Store) load(ctx context.Context, pv string) (*Replacement, error) {
 		}
 	}
 	r.Status.Phase = cmp.Or(r.Status.Phase, v1alpha1.ReplacementRequested)
-	if r.Spec.Old == nil || r.Spec.New == nil || r.Name != r.Spec.Old.Name {
-		err = errors.New("it does not describe the PV that it is named for")
-	} else {
-		err = checkPair(r.Spec.Old, r.Spec.New)
-	}
-	if err != nil {
-		return nil, fmt.Errorf("%w %s: %w", ErrUnreadable, pv, err)
+	if err := checkReadable(r); err != nil {
+		return nil, err
 	}
 	return r, nil
+}
+
+// checkReadable gives ErrUnreadable for a replacement that can be passed over. One that has changed its PV cannot.
+func checkReadable(r *Replacement) error {
+	err := errors.New("it does not describe the PV that it is named for")
+	if r.Spec.Old != nil && r.Spec.New != nil && r.Name == r.Spec.Old.Name {
+		err = checkPair(r.Spec.Old, r.Spec.New)
+	}
+	switch {
+	case err == nil:
+		return nil
+	case slices.Contains(r.Finalizers, v1alpha1.InProgressFinalizer):
+		return fmt.Errorf("VolumeReplacement %s is half done and damaged (%w): repair it with `kubectl edit`",
+			r.Name, err)
+	}
+	return fmt.Errorf("%w %s: %w", ErrUnreadable, r.Name, err)
 }
 
 // Enter records a phase. The refusal is empty for any but v1alpha1.ReplacementRefused.

@@ -2,7 +2,7 @@
 //
 // Each node lists such claims in its LocalPathNode and follows the others', so a claim that has no such data costs no
 // request. A node is "joining" from its entry into a cluster until it has heard from all others; claims wait meanwhile.
-// What a node lists is its report. A plugin is a node's driver, as the other nodes see it.
+// What a node lists is its report.
 package guard
 
 import (
@@ -57,18 +57,18 @@ type Guard struct {
 	own     *report
 	waitFor string // whom a new cluster has yet to hear from
 	// Both are by node, and nil until they have been listed.
-	pods    map[string]pluginPod
+	pods    map[string]driverPod
 	reports map[string]*report
 }
 
-// pluginPod is the pod of one node's driver.
-type pluginPod struct {
+// driverPod is the pod of one node's driver.
+type driverPod struct {
 	name     string
 	upgraded bool // it is not of the DaemonSet's first template
 }
 
-// plugin is what is known of one node's driver.
-type plugin struct {
+// driver is what is known of one node's driver.
+type driver struct {
 	upgraded bool
 	report   *report // nil until it has made one
 }

@@ -20,8 +20,8 @@ var joinLimit = fmt.Sprintf(", for up to %.0f minutes", joinTimeout.Minutes())
 
 // join says whom a joining node has yet to hear from. If that is no one it gives "", and the node has joined.
 // Once any node has joined, the cluster may be serving claims, and waits only for the disks of a former cluster.
-func (r *reporter) join(ctx context.Context, own *report, plugins map[string]plugin, now time.Time) string {
-	serving := slices.ContainsFunc(slices.Collect(maps.Values(plugins)), func(p plugin) bool {
+func (r *reporter) join(ctx context.Context, own *report, drivers map[string]driver, now time.Time) string {
+	serving := slices.ContainsFunc(slices.Collect(maps.Values(drivers)), func(p driver) bool {
 		return p.report != nil && !p.report.Joining
 	})
 	own.Awaited = r.engine.FormerPeers(r.clusterID)
@@ -30,13 +30,13 @@ func (r *reporter) join(ctx context.Context, own *report, plugins map[string]plu
 	}
 	waitFor, overdue := "", now.Sub(r.started) >= joinTimeout
 	if !serving {
-		waitFor = unacceptedDisk(plugins)
+		waitFor = unacceptedDisk(drivers)
 	}
 	if waitFor == "" && !serving && !overdue {
-		waitFor = r.unreportedNode(ctx, plugins)
+		waitFor = r.unreportedNode(ctx, drivers)
 	}
 	if waitFor == "" && !overdue {
-		waitFor = absentDisk(plugins)
+		waitFor = absentDisk(drivers)
 	}
 	if waitFor == "" {
 		_ = r.engine.Joined() // at worst the next start waits again
@@ -46,8 +46,8 @@ func (r *reporter) join(ctx context.Context, own *report, plugins map[string]plu
 }
 
 // shareWait makes a node that has joined wait too for the disks that others await. A new node knows of none itself.
-func (r *reporter) shareWait(plugins map[string]plugin, now time.Time) string {
-	waitFor := absentDisk(plugins)
+func (r *reporter) shareWait(drivers map[string]driver, now time.Time) string {
+	waitFor := absentDisk(drivers)
 	switch {
 	case waitFor == "":
 		r.waitingSince = time.Time{}
@@ -59,9 +59,9 @@ func (r *reporter) shareWait(plugins map[string]plugin, now time.Time) string {
 	return waitFor
 }
 
-func unacceptedDisk(plugins map[string]plugin) string {
-	for _, node := range slices.Sorted(maps.Keys(plugins)) {
-		if heard := plugins[node].report; heard != nil && heard.Unaccepted != "" {
+func unacceptedDisk(drivers map[string]driver) string {
+	for _, node := range slices.Sorted(maps.Keys(drivers)) {
+		if heard := drivers[node].report; heard != nil && heard.Unaccepted != "" {
 			return fmt.Sprintf("disk %s of node %s to be accepted: see `kubectl localpath disks`",
 				heard.Unaccepted, node)
 		}
@@ -69,9 +69,9 @@ func unacceptedDisk(plugins map[string]plugin) string {
 	return ""
 }
 
-func absentDisk(plugins map[string]plugin) string {
+func absentDisk(drivers map[string]driver) string {
 	online, awaited := map[volume.DiskID]bool{}, []volume.DiskID{}
-	for _, p := range plugins {
+	for _, p := range drivers {
 		if p.report != nil {
 			maps.Copy(online, p.report.Disks)
 			awaited = append(awaited, p.report.Awaited...)
@@ -86,10 +86,10 @@ func absentDisk(plugins map[string]plugin) string {
 	return ""
 }
 
-func (r *reporter) unreportedNode(ctx context.Context, plugins map[string]plugin) string {
-	for _, node := range slices.Sorted(maps.Keys(plugins)) {
-		p := plugins[node]
-		if p.report == nil && r.mayReport(ctx, node, p.upgraded || plugins[r.cluster.Node].upgraded) {
+func (r *reporter) unreportedNode(ctx context.Context, drivers map[string]driver) string {
+	for _, node := range slices.Sorted(maps.Keys(drivers)) {
+		p := drivers[node]
+		if p.report == nil && r.mayReport(ctx, node, p.upgraded || drivers[r.cluster.Node].upgraded) {
 			return "the driver of node " + node + " to start" + joinLimit
 		}
 	}

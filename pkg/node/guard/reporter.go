@@ -38,11 +38,11 @@ type reporter struct {
 func (r *reporter) poll(ctx context.Context, now time.Time) time.Duration {
 	ctx, cancel := context.WithTimeout(ctx, apiTimeout)
 	defer cancel()
-	plugins, pvs := r.plugins(), r.withPVs()
-	if plugins == nil || pvs == nil {
+	drivers, pvs := r.drivers(), r.withPVs()
+	if drivers == nil || pvs == nil {
 		return startInterval
 	}
-	self, last := plugins[r.cluster.Node], r.own
+	self, last := drivers[r.cluster.Node], r.own
 	if r.started.IsZero() {
 		if err := r.start(ctx, self, now); err != nil {
 			klog.ErrorS(err, "Cannot read this node's Node and the cluster's identity yet")
@@ -53,12 +53,12 @@ func (r *reporter) poll(ctx context.Context, now time.Time) time.Duration {
 	disks := r.engine.Disks() // first, so that no disk is reported without its claims
 	own, waitFor := newReport(r.engine, disks, pvs, last), ""
 	own.Joining = r.joining
-	plugins[r.cluster.Node] = plugin{upgraded: self.upgraded, report: own}
+	drivers[r.cluster.Node] = driver{upgraded: self.upgraded, report: own}
 	if r.joining {
-		waitFor = r.join(ctx, own, plugins, now)
+		waitFor = r.join(ctx, own, drivers, now)
 	}
 	if !r.joining {
-		waitFor = r.shareWait(plugins, now)
+		waitFor = r.shareWait(drivers, now)
 	}
 	r.set(own, waitFor)
 	r.publish(func(status *v1alpha1.LocalPathNodeStatus) {
@@ -68,11 +68,11 @@ func (r *reporter) poll(ctx context.Context, now time.Time) time.Duration {
 	if waitFor != "" {
 		return joinInterval
 	}
-	r.savePeers(own, plugins)
+	r.savePeers(own, drivers)
 	return pollInterval
 }
 
-func (r *reporter) start(ctx context.Context, self plugin, now time.Time) error {
+func (r *reporter) start(ctx context.Context, self driver, now time.Time) error {
 	membership, err := r.cluster.Membership(ctx)
 	if err != nil {
 		return err
@@ -121,9 +121,9 @@ func describeDisks(status *v1alpha1.LocalPathNodeStatus, disks []engine.Disk) {
 }
 
 // savePeers leaves on each disk what a later cluster has to wait for. Nodes may join that one in any order.
-func (r *reporter) savePeers(own *report, plugins map[string]plugin) {
+func (r *reporter) savePeers(own *report, drivers map[string]driver) {
 	var used []volume.DiskID
-	for _, p := range plugins {
+	for _, p := range drivers {
 		if p.report == nil {
 			continue
 		}

@@ -38,7 +38,7 @@ func (g *Guard) Run(ctx context.Context, e Engine, withPVs func() map[volume.ID]
 }
 
 func (g *Guard) podsListed(pods []*corev1.Pod) {
-	byNode := map[string]pluginPod{}
+	byNode := map[string]driverPod{}
 	for _, pod := range pods {
 		addPod(byNode, pod)
 	}
@@ -57,9 +57,9 @@ func (g *Guard) podChanged(pod *corev1.Pod, deleted bool) {
 	}
 }
 
-func addPod(byNode map[string]pluginPod, pod *corev1.Pod) {
+func addPod(byNode map[string]driverPod, pod *corev1.Pod) {
 	if generation := pod.Labels["pod-template-generation"]; pod.Spec.NodeName != "" {
-		byNode[pod.Spec.NodeName] = pluginPod{name: pod.Name, upgraded: generation != "" && generation != "1"}
+		byNode[pod.Spec.NodeName] = driverPod{name: pod.Name, upgraded: generation != "" && generation != "1"}
 	}
 }
 
@@ -89,21 +89,21 @@ func (g *Guard) nodeChanged(node *v1alpha1.LocalPathNode, deleted bool) {
 	}
 }
 
-// plugins gives the nodes that have a driver's pod or keep some claim's data, or nil if that is not known yet.
-func (g *Guard) plugins() map[string]plugin {
+// drivers gives the nodes that have a driver's pod or keep some claim's data, or nil if that is not known yet.
+func (g *Guard) drivers() map[string]driver {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if g.pods == nil || g.reports == nil {
 		return nil
 	}
-	found := map[string]plugin{}
+	found := map[string]driver{}
 	for node, r := range g.reports {
 		if len(r.Claims) > 0 {
-			found[node] = plugin{report: r}
+			found[node] = driver{report: r}
 		}
 	}
 	for node, pod := range g.pods {
-		found[node] = plugin{upgraded: pod.upgraded, report: g.reports[node]}
+		found[node] = driver{upgraded: pod.upgraded, report: g.reports[node]}
 	}
 	return found
 }

@@ -29,7 +29,7 @@ type leftover struct {
 
 // settle gives the time until the next look.
 func (l *leftover) settle(ctx context.Context, a *Agent, matches func(*volume.Volume) bool) time.Duration {
-	// In this order, one that is put in service meanwhile is still found.
+	// Moving is read first, so that a volume that is activated between the two calls is still found.
 	v, exists := find(slices.Concat(a.Engine.Moving(), a.Engine.MovedIn()), matches)
 	if !exists {
 		return workers.Done
@@ -58,7 +58,7 @@ func (l *leftover) settle(ctx context.Context, a *Agent, matches func(*volume.Vo
 	return delay
 }
 
-// remedy gives nil for a volume that may be the only copy of its data.
+// remedy gives the action that settles a leftover, or nil to keep it, since it may be the only copy.
 func (a *Agent) remedy(ctx context.Context, v engine.Volume) (func(volume.ID) error, error) {
 	if v.State == volume.Incoming {
 		return a.Engine.DeleteIncoming, nil

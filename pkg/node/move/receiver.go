@@ -115,7 +115,7 @@ func (r *receiver) pull(ctx context.Context, from string, moved v1alpha1.MoveVol
 	r.wakeLeftovers(moved.Source)
 	if v, err = r.Engine.CreateIncoming(ctx,
 		engine.IncomingRequest{
-			Move: r.key, Like: like.Volume, UsedBytes: like.UsedBytes, Claim: moved.Claim,
+			Move: r.key, Source: like.Volume, UsedBytes: like.UsedBytes, Claim: moved.Claim,
 		}); err != nil {
 		return err
 	}

@@ -1,4 +1,4 @@
-// Package nodestatus keeps a node's LocalPathNode equal to what the parts of its driver have to say.
+// Package nodestatus writes a node's LocalPathNode, merging the status that each part of the driver reports.
 package nodestatus
 
 import (

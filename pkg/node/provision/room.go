@@ -124,7 +124,7 @@ func (g *Gate) checkPods(name volume.Claim, waiting needs, pods []podClaims) (er
 			promised = append(promised, pod...)
 		}
 	}
-	// A promise that cannot be kept anyway must not keep others off the node.
+	// If the pods that were admitted earlier no longer fit anyway, hold no room for them.
 	if !g.disks.Fit(waiting.of(promised).largestFirst()) {
 		promised = nil
 	}

@@ -1,4 +1,4 @@
-// Package bind gives a volume that has no claim to one: a Released PV, or a volume in the trash.
+// Package bind attaches a Released PV, or a volume in the trash, to a claim.
 //
 // The PV is reserved by the claim's name alone and under Retain. Kubernetes itself fills in the claim's UID, and only
 // when both are Bound does the PV get its final policy. So no interruption can get the data deleted.
@@ -159,7 +159,7 @@ func (p *Plan) checkClaim(ctx context.Context) error {
 	return p.createClaim(ctx, metav1.DryRunAll)
 }
 
-// checkFit does what Kubernetes leaves out for a PV that is reserved for the claim.
+// checkFit checks that the claim matches the PV, which Kubernetes skips in part for a PV that is reserved for it.
 func (p *Plan) checkFit(claim *corev1.PersistentVolumeClaim) *MismatchError {
 	if claim == nil {
 		return nil // it is made to fit

@@ -37,7 +37,7 @@ func (e *explainer) claim(claim *corev1.PersistentVolumeClaim, pods []*corev1.Po
 
 func (e *explainer) pendingClaim(claim *corev1.PersistentVolumeClaim, pods []*corev1.Pod) {
 	name := claims.ClassName(claim)
-	if name == "" && claim.Spec.StorageClassName == nil {
+	if claims.Class(claim) == nil {
 		e.noClass(claim)
 		return
 	}

@@ -1,11 +1,11 @@
 package explain
 
 import (
-	"encoding/json"
 	"fmt"
 	"regexp"
 	"slices"
 
+	snapshotv1 "github.com/kubernetes-csi/external-snapshotter/client/v8/apis/volumesnapshot/v1"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -96,41 +96,26 @@ func (e *explainer) sourceClaim(namespace, name string) (from source, err error)
 	return from, nil
 }
 
-// snapshotObject has what is read of a VolumeSnapshot.
-type snapshotObject struct {
-	metav1.ObjectMeta `json:"metadata"`
-
-	Status struct {
-		Content    string `json:"boundVolumeSnapshotContentName"`
-		ReadyToUse bool
-		Error      struct{ Message string }
-	}
-}
-
 func (e *explainer) sourceSnapshot(namespace, name string) (from source, err error) {
-	var snapshot snapshotObject
-	text, err := e.Kube.CoreV1().RESTClient().Get().AbsPath("/apis", snapshotGroup, "v1").Namespace(namespace).
-		Resource("volumesnapshots").Name(name).SetHeader("Accept", "application/json").DoRaw(e.ctx)
-	if err == nil {
-		err = json.Unmarshal(text, &snapshot)
-	}
+	snapshot, err := e.API.Snapshots(namespace).Get(e.ctx, name)
 	if err != nil {
 		return from, err
 	}
+	status := ptr.Deref(snapshot.Status, snapshotv1.VolumeSnapshotStatus{})
 	switch {
 	case snapshot.DeletionTimestamp != nil && !slices.Contains(snapshot.Finalizers, restoreFinalizer):
 		from.unready = statusTerminating
-	case !snapshot.Status.ReadyToUse:
-		from.unready, from.details = "not ready", snapshot.whyNotReady()
+	case !ptr.Deref(status.ReadyToUse, false):
+		from.unready, from.details = "not ready", whyNotReady(status)
 	}
 	return from, nil
 }
 
-func (s *snapshotObject) whyNotReady() []string {
-	switch message := s.Status.Error.Message; {
-	case message != "":
-		return quoted("Its status", sidecarNoise.ReplaceAllString(message, "$1"))
-	case s.Status.Content == "":
+func whyNotReady(status snapshotv1.VolumeSnapshotStatus) []string {
+	switch {
+	case status.Error != nil && status.Error.Message != nil:
+		return quoted("Its status", sidecarNoise.ReplaceAllString(*status.Error.Message, "$1"))
+	case status.BoundVolumeSnapshotContentName == nil:
 		return []string{"No snapshot-controller has taken it up. The cluster needs one: see docs/install.md."}
 	}
 	return []string{

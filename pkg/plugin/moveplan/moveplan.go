@@ -1,4 +1,4 @@
-// Package moveplan gives package placement what it needs from a user's machine, and paces a plan's steps.
+// Package moveplan reads the cluster and the nodes for package placement, and checks each step before and after it.
 package moveplan
 
 import (

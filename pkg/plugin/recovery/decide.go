@@ -30,7 +30,7 @@ func (item *Item) suggest(format string, args ...any) *Item {
 
 func (item *Item) suggestByName() { item.suggest("localpath recover %s", quote(item.Name)) }
 
-// quote is for a path, which a pathPattern may have filled from a tenant's labels.
+// quote shell-quotes a word of a suggested command. A pathPattern may have put a tenant's labels in it.
 func quote(word string) string {
 	const plain = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-.:/"
 	if strings.Trim(word, plain) == "" {
