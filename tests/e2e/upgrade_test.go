@@ -94,7 +94,7 @@ func (r lastRelease) holdAt(pv, key, phase string) (await func()) {
 	}
 	frozen := fmt.Sprintf(`(object != null && object.data['%s'].startsWith('{"version":2,'))`, key)
 	policy := `{"apiVersion": "admissionregistration.k8s.io/v1", "kind": "ValidatingAdmissionPolicy%s",
-		"metadata": {"name": "hold-` + pv + `"}, "spec": %s}` + "\n"
+		"metadata": {"name": "hold-` + pv + `"}, "spec": %s}` + "\n---\n"
 	r.Must(r.Apply(fmt.Sprintf(policy, "", fmt.Sprintf(`{"matchConstraints": {"resourceRules": [{"apiGroups": [""],
 		"apiVersions": ["v1"], "resources": ["configmaps"], "operations": ["UPDATE", "DELETE"]}]},
 		"validations": [{"expression": %q}]}`, "!"+in("oldObject")+" || "+in("object")+" || "+frozen)) +

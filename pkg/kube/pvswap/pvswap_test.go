@@ -10,6 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/localpath-csi/localpath-csi/pkg/api/v1alpha1"
+	"github.com/localpath-csi/localpath-csi/tests/kubetest"
 )
 
 func (w *world) begin() *Replacement {
@@ -248,7 +249,7 @@ func TestADamagedReplacementThatHasChangedItsPVIsNotPassedOver(t *testing.T) {
 	w.begin()
 	r := w.replacements.items[pvName]
 	r.Spec.Old, r.Finalizers = &corev1.PersistentVolume{}, []string{v1alpha1.InProgressFinalizer}
-	_, listed := w.cluster().Active(t.Context())
+	_, listed := New(kubetest.NewServer(t, r).Client, "ours").Active(t.Context())
 	_, locked := w.cluster().Locked(t.Context(), "", pvName)
 	for _, err := range []error{listed, locked} {
 		if err == nil || !strings.Contains(err.Error(), "half done and damaged") {

@@ -1,16 +1,13 @@
 package explain
 
 import (
-	"io"
-	"net/http"
-	"net/http/httptest"
+	"encoding/json"
 	"strings"
 	"testing"
 
+	snapshotv1 "github.com/kubernetes-csi/external-snapshotter/client/v8/apis/volumesnapshot/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/client-go/kubernetes"
-	"k8s.io/client-go/rest"
 
 	"github.com/localpath-csi/localpath-csi/pkg/plugin/inventory"
 	"github.com/localpath-csi/localpath-csi/tests/kubetest"
@@ -31,16 +28,13 @@ func TestSnapshotAsSource(t *testing.T) {
 			`{"readyToUse": true}}`: "which is being deleted.",
 		`{` + deleted + `, "finalizers": ["` + restoreFinalizer + `"]}, "status": {"readyToUse": true}}`: "",
 	} {
-		mux := http.NewServeMux()
-		mux.HandleFunc("GET /apis/snapshot.storage.k8s.io/v1/namespaces/shop/volumesnapshots/nightly",
-			func(w http.ResponseWriter, _ *http.Request) {
-				_, _ = io.WriteString(w, snapshot)
-			})
-		server := httptest.NewServer(mux)
-		t.Cleanup(server.Close)
-		e := newExplainer(t.Context(), inventory.Cluster{
-			API: kubetest.NewServer(t).Client, Kube: kubernetes.NewForConfigOrDie(&rest.Config{Host: server.URL}),
-		}, "", "shop", "copy")
+		var object snapshotv1.VolumeSnapshot
+		if err := json.Unmarshal([]byte(snapshot), &object); err != nil {
+			t.Fatal(err)
+		}
+		object.Namespace, object.Name = "shop", "nightly"
+		e := newExplainer(t.Context(), inventory.Cluster{API: kubetest.NewServer(t, &object).Client},
+			"", "shop", "copy")
 
 		bad := e.badSource(&corev1.PersistentVolumeClaim{
 			ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: "copy"},
