@@ -117,3 +117,20 @@ func TestAnImportTakesThePlaceOfARefusedReplacement(t *testing.T) {
 		}
 	})
 }
+
+// Such a source would take the end of the move for leave to erase its copy, which is the only one left.
+func TestAMoveOutlastsASilentSourceOfTheLastRelease(t *testing.T) {
+	simulate(t, 1, func(w *world) {
+		name := w.commitThenLose(false)
+		w.do(func() {
+			w.stop("a", false)
+			delete(w.statuses, "a")
+			w.outage(controller, true, time.Second)
+		})
+		w.must(w.moves.Revert(w.ctx, name))
+		time.Sleep(10 * time.Minute)
+		status, err := w.moves.Get(w.ctx, name)
+		w.must(err)
+		w.expect("what it waits for", status.Waiting, "for its Node to be deleted")
+	})
+}
