@@ -137,7 +137,7 @@ func TestAdoptAsK3sSetsItUp(t *testing.T) {
 	p.waitMount("old", "local-volume")
 
 	// A run that dies with the class deleted has not lost it.
-	broken := &adopt.Migration{Kube: classlessClient{s.Client}, Nodes: silentNodes{}, Classes: true}
+	broken := &adopt.Migration{Kube: classlessClient{s.Client}, API: s.API, Nodes: silentNodes{}, Classes: true}
 	interrupted, err := broken.Plan(s.Ctx)
 	s.Must(err)
 	s.Must(broken.Apply(s.Ctx, interrupted, func(string, adopt.Outcome) {}))
