@@ -90,13 +90,13 @@ func TestUninstallingWhileAMoveHasRemovedThePV(t *testing.T) {
 
 	install := sync.OnceFunc(func() {
 		s.Must(s.Apply(s.Manifest()))
-		// Kubernetes finishes the deletion of that CRD once the controller has made the PV again.
-		s.Eventually("the CRD to be whole", func() error {
+		// Kubernetes finishes the deletion of those CRDs once the controller has made the PV again.
+		s.Eventually("the CRDs to be whole", func() error {
 			s.Must(s.Apply(s.Manifest()))
-			deleted, err := s.Kubectl("get", "crd", "volumereplacements.localpath.csi",
-				"--output=jsonpath={.metadata.deletionTimestamp}")
+			deleted, err := s.Kubectl("get", "crd", "volumereplacements.localpath.csi", "volumemoves.localpath.csi",
+				"--output=jsonpath={.items[*].metadata.deletionTimestamp}")
 			if err == nil && strings.TrimSpace(deleted) != "" {
-				err = errors.New("it is being deleted")
+				err = errors.New("one is being deleted")
 			}
 			return err
 		})
@@ -105,7 +105,7 @@ func TestUninstallingWhileAMoveHasRemovedThePV(t *testing.T) {
 	s.Cleanup(install)
 	kubectl(s, "delete", "--filename", s.Path("deploy/install.yaml"), "--wait=false")
 	kubectl(s, "wait", "--for=delete", "--timeout=3m", "namespace/"+harness.DriverNamespace,
-		"crd/volumemoves.localpath.csi", "crd/localpathnodes.localpath.csi")
+		"crd/localpathnodes.localpath.csi")
 	s.Must(harness.Gone(s.Client.CoreV1().PersistentVolumes().Get(s.Ctx, pv, metav1.GetOptions{})))
 	from.Run(`rm "$1/hold"`, m.receipts())
 	install()
