@@ -108,11 +108,15 @@ var residentLine = regexp.MustCompile(`VmRSS:\s*(\d+) kB`)
 
 // reportMemory takes the text of the driver's /proc/PID/status.
 func reportMemory(b *testing.B, how, status string) {
+	reportUnder(fmt.Sprintf("Idle memory, %d volumes, %s", idleVolumes, how), residentMB(b, status), 35, "MB")
+}
+
+func residentMB(b *testing.B, status string) float64 {
 	match := residentLine.FindStringSubmatch(status)
 	if match == nil {
 		b.Fatalf("no VmRSS in the driver's status:\n%s", status)
 	}
 	kibibytes, err := strconv.ParseFloat(match[1], 64)
 	check(b, err)
-	reportUnder(fmt.Sprintf("Idle memory, %d volumes, %s", idleVolumes, how), kibibytes*1024/1e6, 35, "MB")
+	return kibibytes * 1024 / 1e6
 }

@@ -4,6 +4,7 @@ package bench
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -48,6 +49,27 @@ func BenchmarkSocketRelease(b *testing.B) {
 		})
 	}
 	compare("Mount", 1, func(d *daemon.Daemon) step { return mounting(b, d) })
+	compareIdleMemory(b, release)
+}
+
+func compareIdleMemory(b *testing.B, release string) {
+	var drivers [2]*daemon.Daemon
+	for i, program := range []string{"", filepath.Join(release, "bin/localpath-csi")} {
+		drivers[i] = daemon.Start(b, daemon.Options{Dir: scratch(b), Program: program})
+		createMany(b, manyCallers, idleVolumes, creator(b, drivers[i]))
+	}
+	time.Sleep(idleTime)
+	var mb [2]float64
+	for i, d := range drivers {
+		status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", d.Pid()))
+		check(b, errors.Join(err, d.Stop()))
+		mb[i] = residentMB(b, string(status))
+	}
+	report = append(report, row{
+		fmt.Sprintf("Idle memory, %d volumes", idleVolumes), fmt.Sprintf("%.3g MB", mb[0]),
+		fmt.Sprintf("last release %.3g MB", mb[1]), fmt.Sprintf("%.2fx", mb[0]/mb[1]), "<= 1.05x",
+		verdict(mb[0] <= 1.05*mb[1]),
+	})
 }
 
 // pairedRound runs both drivers at once and alternates between them in small steps. A disk's speed drifts
