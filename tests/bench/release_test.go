@@ -52,18 +52,32 @@ func BenchmarkSocketRelease(b *testing.B) {
 	compareIdleMemory(b, release)
 }
 
+// compareIdleMemory takes the median of five processes each. Every one runs from a copy of its own, since the way in
+// which a binary came into the page cache changes how much of it is resident.
 func compareIdleMemory(b *testing.B, release string) {
-	var drivers [2]*daemon.Daemon
-	for i, program := range []string{"", filepath.Join(release, "bin/localpath-csi")} {
-		drivers[i] = daemon.Start(b, daemon.Options{Dir: scratch(b), Program: program})
-		createMany(b, manyCallers, idleVolumes, creator(b, drivers[i]))
+	var drivers [2][5]*daemon.Daemon
+	for i, program := range []string{os.Getenv("LOCALPATH_CSI"), filepath.Join(release, "bin/localpath-csi")} {
+		binary, err := os.ReadFile(program)
+		check(b, err)
+		for n := range drivers[i] {
+			own := filepath.Join(scratch(b), "localpath-csi")
+			check(b, os.WriteFile(own, binary, 0o755))
+			drivers[i][n] = daemon.Start(b, daemon.Options{Dir: scratch(b), Program: own})
+			createMany(b, manyCallers, idleVolumes, creator(b, drivers[i][n]))
+		}
 	}
 	time.Sleep(idleTime)
 	var mb [2]float64
-	for i, d := range drivers {
-		status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", d.Pid()))
-		check(b, errors.Join(err, d.Stop()))
-		mb[i] = residentMB(b, string(status))
+	for i := range drivers {
+		var all []float64
+		for _, d := range drivers[i] {
+			status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", d.Pid()))
+			check(b, errors.Join(err, d.Stop()))
+			all = append(all, residentMB(b, string(status)))
+		}
+		slices.Sort(all)
+		b.Logf("Idle memory in MB: %.1f", all)
+		mb[i] = all[len(all)/2]
 	}
 	report = append(report, row{
 		fmt.Sprintf("Idle memory, %d volumes", idleVolumes), fmt.Sprintf("%.3g MB", mb[0]),
