@@ -52,8 +52,8 @@ func BenchmarkSocketRelease(b *testing.B) {
 	compareIdleMemory(b, release)
 }
 
-// compareIdleMemory takes the median of five processes each. Every one runs from a copy of its own, since the way in
-// which a binary came into the page cache changes how much of it is resident.
+// compareIdleMemory takes the median of five processes each. Every one runs from a fresh copy, since how much of a
+// binary is resident depends on how it came into the page cache.
 func compareIdleMemory(b *testing.B, release string) {
 	var drivers [2][5]*daemon.Daemon
 	for i, program := range []string{os.Getenv("LOCALPATH_CSI"), filepath.Join(release, "bin/localpath-csi")} {
