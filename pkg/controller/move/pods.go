@@ -14,6 +14,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/localpath-csi/localpath-csi/pkg/api/v1alpha1"
+	"github.com/localpath-csi/localpath-csi/pkg/kube"
 	"github.com/localpath-csi/localpath-csi/pkg/kube/claims"
 )
 
@@ -82,7 +83,7 @@ func (s *step) evict(ctx context.Context, pod *corev1.Pod, dryRun bool) {
 
 // gone also holds when another pod has taken the name.
 func gone(err error) bool {
-	return err == nil || apierrors.IsNotFound(err) || apierrors.IsConflict(err)
+	return err == nil || kube.IsStale(err)
 }
 
 // stopPods leaves alone a pod that came after the fence, since that cannot have a mount.

@@ -19,7 +19,6 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/klog/v2"
 
@@ -77,7 +76,7 @@ func (im Importer) Import(ctx context.Context) error {
 		if m, err := readMove(configMap); err == nil && !v1alpha1.Imported(configMap) {
 			kube.SetInProgress(m, m.Status.Committed())
 			m.Status = v1alpha1.VolumeMoveStatus{}
-			if err := im.Moves.Moves.Create(ctx, m); err != nil && !apierrors.IsAlreadyExists(err) {
+			if err := im.Moves.Moves.Create(ctx, m); kube.IgnoreExists(err) != nil {
 				return err
 			}
 		}

@@ -200,7 +200,7 @@ func (m *Migration) replaceClass(ctx context.Context, class *Class) error {
 	replaces := class.old != nil && class.old.Provisioner != wanted.Provisioner
 	if replaces {
 		_, err := classes.Create(ctx, wanted, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
-		if err != nil && !apierrors.IsAlreadyExists(err) {
+		if kube.IgnoreExists(err) != nil {
 			return err
 		}
 		if err := m.saveClass(ctx, savedName, wanted); err != nil {

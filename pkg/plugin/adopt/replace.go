@@ -14,6 +14,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/localpath-csi/localpath-csi/pkg/api/v1alpha1"
+	"github.com/localpath-csi/localpath-csi/pkg/kube"
 	"github.com/localpath-csi/localpath-csi/pkg/kube/pvinfo"
 	"github.com/localpath-csi/localpath-csi/pkg/kube/pvswap"
 	"github.com/localpath-csi/localpath-csi/pkg/plugin/nodeexec"
@@ -152,7 +153,7 @@ func (m *Migration) grantHandback(ctx context.Context, pv *corev1.PersistentVolu
 			},
 		}, metav1.CreateOptions{})
 	}
-	if err != nil && !apierrors.IsAlreadyExists(err) {
+	if kube.IgnoreExists(err) != nil {
 		return fmt.Errorf("cannot let the controller make its old PV, which takes a cluster administrator: %w", err)
 	}
 	return nil

@@ -13,6 +13,7 @@ import (
 
 	"github.com/localpath-csi/localpath-csi/pkg/api/nodeapi"
 	"github.com/localpath-csi/localpath-csi/pkg/api/v1alpha1"
+	"github.com/localpath-csi/localpath-csi/pkg/kube"
 	"github.com/localpath-csi/localpath-csi/pkg/kube/pvinfo"
 )
 
@@ -151,7 +152,7 @@ func (p *Plan) restoreVolume(ctx context.Context) error {
 	}
 	p.Path, p.pv.Spec.CSI.VolumeAttributes["path"] = restored.Path, restored.Path
 	_, err := p.cluster.Kube.CoreV1().PersistentVolumes().Create(ctx, p.pv, metav1.CreateOptions{})
-	if err != nil && !apierrors.IsAlreadyExists(err) {
+	if kube.IgnoreExists(err) != nil {
 		return fmt.Errorf("volume %s is out of the trash and has no PV yet: run this again\n%w", p.Volume, err)
 	}
 	return nil

@@ -3,7 +3,6 @@ package inventory
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
@@ -83,46 +82,38 @@ func (c Cluster) MakeSnapshot(ctx context.Context, v Record) error {
 	if v.Block {
 		mode = corev1.PersistentVolumeBlock
 	}
-	content := map[string]any{
-		"driver": volume.DriverName, "deletionPolicy": b.DeletionPolicy, "sourceVolumeMode": mode,
-		"source":            map[string]any{"snapshotHandle": v.ID},
-		"volumeSnapshotRef": corev1.ObjectReference{Namespace: b.Namespace, Name: b.Name},
+	content := &snapshotv1.VolumeSnapshotContent{
+		ObjectMeta: metav1.ObjectMeta{Name: b.Content},
+		Spec: snapshotv1.VolumeSnapshotContentSpec{
+			Driver: volume.DriverName, DeletionPolicy: snapshotv1.DeletionPolicy(b.DeletionPolicy),
+			Source: snapshotv1.VolumeSnapshotContentSource{SnapshotHandle: new(string(v.ID))}, SourceVolumeMode: &mode,
+			VolumeSnapshotRef: corev1.ObjectReference{Namespace: b.Namespace, Name: b.Name},
+		},
 	}
-	snapshot := map[string]any{"source": map[string]any{"volumeSnapshotContentName": b.Content}}
+	snapshot := &snapshotv1.VolumeSnapshot{
+		ObjectMeta: metav1.ObjectMeta{
+			Namespace: b.Namespace, Name: b.Name, Labels: b.Labels, Annotations: b.Annotations,
+		},
+		Spec: snapshotv1.VolumeSnapshotSpec{
+			Source: snapshotv1.VolumeSnapshotSource{VolumeSnapshotContentName: &b.Content},
+		},
+	}
 	if b.Class != "" {
-		content["volumeSnapshotClassName"], snapshot["volumeSnapshotClassName"] = b.Class, b.Class
+		content.Spec.VolumeSnapshotClassName, snapshot.Spec.VolumeSnapshotClassName = &b.Class, &b.Class
 	}
-	err := c.create(ctx, contentsResource, "VolumeSnapshotContent", metav1.ObjectMeta{Name: b.Content}, content)
+	err := kube.IgnoreExists(c.API.SnapshotContents().Create(ctx, content))
+	if err == nil {
+		err = kube.IgnoreExists(c.API.Snapshots(b.Namespace).Create(ctx, snapshot))
+	}
+	if apierrors.IsNotFound(err) {
+		return fmt.Errorf("install the snapshot CRDs and a snapshot-controller, and run this again: %w", err)
+	}
 	if err != nil {
-		return err
-	}
-	metadata := metav1.ObjectMeta{Namespace: b.Namespace, Name: b.Name, Labels: b.Labels, Annotations: b.Annotations}
-	if err := c.create(ctx, snapshotsResource, "VolumeSnapshot", metadata, snapshot); err != nil {
 		return err
 	}
 	taken, err := c.SnapshotNameTaken(ctx, b)
 	if taken && err == nil {
 		return errors.New("another VolumeSnapshot has taken its name: run this again when that one is gone")
-	}
-	return err
-}
-
-// create adds an object of the snapshot API, unless it exists.
-func (c Cluster) create(ctx context.Context, resource, kind string, metadata metav1.ObjectMeta, spec any) error {
-	body, err := json.Marshal(map[string]any{
-		"apiVersion": "snapshot.storage.k8s.io/v1", "kind": kind, "metadata": metadata, "spec": spec,
-	})
-	if err != nil {
-		return err
-	}
-	err = snapshotAPI(c.Kube.CoreV1().RESTClient().Post(), resource).
-		NamespaceIfScoped(metadata.Namespace, metadata.Namespace != "").
-		SetHeader("Content-Type", "application/json").Body(body).Do(ctx).Error()
-	switch {
-	case apierrors.IsAlreadyExists(err):
-		return nil
-	case apierrors.IsNotFound(err):
-		return fmt.Errorf("install the snapshot CRDs and a snapshot-controller, and run this again: %w", err)
 	}
 	return err
 }

@@ -14,6 +14,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/localpath-csi/localpath-csi/pkg/api/v1alpha1"
+	"github.com/localpath-csi/localpath-csi/pkg/kube"
 	"github.com/localpath-csi/localpath-csi/pkg/kube/pvinfo"
 	"github.com/localpath-csi/localpath-csi/pkg/kube/schedule"
 )
@@ -152,7 +153,7 @@ func sameObject(object metav1.Object) metav1.DeleteOptions {
 
 // ignoreGone is for a deletion under sameObject, whose conflict means that another object has the name now.
 func ignoreGone(err error) error {
-	if apierrors.IsNotFound(err) || apierrors.IsConflict(err) {
+	if kube.IsStale(err) {
 		return nil
 	}
 	return err
