@@ -104,9 +104,30 @@ type Volume struct {
 	Used   int64 `json:"used,omitempty"`
 	Shared int64 `json:"shared,omitempty"`
 
+	History History `json:"history,omitzero"`
+	// Swap is set while other data takes the place of the volume's own. It is not mounted meanwhile.
+	Swap *Swap `json:"swap,omitempty"`
+	// Replaced is set for the data that a Swap has put in the trash.
+	Replaced *Replaced `json:"replaced,omitempty"`
+
 	// MixedAccess marks a claim that has a read-only access mode beside a writing one.
 	// The kubelet passes on the first mode only, so for this claim the mode says nothing about a mount.
 	MixedAccess bool `json:"mixedAccess,omitempty"`
+}
+
+// Swap is a volume's part in replacing the data of several volumes as one step.
+type Swap struct {
+	Token string `json:"token"`
+	// Group lists the volumes. The step has happened once the first has its Swap, which it gets last and loses last.
+	Group   []ID   `json:"group"`
+	Draft   ID     `json:"draft"`             // has the new data, and gives its id to the old
+	Project uint32 `json:"project,omitempty"` // of the new data
+}
+
+// Replaced says whose data a volume in the trash was.
+type Replaced struct {
+	Volume ID     `json:"volume"`
+	Token  string `json:"token"` // the same for all that one step has replaced
 }
 
 // Forever is the KeepSeconds of a volume that is never purged unasked.

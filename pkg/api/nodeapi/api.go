@@ -63,6 +63,10 @@ type Volume struct {
 	Binding    *volume.Binding   `json:"binding,omitempty"`
 
 	SnapshotBinding *volume.SnapshotBinding `json:"snapshotBinding,omitempty"`
+	// Each is nil if the volume neither has any nor is to get any.
+	Backups   *Scheduled `json:"backups,omitempty"`
+	Snapshots *Scheduled `json:"scheduledSnapshots,omitempty"`
+
 	// AcceptedFrom is the node from which a person has said that its disk came.
 	AcceptedFrom string `json:"acceptedFrom,omitempty"`
 }
@@ -90,6 +94,8 @@ type Trashed struct {
 	Volume
 	Expires time.Time `json:"expires,omitzero"` // zero is never
 	Spare   bool      `json:"spare,omitempty"`  // a move has left it, so it lacks what was written since
+	// Replaced is set for data whose place a revert or a restore has taken.
+	Replaced *volume.Replaced `json:"replaced,omitempty"`
 }
 
 // Assignment says which claim a volume is for.

@@ -36,6 +36,9 @@ var (
 	KeepCopy    = Method[volume.ID, None]("KeepCopy")
 	Export      = Stream[volume.ID, nodeapi.Exported]("Export")
 	Import      = Stream[nodeapi.Import, nodeapi.Imported]("Import")
+	ListPoints  = Method[nodeapi.PointsQuery, []nodeapi.Points]("ListPoints")
+	// RunTask writes a line of JSON for each nodeapi.Progress.
+	RunTask = Stream[nodeapi.Task, nodeapi.TaskResult]("RunTask")
 )
 
 // On the transfer port.

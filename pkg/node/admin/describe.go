@@ -68,9 +68,13 @@ func (s server) inventory(context.Context, noderpc.None) (nodeapi.Inventory, err
 func (s server) trash() []nodeapi.Trashed {
 	described := []nodeapi.Trashed{}
 	for _, v := range s.engine.Trash() {
-		described = append(described, nodeapi.Trashed{Volume: describeVolume(v), Expires: v.Expires(), Spare: v.Spare})
+		described = append(described, describeTrashed(v))
 	}
 	return described
+}
+
+func describeTrashed(v engine.Volume) nodeapi.Trashed {
+	return nodeapi.Trashed{Volume: describeVolume(v), Expires: v.Expires(), Spare: v.Spare, Replaced: v.Replaced}
 }
 
 func describeVolume(v engine.Volume) nodeapi.Volume {
