@@ -64,6 +64,16 @@ var classParameters = map[string]func(*Class, string) error{
 	"keepDeletedFor":  parseKeep,
 	maxPauseKey:       func(_ *Class, text string) error { _, err := parseMaxPause(text); return err },
 	"archiveOnDelete": func(c *Class, text string) error { return parseBool(&c.archive, text) },
+	backupKey:         checkWith(ParseSchedule),
+	snapshotKey:       checkWith(ParseSchedule),
+	backupKeepKey:     checkWith(ParseRetention),
+	snapshotKeepKey:   checkWith(ParseRetention),
+	restoreKey:        checkWith(parseRestore),
+}
+
+// checkWith is for a parameter that is read later, from Parameters.
+func checkWith[T any](parse func(string) (T, error)) func(*Class, string) error {
+	return func(_ *Class, text string) error { _, err := parse(text); return err }
 }
 
 // These are local-path's, and get a better answer than "unknown".
