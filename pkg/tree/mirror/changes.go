@@ -23,22 +23,23 @@ const (
 	clockTolerance = 100 * time.Millisecond
 )
 
-// changeDetector tells from an inode's change time, read after its content, whether it has changed since start.
-type changeDetector struct {
+// Detector tells from an inode's change time, read after its content, whether it has changed since start.
+type Detector struct {
 	start     time.Time
 	noWriters bool
 	mmapTimes MmapTimes
 }
 
-func startDetector(dir *linux.Dir, mode Mode, mmapTimes MmapTimes) (changeDetector, error) {
+// StartDetector begins a pass over a place. Passes with one start, which has just been, are exact of one instant.
+func StartDetector(dir *linux.Dir, mode Mode, mmapTimes MmapTimes, start time.Time) (Detector, error) {
 	filesystem, err := dir.FilesystemMagic()
 	if err != nil {
-		return changeDetector{}, err
+		return Detector{}, err
 	}
 	if isWellKnown(filesystem) {
 		mmapTimes = MmapTimesOnWrite
 	}
-	d := changeDetector{start: time.Now(), noWriters: !mode.ExpectsWriters(), mmapTimes: mmapTimes}
+	d := Detector{start: start, noWriters: !mode.ExpectsWriters(), mmapTimes: mmapTimes}
 	if d.noWriters {
 		if err := d.awaitTick(); err != nil || mode == Held {
 			return d, err
@@ -49,19 +50,19 @@ func startDetector(dir *linux.Dir, mode Mode, mmapTimes MmapTimes) (changeDetect
 }
 
 // awaitTick waits until the coarse clock, from which files get their times, has passed the start.
-func (d changeDetector) awaitTick() error {
+func (d Detector) awaitTick() error {
 	for {
 		var coarse unix.Timespec
 		err := unix.ClockGettime(unix.CLOCK_REALTIME_COARSE, &coarse)
-		if err != nil || coarse.Nano() > d.start.UnixNano() || d.clockWentBack() {
+		if err != nil || coarse.Nano() > d.start.UnixNano() || d.ClockWentBack() {
 			return err
 		}
 		time.Sleep(time.Millisecond)
 	}
 }
 
-// isUnchanged reports whether the inode is as it was at the start. It misses writes that show only after a flush.
-func (d changeDetector) isUnchanged(s *unix.Stat_t) bool {
+// IsUnchanged reports whether the inode is as it was at the start. It misses writes that show only after a flush.
+func (d Detector) IsUnchanged(s *unix.Stat_t) bool {
 	if d.noWriters {
 		return d.changedBefore(s, 0)
 	}
@@ -69,12 +70,24 @@ func (d changeDetector) isUnchanged(s *unix.Stat_t) bool {
 }
 
 // isRecordable reports whether any later change will give the inode another version, so the ledger can trust this one.
-func (d changeDetector) isRecordable(s *unix.Stat_t) bool {
-	return !d.noWriters && d.isUnchanged(s) && (s.Size < largeFile || d.changedBefore(s, largeWriteDelay))
+func (d Detector) isRecordable(s *unix.Stat_t) bool {
+	return !d.noWriters && d.IsUnchanged(s) && (s.Size < largeFile || d.changedBefore(s, largeWriteDelay))
+}
+
+// IsSettled is isRecordable for a ledger that outlasts the copy, and so the absence of writers. It needs the sync
+// that every mode but Held makes.
+func (d Detector) IsSettled(s *unix.Stat_t) bool {
+	d.noWriters = false
+	return d.isRecordable(s)
+}
+
+// QuietAt is when a pass could next be exact, if the inode changes no more.
+func QuietAt(s *unix.Stat_t) time.Time {
+	return time.Now().Add(min(time.Until(time.Unix(s.Ctim.Unix())), 0) + writeDelay)
 }
 
 // changedBefore reports whether the inode's last change was at least margin before the start.
-func (d changeDetector) changedBefore(s *unix.Stat_t, margin time.Duration) bool {
+func (d Detector) changedBefore(s *unix.Stat_t, margin time.Duration) bool {
 	changed := time.Unix(s.Ctim.Unix())
 	if s.Ctim.Nsec == 0 && !d.noWriters { // the filesystem may keep whole seconds
 		margin += time.Second
@@ -83,8 +96,8 @@ func (d changeDetector) changedBefore(s *unix.Stat_t, margin time.Duration) bool
 	return !changed.After(d.start.Add(-margin)) || time.Until(changed) > writeDelay
 }
 
-// clockWentBack compares the wall clock, which Round(0) selects, with the monotonic one.
-func (d changeDetector) clockWentBack() bool {
+// ClockWentBack compares the wall clock, which Round(0) selects, with the monotonic one.
+func (d Detector) ClockWentBack() bool {
 	now := time.Now()
 	return now.Round(0).Sub(d.start.Round(0)) < now.Sub(d.start)-clockTolerance
 }
@@ -94,7 +107,7 @@ var ErrChanged = errors.New("it changed while it was read")
 
 // ReadUnchanged calls read, and then gives ErrChanged if an Idle pass would have seen a change in the place meanwhile.
 func ReadUnchanged(ctx context.Context, place tree.Place, read func() error) error {
-	detector, err := startDetector(place.Dir, Idle, MmapTimesUnknown)
+	detector, err := StartDetector(place.Dir, Idle, MmapTimesUnknown, time.Now())
 	if err != nil {
 		return err
 	}
@@ -107,7 +120,7 @@ func ReadUnchanged(ctx context.Context, place tree.Place, read func() error) err
 			if err := errors.Join(ctx.Err(), unix.Fstatat(dirfd, name, &stat, unix.AT_SYMLINK_NOFOLLOW)); err != nil {
 				return false, err
 			}
-			if !detector.isUnchanged(&stat) {
+			if !detector.IsUnchanged(&stat) {
 				return false, ErrChanged
 			}
 			return tree.IsDir(&stat), nil
@@ -119,7 +132,7 @@ func ReadUnchanged(ctx context.Context, place tree.Place, read func() error) err
 			return cause
 		},
 	})
-	if tree.IsChanged(err) || errors.Is(err, tree.ErrMoved) || detector.clockWentBack() {
+	if tree.IsChanged(err) || errors.Is(err, tree.ErrMoved) || detector.ClockWentBack() {
 		return ErrChanged
 	}
 	return err

@@ -33,8 +33,8 @@ type Content struct {
 	progress func(bytes int64)
 }
 
-// readAt fills the buffer, with zeros past the end of the file.
-func readAt(fd int, buffer []byte, offset int64) error {
+// ReadAt fills the buffer, with zeros past the end of the file.
+func ReadAt(fd int, buffer []byte, offset int64) error {
 	for len(buffer) > 0 {
 		n, err := unix.Pread(fd, buffer, offset)
 		if err != nil || n == 0 {
@@ -62,7 +62,7 @@ func (c *Content) Each(start, end int64, data func(chunk []byte, offset int64) e
 	buffer := getChunk()
 	defer chunks.Put(buffer)
 	return tree.EachExtent(c.ctx, c.fd, start, end, ChunkBytes, func(offset, length int64) error {
-		if err := readAt(c.fd, buffer[:length], offset); err != nil {
+		if err := ReadAt(c.fd, buffer[:length], offset); err != nil {
 			return err
 		}
 		c.progress(length)

@@ -56,7 +56,7 @@ type pass struct {
 	*Copy
 	ctx      context.Context
 	mode     Mode
-	detector changeDetector
+	detector Detector
 	batches  chan batch
 
 	inexact                 atomic.Bool
@@ -88,7 +88,7 @@ func (p *pass) run() (err error) {
 	} else if err := p.flushAll(); err != nil {
 		return err
 	}
-	if p.detector, err = startDetector(p.from.Dir, p.mode, p.options.MmapTimes); err != nil {
+	if p.detector, err = StartDetector(p.from.Dir, p.mode, p.options.MmapTimes, time.Now()); err != nil {
 		return err
 	}
 	if err := p.to.Begin(p.ctx, p.mode); err != nil {
@@ -100,7 +100,7 @@ func (p *pass) run() (err error) {
 	} else {
 		err = p.copyImage()
 	}
-	if p.detector.clockWentBack() {
+	if p.detector.ClockWentBack() {
 		p.inexact.Store(true)
 		clear(p.ledger.entries)
 	}
@@ -176,7 +176,7 @@ func (p *pass) isUpToDate(recorded version, s *unix.Stat_t) bool {
 // checkUnchanged makes the pass inexact if an inode that was read has changed. It returns the version to record.
 func (p *pass) checkUnchanged(before, after *unix.Stat_t) version {
 	v := p.ledger.versionOf(after)
-	if v != p.ledger.versionOf(before) || !p.detector.isUnchanged(after) {
+	if v != p.ledger.versionOf(before) || !p.detector.IsUnchanged(after) {
 		p.inexact.Store(true)
 		changed, last := after.Ctim.Nano(), p.lastChange.Load()
 		for changed > last && !p.lastChange.CompareAndSwap(last, changed) {

@@ -103,7 +103,8 @@ type InodeFields struct {
 	Linked         linux.FileID // the source's inode, if that has several names
 }
 
-func readAttrs(s *unix.Stat_t, in tree.Inode) (a *Attrs, err error) {
+// ReadAttrs describes an inode whose status is s.
+func ReadAttrs(s *unix.Stat_t, in tree.Inode) (a *Attrs, err error) {
 	a = &Attrs{InodeFields: InodeFields{
 		Mode: s.Mode, UID: s.Uid, GID: s.Gid, Rdev: s.Rdev, Size: s.Size, Atime: s.Atim, Mtime: s.Mtim,
 	}}

@@ -137,7 +137,7 @@ func (s *scanner) listed(fd int) (err error) {
 	}
 	dir := s.dir
 	if dir != nil {
-		if dir.attrs, err = readAttrs(&s.dirStat, tree.Inode{Fd: fd}); err != nil {
+		if dir.attrs, err = ReadAttrs(&s.dirStat, tree.Inode{Fd: fd}); err != nil {
 			return err
 		}
 	}

@@ -151,7 +151,7 @@ func (f *TargetFile) Patch(chunk []byte, offset int64) error {
 	defer chunks.Put(old)
 	if offset >= f.OldSize {
 		clear(old[:len(chunk)])
-	} else if err := readAt(f.fd, old[:len(chunk)], offset); err != nil {
+	} else if err := ReadAt(f.fd, old[:len(chunk)], offset); err != nil {
 		return err
 	}
 	return EachDifference(chunk,
@@ -198,7 +198,7 @@ func (f *TargetFile) write(data []byte, offset int64) error {
 func (f *TargetFile) Read(offset, length int64, use func(data []byte) error) error {
 	buffer := getChunk()
 	defer chunks.Put(buffer)
-	if err := readAt(f.fd, buffer[:length], offset); err != nil {
+	if err := ReadAt(f.fd, buffer[:length], offset); err != nil {
 		return err
 	}
 	return use(buffer[:length])

@@ -166,7 +166,7 @@ func (p *pass) copyLinked(dir *openDir, name string, in tree.Inode, before *unix
 }
 
 func (p *pass) copyInode(dir *openDir, name string, in tree.Inode, before *unix.Stat_t) (version, error) {
-	a, err := readAttrs(before, in)
+	a, err := ReadAttrs(before, in)
 	switch {
 	case err != nil:
 	case tree.IsFile(before):

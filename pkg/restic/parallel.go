@@ -1,0 +1,46 @@
+package restic
+
+import (
+	"cmp"
+	"context"
+
+	"golang.org/x/sync/errgroup"
+)
+
+// connections is how many requests are made at a time.
+const connections = 4
+
+func inParallel[T any](ctx context.Context, items []T, do func(context.Context, T) error) error {
+	group, working := errgroup.WithContext(ctx)
+	group.SetLimit(connections)
+	for _, item := range items {
+		if working.Err() != nil {
+			break
+		}
+		group.Go(func() error { return do(working, item) })
+	}
+	return cmp.Or(group.Wait(), ctx.Err())
+}
+
+// buffers lends out a few large buffers. Unlike a sync.Pool it keeps them through a collection.
+type buffers chan []byte
+
+var packBuffers = make(buffers, connections+1)
+
+func (b buffers) take(size int) []byte {
+	select {
+	case buffer := <-b:
+		if cap(buffer) >= size {
+			return buffer[:size]
+		}
+	default:
+	}
+	return make([]byte, size, max(size, packBytes+packSlack))
+}
+
+func (b buffers) give(buffer []byte) {
+	select {
+	case b <- buffer:
+	default:
+	}
+}
