@@ -43,7 +43,7 @@ Its pods go on running. While they do, the node takes a temporary snapshot, whic
 		if *file == "-" && isTerminal(a.out) {
 			return errors.New("an archive is not for a terminal: pass -f FILE, or redirect the output")
 		}
-		claim := volume.Claim{Namespace: a.namespace, Name: claimName(args[0])}
+		claim := a.namedClaim(args[0])
 		source, err := backup.Find(ctx, a.cluster, claim)
 		if err != nil {
 			return err

@@ -66,7 +66,7 @@ The claim appears only when its node holds all of the archive. If the import fai
 		if isTerminal(input) {
 			return errors.New("an archive does not come from a terminal: pass -f FILE, or pipe one in")
 		}
-		return a.importClaim(ctx, volume.Claim{Namespace: a.namespace, Name: claimName(args[0])}, input, flags)
+		return a.importClaim(ctx, a.namedClaim(args[0]), input, flags)
 	})
 	return cmd
 }
@@ -100,12 +100,7 @@ func (a *app) importClaim(ctx context.Context, claim volume.Claim, input io.Read
 	if err != nil {
 		return err
 	}
-	kind := "claim"
-	if plan.Block {
-		kind = "raw block claim"
-	}
-	a.note("Will make the %s %s on node %s, with size %s and class %q.", kind, claim, plan.Node,
-		volume.FormatBytes(plan.Size), plan.Class)
+	a.noteNewClaim(plan)
 	goOn, err := a.confirm(ctx, "Go on?")
 	if goOn {
 		var sent meter
@@ -120,11 +115,22 @@ func (a *app) importClaim(ctx context.Context, claim volume.Claim, input io.Read
 		return err
 	}
 	a.warnLeftOut(plan.LeftOut)
-	return a.print(plan, func() {
-		if plan.Done {
-			a.say("Claim %s is bound, with its data in %s on node %s.", claim, plan.Path, plan.Node)
-		}
-	})
+	return a.print(plan, func() { a.sayNewClaim(plan) })
+}
+
+func (a *app) noteNewClaim(plan *backup.Plan) {
+	kind := "claim"
+	if plan.Block {
+		kind = "raw block claim"
+	}
+	a.note("Will make the %s %s on node %s, with size %s and class %q.", kind, plan.Claim, plan.Node,
+		volume.FormatBytes(plan.Size), plan.Class)
+}
+
+func (a *app) sayNewClaim(plan *backup.Plan) {
+	if plan.Done {
+		a.say("Claim %s is bound, with its data in %s on node %s.", plan.Claim, plan.Path, plan.Node)
+	}
 }
 
 func parseSize(text string) (int64, error) {
@@ -156,9 +162,10 @@ func (a *app) fittingSize(ctx context.Context, whole *io.SectionReader, block bo
 	}
 	defer a.progress("Measuring the archive")()
 	room, longest, err := archive.Measure(archive.Interruptible(ctx, whole))
-	size, unit := room+room/2, int64(gibibyte)
 	if block {
-		size, unit = min(longest, largestClaim), mebibyte
+		return roundUp(longest, mebibyte), err
 	}
-	return max(1, (size+unit-1)/unit) * unit, err
+	return roundUp(room+room/2, gibibyte), err
 }
+
+func roundUp(size, unit int64) int64 { return max(1, (min(size, largestClaim)+unit-1)/unit) * unit }

@@ -29,8 +29,10 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/localpath-csi/localpath-csi/pkg/kube"
+	"github.com/localpath-csi/localpath-csi/pkg/plugin/history"
 	"github.com/localpath-csi/localpath-csi/pkg/plugin/inventory"
 	"github.com/localpath-csi/localpath-csi/pkg/plugin/nodeexec"
+	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
 
 var version string // from Main
@@ -97,7 +99,9 @@ func (a *app) rootCommand() *cobra.Command {
 	root.SetFlagErrorFunc(usageError)
 	a.addKubeFlags(root)
 	root.AddCommand(a.adoptCommand(), a.explainCommand(), a.volumesCommand(), a.disksCommand(), a.trashCommand(),
-		a.rebindCommand(), a.exportCommand(), a.importCommand(), a.moveCommand(), a.recoverCommand(), a.forgetCommand())
+		a.rebindCommand(), a.exportCommand(), a.importCommand(), a.moveCommand(), a.recoverCommand(), a.forgetCommand(),
+		a.backupCommand(), a.backupsCommand(), a.restoreCommand(), a.verifyCommand(), a.snapshotCommand(),
+		a.snapshotsCommand(), a.revertCommand())
 	return root
 }
 
@@ -128,6 +132,7 @@ type app struct {
 	kube      kubernetes.Interface
 	cluster   inventory.Cluster // with --node and --node-timeout
 	nodes     *nodeexec.Client
+	history   history.Client
 	namespace string // from -n or the context, whatever -A says
 }
 
@@ -189,6 +194,7 @@ func (a *app) connect() error {
 	a.nodes = nodeexec.New(config, a.kube)
 	a.cluster.Kube, a.cluster.Nodes = a.kube, a.nodes
 	a.cluster.API, err = kube.New(*config)
+	a.history = history.Client{Cluster: a.cluster, Streamer: a.nodes}
 	return err
 }
 
@@ -204,6 +210,11 @@ func bareName(arg string, kinds ...string) string {
 
 func claimName(arg string) string {
 	return bareName(arg, "pvc", "persistentvolumeclaim", "persistentvolumeclaims")
+}
+
+// namedClaim is the claim that an argument names, in the namespace.
+func (a *app) namedClaim(arg string) volume.Claim {
+	return volume.Claim{Namespace: a.namespace, Name: claimName(arg)}
 }
 
 func pvName(arg string) string { return bareName(arg, "pv", "persistentvolume", "persistentvolumes") }

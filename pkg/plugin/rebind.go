@@ -28,7 +28,7 @@ The claim is made if it does not exist; one that is Pending is used as it is. If
 	a.addNodeTimeout(cmd)
 	a.addPlanFlags(cmd)
 	cmd.RunE = a.run(func(ctx context.Context, args []string) error {
-		claim := volume.Claim{Namespace: a.namespace, Name: claimName(args[1])}
+		claim := a.namedClaim(args[1])
 		return a.giveToClaim(ctx, func() (*bind.Plan, error) {
 			return bind.PlanRebind(ctx, a.cluster, pvName(args[0]), claim)
 		})

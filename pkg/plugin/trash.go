@@ -70,7 +70,9 @@ func (a *app) trashListCommand() *cobra.Command {
 				expires = "in " + duration.HumanDuration(max(time.Until(t.Expires), 0))
 			}
 			deleted := age(t.Deleted) + " ago"
-			if t.Spare {
+			if t.Replaced != nil {
+				deleted += ", replaced"
+			} else if t.Spare {
 				deleted += ", by a move"
 			}
 			return []string{
@@ -163,8 +165,8 @@ func (a *app) trashPurgeCommand() *cobra.Command {
 			})
 		}
 		for _, t := range targets {
-			a.note("Will erase the files of claim %s, deleted %s ago: volume %s on node %s.", t.Claim, age(t.Deleted),
-				t.Name, t.Node)
+			a.note("Will erase the files of claim %s, %s %s ago: volume %s on node %s.", t.Claim, t.How(),
+				age(t.Deleted), t.Name, t.Node)
 		}
 		return eraseAll(ctx, a, targets, "purged", func(t inventory.Trashed) string { return t.Name }, a.cluster.Purge)
 	})

@@ -9,6 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/localpath-csi/localpath-csi/pkg/api/nodeapi"
 	"github.com/localpath-csi/localpath-csi/pkg/plugin/inventory"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
@@ -76,11 +77,19 @@ func (a *app) listVolumes(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	headings := []string{
-		a.namespaceHeading(), "CLAIM", "STATUS", "NODE", "USED", "SIZE", "USAGE", "PATH", "+PV", "+CLASS", "+BACKEND",
-		"+INODES", "+AGE",
+	return a.printVolumes(list)
+}
+
+func (a *app) printVolumes(list inventory.List[inventory.Volume]) error {
+	backupHeading := ""
+	if slices.ContainsFunc(list.Items, func(v inventory.Volume) bool { return v.Backups != nil }) {
+		backupHeading = "BACKUP"
 	}
-	err = printList(a, list, "No volumes"+a.inScope(), headings, func(v inventory.Volume) []string {
+	headings := []string{
+		a.namespaceHeading(), "CLAIM", "STATUS", "NODE", "USED", "SIZE", "USAGE", backupHeading, "PATH", "+PV",
+		"+CLASS", "+BACKEND", "+INODES", "+AGE",
+	}
+	err := printList(a, list, "No volumes"+a.inScope(), headings, func(v inventory.Volume) []string {
 		status, usage, inodes := string(v.Phase), "", ""
 		if v.Used != nil {
 			usage, inodes = bar(*v.Used, v.Size), strconv.FormatInt(*v.UsedInodes, 10)
@@ -92,16 +101,40 @@ func (a *app) listVolumes(ctx context.Context) error {
 			status += "," + v.Health
 		}
 		return []string{
-			v.Claim.Namespace, v.Claim.Name, status, v.Node, amount(v.Used), volume.FormatBytes(v.Size), usage, v.Path,
-			v.Name, v.Class, string(v.Backend), inodes, age(v.Created),
+			v.Claim.Namespace, v.Claim.Name, status, v.Node, amount(v.Used), volume.FormatBytes(v.Size), usage,
+			lastGood(v.Backups), v.Path, v.Name, v.Class, string(v.Backend), inodes, age(v.Created),
 		}
 	})
 	for _, v := range list.Items {
 		if v.Problem != "" {
 			a.note("warning: PV %s is %s: %s", v.Name, v.Health, v.Problem)
 		}
+		if v.Backups != nil && v.Backups.Problem != "" {
+			a.note("warning: the backups of claim %s are failing: %s", v.Claim, v.Backups.Problem)
+		}
+		if v.Snapshots != nil && v.Snapshots.Problem != "" {
+			a.note("warning: the snapshots of claim %s are failing: %s", v.Claim, v.Snapshots.Problem)
+		}
 	}
 	return err
+}
+
+// lastGood is the age of the last good backup, and what is wrong since.
+func lastGood(s *nodeapi.Scheduled) string {
+	if s == nil {
+		return ""
+	}
+	last := "never"
+	if !s.Last.IsZero() {
+		last = age(s.Last)
+	}
+	switch {
+	case s.Problem != "":
+		return last + ",failing"
+	case s.Late:
+		return last + ",late"
+	}
+	return last
 }
 
 func (a *app) listOrphans(ctx context.Context) error {

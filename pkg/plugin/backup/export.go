@@ -1,4 +1,5 @@
-// Package backup carries a claim's content between its node and a user's machine, as a tar archive.
+// Package backup carries a claim's content between its node and a user's machine, as a tar archive. It also runs a
+// node's tasks, and makes a new claim of an archive or of a backup.
 package backup
 
 import (
@@ -43,8 +44,7 @@ func Find(ctx context.Context, c inventory.Cluster, name volume.Claim) (Source, 
 	}
 	explain := fmt.Sprintf("see `kubectl localpath explain -n %s %s`", name.Namespace, name.Name)
 	if claim.Status.Phase != corev1.ClaimBound {
-		return Source{}, fmt.Errorf("claim %s is %s, and has no volume to export: %s", name,
-			claim.Status.Phase, explain)
+		return Source{}, fmt.Errorf("claim %s is %s, and has no volume: %s", name, claim.Status.Phase, explain)
 	}
 	pv, err := core.PersistentVolumes().Get(ctx, claim.Spec.VolumeName, metav1.GetOptions{})
 	if err != nil {

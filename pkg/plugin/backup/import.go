@@ -58,7 +58,7 @@ type Plan struct {
 func PlanImport(ctx context.Context, c inventory.Cluster, r Request) (*Plan, error) {
 	_, err := c.Kube.CoreV1().PersistentVolumeClaims(r.Claim.Namespace).Get(ctx, r.Claim.Name, metav1.GetOptions{})
 	if !apierrors.IsNotFound(err) {
-		return nil, cmp.Or(err, fmt.Errorf("claim %s exists, and an import never writes over one: name a new claim, "+
+		return nil, cmp.Or(err, fmt.Errorf("claim %s exists, and this never writes over one: name a new claim, "+
 			"or delete that one first", r.Claim))
 	}
 	class, err := pickClass(ctx, c, r)
@@ -87,34 +87,54 @@ func (p *Plan) Apply(ctx context.Context, streamer Streamer, content io.Reader) 
 	if err != nil {
 		return fmt.Errorf("%w\nNothing was imported", err)
 	}
-	p.Path, p.Size, p.LeftOut = imported.Volume.Path, imported.Volume.Size, imported.LeftOut
+	p.LeftOut = imported.LeftOut
+	return p.bind(ctx, imported.Volume, "The archive is imported")
+}
 
+// ApplyBackup is Apply with a backup in place of the archive.
+func (p *Plan) ApplyBackup(
+	ctx context.Context, streamer Streamer, from volume.Claim, id string, report func(nodeapi.Progress) error,
+) (warnings []string, err error) {
+	task := nodeapi.Task{Create: &nodeapi.Create{Import: p.request(), From: from, Backup: id}}
+	result, err := RunTask(ctx, streamer, p.Node, task, report)
+	if err != nil {
+		return nil, fmt.Errorf("%w\nNothing was restored", err)
+	}
+	return result.Warnings, p.bind(ctx, result.Volume, "The backup is restored")
+}
+
+// bind makes the PV and the claim for a volume that the node has filled. A failure says what was achieved.
+func (p *Plan) bind(ctx context.Context, made nodeapi.Volume, achieved string) error {
+	p.Path, p.Size = made.Path, made.Size
 	binding, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	defer cancel()
 	defer context.AfterFunc(ctx, func() { time.AfterFunc(bindGrace, cancel) })()
-	if err := p.createPV(binding, imported.Volume); err != nil {
-		return fmt.Errorf("%w\nWithout a PV, node %s erases the imported files within a minute", err, p.Node)
+	if err := p.createPV(binding, made); err != nil {
+		return fmt.Errorf("%w\nWithout a PV, node %s erases the new volume within a minute", err, p.Node)
 	}
 	rebind, err := bind.PlanRebind(binding, p.cluster, p.Volume, p.Claim)
 	if err == nil {
 		err = rebind.Apply(binding)
 	}
 	if err != nil {
-		return fmt.Errorf("%w\nThe archive is imported. To give it to a claim, "+
-			"run\n  kubectl localpath rebind -n %s %s %s",
-			err, p.Claim.Namespace, p.Volume, p.Claim.Name)
+		return fmt.Errorf("%w\n%s. To give it to a claim, run\n  kubectl localpath rebind -n %s %s %s",
+			err, achieved, p.Claim.Namespace, p.Volume, p.Claim.Name)
 	}
 	p.Done = true
 	return nil
 }
 
-func (p *Plan) send(ctx context.Context, streamer Streamer, content io.Reader) (imported nodeapi.Imported, err error) {
+func (p *Plan) request() nodeapi.Import {
 	annotations := maps.Clone(p.class.Annotations)
 	delete(annotations, corev1.LastAppliedConfigAnnotation) // the request travels in a URL
-	request, err := json.Marshal(nodeapi.Import{
+	return nodeapi.Import{
 		Name: p.Volume, Size: p.Size, Block: p.Block, Parameters: p.class.Parameters,
 		Claim: p.Claim, Class: p.Class, ClassAnnotations: annotations, Provisional: true,
-	})
+	}
+}
+
+func (p *Plan) send(ctx context.Context, streamer Streamer, content io.Reader) (imported nodeapi.Imported, err error) {
+	request, err := json.Marshal(p.request())
 	if err != nil {
 		return imported, err
 	}

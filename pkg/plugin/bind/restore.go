@@ -47,6 +47,11 @@ func PlanRestore(ctx context.Context, c inventory.Cluster, r Restore) (*Plan, er
 	if err != nil {
 		return nil, err
 	}
+	if t.Replaced != nil && r.To.Name == "" && r.Name != string(t.ID) {
+		return nil, fmt.Errorf("the trash has what a revert or a restore took from claim %s at %s: to put it back in "+
+			"place, run `kubectl localpath revert -n %s %s --undo`, or else name a new claim after it", t.Claim,
+			t.Deleted.Format(time.RFC3339), t.Claim.Namespace, t.Claim.Name)
+	}
 	// While the old PV stands, the provisioner may repeat its delete.
 	v := inventory.Record{Node: t.Node, Volume: t.Record}
 	name, _, err := findPV(ctx, c, v)

@@ -181,9 +181,12 @@ func (e *explainer) unprovisioned(
 // so such an event is old.
 var outdated = regexp.MustCompile(`" not found$|is not Ready$|snapshot \S+ not bound$`)
 
+// missingSecret matches a complaint that looks like those, and is about the Secret that a restore needs.
+var missingSecret = regexp.MustCompile(`(?i)\bsecrets? \S+ not found$`)
+
 func (e *explainer) provisioningFailed(claim *corev1.PersistentVolumeClaim) bool {
 	message := e.event(claim, "ProvisioningFailed")
-	if message == "" || outdated.MatchString(message) {
+	if message == "" || outdated.MatchString(message) && !missingSecret.MatchString(message) {
 		return false
 	}
 	return e.copyUnderWay(claim, message) || e.waitsForKeptData(claim, message) ||

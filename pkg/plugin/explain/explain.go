@@ -152,7 +152,8 @@ func podNames(pods []*corev1.Pod) (names []string) {
 
 // blocked reports whether something has been found that keeps a pod from running.
 func (e *explainer) blocked() bool {
-	return slices.ContainsFunc(e.report.Findings, func(f Finding) bool { return f.Reason != DataAtRisk })
+	harmless := []Reason{DataAtRisk, BackupFailed, BackupLate, SnapshotFailed, SnapshotLate}
+	return slices.ContainsFunc(e.report.Findings, func(f Finding) bool { return !slices.Contains(harmless, f.Reason) })
 }
 
 func (e *explainer) waiting(format string, args ...any) {

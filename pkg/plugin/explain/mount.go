@@ -128,6 +128,8 @@ func (e *explainer) dataFails(id volume.ID, chain *Chain) bool {
 		if v.Risk != "" {
 			e.add(dataAtRisk(chain, v.Risk))
 		}
+		e.scheduled(chain, volume.Backups, v.Backups, BackupFailed, BackupLate)
+		e.scheduled(chain, volume.Snapshots, v.Snapshots, SnapshotFailed, SnapshotLate)
 		chain.mountable = true
 		if !v.Unmeasured {
 			chain.Used = &v.Used

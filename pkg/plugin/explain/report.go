@@ -101,6 +101,14 @@ const (
 // DataAtRisk is the reason when a volume works, and is on an unfit disk.
 const DataAtRisk Reason = "DataAtRisk"
 
+// The reasons when a volume works, and its backups or scheduled snapshots do not.
+const (
+	BackupFailed   Reason = "BackupFailed"
+	BackupLate     Reason = "BackupLate"
+	SnapshotFailed Reason = "SnapshotFailed"
+	SnapshotLate   Reason = "SnapshotLate"
+)
+
 // The reasons when nothing is wrong, and something is under way.
 const (
 	Waiting Reason = "Waiting"

@@ -25,8 +25,21 @@ type Trashed struct {
 	Deleted time.Time      `json:"deleted"`
 	Expires time.Time      `json:"expires,omitzero"`     // zero is never
 	Spare   bool           `json:"leftByMove,omitempty"` // so it lacks what was written since
+	// Replaced is set for data whose place a revert or a restore has taken.
+	Replaced *volume.Replaced `json:"replaced,omitempty"`
 
 	Record nodeapi.Volume `json:"-"`
+}
+
+// How says how it came to be in the trash.
+func (t Trashed) How() string {
+	switch {
+	case t.Replaced != nil:
+		return "replaced"
+	case t.Spare:
+		return "left by a move"
+	}
+	return "deleted"
 }
 
 // Trash lists what was deleted from a namespace, or with an empty one from any. The latest is last.
@@ -37,7 +50,7 @@ func (c Cluster) Trash(ctx context.Context, namespace string) (List[Trashed], er
 				items = append(items, Trashed{
 					Name: t.Name, Claim: t.Claim, Node: node, ID: t.ID, Path: t.Path, Backend: t.Backend, Size: t.Size,
 					Used: used(t.Volume), Deleted: t.Since.UTC(), Expires: t.Expires.UTC(), Spare: t.Spare,
-					Record: t.Volume,
+					Replaced: t.Replaced, Record: t.Volume,
 				})
 			}
 		}
@@ -93,8 +106,7 @@ func Pick(trash List[Trashed], namespace, word string) (Trashed, error) {
 	case len(found) > 1:
 		var choices strings.Builder
 		for _, t := range found {
-			how := map[bool]string{false: "deleted", true: "left by a move"}[t.Spare]
-			fmt.Fprintf(&choices, "\n  %s (on %s, %s %s)", t.ID, t.Node, how, t.Deleted.Format(time.RFC3339))
+			fmt.Fprintf(&choices, "\n  %s (on %s, %s %s)", t.ID, t.Node, t.How(), t.Deleted.Format(time.RFC3339))
 		}
 		return Trashed{}, fmt.Errorf("%q fits %d volumes in the trash: name one of these%s", word, len(found), &choices)
 	case len(trash.Unreachable) > 0 && word != found[0].Name && word != string(found[0].ID):

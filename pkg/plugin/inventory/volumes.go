@@ -43,6 +43,9 @@ type Volume struct {
 	Problem    string                       `json:"problem,omitempty"`
 	// Moving is fenced, incoming or arrived. A copy that no PV names yet, or any more, has no phase.
 	Moving volume.State `json:"moving,omitempty"`
+	// Each is nil if the volume neither has any nor is to get any, or if its node did not answer.
+	Backups   *nodeapi.Scheduled `json:"backups,omitempty"`
+	Snapshots *nodeapi.Scheduled `json:"scheduledSnapshots,omitempty"`
 }
 
 // Volumes lists the driver's PVs whose claims are, or were, in a namespace. An empty one takes them all.
@@ -143,7 +146,9 @@ func addRecords(volumes []Volume, answers map[string]nodeapi.Inventory) {
 	for i := range volumes {
 		v := &volumes[i]
 		_, answered := answers[v.Node]
-		switch record, recorded := records[key{v.Node, v.ID}]; {
+		record, recorded := records[key{v.Node, v.ID}]
+		v.Backups, v.Snapshots = record.Backups, record.Snapshots
+		switch {
 		case recorded && record.Problem == "":
 			v.Health, v.Path, v.Backend, v.Moving = Healthy, record.Path, record.Backend, record.Moving
 			if record.Unreserved != "" {
