@@ -981,7 +981,7 @@ rules:
     resources: [events]
     verbs: [create, patch]
 ---
-# What the driver and its sidecars need on each node. None reads a Secret. The admission policy narrows the writes.
+# What the driver and its sidecars need on each node. The admission policy narrows the writes.
 # An audit log may show a watch with no list: a client lists first only where the API server cannot stream lists.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -1110,6 +1110,11 @@ rules:
   - apiGroups: [""]
     resources: [configmaps]
     verbs: [get, list, watch]
+  # Where backups go, and their keys. It can read no other Secret.
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: [localpath-backup]
+    verbs: [get]
   # Tells a ConfigMap that was deleted from one that went with its namespace.
   - apiGroups: [""]
     resources: [namespaces]

@@ -103,10 +103,15 @@ func TestDrainNeedsNoFlagForTheController(t *testing.T) {
 }
 
 func TestDriverHasNoRightsBeyondItsJob(t *testing.T) {
+	const backups = "localpath-backup"
 	s := parallel(t)
 	for action, want := range map[authorizationv1.ResourceAttributes]bool{
 		{Verb: "create", Resource: "persistentvolumes"}:                                            true,
 		{Verb: "get", Resource: "secrets", Namespace: harness.DriverNamespace}:                     false,
+		{Verb: "get", Resource: "secrets", Namespace: harness.DriverNamespace, Name: backups}:      true,
+		{Verb: "list", Resource: "secrets", Namespace: harness.DriverNamespace, Name: backups}:     false,
+		{Verb: "update", Resource: "secrets", Namespace: harness.DriverNamespace, Name: backups}:   false,
+		{Verb: "get", Resource: "secrets", Namespace: s.Namespace, Name: backups}:                  false,
 		{Verb: "create", Resource: "pods", Namespace: harness.DriverNamespace}:                     false,
 		{Verb: "patch", Resource: "nodes"}:                                                         false,
 		{Verb: "delete", Resource: "persistentvolumeclaims", Namespace: s.Namespace}:               false,
