@@ -62,6 +62,34 @@ groups:
         annotations:
           summary: "Claim {{ $labels.claim_namespace }}/{{ $labels.claim }} uses more than 85% of its size"
           description: "If its size is hard, writes will soon fail. Delete files, or raise the claim's request."
+      - alert: LocalpathBackupLate
+        expr: localpath_backup_late == 1
+        for: 15m
+        labels: {severity: critical}
+        annotations:
+          summary: "Claim {{ $labels.claim_namespace }}/{{ $labels.claim }} has missed its backup"
+          description: "What was written since its last good backup is on one disk only. The claim's events give the cause."
+      - alert: LocalpathBackupFailing
+        expr: localpath_backup_failing == 1
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "Claim {{ $labels.claim_namespace }}/{{ $labels.claim }} cannot be backed up"
+          description: "Its last backup failed, its schedule is invalid, or another cluster owns its repository. The claim's events say which."
+      - alert: LocalpathSnapshotLate
+        expr: localpath_snapshot_late == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Claim {{ $labels.claim_namespace }}/{{ $labels.claim }} has missed its scheduled snapshot"
+          description: "It cannot be reverted to a recent state. The claim's events give the cause."
+      - alert: LocalpathSnapshotFailing
+        expr: localpath_snapshot_failing == 1
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "Claim {{ $labels.claim_namespace }}/{{ $labels.claim }} cannot have its scheduled snapshots taken"
+          description: "Its last snapshot failed, or its schedule is invalid. The claim's events say which."
       - alert: LocalpathClaimsHidden
         expr: count(localpath_claims_hidden) > 0
         for: 15m

@@ -71,9 +71,11 @@ resources:
     requests: {cpu: 5m, memory: 32Mi}
     limits: {cpu: 500m, memory: 512Mi}
 
-# These need the Prometheus Operator's CRDs.
 monitoring:
+  # These two need the Prometheus Operator's CRDs.
   serviceMonitor: false
   alertRules: false
-  # For both objects, so that your Prometheus selects them.
+  # A ConfigMap that Grafana's sidecar loads.
+  dashboard: false
+  # For these objects, so that your Prometheus selects them.
   labels: {}

@@ -148,3 +148,59 @@ tests:
             exp_annotations:
               summary: Prometheus may not see the metrics of volumes, so their alerts cannot fire
               description: "Let its service account get the non-resource URL /metrics. docs/monitoring.md has the other ways."
+  - name: a backup that is late, and not one that soon succeeds
+    interval: 1m
+    input_series:
+      - {series: 'localpath_backup_late{node="n1", claim_namespace="ns", claim="a", persistentvolume="pv-a"}', values: 1x40}
+      - {series: 'localpath_backup_late{node="n1", claim_namespace="ns", claim="b", persistentvolume="pv-b"}', values: 1x10 0x30}
+    alert_rule_test:
+      - {alertname: LocalpathBackupLate, eval_time: 14m, exp_alerts: []}
+      - alertname: LocalpathBackupLate
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {severity: critical, node: n1, claim_namespace: ns, claim: a, persistentvolume: pv-a}
+            exp_annotations:
+              summary: Claim ns/a has missed its backup
+              description: "What was written since its last good backup is on one disk only. The claim's events give the cause."
+  - name: a backup that is failing, and not one that soon succeeds
+    interval: 1m
+    input_series:
+      - {series: 'localpath_backup_failing{node="n1", claim_namespace="ns", claim="a", persistentvolume="pv-a"}', values: 1x40}
+      - {series: 'localpath_backup_failing{node="n1", claim_namespace="ns", claim="b", persistentvolume="pv-b"}', values: 1x10 0x30}
+    alert_rule_test:
+      - {alertname: LocalpathBackupFailing, eval_time: 29m, exp_alerts: []}
+      - alertname: LocalpathBackupFailing
+        eval_time: 31m
+        exp_alerts:
+          - exp_labels: {severity: warning, node: n1, claim_namespace: ns, claim: a, persistentvolume: pv-a}
+            exp_annotations:
+              summary: Claim ns/a cannot be backed up
+              description: "Its last backup failed, its schedule is invalid, or another cluster owns its repository. The claim's events say which."
+  - name: a snapshot that is late, and not one that soon succeeds
+    interval: 1m
+    input_series:
+      - {series: 'localpath_snapshot_late{node="n1", claim_namespace="ns", claim="a", persistentvolume="pv-a"}', values: 1x40}
+      - {series: 'localpath_snapshot_late{node="n1", claim_namespace="ns", claim="b", persistentvolume="pv-b"}', values: 1x10 0x30}
+    alert_rule_test:
+      - {alertname: LocalpathSnapshotLate, eval_time: 14m, exp_alerts: []}
+      - alertname: LocalpathSnapshotLate
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {severity: warning, node: n1, claim_namespace: ns, claim: a, persistentvolume: pv-a}
+            exp_annotations:
+              summary: Claim ns/a has missed its scheduled snapshot
+              description: "It cannot be reverted to a recent state. The claim's events give the cause."
+  - name: a snapshot that is failing, and not one that soon succeeds
+    interval: 1m
+    input_series:
+      - {series: 'localpath_snapshot_failing{node="n1", claim_namespace="ns", claim="a", persistentvolume="pv-a"}', values: 1x40}
+      - {series: 'localpath_snapshot_failing{node="n1", claim_namespace="ns", claim="b", persistentvolume="pv-b"}', values: 1x10 0x30}
+    alert_rule_test:
+      - {alertname: LocalpathSnapshotFailing, eval_time: 29m, exp_alerts: []}
+      - alertname: LocalpathSnapshotFailing
+        eval_time: 31m
+        exp_alerts:
+          - exp_labels: {severity: warning, node: n1, claim_namespace: ns, claim: a, persistentvolume: pv-a}
+            exp_annotations:
+              summary: Claim ns/a cannot have its scheduled snapshots taken
+              description: "Its last snapshot failed, or its schedule is invalid. The claim's events say which."

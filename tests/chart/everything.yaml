@@ -36,4 +36,5 @@ resources:
 monitoring:
   serviceMonitor: true
   alertRules: true
+  dashboard: true
   labels: {release: prometheus}

@@ -43,3 +43,16 @@ metadata:
 spec:
   {{- .Files.Get "alerts.yaml" | nindent 2 }}
 {{- end }}
+{{- if .Values.monitoring.dashboard }}
+---
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: localpath-csi-dashboard
+  namespace: localpath-system
+  labels:
+    {{- toYaml (merge (dict) $labels (dict "grafana_dashboard" "1")) | nindent 4 }}
+data:
+  localpath-csi.json: |
+    {{- .Files.Get "dashboard.json" | trim | nindent 4 }}
+{{- end }}
