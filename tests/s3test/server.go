@@ -14,12 +14,10 @@ import (
 	"os/exec"
 	"path"
 	"path/filepath"
-	"runtime"
 	"slices"
 	"strconv"
 	"strings"
 	"sync"
-	"syscall"
 	"testing"
 	"time"
 
@@ -42,7 +40,7 @@ var ErrMissing = errors.New("run 'tests/lab/setup backup'")
 // Options say where a server runs.
 type Options struct {
 	// Address is the IP or IP:PORT of its S3 port, which this process must reach too. The default is loopback.
-	// Its other ports are on loopback.
+	// The store behind it listens on loopback.
 	Address string
 	// Prefix goes before its command, as in ip netns exec NAME. It must become that command, and not fork it.
 	Prefix []string
@@ -55,12 +53,10 @@ type Server struct {
 	Address              string // IP:PORT
 	AccessKey, SecretKey string
 
-	t       testing.TB // nil unless it belongs to one test
-	dir     string
-	command []string
-	sockets []string // which it makes in /tmp, whatever it is told
-	process *exec.Cmd
-	ended   chan struct{}
+	t   testing.TB // nil unless it belongs to one test
+	dir string
+	// The gateway is a process of its own, since the store takes no writes for 15 seconds after it starts.
+	store, gateway *process
 }
 
 // Start gives a test a server of its own, which it may stop.
@@ -130,7 +126,10 @@ func New(options Options) (s *Server, err error) {
 	for range 3 { // another process may take a port first
 		s = &Server{AccessKey: rand.Text(), SecretKey: rand.Text()}
 		if err = s.prepare(weed, options); err == nil {
-			err = s.start()
+			err = s.store.start()
+		}
+		if err == nil {
+			err = s.startGateway()
 		}
 		if err == nil {
 			return s, nil
@@ -155,21 +154,20 @@ func (s *Server) prepare(weed string, options Options) (err error) {
 		host, port = cmp.Or(options.Address, "127.0.0.1"), ports[7]
 	}
 	s.Address = net.JoinHostPort(host, port)
-	s.command = append(slices.Clone(options.Prefix), weed, "-logtostderr", "server", "-dir=.", "-ip=127.0.0.1",
-		"-master.telemetry=false", "-master.raftHashicorp", "-master.electionTimeout=100ms",
-		"-master.heartbeatInterval=50ms", "-master.volumeSizeLimitMB=1024", "-volume.max=200",
-		"-volume.minFreeSpace=100MiB", "-filer", "-filer.localSocket=filer.sock",
-		"-s3", "-s3.config=s3.json", "-s3.iam=false", "-s3.port.iceberg=0", "-s3.localSocket=s3.sock",
-		"-s3.ip.bind="+host, "-s3.port="+port)
-	for i, name := range []string{
-		"master.port", "master.port.grpc", "volume.port", "volume.port.grpc", "filer.port", "filer.port.grpc",
-		"s3.port.grpc",
-	} {
-		s.command = append(s.command, "-"+name+"="+ports[i])
-		if part, isGRPC := strings.CutSuffix(name, ".port.grpc"); isGRPC {
-			s.sockets = append(s.sockets, "/tmp/seaweedfs-"+part+"-grpc-"+ports[i]+".sock")
-		}
+	command := func(args ...string) []string {
+		return slices.Concat(options.Prefix, []string{weed, "-logtostderr"}, args)
 	}
+	socket := func(part, port string) string { return "/tmp/seaweedfs-" + part + "-grpc-" + port + ".sock" }
+	s.store = &process{dir: s.dir, log: "store.log", command: command("server", "-dir=.", "-ip=127.0.0.1",
+		"-master.telemetry=false", "-master.peers=none", "-master.volumeSizeLimitMB=1024", "-volume.max=200",
+		"-volume.minFreeSpace=100MiB", "-filer", "-filer.localSocket=filer.sock")}
+	for i, part := range []string{"master", "volume", "filer"} {
+		s.store.command = append(s.store.command, "-"+part+".port="+ports[i], "-"+part+".port.grpc="+ports[3+i])
+		s.store.sockets = append(s.store.sockets, socket(part, ports[3+i]))
+	}
+	s.gateway = &process{dir: s.dir, log: "gateway.log", sockets: []string{socket("s3", ports[6])}}
+	s.gateway.command = command("s3", "-filer=127.0.0.1:"+ports[2]+"."+ports[5], "-config=s3.json", "-iam=false",
+		"-ip.bind="+host, "-port="+port, "-port.grpc="+ports[6], "-port.iceberg=0", "-localSocket=s3.sock")
 	// The tests' keys cannot make a bucket, as an administrator's would by writing to it.
 	identities := fmt.Sprintf(`{"identities": [
 		{"name": "admin", "credentials": [{"accessKey": "admin", "secretKey": %[2]q}], "actions": ["Admin"]},
@@ -194,30 +192,13 @@ func freePorts(count int) (ports []string, err error) {
 	return ports, nil
 }
 
-func (s *Server) start() error {
-	log, err := os.Create(filepath.Join(s.dir, "log"))
-	if err != nil {
+func (s *Server) startGateway() error {
+	if err := s.gateway.start(); err != nil {
 		return err
 	}
-	defer log.Close()
-	process, started, ended := exec.Command(s.command[0], s.command[1:]...), make(chan error), make(chan struct{})
-	process.Dir, process.Stdout, process.Stderr = s.dir, log, log
-	process.Env = []string{"PATH=" + os.Getenv("PATH"), "HOME=" + s.dir, "WEED_MASTER_VOLUME_GROWTH_COPY_1=1"}
-	process.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
-	go func() {
-		defer close(ended)
-		runtime.LockOSThread() // the signal comes when the thread that started it ends
-		err := process.Start()
-		if started <- err; err == nil {
-			_ = process.Wait()
-		}
-	}()
-	if err := <-started; err != nil {
-		return err
-	}
-	s.process, s.ended = process, ended
 	for deadline := time.Now().Add(2 * time.Minute); ; {
-		if err = s.ready(); err == nil {
+		err := s.ready()
+		if err == nil {
 			return nil
 		}
 		select {
@@ -225,10 +206,10 @@ func (s *Server) start() error {
 			if time.Now().Before(deadline) {
 				continue
 			}
-		case <-ended:
+		case <-s.store.ended:
+		case <-s.gateway.ended:
 		}
-		text, _ := os.ReadFile(log.Name())
-		return fmt.Errorf("SeaweedFS did not start: %w\n%s", err, text[max(0, len(text)-4000):])
+		return fmt.Errorf("SeaweedFS did not start: %w\n%s\n%s", err, s.store.lastWords(), s.gateway.lastWords())
 	}
 }
 
@@ -249,29 +230,22 @@ func (s *Server) ready() error {
 		return err
 	}
 	made := client.MakeBucket(ctx, Bucket, minio.MakeBucketOptions{})
-	_, err = client.PutObject(ctx, Bucket, ".ready", strings.NewReader("x"), 1, minio.PutObjectOptions{})
-	if err != nil {
-		return errors.Join(made, err)
+	for range 2 { // the store's wait holds up all writes but the first
+		_, err = client.PutObject(ctx, Bucket, ".ready", strings.NewReader("x"), 1, minio.PutObjectOptions{})
+		if err != nil {
+			return errors.Join(made, err)
+		}
 	}
 	return client.RemoveObject(ctx, Bucket, ".ready", minio.RemoveObjectOptions{})
 }
 
-// Stop kills the server, and keeps its files.
-func (s *Server) Stop() {
-	if s.process != nil {
-		_ = s.process.Process.Kill()
-		<-s.ended
-		s.process = nil
-		for _, socket := range s.sockets {
-			_ = os.Remove(socket)
-		}
-	}
-}
+// Stop kills the process that answers at Address, which breaks its connections. The files stay.
+func (s *Server) Stop() { s.gateway.kill() }
 
 // Restart brings the server back with its files and its address. A failure ends its test, or panics if it has none.
 func (s *Server) Restart() {
 	s.Stop()
-	if err := s.start(); s.t != nil {
+	if err := s.startGateway(); s.t != nil {
 		s.t.Helper()
 		testenv.Must(s.t, err)
 	} else if err != nil {
@@ -281,7 +255,8 @@ func (s *Server) Restart() {
 
 // Close stops the server, and removes its files.
 func (s *Server) Close() {
-	s.Stop()
+	s.gateway.kill()
+	s.store.kill()
 	_ = os.RemoveAll(s.dir)
 }
 
