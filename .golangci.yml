@@ -74,6 +74,8 @@ linters:
             - github.com/localpath-csi/localpath-csi/pkg/api/
             - github.com/localpath-csi/localpath-csi/pkg/engine$
             - github.com/localpath-csi/localpath-csi/pkg/backend
+            - github.com/localpath-csi/localpath-csi/pkg/backup$
+            - github.com/localpath-csi/localpath-csi/pkg/restic/storage
             - github.com/localpath-csi/localpath-csi/pkg/disk
             - github.com/localpath-csi/localpath-csi/pkg/config
             - github.com/localpath-csi/localpath-csi/pkg/transfer
@@ -129,6 +131,23 @@ linters:
             - github.com/localpath-csi/localpath-csi/pkg/host/
             - github.com/localpath-csi/localpath-csi/pkg/stored
             - github.com/localpath-csi/localpath-csi/pkg/volume
+        backup:
+          files: ["**/pkg/backup/**", "!$test"]
+          list-mode: lax
+          deny: *upward
+          allow:
+            - github.com/localpath-csi/localpath-csi/pkg/backup/
+            - github.com/localpath-csi/localpath-csi/pkg/restic
+            - github.com/localpath-csi/localpath-csi/pkg/tree
+            - github.com/localpath-csi/localpath-csi/pkg/host/
+            - github.com/localpath-csi/localpath-csi/pkg/volume
+        restic:
+          files: ["**/pkg/restic/**", "!$test"]
+          list-mode: lax
+          deny: *upward
+          allow:
+            - github.com/localpath-csi/localpath-csi/pkg/restic/
+            - github.com/localpath-csi/localpath-csi/pkg/host/
         tree:
           files: ["**/pkg/tree/**", "!$test"]
           list-mode: lax

@@ -44,6 +44,6 @@ func rootCommand() *cobra.Command {
 	root.AddCommand(nodeCommand(), controllerCommand(), disksCommand(), volumesCommand(), offersCommand(),
 		acceptDiskCommand())
 	root.AddCommand(repairCommands()...)
-	root.AddCommand(exportCommand(), importCommand(), shareMountsCommand())
+	root.AddCommand(exportCommand(), importCommand(), pointsCommand(), taskCommand(), shareMountsCommand())
 	return root
 }

@@ -59,8 +59,9 @@ type Repository struct {
 type Listing struct {
 	Claim  volume.Claim
 	Points []volume.Point
-	// Problem says why some or all of them cannot be read.
+	// Problem says why the repository cannot be read, and Damage names each Point that alone cannot.
 	Problem string
+	Damage  []string
 }
 
 // List reads repositories, and leaves out those that have nothing. For backups, a Claim without a name stands for all

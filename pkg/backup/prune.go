@@ -10,7 +10,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/localpath-csi/localpath-csi/pkg/host/linux"
 	"github.com/localpath-csi/localpath-csi/pkg/restic"
+	"github.com/localpath-csi/localpath-csi/pkg/tree"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
 
@@ -82,4 +84,16 @@ func (m *member) isPruneDue() (bool, error) {
 		return false, m.History.WriteFile(prunedFile, []byte("\n"))
 	}
 	return time.Since(time.Unix(stamp.Mtim.Unix())).Abs() > remotePruneEvery, err
+}
+
+// EraseSnapshots erases the repository in a volume's History. Cut short, it leaves no part of it in service.
+func EraseSnapshots(ctx context.Context, history *linux.Dir) error {
+	const erased = LocalRepository + ".erased"
+	if err := tree.Remove(ctx, history, erased); err != nil {
+		return err
+	}
+	if err := errors.Join(linux.IgnoreMissing(history.Move(LocalRepository, history, erased)), history.Sync()); err != nil {
+		return err
+	}
+	return tree.Remove(ctx, history, erased)
 }

@@ -29,14 +29,17 @@ func (w *worker) list(ctx context.Context) ([]Listing, error) {
 		group.Go(func() error {
 			damage, err := w.open(ctx, m)
 			listings[i] = Listing{Claim: m.Claim, Points: publicPoints(m.points)}
-			if err = errors.Join(err, errors.Join(damage...)); err != nil && !errors.Is(err, restic.ErrNoRepository) {
+			for _, err := range damage {
+				listings[i].Damage = append(listings[i].Damage, err.Error())
+			}
+			if err != nil && !errors.Is(err, restic.ErrNoRepository) {
 				listings[i].Problem = err.Error()
 			}
 			return ctx.Err()
 		})
 	}
 	err = group.Wait()
-	return slices.DeleteFunc(listings, func(l Listing) bool { return len(l.Points) == 0 && l.Problem == "" }), err
+	return slices.DeleteFunc(listings, func(l Listing) bool { return len(l.Points)+len(l.Damage)+len(l.Problem) == 0 }), err
 }
 
 // expand gives a member for each repository that a Claim without a name stands for.

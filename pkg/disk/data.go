@@ -28,7 +28,7 @@ func (d *Disk) Locate(v *volume.Volume) (parent *linux.Dir, name string, err err
 }
 
 // Place durably moves a volume's finished draft to its path. It fails with fs.ErrExist if something is there.
-func (d *Disk) Place(v *volume.Volume) error { return d.moveIn(d.tmp, v) }
+func (d *Disk) Place(v *volume.Volume) error { return d.moveIn(d.tmp, v.ID, v) }
 
 // HasDraft reports whether a new volume's data is begun and not yet placed.
 func (d *Disk) HasDraft(v *volume.Volume) (bool, error) { return d.tmp.Has(string(v.ID)) }
@@ -96,9 +96,9 @@ func (d *Disk) Exists(p string) (bool, error) {
 	return parent.Has(path.Base(p))
 }
 
-// moveIn durably moves the entry named by a volume's id to the volume's path, making the parents that it needs.
+// moveIn durably moves the entry named by an id to a volume's path, making the parents that it needs.
 // It fails with fs.ErrExist if something is there.
-func (d *Disk) moveIn(from *linux.Dir, v *volume.Volume) error {
+func (d *Disk) moveIn(from *linux.Dir, id volume.ID, v *volume.Volume) error {
 	d.parents.RLock()
 	defer d.parents.RUnlock()
 	parent, err := d.root.Sub(".")
@@ -120,7 +120,7 @@ func (d *Disk) moveIn(from *linux.Dir, v *volume.Volume) error {
 			return err
 		}
 	}
-	if err := from.Move(string(v.ID), parent, path.Base(v.Path)); err != nil {
+	if err := from.Move(string(id), parent, path.Base(v.Path)); err != nil {
 		return err
 	}
 	return parent.Sync()

@@ -174,6 +174,9 @@ func readRecord(dir *linux.Dir, name string) (*volume.Volume, error) {
 		return nil, fmt.Errorf("unknown state %q", v.State)
 	case v.Block && v.Backend != volume.Image:
 		return nil, errors.New("only an image can be a raw device")
+	case v.Swap != nil && (!v.Swap.Draft.Valid() || !slices.Contains(v.Swap.Group, v.ID) ||
+		slices.ContainsFunc(v.Swap.Group, func(id volume.ID) bool { return !id.Valid() })):
+		return nil, errors.New("its swap names no volume")
 	case v.Size < 0 || v.Shared < 0:
 		return nil, errors.New("its size is negative")
 	}

@@ -12,7 +12,7 @@ import (
 
 // Discard durably moves a volume's data to the trash, and then its record. It can be repeated after any failure.
 func (d *Disk) Discard(v *volume.Volume) error {
-	if err := d.discardData(v); err != nil {
+	if err := d.discardData(v, v.ID); err != nil {
 		return err
 	}
 	if err := d.removeParents(v); err != nil {
@@ -24,16 +24,39 @@ func (d *Disk) Discard(v *volume.Volume) error {
 	return errors.Join(d.trash.Sync(), d.volumes.Sync())
 }
 
-func (d *Disk) discardData(v *volume.Volume) error {
+// Exchange durably moves a volume's data to the trash, under the id of a draft, and that draft to the volume's path.
+// It can be repeated after any failure.
+func (d *Disk) Exchange(v, draft *volume.Volume) error {
+	waiting, err := d.HasDraft(draft)
+	if err != nil {
+		return err
+	}
+	if waiting {
+		if err := d.discardData(v, draft.ID); err != nil {
+			return err
+		}
+		if err := d.moveIn(d.tmp, draft.ID, v); err != nil {
+			return err
+		}
+	}
+	parent, _, err := d.Locate(v)
+	if err != nil {
+		return err
+	}
+	defer parent.Close()
+	return errors.Join(parent.Sync(), d.tmp.Sync())
+}
+
+func (d *Disk) discardData(v *volume.Volume, as volume.ID) error {
 	parent, name, err := d.Locate(v)
 	if err != nil {
 		return linux.IgnoreMissing(err)
 	}
 	defer parent.Close()
 	// Once the data has moved, whatever lies at the path is someone else's.
-	moved, err := d.trash.Has(string(v.ID))
+	moved, err := d.trash.Has(string(as))
 	if err == nil && !moved {
-		err = linux.IgnoreMissing(parent.Move(name, d.trash, string(v.ID)))
+		err = linux.IgnoreMissing(parent.Move(name, d.trash, string(as)))
 	}
 	if err != nil {
 		return err
@@ -84,9 +107,12 @@ func (d *Disk) Trash() (volumes []*volume.Volume, damage error) {
 	return volumes, damage
 }
 
-// Purge erases a volume in the trash, and then its record.
+// Purge erases a volume in the trash and its history, and then its record.
 func (d *Disk) Purge(ctx context.Context, v *volume.Volume) error {
 	if err := erase(ctx, d.trash, string(v.ID)); err != nil {
+		return err
+	}
+	if err := d.EraseHistory(ctx, v.ID); err != nil {
 		return err
 	}
 	return linux.IgnoreMissing(d.trash.Unlink(trashRecord(v)))
@@ -122,7 +148,7 @@ func (d *Disk) Revive(v *volume.Volume) error {
 	if err := d.trash.Unlink(trashRecord(v)); err != nil {
 		return err
 	}
-	if err := d.moveIn(d.trash, v); err != nil {
+	if err := d.moveIn(d.trash, v.ID, v); err != nil {
 		return err
 	}
 	return d.trash.Sync()

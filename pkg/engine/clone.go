@@ -28,19 +28,14 @@ type content func(ctx context.Context, request *Request) (fill filler, done func
 // filler writes a draft's content.
 type filler func(ctx context.Context, to tree.Place, g *space.Grant) error
 
-// Fill is Create for a volume that begins with what fill writes: into an empty directory, or into the zeroed file of a
-// raw device. Fill calls reserve before it writes, and need not sync.
-func (e *Engine) Fill(
-	ctx context.Context, request Request,
-	fill func(ctx context.Context, to tree.Place, reserve func(bytes int64, shared bool) error) error,
-) (Volume, error) {
+// Fill is Create for a volume that begins with what write writes.
+func (e *Engine) Fill(ctx context.Context, request Request, write WriteFunc) (Volume, error) {
 	if err := errors.Join(volume.CheckName(request.Name), request.Size.check()); err != nil {
 		return Volume{}, err
 	}
 	request.mustBeNew = true
-	write := func(ctx context.Context, to tree.Place, g *space.Grant) error { return fill(ctx, to, g.Reserve) }
 	return e.create(ctx, request, func(context.Context, *Request) (filler, func(), error) {
-		return write, func() {}, nil
+		return fillWith(write), func() {}, nil
 	})
 }
 

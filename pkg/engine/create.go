@@ -27,6 +27,8 @@ type Request struct {
 
 	mustBeNew     bool
 	move          string
+	history       volume.History
+	findBackup    func(context.Context) (*Backup, error) // whose Backup takes the place of any other content
 	ignoreFSGroup bool
 	requested     int64 // by the claim, before a source or a backend raised the size
 }
@@ -48,16 +50,29 @@ func (r SizeRange) allows(size int64) bool {
 
 // Create makes a volume, or finds the one that an earlier call of the same request made.
 // When it succeeds the volume is durable; when it fails nothing is left.
-// A copy of a Source may outlast ctx: the error is then ErrBusy, and a later call gives the result.
+// A copy of a Source or of a backup may outlast ctx: the error is then ErrBusy, and a later call gives the result.
 func (e *Engine) Create(ctx context.Context, request Request) (Volume, error) {
 	if err := errors.Join(volume.CheckName(request.Name), request.Size.check()); err != nil {
 		return Volume{}, err
 	}
-	if request.Source.ID == "" {
+	var find FindBackup
+	if e.options.Restorer != nil && request.Class.Claim != (volume.Claim{}) {
+		var err error
+		if find, err = e.options.Restorer.Plan(ctx, request); err != nil {
+			return Volume{}, err
+		}
+	}
+	if request.Source.ID == "" && find == nil {
 		return e.create(ctx, request, nil)
 	}
 	return e.jobs.Await(ctx, volume.Key(request.Name), request.Source.ID,
 		func(ctx context.Context, progress *task.Progress) (Volume, error) {
+			if find != nil {
+				request.findBackup = func(ctx context.Context) (*Backup, error) { return find(ctx, progress.Set) }
+			}
+			if request.Source.ID == "" {
+				return e.create(ctx, request, nil)
+			}
 			return e.create(ctx, request, e.copyOf(request.Source, progress))
 		})
 }
@@ -90,6 +105,23 @@ func (e *Engine) create(ctx context.Context, request Request, content content) (
 	if reused, err := e.earlierData(ctx, disks, p); err != nil || reused.Volume != nil {
 		return reused, err
 	}
+	var backup *Backup
+	if request.findBackup != nil {
+		if backup, err = request.findBackup(ctx); backup != nil {
+			fill, err = p.restore(backup)
+		}
+		if err != nil {
+			return Volume{}, err
+		}
+	}
+	made, err := e.makePlanned(ctx, disks, p, fill)
+	if err == nil && backup != nil && backup.Done != nil {
+		backup.Done()
+	}
+	return made, err
+}
+
+func (e *Engine) makePlanned(ctx context.Context, disks pool.Candidates, p plan, fill filler) (Volume, error) {
 	s, v, err := e.begin(ctx, disks, p)
 	if err != nil {
 		return Volume{}, err

@@ -63,6 +63,7 @@ func (e *Engine) remove(s *pool.Store, v *volume.Volume) error {
 			return undoCreate(s, v)
 		}
 	}
+	e.interruptCaptures(v.ID)
 	if err := s.Detach(v); err != nil {
 		return err
 	}

@@ -8,6 +8,7 @@
 //	create   Creating -> Placing (if it was filled) -> Ready
 //	move in  Creating -> Incoming -> Placing -> Arrived -> Ready
 //	move out Ready <-> Fenced
+//	replace  the volume stays Ready, with a Swap; its draft goes Creating -> Deleting, as the record of the old data
 //	delete   any whole state -> Deleting, in the trash -> Purging (if it was kept there) -> gone
 //
 // Lock order:
@@ -71,8 +72,9 @@ type Options struct {
 	KeepFreePercent *int64
 	// NodeRunning, if set, reports whether a node is up, so that its disk is not taken while its driver restarts.
 	NodeRunning func(name string) bool
-	Cluster     Cluster // nil without Kubernetes
-	Peers       Peers   // nil if no other node can be reached
+	Cluster     Cluster  // nil without Kubernetes
+	Restorer    Restorer // nil if claims have no backups
+	Peers       Peers    // nil if no other node can be reached
 	// Command is how a user runs one of the driver's subcommands for this node. Messages quote it.
 	Command func(args ...string) string
 
@@ -89,6 +91,10 @@ type Engine struct {
 	pool     *pool.Pool
 	captures *capture.Capturer
 	labels   *mount.Labeler
+
+	capturing sync.Map // of *runningCapture
+	replacing sync.Map // a volume's id to its *staged
+	unsettled sync.Map // of the ids of volumes that have a Swap
 
 	ctx        context.Context // ends at Close
 	stop       context.CancelFunc
@@ -135,7 +141,7 @@ func Open(options Options) (_ *Engine, err error) {
 	e.background.Go(func() { e.measureDisks(largeShare, true) })
 	e.background.Go(func() { e.labels.Watch(e.ctx) })
 	e.background.Go(func() {
-		for task.Sleep(e.ctx, trimSparesEvery) {
+		for e.settleSwaps(); task.Sleep(e.ctx, trimSparesEvery); e.settleSwaps() {
 			e.trimSpares()
 		}
 	})
@@ -180,6 +186,9 @@ func (e *Engine) change(id volume.ID, filter catalog.Filter, call func(*pool.Sto
 		v, err := s.Get(id, filter)
 		if err != nil {
 			return err
+		}
+		if v.Swap != nil {
+			return catalog.ReplacingError(v)
 		}
 		return call(s, v)
 	})

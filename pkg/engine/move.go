@@ -101,6 +101,7 @@ func (a IncomingRequest) request() (Request, error) {
 	r := Request{
 		Name: v.Name, Size: SizeRange{Required: v.Size}, Class: class, MixedAccess: v.MixedAccess,
 		Source: Source{ID: v.ID}, move: a.Move, requested: v.Requested, ignoreFSGroup: v.IgnoreFSGroup,
+		history: volume.History{Line: v.History.Line, Backups: v.History.Backups},
 	}
 	return r, errors.Join(err, volume.CheckName(r.Name), class.Claim.Check(), r.Size.check())
 }
@@ -169,6 +170,9 @@ func (e *Engine) transition(id volume.ID, from, to volume.State) error {
 		}
 		if err := s.SaveState(catalog.WithState(v, to)); err != nil {
 			return err
+		}
+		if to == volume.Fenced {
+			e.interruptCaptures(id)
 		}
 		klog.InfoS("Changed the state of a moving volume", "volume", id, "claim", v.Claim.String(),
 			"from", from, "to", to)

@@ -205,7 +205,7 @@ func (p *plan) volume(s *pool.Store, like volume.Volume, size int64) *volume.Vol
 	v.ID, v.Name, v.Path, v.Size = volume.NewID(s.Disk.ID(), p.Name), p.Name, p.directory, size
 	v.Root, v.Claim, v.Parameters, v.KeepSeconds = class.Root, class.Claim, class.Parameters, class.KeepSeconds
 	v.Filled, v.Source, v.Move = p.filled, p.Source.ID, p.move
-	v.MixedAccess, v.IgnoreFSGroup = p.MixedAccess, p.ignoreFSGroup
+	v.MixedAccess, v.IgnoreFSGroup, v.History = p.MixedAccess, p.ignoreFSGroup, p.history
 	return v
 }
 

@@ -40,6 +40,9 @@ func (e *Engine) Publish(p PublishRequest) (err error) {
 		return err
 	}
 	defer unlock()
+	if err := e.settle(p.ID); err != nil {
+		return err
+	}
 	return e.change(p.ID, catalog.InService, func(s *pool.Store, v *volume.Volume) error {
 		if err := v.CheckMode(p.Block); err != nil {
 			return err
@@ -68,6 +71,9 @@ func (e *Engine) publish(b backend.Backend, data backend.Data, target mount.Targ
 	}
 	if data.Volume.State == volume.Fenced {
 		return catalog.MovingError(data.Volume)
+	}
+	if e.isHeld(p.ID) {
+		return catalog.ReplacingError(data.Volume)
 	}
 	if p.Exclusive {
 		if err := e.checkExclusive(b, data); err != nil {

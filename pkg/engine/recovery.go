@@ -19,8 +19,18 @@ import (
 
 // recoverDisk finishes or undoes what was under way on a disk that has just been opened.
 func (e *Engine) recoverDisk(s *pool.Store, drafts []string) {
-	unfinished := map[volume.ID]bool{}
-	for _, found := range s.Entries() {
+	unfinished, swapping := map[volume.ID]bool{}, map[volume.ID]bool{}
+	entries := s.Entries()
+	for _, found := range entries {
+		if v := found.Volume; v.Swap != nil {
+			swapping[v.Swap.Draft] = true
+			e.unsettled.Store(v.ID, nil)
+		}
+	}
+	for _, id := range s.Disk.LeftHistories() {
+		s.EraseHistoryLater(id)
+	}
+	for _, found := range entries {
 		v := found.Volume
 		if v.State.InService() || v.State == volume.Arrived {
 			if v.Block && !v.Snapshot {
@@ -29,7 +39,7 @@ func (e *Engine) recoverDisk(s *pool.Store, drafts []string) {
 			continue
 		}
 		unfinished[v.ID] = true
-		if v.State != volume.Incoming && e.remove(s, v) != nil {
+		if v.State != volume.Incoming && !swapping[v.ID] && e.remove(s, v) != nil {
 			e.removeLater(s, v)
 		}
 	}
@@ -38,7 +48,7 @@ func (e *Engine) recoverDisk(s *pool.Store, drafts []string) {
 			if err := s.Disk.RemoveDraft(s.Ctx, name); err != nil {
 				klog.ErrorS(err, "Cannot remove a draft", "disk", s.Disk.Path())
 			}
-		} else if !unfinished[volume.ID(name)] {
+		} else if !unfinished[volume.ID(name)] && !swapping[volume.ID(name)] {
 			s.RemoveDraftLater(volume.ID(name)) // it may be most of a large copy
 		}
 	}

@@ -93,7 +93,7 @@ func (e *Engine) restore(ctx context.Context, s *pool.Store, job *catalog.Job) (
 	if class, err := volume.ParseClass(v.Parameters); err == nil && v.Spare && v.KeepSeconds == volume.SpareSeconds {
 		v.KeepSeconds = class.KeepSeconds
 	}
-	v.Spare = false
+	v.Spare, v.Replaced = false, nil
 	err := errors.Join(s.CheckBackend(v), s.Disk.CheckTrashed(v), e.ClearNew(v.ID))
 	if err == nil {
 		if err = e.claimFreePath(ctx, s, v); errors.Is(err, volume.ErrRefused) && v.FixedPath() == "" {

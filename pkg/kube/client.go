@@ -120,6 +120,11 @@ func (c *Client) Pods(namespace string) Resource[*corev1.Pod, *corev1.PodList] {
 	return resource[corev1.Pod, corev1.PodList](c.core, "pods", namespace)
 }
 
+// Secrets are a namespace's Secrets.
+func (c *Client) Secrets(namespace string) Resource[*corev1.Secret, *corev1.SecretList] {
+	return resource[corev1.Secret, corev1.SecretList](c.core, "secrets", namespace)
+}
+
 // Volumes are the cluster's PersistentVolumes.
 func (c *Client) Volumes() Resource[*corev1.PersistentVolume, *corev1.PersistentVolumeList] {
 	return resource[corev1.PersistentVolume, corev1.PersistentVolumeList](c.core, "persistentvolumes", "")

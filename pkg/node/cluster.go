@@ -1,6 +1,7 @@
 package node
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -19,6 +20,7 @@ import (
 	"github.com/localpath-csi/localpath-csi/pkg/node/clone"
 	"github.com/localpath-csi/localpath-csi/pkg/node/events"
 	"github.com/localpath-csi/localpath-csi/pkg/node/guard"
+	"github.com/localpath-csi/localpath-csi/pkg/node/history"
 	"github.com/localpath-csi/localpath-csi/pkg/node/lookup"
 	"github.com/localpath-csi/localpath-csi/pkg/node/move"
 	"github.com/localpath-csi/localpath-csi/pkg/node/nodestatus"
@@ -34,9 +36,11 @@ import (
 // cluster is the node's part in Kubernetes.
 type cluster struct {
 	Options
-	client *kube.Client
-	lookup lookup.Cluster
-	keeper *records.Keeper // set by addJobs
+	client  *kube.Client
+	lookup  lookup.Cluster
+	keeper  *records.Keeper // set by addJobs, as is gate
+	gate    *provision.Gate
+	history *history.Service
 
 	status   *nodestatus.Publisher // nil outside the DaemonSet, as is guard
 	guard    *guard.Guard
@@ -47,6 +51,8 @@ type cluster struct {
 func newCluster(o Options, client *kube.Client, options *engine.Options) (c *cluster, err error) {
 	c = &cluster{Options: o, client: client, lookup: lookup.Cluster{Client: client, Node: o.Name}}
 	options.NodeRunning, options.Cluster = lookup.Running(client), c.lookup
+	c.history = history.New(client, o.Name, cmp.Or(o.Namespace, v1alpha1.Namespace), cmp.Or(o.HostRoot, "/"))
+	options.Restorer = c.history
 	status := v1alpha1.LocalPathNodeStatus{Version: o.Version, Pod: o.Pod}
 	if o.TransferEndpoint != "" {
 		if !o.inPod() {
@@ -75,7 +81,9 @@ func (c *cluster) directory() peers.Directory {
 }
 
 func (c *cluster) addJobs(group *server.Group, e *engine.Engine) {
-	c.keeper = records.NewKeeper(c.lookup, e)
+	c.keeper, c.gate = records.NewKeeper(c.lookup, e), provision.NewGate(c.client, e, c.Name)
+	c.history.Engine, c.history.Watches = e, c.gate
+	group.Go(c.history.Run)
 	warner := events.NewWarner(c.client, c.Name, c.StateDir, e)
 	warner.Orphans = c.keeper.Orphans
 	group.Go(c.keeper.Run)
@@ -129,9 +137,9 @@ const provisionerSocket = "provisioner.sock"
 
 // addProvisioner comes after addJobs.
 func (c *cluster) addProvisioner(
-	group *server.Group, e *engine.Engine, csiSocket string, newServer func(...grpc.ServerOption) *grpc.Server,
+	group *server.Group, csiSocket string, newServer func(...grpc.ServerOption) *grpc.Server,
 ) {
-	gate := provision.NewGate(c.client, e, c.Name)
+	gate := c.gate
 	serveUntilOutdated := func(ctx context.Context) error {
 		listener, err := server.ListenUnix(ctx, filepath.Join(filepath.Dir(csiSocket), provisionerSocket))
 		if err != nil {

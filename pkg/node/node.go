@@ -13,6 +13,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/prometheus/client_golang/prometheus"
 	"google.golang.org/grpc"
 	"k8s.io/client-go/rest"
 	"k8s.io/klog/v2"
@@ -26,6 +27,7 @@ import (
 	"github.com/localpath-csi/localpath-csi/pkg/kube"
 	"github.com/localpath-csi/localpath-csi/pkg/kube/movestore"
 	"github.com/localpath-csi/localpath-csi/pkg/node/admin"
+	"github.com/localpath-csi/localpath-csi/pkg/node/history"
 	"github.com/localpath-csi/localpath-csi/pkg/node/metrics"
 	"github.com/localpath-csi/localpath-csi/pkg/node/resize"
 	"github.com/localpath-csi/localpath-csi/pkg/node/scrapers"
@@ -89,7 +91,12 @@ func Run(ctx context.Context, o Options) error {
 	var group server.Group
 	group.Go(func(ctx context.Context) { follow(ctx, e.Configure) })
 
-	measured := metrics.New(o.Name, e)
+	var past *history.Service
+	var ofClaims []prometheus.Collector
+	if inCluster != nil {
+		past, ofClaims = inCluster.history, append(ofClaims, inCluster.history.Collector())
+	}
+	measured := metrics.New(o.Name, e, ofClaims...)
 	newCSIServer := func(options ...grpc.ServerOption) *grpc.Server {
 		return csi.NewNodeServer(e, o.Name, o.Version, slices.Insert(options, 0, measured.CountCalls)...)
 	}
@@ -99,9 +106,9 @@ func Run(ctx context.Context, o Options) error {
 		checkIdle = movestore.New(client, o.Namespace).CheckIdle
 		trusted = scrapers.NewAuthorizer(client).Allows
 		inCluster.addJobs(&group, e)
-		inCluster.addProvisioner(&group, e, socket, newCSIServer)
+		inCluster.addProvisioner(&group, socket, newCSIServer)
 	}
-	adminServer := admin.NewServer(e, checkIdle)
+	adminServer := admin.NewServer(e, checkIdle, past)
 	group.Add(func(ctx context.Context) error { return server.Serve(ctx, adminListener, adminServer, 0) })
 	var public noderpc.Handlers
 	noderpc.ReserveGrowth.Handle(&public, resize.Reserver(client, e))

@@ -42,6 +42,23 @@ type Point struct {
 // ShortID is the start of the ID, as restic prints it.
 func (p Point) ShortID() string { return p.ID[:min(len(p.ID), 8)] }
 
+// CheckFits refuses a volume that cannot hold the Point. A soft one may hold more than its size, if it did then too.
+func (p Point) CheckFits(size int64, hard, block bool) error {
+	const smallest = 1 << 20 // no hard volume is smaller
+	needs := p.Bytes
+	if block {
+		needs = p.Size
+	}
+	switch {
+	case p.Block != block:
+		return ErrInvalid.Errorf("%s of claim %s has another volumeMode: use the same", p.ShortID(), p.Claim)
+	case size == 0 || needs <= max(size, smallest) || !hard && size >= p.Size:
+		return nil
+	}
+	return ErrOutOfRange.Errorf("%s of claim %s holds %s, and does not fit in %s: make the claim with a request of %s",
+		p.ShortID(), p.Claim, FormatBytes(needs), FormatBytes(size), FormatBytes(max(p.Size, needs+needs/4)))
+}
+
 // History is what a volume's record notes of its Points. It is a stored format, and is safe to lose.
 type History struct {
 	Line      string `json:"line,omitempty"` // as Point.Line; empty for the volume's own name
@@ -78,5 +95,7 @@ const (
 	EventInvalidSchedule = "InvalidSchedule"
 	EventRestored        = "Restored"
 	EventNoBackup        = "NoBackup"
+	EventNotRestored     = "NotRestored"    // its last backup is of this cluster
+	EventHistoryWarning  = "CaptureWarning" // a run has succeeded, and has left something undone
 	EventReverted        = "Reverted"
 )

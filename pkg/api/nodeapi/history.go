@@ -30,8 +30,9 @@ type PointsQuery struct {
 // Points answers a PointsQuery for one claim. A claim with none is left out.
 type Points struct {
 	Claim   volume.Claim   `json:"claim"`
-	Points  []volume.Point `json:"points"` // the oldest first
-	Problem string         `json:"problem,omitempty"`
+	Points  []volume.Point `json:"points"`            // the oldest first
+	Problem string         `json:"problem,omitempty"` // why the repository cannot be read
+	Damage  []string       `json:"damage,omitempty"`  // one for each Point that alone cannot
 }
 
 // Task is long work on a node. Exactly one field is set.
@@ -40,6 +41,8 @@ type Task struct {
 	Verify  *Verify  `json:"verify,omitempty"`
 	Replace *Replace `json:"replace,omitempty"`
 	Create  *Create  `json:"create,omitempty"`
+	// DeleteSnapshots erases all scheduled snapshots of a volume.
+	DeleteSnapshots volume.ID `json:"deleteSnapshots,omitempty"`
 }
 
 // Capture makes a Point now, of a volume and of those that are captured with it.

@@ -7,6 +7,7 @@ const prefix = volume.DriverName + "/"
 // Where the manifest puts the driver.
 const (
 	Namespace          = "localpath-system"
+	BackupSecret       = "localpath-backup"
 	NodePluginSelector = "app.kubernetes.io/name=localpath-csi,app.kubernetes.io/component=node"
 )
 

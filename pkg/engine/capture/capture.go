@@ -1,16 +1,17 @@
-// Package capture reads one instant of a volume that pods may be writing to, into a draft or to another node.
+// Package capture reads one instant of a volume that pods may be writing to, into a draft, to another node or
+// into a repository.
 //
 // An Origin is the volume or snapshot that is read. It is pinned meanwhile, so it cannot be deleted. A pass makes the
 // copy equal to the origin, and is exact if nothing wrote during it. A pause holds the origin's writers for one pass.
 //
-// The package takes the origin's task lock to pin it, to open it and during a pause. So its caller must not hold that.
+// The package takes the origin's task lock to pin it, to open it and during a pause, those of a group in the order of
+// their ids. So its caller must not hold that.
 package capture
 
 import (
 	"context"
 	"errors"
 	"sync"
-	"time"
 
 	"k8s.io/klog/v2"
 
@@ -145,33 +146,6 @@ func (o *Origin) checkSize() error {
 	if err == nil && now.Size != o.Volume.Size && o.Volume.Hard() {
 		return volume.ErrRefused.Errorf("volume %s grew while it was copied: try again", o.Volume.ID)
 	}
-	return err
-}
-
-// hold runs work while no pod can write to the origin, or mount it.
-func (o opened) hold(
-	ctx context.Context, limit time.Duration, progress *task.Progress, work func(context.Context, mirror.Mode) error,
-) error {
-	unlock, err := o.lock(ctx)
-	if err != nil {
-		return err
-	}
-	defer unlock()
-	users, err := o.users()
-	if err != nil {
-		return err
-	}
-	var paused time.Duration
-	held := func(ctx context.Context) error { return work(ctx, mirror.Held) }
-	switch {
-	case len(users) == 0:
-		return work(ctx, mirror.Idle)
-	case o.file && !o.Volume.Block:
-		paused, err = o.capturer.Pauser.Filesystem(ctx, o.from.Dir, users, limit, held)
-	default:
-		paused, err = o.capturer.Pauser.Pods(ctx, users, limit, held)
-	}
-	progress.Paused.Add(int64(paused))
 	return err
 }
 

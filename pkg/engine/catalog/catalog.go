@@ -223,6 +223,8 @@ func (c *Catalog) Get(id volume.ID, filter Filter) (*volume.Volume, error) {
 		return nil, c.notFound(id)
 	case filter == Any:
 		return v, nil
+	case v.Swap != nil:
+		return nil, ReplacingError(v)
 	case v.State == volume.Arrived:
 		return nil, MovingError(v)
 	case !v.State.InService() || v.Snapshot != (filter == Snapshot):
@@ -386,6 +388,7 @@ func (c *Catalog) Drop(v *volume.Volume) error {
 		return err
 	}
 	c.Forget(v)
+	c.EraseHistoryLater(v.ID)
 	return nil
 }
 
@@ -426,4 +429,10 @@ func NameOf(v *volume.Volume) string {
 func MovingError(v *volume.Volume) error {
 	return volume.ErrRefused.Errorf("volume %s is being moved to or from another node: wait for that to end, "+
 		"or see `kubectl localpath explain`", NameOf(v))
+}
+
+// ReplacingError refuses a call because a revert or a restore has the volume.
+func ReplacingError(v *volume.Volume) error {
+	return volume.ErrBusy.Errorf("the data of volume %s is being replaced by a revert or a restore: "+
+		"this needs no action", NameOf(v))
 }

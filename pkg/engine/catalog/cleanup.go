@@ -49,6 +49,15 @@ func (c *Catalog) RemoveDraftLater(id volume.ID) {
 	}})
 }
 
+// EraseHistoryLater erases the history of a volume that has no record, if it has any.
+func (c *Catalog) EraseHistoryLater(id volume.ID) {
+	if history, err := c.Disk.History(id); err == nil {
+		history.Close()
+		erase := func() error { return c.Disk.EraseHistory(c.Ctx, id) }
+		c.EraseLater(&Job{Value: Cleanup{Volume: &volume.Volume{ID: id}}, Run: erase})
+	}
+}
+
 // PurgeLater erases a volume that is in the trash, once its time there is over.
 func (c *Catalog) PurgeLater(v *volume.Volume, usage Usage) {
 	job := &Job{Value: Cleanup{Volume: v, Usage: usage}, Revocable: v.KeepSeconds != 0 && v.State != volume.Purging}

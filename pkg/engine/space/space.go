@@ -145,6 +145,15 @@ func (a *Account) HardRoom(freed int64) int64 {
 	return hard
 }
 
+// Room is what a hard or a soft volume may take once so many more bytes are free.
+func (a *Account) Room(isHard bool, freed int64) int64 {
+	soft, hard, _ := a.room(freed)
+	if isHard {
+		return hard
+	}
+	return soft
+}
+
 // Reserve runs take, which checks the room and claims some in the catalog. If that succeeds, the caller allocates the
 // blocks and then calls done. Until then they count twice, so a take that finds no room is run again once all other
 // allocations have ended.

@@ -27,6 +27,12 @@ type Progress struct {
 	Paused           atomic.Int64 // a time.Duration
 }
 
+// Set says how much has been copied of how much.
+func (p *Progress) Set(copied, expected int64) {
+	p.Copied.Store(copied)
+	p.Expected.Store(expected)
+}
+
 func (p *Progress) pauseBackoff() time.Duration {
 	return min(backoffPerPause*time.Duration(p.Paused.Load()), maxBackoff)
 }

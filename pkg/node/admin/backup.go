@@ -82,18 +82,29 @@ func Export(ctx context.Context, stateDir string, id volume.ID, to io.Writer) (r
 	return result, err
 }
 
-func (s server) importVolume(_ context.Context, asked nodeapi.Import) (noderpc.StreamFunc[nodeapi.Imported], error) {
+func importRequest(asked nodeapi.Import) (engine.Request, error) {
 	class, err := volume.ParseClass(asked.Parameters)
 	if err == nil {
 		class, err = class.WithAccess(asked.Block, "")
 	}
 	class.Claim = asked.Claim
-	request := engine.Request{
+	return engine.Request{
 		Name: asked.Name, Size: engine.SizeRange{Required: asked.Size}, Class: class,
 		Unclaimed: &volume.ClaimDetails{
 			UID: strings.TrimPrefix(asked.Name, "pvc-"), Class: asked.Class, ClassAnnotations: asked.ClassAnnotations,
 		},
+	}, errors.Join(err, asked.Claim.Check())
+}
+
+func (s server) keepUnlessProvisional(asked nodeapi.Import, made volume.ID) error {
+	if asked.Provisional {
+		return nil
 	}
+	return s.engine.ClearNew(made)
+}
+
+func (s server) importVolume(_ context.Context, asked nodeapi.Import) (noderpc.StreamFunc[nodeapi.Imported], error) {
+	request, err := importRequest(asked)
 	return func(ctx context.Context, conn io.ReadWriteCloser) (imported nodeapi.Imported, err error) {
 		fill := func(ctx context.Context, to tree.Place, reserve func(int64, bool) error) error {
 			defer closeAfter(ctx, conn)()
@@ -106,11 +117,8 @@ func (s server) importVolume(_ context.Context, asked nodeapi.Import) (noderpc.S
 			return imported, err
 		}
 		imported.Volume = describeVolume(v)
-		if asked.Provisional {
-			return imported, nil
-		}
-		return imported, s.engine.ClearNew(v.ID)
-	}, errors.Join(err, asked.Claim.Check())
+		return imported, s.keepUnlessProvisional(asked, v.ID)
+	}, err
 }
 
 // Import makes a volume of an archive. After a failure, content may still be read.

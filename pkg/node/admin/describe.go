@@ -9,6 +9,7 @@ import (
 	"github.com/localpath-csi/localpath-csi/pkg/disk"
 	"github.com/localpath-csi/localpath-csi/pkg/engine"
 	"github.com/localpath-csi/localpath-csi/pkg/node/metrics"
+	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
 
 func (s server) disks() []nodeapi.Disk {
@@ -49,6 +50,10 @@ func (s server) inventory(context.Context, noderpc.None) (nodeapi.Inventory, err
 		described := describeVolume(v)
 		described.Risk, described.AcceptedFrom = risks[v.Disk], s.engine.AcceptedFrom(v.ID.Disk())
 		described.Unreserved = v.Unreserved
+		if s.history != nil {
+			described.Backups = s.history.Describe(v.ID, volume.Backups)
+			described.Snapshots = s.history.Describe(v.ID, volume.Snapshots)
+		}
 		if problem := s.engine.CheckMountable(v.ID); problem != nil {
 			described.Problem = problem.Error()
 		}

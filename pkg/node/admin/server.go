@@ -10,6 +10,7 @@ import (
 	"github.com/localpath-csi/localpath-csi/pkg/api/nodeapi"
 	"github.com/localpath-csi/localpath-csi/pkg/api/noderpc"
 	"github.com/localpath-csi/localpath-csi/pkg/engine"
+	"github.com/localpath-csi/localpath-csi/pkg/node/history"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
 
@@ -19,14 +20,15 @@ const maxMessageBytes = 1 << 30
 type server struct {
 	engine    *engine.Engine
 	checkIdle IdleCheck
+	history   *history.Service
 }
 
 // IdleCheck refuses a copy that a move still needs.
 type IdleCheck func(context.Context, volume.ID) error
 
-// NewServer serves the admin methods from an engine.
-func NewServer(e *engine.Engine, checkIdle IdleCheck) *grpc.Server {
-	s, h := server{e, checkIdle}, &noderpc.Handlers{}
+// NewServer serves the admin methods from an engine. past is nil without a cluster.
+func NewServer(e *engine.Engine, checkIdle IdleCheck, past *history.Service) *grpc.Server {
+	s, h := server{e, checkIdle, past}, &noderpc.Handlers{}
 	noderpc.ListDisks.Handle(h, query(s.disks))
 	noderpc.ListVolumes.Handle(h, s.inventory)
 	noderpc.GetCapacity.Handle(h, s.capacity)
@@ -42,6 +44,8 @@ func NewServer(e *engine.Engine, checkIdle IdleCheck) *grpc.Server {
 	noderpc.KeepCopy.Handle(h, s.outsideMoves(s.keepCopy))
 	noderpc.Export.Handle(h, s.export)
 	noderpc.Import.Handle(h, s.importVolume)
+	noderpc.ListPoints.Handle(h, s.listPoints)
+	noderpc.RunTask.Handle(h, s.runTask)
 	return h.NewServer(grpc.MaxRecvMsgSize(maxMessageBytes))
 }
 

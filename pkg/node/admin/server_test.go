@@ -27,7 +27,7 @@ func serve(t *testing.T, checkIdle IdleCheck) (*engine.Engine, noderpc.Target) {
 	t.Cleanup(e.Close)
 	listener, err := Listen(dir + "/state")
 	testenv.Must(t, err)
-	server := NewServer(e, checkIdle)
+	server := NewServer(e, checkIdle, nil)
 	go server.Serve(listener) //nolint:errcheck // the callers notice
 	t.Cleanup(server.Stop)
 	return e, Target(dir + "/state")

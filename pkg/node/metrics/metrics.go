@@ -19,13 +19,13 @@ type Metrics struct {
 	public http.Handler // in place of the series that name claims, it has one that says that it lacks them
 }
 
-// New makes metrics that read the inventory at each scrape.
-func New(node string, inventory Inventory) *Metrics {
+// New makes metrics that read the inventory at each scrape. ofClaims are more series that name claims.
+func New(node string, inventory Inventory, ofClaims ...prometheus.Collector) *Metrics {
 	labels := prometheus.Labels{"node": labelValue(node)}
 	shared, countCalls := server.NewMetrics(labels)
 	volumes, hidden := prometheus.NewRegistry(), prometheus.NewRegistry()
 	prometheus.WrapRegistererWith(labels, shared).MustRegister(diskCollector{inventory})
-	prometheus.WrapRegistererWith(labels, volumes).MustRegister(volumeCollector{inventory})
+	prometheus.WrapRegistererWith(labels, volumes).MustRegister(append(ofClaims, volumeCollector{inventory})...)
 	hidden.MustRegister(prometheus.NewGaugeFunc(prometheus.GaugeOpts{
 		Name: "localpath_claims_hidden", Help: "1 if this scraper may not see the series of volumes.",
 		ConstLabels: labels,

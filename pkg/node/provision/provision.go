@@ -73,6 +73,17 @@ func (g *Gate) Run(ctx context.Context, followers ...kube.Follower[*corev1.Persi
 	running.Wait()
 }
 
+// PendingClaim gives a claim that waits for a volume, or nil. CheckCreate has waited for the claim of its call.
+func (g *Gate) PendingClaim(name volume.Claim) *corev1.PersistentVolumeClaim {
+	return g.pending.Get(name.Namespace, name.Name)
+}
+
+// Class gives one of the driver's classes, or nil. known is false until they have been listed.
+func (g *Gate) Class(name string) (_ *storagev1.StorageClass, known bool) {
+	known = g.classes.HasSynced()
+	return g.classes.Get("", name), known
+}
+
 // CheckCreate is the interceptor that refuses a volume which would leave its claim empty by mistake, or its pod stuck.
 func (g *Gate) CheckCreate(
 	ctx context.Context, request any, _ *grpc.UnaryServerInfo, next grpc.UnaryHandler,

@@ -28,7 +28,8 @@ func LastingAnnotations(object metav1.Object) (lasting map[string]string) {
 	all, room := object.GetAnnotations(), maxAnnotationBytes
 	shortestFirst := func(a, b string) int { return cmp.Or(len(all[a])-len(all[b]), cmp.Compare(a, b)) }
 	for _, key := range slices.SortedFunc(maps.Keys(all), shortestFirst) {
-		if domain, _, _ := strings.Cut(key, "/"); slices.Contains(bindingDomains, domain) {
+		if domain, _, _ := strings.Cut(key, "/"); slices.Contains(bindingDomains, domain) &&
+			!volume.IsPolicyAnnotation(key) {
 			continue
 		}
 		if room -= len(key) + len(all[key]); room < 0 {

@@ -1,0 +1,61 @@
+package disk
+
+import (
+	"context"
+
+	"github.com/localpath-csi/localpath-csi/pkg/host/linux"
+	"github.com/localpath-csi/localpath-csi/pkg/volume"
+)
+
+// historyDir has a folder for each volume that has had a backup or a scheduled snapshot. It is made with the first.
+const historyDir = "history"
+
+// History opens a volume's folder, which is erased with the volume.
+func (d *Disk) History(id volume.ID) (*linux.Dir, error) {
+	return d.meta.Sub(historyDir + "/" + string(id))
+}
+
+// EnsureHistory is History after durably making the folder.
+func (d *Disk) EnsureHistory(id volume.ID) (*linux.Dir, error) {
+	all, err := d.meta.EnsureSub(historyDir, 0o700)
+	if err != nil {
+		return nil, err
+	}
+	defer all.Close()
+	return all.EnsureSub(string(id), 0o700)
+}
+
+// EraseHistory erases a volume's folder, if it has one.
+func (d *Disk) EraseHistory(ctx context.Context, id volume.ID) error {
+	all, err := d.meta.Sub(historyDir)
+	if err != nil {
+		return linux.IgnoreMissing(err)
+	}
+	defer all.Close()
+	if has, err := all.Has(string(id)); !has {
+		return err
+	}
+	return erase(ctx, all, string(id))
+}
+
+// LeftHistories lists the folders whose volumes have no record, not even a damaged one or one in the trash.
+func (d *Disk) LeftHistories() (left []volume.ID) {
+	all, err := d.meta.Sub(historyDir)
+	if err != nil {
+		return nil
+	}
+	defer all.Close()
+	names, _ := all.Names() // the next start looks again
+	for _, name := range names {
+		id := volume.ID(name)
+		if !id.Valid() || id.Disk() != d.id {
+			continue
+		}
+		recorded, err := d.volumes.Has(id.Key() + recordSuffix)
+		trashed, trashErr := d.trash.Has(name + recordSuffix)
+		if !recorded && !trashed && err == nil && trashErr == nil {
+			left = append(left, id)
+		}
+	}
+	return left
+}

@@ -1,0 +1,212 @@
+package history
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/localpath-csi/localpath-csi/pkg/api/nodeapi"
+	"github.com/localpath-csi/localpath-csi/pkg/backup"
+	"github.com/localpath-csi/localpath-csi/pkg/engine"
+	"github.com/localpath-csi/localpath-csi/pkg/host/linux"
+	"github.com/localpath-csi/localpath-csi/pkg/tree"
+	"github.com/localpath-csi/localpath-csi/pkg/volume"
+)
+
+// source is one claim's repository, and a way to work on it.
+type source struct {
+	*Service
+	worker backup.Client
+	claim  volume.Claim
+	volume volume.ID // for scheduled snapshots
+}
+
+func (s *Service) sourceOf(ctx context.Context, q nodeapi.PointsQuery) (from source, err error) {
+	from = source{Service: s, claim: q.Claim, volume: q.Volume}
+	if from.worker, err = s.worker(ctx, q.Keeping); err != nil || q.Keeping == volume.Backups {
+		return from, err
+	}
+	v, err := s.Engine.Get(q.Volume)
+	if err == nil {
+		from.claim = v.Claim
+	}
+	return from, err
+}
+
+// with calls use in one of the slots.
+func (from source) with(ctx context.Context, in slots, use func(backup.Repository) error) error {
+	if err := in.take(ctx); err != nil {
+		return err
+	}
+	defer in.give()
+	if from.worker.Keeping == volume.Backups {
+		return use(backup.Repository{Claim: from.claim})
+	}
+	return from.Engine.WithHistory(from.volume, func(history *linux.Dir) error {
+		return use(backup.Repository{Claim: from.claim, History: history})
+	})
+}
+
+func (from source) list(ctx context.Context) (listings []backup.Listing, err error) {
+	in := from.listing
+	if from.worker.Keeping == volume.Snapshots { // they take no key, and must not wait for a server
+		in = make(slots, 1)
+	}
+	err = from.with(ctx, in, func(repository backup.Repository) (err error) {
+		listings, err = from.worker.List(ctx, repository)
+		return err
+	})
+	return listings, err
+}
+
+// List answers a query.
+func (s *Service) List(ctx context.Context, q nodeapi.PointsQuery) ([]nodeapi.Points, error) {
+	queries := []nodeapi.PointsQuery{q}
+	if q.Keeping == volume.Snapshots && q.Volume == "" {
+		queries = nil
+		for _, v := range s.Engine.List() {
+			if !v.Binding.IsReleased() && slices.Contains([]volume.Claim{{}, {Namespace: v.Claim.Namespace}, v.Claim}, q.Claim) {
+				queries = append(queries, nodeapi.PointsQuery{Keeping: q.Keeping, Volume: v.ID})
+			}
+		}
+	}
+	found := []nodeapi.Points{}
+	for _, q := range queries {
+		from, err := s.sourceOf(ctx, q)
+		if err != nil {
+			return nil, err
+		}
+		listings, err := from.list(ctx)
+		if err != nil && !errors.Is(err, volume.ErrNotFound) {
+			return nil, err
+		}
+		for _, listing := range listings {
+			found = append(found, nodeapi.Points(listing))
+		}
+	}
+	return found, nil
+}
+
+// Verify checks all Points of one claim.
+func (s *Service) Verify(ctx context.Context, q nodeapi.Verify, progress Progress) (nodeapi.TaskResult, error) {
+	from, err := s.sourceOf(ctx, nodeapi.PointsQuery(q))
+	if err != nil {
+		return nodeapi.TaskResult{}, err
+	}
+	var found backup.Findings
+	from.worker.Progress = progress.relay
+	err = from.with(ctx, s.reads, func(repository backup.Repository) (err error) {
+		found, err = from.worker.Verify(ctx, repository)
+		return err
+	})
+	return nodeapi.TaskResult{Points: found.Points, Damaged: found.Damaged, Faults: found.Faults}, err
+}
+
+// content is a Point as the engine takes it. A volume goes on with the line of a Point of this cluster: another
+// cluster's Points are never this one's to expire.
+func (from source) content(point volume.Point, progress func(backup.Progress)) *engine.Backup {
+	from.worker.Progress = progress
+	b := &engine.Backup{Point: point}
+	b.Write = func(ctx context.Context, to tree.Place, reserve func(int64, bool) error) error {
+		return from.with(ctx, from.reads, func(repository backup.Repository) error {
+			return from.worker.Restore(ctx, repository, point.ID, to, reserve)
+		})
+	}
+	if point.Cluster == from.worker.Cluster {
+		b.Line = point.Line
+	}
+	return b
+}
+
+func (s *Service) find(ctx context.Context, q nodeapi.PointsQuery, id string, progress Progress) (*engine.Backup, error) {
+	from, err := s.sourceOf(ctx, q)
+	if err != nil {
+		return nil, err
+	}
+	listings, err := from.list(ctx)
+	if err != nil {
+		return nil, err
+	}
+	for _, listing := range listings {
+		if i := slices.IndexFunc(listing.Points, func(p volume.Point) bool { return p.ID == id }); i >= 0 {
+			return from.content(listing.Points[i], progress.relay), nil
+		} else if listing.Problem != "" {
+			return nil, errors.New(listing.Problem)
+		}
+	}
+	return nil, volume.ErrNotFound.Errorf("claim %s has no %s %.8q", from.claim, q.Keeping, id)
+}
+
+// Create makes the volume of a request with a backup of its own namespace.
+func (s *Service) Create(
+	ctx context.Context, request engine.Request, asked nodeapi.Create, progress Progress,
+) (engine.Volume, error) {
+	if asked.From.Namespace != request.Class.Claim.Namespace || asked.From.Name == "" {
+		return engine.Volume{}, volume.ErrRefused.Errorf("a backup of claim %s is restored only in its own namespace",
+			asked.From)
+	}
+	b, err := s.find(ctx, nodeapi.PointsQuery{Keeping: volume.Backups, Claim: asked.From}, asked.Backup, progress)
+	if err != nil {
+		return engine.Volume{}, err
+	}
+	if asked.From != request.Class.Claim {
+		b.Line = ""
+	}
+	return s.Engine.FillFromBackup(ctx, request, b)
+}
+
+// Replace gives claims earlier data in place, and describes what they had.
+func (s *Service) Replace(ctx context.Context, asked nodeapi.Replace, progress Progress) ([]engine.Volume, error) {
+	if len(asked.Volumes) == 0 {
+		return nil, volume.ErrInvalid.Errorf("name a volume whose data is to be replaced")
+	}
+	var members []member
+	var replacements []engine.Replacement
+	for _, r := range asked.Volumes {
+		m, err := s.resolve(ctx, r.Volume, volume.Snapshots)
+		next := engine.Replacement{ID: r.Volume, Snapshot: r.VolumeSnapshot, Trashed: r.Trashed}
+		if err == nil && r.Backup != "" {
+			next.Backup, err = s.find(ctx, nodeapi.PointsQuery{Keeping: volume.Backups, Claim: m.Claim}, r.Backup, progress)
+		} else if err == nil && r.Snapshot != "" {
+			next.Backup, err = s.find(ctx, nodeapi.PointsQuery{Keeping: volume.Snapshots, Volume: m.ID}, r.Snapshot, progress)
+		}
+		if err != nil {
+			return nil, err
+		}
+		members, replacements = append(members, m), append(replacements, next)
+	}
+	progress(nodeapi.Progress{Stage: nodeapi.Writing})
+	old, err := s.Engine.Replace(ctx, replacements, func() { progress(nodeapi.Progress{Stage: nodeapi.Waiting}) })
+	for i, trashed := range old {
+		has := "earlier data"
+		if b := replacements[i].Backup; b != nil {
+			has = "its data of " + b.Point.Time.Format(time.RFC3339)
+		}
+		claim := members[i].claim
+		s.raise(ctx, refOf(claim), corev1.EventTypeNormal, volume.EventReverted, fmt.Sprintf("The claim now has %s. "+
+			"What it had is in the trash as %s: `kubectl localpath revert %s -n %s --undo` brings that back",
+			has, trashed.Name, claim.Name, claim.Namespace))
+	}
+	return old, err
+}
+
+// DeleteSnapshots erases all scheduled snapshots of a volume.
+func (s *Service) DeleteSnapshots(ctx context.Context, id volume.ID) error {
+	r := &run{Service: s, keeping: volume.Snapshots, manual: true}
+	release, err := r.takeTracks(ctx, []volume.ID{id})
+	if err != nil {
+		return err
+	}
+	defer release()
+	if err := s.Engine.WithHistory(id, func(history *linux.Dir) error {
+		return backup.EraseSnapshots(ctx, history)
+	}); err != nil {
+		return err
+	}
+	r.withTrack(id, func(t *track) { t.last = volume.Run{} })
+	return s.Engine.NoteRun(id, volume.Snapshots, volume.Run{})
+}

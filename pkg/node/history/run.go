@@ -1,0 +1,191 @@
+package history
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/klog/v2"
+
+	"github.com/localpath-csi/localpath-csi/pkg/api/nodeapi"
+	"github.com/localpath-csi/localpath-csi/pkg/backup"
+	"github.com/localpath-csi/localpath-csi/pkg/engine"
+	"github.com/localpath-csi/localpath-csi/pkg/kube/claims"
+	"github.com/localpath-csi/localpath-csi/pkg/volume"
+)
+
+const groupPoll = 100 * time.Millisecond
+
+// run makes the Points of one group.
+type run struct {
+	*Service
+	keeping          volume.Keeping
+	manual, takeOver bool
+	progress         Progress
+
+	group  []member
+	result nodeapi.TaskResult
+}
+
+// Capture makes a run now.
+func (s *Service) Capture(ctx context.Context, asked nodeapi.Capture, progress Progress) (nodeapi.TaskResult, error) {
+	if _, err := s.worker(ctx, asked.Keeping); err != nil {
+		return nodeapi.TaskResult{}, err
+	}
+	if err := s.runs[asked.Keeping].take(ctx); err != nil {
+		return nodeapi.TaskResult{}, err
+	}
+	defer s.runs[asked.Keeping].give()
+	r := &run{Service: s, keeping: asked.Keeping, manual: true, takeOver: asked.TakeOver, progress: progress}
+	return r.capture(ctx, asked.Volume)
+}
+
+func (r *run) capture(ctx context.Context, id volume.ID) (nodeapi.TaskResult, error) {
+	leader, err := r.resolve(ctx, id, r.keeping)
+	if err == nil {
+		r.group, err = r.groupOf(ctx, leader, r.keeping)
+	}
+	if err != nil {
+		r.noteFailure(ctx, id, leader.claim, err)
+		return r.result, err
+	}
+	ids := make([]volume.ID, len(r.group))
+	for i, m := range r.group {
+		ids[i] = m.ID
+	}
+	release, err := r.takeTracks(ctx, ids)
+	if err != nil {
+		return r.result, err
+	}
+	defer release()
+	start := time.Now()
+	worker, err := r.worker(ctx, r.keeping)
+	if err == nil {
+		err = r.Engine.Capture(ctx, ids, func(ctx context.Context, all []engine.Captured, find engine.FindInstant) error {
+			return r.save(ctx, worker, all, find)
+		})
+	}
+	for _, m := range r.group {
+		r.withTrack(m.ID, func(t *track) { t.took, t.paused = time.Since(start), r.result.Paused })
+		if err != nil {
+			r.noteFailure(ctx, m.ID, m.claim, err)
+		}
+	}
+	return r.result, err
+}
+
+// takeTracks waits for a run that has one of them, if a person has asked for this one. Else that run will do.
+func (r *run) takeTracks(ctx context.Context, ids []volume.ID) (release func(), _ error) {
+	set := func(running bool) bool {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		if running && slices.ContainsFunc(ids, func(id volume.ID) bool {
+			t := r.tracks[trackKey{id, r.keeping}]
+			return t != nil && t.running
+		}) {
+			return false
+		}
+		for _, id := range ids {
+			key := trackKey{id, r.keeping}
+			r.tracks[key] = cmp.Or(r.tracks[key], &track{})
+			r.tracks[key].running = running
+		}
+		return true
+	}
+	for !set(true) {
+		if !r.manual {
+			return nil, volume.ErrBusy.Errorf("another run has the group")
+		}
+		select {
+		case <-ctx.Done():
+			return nil, context.Cause(ctx)
+		case <-time.After(groupPoll):
+		}
+	}
+	return func() { set(false) }, nil
+}
+
+func (r *run) withTrack(id volume.ID, use func(*track)) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if t := r.tracks[trackKey{id, r.keeping}]; t != nil {
+		use(t)
+	}
+}
+
+func (r *run) save(ctx context.Context, worker backup.Client, all []engine.Captured, find engine.FindInstant) error {
+	members, total := make([]backup.Member, len(all)), int64(0)
+	for i, c := range all {
+		members[i], total = r.memberOf(r.group[i], c), total+c.UsedBytes
+	}
+	worker.Progress = func(p backup.Progress) {
+		if p.Stage == backup.Reading {
+			p.Total = max(total, p.Bytes)
+		}
+		r.progress.relay(p)
+	}
+	capture, err := worker.StartCapture(ctx, members, r.takeOver)
+	if err != nil {
+		return err
+	}
+	defer capture.Close()
+	if r.result.Paused, err = find(ctx, capture); err == nil {
+		r.result.Points, r.result.Warnings, err = capture.Commit(ctx)
+	}
+	for i, point := range r.result.Points {
+		r.noteSuccess(r.group[i].ID, point)
+	}
+	if ctx.Err() == nil {
+		if failure := capture.Prune(ctx); failure != nil && err == nil && ctx.Err() == nil {
+			r.result.Warnings = append(r.result.Warnings, failure.Error())
+		}
+	}
+	for _, warning := range r.result.Warnings {
+		r.raise(ctx, refOf(r.group[0].claim), corev1.EventTypeWarning, volume.EventHistoryWarning, warning)
+	}
+	return err
+}
+
+func (r *run) memberOf(m member, c engine.Captured) backup.Member {
+	return backup.Member{
+		Repository: backup.Repository{Claim: claims.Key(m.claim), History: c.History},
+		Place:      c.From, MmapTimes: c.MmapTimes, Reserve: c.Reserve, Volume: c.ID, Made: c.Since, Keep: m.plan.Keep,
+		Like: volume.Point{
+			Volume: c.Name, Line: cmp.Or(c.Volume.History.Line, c.Name), Manual: r.manual,
+			Size: c.Size, Hard: c.Hard(), Block: c.Block,
+		},
+	}
+}
+
+func (r *run) noteSuccess(id volume.ID, point volume.Point) {
+	last := volume.Run{Time: point.Time, Group: point.Group}
+	r.withTrack(id, func(t *track) {
+		t.last, t.added, t.failure, t.backoff, t.retryAt = last, point.Added, nil, 0, time.Time{}
+	})
+	if err := r.Engine.NoteRun(id, r.keeping, last); err != nil {
+		klog.ErrorS(err, "Cannot note a run in the volume's record, so a restart will repeat it", "volume", id)
+	}
+	klog.InfoS("Made a "+string(r.keeping), "volume", id, "claim", point.Claim.String(), "id", point.ShortID(),
+		"bytes", point.Bytes, "added", point.Added, "paused", r.result.Paused)
+}
+
+// noteFailure passes over a run that was given up, or that gave way to other work on its volume.
+func (r *run) noteFailure(ctx context.Context, id volume.ID, claim *corev1.PersistentVolumeClaim, err error) {
+	if ctx.Err() != nil || errors.Is(err, volume.ErrBusy) {
+		return
+	}
+	r.withTrack(id, func(t *track) { t.noteFailure(err, time.Now()) })
+	if claim == nil {
+		klog.V(1).InfoS("Cannot start a "+string(r.keeping), "volume", id, "err", err)
+		return
+	}
+	klog.ErrorS(err, "Cannot make a "+string(r.keeping), "volume", id, "claim", claims.Key(claim).String())
+	reason := eventsOf[r.keeping].failed
+	if errors.Is(err, backup.ErrNotOwner) {
+		reason = volume.EventNotBackedUp
+	}
+	r.raise(ctx, refOf(claim), corev1.EventTypeWarning, reason, err.Error())
+}
