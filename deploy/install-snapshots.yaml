@@ -1253,7 +1253,7 @@ spec:
           resources:
             limits:
               cpu: "1"
-              memory: 512Mi
+              memory: 1Gi
             requests:
               cpu: 10m
               memory: 32Mi
@@ -1307,7 +1307,7 @@ spec:
           resources:
             limits:
               cpu: "1"
-              memory: 512Mi
+              memory: 1Gi
             requests:
               cpu: 10m
               memory: 32Mi

@@ -1223,7 +1223,7 @@ spec:
           resources:
             limits:
               cpu: "1"
-              memory: 512Mi
+              memory: 1Gi
             requests:
               cpu: 10m
               memory: 32Mi
@@ -1276,7 +1276,7 @@ spec:
           resources:
             limits:
               cpu: "1"
-              memory: 512Mi
+              memory: 1Gi
             requests:
               cpu: 10m
               memory: 32Mi

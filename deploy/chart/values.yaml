@@ -54,7 +54,7 @@ controller:
 resources:
   driver:
     requests: {cpu: 10m, memory: 32Mi}
-    limits: {cpu: "1", memory: 512Mi}
+    limits: {cpu: "1", memory: 1Gi} # backups and restores run in this container
   provisioner:
     requests: {cpu: 10m, memory: 32Mi}
     limits: {cpu: 750m, memory: 512Mi}

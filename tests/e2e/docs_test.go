@@ -103,6 +103,10 @@ func (sh *docsShell) prepare(page string) {
 		sh.s.Cleanup(func() { kubectl(sh.s, "delete", "--ignore-not-found", "storageclass/localpath-trash") })
 	case "snapshots":
 		sh.s.NeedSnapshots()
+	case "backup":
+		useBucket(sh.t, sh.s)
+	case "schedules":
+		example, pod, claim = "statefulset.yaml", "store-0", "data-store-0"
 	}
 	sh.check("kubectl apply -f deploy/examples/"+example, nil)
 	waitStarts(sh.s, pod, 1)

@@ -77,6 +77,13 @@ func SelectedNode(node *Node) ClaimOption {
 	}
 }
 
+// Annotated sets one of the driver's annotations, such as "backup".
+func Annotated(name, value string) ClaimOption {
+	return func(claim *corev1.PersistentVolumeClaim) {
+		metav1.SetMetaDataAnnotation(&claim.ObjectMeta, DriverName+"/"+name, value)
+	}
+}
+
 // NewClaim describes a ReadWriteOnce claim for 16Mi of the shipped class.
 func NewClaim(name string, options ...ClaimOption) *corev1.PersistentVolumeClaim {
 	claim := &corev1.PersistentVolumeClaim{ObjectMeta: metav1.ObjectMeta{Name: name}}

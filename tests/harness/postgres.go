@@ -19,8 +19,9 @@ import (
 const (
 	// The database appears by a rename, so that a pod which is killed during its first start can start again.
 	postgresScript = `if [ ! -d "$PGDATA" ]; then
-			rm -rf "$PGDATA.new"
-			initdb --pgdata="$PGDATA.new" --data-checksums --locale=C --auth=trust --no-sync
+			rm -rf "$PGDATA.new" ${WALDIR:+"$WALDIR"}
+			initdb --pgdata="$PGDATA.new" ${WALDIR:+--waldir="$WALDIR"} --data-checksums --locale=C --auth=trust \
+				--no-sync
 			echo 'create table numbered (n bigint primary key, hash text unique, filler text)' |
 				postgres --single -D "$PGDATA.new" -c exit_on_error=on postgres
 			sync -f "$PGDATA.new"
@@ -59,6 +60,15 @@ func (s *Scenario) PostgresOn(claim string, settings ...string) PodOption {
 			{Name: "PGDATA", Value: "/" + claim + "/postgres"}, {Name: "PGHOST", Value: "/tmp"},
 		}
 		container.SecurityContext = &corev1.SecurityContext{RunAsUser: new(int64(999)), RunAsGroup: new(int64(999))}
+	}
+}
+
+// LogOn, after PostgresOn, puts the write-ahead log on a claim of its own.
+func LogOn(claim string) PodOption {
+	return func(pod *corev1.Pod) {
+		Mount(claim)(pod)
+		container := &pod.Spec.Containers[0]
+		container.Env = append(container.Env, corev1.EnvVar{Name: "WALDIR", Value: "/" + claim + "/log"})
 	}
 }
 
