@@ -24,7 +24,15 @@ type member struct {
 	engine.Volume
 	claim    *corev1.PersistentVolumeClaim
 	plan     volume.Plan
-	optedOut bool // its class or its claim says never
+	optedOut bool  // its class or its claim says never
+	away     error // why the engine does not have the volume
+}
+
+func idsOf(group []member) (ids []volume.ID) {
+	for _, m := range group {
+		ids = append(ids, m.ID)
+	}
+	return ids
 }
 
 func isEphemeral(claim *corev1.PersistentVolumeClaim) bool {
@@ -38,7 +46,7 @@ func (s *Service) resolve(ctx context.Context, id volume.ID, keeping volume.Keep
 		return member{}, err
 	}
 	m, err := s.resolveClaim(ctx, v.Claim, keeping)
-	if errors.Is(err, errNotBound) || err == nil && m.ID != id {
+	if errors.Is(err, errNotBound) || err == nil && (m.away != nil || m.ID != id) {
 		return member{}, volume.ErrRefused.Errorf("volume %s is left alone, since %w", id, errNotBound)
 	}
 	return m, err
@@ -58,28 +66,29 @@ func (s *Service) resolveClaim(ctx context.Context, name volume.Claim, keeping v
 	if err != nil && !apierrors.IsNotFound(err) {
 		return m, fmt.Errorf("cannot read claim %s and its PV: %w", name, err)
 	}
-	if err != nil || pv == nil || pvinfo.ID(pv) == "" || pv.Spec.ClaimRef == nil || pv.Spec.ClaimRef.UID != m.claim.UID {
+	if err != nil || pv == nil || pvinfo.ID(pv) == "" || pv.Spec.ClaimRef == nil ||
+		pv.Spec.ClaimRef.UID != m.claim.UID {
 		return m, errNotBound
 	}
 	if pinned := pvinfo.PinnedTo(pv); pinned != "" && pinned != volume.TopologyValue(s.node) {
 		return m, errNotBound
 	}
-	if m.Volume, err = s.Engine.Get(pvinfo.ID(pv)); err != nil {
-		return m, err
+	var recorded map[string]string
+	if m.Volume, m.away = s.Engine.Get(pvinfo.ID(pv)); m.away == nil {
+		recorded = m.Parameters
 	}
 	class, known := s.Watches.Class(claims.ClassName(m.claim))
 	if !known {
 		return m, volume.ErrBusy.Errorf("the driver has yet to read the classes: try again")
 	}
-	parameters := parametersOf(m.Parameters, class, isEphemeral(m.claim))
+	parameters := parametersOf(recorded, class, isEphemeral(m.claim))
 	m.plan = volume.PolicyOf(parameters, m.claim.Annotations).Of(keeping)
 	set := cmp.Or(m.claim.Annotations[volume.DriverName+"/"+string(keeping)], parameters[string(keeping)]) != ""
 	m.optedOut = m.plan.Schedule.Never() && (set || isEphemeral(m.claim))
 	return m, nil
 }
 
-// groupOf gives the leader, and the claims that pods use together with it or with one of those. Beside one that has a
-// schedule these are the others that have one. Beside one that has none, they are all that do not say never.
+// groupOf gives the leader, and the claims that pods use together with it or with one of those.
 func (s *Service) groupOf(ctx context.Context, leader member, keeping volume.Keeping) ([]member, error) {
 	namespace := leader.claim.Namespace
 	together, err := s.claimsOfPods(ctx, namespace)
@@ -97,16 +106,21 @@ func (s *Service) groupOf(ctx context.Context, leader member, keeping volume.Kee
 			}
 			seen[name] = true
 			m, err := s.resolveClaim(ctx, volume.Claim{Namespace: namespace, Name: name}, keeping)
-			switch {
-			case errors.Is(err, errNotBound):
-			case err != nil:
-				return nil, fmt.Errorf("claim %s is captured together with this one: %w", name, err)
-			case !m.plan.Schedule.Never() || leader.plan.Schedule.Never() && !m.optedOut:
-				group = append(group, m)
+			if errors.Is(err, errNotBound) || err == nil && !m.joins(leader) {
+				continue
 			}
+			if err = cmp.Or(err, m.away); err != nil {
+				return nil, fmt.Errorf("claim %s is captured together with this one: %w", name, err)
+			}
+			group = append(group, m)
 		}
 	}
 	return group, nil
+}
+
+// joins is true of each claim with a schedule. Beside a leader without one, it is also of all that do not say never.
+func (m member) joins(leader member) bool {
+	return !m.plan.Schedule.Never() || leader.plan.Schedule.Never() && !m.optedOut
 }
 
 func namesBeside(together [][]string, name string) (beside []string) {

@@ -15,15 +15,18 @@ type gauge struct {
 }
 
 var gauges = []gauge{
-	{"last_success_timestamp_seconds", "The instant that the last good one holds, or 0.", false, func(t *track) float64 {
-		return float64(max(t.last.Time.Unix(), 0))
-	}},
+	{
+		"last_success_timestamp_seconds", "The instant that the last good one holds, or 0.", false,
+		func(t *track) float64 { return float64(max(t.last.Time.Unix(), 0)) },
+	},
 	{"late", "1 if one is overdue.", false, func(t *track) float64 { return oneIf(t.isLate(time.Now())) }},
 	{"failing", "1 if the last try failed, or the settings have a mistake.", false, func(t *track) float64 {
 		return oneIf(t.problem() != nil)
 	}},
 	{"duration_seconds", "How long the last run took.", true, func(t *track) float64 { return t.took.Seconds() }},
-	{"paused_seconds", "How long the last run held the pods.", true, func(t *track) float64 { return t.paused.Seconds() }},
+	{"paused_seconds", "How long the last run held the pods.", true, func(t *track) float64 {
+		return t.paused.Seconds()
+	}},
 	{"added_bytes", "What the last good run added to the repository.", true, func(t *track) float64 {
 		return float64(t.added)
 	}},
@@ -59,7 +62,7 @@ func (s *Service) samples() (samples []prometheus.Metric) {
 	}
 	seen := map[series]bool{} // one repeated series would fail the whole scrape
 	for key, t := range s.tracks {
-		if t.record == nil || t.isIdle() || seen[series{key.keeping, t.record.Name}] {
+		if !t.isShown() || seen[series{key.keeping, t.record.Name}] {
 			continue
 		}
 		seen[series{key.keeping, t.record.Name}] = true

@@ -69,7 +69,8 @@ func (s *Service) List(ctx context.Context, q nodeapi.PointsQuery) ([]nodeapi.Po
 	if q.Keeping == volume.Snapshots && q.Volume == "" {
 		queries = nil
 		for _, v := range s.Engine.List() {
-			if !v.Binding.IsReleased() && slices.Contains([]volume.Claim{{}, {Namespace: v.Claim.Namespace}, v.Claim}, q.Claim) {
+			matching := []volume.Claim{{}, {Namespace: v.Claim.Namespace}, v.Claim}
+			if !v.Binding.IsReleased() && slices.Contains(matching, q.Claim) {
 				queries = append(queries, nodeapi.PointsQuery{Keeping: q.Keeping, Volume: v.ID})
 			}
 		}
@@ -81,7 +82,7 @@ func (s *Service) List(ctx context.Context, q nodeapi.PointsQuery) ([]nodeapi.Po
 			return nil, err
 		}
 		listings, err := from.list(ctx)
-		if err != nil && !errors.Is(err, volume.ErrNotFound) {
+		if err != nil && (q.Keeping == volume.Backups || !errors.Is(err, volume.ErrNotFound)) {
 			return nil, err
 		}
 		for _, listing := range listings {
@@ -122,7 +123,9 @@ func (from source) content(point volume.Point, progress func(backup.Progress)) *
 	return b
 }
 
-func (s *Service) find(ctx context.Context, q nodeapi.PointsQuery, id string, progress Progress) (*engine.Backup, error) {
+func (s *Service) find(
+	ctx context.Context, q nodeapi.PointsQuery, id string, progress Progress,
+) (*engine.Backup, error) {
 	from, err := s.sourceOf(ctx, q)
 	if err != nil {
 		return nil, err
@@ -170,9 +173,11 @@ func (s *Service) Replace(ctx context.Context, asked nodeapi.Replace, progress P
 		m, err := s.resolve(ctx, r.Volume, volume.Snapshots)
 		next := engine.Replacement{ID: r.Volume, Snapshot: r.VolumeSnapshot, Trashed: r.Trashed}
 		if err == nil && r.Backup != "" {
-			next.Backup, err = s.find(ctx, nodeapi.PointsQuery{Keeping: volume.Backups, Claim: m.Claim}, r.Backup, progress)
+			q := nodeapi.PointsQuery{Keeping: volume.Backups, Claim: m.Claim}
+			next.Backup, err = s.find(ctx, q, r.Backup, progress)
 		} else if err == nil && r.Snapshot != "" {
-			next.Backup, err = s.find(ctx, nodeapi.PointsQuery{Keeping: volume.Snapshots, Volume: m.ID}, r.Snapshot, progress)
+			q := nodeapi.PointsQuery{Keeping: volume.Snapshots, Volume: m.ID}
+			next.Backup, err = s.find(ctx, q, r.Snapshot, progress)
 		}
 		if err != nil {
 			return nil, err
@@ -197,16 +202,19 @@ func (s *Service) Replace(ctx context.Context, asked nodeapi.Replace, progress P
 // DeleteSnapshots erases all scheduled snapshots of a volume.
 func (s *Service) DeleteSnapshots(ctx context.Context, id volume.ID) error {
 	r := &run{Service: s, keeping: volume.Snapshots, manual: true}
-	release, err := r.takeTracks(ctx, []volume.ID{id})
-	if err != nil {
-		return err
+	ids := []volume.ID{id}
+	for !r.takeTracks(ids) {
+		if err := r.awaitTracks(ctx, ids); err != nil {
+			return err
+		}
 	}
-	defer release()
+	defer r.releaseTracks(ids)
 	if err := s.Engine.WithHistory(id, func(history *linux.Dir) error {
 		return backup.EraseSnapshots(ctx, history)
 	}); err != nil {
 		return err
 	}
+	err := s.Engine.NoteRun(id, volume.Snapshots, volume.Run{})
 	r.withTrack(id, func(t *track) { t.last = volume.Run{} })
-	return s.Engine.NoteRun(id, volume.Snapshots, volume.Run{})
+	return err
 }

@@ -98,7 +98,8 @@ func (s *Service) findLatest(
 
 // allPoints fails if any cannot be read, since that may be the newest.
 func (from source) allPoints(ctx context.Context) ([]volume.Point, error) {
-	ctx, cancel := context.WithTimeoutCause(ctx, listTimeout, fmt.Errorf("its repository has not answered in %v", listTimeout))
+	silence := fmt.Errorf("its repository has not answered in %v", listTimeout)
+	ctx, cancel := context.WithTimeoutCause(ctx, listTimeout, silence)
 	defer cancel()
 	listings, err := from.list(ctx)
 	if err != nil || len(listings) == 0 {
@@ -111,7 +112,7 @@ func (from source) allPoints(ctx context.Context) ([]volume.Point, error) {
 }
 
 // newestComplete passes over a Point that some claim of its group lacks, as when a node was lost between their
-// snapshots. A claim that has no older Point either, or that has a newer one, is not waited for.
+// snapshots.
 func (from source) newestComplete(ctx context.Context, points []volume.Point) (volume.Point, error) {
 	others := map[string][]volume.Point{from.claim.Name: points}
 	for _, point := range slices.Backward(points) {
@@ -126,20 +127,29 @@ func (from source) newestComplete(ctx context.Context, points []volume.Point) (v
 				}
 				others[name] = found
 			}
-			theirs := others[name]
-			complete = complete && (len(theirs) == 0 || !theirs[len(theirs)-1].Time.Before(point.Time))
+			complete = complete && completes(others[name], point)
 		}
 		if complete {
 			return point, nil
 		}
 	}
-	return points[len(points)-1], nil
+	return volume.Point{}, fmt.Errorf("it was backed up together with other claims, and has no instant in common "+
+		"with them: see `kubectl localpath backups -n %s`", from.claim.Namespace)
+}
+
+// completes reports whether another claim of a Point's group has that instant, has no Points at all, or has left the
+// group since. What another cluster has made meanwhile says nothing of that.
+func completes(theirs []volume.Point, point volume.Point) bool {
+	return len(theirs) == 0 || slices.ContainsFunc(theirs, func(p volume.Point) bool {
+		left := p.Time.After(point.Time) && p.Cluster == point.Cluster && !slices.Contains(p.Group, point.Claim.Name)
+		return left || p.Time.Equal(point.Time)
+	})
 }
 
 // choice is the instant that a Pending claim is to get.
 type choice struct {
-	claim volume.Claim
-	time  time.Time
+	claim      volume.Claim
+	time, made time.Time
 }
 
 // agree gives the claims of a group one instant, even if their cluster is still alive and makes another meanwhile.
@@ -156,14 +166,14 @@ func (s *Service) agree(
 		if i := slices.IndexFunc(points, func(p volume.Point) bool { return p.Time.Equal(c.time) }); i >= 0 {
 			return points[i], nil
 		}
-		if c.time.After(points[len(points)-1].Time) && c.time.Before(time.Now()) && time.Since(c.time) < listTimeout {
+		if c.time.After(points[len(points)-1].Time) && time.Since(c.made) < listTimeout {
 			return newest, errors.New("another claim of its pod has just found a newer one")
 		}
 	}
 	for _, name := range newest.Group {
 		other := volume.Claim{Namespace: claim.Namespace, Name: name}
 		if pending := s.Watches.PendingClaim(other); pending != nil {
-			s.chosen[pending.UID] = choice{other, newest.Time}
+			s.chosen[pending.UID] = choice{other, newest.Time, time.Now()}
 		}
 	}
 	return newest, nil

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/klog/v2"
 
 	"github.com/localpath-csi/localpath-csi/pkg/api/nodeapi"
@@ -18,6 +19,8 @@ import (
 )
 
 const groupPoll = 100 * time.Millisecond
+
+var errNotDue = volume.ErrBusy.Errorf("the group needs no run of its own now")
 
 // run makes the Points of one group.
 type run struct {
@@ -44,28 +47,16 @@ func (s *Service) Capture(ctx context.Context, asked nodeapi.Capture, progress P
 }
 
 func (r *run) capture(ctx context.Context, id volume.ID) (nodeapi.TaskResult, error) {
-	leader, err := r.resolve(ctx, id, r.keeping)
-	if err == nil {
-		r.group, err = r.groupOf(ctx, leader, r.keeping)
-	}
-	if err != nil {
-		r.noteFailure(ctx, id, leader.claim, err)
+	if err := r.gather(ctx, id); err != nil {
 		return r.result, err
 	}
-	ids := make([]volume.ID, len(r.group))
-	for i, m := range r.group {
-		ids[i] = m.ID
-	}
-	release, err := r.takeTracks(ctx, ids)
-	if err != nil {
-		return r.result, err
-	}
-	defer release()
+	ids := idsOf(r.group)
+	defer r.releaseTracks(ids)
 	start := time.Now()
 	worker, err := r.worker(ctx, r.keeping)
 	if err == nil {
-		err = r.Engine.Capture(ctx, ids, func(ctx context.Context, all []engine.Captured, find engine.FindInstant) error {
-			return r.save(ctx, worker, all, find)
+		err = r.Engine.Capture(ctx, ids, func(ctx context.Context, all []engine.Captured, f engine.FindInstant) error {
+			return r.save(ctx, worker, all, f)
 		})
 	}
 	for _, m := range r.group {
@@ -77,35 +68,68 @@ func (r *run) capture(ctx context.Context, id volume.ID) (nodeapi.TaskResult, er
 	return r.result, err
 }
 
-// takeTracks waits for a run that has one of them, if a person has asked for this one. Else that run will do.
-func (r *run) takeTracks(ctx context.Context, ids []volume.ID) (release func(), _ error) {
-	set := func(running bool) bool {
+// gather finds a volume's group, and takes its tracks. If a person has asked for this run, it waits for another that
+// has one of them, and then looks again. Else that other will do.
+func (r *run) gather(ctx context.Context, id volume.ID) error {
+	for {
+		leader, err := r.resolve(ctx, id, r.keeping)
+		if err == nil && !r.manual && leader.plan.Schedule.Never() {
+			return errNotDue // the record has yet to say so
+		}
+		if err == nil {
+			r.group, err = r.groupOf(ctx, leader, r.keeping)
+		}
+		if err != nil {
+			r.noteFailure(ctx, id, leader.claim, err)
+			return err
+		}
+		if r.takeTracks(idsOf(r.group)) {
+			return nil
+		}
+		if !r.manual {
+			return errNotDue
+		}
+		if err := r.awaitTracks(ctx, idsOf(r.group)); err != nil {
+			return err
+		}
+	}
+}
+
+func (r *run) anyRunning(ids []volume.ID) bool {
+	return slices.ContainsFunc(ids, func(id volume.ID) bool {
+		t := r.tracks[trackKey{id, r.keeping}]
+		return t != nil && t.running
+	})
+}
+
+// takeTracks takes all or none. A scheduled run takes none if another has served the first meanwhile.
+func (r *run) takeTracks(ids []volume.ID) bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	leader := r.tracks[trackKey{ids[0], r.keeping}]
+	if r.anyRunning(ids) || !r.manual && (leader == nil || !leader.isDue(time.Now())) {
+		return false
+	}
+	for _, id := range ids {
+		key := trackKey{id, r.keeping}
+		r.tracks[key] = cmp.Or(r.tracks[key], &track{})
+		r.tracks[key].running = true
+	}
+	return true
+}
+
+func (r *run) releaseTracks(ids []volume.ID) {
+	for _, id := range ids {
+		r.withTrack(id, func(t *track) { t.running = false })
+	}
+}
+
+func (r *run) awaitTracks(ctx context.Context, ids []volume.ID) error {
+	return wait.PollUntilContextCancel(ctx, groupPoll, true, func(context.Context) (bool, error) {
 		r.mu.Lock()
 		defer r.mu.Unlock()
-		if running && slices.ContainsFunc(ids, func(id volume.ID) bool {
-			t := r.tracks[trackKey{id, r.keeping}]
-			return t != nil && t.running
-		}) {
-			return false
-		}
-		for _, id := range ids {
-			key := trackKey{id, r.keeping}
-			r.tracks[key] = cmp.Or(r.tracks[key], &track{})
-			r.tracks[key].running = running
-		}
-		return true
-	}
-	for !set(true) {
-		if !r.manual {
-			return nil, volume.ErrBusy.Errorf("another run has the group")
-		}
-		select {
-		case <-ctx.Done():
-			return nil, context.Cause(ctx)
-		case <-time.After(groupPoll):
-		}
-	}
-	return func() { set(false) }, nil
+		return !r.anyRunning(ids), nil
+	})
 }
 
 func (r *run) withTrack(id volume.ID, use func(*track)) {
@@ -133,6 +157,9 @@ func (r *run) save(ctx context.Context, worker backup.Client, all []engine.Captu
 	}
 	defer capture.Close()
 	if r.result.Paused, err = find(ctx, capture); err == nil {
+		err = r.checkStillBound(ctx)
+	}
+	if err == nil {
 		r.result.Points, r.result.Warnings, err = capture.Commit(ctx)
 	}
 	for i, point := range r.result.Points {
@@ -144,9 +171,28 @@ func (r *run) save(ctx context.Context, worker backup.Client, all []engine.Captu
 		}
 	}
 	for _, warning := range r.result.Warnings {
-		r.raise(ctx, refOf(r.group[0].claim), corev1.EventTypeWarning, volume.EventHistoryWarning, warning)
+		r.warn(ctx, r.group[0].ID, r.group[0].claim, volume.EventHistoryWarning, warning)
 	}
 	return err
+}
+
+// checkStillBound follows the instant, so that no Point of a released volume is newer than one of its claim's next.
+// A long upload is not given up for an API server that is away.
+func (r *run) checkStillBound(ctx context.Context) error {
+	for _, m := range r.group {
+		if _, err := r.resolve(ctx, m.ID, r.keeping); errors.Is(err, errNotBound) {
+			return volume.ErrBusy.Errorf("claim %s has lost its volume during the %s", claims.Key(m.claim), r.keeping)
+		}
+	}
+	return nil
+}
+
+func (r *run) warn(ctx context.Context, id volume.ID, claim *corev1.PersistentVolumeClaim, reason, message string) {
+	fresh := true
+	r.withTrack(id, func(t *track) { fresh = t.told.add(message, time.Now()) })
+	if fresh {
+		r.raise(ctx, refOf(claim), corev1.EventTypeWarning, reason, message)
+	}
 }
 
 func (r *run) memberOf(m member, c engine.Captured) backup.Member {
@@ -187,5 +233,5 @@ func (r *run) noteFailure(ctx context.Context, id volume.ID, claim *corev1.Persi
 	if errors.Is(err, backup.ErrNotOwner) {
 		reason = volume.EventNotBackedUp
 	}
-	r.raise(ctx, refOf(claim), corev1.EventTypeWarning, reason, err.Error())
+	r.warn(ctx, id, claim, reason, err.Error())
 }

@@ -2,7 +2,6 @@ package history
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -33,7 +32,7 @@ func (s *Service) Run(ctx context.Context) {
 	for {
 		due, warnings := s.poll(time.Now())
 		for _, key := range due {
-			if s.tryStart(key) {
+			if s.tryStart(key, time.Now()) {
 				running.Go(func() {
 					s.runScheduled(ctx, key)
 					select {
@@ -69,7 +68,7 @@ func (s *Service) poll(now time.Time) (due []trackKey, warnings []warning) {
 	defer s.mu.Unlock()
 	seen, dueAt := map[trackKey]bool{}, map[trackKey]time.Time{}
 	for _, v := range volumes {
-		if v.Binding == nil || v.Binding.Released {
+		if v.Binding == nil || v.Binding.Released || v.State != volume.Ready { // as what a move has left
 			continue
 		}
 		class, known := s.Watches.Class(v.Binding.Class)
@@ -87,8 +86,8 @@ func (s *Service) poll(now time.Time) (due []trackKey, warnings []warning) {
 			}
 			s.tracks[key], seen[key] = t, true
 			warnings = append(warnings, t.warnings(key, now)...)
-			if at := t.due(now); !at.IsZero() && !at.After(now) && !t.retryAt.After(now) && v.State == volume.Ready {
-				dueAt[key] = at
+			if t.isDue(now) && !t.running && !t.retryAt.After(now) {
+				dueAt[key] = t.due(now)
 			}
 		}
 	}
@@ -101,7 +100,7 @@ func (t *track) warnings(key trackKey, now time.Time) (fresh []warning) {
 	if t.plan.Problem != nil {
 		holding[t.plan.Problem.Error()] = volume.EventInvalidSchedule
 	}
-	if !errors.Is(t.failure, errNotBound) && t.isLate(now) {
+	if t.isLate(now) {
 		last := "it has none yet"
 		if !t.last.Time.IsZero() {
 			last = "its last is of " + t.last.Time.Format(time.RFC3339)
@@ -110,13 +109,9 @@ func (t *track) warnings(key trackKey, now time.Time) (fresh []warning) {
 			key.keeping, t.due(now).UTC().Format(time.RFC3339), last)
 		holding[message] = eventsOf[key.keeping].late
 	}
-	maps.DeleteFunc(t.warned, func(_ string, at time.Time) bool { return now.Sub(at) > warnEvery })
 	for message, reason := range holding {
-		if t.warned == nil {
-			t.warned = map[string]time.Time{}
-		}
-		if t.warned[message].IsZero() {
-			t.warned[message], fresh = now, append(fresh, warning{key, reason, message})
+		if t.warned.add(message, now) {
+			fresh = append(fresh, warning{key, reason, message})
 		}
 	}
 	return fresh
@@ -128,7 +123,7 @@ var eventsOf = map[volume.Keeping]struct{ failed, late string }{
 }
 
 // tryStart takes a slot for a track that no run has. The run takes the track itself, with the rest of its group.
-func (s *Service) tryStart(key trackKey) bool {
+func (s *Service) tryStart(key trackKey, now time.Time) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	t := s.tracks[key]
@@ -137,7 +132,7 @@ func (s *Service) tryStart(key trackKey) bool {
 	}
 	select {
 	case s.runs[key.keeping] <- struct{}{}:
-		t.retryAt = time.Now().Add(max(pollInterval, 2*apiTimeout))
+		t.retryAt = now.Add(2 * apiTimeout) // for a run that ends with no outcome
 		return true
 	default:
 		return false
@@ -157,7 +152,7 @@ func (s *Service) renewOwnership(ctx context.Context) {
 		var repositories []backup.Repository
 		s.mu.Lock()
 		for key, t := range s.tracks {
-			if key.keeping == volume.Backups && t.record != nil && (t.running || !t.last.Time.IsZero()) {
+			if key.keeping == volume.Backups && t.isShown() && (t.running || !t.last.Time.IsZero()) {
 				repositories = append(repositories, backup.Repository{Claim: t.record.Claim})
 			}
 		}

@@ -1,6 +1,8 @@
 package history
 
 import (
+	"errors"
+	"maps"
 	"time"
 
 	storagev1 "k8s.io/api/storage/v1"
@@ -12,6 +14,8 @@ import (
 const (
 	// A run is late once it is overdue by its own interval, or by this.
 	maxGrace = 6 * time.Hour
+	// An error's text may differ each time. So many get an event within warnEvery.
+	maxTexts = 4
 
 	firstRetry, lastRetry = 30 * time.Second, 15 * time.Minute
 	// Retries must neither keep a disk busy nor keep pausing a database.
@@ -35,10 +39,27 @@ type track struct {
 	failure error // of the last run
 	backoff time.Duration
 	retryAt time.Time
-	warned  map[string]time.Time // by an event's reason
+	warned  said // of the schedule
+	told    said // of runs
 
 	took, paused time.Duration // by the last run
 	added        int64
+}
+
+// said has the time of each recent event, by its message.
+type said map[string]time.Time
+
+// add reports whether a message is new, and there is room for it.
+func (s *said) add(message string, now time.Time) bool {
+	maps.DeleteFunc(*s, func(_ string, at time.Time) bool { return now.Sub(at) > warnEvery })
+	if _, known := (*s)[message]; known || len(*s) >= maxTexts {
+		return false
+	}
+	if *s == nil {
+		*s = said{}
+	}
+	(*s)[message] = now
+	return true
 }
 
 // policyOf goes by the class as it is now, since a class that is made again is the only way to change one. A pod's own
@@ -61,12 +82,18 @@ func parametersOf(recorded map[string]string, class *storagev1.StorageClass, eph
 
 // follow takes in a volume's record and class.
 func (t *track) follow(v *volume.Volume, class *storagev1.StorageClass, keeping volume.Keeping, now time.Time) {
+	if t.since.After(now) { // the clock has been set back
+		t.since = now.Round(0)
+	}
 	if t.record == v && t.class == class {
 		return
 	}
+	if t.isUnbound() { // it may have been given a claim again
+		t.failure, t.backoff, t.retryAt = nil, 0, time.Time{}
+	}
 	plan := policyOf(v.Parameters, class, v.Binding.Annotations, v.Binding.Ephemeral).Of(keeping)
 	if t.since.IsZero() || plan.Schedule.String() != t.plan.Schedule.String() {
-		t.since, t.retryAt = now, time.Time{}
+		t.since, t.retryAt = now.Round(0), time.Time{} // by the wall clock, as schedules are
 	}
 	if t.record == nil && t.last.Time.IsZero() {
 		t.last = *v.History.Last(keeping)
@@ -77,6 +104,12 @@ func (t *track) follow(v *volume.Volume, class *storagev1.StorageClass, keeping 
 func (t *track) isIdle() bool {
 	return t.plan.Schedule.Never() && t.plan.Problem == nil && t.last.Time.IsZero() && !t.running
 }
+
+// isUnbound reports whether the last try found no claim, though the record has one.
+func (t *track) isUnbound() bool { return errors.Is(t.failure, errNotBound) }
+
+// isShown reports whether there is anything to say of a claim's runs.
+func (t *track) isShown() bool { return t != nil && t.record != nil && !t.isIdle() && !t.isUnbound() }
 
 // next is when the run after one at that time is due. A group has one place in the spread of all claims.
 func (t *track) next(after time.Time) time.Time {
@@ -100,18 +133,24 @@ func (t *track) due(now time.Time) time.Time {
 	return t.next(t.last.Time)
 }
 
+func (t *track) isDue(now time.Time) bool {
+	due := t.due(now)
+	return !due.IsZero() && !due.After(now)
+}
+
 // isLate gives a run that was missed while the driver was down, or had no schedule, its time to catch up.
 func (t *track) isLate(now time.Time) bool {
-	due := t.due(now)
-	if due.IsZero() || now.Before(due) {
+	if !t.isDue(now) || t.isUnbound() {
 		return false
 	}
+	due := t.due(now)
 	grace := min(t.next(due).Sub(due), maxGrace)
 	return now.Sub(due) > grace && (t.failure != nil && !t.last.Time.IsZero() || now.Sub(t.since) > grace)
 }
 
+// problem leaves out a failure that no scheduled run would clear.
 func (t *track) problem() error {
-	if t.plan.Problem != nil {
+	if t.plan.Problem != nil || t.plan.Schedule.Never() {
 		return t.plan.Problem
 	}
 	return t.failure
@@ -124,7 +163,7 @@ func (t *track) noteFailure(err error, now time.Time) {
 }
 
 func (t *track) describe(now time.Time) *nodeapi.Scheduled {
-	if t == nil || t.record == nil || t.isIdle() {
+	if !t.isShown() {
 		return nil
 	}
 	described := &nodeapi.Scheduled{

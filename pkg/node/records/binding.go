@@ -14,7 +14,7 @@ import (
 )
 
 // A tenant writes annotations, and the node holds every record in memory.
-const maxAnnotationBytes = 32 << 10
+const maxAnnotationBytes, maxSettingBytes = 32 << 10, 256
 
 // bindingDomains are those of the annotations by which controllers bind, provision and resize in one cluster.
 var bindingDomains = []string{
@@ -23,10 +23,16 @@ var bindingDomains = []string{
 }
 
 // LastingAnnotations gives those of an object's annotations that hold in another cluster too, or nil.
-// If they are too many, the longest are left out.
+// If they are too many, the longest are left out, and the driver's own settings last.
 func LastingAnnotations(object metav1.Object) (lasting map[string]string) {
 	all, room := object.GetAnnotations(), maxAnnotationBytes
-	shortestFirst := func(a, b string) int { return cmp.Or(len(all[a])-len(all[b]), cmp.Compare(a, b)) }
+	weight := func(key string) int {
+		if volume.IsPolicyAnnotation(key) && len(all[key]) <= maxSettingBytes {
+			return -1
+		}
+		return len(all[key])
+	}
+	shortestFirst := func(a, b string) int { return cmp.Or(weight(a)-weight(b), cmp.Compare(a, b)) }
 	for _, key := range slices.SortedFunc(maps.Keys(all), shortestFirst) {
 		if domain, _, _ := strings.Cut(key, "/"); slices.Contains(bindingDomains, domain) &&
 			!volume.IsPolicyAnnotation(key) {
