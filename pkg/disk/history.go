@@ -2,6 +2,8 @@ package disk
 
 import (
 	"context"
+	"errors"
+	"io/fs"
 
 	"github.com/localpath-csi/localpath-csi/pkg/host/linux"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
@@ -51,9 +53,9 @@ func (d *Disk) LeftHistories() (left []volume.ID) {
 		if !id.Valid() || id.Disk() != d.id {
 			continue
 		}
-		recorded, err := d.volumes.Has(id.Key() + recordSuffix)
-		trashed, trashErr := d.trash.Has(name + recordSuffix)
-		if !recorded && !trashed && err == nil && trashErr == nil {
+		v, err := d.Read(id.Key())
+		unrecorded := errors.Is(err, fs.ErrNotExist) || err == nil && v.ID != id
+		if trashed, err := d.trash.Has(name + recordSuffix); unrecorded && !trashed && err == nil {
 			left = append(left, id)
 		}
 	}

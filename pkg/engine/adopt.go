@@ -153,6 +153,7 @@ func (e *Engine) Disown(id volume.ID) error {
 		if !v.Adopted {
 			return volume.ErrRefused.Errorf("volume %s was not adopted, so there is no one to hand it back to", id)
 		}
+		e.interruptCaptures(id)
 		if err := s.Drop(v); err != nil {
 			return err
 		}
@@ -172,8 +173,8 @@ func (e *Engine) reuse(ctx context.Context, disks pool.Candidates, p plan) (_ Vo
 			offline = d.Offline // the files may be there, and the claim must not start without them
 			continue
 		}
-		if exists, err := d.Store.Disk.Exists(p.directory); err != nil || !exists {
-			continue // making it will say what is wrong
+		if !mayReuse(d.Store, p.directory) {
+			continue
 		}
 		if d.Unfit != nil { // on another disk the claim would start without these files
 			return Volume{}, volume.ErrRefused.Errorf("%w", d.Unfit)
@@ -185,6 +186,23 @@ func (e *Engine) reuse(ctx context.Context, disks pool.Candidates, p plan) (_ Vo
 		return describe(d.Store, v), nil
 	}
 	return Volume{}, offline
+}
+
+// mayReuse also reports a directory that a swap has taken from its path for now.
+func mayReuse(s *pool.Store, directory string) bool {
+	exists := func() bool {
+		found, err := s.Disk.Exists(directory)
+		return err == nil && found // making it will say what is wrong
+	}
+	if exists() {
+		return true
+	}
+	key := s.Owner(directory)
+	if key == "" {
+		return false
+	}
+	owner, _ := s.Lookup(key)
+	return owner != nil && owner.Swap != nil || exists() // the swap may have ended just now
 }
 
 // takeOver makes an existing directory v's. The old record goes first, since a directory with none is safe.
@@ -201,7 +219,10 @@ func (e *Engine) takeOver(ctx context.Context, s *pool.Store, v *volume.Volume) 
 			return err
 		}
 		defer unlock()
-		if old, err = s.Lookup(key); err != nil {
+		if old, err = s.Lookup(key); err == nil && old != nil {
+			err = checkNoSwap(old)
+		}
+		if err != nil {
 			return err
 		}
 	}
@@ -218,6 +239,7 @@ func (e *Engine) takeOver(ctx context.Context, s *pool.Store, v *volume.Volume) 
 		return err
 	}
 	if old != nil {
+		e.interruptCaptures(old.ID)
 		if err := s.Drop(old); err != nil {
 			return err
 		}

@@ -23,12 +23,15 @@ const counterVariable = "LOCALPATH_TEST_COUNT_IN"
 // count starts a process that writes rising numbers through shared mappings, to file a and then to file b. At any
 // instant a is b or b+1. A fault on a frozen filesystem stalls the whole process, so the engine that thaws it must be
 // in another.
-func count(t *testing.T, dir string) (stop func()) {
+func count(t *testing.T, dir string) (stop func()) { return countWith(t, dir, nil) }
+
+func countWith(t *testing.T, dir string, attributes *unix.SysProcAttr) (stop func()) {
 	for _, name := range []string{"/a", "/b"} {
 		testenv.Write(t, dir+name, string(make([]byte, 4096)))
 	}
 	writer := exec.Command("/proc/self/exe")
 	writer.Env, writer.Stderr = append(os.Environ(), counterVariable+"="+dir), os.Stderr
+	writer.SysProcAttr = attributes
 	started, err := writer.StdoutPipe()
 	testenv.Must(t, err)
 	testenv.Must(t, writer.Start())

@@ -107,7 +107,7 @@ func (e *Engine) create(ctx context.Context, request Request, content content) (
 	}
 	var backup *Backup
 	if request.findBackup != nil {
-		if backup, err = request.findBackup(ctx); backup != nil {
+		if backup, err = request.findBackup(ctx); err == nil && backup != nil {
 			fill, err = p.restore(backup)
 		}
 		if err != nil {
@@ -215,7 +215,7 @@ func (e *Engine) build(ctx context.Context, s *pool.Store, v *volume.Volume) err
 // no PV be deleted. It also keeps a retry from making a second volume while the first one's disk is away.
 func (e *Engine) marksNew(v *volume.Volume) bool {
 	if e.options.Cluster != nil {
-		return v.Claim != (volume.Claim{}) && v.Move == ""
+		return v.Claim != (volume.Claim{}) && v.Move == "" && v.Replaced == nil
 	}
 	return !v.Filled && len(e.pool.Slots()) > 1
 }

@@ -94,7 +94,6 @@ type Engine struct {
 
 	capturing sync.Map // of *runningCapture
 	replacing sync.Map // a volume's id to its *staged
-	unsettled sync.Map // of the ids of volumes that have a Swap
 
 	ctx        context.Context // ends at Close
 	stop       context.CancelFunc
@@ -184,11 +183,11 @@ func (e *Engine) AcceptDisk(diskPath string) error { return e.pool.Accept(diskPa
 func (e *Engine) change(id volume.ID, filter catalog.Filter, call func(*pool.Store, *volume.Volume) error) error {
 	return e.locked(id, e.locks.Try, func(s *pool.Store) error {
 		v, err := s.Get(id, filter)
+		if err == nil {
+			err = checkNoSwap(v)
+		}
 		if err != nil {
 			return err
-		}
-		if v.Swap != nil {
-			return catalog.ReplacingError(v)
 		}
 		return call(s, v)
 	})

@@ -6,6 +6,8 @@ import (
 	"io/fs"
 	"slices"
 
+	"k8s.io/apimachinery/pkg/util/sets"
+
 	"github.com/localpath-csi/localpath-csi/pkg/engine/capture"
 	"github.com/localpath-csi/localpath-csi/pkg/engine/catalog"
 	"github.com/localpath-csi/localpath-csi/pkg/engine/pool"
@@ -37,12 +39,22 @@ type runningCapture struct {
 // Capture lets work read volumes that pods may be using. It gives way with ErrBusy to the deletion, the move or the
 // replacement of any of them.
 func (e *Engine) Capture(ctx context.Context, ids []volume.ID, work CaptureFunc) error {
+	if len(ids) == 0 || sets.New(ids...).Len() < len(ids) {
+		return volume.ErrInvalid.Errorf("cannot capture %q: name at least one volume, and each only once", ids)
+	}
 	ctx, interrupt := context.WithCancelCause(ctx)
 	defer interrupt(nil)
 	running := &runningCapture{ids, interrupt}
 	e.capturing.Store(running, nil)
 	defer e.capturing.Delete(running)
+	err := e.pinAndCapture(ctx, ids, work)
+	if cause := context.Cause(ctx); err != nil && errors.Is(cause, volume.ErrBusy) {
+		return cause
+	}
+	return err
+}
 
+func (e *Engine) pinAndCapture(ctx context.Context, ids []volume.ID, work CaptureFunc) error {
 	origins, captured := make([]*capture.Origin, len(ids)), make([]Captured, len(ids))
 	for i, id := range ids {
 		o, err := e.captures.Pin(ctx, Source{ID: id})

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"errors"
 
 	"k8s.io/klog/v2"
@@ -40,9 +41,16 @@ func (e *Engine) Publish(p PublishRequest) (err error) {
 		return err
 	}
 	defer unlock()
-	if err := e.settle(p.ID); err != nil {
+	if err = e.lockAndPublish(target, p); !errors.Is(err, catalog.ErrReplacing) {
 		return err
 	}
+	if had, failure := e.settle(p.ID); !had || failure != nil {
+		return cmp.Or(failure, err)
+	}
+	return e.lockAndPublish(target, p)
+}
+
+func (e *Engine) lockAndPublish(target mount.Target, p PublishRequest) error {
 	return e.change(p.ID, catalog.InService, func(s *pool.Store, v *volume.Volume) error {
 		if err := v.CheckMode(p.Block); err != nil {
 			return err

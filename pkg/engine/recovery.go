@@ -19,19 +19,15 @@ import (
 
 // recoverDisk finishes or undoes what was under way on a disk that has just been opened.
 func (e *Engine) recoverDisk(s *pool.Store, drafts []string) {
-	unfinished, swapping := map[volume.ID]bool{}, map[volume.ID]bool{}
-	entries := s.Entries()
-	for _, found := range entries {
-		if v := found.Volume; v.Swap != nil {
-			swapping[v.Swap.Draft] = true
-			e.unsettled.Store(v.ID, nil)
-		}
-	}
+	unfinished, swapDrafts := map[volume.ID]bool{}, map[volume.ID]bool{}
 	for _, id := range s.Disk.LeftHistories() {
 		s.EraseHistoryLater(id)
 	}
-	for _, found := range entries {
+	for _, found := range s.Entries() {
 		v := found.Volume
+		if v.Swap != nil { // the draft's own record may be damaged
+			swapDrafts[v.Swap.Draft] = true
+		}
 		if v.State.InService() || v.State == volume.Arrived {
 			if v.Block && !v.Snapshot {
 				s.DetachIfUnused(v)
@@ -39,19 +35,13 @@ func (e *Engine) recoverDisk(s *pool.Store, drafts []string) {
 			continue
 		}
 		unfinished[v.ID] = true
-		if v.State != volume.Incoming && !swapping[v.ID] && e.remove(s, v) != nil {
+		if v.State != volume.Incoming && !awaitsSwap(s, v) && e.remove(s, v) != nil {
 			e.removeLater(s, v)
 		}
 	}
-	for _, name := range drafts {
-		if strings.HasSuffix(name, ".json") {
-			if err := s.Disk.RemoveDraft(s.Ctx, name); err != nil {
-				klog.ErrorS(err, "Cannot remove a draft", "disk", s.Disk.Path())
-			}
-		} else if !unfinished[volume.ID(name)] && !swapping[volume.ID(name)] {
-			s.RemoveDraftLater(volume.ID(name)) // it may be most of a large copy
-		}
-	}
+	removeDrafts(s, slices.DeleteFunc(drafts, func(name string) bool {
+		return unfinished[volume.ID(name)] || swapDrafts[volume.ID(name)]
+	}))
 	e.unshareAllLater(s, func(*volume.Volume) bool { return true })
 	trash, damage := s.Disk.Trash()
 	if damage != nil {
@@ -61,6 +51,16 @@ func (e *Engine) recoverDisk(s *pool.Store, drafts []string) {
 		// A restoration that was cut short leaves two records, and then the other one counts.
 		if !unfinished[v.ID] {
 			s.PurgeLater(v, catalog.Usage{})
+		}
+	}
+}
+
+func removeDrafts(s *pool.Store, drafts []string) {
+	for _, name := range drafts {
+		if !strings.HasSuffix(name, ".json") {
+			s.RemoveDraftLater(volume.ID(name)) // it may be most of a large copy
+		} else if err := s.Disk.RemoveDraft(s.Ctx, name); err != nil {
+			klog.ErrorS(err, "Cannot remove a draft", "disk", s.Disk.Path())
 		}
 	}
 }

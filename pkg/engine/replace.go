@@ -42,6 +42,14 @@ type staged struct {
 // then in the trash. Once the new data is ready it keeps new mounts off them, calls waiting, and waits for their users
 // to end.
 func (e *Engine) Replace(ctx context.Context, replacements []Replacement, waiting func()) (old []Volume, err error) {
+	if len(replacements) == 0 {
+		return nil, volume.ErrInvalid.Errorf("name a volume whose data is to be replaced")
+	}
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	defer context.AfterFunc(e.ctx, func() {
+		cancel(volume.ErrOffline.Errorf("nothing was replaced, since the driver is stopping: try again"))
+	})()
 	var all []*staged
 	for _, r := range replacements {
 		s, err := e.pool.Acquire(r.ID)
@@ -59,6 +67,9 @@ func (e *Engine) Replace(ctx context.Context, replacements []Replacement, waitin
 			return nil, err
 		}
 		all = append(all, next)
+	}
+	if err := refreshAll(ctx, all); err != nil { // before any pod is stopped for it
+		return nil, err
 	}
 	for _, next := range all {
 		next.held.Store(true)
@@ -110,6 +121,7 @@ func (e *Engine) stage(ctx context.Context, next *staged, r Replacement) (err er
 		ID: volume.NewID(s.Disk.ID(), name), Name: name, Path: volume.DirectoryName(name, v.Claim), Claim: v.Claim,
 		Size: v.Size, Requested: v.Requested, Backend: v.Backend, Block: v.Block, FSType: v.FSType, Root: v.Root,
 		Parameters: v.Parameters, MixedAccess: v.MixedAccess, IgnoreFSGroup: v.IgnoreFSGroup, Filled: true,
+		Replaced: &volume.Replaced{Volume: v.ID},
 	}, volume.Creating)
 	if err := s.Backend(v).Prepare(s.Disk.Root(), draft); err != nil {
 		return err
@@ -156,7 +168,7 @@ func (e *Engine) contentOf(
 	case r.Backup != nil:
 		return fillWith(r.Backup.Write), func() {}, r.Backup.Point.CheckFits(v.Size, v.Hard(), v.Block)
 	case r.Trashed != "":
-		return trashedContent(s, v, r.Trashed)
+		return e.trashedContent(s, v, r.Trashed)
 	}
 	source, err := e.Describe(Source{ID: r.Snapshot, Snapshot: true})
 	if err != nil {
@@ -173,12 +185,21 @@ func (e *Engine) contentOf(
 }
 
 // trashedContent is a copy, so that no failure can cost the data in the trash. That cannot be purged meanwhile.
-func trashedContent(s *pool.Store, v *volume.Volume, id volume.ID) (fill filler, done func(), err error) {
+func (e *Engine) trashedContent(s *pool.Store, v *volume.Volume, id volume.ID) (fill filler, done func(), err error) {
+	missing := volume.ErrNotFound.Errorf("the trash has no earlier data %.140q of claim %s", id, v.Claim)
+	if !id.Valid() {
+		return nil, nil, missing
+	}
+	unlock, err := e.locks.Try(task.Volume, id.Key())
+	if err != nil {
+		return nil, nil, err
+	}
 	job := s.Cleanups.Withdraw(func(c catalog.Cleanup) bool {
 		return c.Volume.ID == id && c.Volume.Replaced != nil && c.Volume.Replaced.Volume == v.ID
 	})
 	if job == nil {
-		return nil, nil, volume.ErrNotFound.Errorf("the trash has no earlier data %s of claim %s", id, v.Claim)
+		unlock()
+		return nil, nil, missing
 	}
 	old := job.Value.Volume
 	return func(ctx context.Context, to tree.Place, g *space.Grant) error {
@@ -190,7 +211,7 @@ func trashedContent(s *pool.Store, v *volume.Volume, id volume.ID) (fill filler,
 			_, err := mirror.NewCopy(from, to, options).Pass(ctx, mirror.Held)
 			return err
 		})
-	}, func() { s.Cleanups.Add(job) }, nil
+	}, func() { s.Cleanups.Add(job); unlock() }, nil
 }
 
 // inUseError is a refusal that ends by itself once the volume's pods have.
@@ -214,7 +235,19 @@ func (e *Engine) swapOnceUnused(ctx context.Context, all []*staged) error {
 	}
 }
 
+func refreshAll(ctx context.Context, all []*staged) error {
+	for _, next := range all {
+		if err := next.refresh(); err != nil {
+			return err
+		}
+	}
+	return context.Cause(ctx)
+}
+
 func (e *Engine) checkUnused(ctx context.Context, all []*staged) error {
+	if err := refreshAll(ctx, all); err != nil {
+		return err
+	}
 	for _, next := range all {
 		o, err := e.captures.Pin(ctx, Source{ID: next.volume.ID})
 		if errors.Is(err, volume.ErrNotFound) { // data that is missing has no users, and swap sees a deletion

@@ -71,6 +71,8 @@ func (e *Engine) Restore(ctx context.Context, id volume.ID) (restored Volume, er
 			return s.Disk.SetState(v)
 		case v != nil && v.State.Moving():
 			return catalog.MovingError(v)
+		case v != nil && v.Replaced != nil:
+			return catalog.ReplacingError(v)
 		case v != nil: // its deletion was cut short
 			if err := e.remove(s, v); err != nil {
 				return err

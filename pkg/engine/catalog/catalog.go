@@ -431,8 +431,10 @@ func MovingError(v *volume.Volume) error {
 		"or see `kubectl localpath explain`", NameOf(v))
 }
 
+// ErrReplacing marks a ReplacingError.
+var ErrReplacing = errors.New("is being replaced by a revert or a restore")
+
 // ReplacingError refuses a call because a revert or a restore has the volume.
 func ReplacingError(v *volume.Volume) error {
-	return volume.ErrBusy.Errorf("the data of volume %s is being replaced by a revert or a restore: "+
-		"this needs no action", NameOf(v))
+	return volume.ErrBusy.Errorf("the data of volume %s %w: this needs no action", NameOf(v), ErrReplacing)
 }
