@@ -30,18 +30,6 @@ Times are in UTC. GROUP names the claims that were captured at the same instant.
 	return cmd
 }
 
-func (a *app) snapshotsCommand() *cobra.Command {
-	return a.pointsCommand(volume.Snapshots, &cobra.Command{
-		Use:   "snapshots [CLAIM]",
-		Short: "List the scheduled snapshots on the nodes",
-		Long: `List the scheduled snapshots on the nodes, and those of the command snapshot.
-
-Times are in UTC. GROUP names the claims that were captured at the same instant. VolumeSnapshots are not listed.`,
-		Example: `  # Of one claim
-  kubectl localpath snapshots data-db-0`,
-	})
-}
-
 func (a *app) pointsCommand(k volume.Keeping, cmd *cobra.Command) *cobra.Command {
 	a.addClaimOrScope(cmd)
 	cmd.RunE = a.run(func(ctx context.Context, args []string) error {
@@ -80,13 +68,14 @@ func (a *app) listPoints(ctx context.Context, k volume.Keeping, claim volume.Cla
 		switch {
 		case len(list.Items) > 0:
 			a.pointTable(list.Items)
-		case len(list.Problems) > 0:
+		case len(list.Problems)+len(list.Warnings) > 0:
 		case claim.Name != "":
 			a.note("Claim %s has no %ss.", claim, k)
 		default:
 			a.note("No %ss%s", k, a.inScope())
 		}
 	})}
+	a.warn(list.Warnings)
 	a.warnUnreachable(list.Unreachable)
 	for _, p := range list.Problems {
 		failures = append(failures, fmt.Errorf("the %ss of claim %s cannot be read: %s", k, p.Claim, plain(p.Problem)))

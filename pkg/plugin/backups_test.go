@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/localpath-csi/localpath-csi/pkg/api/nodeapi"
+	"github.com/localpath-csi/localpath-csi/pkg/plugin/history"
 	"github.com/localpath-csi/localpath-csi/pkg/plugin/inventory"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
@@ -72,4 +73,41 @@ func TestVolumesShowTheLastGoodBackupOnlyIfOneHasBackups(t *testing.T) {
 	f.expect(show(&nodeapi.Scheduled{}), "BACKUP", "never ", success)
 	f.expect(show(&nodeapi.Scheduled{Last: time.Now().Add(-9 * time.Hour), Late: true}), "9h,late", success)
 	f.expect(show(&nodeapi.Scheduled{Problem: "no bucket"}), "never,failing", "are failing: no bucket", success)
+}
+
+func TestADamagedPointIsAWarningAndBlocksNoOther(t *testing.T) {
+	f := newFixture(t)
+	f.damage = []string{"snapshot 9f is damaged"}
+	const warning = "warning: a backup of claim shop/data cannot be read"
+	f.expect(f.listPoints(t.Context(), volume.Backups, shop("data")), "T03:", warning, "9f", success)
+	f.expect(f.restoreLatest(), warning, "has the data of", success)
+}
+
+func (f *fixture) restoreLatest() error {
+	return f.restore(f.t.Context(), restoreFlags{at: history.Latest, Request: &history.Request{Claim: shop("data")}})
+}
+
+func TestAReplaceMayEndWithoutWaitingForPods(t *testing.T) {
+	f := newFixture(t)
+	f.unused, f.output = true, "json"
+	f.expect(f.restoreLatest(), `"pods": []`, `"done": true`, success)
+	f.cut = true
+	if f.expect(f.restoreLatest(), "The node may have gone on"); f.pods() != "db-0" {
+		t.Errorf("the pods are %q", f.pods())
+	}
+}
+
+func TestSnapshotsAreDeletedOnlyOnceThatIsConfirmed(t *testing.T) {
+	f := newFixture(t)
+	f.yes = false
+	f.expect(f.deleteSnapshots(t.Context(), shop("data")), "it has 3", "--only", "error: nothing was changed")
+	f.yes, f.dryRun = true, true
+	if f.expect(f.deleteSnapshots(t.Context(), shop("data")), "Dry run", success); len(f.tasks) > 0 {
+		t.Fatalf("the tasks were %+v", f.tasks)
+	}
+	f.dryRun, f.problem = false, "its key is damaged"
+	f.expect(f.deleteSnapshots(t.Context(), shop("data")), "warning: ", "are erased", success)
+	if len(f.tasks) != 1 || f.tasks[0].DeleteSnapshots != "id-data" {
+		t.Errorf("the tasks were %+v", f.tasks)
+	}
 }

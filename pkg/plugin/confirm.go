@@ -16,6 +16,10 @@ import (
 // addPlanFlags gives a command that changes things -o, and --dry-run and --yes, which confirm reads.
 func (a *app) addPlanFlags(cmd *cobra.Command) {
 	a.addOutput(cmd)
+	a.addConfirmFlags(cmd)
+}
+
+func (a *app) addConfirmFlags(cmd *cobra.Command) {
 	cmd.Flags().BoolVar(&a.dryRun, "dry-run", false, "Print what would be done, and change nothing")
 	cmd.Flags().BoolVarP(&a.yes, "yes", "y", false, "Go on without asking")
 }

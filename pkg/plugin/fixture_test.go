@@ -37,11 +37,14 @@ type fixture struct {
 
 	points  map[string][]volume.Point
 	problem string
+	damage  []string
 	held    nodeapi.Inventory
 	trash   []nodeapi.Trashed
 	down    string // a node
 	result  nodeapi.TaskResult
 	refusal string
+	unused  bool   // the claims, so a Replace does not report that it waits
+	cut     bool   // the connection, before the result
 	prepare func() // runs while the node prepares a task's data
 
 	asked []string // the nodes that listed points
@@ -139,7 +142,9 @@ func (f *fixture) Run(_ context.Context, node string, stdin, answer any, args ..
 		var found []nodeapi.Points
 		for name, points := range f.points {
 			if q.Claim.Name == "" || q.Claim.Name == name {
-				found = append(found, nodeapi.Points{Claim: shop(name), Points: points, Problem: f.problem})
+				found = append(found, nodeapi.Points{
+					Claim: shop(name), Points: points, Problem: f.problem, Damage: f.damage,
+				})
 			}
 		}
 		said, f.asked = found, append(f.asked, node)
@@ -162,7 +167,10 @@ func (f *fixture) Stream(_ context.Context, _ string, stdin io.Reader, stdout io
 	if f.prepare(); f.refusal != "" {
 		return nil, &nodeexec.RefusalError{Message: f.refusal}
 	}
-	if task.Replace != nil {
+	if f.cut {
+		return nil, io.ErrUnexpectedEOF
+	}
+	if task.Replace != nil && !f.unused {
 		err = errors.Join(err, report(nodeapi.Waiting), report(nodeapi.Waiting))
 	}
 	err = errors.Join(err, lines.Encode(nodeapi.TaskLine{Result: &f.result}))

@@ -111,7 +111,7 @@ func (a *app) planNewClaim(ctx context.Context, flags restoreFlags, choice histo
 	if err != nil {
 		return r, err
 	}
-	if r.Backup, err = a.history.PickBackup(ctx, flags.Claim, choice); err != nil {
+	if r.Backup, r.Warnings, err = a.history.PickBackup(ctx, flags.Claim, choice); err != nil {
 		return r, err
 	}
 	point := r.Backup
@@ -129,6 +129,7 @@ func (a *app) restoreAsNew(ctx context.Context, flags restoreFlags, choice histo
 		return err
 	}
 	point := r.Backup
+	a.warn(r.Warnings)
 	a.noteNewClaim(r.Plan)
 	a.note("It gets backup %s of claim %s, of %s.", point.ShortID(), flags.Claim,
 		describeInstant(point.Time, point.OtherCluster))
@@ -136,10 +137,11 @@ func (a *app) restoreAsNew(ctx context.Context, flags restoreFlags, choice histo
 		a.note("That was captured together with %s. For a matching set, restore each with --at %s --node %s, and "+
 			"check that its plan names that instant.", strings.Join(others, ", "), history.Stamp(point.Time), r.Node)
 	}
+	var warnings []string
 	goOn, err := a.confirm(ctx, "Go on?")
 	if goOn {
 		report, done := a.watchTask("Restoring")
-		r.Warnings, err = r.ApplyBackup(ctx, a.history.Streamer, flags.Claim, point.ID, report)
+		warnings, err = r.ApplyBackup(ctx, a.history.Streamer, flags.Claim, point.ID, report)
 		done()
 	}
 	if err != nil {
@@ -148,6 +150,7 @@ func (a *app) restoreAsNew(ctx context.Context, flags restoreFlags, choice histo
 		}
 		return err
 	}
-	a.warn(r.Warnings)
+	a.warn(warnings)
+	r.Warnings = append(r.Warnings, warnings...)
 	return a.print(r, func() { a.sayNewClaim(r.Plan) })
 }

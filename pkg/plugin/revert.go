@@ -85,7 +85,7 @@ func (a *app) replace(ctx context.Context, doing string, makePlan func() (*histo
 		done()
 	}
 	if err != nil {
-		if plan.Swapping {
+		if plan.Open {
 			a.note("The node may have gone on. If `kubectl localpath trash list -n %s` shows the claim as just "+
 				"replaced, it is done: do not run this again.", claim.Namespace)
 		}

@@ -12,7 +12,7 @@ import (
 )
 
 const (
-	maxSilence = time.Minute     // a node reports every two seconds
+	maxSilence = time.Minute     // a node reports four times a second
 	exitGrace  = 5 * time.Second // for the subcommand to end once it has given its result
 )
 

@@ -181,7 +181,7 @@ func (e *explainer) unprovisioned(
 // so such an event is old.
 var outdated = regexp.MustCompile(`" not found$|is not Ready$|snapshot \S+ not bound$`)
 
-// missingSecret matches a complaint that looks like those, and is about the Secret that a restore needs.
+// missingSecret matches a complaint that looks like those, and is about a Secret that the class names.
 var missingSecret = regexp.MustCompile(`(?i)\bsecrets? \S+ not found$`)
 
 func (e *explainer) provisioningFailed(claim *corev1.PersistentVolumeClaim) bool {
@@ -189,7 +189,7 @@ func (e *explainer) provisioningFailed(claim *corev1.PersistentVolumeClaim) bool
 	if message == "" || outdated.MatchString(message) && !missingSecret.MatchString(message) {
 		return false
 	}
-	return e.copyUnderWay(claim, message) || e.waitsForKeptData(claim, message) ||
+	return e.copyUnderWay(claim, message) || e.waitsForBackup(claim, message) || e.waitsForKeptData(claim, message) ||
 		e.addFailure(NotProvisioned, "The provisioner", message, "The volume of claim %s could not be made.",
 			claim.Name)
 }

@@ -12,6 +12,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/localpath-csi/localpath-csi/pkg/kube/claims"
+	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
 
 const (
@@ -23,6 +24,7 @@ const (
 var (
 	copyProgress = regexp.MustCompile(`still copying \((.*?)\)`)
 	copyWaits    = regexp.MustCompile(`the copy waits for its source: (.*)`)
+	backupWaits  = regexp.MustCompile(`(?s)since it may have a backup: (.*?)(?:\. For a volume without that.*)?$`)
 	sidecarNoise = regexp.MustCompile(`(?s)^.*?"rpc error: code = \w+ desc = (.*)"$`)
 )
 
@@ -123,10 +125,25 @@ func whyNotReady(status snapshotv1.VolumeSnapshotStatus) []string {
 	}
 }
 
+// waitsForBackup knows the driver's message for a claim whose backups cannot be read.
+func (e *explainer) waitsForBackup(claim *corev1.PersistentVolumeClaim, message string) bool {
+	why := backupWaits.FindStringSubmatch(message)
+	return why != nil && e.add(Finding{
+		Reason: SourceNotReady, Cause: fmt.Sprintf("Claim %s waits, since it may have a backup.", claim.Name),
+		Details: quoted("The driver", why[1]),
+		Remedy: "Mend what that names, and it is restored by itself. For a volume without the backup's data, " +
+			"annotate the claim with " + volume.DriverName + "/restore=never.",
+	})
+}
+
 // copyUnderWay finds a copy's progress, or its wait for another node, which the provisioner reports as a failure.
 func (e *explainer) copyUnderWay(claim *corev1.PersistentVolumeClaim, message string) bool {
 	if progress := copyProgress.FindStringSubmatch(message); progress != nil {
-		e.waiting("Claim %s is being copied from its source: %s.", claim.Name, progress[1])
+		doing := "copied from its source"
+		if claim.Spec.DataSourceRef == nil {
+			doing = "restored from its backup, if it has one"
+		}
+		e.waiting("Claim %s is being %s: %s.", claim.Name, doing, progress[1])
 		return true
 	}
 	why := copyWaits.FindStringSubmatch(message)

@@ -121,15 +121,17 @@ func noPoints(k volume.Keeping, claim volume.Claim) error {
 func Stamp(at time.Time) string { return at.UTC().Format(time.RFC3339) }
 
 // PickBackup finds one backup of a claim, which need not exist.
-func (c Client) PickBackup(ctx context.Context, claim volume.Claim, choice Choice) (Point, error) {
+func (c Client) PickBackup(
+	ctx context.Context, claim volume.Claim, choice Choice,
+) (_ Point, warnings []string, _ error) {
 	found, err := c.backups(ctx, claim)
 	if err != nil {
-		return Point{}, err
+		return Point{}, nil, err
 	}
 	points, err := pointsOf(volume.Backups, found)
 	if err != nil {
-		return Point{}, err
+		return Point{}, nil, err
 	}
 	point, err := choice.pick(volume.Backups, claim, points)
-	return mark(point, c.clusterID(ctx)), err
+	return mark(point, c.clusterID(ctx)), damageOf(volume.Backups, found), err
 }

@@ -17,6 +17,7 @@ const passOnly = "pass --only to take this claim back alone"
 type member struct {
 	backup.Source
 	points []volume.Point
+	damage []string
 }
 
 // grouper finds the points that go back together. It asks about each claim once.
@@ -45,12 +46,12 @@ func (c Client) PlanPoint(ctx context.Context, r Request, k volume.Keeping, choi
 	if err != nil {
 		return nil, err
 	}
-	p := &Plan{Source: string(k), Node: source.Node, client: c, request: r}
+	p := &Plan{Source: string(k), Node: source.Node, Warnings: own.damage, client: c, request: r}
 	p.Items, err = g.items(ctx, point)
 	if _, incomplete := errors.AsType[incompleteError](err); incomplete && choice.newest() {
 		if older, items := g.newestComplete(ctx, own.points); items != nil {
-			p.Warnings = []string{fmt.Sprintf("the newest %s, %s of %s, is passed over, since not all claims that "+
-				"were captured with it have theirs", k, point.ShortID(), Stamp(point.Time))}
+			p.Warnings = append(p.Warnings, fmt.Sprintf("the newest %s, %s of %s, is passed over, since not all "+
+				"claims that were captured with it have theirs", k, point.ShortID(), Stamp(point.Time)))
 			point, p.Items, err = older, items, nil
 		}
 	}
@@ -81,7 +82,7 @@ func (g grouper) read(ctx context.Context, claim volume.Claim, source backup.Sou
 	if err != nil {
 		return member{}, err
 	}
-	g.members[claim.Name] = member{source, points}
+	g.members[claim.Name] = member{source, points, damageOf(g.keeping, found)}
 	return g.members[claim.Name], nil
 }
 

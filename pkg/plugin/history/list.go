@@ -45,6 +45,7 @@ type Point struct {
 type Listing struct {
 	inventory.List[Point]
 	Problems []Problem `json:"problems,omitempty"`
+	Warnings []string  `json:"warnings,omitempty"` // one for each point that alone cannot be read
 }
 
 // Problem says why the points of a claim could not be listed.
@@ -67,6 +68,7 @@ func (c Client) List(ctx context.Context, k volume.Keeping, claim volume.Claim) 
 	}
 	var list Listing
 	list.Items, list.Unreachable = []Point{}, append([]inventory.Unreachable{}, unreachable...)
+	list.Warnings = damageOf(k, found)
 	here := c.clusterID(ctx)
 	for _, h := range found {
 		for _, p := range h.Points.Points {
@@ -212,7 +214,18 @@ func (c Client) snapshotsIn(ctx context.Context, namespace string) ([]holding, [
 	return slices.Concat(answers...), volumes.Unreachable, ctx.Err()
 }
 
-// pointsOf gives the points in a node's answer about one claim. An answer that may lack some is an error.
+// damageOf gives a warning for each point that a node has had to leave out.
+func damageOf(k volume.Keeping, found []holding) (warnings []string) {
+	for _, h := range found {
+		for _, damage := range h.Damage {
+			warnings = append(warnings, fmt.Sprintf("a %s of claim %s cannot be read, and may be its newest: %s",
+				k, h.Claim, damage))
+		}
+	}
+	return warnings
+}
+
+// pointsOf gives the points in a node's answer about one claim. A repository that cannot be read is an error.
 func pointsOf(k volume.Keeping, found []holding) (points []volume.Point, err error) {
 	for _, h := range found {
 		if h.Problem != "" {

@@ -46,11 +46,12 @@ type Plan struct {
 	Warnings     []string  `json:"warnings,omitempty"`
 	Done         bool      `json:"done"`
 
-	// Swapping is set once the node waits for the pods: from then on, a lost connection leaves the outcome open.
-	Swapping bool `json:"-"`
+	// Open says that Apply has failed with no word from the node, which may have gone on.
+	Open bool `json:"-"`
 
-	client  Client
-	request Request
+	client   Client
+	request  Request
+	stopping bool // the Pods are being deleted
 }
 
 // Item is one claim of a Plan.
@@ -122,23 +123,28 @@ func (p *Plan) finish(ctx context.Context) (*Plan, error) {
 }
 
 // Apply deletes the pods only when the node has the data ready, and keeps their successors from mounting.
+// If nothing has the claims mounted, the node may finish between two reports, and none says that it waits.
 func (p *Plan) Apply(ctx context.Context, report func(nodeapi.Progress) error) error {
 	var replace nodeapi.Replace
 	for _, item := range p.Items {
 		replace.Volumes = append(replace.Volumes, item.replacement)
 	}
+	var gaveUp error
 	result, err := backup.RunTask(ctx, p.client.Streamer, p.Node, nodeapi.Task{Replace: &replace},
 		func(progress nodeapi.Progress) error {
-			if err := report(progress); err != nil || progress.Stage != nodeapi.Waiting || p.Swapping {
+			if err := report(progress); err != nil || progress.Stage != nodeapi.Waiting || p.stopping {
 				return err
 			}
-			return p.stopPods(ctx)
+			gaveUp = p.stopPods(ctx)
+			return gaveUp
 		})
-	if _, refused := errors.AsType[*nodeexec.RefusalError](err); refused {
-		p.Swapping = false
-	}
 	if err != nil {
+		_, refused := errors.AsType[*nodeexec.RefusalError](err)
+		p.Open = !refused && (gaveUp == nil || p.stopping)
 		return err
+	}
+	if !p.stopping {
+		p.Pods = []Pod{}
 	}
 	for i := range min(len(p.Items), len(result.Trashed)) {
 		p.Items[i].Trashed = result.Trashed[i].ID
@@ -151,7 +157,7 @@ func (p *Plan) stopPods(ctx context.Context) error {
 	if err := p.findPods(ctx); err != nil {
 		return err
 	}
-	p.Swapping = true
+	p.stopping = true
 	for _, pod := range p.Pods {
 		same := metav1.DeleteOptions{Preconditions: metav1.NewUIDPreconditions(string(pod.object.UID))}
 		err := p.client.Kube.CoreV1().Pods(pod.Namespace).Delete(ctx, pod.Name, same)
