@@ -143,13 +143,14 @@ func (c Client) StartCapture(ctx context.Context, members []Member, takeOver boo
 	return &Capture{w}, nil
 }
 
-// Pass reads what has changed, and reports whether that has given one instant. Only the first waits for the network.
+// Pass reads what has changed, and reports whether that has given one instant. Only the first waits for the network,
+// and never one that is Held.
 func (c *Capture) Pass(ctx context.Context, mode mirror.Mode) (exact bool, _ error) {
 	done, err := c.worker.call(ctx, order{Verb: pass, Mode: mode})
 	return done.Yes, err
 }
 
-// HasRead reports whether the last pass has read any of these files.
+// HasRead reports whether the last pass, which was not Live, has read any of these files.
 func (c *Capture) HasRead(ctx context.Context, files []linux.FileID) (bool, error) {
 	done, err := c.worker.call(ctx, order{Verb: hasRead, Files: files})
 	return done.Yes, err

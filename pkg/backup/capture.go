@@ -12,6 +12,7 @@ import (
 	"github.com/localpath-csi/localpath-csi/pkg/backup/scan"
 	"github.com/localpath-csi/localpath-csi/pkg/host/linux"
 	"github.com/localpath-csi/localpath-csi/pkg/restic"
+	"github.com/localpath-csi/localpath-csi/pkg/restic/storage"
 	"github.com/localpath-csi/localpath-csi/pkg/tree/mirror"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
@@ -26,6 +27,7 @@ const (
 type capture struct {
 	began, instant, quietAt time.Time
 	caughtUp, committed     bool
+	over                    bool    // a commit or a prune has begun, so the scans are of no more use
 	mounts                  []int64 // by member
 }
 
@@ -58,8 +60,10 @@ func (w *worker) openToWrite(ctx context.Context, m *member) error {
 		if w.isLocal() {
 			cost = restic.PublicPassword
 		}
-		s, _ := w.storageOf(ctx, m) // as open has just done
-		m.repository, err = restic.Create(ctx, s, w.password(), cost)
+		var s storage.Storage
+		if s, err = w.storageOf(ctx, m); err == nil {
+			m.repository, err = restic.Create(ctx, s, w.password(), cost)
+		}
 	}
 	debug.FreeOSMemory() // scrypt's
 	if err == nil && !w.isLocal() {
@@ -77,7 +81,8 @@ func (w *worker) openToWrite(ctx context.Context, m *member) error {
 func (w *worker) lockOwner() string { return "cluster " + w.Cluster }
 
 func (w *worker) pass(ctx context.Context, mode mirror.Mode) (bool, error) {
-	if w.caughtUp {
+	if w.caughtUp || mode == mirror.Held {
+		w.caughtUp = true
 		result, err := w.passOnce(ctx, mode, false)
 		return result.Exact, err
 	}
@@ -124,6 +129,7 @@ func (w *worker) hasRead(files []linux.FileID) bool {
 
 // commit stores the data of all members before the first snapshot, so that a group is seldom left incomplete.
 func (w *worker) commit(ctx context.Context) (points []volume.Point, warnings []string, _ error) {
+	w.over = true
 	w.enter(Uploading, 0)
 	var group []string
 	saved := make([]scan.Saved, len(w.members))

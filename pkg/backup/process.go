@@ -83,7 +83,10 @@ func (p *process) listen(output io.Reader, progress func(Progress), members []Me
 		case r.Outcome != nil:
 			p.outcomes <- *r.Outcome
 		case r.Room != nil:
-			refusal := members[r.Room.Member].Reserve(r.Room.Bytes, r.Room.Shared)
+			var refusal error
+			if reserve := members[r.Room.Member].Reserve; reserve != nil {
+				refusal = reserve(r.Room.Bytes, r.Room.Shared)
+			}
 			p.send(order{Verb: answerRoom, Refusal: failureOf(refusal)})
 		case progress != nil:
 			progress(*r.Progress)

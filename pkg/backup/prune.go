@@ -24,8 +24,12 @@ const (
 )
 
 func (w *worker) prune(ctx context.Context) (failures error) {
+	w.over = true
 	w.enter(Pruning, 0)
 	for _, m := range w.members {
+		if m.scan != nil { // its spool takes room that the prune may need
+			m.scan.Close()
+		}
 		if err := w.pruneMember(ctx, m); err != nil {
 			failures = errors.Join(failures, fmt.Errorf("the old %ss of claim %s stay for now: %w", w.Keeping, m.Claim, err))
 		}

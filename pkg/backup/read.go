@@ -94,7 +94,7 @@ func (w *worker) restore(ctx context.Context, id string) error {
 		return volume.ErrInvalid.Errorf("%s %s of claim %s has another volumeMode than the volume: use the same",
 			w.Keeping, p.ShortID(), m.Claim)
 	}
-	if err := m.repository.LoadIndex(ctx); err != nil {
+	if err := m.repository.RecoverIndex(ctx); err != nil {
 		return err
 	}
 	w.enter(Writing, p.Bytes)

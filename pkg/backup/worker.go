@@ -113,6 +113,9 @@ func (w *worker) listen(input *json.Decoder, orders chan<- running) {
 }
 
 func (w *worker) carryOut(ctx context.Context, o order) (done outcome, err error) {
+	if w.over && o.Verb != prune {
+		return done, errors.New("the capture is over")
+	}
 	switch o.Verb {
 	case list:
 		done.Listings, err = w.list(ctx)

@@ -99,7 +99,8 @@ type index struct {
 
 	// These are as LoadIndex found them.
 	files     []ID
-	unindexed []ID
+	indexed   int // how many entries those files have
+	unindexed []pack
 	faults    []string
 }
 
@@ -218,12 +219,12 @@ func (r *Repository) LoadIndex(ctx context.Context) (err error) {
 		}
 		return err
 	})
-	for id := range stored {
+	for id, size := range stored {
 		if !seen[id] {
-			x.unindexed = append(x.unindexed, id)
+			x.unindexed = append(x.unindexed, pack{id: id, size: size, damaged: damaged[id]})
 		}
 	}
-	r.index = x
+	r.index, x.indexed = x, x.count
 	return err
 }
 

@@ -52,13 +52,14 @@ func (r *Repository) decode(b blob, sealed []byte, buffer *[]byte) (plain []byte
 	return plain, nil
 }
 
-// withAnyCopy is for a blob whose first copy has failed. It calls use with each other one, until that succeeds.
+// withAnyCopy is for a blob whose first copy has failed. It calls use with each copy, until that succeeds.
+// The first is among them: read by itself, it may lie before the end of a pack that is cut short.
 func (r *Repository) withAnyCopy(ctx context.Context, failed entry, use func(blob, []byte) error) error {
 	x := r.index
 	x.mu.RLock()
 	var copies []entry
 	for number := range x.count {
-		if e := *x.entry(number); e.id == failed.id && e.kind() == failed.kind() && e != failed {
+		if e := *x.entry(number); e.id == failed.id && e.kind() == failed.kind() {
 			copies = append(copies, e)
 		}
 	}

@@ -178,7 +178,7 @@ func packHeader(blobs []blob) (header []byte) {
 
 // packSize is the length of the pack that holds these blobs.
 func packSize(blobs []blob) int64 {
-	size := int64(len(packHeader(blobs))) + sealOverhead + 4
+	size := int64(len(packHeader(blobs))) + sealOverhead + headerLengthBytes
 	for _, b := range blobs {
 		size += int64(b.Length)
 	}

@@ -3,7 +3,6 @@ package restic
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 )
@@ -20,30 +19,39 @@ const (
 // It removes nothing if it cannot tell what some snapshot has.
 func (r *Repository) Prune(ctx context.Context) error {
 	used, err := r.usedBlobs(ctx)
+	if err == nil {
+		err = r.checkCopies(ctx, used)
+	}
 	if err != nil {
 		return fmt.Errorf("nothing was pruned, since %w", err)
 	}
-	x := r.index
-	keep, rewrite, drop := planPrune(x, used)
-	if len(rewrite)+len(drop) == 0 && !r.IsCluttered() {
+	keep, rewrite, drop := planPrune(r.index, used)
+	if len(rewrite)+len(drop) == 0 && !r.IsCluttered() && r.index.indexed == r.index.count {
 		return r.removeUnindexed(ctx, nil)
 	}
+	// If there is no room to write packs again, those that are wholly unused still go. Else a full disk would stay so.
+	var rewriteErr error
+	for i := 0; i < len(rewrite) && rewriteErr == nil; i++ {
+		rewriteErr = r.copyUsed(ctx, rewrite[i], used)
+	}
+	if rewriteErr = cmp.Or(rewriteErr, r.Flush(ctx)); rewriteErr != nil {
+		keep, rewrite = append(keep, rewrite...), nil
+	}
 	for _, p := range rewrite {
-		if err := r.copyUsed(ctx, p, used); err != nil {
-			return cmp.Or(err, r.Flush(ctx))
-		}
 		drop = append(drop, p.id)
 	}
-	if err := r.Flush(ctx); err != nil {
-		return err
-	}
+	return cmp.Or(rewriteErr, r.keepOnly(ctx, keep, drop))
+}
+
+// keepOnly replaces the index files that were loaded, and then removes packs.
+func (r *Repository) keepOnly(ctx context.Context, keep []pack, drop []ID) error {
 	if err := r.saveIndex(ctx, keep); err != nil {
 		return err
 	}
 	if err := r.lock.check(ctx); err != nil {
 		return err
 	}
-	if err := r.remove(ctx, indexDir, x.files); err != nil {
+	if err := r.remove(ctx, indexDir, r.index.files); err != nil {
 		return err
 	}
 	return r.removeUnindexed(ctx, drop)
@@ -55,9 +63,12 @@ func (r *Repository) IsCluttered() bool {
 	return len(x.files) > x.count/blobsPerIndexFile+maxSmallFiles || len(x.faults) > 0
 }
 
-// removeUnindexed removes these packs, and those that an interrupted run has left.
+// removeUnindexed removes these packs, and those that neither the index nor their own header explains.
 func (r *Repository) removeUnindexed(ctx context.Context, packs []ID) error {
-	if packs = append(packs, r.index.unindexed...); len(packs) == 0 {
+	for _, p := range r.index.unindexed {
+		packs = append(packs, p.id)
+	}
+	if len(packs) == 0 {
 		return nil
 	}
 	if err := r.lock.check(ctx); err != nil {
@@ -74,10 +85,13 @@ func (r *Repository) removeUnindexed(ctx context.Context, packs []ID) error {
 // usedBlobs says of each entry of the index whether a snapshot needs it.
 func (r *Repository) usedBlobs(ctx context.Context) ([]bool, error) {
 	snapshots, damage, err := r.Snapshots(ctx)
-	if err = cmp.Or(err, errors.Join(damage...)); err != nil {
+	if err != nil {
 		return nil, err
 	}
-	if err := r.LoadIndex(ctx); err != nil {
+	if len(damage) > 0 {
+		return nil, fmt.Errorf("%w: put it back, or remove it", damage[0])
+	}
+	if err := r.RecoverIndex(ctx); err != nil {
 		return nil, err
 	}
 	used := make([]bool, r.index.count)
@@ -109,6 +123,41 @@ func (r *Repository) markUsed(ctx context.Context, tree ID, used []bool) error {
 		}
 		return r.markUsed(ctx, *node.Subtree, used)
 	})
+}
+
+// checkCopies sees that no whole copy of a blob goes for one that is damaged. It reads the packs that are to stay, and
+// marks every copy as used where all lie in damaged ones.
+func (r *Repository) checkCopies(ctx context.Context, used []bool) error {
+	x := r.index
+	staying := map[ID]pack{}
+	for number := range used {
+		e := x.entry(number)
+		switch chosen, _, in := x.find(e.kind(), e.id); {
+		case chosen == number || !used[chosen]:
+		case in.damaged:
+			used[number] = true
+		default:
+			staying[in.id] = in
+		}
+	}
+	for _, p := range staying {
+		if err := r.withWhole(ctx, p, func([]byte) error { return nil }); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// withWhole calls use with a pack's content. It notes a pack that is damaged, so that the next prune works around it.
+func (r *Repository) withWhole(ctx context.Context, p pack, use func(data []byte) error) error {
+	data := packBuffers.take(int(p.size))
+	defer packBuffers.give(data)
+	if whole, err := r.readWhole(ctx, p, data); err != nil {
+		return err
+	} else if !whole {
+		return cmp.Or(r.markDamaged(ctx, p.id), damagedError(p.id))
+	}
+	return use(data)
 }
 
 func planPrune(x *index, used []bool) (keep, rewrite []pack, drop []ID) {
@@ -153,20 +202,15 @@ func (p pack) isSmall() bool { return p.size < smallPack && p.count < blobsPerPa
 
 // copyUsed puts the blobs that are in use in new packs, still sealed.
 func (r *Repository) copyUsed(ctx context.Context, p pack, used []bool) error {
-	data := packBuffers.take(int(p.size))
-	defer packBuffers.give(data)
-	if whole, err := r.readWhole(ctx, p, data); err != nil {
-		return err
-	} else if !whole {
-		return cmp.Or(r.markDamaged(ctx, p.id), damagedError(p.id))
-	}
-	for number, b := range r.index.blobsOf(p) {
-		if !used[number] {
-			continue
+	return r.withWhole(ctx, p, func(data []byte) error {
+		for number, b := range r.index.blobsOf(p) {
+			if !used[number] {
+				continue
+			}
+			if err := r.addToPack(ctx, b, data[b.Offset:][:b.Length]); err != nil {
+				return err
+			}
 		}
-		if err := r.addToPack(ctx, b, data[b.Offset:][:b.Length]); err != nil {
-			return err
-		}
-	}
-	return nil
+		return nil
+	})
 }

@@ -21,7 +21,7 @@ type Findings struct {
 func (r *Repository) Verify(
 	ctx context.Context, snapshots []Snapshot, progress func(bytes, total int64),
 ) (found Findings, _ error) {
-	if err := r.LoadIndex(ctx); err != nil {
+	if err := r.RecoverIndex(ctx); err != nil {
 		return found, err
 	}
 	var total int64
@@ -48,13 +48,16 @@ func (r *Repository) Verify(
 		return found, err
 	}
 	slices.Sort(found.Faults)
-	checked := map[ID]error{}
+	c := &treeChecker{Repository: r, whole: whole, checked: map[ID]error{}}
 	for _, s := range snapshots {
-		if err := r.checkTree(ctx, s.Tree, whole, checked); errors.Is(err, ErrDamaged) {
+		if err := c.check(ctx, s.Tree); errors.Is(err, ErrDamaged) {
 			found.Damaged = append(found.Damaged, s.ID)
 		} else if err != nil {
 			return found, err
 		}
+	}
+	if c.needsRecovered {
+		found.Faults = append(found.Faults, "an index file is lost: restic needs it, and the next prune writes it again")
 	}
 	return found, nil
 }
@@ -80,7 +83,7 @@ func (r *Repository) checkPack(ctx context.Context, p pack) (good []handle, inta
 		switch {
 		case int64(b.Offset)+int64(b.Length) > p.size:
 			err = ErrDamaged
-		case b.Kind == TreeBlob: // checkTree reads it
+		case b.Kind == TreeBlob: // a treeChecker reads it
 			_, err = r.key.open(data[b.Offset:][:b.Length])
 		default:
 			_, err = r.decode(b, data[b.Offset:][:b.Length], &buffer)
@@ -92,22 +95,37 @@ func (r *Repository) checkPack(ctx context.Context, p pack) (good []handle, inta
 	return good, intact && len(good) == p.count, nil
 }
 
-func (r *Repository) checkTree(ctx context.Context, tree ID, whole []bool, checked map[ID]error) error {
-	if err, known := checked[tree]; known {
+// treeChecker finds out whether all that a tree names is whole.
+type treeChecker struct {
+	*Repository
+	whole          []bool
+	checked        map[ID]error
+	needsRecovered bool
+}
+
+func (c *treeChecker) find(kind Kind, id ID) int {
+	number, _, _ := c.index.find(kind, id)
+	c.needsRecovered = c.needsRecovered || c.index.isRecovered(number)
+	return number
+}
+
+func (c *treeChecker) check(ctx context.Context, tree ID) error {
+	if err, known := c.checked[tree]; known {
 		return err
 	}
-	checked[tree] = r.EachNode(ctx, tree, func(node *Node) error {
+	c.find(TreeBlob, tree)
+	c.checked[tree] = c.EachNode(ctx, tree, func(node *Node) error {
 		for _, id := range node.Content {
-			if number, _, _ := r.index.find(DataBlob, id); number < 0 || !whole[number] {
+			if number := c.find(DataBlob, id); number < 0 || !c.whole[number] {
 				return ErrDamaged
 			}
 		}
 		if node.Subtree == nil {
 			return nil
 		}
-		return r.checkTree(ctx, *node.Subtree, whole, checked)
+		return c.check(ctx, *node.Subtree)
 	})
-	return checked[tree]
+	return c.checked[tree]
 }
 
 // NoteDamage makes later backups store again what lies in the damaged packs. That also mends the older snapshots which

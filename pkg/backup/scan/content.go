@@ -54,7 +54,9 @@ func (s *Scan) has(id restic.ID) bool {
 // readFile gives an entry its holes and its blocks, unless it holds a reflink from which Commit is to read them.
 // The entry then has its old blocks, to compare with.
 func (p *pass) readFile(ctx context.Context, e, old *entry, fd int) (cloned bool, _ error) {
-	p.note(func() { p.read = append(p.read, linux.FileID{Device: e.device, Inode: e.inode}) })
+	if p.how.Mode != mirror.Live {
+		p.note(func() { p.read = append(p.read, linux.FileID{Device: e.device, Inode: e.inode}) })
+	}
 	if old != nil {
 		e.blocks = old.blocks
 	}

@@ -125,9 +125,9 @@ func (s *Scan) Pass(ctx context.Context, how Pass) (Result, error) {
 	return p.result, nil
 }
 
-// HasRead reports whether the last pass has read any of these files.
+// HasRead reports whether the last pass, which was not Live, has read any of these files.
 func (s *Scan) HasRead(files map[linux.FileID]bool) bool {
-	return slices.ContainsFunc(s.last.read, func(file linux.FileID) bool { return files[file] })
+	return s.last != nil && slices.ContainsFunc(s.last.read, func(file linux.FileID) bool { return files[file] })
 }
 
 // rewriteLedger puts the next ledger in place of the old, if write succeeds.

@@ -129,7 +129,7 @@ func (w *walker) visit(dirfd int, name, saveAs string, ledger *ledgerReader, dep
 }
 
 func (w *walker) isUpToDate(old, now *entry) bool {
-	if old == nil || !old.settled || !w.trustLedger || old.status != now.status {
+	if old == nil || !old.settled || !w.trustLedger || w.how.Mode == mirror.Thorough || old.status != now.status {
 		return false
 	}
 	return w.checked || !slices.ContainsFunc(old.blocks, func(b block) bool { return !w.has(b.id) })
