@@ -4,7 +4,7 @@ VERSION := $(lastword $(subst :, ,$(IMAGE)))
 BUILD := CGO_ENABLED=0 go build -ldflags '-s -w -X main.version=$(VERSION)' -o bin/
 DIST := dist
 
-.PHONY: help build driver plugin image buildah manifests dist kind demo test e2e upgrade-test kind-test conformance oldkernel arm64 soak bench lint clean
+.PHONY: help build driver plugin image buildah manifests dist kind demo demo-disaster test e2e upgrade-test kind-test conformance oldkernel arm64 soak bench lint clean
 .NOTPARALLEL:
 
 help: ## List the targets
@@ -36,6 +36,9 @@ kind: ## Build the image and install it in a kind cluster (KIND_CLUSTER=name)
 
 demo: ## Show the driver at work on a throwaway cluster
 	@deploy/demo
+
+demo-disaster: ## Back up PostgreSQL under load, destroy the cluster, and restore it on a new one
+	@deploy/demo-disaster
 
 test: ## Run lint, unit tests, csi-sanity and the cluster tests
 	@tests/run
