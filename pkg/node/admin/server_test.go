@@ -11,11 +11,17 @@ import (
 	"github.com/localpath-csi/localpath-csi/pkg/backend/builtin"
 	"github.com/localpath-csi/localpath-csi/pkg/config"
 	"github.com/localpath-csi/localpath-csi/pkg/engine"
+	"github.com/localpath-csi/localpath-csi/pkg/node/history"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 	"github.com/localpath-csi/localpath-csi/tests/testenv"
 )
 
 func serve(t *testing.T, checkIdle IdleCheck) (*engine.Engine, noderpc.Target) {
+	e, stateDir := serveWith(t, checkIdle, nil)
+	return e, Target(stateDir)
+}
+
+func serveWith(t *testing.T, checkIdle IdleCheck, past *history.Service) (_ *engine.Engine, stateDir string) {
 	dir := testenv.TempDir(t)
 	disks, err := config.Everywhere([]string{dir + "/disk"})
 	testenv.Must(t, err)
@@ -27,10 +33,10 @@ func serve(t *testing.T, checkIdle IdleCheck) (*engine.Engine, noderpc.Target) {
 	t.Cleanup(e.Close)
 	listener, err := Listen(dir + "/state")
 	testenv.Must(t, err)
-	server := NewServer(e, checkIdle, nil)
+	server := NewServer(e, checkIdle, past)
 	go server.Serve(listener) //nolint:errcheck // the callers notice
 	t.Cleanup(server.Stop)
-	return e, Target(dir + "/state")
+	return e, dir + "/state"
 }
 
 func TestACopyIsSettledByHandOnlyOnceNoMoveNeedsIt(t *testing.T) {

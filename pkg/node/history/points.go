@@ -211,7 +211,7 @@ func (s *Service) DeleteSnapshots(ctx context.Context, id volume.ID) error {
 	defer r.releaseTracks(ids)
 	if err := s.Engine.WithHistory(id, func(history *linux.Dir) error {
 		return backup.EraseSnapshots(ctx, history)
-	}); err != nil {
+	}); err != nil && !errors.Is(err, volume.ErrNotFound) { // NoteRun tells a missing volume from one with none
 		return err
 	}
 	err := s.Engine.NoteRun(id, volume.Snapshots, volume.Run{})

@@ -51,9 +51,9 @@ func (s *Service) Plan(ctx context.Context, request engine.Request) (engine.Find
 	return func(ctx context.Context, progress func(bytes, total int64)) (*engine.Backup, error) {
 		b, err := s.findLatest(ctx, claim, always, func(p backup.Progress) { progress(p.Bytes, p.Total) })
 		if err != nil {
-			return nil, volume.ErrRefused.Errorf("claim %s waits, since it may have a backup: %s. For a volume without "+
-				"that, run `kubectl annotate pvc %s -n %s --overwrite %s=never`", name, err.Error(), name.Name,
-				name.Namespace, restoreAnnotation)
+			return nil, volume.ErrRefused.Errorf("claim %s waits, since it may have a backup: %s. For a volume "+
+				"without that, run `kubectl annotate pvc %s -n %s --overwrite %s=never`", name, err.Error(),
+				name.Name, name.Namespace, restoreAnnotation)
 		}
 		return b, nil
 	}, nil

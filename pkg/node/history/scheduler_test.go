@@ -28,6 +28,7 @@ func (f *fixture) metrics() map[string]float64 {
 }
 
 func TestDailyRunsAreSpreadAndRunTwoAtATime(t *testing.T) {
+	t.Parallel()
 	f := newFixture(t, "here", "", settings{"backup": "@daily"})
 	midnight := time.Now().UTC().Truncate(day).Add(2 * day)
 	for i := range 200 {

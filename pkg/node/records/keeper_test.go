@@ -4,6 +4,7 @@ import (
 	"maps"
 	"net/http"
 	"reflect"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -129,6 +130,18 @@ func TestAChangeReachesTheRecordAtTheNextPoll(t *testing.T) {
 	k.keeper.watch.pvChanged(&k.pv, false)
 	if k.after(pollInterval); k.volume.Binding.ReclaimPolicy != "Retain" {
 		t.Errorf("got %+v", k.volume.Binding)
+	}
+}
+
+func TestNoNumberOfAnnotationsCrowdsOutASchedule(t *testing.T) {
+	const key = volume.DriverName + "/backup"
+	var claim corev1.PersistentVolumeClaim
+	claim.Annotations = map[string]string{key: "@daily"}
+	for i := range maxAnnotationBytes / 2 {
+		claim.Annotations[strconv.Itoa(i)] = ""
+	}
+	if lasting := LastingAnnotations(&claim); lasting[key] != "@daily" || len(lasting) == len(claim.Annotations) {
+		t.Errorf("%d are left, and the schedule is %q", len(lasting), lasting[key])
 	}
 }
 
