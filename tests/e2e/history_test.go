@@ -98,6 +98,7 @@ func TestANewClusterGetsItsClaimsBackByName(t *testing.T) {
 	s := alone(t)
 	b, node := useBucket(t, s), s.SharedNodes(1)[0]
 	s.Cleanup(func() { b.applySecret(nil) })
+	localpath(s, "backups") // builds the plugin before the provisioner's back-off starts to grow
 	b.backUpElsewhere("data", "precious")
 	b.backUpElsewhere("large", strings.Repeat("x", 3<<20))
 	class := harness.Class(s.CreateClass(harness.Parameters(map[string]string{"backup": "@daily"})))
@@ -134,4 +135,53 @@ func TestANewClusterGetsItsClaimsBackByName(t *testing.T) {
 		t.Fatalf("after the take-over the backups are %+v", all)
 	}
 	s.WaitEvent("fresh", volume.EventInvalidSchedule, "@hourly")
+}
+
+func TestAFolderGetsBackupsOnlyWhileItIsMounted(t *testing.T) {
+	s := alone(t)
+	b, node := useBucket(t, s), s.SharedNodes(1)[0]
+	s.Cleanup(func() { b.applySecret(nil) })
+	folder := "/srv/" + s.Namespace
+	node.Run(`mkdir "$1"`, folder)
+	b.applySecret(map[string]string{"RESTIC_REPOSITORY": folder})
+	s.CreateClaim("data", harness.SelectedNode(node))
+	s.WaitBound("data")
+	_, err := tryLocalpath(s, "backup", "data")
+	contains(t, "a backup", fmt.Sprint(err), "mount")
+	equal(t, "what lies under the mount point", node.Run(`ls -A "$1"`, folder), "")
+
+	node.Run(`mount -t tmpfs backups "$1"`, folder)
+	s.Cleanup(func() { node.Run(`umount "$1"; rmdir "$1"`, folder) })
+	localpath(s, "backup", "data")
+	contains(t, "the repository", node.Run(`ls "$1/$2/data"`, folder, s.Namespace), "config")
+}
+
+func TestBackupsGoOnAfterANodeDiesInTheMiddleOfOne(t *testing.T) {
+	s := parallel(t)
+	b, node := useBucket(t, s), s.AddNode(harness.NodeConfig{})
+	fill(s, "data", node, harness.Size("1Gi"))
+	localpath(s, "backup", "data")
+	s.Exec("data", "dd if=/dev/urandom of=/data/random bs=1M count=96 conv=fsync")
+
+	cut, err := s.PluginCommand(t.Context(), "backup", "data", "--namespace", s.Namespace, "--node-timeout=30s")
+	s.Must(err)
+	s.Must(cut.Start())
+	// Stopping the worker at its first pack makes the instant of the crash certain.
+	node.Run(`until worker=$(pgrep --full '^localpath-csi-backup$') &&
+			[ "$(awk '$1 == "wchar:" {print $2}' "/proc/$worker/io")" -gt 4000000 ]; do sleep 0.01; done
+		kill -STOP "$worker"`)
+	node.Kill()
+	_, _ = cut.Process.Kill(), cut.Wait()
+	equal(t, "the locks that the node has left", len(strings.Fields(b.restic("data", "list", "locks", "--no-lock"))), 1)
+
+	node.Boot()
+	node.WaitDriver()
+	waitFilled(t, s, "data")
+	s.Eventually("a backup", func() error { // the pod's status may be stale
+		_, err := tryLocalpath(s, "backup", "data")
+		return err
+	})
+	equal(t, "the backups", len(points(s, "backups", "data")), 2)
+	equal(t, "the locks", b.restic("data", "list", "locks", "--no-lock"), "")
+	b.restic("data", "check", "--read-data")
 }

@@ -81,6 +81,7 @@ type Create struct {
 
 // The stages of a Task.
 const (
+	Starting  = "starting"
 	Queued    = "queued" // behind other work of this node
 	Reading   = "reading"
 	Uploading = "uploading"

@@ -32,7 +32,7 @@ func (s server) runTask(_ context.Context, task nodeapi.Task) (noderpc.StreamFun
 	return func(ctx context.Context, conn io.ReadWriteCloser) (nodeapi.TaskResult, error) {
 		// The work never waits for a caller that has stopped reading.
 		var latest atomic.Pointer[nodeapi.Progress]
-		latest.Store(&nodeapi.Progress{Stage: nodeapi.Queued})
+		latest.Store(&nodeapi.Progress{Stage: nodeapi.Starting})
 		var reporting sync.WaitGroup
 		defer reporting.Wait()
 		done := make(chan struct{})

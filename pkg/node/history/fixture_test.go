@@ -207,10 +207,11 @@ func (f *fixture) start() (stop func()) {
 
 func (f *fixture) runNow(key trackKey) {
 	f.t.Helper()
-	if !f.tryStart(key, time.Now()) {
+	taken := f.tryStart(key, time.Now())
+	if taken == nil {
 		f.t.Fatalf("%v cannot start", key)
 	}
-	f.runScheduled(f.t.Context(), key)
+	f.runScheduled(f.t.Context(), key, taken)
 }
 
 func (f *fixture) capture(keeping volume.Keeping, v engine.Volume) (nodeapi.TaskResult, error) {

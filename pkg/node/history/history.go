@@ -71,19 +71,6 @@ func New(client *kube.Client, node, namespace, hostRoot string) *Service {
 	}
 }
 
-type slots chan struct{}
-
-func (s slots) take(ctx context.Context) error {
-	select {
-	case s <- struct{}{}:
-		return nil
-	case <-ctx.Done():
-		return context.Cause(ctx)
-	}
-}
-
-func (s slots) give() { <-s }
-
 // Progress hears how work goes.
 type Progress func(nodeapi.Progress)
 

@@ -20,13 +20,14 @@ import (
 // source is one claim's repository, and a way to work on it.
 type source struct {
 	*Service
-	worker backup.Client
-	claim  volume.Claim
-	volume volume.ID // for scheduled snapshots
+	worker   backup.Client
+	progress Progress
+	claim    volume.Claim
+	volume   volume.ID // for scheduled snapshots
 }
 
 func (s *Service) sourceOf(ctx context.Context, q nodeapi.PointsQuery) (from source, err error) {
-	from = source{Service: s, claim: q.Claim, volume: q.Volume}
+	from = source{Service: s, progress: ignoreProgress, claim: q.Claim, volume: q.Volume}
 	if from.worker, err = s.worker(ctx, q.Keeping); err != nil || q.Keeping == volume.Backups {
 		return from, err
 	}
@@ -38,16 +39,18 @@ func (s *Service) sourceOf(ctx context.Context, q nodeapi.PointsQuery) (from sou
 }
 
 // with calls use in one of the slots.
-func (from source) with(ctx context.Context, in slots, use func(backup.Repository) error) error {
-	if err := in.take(ctx); err != nil {
+func (from source) with(ctx context.Context, in slots, use func(backup.Client, backup.Repository) error) error {
+	taken, err := in.take(ctx, from.progress)
+	if err != nil {
 		return err
 	}
-	defer in.give()
+	defer taken.give()
+	from.worker.Progress = taken.watch(from.progress).relay
 	if from.worker.Keeping == volume.Backups {
-		return use(backup.Repository{Claim: from.claim})
+		return use(from.worker, backup.Repository{Claim: from.claim})
 	}
 	return from.Engine.WithHistory(from.volume, func(history *linux.Dir) error {
-		return use(backup.Repository{Claim: from.claim, History: history})
+		return use(from.worker, backup.Repository{Claim: from.claim, History: history})
 	})
 }
 
@@ -56,8 +59,8 @@ func (from source) list(ctx context.Context) (listings []backup.Listing, err err
 	if from.worker.Keeping == volume.Snapshots { // they take no key, and must not wait for a server
 		in = make(slots, 1)
 	}
-	err = from.with(ctx, in, func(repository backup.Repository) (err error) {
-		listings, err = from.worker.List(ctx, repository)
+	err = from.with(ctx, in, func(worker backup.Client, repository backup.Repository) (err error) {
+		listings, err = worker.List(ctx, repository)
 		return err
 	})
 	return listings, err
@@ -99,9 +102,9 @@ func (s *Service) Verify(ctx context.Context, q nodeapi.Verify, progress Progres
 		return nodeapi.TaskResult{}, err
 	}
 	var found backup.Findings
-	from.worker.Progress = progress.relay
-	err = from.with(ctx, s.reads, func(repository backup.Repository) (err error) {
-		found, err = from.worker.Verify(ctx, repository)
+	from.progress = progress
+	err = from.with(ctx, s.reads, func(worker backup.Client, repository backup.Repository) (err error) {
+		found, err = worker.Verify(ctx, repository)
 		return err
 	})
 	return nodeapi.TaskResult{Points: found.Points, Damaged: found.Damaged, Faults: found.Faults}, err
@@ -109,12 +112,12 @@ func (s *Service) Verify(ctx context.Context, q nodeapi.Verify, progress Progres
 
 // content is a Point as the engine takes it. A volume goes on with the line of a Point of this cluster: another
 // cluster's Points are never this one's to expire.
-func (from source) content(point volume.Point, progress func(backup.Progress)) *engine.Backup {
-	from.worker.Progress = progress
+func (from source) content(point volume.Point, progress Progress) *engine.Backup {
+	from.progress = progress
 	b := &engine.Backup{Point: point}
 	b.Write = func(ctx context.Context, to tree.Place, reserve func(int64, bool) error) error {
-		return from.with(ctx, from.reads, func(repository backup.Repository) error {
-			return from.worker.Restore(ctx, repository, point.ID, to, reserve)
+		return from.with(ctx, from.reads, func(worker backup.Client, repository backup.Repository) error {
+			return worker.Restore(ctx, repository, point.ID, to, reserve)
 		})
 	}
 	if point.Cluster == from.worker.Cluster {
@@ -136,7 +139,7 @@ func (s *Service) find(
 	}
 	for _, listing := range listings {
 		if i := slices.IndexFunc(listing.Points, func(p volume.Point) bool { return p.ID == id }); i >= 0 {
-			return from.content(listing.Points[i], progress.relay), nil
+			return from.content(listing.Points[i], progress), nil
 		} else if listing.Problem != "" {
 			return nil, errors.New(listing.Problem)
 		}

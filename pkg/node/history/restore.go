@@ -14,7 +14,6 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/localpath-csi/localpath-csi/pkg/api/nodeapi"
-	"github.com/localpath-csi/localpath-csi/pkg/backup"
 	"github.com/localpath-csi/localpath-csi/pkg/engine"
 	"github.com/localpath-csi/localpath-csi/pkg/kube/claims"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
@@ -49,7 +48,7 @@ func (s *Service) Plan(ctx context.Context, request engine.Request) (engine.Find
 	// A claim that names a source asks for that, unless the whole cluster is being brought back.
 	always := policy.Restore == volume.RestoreLatest && request.Source.ID == ""
 	return func(ctx context.Context, progress func(bytes, total int64)) (*engine.Backup, error) {
-		b, err := s.findLatest(ctx, claim, always, func(p backup.Progress) { progress(p.Bytes, p.Total) })
+		b, err := s.findLatest(ctx, claim, always, func(p nodeapi.Progress) { progress(p.Bytes, p.Total) })
 		if err != nil {
 			return nil, volume.ErrRefused.Errorf("claim %s waits, since it may have a backup: %s. For a volume "+
 				"without that, run `kubectl annotate pvc %s -n %s --overwrite %s=never`", name, err.Error(),
@@ -60,7 +59,7 @@ func (s *Service) Plan(ctx context.Context, request engine.Request) (engine.Find
 }
 
 func (s *Service) findLatest(
-	ctx context.Context, claim *corev1.PersistentVolumeClaim, always bool, progress func(backup.Progress),
+	ctx context.Context, claim *corev1.PersistentVolumeClaim, always bool, progress Progress,
 ) (*engine.Backup, error) {
 	from, err := s.sourceOf(ctx, nodeapi.PointsQuery{Keeping: volume.Backups, Claim: claims.Key(claim)})
 	if err != nil {

@@ -38,11 +38,13 @@ func (s *Service) Capture(ctx context.Context, asked nodeapi.Capture, progress P
 	if _, err := s.worker(ctx, asked.Keeping); err != nil {
 		return nodeapi.TaskResult{}, err
 	}
-	if err := s.runs[asked.Keeping].take(ctx); err != nil {
+	taken, err := s.runs[asked.Keeping].take(ctx, progress)
+	if err != nil {
 		return nodeapi.TaskResult{}, err
 	}
-	defer s.runs[asked.Keeping].give()
-	r := &run{Service: s, keeping: asked.Keeping, manual: true, takeOver: asked.TakeOver, progress: progress}
+	defer taken.give()
+	r := &run{Service: s, keeping: asked.Keeping, manual: true, takeOver: asked.TakeOver}
+	r.progress = taken.watch(progress)
 	return r.capture(ctx, asked.Volume)
 }
 

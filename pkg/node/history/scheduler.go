@@ -12,7 +12,6 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/klog/v2"
 
-	"github.com/localpath-csi/localpath-csi/pkg/api/nodeapi"
 	"github.com/localpath-csi/localpath-csi/pkg/backup"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
@@ -32,9 +31,9 @@ func (s *Service) Run(ctx context.Context) {
 	for {
 		due, warnings := s.poll(time.Now())
 		for _, key := range due {
-			if s.tryStart(key, time.Now()) {
+			if taken := s.tryStart(key, time.Now()); taken != nil {
 				running.Go(func() {
-					s.runScheduled(ctx, key)
+					s.runScheduled(ctx, key, taken)
 					select {
 					case ended <- struct{}{}:
 					default:
@@ -123,25 +122,23 @@ var eventsOf = map[volume.Keeping]struct{ failed, late string }{
 }
 
 // tryStart takes a slot for a track that no run has. The run takes the track itself, with the rest of its group.
-func (s *Service) tryStart(key trackKey, now time.Time) bool {
+func (s *Service) tryStart(key trackKey, now time.Time) *slot {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	t := s.tracks[key]
 	if t == nil || t.running {
-		return false
+		return nil
 	}
-	select {
-	case s.runs[key.keeping] <- struct{}{}:
+	taken := s.runs[key.keeping].try()
+	if taken != nil {
 		t.retryAt = now.Add(2 * apiTimeout) // for a run that ends with no outcome
-		return true
-	default:
-		return false
 	}
+	return taken
 }
 
-func (s *Service) runScheduled(ctx context.Context, key trackKey) {
-	defer s.runs[key.keeping].give()
-	r := &run{Service: s, keeping: key.keeping, progress: func(nodeapi.Progress) {}}
+func (s *Service) runScheduled(ctx context.Context, key trackKey, taken *slot) {
+	defer taken.give()
+	r := &run{Service: s, keeping: key.keeping, progress: taken.watch(ignoreProgress)}
 	_, _ = r.capture(ctx, key.id) // its tracks have the outcome
 }
 

@@ -38,13 +38,17 @@ func TestDailyRunsAreSpreadAndRunTwoAtATime(t *testing.T) {
 	runs, byHour, most := map[trackKey]int{}, map[int]int{}, 0
 	for now := midnight; now.Before(midnight.Add(12 * time.Hour)); now = now.Add(2 * time.Minute) {
 		due, warnings := f.poll(now)
-		started := slices.DeleteFunc(due, func(key trackKey) bool { return !f.tryStart(key, now) })
+		taken := map[trackKey]*slot{}
+		started := slices.DeleteFunc(due, func(key trackKey) bool {
+			taken[key] = f.tryStart(key, now)
+			return taken[key] == nil
+		})
 		most = max(most, len(started))
 		for _, key := range started {
 			runs[key]++
 			byHour[now.Hour()]++
 			f.tracks[key].last.Time = now
-			f.runs[key.keeping].give()
+			taken[key].give()
 		}
 		if len(warnings) > 0 {
 			t.Fatalf("at %v: %v", now, warnings)
