@@ -82,7 +82,9 @@ func newPodCgroup(t *testing.T, root, uid string) *unix.SysProcAttr {
 	seen, pod := root+"/sys/fs/cgroup", own+"/kubepods/pod"+uid
 	t.Cleanup(func() {
 		_ = unix.Unmount(seen, unix.MNT_DETACH)
-		testenv.Eventually(t, func() error { return exec.Command("find", own, "-depth", "-type", "d", "-delete").Run() })
+		testenv.Eventually(t, func() error {
+			return exec.Command("find", own, "-depth", "-type", "d", "-delete").Run()
+		})
 	})
 	testenv.Must(t, errors.Join(os.MkdirAll(pod, 0o755), os.MkdirAll(seen, 0o755),
 		unix.Mount(own, seen, "", unix.MS_BIND, "")))

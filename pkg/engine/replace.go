@@ -175,7 +175,8 @@ func (e *Engine) contentOf(
 		return nil, nil, err
 	}
 	if source.Claim.Namespace != v.Claim.Namespace {
-		return nil, nil, volume.ErrRefused.Errorf("snapshot %s is of another namespace than claim %s", source.ID, v.Claim)
+		return nil, nil, volume.ErrRefused.Errorf("snapshot %s is of another namespace than claim %s",
+			source.ID, v.Claim)
 	}
 	request := &Request{Class: volume.Class{Block: v.Block}}
 	if v.Block {

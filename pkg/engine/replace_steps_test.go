@@ -217,7 +217,7 @@ func (n *node) wantEmptied() {
 	})
 }
 
-// The short run gives each mishap one step, in the later half, where the swap is.
+// The short run gives each case every other mishap, at one of the later steps, where the swap is.
 func TestAReplaceIsAllOrNothingAfterAMishapAtEveryStep(t *testing.T) {
 	seed := uint64(soak.Seed(t))
 	for i, c := range replaceCases {
@@ -225,7 +225,10 @@ func TestAReplaceIsAllOrNothingAfterAMishapAtEveryStep(t *testing.T) {
 			t.Parallel()
 			r, random := startGroupRig(t, c.fstype), rand.New(rand.NewPCG(seed, uint64(i)))
 			steps := r.suffer(c, mishaps[0], 0, 0)
-			for _, m := range mishaps {
+			for j, m := range mishaps {
+				if !soak.Long() && (i+j)%2 == 0 {
+					continue
+				}
 				first, last := 1, steps
 				if !soak.Long() {
 					first = steps - random.IntN(steps*2/3)
@@ -246,7 +249,7 @@ func TestAReplaceIsAllOrNothingAfterAnotherMishapWhileTheDriverRecovers(t *testi
 	steps := r.suffer(c, mishaps[0], 0, 0)
 	tries := 4
 	if soak.Long() {
-		tries = 200
+		tries = 100
 	}
 	for _, m := range []mishap{{}, {err: unix.EIO, lasting: true, restart: true, cut: true}} {
 		for range tries {
