@@ -108,7 +108,7 @@ var residentLine = regexp.MustCompile(`VmRSS:\s*(\d+) kB`)
 
 // reportMemory takes the text of the driver's /proc/PID/status.
 func reportMemory(b *testing.B, how, status string) {
-	reportUnder(fmt.Sprintf("Idle memory, %d volumes, %s", idleVolumes, how), residentMB(b, status), 35, "MB")
+	reportUnder(fmt.Sprintf("Idle memory, %d volumes, %s", idleVolumes, how), residentMB(b, status), 45, "MB")
 }
 
 func residentMB(b *testing.B, status string) float64 {

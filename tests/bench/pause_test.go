@@ -20,6 +20,7 @@ var (
 )
 
 // BenchmarkClusterCopyPause reads from the driver's log how long each snapshot held a PostgreSQL under pgbench.
+// It does the same for scheduled snapshots, which are captured as backups are.
 func BenchmarkClusterCopyPause(b *testing.B) {
 	const mebibytesPerScale = 15
 	l := startLab(b, (*harness.Cluster).UseSnapshots)
@@ -41,7 +42,7 @@ func BenchmarkClusterCopyPause(b *testing.B) {
 		time.Sleep(loadTime)
 		took := timed(func() { l.TakeSnapshot("instant", "db") })
 		before := committed()
-		pauses = append(pauses, l.lastPause(node))
+		pauses = append(pauses, l.lastPause(node, copiedLine))
 		l.DeleteSnapshot("instant")
 		if committed() == before {
 			b.Fatalf("pgbench has stopped: %s", l.Exec("db", "cat /tmp/pgbench.log"))
@@ -50,14 +51,26 @@ func BenchmarkClusterCopyPause(b *testing.B) {
 	})
 	reportUnder(fmt.Sprintf("Longest pause of a %d MiB PostgreSQL under pgbench", postgresMiB),
 		slices.Max(pauses).Seconds(), 2, "s")
+
+	pauses = nil
+	for range pauseRounds {
+		time.Sleep(loadTime)
+		_, err := l.Plugin("snapshot", "db", "--namespace", l.Namespace, "--node-timeout=30s")
+		l.Must(err)
+		pauses = append(pauses, l.lastPause(node, capturedLine))
+	}
+	reportUnder("Longest pause of the same for a scheduled snapshot", slices.Max(pauses).Seconds(), 2, "s")
 }
 
-var copiedLine = regexp.MustCompile(`"Copied volume".* paused="([^"]+)".*`)
+var (
+	copiedLine   = regexp.MustCompile(`"Copied volume".* paused="([^"]+)".*`)
+	capturedLine = regexp.MustCompile(`"Made a snapshot".* paused="([^"]+)".*`)
+)
 
-func (l *lab) lastPause(node *harness.Node) time.Duration {
+func (l *lab) lastPause(node *harness.Node, line *regexp.Regexp) time.Duration {
 	log, err := l.Kubectl("--namespace", harness.DriverNamespace, "logs", node.DriverPod().Name, "--container=driver")
 	l.Must(err)
-	lines := copiedLine.FindAllStringSubmatch(log, -1)
+	lines := line.FindAllStringSubmatch(log, -1)
 	if len(lines) == 0 {
 		l.b.Fatalf("the driver logged no copy:\n%s", log)
 	}
