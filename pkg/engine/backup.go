@@ -37,6 +37,7 @@ func fillWith(write WriteFunc) filler {
 // restore makes the plan one of a volume that begins with a backup.
 func (p *plan) restore(b *Backup) (filler, error) {
 	p.filled, p.contentBytes, p.history.Line = true, b.Point.Bytes, b.Line
+	p.history.Restored = volume.Run{Time: b.Point.Time, Group: b.Point.Group}
 	return fillWith(b.Write), b.Point.CheckFits(p.Size.Required, p.Class.Hard, p.Class.Block)
 }
 

@@ -26,6 +26,7 @@ type Point struct {
 	Group   []string `json:"group,omitempty"`
 	Cluster string   `json:"cluster"` // the UID of its namespace kube-system
 	Volume  string   `json:"volume"`  // the name of the PV
+	Class   string   `json:"storageClass,omitempty"`
 	// Line is the first Volume of those that were restored from one another. Retention counts within one line.
 	Line   string `json:"line"`
 	Manual bool   `json:"manual,omitempty"` // a person asked for it
@@ -64,12 +65,15 @@ type History struct {
 	Line      string `json:"line,omitempty"` // as Point.Line; empty for the volume's own name
 	Backups   Run    `json:"backups,omitzero"`
 	Snapshots Run    `json:"snapshots,omitzero"`
+	Restored  Run    `json:"restored,omitzero"` // the backup that the volume began with
 }
 
 // Run is the last run that succeeded.
 type Run struct {
 	Time  time.Time `json:"time"`
 	Group []string  `json:"group,omitempty"` // as Point.Group
+	// Unfinished counts the runs since that have begun and not ended. The driver has died during all but a running one.
+	Unfinished int `json:"unfinished,omitempty"`
 }
 
 // Last points at the Run of one Keeping.

@@ -5,6 +5,7 @@ package claims
 import (
 	"encoding/json"
 	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
@@ -44,6 +45,19 @@ func Class(claim *corev1.PersistentVolumeClaim) *string {
 
 // ClassName is the name of a claim's class, or empty if it has none.
 func ClassName(claim *corev1.PersistentVolumeClaim) string { return ptr.Deref(Class(claim), "") }
+
+// Final names the claim that will have a claim's volume. A populator, such as CDI, fills one called prime-UID, which
+// the final one owns.
+func Final(claim *corev1.PersistentVolumeClaim) volume.Claim {
+	name, owner := Key(claim), metav1.GetControllerOf(claim)
+	if strings.HasPrefix(name.Name, PrimePrefix) && owner != nil && owner.Kind == "PersistentVolumeClaim" {
+		name.Name = owner.Name
+	}
+	return name
+}
+
+// PrimePrefix begins the name of each claim that is not Final.
+const PrimePrefix = "prime-"
 
 // VolumeName is the name that csi-provisioner gives to a claim's volume and PV.
 func VolumeName(claim *corev1.PersistentVolumeClaim) string { return "pvc-" + string(claim.UID) }

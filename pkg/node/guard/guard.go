@@ -14,7 +14,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/localpath-csi/localpath-csi/pkg/api/v1alpha1"
 	"github.com/localpath-csi/localpath-csi/pkg/disk"
@@ -112,19 +111,16 @@ func (g *Guard) CheckNewClaim(ctx context.Context, name volume.Claim) error {
 		"`%s %s`. %s", strings.Join(holders, " and node "), name, claims.DataIsKept, target, orEmpty)
 }
 
-// finalClaim is the claim that will have the volume. CDI fills one called prime-UID, which the final one owns.
+// finalClaim is claims.Final, at no cost for most claims.
 func (g *Guard) finalClaim(ctx context.Context, name volume.Claim) (volume.Claim, error) {
-	if !strings.HasPrefix(name.Name, "prime-") {
+	if !strings.HasPrefix(name.Name, claims.PrimePrefix) {
 		return name, nil
 	}
 	claim, err := g.getClaim(ctx, name)
 	if err != nil {
 		return name, err
 	}
-	if owner := metav1.GetControllerOf(claim); owner != nil && owner.Kind == "PersistentVolumeClaim" {
-		name.Name = owner.Name
-	}
-	return name, nil
+	return claims.Final(claim), nil
 }
 
 func (g *Guard) getClaim(ctx context.Context, name volume.Claim) (*corev1.PersistentVolumeClaim, error) {

@@ -294,6 +294,7 @@ func TestAPopulatorWaitsWithTheClaimThatItFills(t *testing.T) {
 	f := newFleet(t)
 	f.add("a").withData()
 	f.start("a")
+	f.claim.Namespace, f.claim.Name = "shop", "prime-1"
 	f.want("prime-1")
 	f.claim.OwnerReferences = []metav1.OwnerReference{
 		{Kind: "PersistentVolumeClaim", Name: "data", Controller: new(true)},

@@ -110,9 +110,9 @@ func (s *Service) Verify(ctx context.Context, q nodeapi.Verify, progress Progres
 	return nodeapi.TaskResult{Points: found.Points, Damaged: found.Damaged, Faults: found.Faults}, err
 }
 
-// content is a Point as the engine takes it. A volume goes on with the line of a Point of this cluster: another
-// cluster's Points are never this one's to expire.
-func (from source) content(point volume.Point, progress Progress) *engine.Backup {
+// content is a Point as the engine takes it. A volume goes on with the Point's line only from the end of that, and
+// only in its cluster. Else it would expire Points whose data it has never had.
+func (from source) content(point volume.Point, all []volume.Point, progress Progress) *engine.Backup {
 	from.progress = progress
 	b := &engine.Backup{Point: point}
 	b.Write = func(ctx context.Context, to tree.Place, reserve func(int64, bool) error) error {
@@ -120,7 +120,8 @@ func (from source) content(point volume.Point, progress Progress) *engine.Backup
 			return worker.Restore(ctx, repository, point.ID, to, reserve)
 		})
 	}
-	if point.Cluster == from.worker.Cluster {
+	later := func(p volume.Point) bool { return p.Line == point.Line && p.Time.After(point.Time) }
+	if point.Cluster == from.worker.Cluster && !slices.ContainsFunc(all, later) {
 		b.Line = point.Line
 	}
 	return b
@@ -139,7 +140,7 @@ func (s *Service) find(
 	}
 	for _, listing := range listings {
 		if i := slices.IndexFunc(listing.Points, func(p volume.Point) bool { return p.ID == id }); i >= 0 {
-			return from.content(listing.Points[i], progress), nil
+			return from.content(listing.Points[i], listing.Points, progress), nil
 		} else if listing.Problem != "" {
 			return nil, errors.New(listing.Problem)
 		}

@@ -155,6 +155,40 @@ func TestAGroupIsRestoredToOneInstant(t *testing.T) {
 	v, err := f.provision(waiting)
 	testenv.Must(t, err)
 	testenv.WantFile(t, v.HostPath()+"/file", "first")
+
+	clear(f.chosen) // as after a restart
+	f.wantContent("wal", nil, "first")
+	testenv.Must(t, os.Remove(old.folder+"/shop/wal/snapshots/"+old.points(volume.Backups, "wal")[0].ID))
+	_, err = f.provision(f.apply("wal", nil))
+	wantError(t, err, "claim data of its group has been restored", "delete both claims")
+}
+
+func TestAPopulatorsClaimWaitsIfItsOwnerHasABackup(t *testing.T) {
+	t.Parallel()
+	old := newFixture(t, "old", newFolder(t), daily)
+	old.backUp(old.add("disk", nil))
+	f := newFixture(t, "new", old.folder, daily)
+	populate := func(name string, annotations settings) error {
+		prime := f.apply("prime-"+string(f.apply(name, annotations).UID), nil)
+		prime.OwnerReferences = []metav1.OwnerReference{{Kind: "PersistentVolumeClaim", Name: name, Controller: new(true)}}
+		_, err := f.provision(prime)
+		return err
+	}
+	wantError(t, populate("disk", nil), "claim shop/disk waits", "kubectl localpath restore disk")
+	testenv.Must(t, errors.Join(populate("disk", settings{"restore": "never"}), populate("fresh", nil)))
+}
+
+func TestOnlyTheEndOfALineIsInherited(t *testing.T) {
+	from := source{worker: backup.Client{Cluster: "here"}}
+	all := []volume.Point{
+		{Cluster: "here", Line: "a", Time: noon}, {Cluster: "here", Line: "a", Time: noon.Add(time.Hour)},
+		{Cluster: "there", Line: "b", Time: noon.Add(2 * time.Hour)},
+	}
+	for i, want := range []string{"", "a", ""} {
+		if got := from.content(all[i], all, ignoreProgress).Line; got != want {
+			t.Errorf("point %d gives line %q, want %q", i, got, want)
+		}
+	}
 }
 
 func TestWhatCompletesAPoint(t *testing.T) {

@@ -57,6 +57,8 @@ func (r *run) capture(ctx context.Context, id volume.ID) (nodeapi.TaskResult, er
 	start := time.Now()
 	worker, err := r.worker(ctx, r.keeping)
 	if err == nil {
+		r.noteUnfinished(func(count int) int { return count + 1 })
+		defer r.noteUnfinished(func(int) int { return 0 })
 		err = r.Engine.Capture(ctx, ids, func(ctx context.Context, all []engine.Captured, f engine.FindInstant) error {
 			return r.save(ctx, worker, all, f)
 		})
@@ -68,6 +70,22 @@ func (r *run) capture(ctx context.Context, id volume.ID) (nodeapi.TaskResult, er
 		}
 	}
 	return r.result, err
+}
+
+// noteUnfinished changes the count in the group's records. So a run that kills the driver is not repeated at each
+// start, and raises an alert.
+func (r *run) noteUnfinished(change func(count int) int) {
+	for _, m := range r.group {
+		v, err := r.Engine.Get(m.ID)
+		if err != nil {
+			continue
+		}
+		last := *v.History.Last(r.keeping)
+		if count := change(last.Unfinished); count != last.Unfinished {
+			last.Unfinished = count
+			_ = r.Engine.NoteRun(m.ID, r.keeping, last) // a full disk must not stop a backup
+		}
+	}
 }
 
 // gather finds a volume's group, and takes its tracks. If a person has asked for this run, it waits for another that
@@ -203,7 +221,7 @@ func (r *run) memberOf(m member, c engine.Captured) backup.Member {
 		Place:      c.From, MmapTimes: c.MmapTimes, Reserve: c.Reserve, Volume: c.ID, Made: c.Since, Keep: m.plan.Keep,
 		Like: volume.Point{
 			Volume: c.Name, Line: cmp.Or(c.Volume.History.Line, c.Name), Manual: r.manual,
-			Size: c.Size, Hard: c.Hard(), Block: c.Block,
+			Class: claims.ClassName(m.claim), Size: c.Size, Hard: c.Hard(), Block: c.Block,
 		},
 	}
 }

@@ -149,7 +149,7 @@ func (s *Service) renewOwnership(ctx context.Context) {
 		var repositories []backup.Repository
 		s.mu.Lock()
 		for key, t := range s.tracks {
-			if key.keeping == volume.Backups && t.isShown() && (t.running || !t.last.Time.IsZero()) {
+			if key.keeping == volume.Backups && t.isShown() { // also before its first run: an earlier volume had some
 				repositories = append(repositories, backup.Repository{Claim: t.record.Claim})
 			}
 		}

@@ -4,7 +4,10 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"net/http"
 	"slices"
+	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -165,5 +168,30 @@ func TestAScheduleThatWasJustTurnedOffMakesNoRun(t *testing.T) {
 	f.annotate(v, settings{"snapshot": "never"})
 	if f.runNow(trackKey{v.ID, volume.Snapshots}); len(f.points(volume.Snapshots, "data")) > 0 {
 		t.Error("it made one")
+	}
+}
+
+func TestARunThatKillsTheDriverIsNotRepeatedAtEachStart(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t, "here", newFolder(t), daily)
+	once, often := f.add("once", nil), f.add("often", nil)
+	last := time.Now().Add(-72 * time.Hour).Round(0)
+	testenv.Must(t, f.Engine.NoteRun(once.ID, volume.Backups, volume.Run{Time: last, Unfinished: 1}))
+	testenv.Must(t, f.Engine.NoteRun(often.ID, volume.Backups, volume.Run{Time: last, Unfinished: 3}))
+	if due, _ := f.poll(time.Now()); len(due) != 1 || due[0].id != once.ID {
+		t.Errorf("due are %v, want only the one that a power cut may have ended", due)
+	}
+	if got := f.Describe(often.ID, volume.Backups); !got.Late || !strings.Contains(got.Problem, "has died") {
+		t.Errorf("it is described as %+v", got)
+	}
+
+	var during atomic.Int64
+	f.onRequest.Store(new(func(*http.Request) {
+		v, _ := f.Engine.Get(often.ID)
+		during.Store(max(during.Load(), int64(v.History.Backups.Unfinished)))
+	}))
+	f.backUp(often)
+	if v, _ := f.Engine.Get(often.ID); during.Load() != 4 || v.History.Backups.Unfinished != 0 {
+		t.Errorf("the count was %d during the run, and is %+v after it", during.Load(), v.History.Backups)
 	}
 }

@@ -2,6 +2,7 @@ package history
 
 import (
 	"errors"
+	"fmt"
 	"maps"
 	"time"
 
@@ -97,6 +98,11 @@ func (t *track) follow(v *volume.Volume, class *storagev1.StorageClass, keeping 
 	}
 	if t.record == nil && t.last.Time.IsZero() {
 		t.last = *v.History.Last(keeping)
+		if died := t.last.Unfinished; died > 1 && !t.running { // once may be a power cut
+			t.failure = fmt.Errorf("the driver has died during each of the last %d tries: "+
+				"see whether its container has run out of memory", died)
+			t.retryAt = now.Add(min(firstRetry<<min(died, 10), lastCostlyRetry))
+		}
 	}
 	t.record, t.class, t.plan = v, class, plan
 }

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"maps"
+	"math"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -31,10 +32,11 @@ const bindGrace = 15 * time.Second
 
 // Request asks for a new claim. The cluster's Node, if set, is where it goes.
 type Request struct {
-	Claim      volume.Claim
-	Label      archive.Label // the size and kind that it should have
-	Class      string        // default: the likeliest
-	AccessMode corev1.PersistentVolumeAccessMode
+	Claim       volume.Claim
+	Label       archive.Label // the size and kind that it should have
+	Class       string        // default: the likeliest
+	FormerClass string        // is the likeliest, if it exists
+	AccessMode  corev1.PersistentVolumeAccessMode
 }
 
 // Plan says what an import makes. Its JSON is the plugin's output: add fields, never change them.
@@ -74,6 +76,11 @@ func PlanImport(ctx context.Context, c inventory.Cluster, r Request) (*Plan, err
 	}
 	sample := nodeapi.Volume{ID: volume.ID(p.Volume), Name: p.Volume, Claim: p.Claim, Size: p.Size, Block: p.Block}
 	return p, p.createPV(ctx, sample, metav1.DryRunAll)
+}
+
+// IsBackedUp reports whether the new claim's class has a schedule of backups.
+func (p *Plan) IsBackedUp() bool {
+	return !volume.PolicyOf(p.class.Parameters, nil).Backups.Schedule.Never()
 }
 
 func (p *Plan) createPV(ctx context.Context, v nodeapi.Volume, dryRun ...string) error {
@@ -205,6 +212,9 @@ func pickClass(ctx context.Context, c inventory.Cluster, r Request) (best class,
 		}
 		isDefault := candidate.Annotations[defaultClassAnnotation] == "true"
 		score := bind.Score(alike, isDefault, len(candidate.AllowedTopologies) == 0)
+		if candidate.Name == r.FormerClass {
+			score = math.MaxInt
+		}
 		if err == nil && (score > bestScore || score == bestScore && len(candidate.Parameters) < len(best.Parameters)) {
 			best, bestScore = class{candidate, parsed}, score
 		}

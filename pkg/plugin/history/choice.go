@@ -120,6 +120,17 @@ func noPoints(k volume.Keeping, claim volume.Claim) error {
 // Stamp writes an instant so that ParseChoice finds its point again.
 func Stamp(at time.Time) string { return at.UTC().Format(time.RFC3339) }
 
+// noteEarlierVolume warns that the newest point may be of a claim that was made again empty.
+func (c Choice) noteEarlierVolume(picked volume.Point, points []volume.Point) []string {
+	for _, p := range slices.Backward(points) {
+		if c.newest() && p.Line != picked.Line {
+			return []string{fmt.Sprintf("this has %s. An earlier volume of the claim had %s at %s: for that, pass --at %s",
+				volume.FormatBytes(picked.Bytes), volume.FormatBytes(p.Bytes), Stamp(p.Time), p.ShortID())}
+		}
+	}
+	return nil
+}
+
 // PickBackup finds one backup of a claim, which need not exist.
 func (c Client) PickBackup(
 	ctx context.Context, claim volume.Claim, choice Choice,
@@ -133,5 +144,6 @@ func (c Client) PickBackup(
 		return Point{}, nil, err
 	}
 	point, err := choice.pick(volume.Backups, claim, points)
-	return mark(point, c.clusterID(ctx)), damageOf(volume.Backups, found), err
+	warnings = append(damageOf(volume.Backups, found), choice.noteEarlierVolume(point, points)...)
+	return mark(point, c.clusterID(ctx)), warnings, err
 }

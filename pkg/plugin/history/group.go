@@ -47,6 +47,7 @@ func (c Client) PlanPoint(ctx context.Context, r Request, k volume.Keeping, choi
 		return nil, err
 	}
 	p := &Plan{Source: string(k), Node: source.Node, Warnings: own.damage, client: c, request: r}
+	p.Warnings = append(p.Warnings, choice.noteEarlierVolume(point, own.points)...)
 	p.Items, err = g.items(ctx, point)
 	if _, incomplete := errors.AsType[incompleteError](err); incomplete && choice.newest() {
 		if older, items := g.newestComplete(ctx, own.points); items != nil {
