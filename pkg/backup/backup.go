@@ -75,7 +75,8 @@ func (c Client) List(ctx context.Context, repositories ...Repository) ([]Listing
 func (c Client) Restore(
 	ctx context.Context, from Repository, point string, to tree.Place, reserve func(int64, bool) error,
 ) error {
-	_, err := c.run(ctx, order{Verb: restorePoint, Point: point}, []Member{{Repository: from, Place: to, Reserve: reserve}})
+	members := []Member{{Repository: from, Place: to, Reserve: reserve}}
+	_, err := c.run(ctx, order{Verb: restorePoint, Point: point}, members)
 	return err
 }
 

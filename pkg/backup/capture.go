@@ -130,6 +130,7 @@ func (w *worker) hasRead(files []linux.FileID) bool {
 // commit stores the data of all members before the first snapshot, so that a group is seldom left incomplete.
 func (w *worker) commit(ctx context.Context) (points []volume.Point, warnings []string, _ error) {
 	w.over = true
+	debug.SetGCPercent(lateGCPercent)
 	w.enter(Uploading, 0)
 	var group []string
 	saved := make([]scan.Saved, len(w.members))

@@ -110,8 +110,8 @@ func TestHeldPassNeedsNoStorage(t *testing.T) {
 				}
 				return nil
 			}
-			r.write("table", noise(1, 1<<20), 0)
 			c := r.start()
+			r.write("table", noise(1, 1<<20), 0)
 			r.pass(c, mirror.Live, false)
 			r.write("table", noise(2, 9<<20), 4096) // more than a pack
 			r.write("log", []byte("entry"), 0)

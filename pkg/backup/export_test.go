@@ -2,6 +2,7 @@ package backup
 
 import (
 	"context"
+	"runtime/debug"
 
 	"github.com/localpath-csi/localpath-csi/pkg/restic/storage"
 	"github.com/localpath-csi/localpath-csi/pkg/tree/mirror"
@@ -18,6 +19,7 @@ func (c *Capture) Pid() int { return c.worker.command.Process.Pid }
 func (c Client) CaptureHere(ctx context.Context, remote storage.Storage, of Member) (points []volume.Point, _ error) {
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
+	defer debug.SetGCPercent(100)
 	m := &member{Member: of}
 	w := &worker{Client: c, ctx: ctx, remote: remote, members: []*member{m}}
 	defer func() {

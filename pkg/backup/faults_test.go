@@ -123,7 +123,8 @@ func TestFailureAtEveryOperation(t *testing.T) {
 				if err != nil && !errors.Is(err, errFault) {
 					t.Fatalf("operation %d: %v", at, err)
 				}
-				if found := r.wantWhole(); !found[kept.ID] || len(found) < 2 || len(points) > 0 && !found[points[0].ID] {
+				found := r.wantWhole()
+				if !found[kept.ID] || len(found) < 2 || len(points) > 0 && !found[points[0].ID] {
 					t.Fatalf("operation %d has left %v", at, found)
 				}
 				r.makePruneDue()

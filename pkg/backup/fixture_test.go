@@ -86,8 +86,10 @@ func newBareRig(t testing.TB, disk string, remote storage.Config, claim string) 
 		r.client.Keeping = volume.Snapshots
 	}
 	r.member = backup.Member{
-		Repository: backup.Repository{Claim: volume.Claim{Namespace: "ns", Name: claim}, History: openDir(t, r.history)},
-		Place:      tree.Place{Dir: openDir(t, r.source)}, Reserve: func(int64, bool) error { return nil },
+		Repository: backup.Repository{
+			Claim: volume.Claim{Namespace: "ns", Name: claim}, History: openDir(t, r.history),
+		},
+		Place: tree.Place{Dir: openDir(t, r.source)}, Reserve: func(int64, bool) error { return nil },
 		Volume: "volume-1", Made: time.Now(), Like: volume.Point{Volume: "pv-1", Line: "pv-1", Size: 1 << 30},
 	}
 	return r

@@ -28,7 +28,8 @@ func edit(t *rapid.T, root string) {
 		_ = os.Truncate(path, offset)
 	case 5:
 		if file, err := os.OpenFile(path, os.O_WRONLY, 0); err == nil {
-			_ = unix.Fallocate(int(file.Fd()), unix.FALLOC_FL_PUNCH_HOLE|unix.FALLOC_FL_KEEP_SIZE, offset, int64(length))
+			_ = unix.Fallocate(int(file.Fd()), unix.FALLOC_FL_PUNCH_HOLE|unix.FALLOC_FL_KEEP_SIZE,
+				offset, int64(length))
 			file.Close()
 		}
 	case 6:

@@ -31,7 +31,8 @@ func (w *worker) prune(ctx context.Context) (failures error) {
 			m.scan.Close()
 		}
 		if err := w.pruneMember(ctx, m); err != nil {
-			failures = errors.Join(failures, fmt.Errorf("the old %ss of claim %s stay for now: %w", w.Keeping, m.Claim, err))
+			failures = errors.Join(failures,
+				fmt.Errorf("the old %ss of claim %s stay for now: %w", w.Keeping, m.Claim, err))
 		}
 	}
 	return failures
@@ -96,7 +97,8 @@ func EraseSnapshots(ctx context.Context, history *linux.Dir) error {
 	if err := tree.Remove(ctx, history, erased); err != nil {
 		return err
 	}
-	if err := errors.Join(linux.IgnoreMissing(history.Move(LocalRepository, history, erased)), history.Sync()); err != nil {
+	moveErr := linux.IgnoreMissing(history.Move(LocalRepository, history, erased))
+	if err := errors.Join(moveErr, history.Sync()); err != nil {
 		return err
 	}
 	return tree.Remove(ctx, history, erased)

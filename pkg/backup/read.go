@@ -39,7 +39,8 @@ func (w *worker) list(ctx context.Context) ([]Listing, error) {
 		})
 	}
 	err = group.Wait()
-	return slices.DeleteFunc(listings, func(l Listing) bool { return len(l.Points)+len(l.Damage)+len(l.Problem) == 0 }), err
+	isEmpty := func(l Listing) bool { return len(l.Points)+len(l.Damage)+len(l.Problem) == 0 }
+	return slices.DeleteFunc(listings, isEmpty), err
 }
 
 // expand gives a member for each repository that a Claim without a name stands for.
@@ -98,7 +99,8 @@ func (w *worker) restore(ctx context.Context, id string) error {
 		return err
 	}
 	w.enter(Writing, p.Bytes)
-	err := restore.Run(ctx, m.repository, p.snapshot.Tree, m.Place, mirror.Options{Reserve: m.Reserve, Progress: w.advance})
+	options := mirror.Options{Reserve: m.Reserve, Progress: w.advance}
+	err := restore.Run(ctx, m.repository, p.snapshot.Tree, m.Place, options)
 	if errors.Is(err, restic.ErrDamaged) {
 		return fmt.Errorf("%s %s of claim %s cannot be restored: %w. `kubectl localpath verify` says which others are "+
 			"whole", w.Keeping, p.ShortID(), m.Claim, err)

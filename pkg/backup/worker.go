@@ -20,6 +20,8 @@ const (
 	progressEvery = 200 * time.Millisecond
 	// Most of the heap is the index and buffers, which hold no pointers and are quick to collect.
 	gcPercent = 20
+	// From the commit on the index is at its largest, and less garbage is made.
+	lateGCPercent = 8
 )
 
 // init makes every program that links this package able to act as its own worker.

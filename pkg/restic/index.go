@@ -13,8 +13,8 @@ const (
 	entriesPerChunk = 1 << 13
 	// maxBlobs bounds the index, which takes 56 bytes a blob.
 	maxBlobs = 1 << 23
-	// An index file of this many blobs is well under restic's limit of 8 MiB.
-	blobsPerIndexFile = 20_000
+	// An index file of this many blobs takes under 2 MiB as JSON, and several are in memory at a time.
+	blobsPerIndexFile = 10_000
 )
 
 // Kind tells the two kinds of blob apart. One id can be of both.

@@ -31,7 +31,8 @@ func TestOtherLocks(t *testing.T) {
 		"stale":            {other: lockFile{Time: now.Add(-time.Hour), Exclusive: true}},
 		"an earlier run's": {other: lockFile{Time: now, Exclusive: true, Username: program, Hostname: "us"}},
 		"another owner's": {
-			other: lockFile{Time: now, Exclusive: true, Username: program, Hostname: "them"}, refused: true, stays: true,
+			other:   lockFile{Time: now, Exclusive: true, Username: program, Hostname: "them"},
+			refused: true, stays: true,
 		},
 	} {
 		r := newRepository(t)

@@ -14,6 +14,8 @@ const (
 	packSlack    = 512 << 10 // for the last blob and the header
 	blobsPerPack = 5000
 	uploads      = 3
+	// A pack of trees is read whole and cached, so it is smaller.
+	treePackBytes = 2 << 20
 	// A backup that is cut short uploads at most this much of its work again.
 	indexEvery = 2 * time.Minute
 )
@@ -82,13 +84,14 @@ func (r *Repository) addToPack(ctx context.Context, b blob, sealed []byte) error
 	}
 	p.pending[handle{b.Kind, b.ID}] = true
 	open := &p.open[b.Kind]
-	if open.data == nil && b.Kind == DataBlob {
-		open.data = packBuffers.take(0)
+	if b.Kind == DataBlob && cap(open.data) < packBytes && len(open.data)+len(sealed) >= minBuffer {
+		open.data = append(packBuffers.take(packBytes)[:0], open.data...)
 	}
 	b.Offset, b.Length = uint32(len(open.data)), uint32(len(sealed))
 	open.data, open.blobs = append(open.data, sealed...), append(open.blobs, b)
 	var full openPack
-	if len(open.data) >= packBytes || len(open.blobs) >= blobsPerPack {
+	if len(open.data) >= packBytes || len(open.blobs) >= blobsPerPack ||
+		b.Kind == TreeBlob && len(open.data) >= treePackBytes {
 		full, *open = *open, openPack{}
 	}
 	p.mu.Unlock()

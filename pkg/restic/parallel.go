@@ -27,7 +27,13 @@ type buffers chan []byte
 
 var packBuffers = make(buffers, connections+1)
 
+// minBuffer is the least that is worth one. Small files fill the index, and their packs then need not take room too.
+const minBuffer = 512 << 10
+
 func (b buffers) take(size int) []byte {
+	if size < minBuffer {
+		return make([]byte, size)
+	}
 	select {
 	case buffer := <-b:
 		if cap(buffer) >= size {
@@ -39,6 +45,9 @@ func (b buffers) take(size int) []byte {
 }
 
 func (b buffers) give(buffer []byte) {
+	if cap(buffer) < packBytes {
+		return
+	}
 	select {
 	case b <- buffer:
 	default:

@@ -100,6 +100,7 @@ func (r *Repository) usedBlobs(ctx context.Context) ([]bool, error) {
 			return nil, fmt.Errorf("%s cannot be read: %w", s.ID.Short(), err)
 		}
 	}
+	r.trees.packs = nil // copying needs the memory
 	return used, nil
 }
 

@@ -19,7 +19,7 @@ import (
 const (
 	// A larger tree is never in memory uncompressed. That of a million files would take 300 MB.
 	largeTree   = 1 << 20
-	cachedPacks = 3
+	cachedBytes = packBytes + packSlack
 )
 
 // TreeWriter makes one tree. Its zero value is an empty one.
@@ -98,7 +98,7 @@ type cachedPack struct {
 }
 
 func (r *Repository) readTree(ctx context.Context, e entry, in pack) ([]byte, error) {
-	if in.size > packBytes+packSlack || in.damaged {
+	if in.size > cachedBytes || in.damaged {
 		sealed := make([]byte, e.length)
 		return sealed, r.readPack(ctx, in.id, sealed, int64(e.offset))
 	}
@@ -115,7 +115,12 @@ func (r *Repository) readTree(ctx context.Context, e entry, in pack) ([]byte, er
 			return nil, err
 		}
 	}
-	c.packs = slices.Insert(c.packs[:min(len(c.packs), cachedPacks-1)], 0, found)
+	c.packs = slices.Insert(c.packs, 0, found)
+	bytes := 0
+	c.packs = slices.DeleteFunc(c.packs, func(p cachedPack) bool {
+		bytes += len(p.data)
+		return bytes > cachedBytes
+	})
 	return slices.Clone(found.data[e.offset:][:e.length]), nil
 }
 

@@ -57,7 +57,8 @@ func (r *Repository) Verify(
 		}
 	}
 	if c.needsRecovered {
-		found.Faults = append(found.Faults, "an index file is lost: restic needs it, and the next prune writes it again")
+		found.Faults = append(found.Faults,
+			"an index file is lost: restic needs it, and the next prune writes it again")
 	}
 	return found, nil
 }

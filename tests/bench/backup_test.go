@@ -47,7 +47,8 @@ func BenchmarkBackupDatabase(b *testing.B) {
 		k.backUp()
 		return float64(k.storedBytes()-before) / float64(changed)
 	}
-	reportUnderBeside("Upload after writes to 1% of its pages", uploaded(ours), 10, "times the change", uploaded(restic))
+	reportUnderBeside("Upload after writes to 1% of its pages", uploaded(ours), 10, "times the change",
+		uploaded(restic))
 	read := func(k keeper) float64 {
 		before := bytesRead(b)
 		k.backUp()
@@ -99,7 +100,8 @@ func BenchmarkBackupMemory(b *testing.B) {
 	write := func(every int, text string) {
 		inParallel(b, 4, manyFiles/every, func(i int) error {
 			name := filepath.Join(source, strconv.Itoa(i*every/perFolder), strconv.Itoa(i*every))
-			return errors.Join(os.MkdirAll(filepath.Dir(name), 0o755), os.WriteFile(name, fmt.Append(nil, text, i), 0o644))
+			return errors.Join(os.MkdirAll(filepath.Dir(name), 0o755),
+				os.WriteFile(name, fmt.Append(nil, text, i), 0o644))
 		})
 	}
 	write(1, "first")
