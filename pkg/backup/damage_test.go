@@ -67,41 +67,45 @@ func TestDamage(t *testing.T) {
 	t.Parallel()
 	disk, folder := newDisk(t, "ext4"), newFolder(t)
 	for _, kind := range []string{"data", "trees", "index", "snapshots"} {
-		for how, harm := range harms {
+		for how := range harms {
 			t.Run(kind+"-"+how, func(t *testing.T) {
-				r := newBareRig(t, disk, folder, kind+"-"+how).withQuickKey()
-				r.write("first", noise(1, 9000), 0)
-				first := r.capture()
-				r.write("second", noise(2, 9000), 0)
-				second, added := r.newFiles()
-				r.must(harm(added[kind]))
-				if faults := r.verify().Faults; len(faults) == 0 && kind+how != "snapshotsmissing" {
-					t.Error("Verify has found no fault")
-				}
-				var want []string
-				if kind == "data" || kind == "trees" {
-					want = []string{second.ID}
-				}
-				if got := r.wantHonest(); !slices.Equal(got, want) {
-					t.Fatalf("the damaged points are %q, want %q", got, want)
-				}
-
-				r.makePruneDue()
-				healed, err := r.try(false)
-				if kind == "snapshots" && how != "missing" {
-					wantError(t, err, "nothing was pruned")
-					r.must(os.Remove(added[kind]))
-				} else {
-					r.must(err)
-				}
-				if found := r.wantWhole(); !found[first.ID] || !found[healed.ID] {
-					t.Fatalf("the points are %v", found)
-				}
-				if found := r.verify(); len(found.Faults) > 0 {
-					t.Errorf("still there: %q", found.Faults)
-				}
+				newBareRig(t, disk, folder, kind+"-"+how).withQuickKey().survivesDamage(kind, how)
 			})
 		}
+	}
+}
+
+func (r *rig) survivesDamage(kind, how string) {
+	t := r.t
+	r.write("first", noise(1, 9000), 0)
+	first := r.capture()
+	r.write("second", noise(2, 9000), 0)
+	second, added := r.newFiles()
+	r.must(harms[how](added[kind]))
+	if faults := r.verify().Faults; len(faults) == 0 && kind+how != "snapshotsmissing" {
+		t.Error("Verify has found no fault")
+	}
+	var want []string
+	if kind == "data" || kind == "trees" {
+		want = []string{second.ID}
+	}
+	if got := r.wantHonest(); !slices.Equal(got, want) {
+		t.Fatalf("the damaged points are %q, want %q", got, want)
+	}
+
+	r.makePruneDue()
+	healed, err := r.try(false)
+	if kind == "snapshots" && how != "missing" {
+		wantError(t, err, "nothing was pruned")
+		r.must(os.Remove(added[kind]))
+	} else {
+		r.must(err)
+	}
+	if found := r.wantWhole(); !found[first.ID] || !found[healed.ID] {
+		t.Fatalf("the points are %v", found)
+	}
+	if found := r.verify(); len(found.Faults) > 0 {
+		t.Errorf("still there: %q", found.Faults)
 	}
 }
 
