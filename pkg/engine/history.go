@@ -89,11 +89,18 @@ func givesWayError(id volume.ID) error {
 	return volume.ErrBusy.Errorf("volume %s is being deleted, moved or replaced: try again after that", id)
 }
 
-func (e *Engine) interruptCaptures(id volume.ID) {
+func (e *Engine) capturesOf(id volume.ID) (all []*runningCapture) {
 	for key := range e.capturing.Range {
 		if running, ok := key.(*runningCapture); ok && slices.Contains(running.ids, id) {
-			running.interrupt(givesWayError(id))
+			all = append(all, running)
 		}
+	}
+	return all
+}
+
+func (e *Engine) interruptCaptures(id volume.ID) {
+	for _, running := range e.capturesOf(id) {
+		running.interrupt(givesWayError(id))
 	}
 }
 

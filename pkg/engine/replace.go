@@ -72,6 +72,12 @@ func (e *Engine) Replace(ctx context.Context, replacements []Replacement, waitin
 		return nil, err
 	}
 	for _, next := range all {
+		if v := next.volume; next.store.Entry(v).Readers > len(e.capturesOf(v.ID)) { // only those give way
+			return nil, volume.ErrRefused.Errorf("nothing was replaced, since claim %s is being moved, copied or "+
+				"exported: try again when that is done", v.Claim)
+		}
+	}
+	for _, next := range all {
 		next.held.Store(true)
 		e.interruptCaptures(next.volume.ID)
 	}

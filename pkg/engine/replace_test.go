@@ -142,6 +142,18 @@ func TestAReplaceThatIsCancelledAsItBeginsToWaitChangesNothing(t *testing.T) {
 	n.wantEmptied()
 }
 
+func TestAReplaceStopsNoPodWhileItsVolumeIsBeingCopied(t *testing.T) {
+	n := startApart(t)
+	v := n.holding("v", softKind, "old")
+	reader, err := n.captures.Pin(t.Context(), Source{ID: v.ID})
+	testenv.Must(t, err)
+	_, err = n.Replace(t.Context(), []Replacement{fromBackup(v, "new")}, func() { t.Error("it waits for the pods") })
+	reader.Unpin()
+	wantError(t, err, volume.ErrRefused, "moved, copied or exported")
+	n.wantAge("old", v)
+	n.wantEmptied()
+}
+
 func TestAReplaceMendsMissingDataAndAnImageThatNoLongerMounts(t *testing.T) {
 	n := startApart(t)
 	lost, lostImage := n.holding("lost", nestedKind, "old"), n.holding("lost-image", rawKind, "old")
