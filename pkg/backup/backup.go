@@ -124,7 +124,7 @@ type Member struct {
 
 	Volume volume.ID
 	Made   time.Time    // when the volume was
-	Like   volume.Point // has the Volume, Line, Manual, Size, Hard and Block of the new Point
+	Like   volume.Point // has the Volume, Line, Class, Manual, Size, Hard and Block of the new Point
 	Keep   volume.Retention
 }
 

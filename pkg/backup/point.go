@@ -22,6 +22,7 @@ const (
 
 	clusterTag = "cluster="
 	volumeTag  = "volume="
+	classTag   = "class="
 	lineTag    = "line="
 	sizeTag    = "size="
 	blobTag    = "blob="
@@ -43,6 +44,9 @@ func (p point) toSnapshot(tree restic.ID, began time.Time) restic.Snapshot {
 			ownTag, clusterTag + p.Cluster, volumeTag + p.Volume, lineTag + p.Line,
 			sizeTag + strconv.FormatInt(p.Size, 10), blobTag + strconv.FormatInt(p.blobBytes, 10),
 		},
+	}
+	if p.Class != "" {
+		s.Tags = append(s.Tags, classTag+p.Class)
 	}
 	for _, name := range p.Group {
 		s.Tags = append(s.Tags, groupTag+name)
@@ -76,7 +80,7 @@ func pointsOf(claim volume.Claim, snapshots []restic.Snapshot) (points []point) 
 			return n
 		}
 		points = append(points, point{snapshot: s, blobBytes: number(blobTag), Point: volume.Point{
-			ID: s.ID.String(), Time: s.Time.UTC(), Claim: claim, Group: values[groupTag],
+			ID: s.ID.String(), Time: s.Time.UTC(), Claim: claim, Group: values[groupTag], Class: text(classTag),
 			Cluster: text(clusterTag), Volume: text(volumeTag), Line: text(lineTag), Size: number(sizeTag),
 			Manual: slices.Contains(s.Tags, manualTag), Hard: slices.Contains(s.Tags, hardTag),
 			Block: slices.Contains(s.Tags, blockTag),

@@ -21,6 +21,10 @@ const (
 	remotePruneEvery = 24 * time.Hour
 	// prunedFile is in a volume's History, and has the time of the last prune of its backups.
 	prunedFile = "backup.pruned"
+
+	// The scheduled snapshots of a hard volume may take so many times its size.
+	historyPerSize, minHistoryBytes = 4, 8 << 20
+	fileBytes                       = 4 << 10 // the least that a file takes
 )
 
 func (w *worker) prune(ctx context.Context) (failures error) {
@@ -33,6 +37,8 @@ func (w *worker) prune(ctx context.Context) (failures error) {
 		if err := w.pruneMember(ctx, m); err != nil {
 			failures = errors.Join(failures,
 				fmt.Errorf("the old %ss of claim %s stay for now: %w", w.Keeping, m.Claim, err))
+		} else if w.isLocal() && w.committed && m.Like.Hard {
+			failures = errors.Join(failures, w.trimToLimit(ctx, m))
 		}
 	}
 	return failures
@@ -55,8 +61,7 @@ func (w *worker) pruneMember(ctx context.Context, m *member) (err error) {
 			return err
 		}
 	}
-	m.unlock()
-	if m.lock, err = m.repository.Lock(w.ctx, w.lockOwner(), true); err != nil {
+	if err := w.lockAlone(m); err != nil {
 		return err
 	}
 	if err := m.repository.Forget(ctx, expired); err != nil || !due {
@@ -66,6 +71,43 @@ func (w *worker) pruneMember(ctx context.Context, m *member) (err error) {
 		return err
 	}
 	return m.History.WriteFile(prunedFile, []byte("\n"))
+}
+
+func (w *worker) lockAlone(m *member) (err error) {
+	m.unlock()
+	m.lock, err = m.repository.Lock(w.ctx, w.lockOwner(), true)
+	return err
+}
+
+// trimToLimit expires a hard volume's oldest scheduled snapshots for as long as all take too much of the disk. Else a
+// tenant could fill that by an annotation. Its error also says that it has done so.
+func (w *worker) trimToLimit(ctx context.Context, m *member) (told error) {
+	newest, limit := m.points[len(m.points)-1].ID, max(historyPerSize*m.Like.Size, minHistoryBytes)
+	for {
+		var bytes int64
+		if err := m.repository.Storage.List(ctx, "", func(_ string, size int64) error {
+			bytes += max(size, fileBytes)
+			return nil
+		}); err != nil || bytes <= limit {
+			return errors.Join(told, err)
+		}
+		_, err := m.readPoints(ctx)
+		oldest := slices.IndexFunc(m.points, func(p point) bool { return !p.Manual && p.ID != newest })
+		if err != nil || oldest < 0 {
+			return errors.Join(told, err)
+		}
+		if err = w.lockAlone(m); err == nil {
+			err = m.repository.Forget(ctx, []restic.ID{m.points[oldest].snapshot.ID})
+		}
+		if err == nil {
+			err = m.repository.Prune(ctx)
+		}
+		if err != nil {
+			return err
+		}
+		told = fmt.Errorf("the snapshots of claim %s have reached their limit of %s, so the oldest expire early: "+
+			"take fewer, or grow the claim", m.Claim, volume.FormatBytes(limit))
+	}
 }
 
 // expired never has the Point that has just been made, whatever the clock has done.

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/localpath-csi/localpath-csi/pkg/backup"
+	"github.com/localpath-csi/localpath-csi/pkg/restic/storage"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 	"github.com/localpath-csi/localpath-csi/tests/testenv"
 	"github.com/localpath-csi/localpath-csi/tests/treetest"
@@ -145,4 +146,24 @@ func TestLostConfigIsNoEmptyRepository(t *testing.T) {
 	_, err := r.try(true)
 	wantError(t, err, "Put that file back")
 	wantSame(t, before, treetest.Inventory(t, r.folder()))
+}
+
+func TestTheSnapshotsOfAHardVolumeHaveALimit(t *testing.T) {
+	t.Parallel()
+	r := newBareRig(t, newDisk(t, "ext4"), storage.Config{}, "db")
+	r.member.Like.Hard, r.member.Like.Size, r.member.Like.Class = true, 2<<20, "sized"
+	var made []volume.Point
+	var told error
+	for round := range 6 {
+		r.member.Like.Manual = round == 0
+		r.write("data", noise(round, 1900<<10), 0)
+		point, err := r.try(false)
+		made, told = append(made, point), err
+	}
+	wantError(t, told, "their limit of 8Mi")
+	wantIDs(t, r.points(), made[0], made[3], made[4], made[5])
+	r.wantAllRestore()
+	if class := r.points()[0].Class; class != "sized" {
+		t.Errorf("the class is %q", class)
+	}
 }
