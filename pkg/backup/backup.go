@@ -123,6 +123,7 @@ type Member struct {
 	Reserve   func(bytes int64, shared bool) error `json:"-"` // for what is written in History
 
 	Volume volume.ID
+	Used   int64        // as last measured; 0 if that is not known
 	Made   time.Time    // when the volume was
 	Like   volume.Point // has the Volume, Line, Class, Manual, Size, Hard and Block of the new Point
 	Keep   volume.Retention

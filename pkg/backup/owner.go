@@ -35,7 +35,7 @@ func readOwner(ctx context.Context, s storage.Storage) (o owner, _ error) {
 		return o, nil
 	}
 	if err == nil && json.Unmarshal(text, &o) != nil {
-		return owner{Cluster: "unknown", Renewed: time.Now()}, nil
+		o = owner{Cluster: "unknown", Renewed: time.Now()}
 	}
 	return o, err
 }

@@ -100,23 +100,25 @@ func publicPoints(points []point) (public []volume.Point) {
 
 const (
 	minBlobBytes, maxBlobBytes = 64 << 10, 4 << 20
-	// Small blobs make small increments, and each takes memory. A new repository has at most this many for its claim's
-	// size. Another size makes the next backup a full one, so that waits until the content has four times as many.
-	blobsPerVolume = 1 << 19
+	// Small blobs make small increments, and each takes memory. A new repository has at most this many for its content.
+	// Another size makes the next backup a full one, so that waits until there are four times as many.
+	blobsPerVolume = 1 << 18
 )
 
 func (m *member) chooseBlobBytes() int64 {
-	size := m.Like.Size
+	content := m.Used
 	if len(m.points) > 0 {
 		last := m.points[len(m.points)-1]
 		valid := last.blobBytes >= minBlobBytes && last.blobBytes <= maxBlobBytes &&
 			last.blobBytes&(last.blobBytes-1) == 0
-		if size = last.Bytes; valid && last.Bytes/last.blobBytes <= 4*blobsPerVolume {
+		if content = max(content, last.Bytes); valid && content/last.blobBytes <= 4*blobsPerVolume {
 			return last.blobBytes
 		}
+	} else if content == 0 {
+		content = m.Like.Size
 	}
 	bytes := int64(minBlobBytes)
-	for size/bytes > blobsPerVolume && bytes < maxBlobBytes {
+	for content/bytes > blobsPerVolume && bytes < maxBlobBytes {
 		bytes *= 4
 	}
 	return bytes

@@ -107,7 +107,7 @@ func TestTakeOver(t *testing.T) {
 	r := newRig(t)
 	r.capture()
 	second := r.asSecondCluster()
-	ago := func(hours time.Duration) time.Time { return time.Now().Add(-hours * time.Hour) }
+	ago := func(hours int) time.Time { return time.Now().Add(-time.Duration(hours) * time.Hour) }
 	for name, c := range map[string]struct {
 		renewed, made time.Time
 		volume        volume.ID

@@ -44,7 +44,9 @@ once the data is ready, and what the claims had goes to the trash for 7 days. A 
 		Args:              takes(1, 1, "one claim"),
 		ValidArgsFunction: a.completeInTurn(a.claimNames),
 	}
-	flags := restoreFlags{claimFlags: a.addClaimFlags(cmd, "the backup's, or one like it"), Request: a.addReplaceFlags(cmd)}
+	flags := restoreFlags{
+		claimFlags: a.addClaimFlags(cmd, "the backup's, or one like it"), Request: a.addReplaceFlags(cmd),
+	}
 	a.addNodeFlags(cmd)
 	cmd.Flag("node").Usage = "The node of a new claim (default: the one with the most room)"
 	cmd.Flags().StringVar(&flags.at, "at", history.Latest,
@@ -122,7 +124,8 @@ func (a *app) planNewClaim(ctx context.Context, flags restoreFlags, choice histo
 	})
 	if err == nil && !r.IsBackedUp() {
 		r.Warnings = append(r.Warnings, fmt.Sprintf("class %s makes no backups. For the new claim to get any, run "+
-			"`kubectl annotate pvc %s -n %s %s/backup=@daily`", r.Class, r.Claim.Name, r.Claim.Namespace, volume.DriverName))
+			"`kubectl annotate pvc %s -n %s %s/backup=@daily`", r.Class, r.Claim.Name, r.Claim.Namespace,
+			volume.DriverName))
 	}
 	return r, err
 }

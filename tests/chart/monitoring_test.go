@@ -57,12 +57,13 @@ func TestTheDashboardAndTheAlertsNameOnlyDocumentedMetrics(t *testing.T) {
 
 func TestPrometheusParsesTheDashboardsQueries(t *testing.T) {
 	testenv.NeedProgram(t, "promtool")
-	rules := "groups:\n- name: dashboard\n  rules:\n"
+	rules := []byte("groups:\n- name: dashboard\n  rules:\n")
 	for i, query := range dashboardQueries(t) {
-		rules += fmt.Sprintf("  - {record: q%d, expr: %q}\n", i, strings.ReplaceAll(query, "$__rate_interval", "5m"))
+		query = strings.ReplaceAll(query, "$__rate_interval", "5m")
+		rules = fmt.Appendf(rules, "  - {record: q%d, expr: %q}\n", i, query)
 	}
 	file := filepath.Join(t.TempDir(), "rules.yaml")
-	testenv.Write(t, file, rules)
+	testenv.Write(t, file, string(rules))
 	testenv.Run(t, "promtool", "check", "rules", file)
 }
 

@@ -94,14 +94,14 @@ func (p *pass) readBlocks(ctx context.Context, e *entry, fd int, direct bool) er
 // layOut finds a file's holes, and numbers the blocks that have data.
 func (e *entry) layOut(ctx context.Context, fd int, blockBytes int64) error {
 	e.holes, e.blocks = nil, make([]block, 0, len(e.blocks))
-	data := func(offset, length int64) error {
+	data := tree.ExtentFunc(func(offset, length int64) error {
 		for number := offset / blockBytes; number*blockBytes < offset+length; number++ {
 			if last := len(e.blocks) - 1; last < 0 || e.blocks[last].number < number {
 				e.blocks = append(e.blocks, block{number: number})
 			}
 		}
 		return nil
-	}
+	})
 	return tree.EachExtent(ctx, fd, 0, e.size, e.size, data, func(offset, length int64) error {
 		if len(e.holes) >= maxHoles && length < blockBytes {
 			return data(offset, length)
@@ -153,7 +153,7 @@ func (p *pass) readSegment(ctx context.Context, t *tools, s segment) error {
 
 func (p *pass) keep(id restic.ID, data []byte, t *tools, direct bool) error {
 	if direct {
-		return p.repository.Save(p.Scan.ctx, restic.DataBlob, id, data, &t.scratch)
+		return p.repository.Save(p.ctx, restic.DataBlob, id, data, &t.scratch)
 	}
 	return p.spool.add(id, data)
 }

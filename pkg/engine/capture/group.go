@@ -73,7 +73,9 @@ func OpenTogether(
 	ctx context.Context, origins []*Origin, use func(context.Context, []Content, FindInstant) error,
 ) error {
 	return openRest(ctx, nil, origins, func(ctx context.Context, g group) error {
-		s := search{group: g, limit: g[0].Volume.MaxPause(), progress: &task.Progress{}, stamps: mirror.MmapTimesOnWrite}
+		s := search{
+			group: g, limit: g[0].Volume.MaxPause(), progress: &task.Progress{}, stamps: mirror.MmapTimesOnWrite,
+		}
 		var contents []Content
 		for _, o := range g {
 			content := Content{o.from, o.stamping()}

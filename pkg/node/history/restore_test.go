@@ -170,7 +170,9 @@ func TestAPopulatorsClaimWaitsIfItsOwnerHasABackup(t *testing.T) {
 	f := newFixture(t, "new", old.folder, daily)
 	populate := func(name string, annotations settings) error {
 		prime := f.apply("prime-"+string(f.apply(name, annotations).UID), nil)
-		prime.OwnerReferences = []metav1.OwnerReference{{Kind: "PersistentVolumeClaim", Name: name, Controller: new(true)}}
+		prime.OwnerReferences = []metav1.OwnerReference{
+			{Kind: "PersistentVolumeClaim", Name: name, Controller: new(true)},
+		}
 		_, err := f.provision(prime)
 		return err
 	}

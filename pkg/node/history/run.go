@@ -216,9 +216,14 @@ func (r *run) warn(ctx context.Context, id volume.ID, claim *corev1.PersistentVo
 }
 
 func (r *run) memberOf(m member, c engine.Captured) backup.Member {
+	used := max(c.UsedBytes, 1)
+	if c.Unmeasured {
+		used = 0
+	}
 	return backup.Member{
 		Repository: backup.Repository{Claim: claims.Key(m.claim), History: c.History},
 		Place:      c.From, MmapTimes: c.MmapTimes, Reserve: c.Reserve, Volume: c.ID, Made: c.Since, Keep: m.plan.Keep,
+		Used: used,
 		Like: volume.Point{
 			Volume: c.Name, Line: cmp.Or(c.Volume.History.Line, c.Name), Manual: r.manual,
 			Class: claims.ClassName(m.claim), Size: c.Size, Hard: c.Hard(), Block: c.Block,

@@ -68,9 +68,9 @@ func TestARunIsLateOnlyOnceItHasHadItsTime(t *testing.T) {
 
 func TestFailuresBackOff(t *testing.T) {
 	var tr track
-	for _, want := range []time.Duration{30, 60, 120, 240, 480, 900, 900} {
-		if tr.noteFailure(errors.New("no"), noon); tr.retryAt.Sub(noon) != want*time.Second {
-			t.Errorf("it waits %v, want %ds", tr.retryAt.Sub(noon), want)
+	for _, want := range []float64{30, 60, 120, 240, 480, 900, 900} {
+		if tr.noteFailure(errors.New("no"), noon); tr.retryAt.Sub(noon).Seconds() != want {
+			t.Errorf("it waits %v, want %vs", tr.retryAt.Sub(noon), want)
 		}
 	}
 	tr = track{paused: 10 * time.Second}

@@ -124,8 +124,9 @@ func Stamp(at time.Time) string { return at.UTC().Format(time.RFC3339) }
 func (c Choice) noteEarlierVolume(picked volume.Point, points []volume.Point) []string {
 	for _, p := range slices.Backward(points) {
 		if c.newest() && p.Line != picked.Line {
-			return []string{fmt.Sprintf("this has %s. An earlier volume of the claim had %s at %s: for that, pass --at %s",
-				volume.FormatBytes(picked.Bytes), volume.FormatBytes(p.Bytes), Stamp(p.Time), p.ShortID())}
+			return []string{fmt.Sprintf("this has %s. An earlier volume of the claim had %s at %s: for that, "+
+				"pass --at %s", volume.FormatBytes(picked.Bytes), volume.FormatBytes(p.Bytes), Stamp(p.Time),
+				p.ShortID())}
 		}
 	}
 	return nil

@@ -56,10 +56,10 @@ func (t *transport) RoundTrip(request *http.Request) (*http.Response, error) {
 	request = request.WithContext(ctx)
 	if request.Body != nil {
 		// What has been read may still wait in the socket's buffer, which holds up to 4 MiB.
-		var sent time.Duration
+		var sent int
 		request.Body = &watched{ReadCloser: request.Body, end: func() {}, moved: func(n int) {
-			sent = min(sent+time.Duration(n), 4<<20)
-			timer.Reset(t.silence + sent*time.Second/slowestUpload)
+			sent = min(sent+n, 4<<20)
+			timer.Reset(t.silence + time.Duration(sent)*time.Second/slowestUpload)
 		}}
 	}
 	response, err := t.next.RoundTrip(request)
