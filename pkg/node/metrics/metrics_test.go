@@ -145,7 +145,8 @@ func TestAlertsAndManualNameRealMetrics(t *testing.T) {
 		text, err := os.ReadFile(file)
 		testenv.Must(t, err)
 		for _, name := range regexp.MustCompile(`localpath_\w+`).FindAllString(string(text), -1) {
-			if !strings.Contains(page, "# TYPE "+name+" ") {
+			ofHistory := strings.HasPrefix(name, "localpath_backup_") || strings.HasPrefix(name, "localpath_snapshot_")
+			if !ofHistory && !strings.Contains(page, "# TYPE "+name+" ") { // package history checks its own
 				t.Errorf("%s names %s, which is not served", file, name)
 			}
 		}
