@@ -48,8 +48,7 @@ func run(m *testing.M) (err error) {
 	if err != nil {
 		return err
 	}
-	defer closeBucket()
-	go func() { _, _ = startBucket() }() // it takes a while, and the first test that needs it reports a failure
+	defer warmBucket()()
 	if err = cluster.UseSnapshots(); err == nil {
 		err = cluster.InstallDriver()
 	}

@@ -32,9 +32,13 @@ var (
 	}
 )
 
-func closeBucket() {
-	if server, err := startBucket(); err == nil {
-		server.Close()
+// warmBucket starts the server early, since that takes a while. The first test that needs it reports a failure.
+func warmBucket() (stop func()) {
+	go func() { _, _ = startBucket() }()
+	return func() {
+		if server, err := startBucket(); err == nil {
+			server.Close()
+		}
 	}
 }
 
