@@ -81,12 +81,12 @@ func (w *worker) openToWrite(ctx context.Context, m *member) error {
 func (w *worker) lockOwner() string { return "cluster " + w.Cluster }
 
 func (w *worker) pass(ctx context.Context, mode mirror.Mode) (bool, error) {
-	if w.caughtUp || mode == mirror.Held {
-		w.caughtUp = true
+	direct := !w.caughtUp && mode != mirror.Held
+	w.caughtUp = true
+	if !direct {
 		result, err := w.passOnce(ctx, mode, false)
 		return result.Exact, err
 	}
-	w.caughtUp = true
 	for passes, before := 1, int64(math.MaxInt64); ; passes++ {
 		result, err := w.passOnce(ctx, mode, true)
 		if err != nil || result.Exact || mode != mirror.Live || result.New < catchUpBytes || result.New > before/2 ||

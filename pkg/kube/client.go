@@ -9,6 +9,7 @@ package kube
 
 import (
 	"cmp"
+	"context"
 	"errors"
 
 	snapshotv1 "github.com/kubernetes-csi/external-snapshotter/client/v8/apis/volumesnapshot/v1"
@@ -133,6 +134,12 @@ func (c *Client) Volumes() Resource[*corev1.PersistentVolume, *corev1.Persistent
 // Namespaces are the cluster's Namespaces.
 func (c *Client) Namespaces() Resource[*corev1.Namespace, *corev1.NamespaceList] {
 	return resource[corev1.Namespace, corev1.NamespaceList](c.core, "namespaces", "")
+}
+
+// ClusterID tells one cluster from another. It is the UID of the namespace kube-system.
+func (c *Client) ClusterID(ctx context.Context) (string, error) {
+	system, err := c.Namespaces().Get(ctx, metav1.NamespaceSystem)
+	return string(system.UID), err
 }
 
 // StatefulSets are those of all namespaces. Like Deployments and CronJobs, they can only be listed.

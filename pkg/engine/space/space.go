@@ -140,10 +140,7 @@ func (a *Account) room(freed int64) (soft, hard int64, err error) {
 }
 
 // HardRoom is what hard volumes may reserve once so many more bytes are free.
-func (a *Account) HardRoom(freed int64) int64 {
-	_, hard, _ := a.room(freed)
-	return hard
-}
+func (a *Account) HardRoom(freed int64) int64 { return a.Room(true, freed) }
 
 // Room is what a hard or a soft volume may take once so many more bytes are free.
 func (a *Account) Room(isHard bool, freed int64) int64 {

@@ -46,6 +46,12 @@ func Class(claim *corev1.PersistentVolumeClaim) *string {
 // ClassName is the name of a claim's class, or empty if it has none.
 func ClassName(claim *corev1.PersistentVolumeClaim) string { return ptr.Deref(Class(claim), "") }
 
+// IsEphemeral reports whether a claim is a pod's own, and goes with it.
+func IsEphemeral(claim *corev1.PersistentVolumeClaim) bool {
+	owner := metav1.GetControllerOf(claim)
+	return owner != nil && owner.Kind == "Pod"
+}
+
 // Final names the claim that will have a claim's volume. A populator, such as CDI, fills one called prime-UID, which
 // the final one owns.
 func Final(claim *corev1.PersistentVolumeClaim) volume.Claim {

@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"k8s.io/apimachinery/pkg/api/meta"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/klog/v2"
 
 	"github.com/localpath-csi/localpath-csi/pkg/api/nodeapi"
@@ -77,12 +76,12 @@ func (r *reporter) start(ctx context.Context, self driver, now time.Time) error 
 	if err != nil {
 		return err
 	}
-	system, err := r.cluster.Client.Namespaces().Get(ctx, metav1.NamespaceSystem)
+	clusterID, err := r.cluster.Client.ClusterID(ctx)
 	if err != nil {
 		return err
 	}
 	err = r.engine.SetMembership(membership) // a full state folder must not stop a disk that has room
-	r.started, r.clusterID, r.savedPeers = now, string(system.UID), map[volume.DiskID][]volume.DiskID{}
+	r.started, r.clusterID, r.savedPeers = now, clusterID, map[volume.DiskID][]volume.DiskID{}
 	r.newNode = err != nil || r.engine.Joining()
 	// After an uninstall the node is not new, but all reports have gone with their CRD.
 	r.joining = r.newNode || !self.upgraded && (self.report == nil || self.report.Joining)

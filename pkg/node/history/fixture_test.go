@@ -147,7 +147,7 @@ func (f *fixture) bind(claim *corev1.PersistentVolumeClaim, v engine.Volume) {
 	f.api.Put(pv, claim)
 	f.pending.Delete(claims.Key(claim))
 	testenv.Must(f.t, f.Engine.Bind(v.ID, v.Claim, &volume.Binding{
-		Annotations: records.LastingAnnotations(claim), Ephemeral: isEphemeral(claim),
+		Annotations: records.LastingAnnotations(claim), Ephemeral: claims.IsEphemeral(claim),
 	}))
 }
 

@@ -14,6 +14,7 @@ import (
 	"github.com/localpath-csi/localpath-csi/pkg/engine"
 	"github.com/localpath-csi/localpath-csi/pkg/kube/claims"
 	"github.com/localpath-csi/localpath-csi/pkg/kube/pvinfo"
+	"github.com/localpath-csi/localpath-csi/pkg/kube/schedule"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
 
@@ -33,11 +34,6 @@ func idsOf(group []member) (ids []volume.ID) {
 		ids = append(ids, m.ID)
 	}
 	return ids
-}
-
-func isEphemeral(claim *corev1.PersistentVolumeClaim) bool {
-	owner := metav1.GetControllerOf(claim)
-	return owner != nil && owner.Kind == "Pod"
 }
 
 func (s *Service) resolve(ctx context.Context, id volume.ID, keeping volume.Keeping) (member, error) {
@@ -81,10 +77,10 @@ func (s *Service) resolveClaim(ctx context.Context, name volume.Claim, keeping v
 	if !known {
 		return m, volume.ErrBusy.Errorf("the driver has yet to read the classes: try again")
 	}
-	parameters := parametersOf(recorded, class, isEphemeral(m.claim))
+	parameters := parametersOf(recorded, class, claims.IsEphemeral(m.claim))
 	m.plan = volume.PolicyOf(parameters, m.claim.Annotations).Of(keeping)
 	set := cmp.Or(m.claim.Annotations[volume.DriverName+"/"+string(keeping)], parameters[string(keeping)]) != ""
-	m.optedOut = m.plan.Schedule.Never() && (set || isEphemeral(m.claim))
+	m.optedOut = m.plan.Schedule.Never() && (set || claims.IsEphemeral(m.claim))
 	return m, nil
 }
 
@@ -141,7 +137,7 @@ func (s *Service) claimsOfPods(ctx context.Context, namespace string) (together 
 		return nil, fmt.Errorf("cannot list the pods of namespace %s: %w", namespace, err)
 	}
 	for i := range pods.Items {
-		if pod := &pods.Items[i]; pod.Status.Phase != corev1.PodSucceeded && pod.Status.Phase != corev1.PodFailed {
+		if pod := &pods.Items[i]; !schedule.Finished(pod) {
 			together = append(together, claims.Of(pod))
 		}
 	}

@@ -17,7 +17,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/klog/v2"
 
@@ -84,11 +83,11 @@ func (s *Service) worker(ctx context.Context, keeping volume.Keeping) (backup.Cl
 	defer cancel()
 	c := backup.Client{Keeping: keeping, HostRoot: s.hostRoot}
 	if s.cluster.Load() == nil {
-		system, err := s.client.Namespaces().Get(ctx, metav1.NamespaceSystem)
+		id, err := s.client.ClusterID(ctx)
 		if err != nil {
 			return c, fmt.Errorf("cannot read the cluster's identity: %w", err)
 		}
-		s.cluster.Store(new(string(system.UID)))
+		s.cluster.Store(&id)
 	}
 	switch c.Cluster = *s.cluster.Load(); keeping {
 	case volume.Snapshots:

@@ -168,9 +168,6 @@ func (s *Service) Create(
 
 // Replace gives claims earlier data in place, and describes what they had.
 func (s *Service) Replace(ctx context.Context, asked nodeapi.Replace, progress Progress) ([]engine.Volume, error) {
-	if len(asked.Volumes) == 0 {
-		return nil, volume.ErrInvalid.Errorf("name a volume whose data is to be replaced")
-	}
 	var members []member
 	var replacements []engine.Replacement
 	for _, r := range asked.Volumes {

@@ -43,7 +43,7 @@ func (s *Service) Plan(ctx context.Context, request engine.Request) (engine.Find
 		}
 		name = final
 	}
-	policy := policyOf(request.Class.Parameters, nil, claim.Annotations, isEphemeral(claim))
+	policy := policyOf(request.Class.Parameters, nil, claim.Annotations, claims.IsEphemeral(claim))
 	if policy.RestoreProblem != nil {
 		return nil, fmt.Errorf("claim %s gets no volume: %w", name, policy.RestoreProblem)
 	}

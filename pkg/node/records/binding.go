@@ -9,6 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/localpath-csi/localpath-csi/pkg/kube/claims"
 	"github.com/localpath-csi/localpath-csi/pkg/kube/pvinfo"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
@@ -61,9 +62,8 @@ func withVolume(binding volume.Binding, pv *corev1.PersistentVolume) *volume.Bin
 }
 
 func bindingOf(pv *corev1.PersistentVolume, claim *corev1.PersistentVolumeClaim) *volume.Binding {
-	owner := metav1.GetControllerOf(claim)
 	return withVolume(volume.Binding{
-		Labels: claim.Labels, Annotations: LastingAnnotations(claim), Ephemeral: owner != nil && owner.Kind == "Pod",
+		Labels: claim.Labels, Annotations: LastingAnnotations(claim), Ephemeral: claims.IsEphemeral(claim),
 	}, pv)
 }
 
