@@ -3,6 +3,8 @@
 package engine
 
 import (
+	"errors"
+	"fmt"
 	"testing"
 	"time"
 
@@ -37,11 +39,15 @@ func TestVMAReplacedQuotaHasItsLimitAndLeavesNoProject(t *testing.T) {
 			n.wantEmptied()
 		}
 		for s := range n.pool.Stores {
-			testenv.Must(t, s.Disk.Root().EachQuota(1<<24, func(project uint32, q linux.Quota) {
-				if q != (linux.Quota{}) {
-					t.Errorf("project %d is left with %+v", project, q)
-				}
-			}))
+			// XFS frees a removed inode in the background, and its project counts it until then.
+			testenv.Eventually(t, func() (left error) {
+				err := s.Disk.Root().EachQuota(1<<24, func(project uint32, q linux.Quota) {
+					if q != (linux.Quota{}) {
+						left = errors.Join(left, fmt.Errorf("project %d is left with %+v", project, q))
+					}
+				})
+				return errors.Join(err, left)
+			})
 		}
 	})
 }
