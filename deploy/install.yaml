@@ -209,6 +209,15 @@ spec:
                 type: array
               disksOnline:
                 type: string
+              guarded:
+                description: The volumes whose pods the node stops when it is cut
+                  off.
+                items:
+                  description: |-
+                    ID names one volume as DISK-NONCE-KEY, and is safe as a file name.
+                    The nonce keeps a late call for a deleted volume away from a new one of the same name.
+                  type: string
+                type: array
               keptData:
                 description: KeptData lets other nodes keep a claim from starting
                   empty while this one has its data.
@@ -288,6 +297,11 @@ spec:
                       description: What keeps the source from its last pass, when
                         no mount of the driver's does.
                       type: string
+                    instant:
+                      description: 'With that, in a failover: the instant that the
+                        copy holds, and for a standby its StandbyReport.LossSeconds.'
+                      format: date-time
+                      type: string
                     kept:
                       description: The source, for as long as it waits for its copy
                         to be in service.
@@ -307,6 +321,9 @@ spec:
                       - id
                       - path
                       type: object
+                    lossSeconds:
+                      format: int64
+                      type: integer
                     permanent:
                       description: More tries will not help.
                       type: boolean
@@ -322,6 +339,49 @@ spec:
               pod:
                 description: The driver's pod.
                 type: string
+              standbys:
+                additionalProperties:
+                  description: StandbyReport is what a node says of a standby that
+                    is assigned to it. It does not change while rounds go well.
+                  properties:
+                    expired:
+                      description: The primary stops its own pods when it is cut off,
+                        and has been silent for so long that it must have.
+                      type: boolean
+                    instant:
+                      description: The instant that the copy holds. It is the same
+                        in a group, unless that has no whole generation in common.
+                      format: date-time
+                      type: string
+                    lossSeconds:
+                      description: From that instant to the primary's last sign of
+                        life.
+                      format: int64
+                      type: integer
+                    quiet:
+                      description: It does not hear the primary. Only then are the
+                        fields below set.
+                      type: boolean
+                    refusal:
+                      description: Why this node cannot keep the copy, as for a lack
+                        of room. Another node should be tried.
+                      type: string
+                    source:
+                      description: Of the assignment.
+                      type: string
+                    token:
+                      type: string
+                    whole:
+                      description: It has a whole generation that was sent under that
+                        assignment.
+                      type: boolean
+                  required:
+                  - source
+                  - token
+                  type: object
+                description: The standbys that are assigned to the node, by their
+                  PV.
+                type: object
               transferKey:
                 description: The fingerprint of the key with which that pod talks
                   to other nodes.
@@ -371,6 +431,10 @@ spec:
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
+    - jsonPath: .spec.failover
+      name: Failover
+      priority: 1
+      type: string
     - jsonPath: .status.conditions[0].message
       name: Message
       priority: 1
@@ -431,9 +495,26 @@ spec:
                 x-kubernetes-validations:
                 - message: 'spec.claims is fixed: make a new move'
                   rule: self == oldSelf
+              failover:
+                description: Makes the move a failover, which takes nothing from the
+                  source. Each volume of the plan then has a content.
+                enum:
+                - Tainted
+                - Deleted
+                - Silent
+                - NotReady
+                - DiskLost
+                - Drained
+                - Requested
+                type: string
               force:
                 description: Also stop pods that nothing would make again.
                 type: boolean
+              maxLossSeconds:
+                description: In a failover, the most that a standby may have lost.
+                  Without it any whole copy will do.
+                format: int64
+                type: integer
               plan:
                 description: The exact volumes to move, which the kubectl plugin gives
                   in place of claims.
@@ -459,6 +540,14 @@ spec:
                           type: object
                         claimUID:
                           description: Empty unless the PV was bound.
+                          type: string
+                        content:
+                          description: The controller sets it to Standby if the destination
+                            has one.
+                          enum:
+                          - Standby
+                          - Backup
+                          - Empty
                           type: string
                         copy:
                           description: The volume on the destination. The controller
@@ -506,6 +595,9 @@ spec:
                           description: |-
                             ID names one volume as DISK-NONCE-KEY, and is safe as a file name.
                             The nonce keeps a late call for a deleted volume away from a new one of the same name.
+                          type: string
+                        token:
+                          description: Of the assignment, with the content Standby.
                           type: string
                         uid:
                           description: |-
@@ -626,6 +718,14 @@ spec:
                 type: string
               from:
                 type: string
+              instant:
+                description: 'In a failover, from the commit on: the instant of the
+                  oldest content, and the most that a standby has lost.'
+                format: date-time
+                type: string
+              lossSeconds:
+                format: int64
+                type: integer
               note:
                 description: What an ended move has left for a node that is away.
                 type: string
@@ -690,6 +790,14 @@ spec:
                     claimUID:
                       description: Empty unless the PV was bound.
                       type: string
+                    content:
+                      description: The controller sets it to Standby if the destination
+                        has one.
+                      enum:
+                      - Standby
+                      - Backup
+                      - Empty
+                      type: string
                     copy:
                       description: The volume on the destination. The controller writes
                         it together with the phase Committed.
@@ -734,6 +842,9 @@ spec:
                       description: |-
                         ID names one volume as DISK-NONCE-KEY, and is safe as a file name.
                         The nonce keeps a late call for a deleted volume away from a new one of the same name.
+                      type: string
+                    token:
+                      description: Of the assignment, with the content Standby.
                       type: string
                     uid:
                       description: |-

@@ -69,6 +69,12 @@ var classParameters = map[string]func(*Class, string) error{
 	backupKeepKey:     checkWith(ParseRetention),
 	snapshotKeepKey:   checkWith(ParseRetention),
 	restoreKey:        checkWith(parseRestore),
+	standbyKey:        checkWith(parseStandby),
+	failoverKey:       checkWith(parseFailover),
+	maxDataLossKey:    checkWith(parseMaxDataLoss),
+	onNodeLossKey:     checkWith(parseOnNodeLoss),
+	nodeLossAfterKey:  checkWith(parseNodeLossAfter),
+	onDrainKey:        checkWith(parseOnDrain),
 }
 
 // checkWith is for a parameter that is read later, from Parameters.

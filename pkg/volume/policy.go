@@ -2,7 +2,6 @@ package volume
 
 import (
 	"cmp"
-	"errors"
 	"slices"
 	"strings"
 )
@@ -58,13 +57,7 @@ var (
 
 // PolicyOf reads a class's parameters and a claim's annotations, which override them.
 func PolicyOf(parameters, annotations map[string]string) Policy {
-	s := settings{parameters: parameters, annotations: annotations}
-	for key := range annotations {
-		if IsPolicyAnnotation(key) {
-			s.keys = append(s.keys, key)
-		}
-	}
-	slices.Sort(s.keys)
+	s := newSettings(parameters, annotations)
 
 	p := Policy{Snapshots: Plan{Keep: defaultSnapshotKeep}, Backups: Plan{Keep: defaultBackupKeep}}
 	s.readPlan(&p.Snapshots, snapshotKey, snapshotKeepKey)
@@ -77,7 +70,7 @@ func PolicyOf(parameters, annotations map[string]string) Policy {
 	return p
 }
 
-// IsPolicyAnnotation reports whether PolicyOf reads an annotation, if only to say that its name is wrong.
+// IsPolicyAnnotation reports whether PolicyOf or ProtectionOf reads an annotation, if only to find its name wrong.
 func IsPolicyAnnotation(key string) bool { return settingMeant(key) != "" }
 
 func settingMeant(key string) string {
@@ -85,7 +78,10 @@ func settingMeant(key string) string {
 	if !ours {
 		return ""
 	}
-	for _, known := range [...]string{backupKey, snapshotKey, backupKeepKey, snapshotKeepKey, restoreKey} {
+	for _, known := range [...]string{
+		backupKey, snapshotKey, backupKeepKey, snapshotKeepKey, restoreKey,
+		standbyKey, failoverKey, maxDataLossKey, onNodeLossKey, nodeLossAfterKey, onDrainKey,
+	} {
 		if strings.EqualFold(name, known) {
 			return known
 		}
@@ -101,6 +97,17 @@ func settingMeant(key string) string {
 type settings struct {
 	parameters, annotations map[string]string
 	keys                    []string // of the policy's annotations
+}
+
+func newSettings(parameters, annotations map[string]string) settings {
+	s := settings{parameters: parameters, annotations: annotations}
+	for key := range annotations {
+		if IsPolicyAnnotation(key) {
+			s.keys = append(s.keys, key)
+		}
+	}
+	slices.Sort(s.keys)
+	return s
 }
 
 func (s settings) readPlan(plan *Plan, scheduleKey, keepKey string) (validSchedule bool) {
@@ -138,12 +145,4 @@ func readSetting[T any](s settings, name string, value T, parse func(string) (T,
 		}
 	}
 	return value, cmp.Or(problem, misnamed)
-}
-
-func parseRestore(text string) (RestoreMode, error) {
-	switch mode := RestoreMode(strings.ToLower(strings.TrimSpace(text))); mode {
-	case RestoreAuto, RestoreLatest, RestoreNever:
-		return mode, nil
-	}
-	return "", errors.New("use auto, latest or never")
 }

@@ -34,6 +34,8 @@ const (
 	Incoming State = "incoming" // being filled from another node
 	Arrived  State = "arrived"  // whole, and waiting for its PV
 	Fenced   State = "fenced"   // leaving, so it gets no new mount
+
+	Standby State = "standby" // another node's volume as of its last round; a move makes it Arrived
 )
 
 // Moving reports whether the state is one of a move.
@@ -98,6 +100,13 @@ type Volume struct {
 	Source ID   `json:"source,omitempty"`
 	// Move names the move that brought it from its Source.
 	Move string `json:"move,omitempty"`
+	// Standby is set for a volume that began as one. It counts in the states Standby and Arrived.
+	Standby *StandbyCopy `json:"standby,omitempty"`
+	// Guarded marks a volume whose standby may be promoted on silence, so each mount needs proof that it has not been.
+	Guarded bool `json:"guarded,omitempty"`
+	// Diverged marks a volume whose place a failover has taken. It may hold writes that no other copy has.
+	Diverged bool `json:"diverged,omitempty"`
+
 	// A Snapshot is never mounted for a pod and never changes. Its Size and Claim are its source's.
 	Snapshot bool `json:"snapshot,omitempty"`
 	// Used is how much a snapshot holds, and Shared how much of that is still blocks of a hard volume.

@@ -67,6 +67,8 @@ type Volume struct {
 	Backups   *Scheduled `json:"backups,omitempty"`
 	Snapshots *Scheduled `json:"scheduledSnapshots,omitempty"`
 
+	// Standby is nil for a volume that neither has one nor is one.
+	Standby *Standby `json:"standby,omitempty"`
 	// AcceptedFrom is the node from which a person has said that its disk came.
 	AcceptedFrom string `json:"acceptedFrom,omitempty"`
 }
@@ -85,6 +87,8 @@ type Inventory struct {
 	Snapshots []Volume `json:"snapshots,omitempty"`
 	// Arriving are the incoming and arrived copies of moves. A fenced source is among the Volumes.
 	Arriving []Volume `json:"arriving,omitempty"`
+	// Standbys are the copies that this node keeps of other nodes' volumes. Each one's Source is its primary.
+	Standbys []Volume `json:"standbys,omitempty"`
 	// Strays are the paths that belong to no volume.
 	Strays []string `json:"strays,omitempty"`
 }
@@ -94,6 +98,8 @@ type Trashed struct {
 	Volume
 	Expires time.Time `json:"expires,omitzero"` // zero is never
 	Spare   bool      `json:"spare,omitempty"`  // a move has left it, so it lacks what was written since
+	// Diverged is set for a volume whose place a failover has taken. It may hold writes that no other copy has.
+	Diverged bool `json:"diverged,omitempty"`
 	// Replaced is set for data whose place a revert or a restore has taken.
 	Replaced *volume.Replaced `json:"replaced,omitempty"`
 }

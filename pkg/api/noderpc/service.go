@@ -48,6 +48,11 @@ var (
 	DescribeMove   = Method[nodeapi.MoveRequest, nodeapi.MoveSource]("DescribeMove")
 	SendMove       = Stream[nodeapi.MoveRequest, None]("SendMove")
 	InService      = Method[volume.ID, bool]("InService")
+	GetFate        = Method[volume.ID, nodeapi.Fate]("GetFate")
+	// ReceiveRounds carries the format of package rounds.
+	ReceiveRounds = Stream[nodeapi.StandbyRequest, None]("ReceiveRounds")
+	// EchoPings sends each byte back for as long as the standby has not been promoted.
+	EchoPings = Stream[nodeapi.StandbyRequest, None]("EchoPings")
 )
 
 // ReserveGrowth is on the HTTP port.

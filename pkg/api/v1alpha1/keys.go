@@ -27,6 +27,10 @@ const (
 const (
 	// MovedFromAnnotation lists the volumes whose place this PV's volume has taken.
 	MovedFromAnnotation = prefix + "moved-from"
+	// FailedOverFromAnnotation lists those of them that may still be in service on a node that was lost.
+	FailedOverFromAnnotation = prefix + "failed-over-from"
+	// StandbyAnnotation is an Assignment.
+	StandbyAnnotation = prefix + "standby-at"
 	// ReplacesAnnotation is the UID of the PV that this one took the place of.
 	ReplacesAnnotation = prefix + "replaces"
 	// RetainedForAnnotation names the replacement that has set the policy Retain, and so tells that from a user's.

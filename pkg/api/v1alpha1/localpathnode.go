@@ -51,6 +51,10 @@ type LocalPathNodeStatus struct {
 	DisksOnline string       `json:"disksOnline,omitempty"`
 	KeptData    *KeptData    `json:"keptData,omitempty"`
 
+	// The standbys that are assigned to the node, by their PV.
+	Standbys map[string]StandbyReport `json:"standbys,omitempty"`
+	// The volumes whose pods the node stops when it is cut off.
+	Guarded []volume.ID `json:"guarded,omitempty"`
 	// The node's part in moves, by the move's ID and the PV.
 	Moves map[string]MoveReport `json:"moves,omitempty"`
 	// Renewed only while the node takes part in a move, so that the controller notices a dead driver in seconds.
@@ -98,6 +102,9 @@ type MoveReport struct {
 	Kept Location `json:"kept,omitzero"`
 	// The copy, once it is whole and synced.
 	Arrived Location `json:"arrived,omitzero"`
+	// With that, in a failover: the instant that the copy holds, and for a standby its StandbyReport.LossSeconds.
+	Instant     metav1.Time `json:"instant,omitzero"`
+	LossSeconds int64       `json:"lossSeconds,omitempty"`
 	// A phase from the commit on, once the node has taken its step of it.
 	Done MovePhase `json:"done,omitempty"`
 	// Why the last try failed.
@@ -106,9 +113,9 @@ type MoveReport struct {
 	Permanent bool `json:"permanent,omitempty"`
 }
 
-// DiffersFrom leaves out the count of bytes, on which no step depends.
+// DiffersFrom leaves out the count of bytes and the instant, on which no step waits.
 func (r MoveReport) DiffersFrom(other MoveReport) bool {
-	other.Bytes = r.Bytes
+	other.Bytes, other.Instant = r.Bytes, r.Instant
 	return r != other
 }
 

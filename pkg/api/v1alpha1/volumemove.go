@@ -21,6 +21,7 @@ import (
 // +kubebuilder:printcolumn:name=Phase,type=string,JSONPath=.status.phase
 // +kubebuilder:printcolumn:name=Progress,type=string,JSONPath=.status.progress
 // +kubebuilder:printcolumn:name=Age,type=date,JSONPath=.metadata.creationTimestamp
+// +kubebuilder:printcolumn:name=Failover,type=string,priority=1,JSONPath=.spec.failover
 // +kubebuilder:printcolumn:name=Message,type=string,priority=1,JSONPath=.status.conditions[0].message
 type VolumeMove struct {
 	metav1.TypeMeta   `json:",inline"`
@@ -52,6 +53,10 @@ type VolumeMoveSpec struct {
 	Claims []volume.Claim `json:"claims,omitempty"`
 	// The exact volumes to move, which the kubectl plugin gives in place of claims.
 	Plan *MovePlan `json:"plan,omitempty"`
+	// Makes the move a failover, which takes nothing from the source. Each volume of the plan then has a content.
+	Failover FailoverCause `json:"failover,omitempty"`
+	// In a failover, the most that a standby may have lost. Without it any whole copy will do.
+	MaxLossSeconds *int64 `json:"maxLossSeconds,omitempty"`
 	// The name of the node to move to.
 	// +kubebuilder:validation:MinLength=1
 	To string `json:"to"`
@@ -88,6 +93,10 @@ type MoveVolume struct {
 	Claim  volume.Claim `json:"claim,omitzero"`
 	// Empty unless the PV was bound.
 	ClaimUID types.UID `json:"claimUID,omitempty"`
+	// The controller sets it to Standby if the destination has one.
+	Content Content `json:"content,omitempty"`
+	// Of the assignment, with the content Standby.
+	Token string `json:"token,omitempty"`
 	// The volume on the destination. The controller writes it together with the phase Committed.
 	Copy Location `json:"copy,omitzero"`
 	// The volume on the source. The controller writes it together with the phase Reverting.
@@ -108,6 +117,7 @@ type MovePhase string
 const (
 	MoveStarting  MovePhase = "Starting"  // the controller locks the PVs
 	MoveCopying   MovePhase = "Copying"   // while the pods run
+	MovePromoting MovePhase = "Promoting" // in a failover, in place of Copying; it has no Stopping
 	MoveFencing   MovePhase = "Fencing"   // the source takes no new mount
 	MoveStopping  MovePhase = "Stopping"  // the pods are evicted, and the last changes sent
 	MoveCommitted MovePhase = "Committed" // the claims are bound on the destination, and the pods start
@@ -119,7 +129,7 @@ const (
 
 // Undoable reports whether a move in this phase can still be cancelled.
 func (p MovePhase) Undoable() bool {
-	return slices.Contains([]MovePhase{"", MoveStarting, MoveCopying, MoveFencing, MoveStopping}, p)
+	return slices.Contains([]MovePhase{"", MoveStarting, MoveCopying, MovePromoting, MoveFencing, MoveStopping}, p)
 }
 
 // The types of conditions.
@@ -158,6 +168,10 @@ type VolumeMoveStatus struct {
 	Resumed metav1.MicroTime `json:"resumed,omitzero"`
 	// The spec's revertRequested, once the destination has outlived that request.
 	RevertDeclined metav1.MicroTime `json:"revertDeclined,omitzero"`
+
+	// In a failover, from the commit on: the instant of the oldest content, and the most that a standby has lost.
+	Instant     metav1.Time `json:"instant,omitzero"`
+	LossSeconds int64       `json:"lossSeconds,omitempty"`
 
 	// Bytes of the first pass that have been sent.
 	CopiedBytes int64 `json:"copiedBytes,omitempty"`
