@@ -75,6 +75,10 @@ type Spec struct {
 	Volumes        []*corev1.PersistentVolume // as they were read; they move together
 	BytesPerSecond int64                      // for all of them together; 0 is no limit
 	Force          bool                       // stop pods that nothing would make again
+
+	Failover       v1alpha1.FailoverCause      // empty for an ordinary move
+	MaxLossSeconds *int64                      // in a failover; with nil any whole standby will do
+	Contents       map[string]v1alpha1.Content // in a failover, by PV
 }
 
 // Plan checks a Spec, and gives what is stored of its volumes.
@@ -102,9 +106,30 @@ func (s Spec) Plan() (*v1alpha1.MovePlan, error) {
 		if pv.Status.Phase == corev1.VolumeBound && pv.Spec.ClaimRef != nil {
 			v.ClaimUID = pv.Spec.ClaimRef.UID
 		}
+		if v.Content = s.Contents[pv.Name]; v.Content == v1alpha1.ContentStandby {
+			if a, current := pvinfo.Assignment(pv); current && a.Node == s.To {
+				v.Token = a.Token
+			}
+		}
+		if err := CheckContent(v, s.Failover); err != nil {
+			return nil, err
+		}
 		plan.Volumes = append(plan.Volumes, v)
 	}
 	return plan, nil
+}
+
+// CheckContent refuses a volume of a plan whose content does not go with the kind of move.
+func CheckContent(v v1alpha1.MoveVolume, failover v1alpha1.FailoverCause) error {
+	switch {
+	case failover == "" && (v.Content != "" || v.Token != ""):
+		return fmt.Errorf("PV %s is given a content, which only a failover takes", v.PV)
+	case failover != "" && v.Content == "":
+		return fmt.Errorf("PV %s is given no content, which a failover needs", v.PV)
+	case v.Content == v1alpha1.ContentStandby && v.Token == "":
+		return fmt.Errorf("PV %s has no standby on the destination", v.PV)
+	}
+	return nil
 }
 
 // Begin asks for a move and gives its name. It fails if one of the PVs is in a move that has not ended.
@@ -127,7 +152,7 @@ func (s Store) Begin(ctx context.Context, spec Spec) (name string, err error) {
 	}
 	m := &v1alpha1.VolumeMove{Spec: v1alpha1.VolumeMoveSpec{
 		Plan: plan, To: spec.To, BytesPerSecond: spec.BytesPerSecond, Force: spec.Force,
-		TTLSecondsAfterFinished: new(int32(keepSeconds)),
+		Failover: spec.Failover, MaxLossSeconds: spec.MaxLossSeconds, TTLSecondsAfterFinished: new(int32(keepSeconds)),
 	}}
 	m.Name = "move-" + strings.ToLower(rand.Text()[:10])
 	return m.Name, s.Moves.Create(ctx, m)

@@ -30,6 +30,12 @@ type Summary struct {
 	Note   string // what an ended move has left for a node that is away
 	// Downtime is from the first eviction until a pod ran on To. It is 0 if no pod was seen to do both.
 	Downtime time.Duration
+
+	Failover v1alpha1.FailoverCause // empty in an ordinary move
+	Contents []v1alpha1.Content     // one for each PV, and empty if that is sent from the source
+	// In a failover, from the commit on: the instant of the oldest content, and the most that a standby has lost.
+	Instant     time.Time
+	LossSeconds int64
 }
 
 // Get reads one move.
@@ -64,6 +70,7 @@ func Summarize(m *v1alpha1.VolumeMove) Summary {
 		Name: m.Name, From: status.From, To: m.Spec.To, Phase: status.Phase, Began: m.CreationTimestamp.Time,
 		Bytes: status.CopiedBytes, Total: status.TotalBytes, BytesPerSecond: m.Spec.BytesPerSecond,
 		Waiting: status.Waiting, Reason: status.Reason, Note: status.Note, Requested: m.Spec.Claims,
+		Failover: m.Spec.Failover, Instant: status.Instant.Time, LossSeconds: status.LossSeconds,
 	}
 	s.Moved = s.Ended() && s.Reason == ""
 	if !status.Resumed.IsZero() {
@@ -74,6 +81,7 @@ func Summarize(m *v1alpha1.VolumeMove) Summary {
 			v.Claim = volume.Claim{}
 		}
 		s.PVs, s.Sources, s.Claims = append(s.PVs, v.PV), append(s.Sources, v.Source), append(s.Claims, v.Claim)
+		s.Contents = append(s.Contents, v.Content)
 	}
 	return s
 }
@@ -92,6 +100,10 @@ func (s Summary) Includes(id volume.ID) bool {
 // Doing says in a few words where a move is.
 func (s Summary) Doing() string {
 	switch back := s.Phase == v1alpha1.MoveUndoing || s.Phase == v1alpha1.MoveReverting; {
+	case s.Moved && s.Failover != "":
+		return "failed over"
+	case s.Ended() && s.Failover != "":
+		return "not failed over: " + s.Reason
 	case s.Moved:
 		return "moved"
 	case s.Ended():
@@ -106,6 +118,12 @@ func (s Summary) Doing() string {
 		return "starting"
 	case s.Phase == v1alpha1.MoveCopying:
 		return "copying"
+	case s.Phase == v1alpha1.MovePromoting && slices.Contains(s.Contents, v1alpha1.ContentBackup):
+		return "restoring the last backup"
+	case s.Phase == v1alpha1.MovePromoting && slices.Contains(s.Contents, v1alpha1.ContentStandby):
+		return "promoting the standby"
+	case s.Phase == v1alpha1.MovePromoting:
+		return "making an empty volume"
 	case s.Phase == v1alpha1.MoveFencing || s.Phase == v1alpha1.MoveStopping:
 		return "taking the old copy out of use"
 	}

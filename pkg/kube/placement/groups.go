@@ -25,12 +25,7 @@ func (s *planner) groups() ([]*group, error) {
 	if err != nil {
 		return nil, err
 	}
-	consumersOf := map[string][]*consumer{}
-	for _, u := range s.consumers {
-		for _, pv := range s.movable(u) {
-			consumersOf[pv] = append(consumersOf[pv], u)
-		}
-	}
+	consumersOf := s.consumersByPV()
 	var groups []*group
 	groupOf := map[string]*group{}
 	for _, first := range asked {
@@ -43,6 +38,16 @@ func (s *planner) groups() ([]*group, error) {
 		s.findEndedMove(g)
 	}
 	return groups, nil
+}
+
+func (s *planner) consumersByPV() map[string][]*consumer {
+	consumersOf := map[string][]*consumer{}
+	for _, u := range s.consumers {
+		for _, pv := range s.movable(u) {
+			consumersOf[pv] = append(consumersOf[pv], u)
+		}
+	}
+	return consumersOf
 }
 
 func (s *planner) gather(first string, consumersOf map[string][]*consumer, groupOf map[string]*group) *group {

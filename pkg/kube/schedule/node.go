@@ -72,3 +72,10 @@ func affinityAllows(pod *corev1.Pod, node *corev1.Node) bool {
 func tolerates(pod *corev1.Pod, taint corev1.Taint) bool {
 	return scheduling.TolerationsTolerateTaint(klog.Background(), pod.Spec.Tolerations, &taint, true)
 }
+
+// OutOfService reports whether someone has stated, by a taint, that a node is off. The node may be nil.
+func OutOfService(node *corev1.Node) bool {
+	return node != nil && slices.ContainsFunc(node.Spec.Taints, func(taint corev1.Taint) bool {
+		return taint.Key == corev1.TaintNodeOutOfService
+	})
+}
