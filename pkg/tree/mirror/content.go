@@ -31,6 +31,7 @@ type Content struct {
 	ctx      context.Context
 	fd       int
 	progress func(bytes int64)
+	delta
 }
 
 // ReadAt fills the buffer, with zeros past the end of the file.

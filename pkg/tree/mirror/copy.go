@@ -5,7 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"hash/maphash"
+	"math/rand/v2"
 	"runtime"
 	"sync"
 	"sync/atomic"
@@ -47,7 +47,7 @@ func NewCopyTo(from tree.Place, to Sink, workers int, options Options) *Copy {
 	if options.OnRead == nil {
 		options.OnRead = func(linux.FileID) {}
 	}
-	empty := &ledger{seed: maphash.MakeSeed(), entries: map[pathKey]version{}}
+	empty := &ledger{seed: rand.Uint64(), entries: map[pathKey]version{}}
 	return &Copy{from: from, to: to, workers: workers, options: options, ledger: empty}
 }
 
@@ -78,7 +78,7 @@ func (c *Copy) Pass(ctx context.Context, mode Mode) (Result, error) {
 }
 
 func (p *pass) run() (err error) {
-	if p.mode.ExpectsWriters() {
+	if p.mode.ExpectsWriters() && p.options.Start.IsZero() {
 		// Without this wait, a source whose writers have just gone quiet would fail pass after pass.
 		select {
 		case <-time.After(min(time.Until(time.Unix(0, p.lastChange.Load()).Add(writeDelay)), writeDelay)):
@@ -88,7 +88,8 @@ func (p *pass) run() (err error) {
 	} else if err := p.flushAll(); err != nil {
 		return err
 	}
-	if p.detector, err = StartDetector(p.from.Dir, p.mode, p.options.MmapTimes, time.Now()); err != nil {
+	start := cmp.Or(p.options.Start, time.Now())
+	if p.detector, err = StartDetector(p.from.Dir, p.mode, p.options.MmapTimes, start); err != nil {
 		return err
 	}
 	if err := p.to.Begin(p.ctx, p.mode); err != nil {
@@ -115,8 +116,8 @@ func (p *pass) copyTree() error {
 	}
 	workers.Go(func() error {
 		defer close(p.batches)
-		if err := (&scanner{pass: p}).run(); !errors.Is(err, tree.ErrMoved) {
-			return err
+		if err := (&scanner{pass: p}).run(); !errors.Is(err, tree.ErrMoved) || p.ledger.summer != nil {
+			return err // Contents would forget the blocks of all that the walk has not reached
 		}
 		p.inexact.Store(true)
 		return nil
@@ -151,11 +152,11 @@ func (p *pass) copyImage() error {
 		return err
 	}
 	if recorded, _ := p.ledger.visit(0); p.isUpToDate(recorded, &before) {
-		p.ledger.record(0, recorded)
+		p.ledger.keep(0, recorded)
 		return nil
 	}
 	p.changed.Add(1)
-	if err := p.to.Image(p.content(fd, before.Size)); err != nil {
+	if err := p.to.Image(p.content(0, fd, &before)); err != nil {
 		return err
 	}
 	if err := unix.Fstat(fd, &after); err != nil {
@@ -165,8 +166,12 @@ func (p *pass) copyImage() error {
 	return nil
 }
 
-func (p *pass) content(fd int, size int64) *Content {
-	return &Content{Size: size, ctx: p.ctx, fd: fd, progress: p.options.Progress}
+func (p *pass) content(key pathKey, fd int, s *unix.Stat_t) *Content {
+	c := &Content{Size: s.Size, ctx: p.ctx, fd: fd, progress: p.options.Progress}
+	if p.ledger.summer != nil {
+		c.delta = p.ledger.deltaOf(key, s)
+	}
+	return c
 }
 
 func (p *pass) isUpToDate(recorded version, s *unix.Stat_t) bool {
@@ -184,7 +189,8 @@ func (p *pass) checkUnchanged(before, after *unix.Stat_t) version {
 		}
 		return noVersion
 	}
-	if !p.detector.isRecordable(after) {
+	if lasting := p.ledger.summer != nil && p.mode != Held; !p.detector.isRecordable(after) &&
+		(!lasting || !p.detector.IsSettled(after)) {
 		return noVersion
 	}
 	return v

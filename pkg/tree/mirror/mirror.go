@@ -9,6 +9,7 @@ package mirror
 
 import (
 	"context"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -30,6 +31,8 @@ type Options struct {
 	OnRead func(linux.FileID)
 	// MmapTimes is what ProbeMmapTimes found on the source's filesystem.
 	MmapTimes MmapTimes
+	// Start, if set, is as for StartDetector. It is for a single pass.
+	Start time.Time
 }
 
 // Mode says what a pass may assume of the source's writers. Streams carry its number.

@@ -115,7 +115,7 @@ func (s *scanner) entry(dirfd int, name string) (descend bool, err error) {
 		return true, nil
 	}
 	if s.isUpToDate(recorded, &stat) && s.trySkip(s.current(), name, &stat) {
-		s.ledger.record(key, recorded)
+		s.ledger.keep(key, recorded)
 		return false, nil
 	}
 	s.pending = append(s.pending, entry{name, key, stat.Ino})

@@ -17,6 +17,8 @@ const (
 	nameBytes = 256
 )
 
+const openFlags = unix.O_RDWR | unix.O_NOFOLLOW | unix.O_NOATIME | unix.O_CLOEXEC
+
 func wholeBlocks(bytes int64) int64 { return (bytes + diskBlock - 1) &^ (diskBlock - 1) }
 
 func dataBytes(s *unix.Stat_t) int64 { return min(s.Blocks*512, wholeBlocks(s.Size)) }
@@ -82,17 +84,16 @@ func (d *TargetDir) File(name string, a *Attrs, from *Content) error {
 
 // Open gives the file that has the name if it can be patched, else a new one.
 func (d *TargetDir) Open(name string, a *Attrs) (*TargetFile, error) {
-	const flags = unix.O_RDWR | unix.O_NOFOLLOW | unix.O_NOATIME | unix.O_CLOEXEC
 	f := &TargetFile{target: d.target, Size: a.Size}
 	var found unix.Stat_t
 	patching := false
 	err := d.target.replace(d.fd, name, nameBytes, func() (err error) {
-		f.fd, err = unix.Openat(d.fd, name, flags|unix.O_CREAT|unix.O_EXCL, 0o600)
+		f.fd, err = unix.Openat(d.fd, name, openFlags|unix.O_CREAT|unix.O_EXCL, 0o600)
 		patching = errors.Is(err, unix.EEXIST) && !d.target.reflinks &&
 			unix.Fstatat(d.fd, name, &found, unix.AT_SYMLINK_NOFOLLOW) == nil && tree.IsFile(&found) &&
 			d.target.mayPatch(&found, a.Linked)
 		if patching {
-			f.fd, err = unix.Openat(d.fd, name, flags, 0)
+			f.fd, err = unix.Openat(d.fd, name, openFlags, 0)
 		}
 		return err
 	})
@@ -108,6 +109,26 @@ func (d *TargetDir) Open(name string, a *Attrs) (*TargetFile, error) {
 	if err := errors.Join(err, f.noteSource(a)); err != nil {
 		f.Close()
 		return nil, err
+	}
+	return f, nil
+}
+
+// OpenExisting is Open for a sender that knows what the file holds, and sends only the rest.
+func (d *TargetDir) OpenExisting(name string, a *Attrs) (*TargetFile, error) {
+	var found unix.Stat_t
+	err := unix.Fstatat(d.fd, name, &found, unix.AT_SYMLINK_NOFOLLOW)
+	if err != nil || !tree.IsFile(&found) {
+		return nil, errors.Join(errors.New("the copy lacks a file that it was known to have"), err)
+	}
+	f := &TargetFile{target: d.target, Size: a.Size, OldSize: min(found.Size, a.Size)}
+	if f.fd, err = unix.Openat(d.fd, name, openFlags, 0); err != nil {
+		return nil, err
+	}
+	if found.Size > a.Size {
+		if err := f.shrink(func() error { return unix.Ftruncate(f.fd, a.Size) }); err != nil {
+			f.Close()
+			return nil, err
+		}
 	}
 	return f, nil
 }

@@ -130,10 +130,10 @@ func (p *pass) copyEntry(dir *openDir, e entry) error {
 	p.changed.Add(1)
 	var v version
 	if hasLinks(&before) {
-		v, err = p.copyLinked(dir, e.name, in, &before)
+		v, err = p.copyLinked(dir, e, in, &before)
 	} else {
 		p.count(&before)
-		v, err = p.copyInode(dir, e.name, in, &before)
+		v, err = p.copyInode(dir, e, in, &before)
 	}
 	if err != nil {
 		return fmt.Errorf("%q: %w", e.name, err)
@@ -142,12 +142,12 @@ func (p *pass) copyEntry(dir *openDir, e entry) error {
 	return nil
 }
 
-func (p *pass) copyLinked(dir *openDir, name string, in tree.Inode, before *unix.Stat_t) (version, error) {
-	link := &firstLink{at: dir.at, name: name, copied: make(chan struct{})}
+func (p *pass) copyLinked(dir *openDir, e entry, in tree.Inode, before *unix.Stat_t) (version, error) {
+	link := &firstLink{at: dir.at, name: e.name, copied: make(chan struct{})}
 	first := p.registerLink(before, link)
 	if first == link {
 		defer close(link.copied)
-		v, err := p.copyInode(dir, name, in, before)
+		v, err := p.copyInode(dir, e, in, before)
 		link.version, link.failed = v, err != nil
 		return v, err
 	}
@@ -162,17 +162,17 @@ func (p *pass) copyLinked(dir *openDir, name string, in tree.Inode, before *unix
 		p.checkUnchanged(before, before)
 		v = noVersion
 	}
-	return v, dir.to.Link(name, first.at.join(first.name))
+	return v, dir.to.Link(e.name, first.at.join(first.name))
 }
 
-func (p *pass) copyInode(dir *openDir, name string, in tree.Inode, before *unix.Stat_t) (version, error) {
+func (p *pass) copyInode(dir *openDir, e entry, in tree.Inode, before *unix.Stat_t) (version, error) {
 	a, err := ReadAttrs(before, in)
 	switch {
 	case err != nil:
 	case tree.IsFile(before):
-		err = dir.to.File(name, a, p.content(in.Fd, before.Size))
+		err = dir.to.File(e.name, a, p.content(e.key, in.Fd, before))
 	default:
-		err = dir.to.Special(name, a)
+		err = dir.to.Special(e.name, a)
 	}
 	if err != nil {
 		return noVersion, err

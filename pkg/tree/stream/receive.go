@@ -23,17 +23,22 @@ const maxHandles = 128
 // allowed. A place that is one file must be as large as the source. Progress is called for the data that arrives.
 func Receive(ctx context.Context, conn io.ReadWriteCloser, to tree.Place, options mirror.Options) error {
 	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
-	r := &receiver{
-		wire: newWire(conn), to: to, options: options,
-		dirs: map[uint32]*mirror.TargetDir{}, files: map[uint32]openFile{},
-	}
-	r.target = mirror.NewTarget(to, mirror.Options{Reserve: r.reserve})
+	r := newReceiver(conn, to, options)
 	defer r.closeAll()
 	if err := r.run(ctx); err != nil {
 		r.wire.fail(err)
 		return cmp.Or(ctx.Err(), err)
 	}
 	return nil
+}
+
+func newReceiver(conn io.ReadWriter, to tree.Place, options mirror.Options) *receiver {
+	r := &receiver{
+		wire: newWire(conn), to: to, options: options,
+		dirs: map[uint32]*mirror.TargetDir{}, files: map[uint32]openFile{},
+	}
+	r.target = mirror.NewTarget(to, mirror.Options{Reserve: r.reserve})
+	return r
 }
 
 type receiver struct {
@@ -201,8 +206,12 @@ func (r *receiver) handleEntry(m message, dir *mirror.TargetDir) error {
 	}
 	_, taken := r.files[m.File]
 	switch kind := a.Mode & unix.S_IFMT; {
-	case m.Op == opOpen && kind == unix.S_IFREG && !taken:
-		f, err := dir.Open(m.name, a)
+	case (m.Op == opOpen || m.Op == opPatch) && kind == unix.S_IFREG && !taken:
+		open := dir.Open
+		if m.Op == opPatch {
+			open = dir.OpenExisting
+		}
+		f, err := open(m.name, a)
 		if err == nil {
 			r.files[m.File] = openFile{f, m.name, a}
 		}

@@ -49,6 +49,7 @@ const (
 	opFinish
 	opAnswer // File is that of the question
 	opFail   // the reason as data, from either side
+	opPatch  // as opOpen, for a file that must exist; only in a recording
 )
 
 type header struct {

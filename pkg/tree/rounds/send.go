@@ -1,0 +1,284 @@
+package rounds
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"encoding/json"
+	"errors"
+	"io"
+	"os"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/localpath-csi/localpath-csi/pkg/host/linux"
+	"github.com/localpath-csi/localpath-csi/pkg/tree"
+	"github.com/localpath-csi/localpath-csi/pkg/tree/mirror"
+	"github.com/localpath-csi/localpath-csi/pkg/tree/stream"
+)
+
+// Memory is what a primary knows of one standby, from one connection to the next. One Sender uses it at a time.
+type Memory struct {
+	// Contents is by generation. It has two while a commit is not answered.
+	Contents map[string]mirror.Contents
+	Bytes    int64 // about what the volume holds
+}
+
+// Sender is the primary's end.
+type Sender struct {
+	wire    *wire
+	members []*member
+	broken  error
+}
+
+type member struct {
+	memory *Memory
+	held   mirror.Contents // by the standby's data
+	direct bool            // it has no generation, so each pass changes that
+}
+
+// Connect finds out what the standbys hold. Closing the connection ends any call.
+func Connect(conn io.ReadWriteCloser, memories []*Memory) (*Sender, error) {
+	s := &Sender{wire: newWire(conn)}
+	var generations []string
+	text, err := s.wire.expect(kindHave)
+	if err != nil {
+		return nil, err
+	}
+	if json.Unmarshal(text, &generations) != nil || len(generations) != len(memories) {
+		return nil, errGarbled
+	}
+	for i, memory := range memories {
+		held, known := memory.Contents[generations[i]]
+		if memory.Contents = nil; !known {
+			if held, err = s.survey(i, mirror.NewRecipe(memory.Bytes)); err != nil {
+				return nil, err
+			}
+		}
+		m := &member{memory: memory, held: held, direct: generations[i] == ""}
+		if memory.Contents = map[string]mirror.Contents{}; !m.direct {
+			memory.Contents[generations[i]] = held
+		}
+		s.members = append(s.members, m)
+	}
+	return s, nil
+}
+
+func (s *Sender) survey(member int, recipe mirror.Recipe) (mirror.Contents, error) {
+	if err := s.wire.writeJSON(kindSurvey, member, recipe); err != nil {
+		return mirror.Contents{}, err
+	}
+	return mirror.ReadContents(&dataReader{wire: s.wire}, recipe)
+}
+
+// Broken says why the Sender is of no more use, or gives nil.
+func (s *Sender) Broken() error { return s.broken }
+
+// fail ends the connection, and prefers the standby's reason to what followed from that.
+func (s *Sender) fail(cause error) error {
+	if s.broken == nil {
+		const answerTimeout = 100 * time.Millisecond
+		defer time.AfterFunc(answerTimeout, func() { _ = s.wire.conn.Close() }).Stop()
+		if _, _, err := s.wire.read(); errors.As(err, new(standbyError)) {
+			cause = err
+		}
+		s.broken = cause
+		_ = s.wire.conn.Close()
+	}
+	return s.broken
+}
+
+// Source is one member as a round reads it.
+type Source struct {
+	From      tree.Place
+	MmapTimes mirror.MmapTimes
+	// Scratch takes what a paused pass finds, so that no pause waits for the network. Reserve comes before a write.
+	Scratch *linux.Dir
+	Reserve func(bytes int64, shared bool) error
+}
+
+// A Round makes passes, and ends with Commit or Abort. Flush comes before Commit, while its sources are open.
+type Round struct {
+	// Stopped says that a Held pass keeps no writer waiting.
+	Stopped bool
+
+	*Sender
+	ctx     context.Context
+	sources []Source
+	sent    []mirror.Contents // what each standby holds with the passes that it has been sent
+	spooled []spooled         // the last pass, if it was paused
+	began   time.Time         // the last pass
+	before  int64             // bytes on the wire
+
+	mu   sync.Mutex
+	read []linux.FileID
+}
+
+type spooled struct {
+	member    int
+	file      *os.File
+	recording *stream.Recording
+	contents  mirror.Contents
+}
+
+// Begin starts a round.
+func (s *Sender) Begin(ctx context.Context, sources []Source) *Round {
+	r := &Round{Sender: s, ctx: ctx, sources: sources, before: s.wire.sent}
+	for _, m := range s.members {
+		r.sent = append(r.sent, m.held)
+	}
+	return r
+}
+
+// Pass reports whether the passes so far give one instant of all members.
+func (r *Round) Pass(ctx context.Context, mode mirror.Mode) (exact bool, _ error) {
+	r.dropSpool()
+	for _, contents := range r.sent {
+		if mode == mirror.Live {
+			time.Sleep(time.Until(contents.QuietAt()))
+		}
+	}
+	r.began, r.read, exact = time.Now(), nil, true
+	for i, source := range r.sources {
+		options := mirror.Options{MmapTimes: source.MmapTimes, Start: r.began}
+		if options.MmapTimes == mirror.MmapTimesOnFlush { // the flush would come after the start, and pass for a write
+			options.MmapTimes = mirror.MmapTimesUnknown
+		}
+		if mode != mirror.Live {
+			options.OnRead = r.noteRead
+		}
+		pass := r.sendPass
+		if mode == mirror.Held && !r.Stopped {
+			pass = r.spoolPass
+		}
+		result, err := pass(ctx, i, mode, options)
+		if err != nil {
+			return false, err
+		}
+		exact = exact && result.Exact
+	}
+	return exact, nil
+}
+
+func (r *Round) noteRead(file linux.FileID) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.read = append(r.read, file)
+}
+
+// HasRead reports whether the last pass, which was not Live, has read any of these files.
+func (r *Round) HasRead(_ context.Context, files []linux.FileID) (bool, error) {
+	return sets.New(files...).HasAny(r.read...), nil
+}
+
+// passWriter announces a pass at its first byte, so one that has found no change costs the standby nothing.
+type passWriter struct {
+	wire   *wire
+	member int
+	began  bool
+}
+
+func (p *passWriter) Write(data []byte) (int, error) {
+	if !p.began {
+		p.began = true
+		if err := p.wire.write(kindPass, p.member, nil); err != nil {
+			return 0, err
+		}
+	}
+	return dataWriter{p.wire}.Write(data)
+}
+
+func (r *Round) sendPass(ctx context.Context, i int, mode mirror.Mode, options mirror.Options) (mirror.Result, error) {
+	to := &passWriter{wire: r.wire, member: i}
+	recording := stream.NewRecording(ctx, to)
+	defer context.AfterFunc(ctx, func() { _ = r.wire.conn.Close() })()
+	contents, result, err := r.sent[i].Pass(ctx, r.sources[i].From, recording, mode, options)
+	if err == nil && (result.Changed > 0 || to.began) {
+		err = cmp.Or(recording.Finish(), r.wire.write(kindEnd, i, nil))
+	}
+	if err != nil {
+		return result, r.fail(err)
+	}
+	r.sent[i] = contents
+	return result, nil
+}
+
+func (r *Round) spoolPass(ctx context.Context, i int, mode mirror.Mode, options mirror.Options) (mirror.Result, error) {
+	source := r.sources[i]
+	file, err := source.Scratch.Open("spool", os.O_RDWR|os.O_CREATE|os.O_TRUNC)
+	if err != nil {
+		return mirror.Result{}, err
+	}
+	r.spooled = append(r.spooled, spooled{member: i, file: file})
+	s := &r.spooled[len(r.spooled)-1]
+	s.recording = stream.NewRecording(r.ctx, reserving{file, source.Reserve})
+	s.recording.ReflinkIn, s.recording.Reserve = source.Scratch, source.Reserve
+	if err := unix.Unlinkat(source.Scratch.Fd(), "spool", 0); err != nil {
+		return mirror.Result{}, err
+	}
+	var result mirror.Result
+	s.contents, result, err = r.sent[i].Pass(ctx, source.From, s.recording, mode, options)
+	return result, err
+}
+
+func (r *Round) dropSpool() {
+	for _, s := range r.spooled {
+		s.recording.Close()
+		s.file.Close()
+	}
+	r.spooled = nil
+}
+
+// Flush sends the last pass, if that was paused.
+func (r *Round) Flush() error {
+	defer r.dropSpool()
+	defer context.AfterFunc(r.ctx, func() { _ = r.wire.conn.Close() })()
+	for _, s := range r.spooled {
+		if err := s.recording.Finish(); err != nil {
+			return err
+		}
+	}
+	for _, s := range r.spooled {
+		_, err := io.CopyBuffer(&passWriter{wire: r.wire, member: s.member},
+			io.NewSectionReader(s.file, 0, 1<<62), make([]byte, 256<<10))
+		if err = cmp.Or(err, r.wire.write(kindEnd, s.member, nil)); err != nil {
+			return r.fail(err)
+		}
+		r.sent[s.member] = s.contents
+	}
+	return nil
+}
+
+// Commit returns once every standby holds the instant of the last pass, which was exact.
+func (r *Round) Commit(final string) (instant time.Time, sentBytes int64, _ error) {
+	id := rand.Text()
+	for i, m := range r.members {
+		m.memory.Contents[id] = r.sent[i]
+	}
+	if err := r.wire.writeJSON(kindCommit, 0, commit{ID: id, Age: time.Since(r.began), Final: final}); err != nil {
+		return instant, 0, r.fail(err)
+	}
+	if _, err := r.wire.expect(kindEnd); err != nil {
+		return instant, 0, r.fail(err)
+	}
+	for i, m := range r.members {
+		m.held, m.direct, m.memory.Contents = r.sent[i], false, map[string]mirror.Contents{id: r.sent[i]}
+	}
+	return r.began, r.wire.sent - r.before, nil
+}
+
+// Abort leaves each standby with the generation that it had.
+func (r *Round) Abort() {
+	r.dropSpool()
+	if err := r.wire.write(kindAbort, 0, nil); err != nil {
+		_ = r.fail(err)
+	}
+	for i, m := range r.members {
+		if m.direct {
+			m.held = r.sent[i]
+		}
+	}
+}

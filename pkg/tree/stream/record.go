@@ -1,0 +1,167 @@
+package stream
+
+import (
+	"bufio"
+	"cmp"
+	"context"
+	"io"
+	"slices"
+	"sync"
+
+	"github.com/localpath-csi/localpath-csi/pkg/host/linux"
+	"github.com/localpath-csi/localpath-csi/pkg/tree"
+	"github.com/localpath-csi/localpath-csi/pkg/tree/mirror"
+)
+
+const (
+	// A smaller file is read about as quickly as it is reflinked, and a reflink slows its next writes.
+	minReflinkBytes = 64 << 20
+	maxReflinks     = maxHandles / 2
+)
+
+// A Recording is the mirror.Sink of one pass of mirror.Contents. It writes the messages of a stream that asks nothing,
+// for Replay. A small one stays in memory until Finish.
+type Recording struct {
+	*remote
+	// ReflinkIn, if set, lets large files be kept there as reflinks, and be read only by Finish. Reserve is asked first.
+	ReflinkIn *linux.Dir
+	Reserve   func(bytes int64, shared bool) error
+
+	ctx  context.Context
+	mu   sync.Mutex
+	kept []keptFile
+}
+
+type keptFile struct {
+	handle  uint32
+	content *mirror.Content
+	release func()
+}
+
+// NewRecording makes one that lasts as long as ctx, and must be closed.
+func NewRecording(ctx context.Context, to io.Writer) *Recording {
+	return &Recording{remote: &remote{wire: &wire{out: bufio.NewWriterSize(to, 128<<10)}}, ctx: ctx}
+}
+
+func (r *Recording) End() error { return nil }
+
+func (r *Recording) Image(from *mirror.Content) error {
+	file := r.handles.Add(1)
+	if err := r.send(header{Op: opImage, File: file, Length: from.Size}, "", nil); err != nil {
+		return err
+	}
+	return r.content(file, from)
+}
+
+func (r *Recording) OpenDir() (mirror.SinkDir, error) {
+	d := remoteDir{r.remote, r.handles.Add(1)}
+	return recordedDir{d, r}, r.send(header{Op: opOpenDir, Dir: d.handle}, "", nil)
+}
+
+type recordedDir struct {
+	remoteDir
+	recording *Recording
+}
+
+func (d recordedDir) File(name string, a *mirror.Attrs, from *mirror.Content) error {
+	h := header{Op: opOpen, Dir: d.handle, File: d.handles.Add(1)}
+	if from.HasBase() {
+		h.Op = opPatch
+	}
+	if err := d.send(h, name, encodeAttrs(a)); err != nil {
+		return err
+	}
+	return d.recording.content(h.File, from)
+}
+
+func (r *Recording) content(file uint32, from *mirror.Content) error {
+	if r.ReflinkIn != nil && from.Size >= minReflinkBytes && r.keep(file, from) {
+		return nil
+	}
+	return r.sendChanges(file, from)
+}
+
+func (r *Recording) keep(file uint32, from *mirror.Content) bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if len(r.kept) >= maxReflinks || r.Reserve(from.Size, true) != nil {
+		return false
+	}
+	kept, release := from.Reflink(r.ctx, r.ReflinkIn)
+	giveBack := func() { _ = r.Reserve(-from.Size, true) }
+	if kept == nil {
+		giveBack()
+		return false
+	}
+	r.kept = append(r.kept, keptFile{file, kept, sync.OnceFunc(func() { release(); giveBack() })})
+	return true
+}
+
+func (r *Recording) sendChanges(file uint32, from *mirror.Content) error {
+	err := from.EachChange(func(data []byte, offset int64) error {
+		return r.send(header{Op: opWrite, File: file, Offset: offset}, "", data)
+	}, func(offset, length int64) error {
+		return r.send(header{Op: opZero, File: file, Offset: offset, Length: length}, "", nil)
+	})
+	if err != nil {
+		return err
+	}
+	return r.send(header{Op: opClose, File: file}, "", nil)
+}
+
+// Finish follows a pass that has succeeded, and writes the rest.
+func (r *Recording) Finish() error {
+	for _, file := range r.kept {
+		if err := r.sendChanges(file.handle, file.content); err != nil {
+			return err
+		}
+		file.release()
+	}
+	return cmp.Or(r.send(header{Op: opEnd}, "", nil), r.wire.out.Flush())
+}
+
+// Close frees the reflinks.
+func (r *Recording) Close() {
+	for _, file := range r.kept {
+		file.release()
+	}
+}
+
+// Replay applies a Recording, as carefully as Receive does a stream, and syncs nothing. One that was cut short, even by
+// a power cut, gives the same result when it is replayed again.
+func Replay(ctx context.Context, from io.Reader, to tree.Place, options mirror.Options) error {
+	return replayOps(ctx, from, to, options, func(op) bool { return true })
+}
+
+// ReplayRemovals applies only what a Recording removes. Before Replay, it keeps a file that has gone to another
+// directory from taking its room twice.
+func ReplayRemovals(ctx context.Context, from io.Reader, to tree.Place) error {
+	removals := []op{opDown, opUp, opList, opKeep, opKeepDir, opPrune}
+	return replayOps(ctx, from, to, mirror.Options{}, func(o op) bool { return slices.Contains(removals, o) })
+}
+
+func replayOps(ctx context.Context, from io.Reader, to tree.Place, options mirror.Options, only func(op) bool) error {
+	r := newReceiver(struct {
+		io.Reader
+		io.Writer
+	}{from, io.Discard}, to, options)
+	defer r.closeAll()
+	for {
+		m, err := r.wire.read()
+		switch {
+		case cmp.Or(err, ctx.Err()) != nil:
+			return cmp.Or(err, ctx.Err())
+		case m.Op == opBegin && !r.inPass:
+			r.inPass, err = true, r.target.Begin(ctx, mirror.Live)
+		case !r.inPass || len(r.dirs)+len(r.files) > maxHandles:
+			return errGarbled
+		case m.Op == opEnd:
+			return nil
+		case only(m.Op):
+			err = r.handle(m)
+		}
+		if err != nil {
+			return err
+		}
+	}
+}
