@@ -1,4 +1,4 @@
-// Package cgroup finds, freezes and joins control groups of version 1 and 2, by their paths on the host.
+// Package cgroup finds, freezes, marks, kills and joins control groups of version 1 and 2, by their paths on the host.
 package cgroup
 
 import (

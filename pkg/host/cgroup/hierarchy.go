@@ -19,6 +19,9 @@ const (
 	maxSearched    = 50_000
 )
 
+// ErrNoFreezer says that no hierarchy can freeze.
+var ErrNoFreezer = errors.New("the node has no cgroup freezer under " + mountPoint)
+
 // FreezerRoot gives the path of the hierarchy that can freeze.
 func FreezerRoot(host *linux.Dir) (string, error) {
 	// These are of version 1, of version 2, and of version 2 beside a version 1 that has no freezer.
@@ -35,7 +38,7 @@ func FreezerRoot(host *linux.Dir) (string, error) {
 			return root, nil
 		}
 	}
-	return "", errors.New("the node has no cgroup freezer under " + mountPoint)
+	return "", ErrNoFreezer
 }
 
 // Walk visits root and the groups below it. It opens each by its path, since kind binds some over themselves.

@@ -1,8 +1,10 @@
 package pause
 
 import (
+	"errors"
 	"fmt"
 	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/localpath-csi/localpath-csi/pkg/host/cgroup"
@@ -23,6 +25,11 @@ var (
 	allPodsCgroup = regexp.MustCompile(`/kubepods$|[/-]kubepods\.slice$`)
 )
 
+var (
+	errNoKubepods = errors.New("the node has no kubepods cgroup")
+	errOwnPod     = errors.New("the driver's own pod uses it")
+)
+
 // podIn gives the UID that podMount or podCgroup finds in a path, or "".
 func podIn(pattern *regexp.Regexp, name string) string {
 	match := pattern.FindStringSubmatch(name)
@@ -35,20 +42,28 @@ func podIn(pattern *regexp.Regexp, name string) string {
 // IsPodMount reports whether a mount point is one that a kubelet has made for a pod.
 func IsPodMount(point string) bool { return podMount.MatchString(point) }
 
-func podsOf(mountPoints []string) (map[string]bool, error) {
-	pods := map[string]bool{}
+// podsOf gives the pods that it can tell, also with an error.
+func podsOf(mountPoints []string) (pods map[string]bool, err error) {
+	pods = map[string]bool{}
 	for _, point := range mountPoints {
 		uid := podIn(podMount, point)
-		if uid == "" {
-			return nil, fmt.Errorf("it is mounted at %q, which is no pod's", point)
+		if uid != "" {
+			pods[uid] = true
+		} else if err == nil {
+			err = fmt.Errorf("it is mounted at %q, which is no pod's", point)
 		}
-		pods[uid] = true
 	}
-	return pods, nil
+	return pods, err
 }
 
 // findCgroups gives the paths of the pods' cgroups on the host. A pod that is not running may have none.
-func findCgroups(host *linux.Dir, pods map[string]bool) (found []string, err error) {
+func findCgroups(host *linux.Dir, pods map[string]bool) ([]string, error) {
+	all, err := podCgroups(host)
+	return slices.DeleteFunc(all, func(name string) bool { return !pods[podIn(podCgroup, name)] }), err
+}
+
+// podCgroups gives the paths of the cgroups of all pods.
+func podCgroups(host *linux.Dir) (found []string, err error) {
 	root, err := cgroup.FreezerRoot(host)
 	if err != nil {
 		return nil, err
@@ -57,15 +72,28 @@ func findCgroups(host *linux.Dir, pods map[string]bool) (found []string, err err
 	err = cgroup.Walk(host, root, func(name string, _ *cgroup.Group) (descend bool, _ error) {
 		sawPods = sawPods || allPodsCgroup.MatchString(name)
 		uid := podIn(podCgroup, name)
-		if pods[uid] {
+		if uid != "" {
 			found = append(found, name)
 		}
 		return uid == "", nil // the names below a pod's cgroup may be the pod's choice
 	})
 	if err == nil && !sawPods {
-		err = fmt.Errorf("the node has no kubepods cgroup under %s: its kubelet needs cgroupsPerQOS", root)
+		err = fmt.Errorf("%w under %s: its kubelet needs cgroupsPerQOS", errNoKubepods, root)
 	}
 	return found, err
+}
+
+// noPodsAtAll reports whether an error of podCgroups leaves no cgroup unseen.
+func noPodsAtAll(err error) bool {
+	return errors.Is(err, errNoKubepods) || errors.Is(err, cgroup.ErrNoFreezer)
+}
+
+func refuseOwnPod(host *linux.Dir, name string) error {
+	own, err := cgroup.ContainsSelf(host, name)
+	if own {
+		return errOwnPod
+	}
+	return err
 }
 
 // MappedByOthers lists the files that processes outside the pods of these mount points have mapped for writing.

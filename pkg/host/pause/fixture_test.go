@@ -48,6 +48,7 @@ func TestMain(m *testing.M) {
 }
 
 // pauseForEver is the whole life of a driver process: it pauses a pod by its UID, or a filesystem by its path.
+// With "kill " or "guard " before a UID it does that instead.
 func pauseForEver(hostPath, state, what string) error {
 	_, _ = bufio.NewReader(os.Stdin).ReadString('\n') // the test may first move this process
 	host, err := linux.OpenDir(hostPath, nil)
@@ -57,6 +58,13 @@ func pauseForEver(hostPath, state, what string) error {
 	p, err := Open(host, state)
 	if err != nil {
 		return err
+	}
+	if uid, ok := strings.CutPrefix(what, "kill "); ok {
+		return p.Kill(mountsOf(uid))
+	}
+	if uid, ok := strings.CutPrefix(what, "guard "); ok {
+		fmt.Println(p.Guard(permit(shortPermit, uid)))
+		time.Sleep(ample)
 	}
 	work := func(ctx context.Context) error {
 		fmt.Println("paused")

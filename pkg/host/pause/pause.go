@@ -1,8 +1,13 @@
 // Package pause freezes a volume's writers for a bounded time, and thaws them even if the driver is killed meanwhile.
+// It also fences pods: it freezes those whose permit has run out, and kills those that must never write again.
 //
 // A hold freezes either the cgroups of the pods or the volume's own filesystem. Before it does, a note of what will be
 // frozen goes to a watchdog process, which thaws if the driver dies or hangs, and to the state folder, for the next
-// driver. One pause runs at a time, under the Pauser's only lock.
+// driver. One pause runs at a time, under the Pauser's lock.
+//
+// Permits are enforced by one deadman process, which lives only while there are any, and outlives the driver. The next
+// driver's deadman ends it. Marks on the cgroups keep a pause and the deadman from thawing what the other holds.
+// Neither permits nor marks are on disk, so a reboot ends them.
 package pause
 
 import (
@@ -32,6 +37,7 @@ type Pauser struct {
 	host   *linux.Dir
 	ctx    context.Context // ends with Close
 	cancel context.CancelFunc
+	fence  fence
 	// locked is a mutex whose wait can be cancelled. It is held for a whole pause, and guards the fields below.
 	locked      chan struct{}
 	notes       noteFile
@@ -52,7 +58,7 @@ type hold interface {
 // Open thaws whatever a killed driver left frozen, so call it with the state folder locked. host is the host's /,
 // and stays the caller's. A thaw that fails is logged and tried again until Close.
 func Open(host *linux.Dir, stateDir string) (*Pauser, error) {
-	p := &Pauser{host: host, locked: make(chan struct{}, 1)}
+	p := &Pauser{host: host, fence: fence{host: host, stateDir: stateDir}, locked: make(chan struct{}, 1)}
 	left, err := p.notes.open(stateDir)
 	if err != nil {
 		return nil, fmt.Errorf("state folder %s: %w", stateDir, err)
@@ -70,9 +76,10 @@ func Open(host *linux.Dir, stateDir string) (*Pauser, error) {
 	return p, nil
 }
 
-// Close ends a pause that is under way, and returns once its writers have been let go.
+// Close ends a pause that is under way, and returns once its writers have been let go. Permits stay in force.
 func (p *Pauser) Close() {
 	p.cancel()
+	p.fence.close()
 	p.locked <- struct{}{}
 	defer p.unlock()
 	_ = p.retryThaw() // the note stays for the next Open

@@ -73,10 +73,8 @@ func (h *podHold) prepare() (_ hold, err error) {
 }
 
 func (h *podHold) add(name string) error {
-	if own, err := cgroup.ContainsSelf(h.host, name); err != nil {
+	if err := refuseOwnPod(h.host, name); err != nil {
 		return err
-	} else if own {
-		return errors.New("the driver's own pod uses it")
 	}
 	group, err := cgroup.Open(h.host, name)
 	if err != nil {
@@ -105,6 +103,13 @@ func (h *podHold) note() (n note) {
 // freeze repeats its request, since version 1 misses a process that was not ready to stop. Version 1 also hangs on a
 // process that waits for another which is frozen already, so from time to time it thaws for a moment.
 func (h *podHold) freeze(ctx context.Context) error {
+	if end, ok := ctx.Deadline(); ok {
+		for _, group := range h.groups {
+			if group.ours || guarded(group.Group) {
+				markPaused(group.Group, end.Add(watchdogMargin))
+			}
+		}
+	}
 	start, rethawAt := time.Now(), firstRethaw
 	for unfrozen := h.groups; len(unfrozen) > 0; {
 		rethaw := time.Since(start) > rethawAt
@@ -136,7 +141,7 @@ func (g podGroup) requestFreeze(rethaw bool) error {
 		}
 		return fmt.Errorf("another program is freezing and thawing %s", g.noted.Path)
 	}
-	if rethaw && g.V1() {
+	if rethaw && g.V1() && !guarded(g.Group) {
 		if err := g.SetFrozen(false); err != nil {
 			return err
 		}
@@ -162,13 +167,14 @@ func (h *podHold) unfrozen() (unfrozen []podGroup, err error) {
 func (h *podHold) thaw() (broken, err error) {
 	// Not Frozen: that is false for a moment whenever a process joins, though it stops before it runs.
 	for _, group := range h.groups {
+		unmarkPaused(group.Group)
 		requested, readErr := group.FreezeRequested()
 		if readErr == nil && !requested {
 			broken = fmt.Errorf("another program thawed %s", group.noted.Path)
 			continue
 		}
 		broken = errors.Join(broken, cgroup.IgnoreGone(readErr))
-		if group.ours {
+		if group.ours && !guarded(group.Group) {
 			err = errors.Join(err, cgroup.IgnoreGone(group.SetFrozen(false)))
 		}
 	}
@@ -195,7 +201,7 @@ func (h *podHold) checkNoneStarted() error {
 	return err
 }
 
-// thaw thaws the noted group, unless another has taken its name.
+// thaw thaws the noted group, unless another has taken its name or the deadman holds it.
 func (n cgroupNote) thaw(host *linux.Dir) error {
 	group, err := cgroup.Open(host, n.Path)
 	if cgroup.IsGone(err) {
@@ -209,7 +215,8 @@ func (n cgroupNote) thaw(host *linux.Dir) error {
 	if inode, err := group.Inode(); err != nil || inode != n.Inode {
 		return cgroup.IgnoreGone(err)
 	}
-	if requested, err := group.FreezeRequested(); err == nil && !requested {
+	unmarkPaused(group)
+	if requested, err := group.FreezeRequested(); err == nil && !requested || guarded(group) {
 		return nil
 	}
 	return cgroup.IgnoreGone(group.SetFrozen(false))

@@ -24,12 +24,16 @@ const (
 	watchdogThawTimeout = time.Minute
 )
 
-// init makes every program that links this package able to act as its own watchdog.
+// init makes every program that links this package able to act as its own watchdog and deadman.
 func init() {
-	if len(os.Args) != 2 || os.Args[0] != watchdogName {
+	if len(os.Args) != 2 {
 		return
 	}
-	if runWatchdog(os.Args[1]) != nil {
+	run := map[string]func(string) error{watchdogName: runWatchdog, deadmanName: runDeadman}[os.Args[0]]
+	if run == nil {
+		return
+	}
+	if run(os.Args[1]) != nil {
 		os.Exit(1)
 	}
 	os.Exit(0)
@@ -64,16 +68,21 @@ func startWatchdog(host *linux.Dir) (*watchdog, error) {
 		return nil, err
 	}
 	w := &watchdog{process: process, orders: orders}
-	if inContainer := host.Path("") != "/"; inContainer {
-		if err := cgroup.MoveToRoot(host, process.Process.Pid, watchdogName); err != nil {
-			klog.ErrorS(err, "If the driver's container is killed during this pause, it lasts until the next start")
-		}
+	if err := leaveContainer(host, process.Process.Pid); err != nil {
+		klog.ErrorS(err, "If the driver's container is killed during this pause, it lasts until the next start")
 	}
 	if _, err := ready.Read([]byte{0}); err != nil {
 		w.stop()
 		return nil, fmt.Errorf("it ended at once (%s)", process.ProcessState)
 	}
 	return w, nil
+}
+
+func leaveContainer(host *linux.Dir, pid int) error {
+	if inContainer := host.Path("") != "/"; !inContainer {
+		return nil
+	}
+	return cgroup.MoveToRoot(host, pid, watchdogName)
 }
 
 // watch comes just before the freeze.
