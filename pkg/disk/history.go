@@ -12,6 +12,10 @@ import (
 // historyDir has a folder for each volume that has had a backup or a scheduled snapshot. It is made with the first.
 const historyDir = "history"
 
+// LeavingFile, in a volume's folder, says that its snapshots have yet to follow it to another node. The folder then
+// outlasts the volume.
+const LeavingFile = "leaving"
+
 // History opens a volume's folder, which is erased with the volume.
 func (d *Disk) History(id volume.ID) (*linux.Dir, error) {
 	return d.meta.Sub(historyDir + "/" + string(id))
@@ -27,7 +31,7 @@ func (d *Disk) EnsureHistory(id volume.ID) (*linux.Dir, error) {
 	return all.EnsureSub(string(id), 0o700)
 }
 
-// EraseHistory erases a volume's folder, if it has one.
+// EraseHistory erases a volume's folder, if it has one and that has no LeavingFile.
 func (d *Disk) EraseHistory(ctx context.Context, id volume.ID) error {
 	all, err := d.meta.Sub(historyDir)
 	if err != nil {
@@ -37,7 +41,36 @@ func (d *Disk) EraseHistory(ctx context.Context, id volume.ID) error {
 	if has, err := all.Has(string(id)); !has {
 		return err
 	}
+	if holds(all, id, LeavingFile) {
+		return nil
+	}
 	return erase(ctx, all, string(id))
+}
+
+// HistoriesWith lists the volumes whose folders have an entry of this name.
+func (d *Disk) HistoriesWith(entry string) (ids []volume.ID) {
+	all, err := d.meta.Sub(historyDir)
+	if err != nil {
+		return nil
+	}
+	defer all.Close()
+	names, _ := all.Names() // the next call looks again
+	for _, name := range names {
+		if id := volume.ID(name); id.Valid() && id.Disk() == d.id && holds(all, id, entry) {
+			ids = append(ids, id)
+		}
+	}
+	return ids
+}
+
+func holds(all *linux.Dir, id volume.ID, entry string) bool {
+	history, err := all.Sub(string(id))
+	if err != nil {
+		return false
+	}
+	defer history.Close()
+	has, _ := history.Has(entry)
+	return has
 }
 
 // LeftHistories lists the folders whose volumes have no record, not even a damaged one or one in the trash.

@@ -20,6 +20,12 @@ const (
 // SnapshotName is the Name in a snapshot's record. No volume's name has a slash, so the two never meet.
 func SnapshotName(name string) string { return "snapshot/" + name }
 
+// IsSnapshotName reports whether SnapshotName could have made a name.
+func IsSnapshotName(name string) bool {
+	name, is := strings.CutPrefix(name, SnapshotName(""))
+	return is && CheckName(name) == nil
+}
+
 // SnapshotPath is the Path of a snapshot.
 func SnapshotPath(id ID) string { return MetaDir + "/" + SnapshotsDir + "/" + string(id) }
 
@@ -62,3 +68,9 @@ func parseMaxPause(text string) (time.Duration, error) {
 	}
 	return limit, nil
 }
+
+// SameSnapshot reports whether two ids are of one snapshot, which gets a new one when it follows its volume.
+func SameSnapshot(a, b ID) bool { return a.Valid() && b.Valid() && a.Key() == b.Key() }
+
+// EventSnapshotsLeft is the reason of an event on a claim whose snapshots have not followed it to its new node.
+const EventSnapshotsLeft = "SnapshotsLeftBehind"

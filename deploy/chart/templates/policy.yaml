@@ -150,11 +150,14 @@ spec:
         variables.new.metadata.?labels[?'localpath.csi/node'].orValue('').matches(variables.ownValue)
     # With another snapshot's id, restoring or deleting this one would reach that one's data.
     # An id holds the first 30 characters of the VolumeSnapshot's UID, and then a hash.
-    - message: a node plugin may give a VolumeSnapshotContent only the id of its own snapshot, and only once
+    # When a snapshot follows its volume, only the disk and the nonce at the start of its id change.
+    - message: a node plugin may give a VolumeSnapshotContent only the id of its own snapshot, or of a copy of that
       reason: Forbidden
       expression: >-
         variables.resource != 'volumesnapshotcontents' || variables.newHandle == variables.oldHandle ||
         variables.newHandle == '' && has(variables.old.metadata.deletionTimestamp) ||
+        [variables.oldHandle, variables.newHandle].all(id, id.matches('^[0-9a-f]{16}-[0-9a-f]{8}-snapshot-')) &&
+        variables.newHandle.substring(26) == variables.oldHandle.substring(26) ||
         variables.oldHandle == '' && (has(variables.old.spec.source.snapshotHandle)
         ? variables.newHandle == variables.old.spec.source.snapshotHandle
         : variables.newHandle.contains('-snapshot-' + variables.old.spec.volumeSnapshotRef.uid.substring(0, 30) + '~'))

@@ -202,20 +202,15 @@ func (s *Service) Replace(ctx context.Context, asked nodeapi.Replace, progress P
 
 // DeleteSnapshots erases all scheduled snapshots of a volume.
 func (s *Service) DeleteSnapshots(ctx context.Context, id volume.ID) error {
-	r := &run{Service: s, keeping: volume.Snapshots, manual: true}
-	ids := []volume.ID{id}
-	for !r.takeTracks(ids) {
-		if err := r.awaitTracks(ctx, ids); err != nil {
+	return s.WhileIdle(ctx, id, func() error {
+		if err := s.Engine.WithHistory(id, func(history *linux.Dir) error {
+			return backup.EraseSnapshots(ctx, history)
+		}); err != nil && !errors.Is(err, volume.ErrNotFound) { // NoteRun tells a missing volume from one with none
 			return err
 		}
-	}
-	defer r.releaseTracks(ids)
-	if err := s.Engine.WithHistory(id, func(history *linux.Dir) error {
-		return backup.EraseSnapshots(ctx, history)
-	}); err != nil && !errors.Is(err, volume.ErrNotFound) { // NoteRun tells a missing volume from one with none
+		err := s.Engine.NoteRun(id, volume.Snapshots, volume.Run{})
+		r := &run{Service: s, keeping: volume.Snapshots}
+		r.withTrack(id, func(t *track) { t.last = volume.Run{} })
 		return err
-	}
-	err := s.Engine.NoteRun(id, volume.Snapshots, volume.Run{})
-	r.withTrack(id, func(t *track) { t.last = volume.Run{} })
-	return err
+	})
 }

@@ -84,8 +84,8 @@ func (r Router) disks() map[volume.DiskID]bool {
 type round struct {
 	Router
 	online map[volume.DiskID]bool
-	// taken has the UIDs of contents that came from other nodes. Each is taken once, or else two nodes with
-	// copies of one disk would pass it back and forth for ever.
+	// taken has the takings of contents from other nodes. Each is made once, or else two nodes with
+	// copies of one disk would pass a content back and forth for ever.
 	taken sync.Map
 	// recorded has the UIDs of the VolumeSnapshots whose records this node keeps.
 	recorded sync.Map
@@ -112,10 +112,15 @@ func (r *round) reconcile(ctx context.Context, content *snapshotv1.VolumeSnapsho
 		return nil // the watch brings that change
 	}
 	if err == nil && owner != self && owner != "" {
-		r.taken.Store(content.UID, nil)
-		klog.InfoS("Took over a snapshot whose disk is here now", "content", content.Name, "from", owner)
+		r.taken.Store(taking(content), nil)
+		klog.InfoS("Took over a snapshot that is here now", "content", content.Name, "from", owner)
 	}
 	return err
+}
+
+// taking tells a snapshot that has followed its volume back here from its earlier stay.
+func taking(content *snapshotv1.VolumeSnapshotContent) string {
+	return string(content.UID) + " " + string(idOf(content))
 }
 
 // idOf is a content's snapshot or, until that is taken, its volume.
@@ -133,7 +138,7 @@ func (r *round) shouldTake(content *snapshotv1.VolumeSnapshotContent) bool {
 		// Even without the data, only this node can say what is wrong, and let the content be deleted.
 		return known || r.Engine.Replaced(id.Disk())
 	}
-	if _, taken := r.taken.Load(content.UID); taken || !online {
+	if _, taken := r.taken.Load(taking(content)); taken || !online {
 		return false
 	}
 	get := r.Engine.Get
