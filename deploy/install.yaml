@@ -1035,7 +1035,7 @@ metadata:
   labels:
     app.kubernetes.io/name: localpath-csi
 rules:
-  # create, update, delete: adoptions and moves replace a PV under the same name.
+  # create, update, delete: adoptions and moves replace a PV under the same name. update also assigns a standby.
   - apiGroups: [""]
     resources: [persistentvolumes]
     verbs: [get, list, watch, patch, create, update, delete]
@@ -1051,7 +1051,7 @@ rules:
     resources: [persistentvolumeclaims/status]
     verbs: [patch]
   # Finds a node's driver, the pods of a claim that grows, and pods that name their node.
-  # delete: a pod that a move has left stuck, with no container running. That takes a race, so an audit log seldom shows it.
+  # delete: a pod that a move or a failover has left on the old node, with no container running.
   - apiGroups: [""]
     resources: [pods]
     verbs: [list, watch, delete]
@@ -1060,9 +1060,10 @@ rules:
     resources: [pods/eviction]
     verbs: [create]
   # Whether the nodes of a move still exist, and which nodes are real and no autoscaler's templates.
+  # update: marks a node with volumes, so that the Cluster Autoscaler does not remove it.
   - apiGroups: [""]
     resources: [nodes]
-    verbs: [get, list, watch]
+    verbs: [get, list, watch, update]
   # Annotates the pods of a claim that grows, which wakes their kubelet, and nominates a node with room for all
   # of a pod's claims. Through the status it cannot change what a pod runs.
   - apiGroups: [""]
@@ -1478,7 +1479,7 @@ spec:
               subPath: plugins_registry
               mountPath: /registration
 ---
-# Growth, adoption and pods with a nodeName need this. Volumes are created, mounted and deleted while it is down.
+# Growth, moves, failovers, adoption and pods with a nodeName need this. Volumes are created, mounted and deleted while it is down.
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -1509,6 +1510,10 @@ spec:
       priorityClassName: system-cluster-critical
       nodeSelector:
         kubernetes.io/os: linux
+      tolerations:
+        # It fails volumes over, so it must not wait the usual five minutes on a node that is lost.
+        - {key: node.kubernetes.io/not-ready, operator: Exists, effect: NoExecute, tolerationSeconds: 3}
+        - {key: node.kubernetes.io/unreachable, operator: Exists, effect: NoExecute, tolerationSeconds: 3}
       securityContext:
         runAsNonRoot: true
         runAsUser: 65532
@@ -1602,7 +1607,7 @@ spec:
         operations: [CREATE, UPDATE, DELETE]
       - apiGroups: [""]
         apiVersions: [v1]
-        resources: [persistentvolumeclaims, persistentvolumeclaims/status, pods/status]
+        resources: [persistentvolumeclaims, persistentvolumeclaims/status, pods/status, nodes]
         operations: [UPDATE]
       - apiGroups: [""]
         apiVersions: [v1]
@@ -1663,7 +1668,21 @@ spec:
       expression: variables.new.spec.?hostPath.?path.orValue(variables.new.spec.?local.?path.orValue(''))
     - name: claimUID
       expression: variables.new.spec.?claimRef.?uid.orValue('')
+    - name: scaleDown
+      expression: "'cluster-autoscaler.kubernetes.io/scale-down-disabled'"
   validations:
+    # Its spec and owners are kept by the rules below.
+    - message: of a Node the controller may only set scale-down-disabled, and remove that where it has set it
+      reason: Forbidden
+      expression: >-
+        variables.resource != 'nodes' || variables.new.metadata.?labels == variables.old.metadata.?labels &&
+        variables.newFinalizers == variables.oldFinalizers &&
+        (variables.oldAnnotations.map(key, key) + variables.newAnnotations.map(key, key)).all(key,
+        variables.oldAnnotations[?key] == variables.newAnnotations[?key] ||
+        key == 'localpath.csi/keeps-node' && (!(key in variables.newAnnotations) || !(variables.scaleDown in variables.oldAnnotations)) ||
+        key == variables.scaleDown && (key in variables.newAnnotations ?
+        variables.newAnnotations[key] == 'true' && !(key in variables.oldAnnotations) :
+        'localpath.csi/keeps-node' in variables.oldAnnotations))
     - message: the controller may write only PVs of localpath.csi, and the hostPath and local ones that it adopts
       reason: Forbidden
       expression: "!variables.isPV || variables.ownPV || variables.hostPath != ''"
@@ -1713,10 +1732,11 @@ spec:
         size(variables.changedAnnotations) == 0 && variables.new.metadata.?labels == variables.old.metadata.?labels &&
         variables.changedStatus.all(key, key == 'nominatedNodeName')
     # Other people's annotations do not count, because a mutating webhook may add those to any write.
-    - message: of Kubernetes' annotations the controller may change only a PV's size before growth, and the selected node of a claim that has no PV
+    - message: of Kubernetes' annotations the controller may change only a PV's size before growth, and the selected node of a claim that has no PV, and a Node's scale-down-disabled
       reason: Forbidden
       expression: >-
         !variables.updates || variables.changedAnnotations.all(key, !key.matches('(kubernetes|k8s)[.]io/') ||
+        variables.resource == 'nodes' && key == variables.scaleDown ||
         variables.ownPV && key == 'volume.alpha.kubernetes.io/pre-resize-capacity' ||
         variables.resource == 'persistentvolumeclaims' && key == 'volume.kubernetes.io/selected-node' &&
         !has(variables.old.spec.volumeName))
@@ -1897,11 +1917,14 @@ spec:
         variables.new.metadata.?labels[?'localpath.csi/node'].orValue('').matches(variables.ownValue)
     # With another snapshot's id, restoring or deleting this one would reach that one's data.
     # An id holds the first 30 characters of the VolumeSnapshot's UID, and then a hash.
-    - message: a node plugin may give a VolumeSnapshotContent only the id of its own snapshot, and only once
+    # When a snapshot follows its volume, only the disk and the nonce at the start of its id change.
+    - message: a node plugin may give a VolumeSnapshotContent only the id of its own snapshot, or of a copy of that
       reason: Forbidden
       expression: >-
         variables.resource != 'volumesnapshotcontents' || variables.newHandle == variables.oldHandle ||
         variables.newHandle == '' && has(variables.old.metadata.deletionTimestamp) ||
+        [variables.oldHandle, variables.newHandle].all(id, id.matches('^[0-9a-f]{16}-[0-9a-f]{8}-snapshot-')) &&
+        variables.newHandle.substring(26) == variables.oldHandle.substring(26) ||
         variables.oldHandle == '' && (has(variables.old.spec.source.snapshotHandle)
         ? variables.newHandle == variables.old.spec.source.snapshotHandle
         : variables.newHandle.contains('-snapshot-' + variables.old.spec.volumeSnapshotRef.uid.substring(0, 30) + '~'))

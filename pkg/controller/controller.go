@@ -13,6 +13,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/localpath-csi/localpath-csi/pkg/controller/autoscale"
+	"github.com/localpath-csi/localpath-csi/pkg/controller/failover"
 	"github.com/localpath-csi/localpath-csi/pkg/controller/move"
 	"github.com/localpath-csi/localpath-csi/pkg/controller/nodename"
 	"github.com/localpath-csi/localpath-csi/pkg/controller/reschedule"
@@ -46,7 +47,7 @@ func Run(ctx context.Context, o Options) error {
 	}
 	var group server.Group
 	for _, job := range []func(ctx context.Context, client *kube.Client, namespace string){
-		pvswap.Run, move.Run, upgrade.Run, reschedule.ReleaseClaims, reschedule.NominateNodes,
+		pvswap.Run, move.Run, failover.Run, upgrade.Run, reschedule.ReleaseClaims, reschedule.NominateNodes,
 	} {
 		group.Go(func(ctx context.Context) { job(ctx, client, o.Namespace) })
 	}

@@ -16,7 +16,7 @@ spec:
         operations: [CREATE, UPDATE, DELETE]
       - apiGroups: [""]
         apiVersions: [v1]
-        resources: [persistentvolumeclaims, persistentvolumeclaims/status, pods/status]
+        resources: [persistentvolumeclaims, persistentvolumeclaims/status, pods/status, nodes]
         operations: [UPDATE]
       - apiGroups: [""]
         apiVersions: [v1]
@@ -63,7 +63,21 @@ spec:
       expression: variables.new.spec.?hostPath.?path.orValue(variables.new.spec.?local.?path.orValue(''))
     - name: claimUID
       expression: variables.new.spec.?claimRef.?uid.orValue('')
+    - name: scaleDown
+      expression: "'cluster-autoscaler.kubernetes.io/scale-down-disabled'"
   validations:
+    # Its spec and owners are kept by the rules below.
+    - message: of a Node the controller may only set scale-down-disabled, and remove that where it has set it
+      reason: Forbidden
+      expression: >-
+        variables.resource != 'nodes' || variables.new.metadata.?labels == variables.old.metadata.?labels &&
+        variables.newFinalizers == variables.oldFinalizers &&
+        (variables.oldAnnotations.map(key, key) + variables.newAnnotations.map(key, key)).all(key,
+        variables.oldAnnotations[?key] == variables.newAnnotations[?key] ||
+        key == 'localpath.csi/keeps-node' && (!(key in variables.newAnnotations) || !(variables.scaleDown in variables.oldAnnotations)) ||
+        key == variables.scaleDown && (key in variables.newAnnotations ?
+        variables.newAnnotations[key] == 'true' && !(key in variables.oldAnnotations) :
+        'localpath.csi/keeps-node' in variables.oldAnnotations))
     - message: the controller may write only PVs of localpath.csi, and the hostPath and local ones that it adopts
       reason: Forbidden
       expression: "!variables.isPV || variables.ownPV || variables.hostPath != ''"
@@ -113,10 +127,11 @@ spec:
         size(variables.changedAnnotations) == 0 && variables.new.metadata.?labels == variables.old.metadata.?labels &&
         variables.changedStatus.all(key, key == 'nominatedNodeName')
     # Other people's annotations do not count, because a mutating webhook may add those to any write.
-    - message: of Kubernetes' annotations the controller may change only a PV's size before growth, and the selected node of a claim that has no PV
+    - message: of Kubernetes' annotations the controller may change only a PV's size before growth, and the selected node of a claim that has no PV, and a Node's scale-down-disabled
       reason: Forbidden
       expression: >-
         !variables.updates || variables.changedAnnotations.all(key, !key.matches('(kubernetes|k8s)[.]io/') ||
+        variables.resource == 'nodes' && key == variables.scaleDown ||
         variables.ownPV && key == 'volume.alpha.kubernetes.io/pre-resize-capacity' ||
         variables.resource == 'persistentvolumeclaims' && key == 'volume.kubernetes.io/selected-node' &&
         !has(variables.old.spec.volumeName))

@@ -15,7 +15,7 @@ metadata:
   labels:
     app.kubernetes.io/name: localpath-csi
 rules:
-  # create, update, delete: adoptions and moves replace a PV under the same name.
+  # create, update, delete: adoptions and moves replace a PV under the same name. update also assigns a standby.
   - apiGroups: [""]
     resources: [persistentvolumes]
     verbs: [get, list, watch, patch, create, update, delete]
@@ -31,7 +31,7 @@ rules:
     resources: [persistentvolumeclaims/status]
     verbs: [patch]
   # Finds a node's driver, the pods of a claim that grows, and pods that name their node.
-  # delete: a pod that a move has left stuck, with no container running. That takes a race, so an audit log seldom shows it.
+  # delete: a pod that a move or a failover has left on the old node, with no container running.
   - apiGroups: [""]
     resources: [pods]
     verbs: [list, watch, delete]
@@ -40,9 +40,10 @@ rules:
     resources: [pods/eviction]
     verbs: [create]
   # Whether the nodes of a move still exist, and which nodes are real and no autoscaler's templates.
+  # update: marks a node with volumes, so that the Cluster Autoscaler does not remove it.
   - apiGroups: [""]
     resources: [nodes]
-    verbs: [get, list, watch]
+    verbs: [get, list, watch, update]
   # Annotates the pods of a claim that grows, which wakes their kubelet, and nominates a node with room for all
   # of a pod's claims. Through the status it cannot change what a pod runs.
   - apiGroups: [""]

@@ -1,4 +1,4 @@
-# Growth, adoption and pods with a nodeName need this. Volumes are created, mounted and deleted while it is down.
+# Growth, moves, failovers, adoption and pods with a nodeName need this. Volumes are created, mounted and deleted while it is down.
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -29,10 +29,20 @@ spec:
       priorityClassName: system-cluster-critical
       nodeSelector:
         {{- toYaml .Values.controller.nodeSelector | nindent 8 }}
-      {{- with .Values.controller.tolerations }}
       tolerations:
+        {{- with .Values.controller.tolerations }}
         {{- toYaml . | nindent 8 }}
-      {{- end }}
+        {{- end }}
+        {{- $keys := list }}
+        {{- range .Values.controller.tolerations }}
+        {{- $keys = append $keys .key }}
+        {{- end }}
+        # It fails volumes over, so it must not wait the usual five minutes on a node that is lost.
+        {{- range list "node.kubernetes.io/not-ready" "node.kubernetes.io/unreachable" }}
+        {{- if not (has . $keys) }}
+        - {key: {{ . }}, operator: Exists, effect: NoExecute, tolerationSeconds: 3}
+        {{- end }}
+        {{- end }}
       {{- with .Values.image.pullSecrets }}
       imagePullSecrets:
         {{- toYaml . | nindent 8 }}

@@ -2,7 +2,7 @@
 //
 // Each phase is stored before its steps, and each step can be repeated, so the controller may be killed anywhere.
 // What it holds in memory only times its waits. A move "stalls" while it waits for something that may never come;
-// in Fencing and Stopping, too long a stall undoes it.
+// in Promoting, Fencing and Stopping, too long a stall undoes it.
 package move
 
 import (
@@ -27,6 +27,7 @@ const (
 	podPoll  = 250 * time.Millisecond
 	slowPoll = time.Second
 
+	hurryFor      = 10 * time.Second
 	checkInterval = 5 * time.Second // while copying; later phases check at each step
 
 	stepTimeout    = 30 * time.Second

@@ -16,6 +16,8 @@ import (
 	"github.com/localpath-csi/localpath-csi/pkg/kube"
 	"github.com/localpath-csi/localpath-csi/pkg/kube/pvinfo"
 	"github.com/localpath-csi/localpath-csi/pkg/kube/pvswap"
+	"github.com/localpath-csi/localpath-csi/pkg/kube/schedule"
+	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
 
 // bind makes the new PVs. The old copies are kept until the new ones are in service, however long that takes.
@@ -87,13 +89,24 @@ func (s *step) redirect(ctx context.Context, lock *pvswap.Replacement, node stri
 	if err := s.Swaps.Remove(ctx, lock); err != nil {
 		return err
 	}
-	return s.Swaps.Redirect(ctx, lock, successor(lock.Spec.Old, node, to))
+	diverged := s.failover() && s.move.Spec.Failover != v1alpha1.CauseDrained && node == s.move.Spec.To
+	return s.Swaps.Redirect(ctx, lock, successor(lock.Spec.Old, node, to, diverged))
 }
 
-// successor keeps all of a PV but what says where it is.
-func successor(old *corev1.PersistentVolume, node string, at v1alpha1.Location) *corev1.PersistentVolume {
+// successor keeps all of a PV but what says where it is. A diverged old volume may have writes that the new one
+// lacks.
+func successor(
+	old *corev1.PersistentVolume, node string, at v1alpha1.Location, diverged bool,
+) *corev1.PersistentVolume {
 	pv := old.DeepCopy()
-	pvinfo.MarkSuccessor(pv, pvinfo.ID(old))
+	if diverged {
+		pvinfo.MarkFailedOver(pv, pvinfo.ID(old))
+	} else {
+		pvinfo.MarkSuccessor(pv, pvinfo.ID(old))
+	}
+	if a, _ := pvinfo.Assignment(old); a.Node == node { // any other still says where a copy lies
+		delete(pv.Annotations, v1alpha1.StandbyAnnotation)
+	}
 	delete(pv.Annotations, pvinfo.LocalPathNode)
 	delete(pv.Annotations, v1alpha1.AdoptedFromAnnotation)
 	source := pv.Spec.CSI
@@ -112,7 +125,7 @@ func (s *step) clean(ctx context.Context) error {
 	if _, err := s.freePods(ctx); err != nil {
 		return err
 	}
-	switch done, waiting := s.awaitNode(status.From, s.from, s.source); {
+	switch done, waiting := s.awaitSource(ctx); {
 	case waiting:
 		return nil
 	case !done:
@@ -135,11 +148,11 @@ func (s *step) undo(ctx context.Context) error {
 			return err
 		}
 	}
-	unfenced, waiting := s.awaitNode(status.From, s.from, s.source)
+	unfenced, waiting := s.awaitSource(ctx)
 	if waiting {
 		return nil
 	}
-	if unfenced && status.UndoneIn != v1alpha1.MoveCopying {
+	if unfenced && status.UndoneIn != v1alpha1.MoveCopying && status.UndoneIn != v1alpha1.MovePromoting {
 		if err := s.restartPods(ctx); err != nil {
 			return err
 		}
@@ -153,6 +166,18 @@ func (s *step) undo(ctx context.Context) error {
 		status.Note = fmt.Sprintf("node %s gives up its copy once it can", s.move.Spec.To)
 	}
 	return s.end(ctx, status.Reason)
+}
+
+// awaitSource is awaitNode, but does not wait for a node that is known to be down, since a failover may be next.
+func (s *step) awaitSource(ctx context.Context) (done, waiting bool) {
+	if s.status.UndoneIn == v1alpha1.MovePromoting { // it has had no part
+		return true, false
+	}
+	node, err := s.sourceNode(ctx)
+	if err == nil && (s.failover() && !schedule.InService(node) || schedule.OutOfService(node) && !s.from.fresh()) {
+		return false, false
+	}
+	return s.awaitNode(s.status.From, s.from, s.source)
 }
 
 // awaitNode reports whether a node has taken its step of this phase, and if not, whether that is worth more waiting.
@@ -174,10 +199,16 @@ func (s *step) awaitNode(
 func (s *step) end(ctx context.Context, reason string) error {
 	status := s.status
 	status.Reason = reason
-	if reason == "" {
+	switch {
+	case s.failover() && reason == "":
+		s.raiseEach(ctx, corev1.EventTypeWarning, volume.EventFailedOver, s.failedOver)
+	case s.failover():
+		s.raiseEvent(ctx, corev1.EventTypeWarning, volume.EventNotFailedOver,
+			fmt.Sprintf("The volume did not fail over to node %s: %s", s.move.Spec.To, reason))
+	case reason == "":
 		s.raiseEvent(ctx, corev1.EventTypeNormal, "Moved",
 			fmt.Sprintf("Moved the volume from node %s to node %s", status.From, s.move.Spec.To))
-	} else {
+	default:
 		s.raiseEvent(ctx, corev1.EventTypeWarning, "NotMoved",
 			fmt.Sprintf("The volume did not move to node %s: %s", s.move.Spec.To, status.Reason))
 	}
@@ -185,13 +216,17 @@ func (s *step) end(ctx context.Context, reason string) error {
 	return nil
 }
 
-// raiseEvent names each event for its move, so that a repeated step makes no second one.
 func (s *step) raiseEvent(ctx context.Context, kind, reason, message string) {
+	s.raiseEach(ctx, kind, reason, func(v1alpha1.MoveVolume) string { return message })
+}
+
+// raiseEach names each event for its move, so that a repeated step makes no second one.
+func (s *step) raiseEach(ctx context.Context, kind, reason string, message func(v1alpha1.MoveVolume) string) {
 	for i, v := range s.status.Volumes {
 		if v.ClaimUID == "" {
 			continue
 		}
-		event := kube.NewEvent(kube.ClaimRef(v.Claim.Namespace, v.Claim.Name, v.ClaimUID), kind, reason, message)
+		event := kube.NewEvent(kube.ClaimRef(v.Claim.Namespace, v.Claim.Name, v.ClaimUID), kind, reason, message(v))
 		event.Namespace = v.Claim.Namespace
 		event.Name = fmt.Sprintf("move.%s.%d.%s", s.uid, i, strings.ToLower(reason))
 		if err := kube.IgnoreExists(s.Raise(ctx, event)); err != nil {

@@ -13,6 +13,7 @@ import (
 	"github.com/localpath-csi/localpath-csi/pkg/api/v1alpha1"
 	"github.com/localpath-csi/localpath-csi/pkg/kube/pvinfo"
 	"github.com/localpath-csi/localpath-csi/pkg/kube/pvswap"
+	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
 
 // start locks the PVs.
@@ -22,7 +23,8 @@ func (s *step) start(ctx context.Context) error {
 			return err
 		}
 	}
-	if _, err := s.check(ctx); err != nil {
+	locks, err := s.check(ctx)
+	if err != nil {
 		return err
 	}
 	// An earlier move lets go of its locks before its nodes are done.
@@ -35,13 +37,37 @@ func (s *step) start(ctx context.Context) error {
 			return !s.every(func(v v1alpha1.MoveVolume) bool { return v.PV != theirs.PV })
 		}) {
 			s.await(fmt.Sprintf("for %s to end", other.Name))
+			s.hurry()
 			return nil
 		}
 	}
+	if s.failover() {
+		s.raiseEach(ctx, corev1.EventTypeWarning, volume.EventFailingOver, s.failingOver)
+		s.status.Enter(v1alpha1.MovePromoting)
+		return nil
+	}
+	s.findStandbys(locks)
 	s.raiseEvent(ctx, corev1.EventTypeNormal, "MoveStarted",
 		fmt.Sprintf("Moving the volume from node %s to node %s (%s)", s.status.From, s.move.Spec.To, s.name))
 	s.status.Enter(v1alpha1.MoveCopying)
 	return nil
+}
+
+// findStandbys makes a switch-over of the volumes whose standby is on the destination. A round takes a whole group.
+func (s *step) findStandbys(locks []*pvswap.Replacement) {
+	tokens := map[string]string{}
+	for _, lock := range locks {
+		if a, current := pvinfo.Assignment(lock.Spec.Old); current && a.Node == s.move.Spec.To {
+			tokens[lock.Name] = a.Token
+		}
+	}
+	for i, lock := range locks {
+		a, _ := pvinfo.Assignment(lock.Spec.Old)
+		if token := tokens[lock.Name]; token != "" &&
+			!slices.ContainsFunc(a.Group, func(pv string) bool { return tokens[pv] != token }) {
+			s.status.Volumes[i].Content, s.status.Volumes[i].Token = v1alpha1.ContentStandby, token
+		}
+	}
 }
 
 func (s *step) lock(ctx context.Context, v v1alpha1.MoveVolume) error {
@@ -55,7 +81,7 @@ func (s *step) lock(ctx context.Context, v v1alpha1.MoveVolume) error {
 	if err != nil || pv.UID != v.UID || pvinfo.ID(pv) != v.Source || pvinfo.Claim(pv) != v.Claim {
 		return undof("PV %s changed meanwhile: try again", v.PV)
 	}
-	err = s.Swaps.Lock(ctx, s.move.ID(), pv, false)
+	err = s.Swaps.Lock(ctx, s.move.ID(), pv, s.failover())
 	if errors.As(err, new(pvswap.LockedError)) || errors.Is(err, pvswap.ErrUnreadable) {
 		return undoError(err.Error())
 	}
@@ -101,6 +127,9 @@ func (s *step) copy(ctx context.Context) error {
 
 // fence waits until no pod can begin to use the source, and notes those that may have.
 func (s *step) fence(ctx context.Context) error {
+	if s.failover() {
+		return s.fenceLiveSource(ctx)
+	}
 	if _, err := s.check(ctx); err != nil {
 		return err
 	}
@@ -151,11 +180,15 @@ func (s *step) stop(ctx context.Context) error {
 	case !s.every(s.arrived):
 		return s.stopPods(ctx)
 	}
+	s.commit()
+	return nil
+}
+
+func (s *step) commit() {
 	for i, v := range s.status.Volumes {
 		s.status.Volumes[i].Copy = s.destination(v).Arrived
 	}
 	s.status.Enter(v1alpha1.MoveCommitted)
-	return nil
 }
 
 func (s *step) arrived(v v1alpha1.MoveVolume) bool { return s.destination(v).Arrived.ID.Valid() }

@@ -20,6 +20,9 @@ func (s *step) plan(ctx context.Context) error {
 	if plan == nil && cancelled(s.move) {
 		return s.end(ctx, movestore.Cancelled)
 	}
+	if plan == nil && s.failover() {
+		return s.end(ctx, "a failover needs a plan: use `kubectl localpath failover`")
+	}
 	if plan == nil {
 		s.planning.Lock()
 		defer s.planning.Unlock()
@@ -38,6 +41,10 @@ func (s *step) plan(ctx context.Context) error {
 	for _, v := range plan.Volumes {
 		if !v.Source.Valid() || plan.From == spec.To {
 			return s.end(ctx, "its plan does not describe a move: give spec.claims instead")
+		}
+		if err := movestore.CheckContent(v, spec.Failover); err != nil {
+			s.status.Volumes = nil
+			return s.end(ctx, err.Error())
 		}
 		v.Copy, v.Origin = v1alpha1.Location{}, v1alpha1.Location{}
 		s.status.Volumes = append(s.status.Volumes, v)

@@ -16,6 +16,7 @@ import (
 	"github.com/localpath-csi/localpath-csi/pkg/api/v1alpha1"
 	"github.com/localpath-csi/localpath-csi/pkg/kube"
 	"github.com/localpath-csi/localpath-csi/pkg/kube/claims"
+	"github.com/localpath-csi/localpath-csi/pkg/kube/schedule"
 )
 
 // A pod whose template names the old node comes back there each time that it is deleted, so a young one is left for a
@@ -23,7 +24,11 @@ import (
 const minPodAge = 5 * time.Second
 
 // pods lists those on a node that use the claims and have not ended.
-func (s *step) pods(ctx context.Context, node string) (found []*corev1.Pod, err error) {
+func (s *step) pods(ctx context.Context, node string) ([]*corev1.Pod, error) {
+	return s.podsWith(ctx, "spec.nodeName="+node+",status.phase!=Succeeded,status.phase!=Failed")
+}
+
+func (s *step) podsWith(ctx context.Context, fields string) (found []*corev1.Pod, err error) {
 	var namespaces []string
 	for _, v := range s.status.Volumes {
 		if v.ClaimUID != "" && !slices.Contains(namespaces, v.Claim.Namespace) {
@@ -31,9 +36,7 @@ func (s *step) pods(ctx context.Context, node string) (found []*corev1.Pod, err 
 		}
 	}
 	for _, namespace := range namespaces {
-		list, err := s.Pods(namespace).List(ctx, metav1.ListOptions{
-			FieldSelector: "spec.nodeName=" + node + ",status.phase!=Succeeded,status.phase!=Failed",
-		})
+		list, err := s.Pods(namespace).List(ctx, metav1.ListOptions{FieldSelector: fields})
 		if err != nil {
 			return nil, err
 		}
@@ -115,6 +118,7 @@ func (s *step) stopPods(ctx context.Context) error {
 		s.await("for the last changes to be sent")
 	case len(pods) > 0:
 		s.await(fmt.Sprintf("for pod %s to stop", klog.KObj(pods[0])))
+		s.hurry()
 	case holder != "":
 		s.stall(waitingFor(s.status.From, holder))
 	default:
@@ -124,7 +128,7 @@ func (s *step) stopPods(ctx context.Context) error {
 }
 
 // freePods deletes the pods that are left on the old node, and reports whether one runs on the new one.
-// None of them has a mount, so none has a running container, and a dead kubelet need not confirm that.
+// None of them has a mount, or their node is off or has stopped them, so a dead kubelet need not confirm that.
 func (s *step) freePods(ctx context.Context) (running bool, err error) {
 	var age time.Duration
 	if s.podsFreed {
@@ -139,12 +143,16 @@ func (s *step) freePods(ctx context.Context) (running bool, err error) {
 }
 
 // removePods deletes the claims' pods on a node that are at least so old, without waiting for its kubelet.
+// One that has ended and is being deleted goes too, since a StatefulSet makes no successor until then.
 func (s *step) removePods(ctx context.Context, node string, age time.Duration) error {
-	left, err := s.pods(ctx, node)
+	left, err := s.podsWith(ctx, "spec.nodeName="+node)
 	if err != nil {
 		return err
 	}
 	for _, pod := range left {
+		if schedule.Finished(pod) && pod.DeletionTimestamp == nil {
+			continue
+		}
 		if !hasController(pod) && !s.forced() || age > 0 && time.Since(pod.CreationTimestamp.Time) < age {
 			continue
 		}

@@ -3,6 +3,7 @@ package move
 import (
 	"context"
 	"fmt"
+	"slices"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -29,7 +30,8 @@ func (s *step) await(waiting string) {
 func (s *step) countStall() {
 	last := s.stalledAt
 	s.stalledAt = time.Time{}
-	if !s.stalled || s.status.Phase != v1alpha1.MoveFencing && s.status.Phase != v1alpha1.MoveStopping {
+	bounded := []v1alpha1.MovePhase{v1alpha1.MovePromoting, v1alpha1.MoveFencing, v1alpha1.MoveStopping}
+	if !s.stalled || !slices.Contains(bounded, s.status.Phase) {
 		return
 	}
 	s.stalledAt = time.Now()
@@ -62,9 +64,8 @@ func (s *step) readReports() error {
 	}
 	for _, v := range status.Volumes {
 		if s.arrived(v) {
-			// The id goes into the PV, and a clone of the claim gets whatever volume that names.
-			if id := s.destination(v).Arrived.ID; !v.Source.Valid() || id.Key() != v.Source.Key() {
-				return undof("node %s reports %s, which is no copy of volume %s", s.move.Spec.To, id, v.Source)
+			if err := s.checkArrived(v); err != nil {
+				return err
 			}
 			continue
 		}
@@ -86,6 +87,14 @@ func (s *step) readReports() error {
 	return nil
 }
 
+// checkArrived matters because the id goes into the PV, and a clone of the claim gets whatever volume that names.
+func (s *step) checkArrived(v v1alpha1.MoveVolume) error {
+	if id := s.destination(v).Arrived.ID; !v.Source.Valid() || id.Key() != v.Source.Key() {
+		return undof("node %s reports %s, which is no copy of volume %s", s.move.Spec.To, id, v.Source)
+	}
+	return nil
+}
+
 func waitingFor(node, failure string) string {
 	if failure == "" {
 		return "for the driver on node " + node
@@ -96,7 +105,11 @@ func waitingFor(node, failure string) string {
 // check fails the move if the cluster is no longer as it was planned for. It gives the locks, in the order of the
 // volumes.
 func (s *step) check(ctx context.Context) (locks []*pvswap.Replacement, err error) {
-	for _, node := range []string{s.status.From, s.move.Spec.To} {
+	needed := []string{s.status.From, s.move.Spec.To}
+	if s.failover() {
+		needed = needed[1:]
+	}
+	for _, node := range needed {
 		if _, err := s.Node(ctx, node); apierrors.IsNotFound(err) {
 			return nil, undof("node %s is not in the cluster", node)
 		} else if err != nil {

@@ -162,6 +162,7 @@ func (s *step) runPhase(ctx context.Context) error {
 		"":                     s.plan,
 		v1alpha1.MoveStarting:  s.start,
 		v1alpha1.MoveCopying:   s.copy,
+		v1alpha1.MovePromoting: s.promote,
 		v1alpha1.MoveFencing:   s.fence,
 		v1alpha1.MoveStopping:  s.stop,
 		v1alpha1.MoveCommitted: s.bind,
@@ -210,6 +211,13 @@ func (s *step) every(holds func(v1alpha1.MoveVolume) bool) bool {
 // forced reports whether pods that no controller would recreate may be deleted. A revert always allows that.
 func (s *step) forced() bool {
 	return s.move.Spec.Force || s.status.Phase == v1alpha1.MoveReverting || s.status.UndoneIn == v1alpha1.MoveReverting
+}
+
+// hurry has the next step follow soon while a phase is young. It is for waits that no report ends.
+func (s *step) hurry() {
+	if time.Since(s.status.Since.Time) < hurryFor {
+		s.delay = min(s.delay, podPoll)
+	}
 }
 
 // awaitKubernetes reports whether an error is a pvswap.WaitError, and then has the next step follow soon.

@@ -15,6 +15,9 @@ import (
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
 
+// defaultLossFactor gives the default maxDataLoss from a standby's age.
+const defaultLossFactor = 10
+
 // FailoverRequest asks for a claim, and the other claims of its pods, to be served from another node.
 type FailoverRequest struct {
 	Claim volume.Claim
@@ -48,6 +51,12 @@ func (v *Survey) Failover(r FailoverRequest) (movestore.Spec, error) {
 	for _, pv := range pvs {
 		if err := v.addContent(&spec, pv, r); err != nil {
 			return movestore.Spec{}, err
+		}
+	}
+	for _, pv := range pvs { // the claims may have ceased to ask for the standby that they still have
+		a, _ := pvinfo.Assignment(pv)
+		if spec.MaxLossSeconds == nil && spec.Contents[pv.Name] == v1alpha1.ContentStandby {
+			spec.MaxLossSeconds = new(defaultLossFactor * a.AgeSeconds)
 		}
 	}
 	if spec.To == "" {
@@ -93,7 +102,7 @@ func (v *Survey) sharing(pv *corev1.PersistentVolume) []string {
 }
 
 func (v *Survey) addContent(spec *movestore.Spec, pv *corev1.PersistentVolume, r FailoverRequest) error {
-	p, name := v.Protection(pv), v.s.describe(pv)
+	p, name := v.protection(pv), v.s.describe(pv)
 	if claim := v.s.claims[name.Claim]; pv.DeletionTimestamp != nil || claim != nil && claim.DeletionTimestamp != nil {
 		return fmt.Errorf("%s is being deleted", name)
 	}

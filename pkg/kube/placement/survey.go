@@ -53,8 +53,8 @@ func (m MovingError) Error() string {
 	return "it is in " + string(m) + ": let that end, or run `kubectl localpath move --cancel " + string(m) + "`"
 }
 
-// Protection is what a PV's class and claim ask for. A PV with no claim, or an ephemeral one, gets the defaults.
-func (v *Survey) Protection(pv *corev1.PersistentVolume) volume.Protection {
+// protection is what a PV's class and claim ask for. A PV with no claim, or an ephemeral one, gets the defaults.
+func (v *Survey) protection(pv *corev1.PersistentVolume) volume.Protection {
 	claim := v.s.claims[v.s.claimOf(pv)]
 	if claim == nil || podOf(claim) != "" {
 		return volume.ProtectionOf(nil, nil)

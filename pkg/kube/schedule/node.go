@@ -79,3 +79,6 @@ func OutOfService(node *corev1.Node) bool {
 		return taint.Key == corev1.TaintNodeOutOfService
 	})
 }
+
+// InService reports whether a node, which may be nil, is Ready and not OutOfService.
+func InService(node *corev1.Node) bool { return Ready(node) && !OutOfService(node) }
