@@ -90,6 +90,26 @@ groups:
         annotations:
           summary: "Claim {{ $labels.claim_namespace }}/{{ $labels.claim }} cannot have its scheduled snapshots taken"
           description: "Its last snapshot failed, or its schedule is invalid. The claim's events say which."
+      - alert: LocalpathStandbyLate
+        expr: localpath_standby_late == 1 and localpath_standby_whole == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The standby of claim {{ $labels.claim_namespace }}/{{ $labels.claim }} is late"
+          description: "A failover would lose more than the claim allows for. `kubectl localpath explain` gives the cause."
+      - alert: LocalpathUnprotected
+        expr: localpath_standby_whole == 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "Claim {{ $labels.claim_namespace }}/{{ $labels.claim }} has no whole standby"
+          description: "It cannot fail over if its node is lost. `kubectl localpath explain` gives the cause."
+      - alert: LocalpathPodsStopped
+        expr: localpath_standby_pods_stopped == 1
+        labels: {severity: critical}
+        annotations:
+          summary: "The pods of claim {{ $labels.claim_namespace }}/{{ $labels.claim }} are frozen"
+          description: "Their node reaches neither the API server nor the standby. They go on when it does, unless the claim has failed over."
       - alert: LocalpathClaimsHidden
         expr: count(localpath_claims_hidden) > 0
         for: 15m

@@ -204,3 +204,49 @@ tests:
             exp_annotations:
               summary: Claim ns/a cannot have its scheduled snapshots taken
               description: "Its last snapshot failed, or its schedule is invalid. The claim's events say which."
+  - name: a standby that is late, and neither one that catches up nor a first copy
+    interval: 1m
+    input_series:
+      - {series: 'localpath_standby_late{node="n1", claim_namespace="ns", claim="a"}', values: 1x10}
+      - {series: 'localpath_standby_whole{node="n1", claim_namespace="ns", claim="a"}', values: 1x10}
+      - {series: 'localpath_standby_late{node="n1", claim_namespace="ns", claim="b"}', values: 1x2 0x8}
+      - {series: 'localpath_standby_whole{node="n1", claim_namespace="ns", claim="b"}', values: 1x10}
+      - {series: 'localpath_standby_late{node="n1", claim_namespace="ns", claim="c"}', values: 1x10}
+      - {series: 'localpath_standby_whole{node="n1", claim_namespace="ns", claim="c"}', values: 0x10}
+    alert_rule_test:
+      - {alertname: LocalpathStandbyLate, eval_time: 4m, exp_alerts: []}
+      - alertname: LocalpathStandbyLate
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: warning, node: n1, claim_namespace: ns, claim: a}
+            exp_annotations:
+              summary: The standby of claim ns/a is late
+              description: "A failover would lose more than the claim allows for. `kubectl localpath explain` gives the cause."
+  - name: a claim with no whole standby, and not one whose first copy ends
+    interval: 1m
+    input_series:
+      - {series: 'localpath_standby_whole{node="n1", claim_namespace="ns", claim="a"}', values: 0x40}
+      - {series: 'localpath_standby_whole{node="n1", claim_namespace="ns", claim="b"}', values: 0x20 1x20}
+    alert_rule_test:
+      - {alertname: LocalpathUnprotected, eval_time: 29m, exp_alerts: []}
+      - alertname: LocalpathUnprotected
+        eval_time: 31m
+        exp_alerts:
+          - exp_labels: {severity: warning, node: n1, claim_namespace: ns, claim: a}
+            exp_annotations:
+              summary: Claim ns/a has no whole standby
+              description: "It cannot fail over if its node is lost. `kubectl localpath explain` gives the cause."
+  - name: pods that a cut-off node has frozen
+    interval: 1m
+    input_series:
+      - {series: 'localpath_standby_pods_stopped{node="n1", claim_namespace="ns", claim="a"}', values: 0 0 1x5}
+      - {series: 'localpath_standby_pods_stopped{node="n1", claim_namespace="ns", claim="b"}', values: 0x7}
+    alert_rule_test:
+      - {alertname: LocalpathPodsStopped, eval_time: 1m, exp_alerts: []}
+      - alertname: LocalpathPodsStopped
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: {severity: critical, node: n1, claim_namespace: ns, claim: a}
+            exp_annotations:
+              summary: The pods of claim ns/a are frozen
+              description: "Their node reaches neither the API server nor the standby. They go on when it does, unless the claim has failed over."

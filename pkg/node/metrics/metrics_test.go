@@ -10,6 +10,7 @@ import (
 	"regexp"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	"google.golang.org/grpc"
@@ -17,6 +18,7 @@ import (
 	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/status"
 
+	"github.com/localpath-csi/localpath-csi/pkg/api/nodeapi"
 	driver "github.com/localpath-csi/localpath-csi/pkg/csi"
 	"github.com/localpath-csi/localpath-csi/pkg/engine"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
@@ -103,6 +105,30 @@ func TestAStrangerSeesDisksAndNoClaim(t *testing.T) {
 	}
 }
 
+func standbys() map[volume.Claim]nodeapi.Standby {
+	return map[volume.Claim]nodeapi.Standby{
+		{Namespace: "shop", Name: "db"}: {
+			MaxAgeSeconds: 60, Instant: time.Now(), AgeSeconds: 90.5, Late: true, Stopped: true,
+			RoundSeconds: 2, PausedSeconds: 0.25, SentBytes: 4096,
+		},
+		{Namespace: "shop", Name: "new"}: {MaxAgeSeconds: 5},
+	}
+}
+
+func TestStandbysAreHiddenAndHaveNoAgeWithoutACopy(t *testing.T) {
+	m := New("n", holdings{}, Standbys(standbys))
+	const db, fresh = `{claim="db",claim_namespace="shop",node="n"} `, `{claim="new",claim_namespace="shop",node="n"} `
+	page := scrape(t, m, "standby_age_seconds"+db+"90.5", "standby_max_age_seconds"+db+"60", "standby_whole"+db+"1",
+		"standby_late"+db+"1", "standby_pods_stopped"+db+"1", "standby_duration_seconds"+db+"2",
+		"standby_paused_seconds"+db+"0.25", "standby_sent_bytes"+db+"4096", "standby_whole"+fresh+"0")
+	if strings.Contains(page, "standby_age_seconds"+fresh) || strings.Contains(page, "standby_sent_bytes"+fresh) {
+		t.Errorf("a claim with no copy has an age or a round:\n%s", page)
+	}
+	if strings.Contains(strangersPage(m), "localpath_standby_") {
+		t.Error("a stranger sees the standbys")
+	}
+}
+
 func TestCallsCountWithTheCodeThatTheCallerGets(t *testing.T) {
 	countCalls(t, New("n", holdings{}))
 }
@@ -138,7 +164,7 @@ func countCalls(t *testing.T, m *Metrics) {
 }
 
 func TestAlertsAndManualNameRealMetrics(t *testing.T) {
-	m := New("n", holdings{})
+	m := New("n", holdings{}, Standbys(standbys))
 	countCalls(t, m)
 	page := scrape(t, m) + strangersPage(m)
 	for _, file := range []string{"../../../deploy/alerts.yaml", "../../../docs/monitoring.md"} {
