@@ -1,16 +1,13 @@
 package volume
 
 import (
-	"cmp"
 	"errors"
 	"math"
 	"path"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
 	"text/template"
-	"time"
 )
 
 const unsafePatternKey = "allowUnsafePathPattern"
@@ -113,16 +110,10 @@ func parseOwner(owner **int, text string) error {
 	return nil
 }
 
-var daysAndRest = regexp.MustCompile(`^(?:(\d{1,5})d)?([\d.hms]*)$`)
-
 func parseKeep(c *Class, text string) error {
-	parts := daysAndRest.FindStringSubmatch(text)
-	if text != "" && parts != nil {
-		days, _ := strconv.ParseInt(parts[1], 10, 64)
-		if rest, err := time.ParseDuration(cmp.Or(parts[2], "0")); err == nil {
-			c.KeepSeconds = days*24*60*60 + int64(math.Ceil(rest.Seconds()))
-			return nil
-		}
+	if keep, valid := parseDuration(text); valid && keep < longest && !strings.Contains(text, "w") {
+		c.KeepSeconds = int64(math.Ceil(keep.Seconds()))
+		return nil
 	}
 	return errors.New("use a time in days, hours, minutes or seconds, such as 7d, 24h or 1h30m")
 }

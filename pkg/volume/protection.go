@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -65,7 +66,7 @@ func ProtectionOf(parameters, annotations map[string]string) (p Protection) {
 		p.Standby, p.NoStandby = 0, p.Standby == 0
 	}
 	p.Failover, failover = readSetting(s, failoverKey, FailoverFenced, parseFailover)
-	p.MaxDataLoss, loss = readSetting(s, maxDataLossKey, 10*p.Standby, parseMaxDataLoss)
+	p.MaxDataLoss, loss = readSetting(s, maxDataLossKey, 10*min(p.Standby, maxInterval), parseMaxDataLoss)
 	if failover != nil || loss != nil {
 		p.Failover = FailoverManual
 	}
@@ -108,27 +109,23 @@ func atLeastOrNever(text string, least time.Duration, example string) (time.Dura
 	if strings.EqualFold(strings.TrimSpace(text), never) {
 		return 0, nil
 	}
-	if duration, valid := parseDuration(text); valid && duration >= least {
+	if duration, valid := typedDuration(text); valid && duration >= least {
 		return duration, nil
 	}
 	return 0, fmt.Errorf("use a time of at least %gs with its unit, such as %s, or never", least.Seconds(), example)
 }
 
 func parseMaxDataLoss(text string) (time.Duration, error) {
-	if duration, valid := parseDuration(text); valid {
+	if duration, valid := typedDuration(text); valid {
 		return duration, nil
 	}
 	return 0, errors.New("use a time with its unit, such as 10m, 2h or 1d")
 }
 
-// parseDuration is time.ParseDuration with days, in either case.
-func parseDuration(text string) (_ time.Duration, valid bool) {
-	text = strings.ToLower(strings.Join(strings.Fields(text), ""))
-	parts := daysAndRest.FindStringSubmatch(text)
-	if text == "" || parts == nil {
-		return 0, false
-	}
-	days, _ := time.ParseDuration(cmp.Or(parts[1], "0") + "h")
-	rest, err := time.ParseDuration(cmp.Or(parts[2], "0"))
-	return 24*days + rest, err == nil && 24*days+rest >= 0
+var splitNumber = regexp.MustCompile(`[\d.][\s\pZ]+[\d.]`)
+
+// typedDuration takes either case, and spaces anywhere but inside a number.
+func typedDuration(text string) (_ time.Duration, valid bool) {
+	duration, valid := parseDuration(strings.ToLower(strings.Join(strings.Fields(text), "")))
+	return duration, valid && !splitNumber.MatchString(text)
 }

@@ -6,7 +6,6 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -114,20 +113,10 @@ func parseInterval(text string) (time.Duration, error) {
 	if text != "" && strings.Trim(text, "0123456789.") == "" {
 		return 0, fmt.Errorf("the number has no unit: add m, h, d or w, as in %sh", text)
 	}
-	parts := regexp.MustCompile(`^(?:(\d{1,9})w)?(?:(\d{1,9})d)?([\d.hms]*)$`).FindStringSubmatch(text)
-	unknown := errors.New("it is neither a cron line nor a duration in w, d, h and m: use " + scheduleForms)
-	if text == "" || parts == nil {
-		return 0, unknown
-	}
-	weeks, _ := strconv.ParseInt(parts[1], 10, 64)
-	days, _ := strconv.ParseInt(parts[2], 10, 64)
-	rest, err := time.ParseDuration(cmp.Or(parts[3], "0"))
-	if err != nil {
-		return 0, unknown
-	}
-	// Each part is capped, so that the sum cannot overflow.
-	every := time.Duration(min(weeks*7+days, int64(2*maxInterval/day)))*day + min(rest, 2*maxInterval)
+	every, valid := parseDuration(text)
 	switch {
+	case !valid:
+		return 0, errors.New("it is neither a cron line nor a duration in w, d, h and m: use " + scheduleForms)
 	case every < minInterval:
 		return 0, errors.New("that is too often: use 1m or more")
 	case every > maxInterval:
