@@ -91,12 +91,15 @@ func disksCommand() *cobra.Command {
 
 func volumesCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use: "volumes", Short: "List this node's volumes and snapshots, and what else lies on its disks",
+		Use: "volumes", Short: "List this node's volumes, standbys and snapshots, and what else lies on its disks",
 		Args: cobra.NoArgs,
 	}
 	return adminCommand(cmd, noderpc.ListVolumes, noRequest, func(w io.Writer, found nodeapi.Inventory) {
 		row(w, "ID\tCLAIM\tUSED\tSIZE\tPATH")
-		for _, v := range slices.Concat(found.Volumes, found.Arriving, found.Snapshots) {
+		for i := range found.Standbys {
+			found.Standbys[i].Moving = volume.Standby
+		}
+		for _, v := range slices.Concat(found.Volumes, found.Arriving, found.Standbys, found.Snapshots) {
 			if v.Moving != "" {
 				v.Path += " (" + string(v.Moving) + ")"
 			}

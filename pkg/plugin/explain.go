@@ -10,6 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/localpath-csi/localpath-csi/pkg/plugin/explain"
+	"github.com/localpath-csi/localpath-csi/pkg/plugin/inventory"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
 
@@ -156,4 +157,7 @@ func (a *app) sayChain(c explain.Chain) {
 		used = volume.FormatBytes(*c.Used) + " used"
 	}
 	link("Path", c.Path, labelled("backend", c.Backend), used)
+	if s := c.Standby; inventory.IsWhole(s) {
+		link("Copy", "standby on "+s.Node, standbyAge(s)+" old")
+	}
 }

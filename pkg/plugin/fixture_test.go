@@ -41,6 +41,7 @@ type fixture struct {
 	held    nodeapi.Inventory
 	trash   []nodeapi.Trashed
 	down    string // a node
+	bare    string // a node that holds nothing
 	result  nodeapi.TaskResult
 	refusal string
 	unused  bool   // the claims, so a Replace does not report that it waits
@@ -137,7 +138,11 @@ func (f *fixture) Run(_ context.Context, node string, stdin, answer any, args ..
 	}
 	said := map[string]any{
 		"volumes": f.held, "trash": f.trash, "disks": []nodeapi.Disk{{State: nodeapi.DiskOnline, Free: 1 << 40}},
+		"offers": []nodeapi.KindCapacity{{Disks: []nodeapi.DiskCapacity{{Room: 1 << 40}}}},
 	}[args[0]]
+	if node == f.bare && args[0] == "volumes" {
+		said = nodeapi.Inventory{}
+	}
 	if q, isQuery := stdin.(nodeapi.PointsQuery); isQuery {
 		var found []nodeapi.Points
 		for name, points := range f.points {

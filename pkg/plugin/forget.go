@@ -21,7 +21,7 @@ func (a *app) forgetCommand() *cobra.Command {
 
 StatefulSets then start again on other nodes, with empty volumes. Be sure that the machine is off: its pods are deleted
 without its word. No data is erased, and if the node returns, recover can bind its volumes again.
-If this is interrupted, run it again.`,
+A claim with a whole standby must fail over first. If this is interrupted, run it again.`,
 		Example: `  # See what worker-3 has stranded
   kubectl localpath forget worker-3 --dry-run
 

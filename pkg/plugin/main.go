@@ -101,7 +101,7 @@ func (a *app) rootCommand() *cobra.Command {
 	root.AddCommand(a.adoptCommand(), a.explainCommand(), a.volumesCommand(), a.disksCommand(), a.trashCommand(),
 		a.rebindCommand(), a.exportCommand(), a.importCommand(), a.moveCommand(), a.recoverCommand(), a.forgetCommand(),
 		a.backupCommand(), a.backupsCommand(), a.restoreCommand(), a.verifyCommand(), a.snapshotCommand(),
-		a.snapshotsCommand(), a.revertCommand())
+		a.snapshotsCommand(), a.revertCommand(), a.failoverCommand())
 	return root
 }
 

@@ -105,11 +105,16 @@ func (r *rateFlag) Set(text string) error {
 	return nil
 }
 
-// moveReport is the JSON of every form of move.
+type moveItem struct {
+	*placement.Step
+	Failover *failoverReport `json:"failover,omitempty"`
+}
+
+// moveReport is the JSON of every form of move, and of failover.
 type moveReport struct {
-	Items  []*placement.Step `json:"items"`
-	Notes  []string          `json:"notes,omitempty"`
-	DryRun bool              `json:"dryRun"`
+	Items  []moveItem `json:"items"`
+	Notes  []string   `json:"notes,omitempty"`
+	DryRun bool       `json:"dryRun"`
 }
 
 func (r *moveRun) list(ctx context.Context) error {
@@ -119,22 +124,29 @@ func (r *moveRun) list(ctx context.Context) error {
 	}
 	var steps []*placement.Step
 	var rows [][]string
+	failoverHeading := ""
 	for _, status := range all {
 		step, limit := placement.Of(status), ""
 		if status.BytesPerSecond > 0 {
 			limit = volume.FormatBytes(status.BytesPerSecond) + "/s"
 		}
+		if status.Failover != "" {
+			failoverHeading = "FAILOVER"
+		}
+		r.remember(step, status)
 		steps = append(steps, step)
 		rows = append(rows, []string{
 			status.Name, volumesOf(step), status.From, status.To, bar(status.Bytes, status.Total), limit,
-			age(status.Began), status.Doing(),
+			age(status.Began), string(status.Failover), status.Doing(),
 		})
 	}
 	return r.report(steps, nil, func() {
 		if len(rows) == 0 {
 			r.note("No moves.")
 		} else {
-			r.table([]string{"NAME", "CLAIMS", "FROM", "TO", "COPIED", "+LIMIT", "AGE", "STATUS"}, rows)
+			r.table([]string{
+				"NAME", "CLAIMS", "FROM", "TO", "COPIED", "+LIMIT", "AGE", failoverHeading, "STATUS",
+			}, rows)
 		}
 	})
 }

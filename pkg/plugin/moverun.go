@@ -28,6 +28,14 @@ type moveRun struct {
 	request placement.Request
 	rate    rateFlag
 	moves   movestore.Store
+	seen    map[*placement.Step]movestore.Summary // how each step's move last was
+}
+
+func (r *moveRun) remember(step *placement.Step, status movestore.Summary) {
+	if r.seen == nil {
+		r.seen = map[*placement.Step]movestore.Summary{}
+	}
+	r.seen[step] = status
 }
 
 func anyStep(steps []*placement.Step, state placement.State) bool {
@@ -74,7 +82,11 @@ func (r *moveRun) move(ctx context.Context) error {
 }
 
 func (r *moveRun) report(steps []*placement.Step, notes []string, text func()) error {
-	return r.print(moveReport{append([]*placement.Step{}, steps...), notes, r.dryRun}, text)
+	items := []moveItem{}
+	for _, step := range steps {
+		items = append(items, moveItem{step, failoverOf(r.seen[step])})
+	}
+	return r.print(moveReport{items, notes, r.dryRun}, text)
 }
 
 // carryOut takes one step at a time, so that at most one group of pods is down.
@@ -176,14 +188,20 @@ func (r *moveRun) follow(ctx context.Context, step *placement.Step) error {
 	if r.structured() {
 		say = r.note
 	}
-	switch {
+	switch status := r.seen[step]; {
+	case step.State == placement.Moved && status.Failover != "":
+		say("Failed over %s to %s.", volumesOf(step), step.To)
+		if loss := describeLoss(status, true); loss != "" && status.Ended() {
+			say("%s", loss)
+		}
+	case step.State == placement.Undone && status.Failover != "":
+		say("Did not fail over %s from %s: %s.", volumesOf(step), step.From, reasonsOf(step))
 	case step.State == placement.Moved && step.DowntimeSeconds > 0:
 		say("Moved %s to %s, with %.1fs of downtime.", volumesOf(step), step.To, step.DowntimeSeconds)
 	case step.State == placement.Moved:
 		say("Moved %s to %s.", volumesOf(step), step.To)
 	case step.State == placement.Undone:
-		say("Did not move %s from %s: %s.", volumesOf(step), step.From,
-			strings.TrimSuffix(strings.Join(step.Reasons, "; "), "."))
+		say("Did not move %s from %s: %s.", volumesOf(step), step.From, reasonsOf(step))
 	}
 	for _, warning := range step.Warnings[told:] {
 		r.note("  warning: %s", warning)
@@ -218,6 +236,10 @@ func (r *moveRun) noteStep(step *placement.Step) {
 	for _, warning := range step.Warnings {
 		r.note("  warning: %s", warning)
 	}
+}
+
+func reasonsOf(step *placement.Step) string {
+	return strings.TrimSuffix(strings.Join(step.Reasons, "; "), ".")
 }
 
 func volumesOf(step *placement.Step) string {

@@ -45,6 +45,7 @@ func (r *moveRun) watch(ctx context.Context, step *placement.Step) error {
 			return false, nil
 		}
 		step.Follow(status)
+		r.remember(step, status)
 		if !status.Ended() {
 			m.show(status, time.Now())
 		}
@@ -72,7 +73,8 @@ type sample struct {
 }
 
 func (m *moveMeter) show(s movestore.Summary, now time.Time) {
-	if s.Phase != v1alpha1.MoveCopying || s.Waiting != "" {
+	flowing := s.Phase == v1alpha1.MoveCopying || s.Phase == v1alpha1.MovePromoting && s.Total > 0
+	if !flowing || s.Waiting != "" {
 		m.samples = nil
 		if line := "  " + s.Doing(); line != m.pending {
 			m.pending, m.since = line, now

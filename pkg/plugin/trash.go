@@ -70,9 +70,12 @@ func (a *app) trashListCommand() *cobra.Command {
 				expires = "in " + duration.HumanDuration(max(time.Until(t.Expires), 0))
 			}
 			deleted := age(t.Deleted) + " ago"
-			if t.Replaced != nil {
+			switch {
+			case t.Replaced != nil:
 				deleted += ", replaced"
-			} else if t.Spare {
+			case t.Diverged:
+				deleted += ", diverged"
+			case t.Spare:
 				deleted += ", by a move"
 			}
 			return []string{

@@ -1,13 +1,16 @@
 package plugin
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
+	"k8s.io/apimachinery/pkg/util/duration"
 
 	"github.com/localpath-csi/localpath-csi/pkg/api/nodeapi"
 	"github.com/localpath-csi/localpath-csi/pkg/plugin/inventory"
@@ -81,13 +84,16 @@ func (a *app) listVolumes(ctx context.Context) error {
 }
 
 func (a *app) printVolumes(list inventory.List[inventory.Volume]) error {
-	backupHeading := ""
+	backupHeading, standbyHeading := "", ""
 	if slices.ContainsFunc(list.Items, func(v inventory.Volume) bool { return v.Backups != nil }) {
 		backupHeading = "BACKUP"
 	}
+	if slices.ContainsFunc(list.Items, func(v inventory.Volume) bool { return v.Standby != nil }) {
+		standbyHeading = "STANDBY"
+	}
 	headings := []string{
-		a.namespaceHeading(), "CLAIM", "STATUS", "NODE", "USED", "SIZE", "USAGE", backupHeading, "PATH", "+PV",
-		"+CLASS", "+BACKEND", "+INODES", "+AGE",
+		a.namespaceHeading(), "CLAIM", "STATUS", "NODE", "USED", "SIZE", "USAGE", backupHeading, standbyHeading, "PATH",
+		"+PV", "+CLASS", "+BACKEND", "+INODES", "+AGE",
 	}
 	err := printList(a, list, "No volumes"+a.inScope(), headings, func(v inventory.Volume) []string {
 		status, usage, inodes := string(v.Phase), "", ""
@@ -102,7 +108,8 @@ func (a *app) printVolumes(list inventory.List[inventory.Volume]) error {
 		}
 		return []string{
 			v.Claim.Namespace, v.Claim.Name, status, v.Node, amount(v.Used), volume.FormatBytes(v.Size), usage,
-			lastGood(v.Backups), v.Path, v.Name, v.Class, string(v.Backend), inodes, age(v.Created),
+			lastGood(v.Backups), standbyCell(v.Standby), v.Path, v.Name, v.Class, string(v.Backend), inodes,
+			age(v.Created),
 		}
 	})
 	for _, v := range list.Items {
@@ -115,8 +122,45 @@ func (a *app) printVolumes(list inventory.List[inventory.Volume]) error {
 		if v.Snapshots != nil && v.Snapshots.Problem != "" {
 			a.note("warning: the snapshots of claim %s are failing: %s", v.Claim, v.Snapshots.Problem)
 		}
+		a.warnOfStandby(v)
 	}
 	return err
+}
+
+// standbyCell is the node and the age of the copy, and what is wrong with it.
+func standbyCell(s *nodeapi.Standby) string {
+	switch {
+	case s == nil:
+		return ""
+	case s.Node == "":
+		return "unprotected"
+	case !inventory.IsWhole(s):
+		return s.Node + ",unprotected"
+	}
+	cell := s.Node + "," + standbyAge(s)
+	switch {
+	case s.Problem != "":
+		return cell + ",failing"
+	case s.Late:
+		return cell + ",late"
+	}
+	return cell
+}
+
+func standbyAge(s *nodeapi.Standby) string {
+	return duration.HumanDuration(time.Duration(s.AgeSeconds * float64(time.Second)))
+}
+
+func (a *app) warnOfStandby(v inventory.Volume) {
+	switch s := v.Standby; {
+	case s == nil:
+	case s.Stopped:
+		a.note("warning: the pods of claim %s are frozen, since node %s is cut off", v.Claim, v.Node)
+	case !inventory.IsWhole(s):
+		a.note("warning: claim %s is unprotected: %s", v.Claim, cmp.Or(s.Problem, "its first copy is not whole yet"))
+	case s.Problem != "":
+		a.note("warning: the standby of claim %s is failing: %s", v.Claim, s.Problem)
+	}
 }
 
 // lastGood is the age of the last good backup, and what is wrong since.
@@ -161,10 +205,13 @@ func (a *app) removeOrphans(ctx context.Context, names []string) error {
 		}
 	}
 	for _, o := range targets {
-		switch o.Kind {
-		case inventory.OrphanRecord:
+		switch {
+		case o.Moving == volume.Standby:
+			a.note("Will erase a standby of claim %s, in %s on node %s. It may be the last copy.",
+				o.Claim, o.Path, o.Node)
+		case o.Kind == inventory.OrphanRecord:
 			a.note("Will delete volume %s, and its files in %s on node %s.", o.Volume, o.Path, o.Node)
-		case inventory.OrphanSnapshot:
+		case o.Kind == inventory.OrphanSnapshot:
 			a.note("Will erase a snapshot of claim %s, in %s on node %s.", o.Claim, o.Path, o.Node)
 		default:
 			a.note("Will erase %s on node %s, and all that is in it.", o.Path, o.Node)

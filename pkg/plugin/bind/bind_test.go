@@ -40,6 +40,7 @@ type fixture struct {
 	t        *testing.T
 	record   nodeapi.Volume
 	trashed  bool
+	diverged bool
 	assigned string
 	writes   int
 	failAt   int  // the write that fails, counted from 1
@@ -135,7 +136,7 @@ func (f *fixture) Run(_ context.Context, _ string, _, answer any, args ...string
 	var said any
 	switch command := args[0]; {
 	case command == "trash" && f.trashed:
-		said = []nodeapi.Trashed{{Volume: f.record}}
+		said = []nodeapi.Trashed{{Volume: f.record, Spare: f.diverged, Diverged: f.diverged}}
 	case command == "volumes" && !f.trashed:
 		said = nodeapi.Inventory{Volumes: []nodeapi.Volume{f.record}}
 	case command == "restore":
@@ -210,6 +211,25 @@ func TestARebindToAPendingClaimThatIsInterruptedAnywhereIsFinishedByASecondRun(t
 		}
 		testenv.Must(t, f.apply(PlanRebind(t.Context(), f.cluster(), "pv", data)))
 		f.checkBound(corev1.PersistentVolumeReclaimRetain)
+	}
+}
+
+func TestWhatAFailoverLeftIsRestoredBesideThePVOfItsName(t *testing.T) {
+	f := newFixture(t)
+	f.trashed, f.diverged = true, true
+	successor := f.record
+	successor.ID = volume.NewID(volume.NewDiskID(), "pv")
+	testenv.Must(t, f.Tracker().Add(newPV(inventory.Record{Node: "b", Volume: successor}, corev1.ReadWriteOnce)))
+	request := Restore{Namespace: "shop", Name: "data"}
+	if _, err := PlanRestore(t.Context(), f.cluster(), request); err == nil ||
+		!strings.Contains(err.Error(), string(f.record.ID)+" data-old") {
+		t.Errorf("with no new name: %v", err)
+	}
+	request.To.Name = "data-old"
+	p, err := PlanRestore(t.Context(), f.cluster(), request)
+	testenv.Must(t, err)
+	if !strings.HasPrefix(p.Volume, "pv-") || p.pv.Spec.CSI.VolumeHandle != string(f.record.ID) {
+		t.Errorf("got PV %+v", p.pv)
 	}
 }
 

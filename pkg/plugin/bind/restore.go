@@ -52,6 +52,11 @@ func PlanRestore(ctx context.Context, c inventory.Cluster, r Restore) (*Plan, er
 			"place, run `kubectl localpath revert -n %s %s --undo`, or else name a new claim after it", t.Claim,
 			t.Deleted.Format(time.RFC3339), t.Claim.Namespace, t.Claim.Name)
 	}
+	if t.Diverged && r.To.Name == "" && r.Name != string(t.ID) {
+		return nil, fmt.Errorf("the trash has the copy that a failover of claim %s left on node %s, which lacks all "+
+			"later writes: to have it beside that claim, run `kubectl localpath trash restore -n %s %s %s-old`",
+			t.Claim, t.Node, t.Claim.Namespace, t.ID, t.Claim.Name)
+	}
 	// While the old PV stands, the provisioner may repeat its delete.
 	v := inventory.Record{Node: t.Node, Volume: t.Record}
 	name, _, err := findPV(ctx, c, v)
@@ -67,8 +72,8 @@ func PlanRestore(ctx context.Context, c inventory.Cluster, r Restore) (*Plan, er
 	return planNewPV(ctx, c, r, v, kept)
 }
 
-// findPV reads the PV that a volume has, or would have. The copy that a move leaves has its successor's name,
-// so its PV needs another.
+// findPV reads the PV that a volume has, or would have. The copy that a move or a failover leaves has its
+// successor's name, so its PV needs another.
 func findPV(ctx context.Context, c inventory.Cluster, v inventory.Record) (string, *corev1.PersistentVolume, error) {
 	nonce := strings.Split(string(v.ID), "-")[1]
 	pvs, otherName := c.Kube.CoreV1().PersistentVolumes(), v.Name+"-"+nonce

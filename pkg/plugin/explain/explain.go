@@ -152,7 +152,9 @@ func podNames(pods []*corev1.Pod) (names []string) {
 
 // blocked reports whether something has been found that keeps a pod from running.
 func (e *explainer) blocked() bool {
-	harmless := []Reason{DataAtRisk, BackupFailed, BackupLate, SnapshotFailed, SnapshotLate}
+	harmless := []Reason{
+		DataAtRisk, BackupFailed, BackupLate, SnapshotFailed, SnapshotLate, Unprotected, StandbyLate, InvalidProtection,
+	}
 	return slices.ContainsFunc(e.report.Findings, func(f Finding) bool { return !slices.Contains(harmless, f.Reason) })
 }
 

@@ -96,18 +96,28 @@ func (e *explainer) follow(pv *corev1.PersistentVolume, chain *Chain, ifGone Fin
 		}
 		ifGone.Reason = NodeGone
 		ifGone.Cause = fmt.Sprintf("The data of PV %s is on node %s, which is not in the cluster.", pv.Name, chain.Node)
-		return e.diskMoved(id, chain) || e.add(ifGone)
+		return e.diskMoved(id, chain) || e.nodeLost(pv, chain, ifGone)
 	case len(found) == 1:
 		chain.Node = found[0].Name
 		if !schedule.Ready(found[0]) {
-			return e.diskMoved(id, chain) || e.add(notReady(found[0]))
+			return e.diskMoved(id, chain) || e.nodeLost(pv, chain, notReady(found[0]))
 		}
 	}
-	return id != "" && (e.driverDown(chain.Node) || e.dataFails(id, chain))
+	switch {
+	case id == "":
+		return false
+	case e.driverDown(chain.Node):
+		return true
+	case e.dataFails(pv, chain):
+		e.diskLost(pv, chain)
+		return true
+	}
+	return false
 }
 
 // dataFails asks the node whether it can mount the volume.
-func (e *explainer) dataFails(id volume.ID, chain *Chain) bool {
+func (e *explainer) dataFails(pv *corev1.PersistentVolume, chain *Chain) bool {
+	id := pvinfo.ID(pv)
 	held, err := askNode[nodeapi.Inventory](e, "volumes", chain.Node)
 	if err != nil {
 		return e.noAnswer(chain.Node, err)
@@ -130,6 +140,7 @@ func (e *explainer) dataFails(id volume.ID, chain *Chain) bool {
 		}
 		e.scheduled(chain, volume.Backups, v.Backups, BackupFailed, BackupLate)
 		e.scheduled(chain, volume.Snapshots, v.Snapshots, SnapshotFailed, SnapshotLate)
+		e.standby(pv, chain, v.Standby)
 		chain.mountable = true
 		if !v.Unmeasured {
 			chain.Used = &v.Used

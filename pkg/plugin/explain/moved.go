@@ -32,6 +32,9 @@ func (e *explainer) beingMoved(pv string) bool {
 		if m.Ended() || !slices.Contains(m.PVs, pv) {
 			continue
 		}
+		if m.Failover != "" {
+			return e.add(failingOver(pv, m))
+		}
 		f := Finding{
 			Reason: Moving, Cause: fmt.Sprintf("PV %s is being moved from node %s to node %s.", pv, m.From, m.To),
 			Details: []string{fmt.Sprintf("%s is in phase %s", m.Name, strings.ToLower(string(m.Phase)))},
@@ -52,10 +55,11 @@ func (e *explainer) beingMoved(pv string) bool {
 	return false
 }
 
-// changingNodes reports whether a volume was found to be leaving its node, so that the node's state does not matter.
+// changingNodes reports whether a volume was found to be leaving its node, or to have a standby that waits to take
+// over, so that no more need be said of that node.
 func (e *explainer) changingNodes() bool {
 	return slices.ContainsFunc(e.report.Findings, func(f Finding) bool {
-		return f.Reason == Moving || f.Reason == DiskMoved
+		return slices.Contains([]Reason{Moving, DiskMoved, FailingOver, NotFailedOver}, f.Reason)
 	})
 }
 

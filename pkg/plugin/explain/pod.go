@@ -115,6 +115,9 @@ func (e *explainer) barredFromPV(pod *corev1.Pod, claim string, pv *corev1.Persi
 				move := e.kubectl("localpath move %s --to %s", claim, e.otherNode(pod, allowed[0]))
 				f.Details = []string{"To run it elsewhere, move the data: `" + move + "`"}
 			}
+			if pvinfo.ID(pv) != "" && f.Reason == NodeCordoned {
+				f.Details = append(f.Details, e.onDrain(claim)...)
+			}
 		}
 		e.add(f)
 	}

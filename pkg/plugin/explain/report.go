@@ -5,6 +5,8 @@
 // A check that gives a bool reports whether it has added a Finding.
 package explain
 
+import "github.com/localpath-csi/localpath-csi/pkg/api/nodeapi"
+
 // Report is the answer about one object. Its JSON is the plugin's output: add fields and reasons, never change them.
 type Report struct {
 	Kind      string    `json:"kind"`
@@ -38,6 +40,8 @@ type Chain struct {
 	Backend string  `json:"backend,omitempty"`
 	Size    int64   `json:"sizeBytes"`
 	Used    *int64  `json:"usedBytes,omitempty"`
+
+	Standby *nodeapi.Standby `json:"standby,omitempty"`
 
 	mountable bool // its node has said that it can be mounted
 }
@@ -109,8 +113,18 @@ const (
 	SnapshotLate   Reason = "SnapshotLate"
 )
 
+// The reasons about standbys. With the first three the volume works.
+const (
+	Unprotected       Reason = "Unprotected"
+	StandbyLate       Reason = "StandbyLate"
+	InvalidProtection Reason = "InvalidProtection"
+	WritersStopped    Reason = "WritersStopped"
+	NotFailedOver     Reason = "NotFailedOver"
+)
+
 // The reasons when nothing is wrong, and something is under way.
 const (
-	Waiting Reason = "Waiting"
-	Moving  Reason = "Moving"
+	Waiting     Reason = "Waiting"
+	Moving      Reason = "Moving"
+	FailingOver Reason = "FailingOver"
 )

@@ -165,14 +165,16 @@ func (c Cluster) Records(ctx context.Context) (List[Record], error) {
 	})
 }
 
-// Copies is Records with the whole copies that moves have brought and not put in service. It also gives the snapshots.
-func (c Cluster) Copies(ctx context.Context) (volumes List[Record], snapshots []Record, err error) {
+// Copies is Records with the whole copies that moves have brought and not put in service. It also gives the snapshots
+// and the standbys.
+func (c Cluster) Copies(ctx context.Context) (volumes List[Record], snapshots, standbys []Record, err error) {
 	volumes, err = collect(ctx, c, "volumes", func(items []Record, node string, found nodeapi.Inventory) []Record {
 		snapshots = appendRecords(snapshots, node, found.Snapshots)
+		standbys = appendRecords(standbys, node, standbysIn(found))
 		whole := slices.DeleteFunc(found.Arriving, func(v nodeapi.Volume) bool { return v.Moving != volume.Arrived })
 		return appendRecords(items, node, append(found.Volumes, whole...))
 	})
-	return volumes, snapshots, err
+	return volumes, snapshots, standbys, err
 }
 
 func appendRecords(records []Record, node string, volumes []nodeapi.Volume) []Record {

@@ -37,7 +37,7 @@ type Orphan struct {
 	Volume string       `json:"volume,omitempty"`
 	Claim  volume.Claim `json:"claim,omitzero"`
 	Used   *int64       `json:"usedBytes,omitempty"`
-	Moving volume.State `json:"moving,omitempty"` // in which a move left it
+	Moving volume.State `json:"moving,omitempty"` // in which a move left it, or standby
 }
 
 func fromRecord(kind, node string, v nodeapi.Volume) Orphan {
@@ -50,7 +50,7 @@ func fromRecord(kind, node string, v nodeapi.Volume) Orphan {
 // listData lists all that lies on the disks, orphan or not.
 func (c Cluster) listData(ctx context.Context) (List[Orphan], error) {
 	list, err := collect(ctx, c, "volumes", func(items []Orphan, node string, found nodeapi.Inventory) []Orphan {
-		for _, v := range slices.Concat(found.Volumes, found.Arriving) {
+		for _, v := range slices.Concat(found.Volumes, found.Arriving, standbysIn(found)) {
 			items = append(items, fromRecord(OrphanRecord, node, v))
 		}
 		for _, v := range found.Snapshots {
@@ -183,6 +183,9 @@ func (o *owners) of(data Orphan) string {
 	}
 	for i := range o.pvs {
 		pv := &o.pvs[i]
+		if data.isStandbyOf(pv) {
+			return "it is the standby of PV " + pv.Name
+		}
 		where := pvinfo.Path(pv)
 		// The name finds a directory that a foreign PV reaches through a link.
 		if where != "" && (pvinfo.Overlap(where, data.Path) || pvinfo.ID(pv) == "" && data.namedFor(pv.Name)) &&
@@ -237,6 +240,15 @@ func claimed(claim *corev1.PersistentVolumeClaim, data Orphan) string {
 func (o Orphan) namedFor(pv string) bool {
 	base := path.Base(o.Path)
 	return o.Volume == pv || base == pv || strings.HasPrefix(base, pv+"_")
+}
+
+// isStandbyOf also holds if the assignment is of an earlier volume, since the next one may build on that copy.
+func (o Orphan) isStandbyOf(pv *corev1.PersistentVolume) bool {
+	if o.Moving != volume.Standby {
+		return false
+	}
+	a, _ := pvinfo.Assignment(pv)
+	return a.Node == o.Node && (o.Volume == pv.Name || a.Volume.Valid() && o.ID.Valid() && a.Volume.Key() == o.ID.Key())
 }
 
 // mayBeOn is false only for a PV that is known to be on other nodes.

@@ -25,6 +25,8 @@ type Trashed struct {
 	Deleted time.Time      `json:"deleted"`
 	Expires time.Time      `json:"expires,omitzero"`     // zero is never
 	Spare   bool           `json:"leftByMove,omitempty"` // so it lacks what was written since
+	// Diverged is set for a volume whose place a failover has taken. It may hold writes that no other copy has.
+	Diverged bool `json:"diverged,omitempty"`
 	// Replaced is set for data whose place a revert or a restore has taken.
 	Replaced *volume.Replaced `json:"replaced,omitempty"`
 
@@ -36,6 +38,8 @@ func (t Trashed) How() string {
 	switch {
 	case t.Replaced != nil:
 		return "replaced"
+	case t.Diverged:
+		return "left by a failover"
 	case t.Spare:
 		return "left by a move"
 	}
@@ -50,7 +54,7 @@ func (c Cluster) Trash(ctx context.Context, namespace string) (List[Trashed], er
 				items = append(items, Trashed{
 					Name: t.Name, Claim: t.Claim, Node: node, ID: t.ID, Path: t.Path, Backend: t.Backend, Size: t.Size,
 					Used: used(t.Volume), Deleted: t.Since.UTC(), Expires: t.Expires.UTC(), Spare: t.Spare,
-					Replaced: t.Replaced, Record: t.Volume,
+					Diverged: t.Diverged, Replaced: t.Replaced, Record: t.Volume,
 				})
 			}
 		}
@@ -90,7 +94,7 @@ func Pick(trash List[Trashed], namespace, word string) (Trashed, error) {
 	found := slices.DeleteFunc(slices.Clone(trash.Items), func(t Trashed) bool {
 		return !IsNamed(t.Record, namespace, word)
 	})
-	staleForClaim := func(t Trashed) bool { return t.Spare && word != t.Name && word != string(t.ID) }
+	staleForClaim := func(t Trashed) bool { return t.Spare && !t.Diverged && word != t.Name && word != string(t.ID) }
 	if i := slices.IndexFunc(found, staleForClaim); i >= 0 {
 		stale := found[i]
 		found = slices.DeleteFunc(found, staleForClaim)

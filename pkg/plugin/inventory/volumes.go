@@ -46,6 +46,8 @@ type Volume struct {
 	// Each is nil if the volume neither has any nor is to get any, or if its node did not answer.
 	Backups   *nodeapi.Scheduled `json:"backups,omitempty"`
 	Snapshots *nodeapi.Scheduled `json:"scheduledSnapshots,omitempty"`
+	// Standby is nil if the volume neither has one nor asks for one.
+	Standby *nodeapi.Standby `json:"standby,omitempty"`
 }
 
 // Volumes lists the driver's PVs whose claims are, or were, in a namespace. An empty one takes them all.
@@ -87,6 +89,7 @@ func (c Cluster) Volumes(ctx context.Context, namespace string) (List[Volume], e
 	answers, unreachable := ask[nodeapi.Inventory](ctx, c, toAsk, "volumes")
 	list.Unreachable = append(list.Unreachable, unreachable...)
 	addRecords(list.Items, answers)
+	c.askStandbys(ctx, list.Items)
 	list.Items = append(list.Items, copies(list.Items, answers, namespace)...)
 	slices.SortStableFunc(list.Items, func(a, b Volume) int {
 		return cmp.Or(cmp.Compare(a.Claim.Namespace, b.Claim.Namespace), cmp.Compare(a.Claim.Name, b.Claim.Name),
@@ -100,6 +103,7 @@ func fromPV(pv *corev1.PersistentVolume, node string) Volume {
 		Name: pv.Name, Claim: pvinfo.Claim(pv), Phase: pv.Status.Phase, Class: pv.Spec.StorageClassName, Node: node,
 		ID: pvinfo.ID(pv), Path: pvinfo.Path(pv), Backend: volume.Backend(pv.Spec.CSI.VolumeAttributes["backend"]),
 		Size: pv.Spec.Capacity.Storage().Value(), Created: pv.CreationTimestamp.UTC(), Health: Unknown,
+		Standby: assigned(pv),
 	}
 }
 
@@ -148,6 +152,9 @@ func addRecords(volumes []Volume, answers map[string]nodeapi.Inventory) {
 		_, answered := answers[v.Node]
 		record, recorded := records[key{v.Node, v.ID}]
 		v.Backups, v.Snapshots = record.Backups, record.Snapshots
+		if v.Standby == nil || v.Standby.Node != "" { // otherwise only the controller knows why there is none
+			v.Standby = cmp.Or(record.Standby, v.Standby)
+		}
 		switch {
 		case recorded && record.Problem == "":
 			v.Health, v.Path, v.Backend, v.Moving = Healthy, record.Path, record.Backend, record.Moving

@@ -24,6 +24,7 @@ type clusterState struct {
 
 	records     []inventory.Record // the whole copies
 	snapshots   []inventory.Record
+	standbys    []inventory.Record // whole or not; they compete with no other copy
 	disks       []inventory.Disk
 	unreachable []inventory.Unreachable
 	busy        map[string]string // what is under way for a PV
@@ -62,8 +63,8 @@ func (s *clusterState) askNodes(ctx context.Context) error {
 		s.disks = disks.Items
 		return err
 	})
-	copies, snapshots, err := s.cluster.Copies(ctx)
-	s.records, s.snapshots, s.unreachable = copies.Items, snapshots, copies.Unreachable
+	copies, snapshots, standbys, err := s.cluster.Copies(ctx)
+	s.records, s.snapshots, s.standbys, s.unreachable = copies.Items, snapshots, standbys, copies.Unreachable
 	err = cmp.Or(err, asking.Wait())
 	for _, u := range s.unreachable {
 		if errors.Is(u.Err, nodeexec.ErrForbidden) {

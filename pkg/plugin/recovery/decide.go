@@ -30,6 +30,10 @@ func (item *Item) suggest(format string, args ...any) *Item {
 
 func (item *Item) suggestByName() { item.suggest("localpath recover %s", quote(item.Name)) }
 
+func (item *Item) suggestRemoval() {
+	item.suggest("localpath volumes --orphans --remove %s", quote(item.Name))
+}
+
 // quote shell-quotes a word of a suggested command. A pathPattern may have put a tenant's labels in it.
 func quote(word string) string {
 	const plain = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-.:/"
@@ -44,6 +48,7 @@ type situation int
 
 const (
 	inOperation situation = iota // a move or a replacement has its PV
+	standby                      // it is a copy of another node's volume
 	withoutPV                    // no PV has its id
 	pvElsewhere                  // its PV names another node
 	halfBound                    // an interrupted recovery made its PV
@@ -55,6 +60,8 @@ func (s *clusterState) situationOf(item *Item) situation {
 	switch {
 	case s.busy[item.Volume] != "":
 		return inOperation
+	case item.isStandby():
+		return standby
 	case item.pv == nil:
 		return withoutPV
 	}
@@ -74,6 +81,8 @@ func (s *clusterState) decide(item *Item) {
 	switch s.situationOf(item) {
 	case inOperation:
 		item.skip("It is left alone while %s.", s.busy[item.Volume])
+	case standby:
+		s.decideStandby(item)
 	case withoutPV:
 		s.decideWithoutPV(item)
 	case pvElsewhere:
@@ -204,8 +213,7 @@ func (s *clusterState) decideWithoutPV(item *Item) {
 		_, node := s.index.Node(sameName)
 		item.skip("PV %s leads to another copy, on node %s. "+
 			"If that node is gone for good, `forget` it and run this again. If this copy is not needed:",
-			sameName.Name, node).
-			suggest("localpath volumes --orphans --remove %s", quote(item.Name))
+			sameName.Name, node).suggestRemoval()
 	case claim != nil && claim.Spec.VolumeName == "" && strings.HasSuffix(v.Name, "-"+string(claim.UID)):
 		// It is being provisioned, and its PV is on its way.
 	case v.Problem != "" && v.Moving == "":
@@ -215,7 +223,7 @@ func (s *clusterState) decideWithoutPV(item *Item) {
 	case s.isAbandoned(v) && !item.chosen:
 		item.skip("Its claim was deleted, and its data was kept. " +
 			"To have it again, run the first command. To erase it, run the second:").suggestByName()
-		item.suggest("localpath volumes --orphans --remove %s", quote(item.Name))
+		item.suggestRemoval()
 	case v.Binding != nil && v.Binding.Ephemeral && !item.chosen:
 		item.skip("It was a pod's ephemeral volume, and a claim of its name would block the next such pod. " +
 			"To have it all the same:").suggestByName()

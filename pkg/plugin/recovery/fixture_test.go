@@ -130,9 +130,12 @@ func (s *site) Run(_ context.Context, node string, _, answer any, args ...string
 	}
 	var found nodeapi.Inventory
 	for _, v := range held {
-		if v.Moving == "" || v.Moving == volume.Fenced {
+		switch v.Moving {
+		case "", volume.Fenced:
 			found.Volumes = append(found.Volumes, *v)
-		} else {
+		case volume.Standby:
+			found.Standbys = append(found.Standbys, *v)
+		default:
 			found.Arriving = append(found.Arriving, *v)
 		}
 	}

@@ -70,7 +70,11 @@ func PlanForget(ctx context.Context, c inventory.Cluster, node string) (*ForgetP
 	if err != nil {
 		return nil, err
 	}
-	return s.planForget(node, contents)
+	plan, err := s.planForget(node, contents)
+	if err != nil {
+		return nil, err
+	}
+	return plan, plan.checkNoStandby(ctx)
 }
 
 func (s *clusterState) planForget(node string, contents []snapshotv1.VolumeSnapshotContent) (*ForgetPlan, error) {

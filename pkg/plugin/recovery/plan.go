@@ -107,7 +107,7 @@ func location(r inventory.Record) string { return r.Node + ":" + r.Path }
 
 func (s *clusterState) pick(r Request, node string) ([]*Item, error) {
 	var all []*Item
-	for _, v := range s.records {
+	for _, v := range slices.Concat(s.records, s.standbys) {
 		item := &Item{
 			Name: location(v), Volume: v.PVName(), ID: v.ID, Claim: v.Claim, Node: v.Node, Size: v.Size, record: v,
 			pv: s.byID[v.ID],
@@ -131,6 +131,9 @@ func (s *clusterState) pick(r Request, node string) ([]*Item, error) {
 			return word != item.Name && word != item.Volume && word != string(item.ID) &&
 				item.Claim != volume.Claim{Namespace: r.Namespace, Name: word}
 		})
+		if others := slices.DeleteFunc(slices.Clone(found), (*Item).isStandby); len(others) > 0 {
+			found = others
+		}
 		current := slices.DeleteFunc(slices.Clone(found), func(item *Item) bool { return s.isAbandoned(item.record) })
 		if len(current) > 0 {
 			found = current
