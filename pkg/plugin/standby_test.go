@@ -57,7 +57,9 @@ func TestExplainOfStandbysAndLostNodes(t *testing.T) {
 		"unsure":    {changes{manual}, []string{"is manual", "machine is off", failover + "--force"}},
 		"too old":   {changes{deleted, tooOld}, []string{"maxDataLoss, 10m0s", failover + "--force"}},
 		"heard":     {changes{tainted, heard}, []string{"still hears node a"}},
-		"no disk":   {changes{diskless, manual}, []string{"has no record", "Do not delete", "is manual", failover + "-n"}},
+		"no disk": {
+			changes{diskless, manual}, []string{"has no record", "Do not delete", "is manual", failover + "-n"},
+		},
 		"gone": {changes{deleted, torn}, []string{
 			"no whole standby", "--from backup -n", "--from empty -n", "onNodeLoss=restore", "localpath forget a",
 		}},
