@@ -137,22 +137,36 @@ func (s *step) freePods(ctx context.Context) (running bool, err error) {
 	if err := s.removePods(ctx, s.status.From, age); err != nil {
 		return false, err
 	}
+	if !s.podsFreed {
+		if err := s.removeEndedPods(ctx); err != nil {
+			return false, err
+		}
+	}
 	s.podsFreed = true
 	arrived, err := s.pods(ctx, s.move.Spec.To)
 	return slices.ContainsFunc(arrived, started), err
 }
 
+// removeEndedPods hastens the deletion of a pod that a drain has evicted. A StatefulSet makes no successor until then.
+func (s *step) removeEndedPods(ctx context.Context) error {
+	ended, err := s.podsWith(ctx, "spec.nodeName="+s.status.From+",status.phase!=Pending,status.phase!=Running")
+	for _, pod := range ended {
+		if schedule.Finished(pod) && pod.DeletionTimestamp != nil {
+			if err := s.Pods(pod.Namespace).Remove(ctx, pod, new(int64)); !gone(err) {
+				return err
+			}
+		}
+	}
+	return err
+}
+
 // removePods deletes the claims' pods on a node that are at least so old, without waiting for its kubelet.
-// One that has ended and is being deleted goes too, since a StatefulSet makes no successor until then.
 func (s *step) removePods(ctx context.Context, node string, age time.Duration) error {
-	left, err := s.podsWith(ctx, "spec.nodeName="+node)
+	left, err := s.pods(ctx, node)
 	if err != nil {
 		return err
 	}
 	for _, pod := range left {
-		if schedule.Finished(pod) && pod.DeletionTimestamp == nil {
-			continue
-		}
 		if !hasController(pod) && !s.forced() || age > 0 && time.Since(pod.CreationTimestamp.Time) < age {
 			continue
 		}
