@@ -169,9 +169,11 @@ func readRecord(dir *linux.Dir, name string) (*volume.Volume, error) {
 	case !v.ID.Valid() || v.ID.Key() != volume.Key(v.Name):
 		return nil, fmt.Errorf("id %q does not fit name %q", v.ID, v.Name)
 	case !v.State.Moving() && !slices.Contains([]volume.State{
-		volume.Creating, volume.Placing, volume.Ready, volume.Deleting, volume.Purging,
+		volume.Creating, volume.Placing, volume.Ready, volume.Deleting, volume.Purging, volume.Standby,
 	}, v.State):
 		return nil, fmt.Errorf("unknown state %q", v.State)
+	case v.State == volume.Standby && v.Standby == nil:
+		return nil, errors.New("it does not say what the standby holds")
 	case v.Block && v.Backend != volume.Image:
 		return nil, errors.New("only an image can be a raw device")
 	case v.Swap != nil && (!v.Swap.Draft.Valid() || !slices.Contains(v.Swap.Group, v.ID) ||

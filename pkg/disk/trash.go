@@ -162,3 +162,21 @@ func erase(ctx context.Context, parent *linux.Dir, name string) error {
 	}
 	return parent.Sync()
 }
+
+// RenameTrashed durably gives a volume in the trash another id. A crash may leave a second record, which has no data.
+func (d *Disk) RenameTrashed(old, v *volume.Volume) (renamed bool, err error) {
+	if err = d.write(v, nil, d.trash, trashRecord(v), d.tmp.Move); err == nil {
+		err = d.trash.Move(string(old.ID), d.trash, string(v.ID))
+	}
+	if err != nil {
+		return false, errors.Join(err, linux.IgnoreMissing(d.trash.Unlink(trashRecord(v))))
+	}
+	if histories, failure := d.meta.Sub(historyDir); failure == nil {
+		err = linux.IgnoreMissing(histories.Move(string(old.ID), histories, string(v.ID)))
+		histories.Close()
+	}
+	if err = errors.Join(err, d.trash.Sync()); err != nil {
+		return true, err
+	}
+	return true, errors.Join(d.trash.Unlink(trashRecord(old)), d.trash.Sync())
+}

@@ -27,6 +27,7 @@ type Request struct {
 
 	mustBeNew     bool
 	move          string
+	standby       bool
 	history       volume.History
 	findBackup    func(context.Context) (*Backup, error) // whose Backup takes the place of any other content
 	ignoreFSGroup bool
@@ -140,7 +141,7 @@ func (r Request) checkSame(v *volume.Volume) error {
 	switch {
 	case !r.Size.allows(v.Size):
 		return volume.ErrExists.Errorf("volume %q exists with a size of %d bytes: use another name", v.Name, v.Size)
-	case v.Source != r.Source.ID || r.mustBeNew:
+	case v.Source != r.Source.ID && (!r.Source.Snapshot || !volume.SameSnapshot(v.Source, r.Source.ID)), r.mustBeNew:
 		return volume.ErrExists.Errorf("volume %q exists with other content: use another name", v.Name)
 	case !maps.Equal(v.Parameters, r.Class.Parameters) || v.Claim != r.Class.Claim ||
 		v.Block != r.Class.Block || (v.FSType != "" && r.Class.FSType != "" && v.FSType != r.Class.FSType):
@@ -215,7 +216,7 @@ func (e *Engine) build(ctx context.Context, s *pool.Store, v *volume.Volume) err
 // no PV be deleted. It also keeps a retry from making a second volume while the first one's disk is away.
 func (e *Engine) marksNew(v *volume.Volume) bool {
 	if e.options.Cluster != nil {
-		return v.Claim != (volume.Claim{}) && v.Move == "" && v.Replaced == nil
+		return v.Claim != (volume.Claim{}) && v.Move == "" && v.Replaced == nil && v.Standby == nil
 	}
 	return !v.Filled && len(e.pool.Slots()) > 1
 }
@@ -237,6 +238,8 @@ func (e *Engine) finish(ctx context.Context, s *pool.Store, v *volume.Volume) (V
 	ready := catalog.WithState(v, volume.Ready)
 	if v.Move != "" {
 		ready.State = volume.Arrived
+	} else if v.Standby != nil {
+		ready.State = volume.Standby
 	}
 	if err == nil {
 		err = s.Disk.SetState(ready)

@@ -28,6 +28,9 @@ func (e *Engine) delete(id volume.ID, snapshot bool) error {
 		if v.State.Moving() {
 			return catalog.MovingError(v)
 		}
+		if v.State == volume.Standby {
+			return keptError(v)
+		}
 		return e.remove(s, v)
 	})
 	if errors.Is(err, pool.ErrOtherDisk) && e.pool.ForgetsAtReboot() {
@@ -85,7 +88,7 @@ func (e *Engine) removeLater(s *pool.Store, v *volume.Volume) {
 func undoCreate(s *pool.Store, v *volume.Volume) error {
 	// A failed sync may have left "ready" in the record, which must not outlast the data.
 	stored, err := s.Disk.Read(v.ID.Key())
-	if err == nil && stored.ID == v.ID && (stored.State == volume.Ready || stored.State == volume.Arrived) {
+	if err == nil && stored.ID == v.ID && stored.State.Placed() {
 		if err := s.Disk.SetState(v); err != nil {
 			return err
 		}

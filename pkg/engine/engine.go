@@ -8,6 +8,7 @@
 //	create   Creating -> Placing (if it was filled) -> Ready
 //	move in  Creating -> Incoming -> Placing -> Arrived -> Ready
 //	move out Ready <-> Fenced
+//	standby  Creating -> Placing -> Standby <-> Arrived -> Ready
 //	replace  the volume stays Ready, with a Swap; its draft goes Creating -> Deleting, as the record of the old data
 //	delete   any whole state -> Deleting, in the trash -> Purging (if it was kept there) -> gone
 //
@@ -94,6 +95,7 @@ type Engine struct {
 
 	capturing sync.Map // of *runningCapture
 	replacing sync.Map // a volume's id to its *staged
+	memories  sync.Map // a volume's id to the *rounds.Memory of its standby
 
 	ctx        context.Context // ends at Close
 	stop       context.CancelFunc
@@ -165,6 +167,7 @@ func (e *Engine) Close() {
 		e.stop()
 		e.jobs.Wait()
 		e.background.Wait()
+		e.storeMemories()
 		e.pool.Close()
 		e.captures.Pauser.Close()
 		e.state.Close()

@@ -61,6 +61,11 @@ func (e *Engine) CreateIncoming(ctx context.Context, a IncomingRequest) (Volume,
 		}
 		_ = s.Disk.RemoveDraft(ctx, string(v.ID)) // so that the new one finds the room; the purge takes what is left
 	}
+	if s, v := findStandby(disks, a.Source.ID.Key()); v != nil { // it holds the name
+		if err := e.trashStandby(s, v); err != nil {
+			return Volume{}, err
+		}
+	}
 	if _, err := e.findExisting(disks, request.Name, func(v *volume.Volume) error {
 		return volume.ErrExists.Errorf("node %s has another volume named %s: see `kubectl localpath volumes --orphans`",
 			e.options.Node, v.Name)
@@ -168,7 +173,11 @@ func (e *Engine) transition(id volume.ID, from, to volume.State) error {
 				return err
 			}
 		}
-		if err := s.SaveState(catalog.WithState(v, to)); err != nil {
+		next, save := catalog.WithState(v, to), s.SaveState
+		if v.Diverged {
+			next.Diverged, save = false, s.Save
+		}
+		if err := save(next); err != nil {
 			return err
 		}
 		if to == volume.Fenced {
@@ -191,7 +200,7 @@ func (e *Engine) DeleteIncoming(id volume.ID) error {
 // eraseCopy removes a volume that is in one of the states, or whose creation or deletion was cut short.
 func (e *Engine) eraseCopy(id volume.ID, states ...volume.State) error {
 	return ignoreGone(e.change(id, catalog.Any, func(s *pool.Store, v *volume.Volume) error {
-		if !slices.Contains(states, v.State) && (v.State == volume.Ready || v.State.Moving()) {
+		if !slices.Contains(states, v.State) && (v.State.Placed() || v.State.Moving()) {
 			return keptError(v)
 		}
 		return e.remove(s, v)
@@ -203,15 +212,22 @@ func keptError(v *volume.Volume) error {
 }
 
 // TrashAsSpare puts a Fenced or Arrived volume in the trash, as a spare copy. The caller has proof that the other end
-// of its move is in service.
+// of its move is in service. One that is Diverged stays there until someone purges it.
 func (e *Engine) TrashAsSpare(id volume.ID) error {
 	return e.trashCopy(id, func(v *volume.Volume) bool {
-		v.Spare = true
-		if v.KeepSeconds != volume.Forever {
-			v.KeepSeconds = max(v.KeepSeconds, volume.SpareSeconds)
+		if v.Diverged {
+			v.KeepSeconds = volume.Forever
+		} else {
+			markSpare(v)
 		}
 		return v.State == volume.Fenced || v.State == volume.Arrived
 	})
+}
+
+func markSpare(v *volume.Volume) {
+	if v.Spare = true; v.KeepSeconds != volume.Forever {
+		v.KeepSeconds = max(v.KeepSeconds, volume.SpareSeconds)
+	}
 }
 
 // TrashReverted puts a copy in the trash that was in service when its move was turned back. It may hold writes that no
@@ -226,28 +242,32 @@ func (e *Engine) TrashReverted(id volume.ID) error {
 // trashCopy deletes a volume that mark accepts, with the record as mark leaves it.
 func (e *Engine) trashCopy(id volume.ID, mark func(*volume.Volume) bool) error {
 	return ignoreGone(e.change(id, catalog.Any, func(s *pool.Store, v *volume.Volume) error {
-		if v.State == volume.Deleting {
-			return e.remove(s, v)
-		}
-		marked := *v
-		if !mark(&marked) {
-			return keptError(v)
-		}
-		if err := s.CheckUndisputed(v); err != nil {
-			return err
-		}
-		if err := s.Detach(v); err != nil {
-			return err
-		}
-		marked.Move = "" // once restored, it is no move's copy
-		deleting := catalog.WithState(&marked, volume.Deleting)
-		if err := s.Save(deleting); disk.IsFull(err) && marked.Spare {
-			return e.remove(s, v) // on a full disk it would give way at once
-		} else if err != nil {
-			return err
-		}
-		return e.remove(s, deleting)
+		return e.trashMarked(s, v, mark)
 	}))
+}
+
+func (e *Engine) trashMarked(s *pool.Store, v *volume.Volume, mark func(*volume.Volume) bool) error {
+	if v.State == volume.Deleting {
+		return e.remove(s, v)
+	}
+	marked := *v
+	if !mark(&marked) {
+		return keptError(v)
+	}
+	if err := s.CheckUndisputed(v); err != nil {
+		return err
+	}
+	if err := s.Detach(v); err != nil {
+		return err
+	}
+	marked.Move = "" // once restored, it is no move's copy
+	deleting := catalog.WithState(&marked, volume.Deleting)
+	if err := s.Save(deleting); disk.IsFull(err) && marked.Spare {
+		return e.remove(s, v) // on a full disk it would give way at once
+	} else if err != nil {
+		return err
+	}
+	return e.remove(s, deleting)
 }
 
 // Moving describes the Incoming, Arrived and Fenced volumes of every disk that is online, in order of id.

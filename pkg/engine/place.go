@@ -206,6 +206,9 @@ func (p *plan) volume(s *pool.Store, like volume.Volume, size int64) *volume.Vol
 	v.Root, v.Claim, v.Parameters, v.KeepSeconds = class.Root, class.Claim, class.Parameters, class.KeepSeconds
 	v.Filled, v.Source, v.Move = p.filled, p.Source.ID, p.move
 	v.MixedAccess, v.IgnoreFSGroup, v.History = p.MixedAccess, p.ignoreFSGroup, p.history
+	if p.standby {
+		v.Standby = &volume.StandbyCopy{}
+	}
 	return v
 }
 

@@ -28,7 +28,7 @@ func (e *Engine) recoverDisk(s *pool.Store, drafts []string) {
 		if v.Swap != nil { // the draft's own record may be damaged
 			swapDrafts[v.Swap.Draft] = true
 		}
-		if v.State.InService() || v.State == volume.Arrived {
+		if v.State.Placed() {
 			if v.Block && !v.Snapshot {
 				s.DetachIfUnused(v)
 			}

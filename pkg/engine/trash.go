@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"time"
 
@@ -58,7 +59,11 @@ func (e *Engine) Purge(id volume.ID) error {
 }
 
 // Restore makes a volume in the trash ready again, at its old path if that is free.
+// One that has left its name to a successor's standby, or to a failover, gets another name and id.
 func (e *Engine) Restore(ctx context.Context, id volume.ID) (restored Volume, err error) {
+	if id, err = e.renameIfSucceeded(id); err != nil {
+		return restored, err
+	}
 	err = e.locked(id, e.locks.Try, func(s *pool.Store) error {
 		v, err := s.Lookup(id.Key())
 		switch {
@@ -71,6 +76,8 @@ func (e *Engine) Restore(ctx context.Context, id volume.ID) (restored Volume, er
 			return s.Disk.SetState(v)
 		case v != nil && v.State.Moving():
 			return catalog.MovingError(v)
+		case v != nil && v.State == volume.Standby:
+			return keptError(v)
 		case v != nil && v.Replaced != nil:
 			return catalog.ReplacingError(v)
 		case v != nil: // its deletion was cut short
@@ -89,14 +96,52 @@ func (e *Engine) Restore(ctx context.Context, id volume.ID) (restored Volume, er
 	return restored, err
 }
 
+// renameIfSucceeded takes no lock, which a standby holds for long. Whoever has withdrawn the purge has the volume.
+func (e *Engine) renameIfSucceeded(id volume.ID) (volume.ID, error) {
+	s, err := e.pool.Acquire(id)
+	if err != nil {
+		return id, err
+	}
+	defer s.Release()
+	named, _ := s.Lookup(id.Key()) // Restore reports damage
+	if named != nil && named.ID == id {
+		return id, nil
+	}
+	job := s.WithdrawPurge(id)
+	if job == nil {
+		return id, nil
+	}
+	old := job.Value.Volume
+	if !old.Diverged && (named == nil || named.Standby == nil) {
+		s.Cleanups.Add(job)
+		return id, nil
+	}
+	v := new(*old)
+	v.Name = fmt.Sprintf("%.80s-old-%.8s", old.Name, volume.NewDiskID())
+	v.ID, v.Diverged, v.MadeParents = volume.NewID(id.Disk(), v.Name), false, 0
+	v.Path = cmp.Or(v.FixedPath(), volume.DirectoryName(v.Name, v.Claim))
+	if v.Binding != nil {
+		v.Binding = new(*v.Binding)
+		v.Binding.VolumeName = ""
+	}
+	renamed, err := s.Disk.RenameTrashed(old, v)
+	if renamed {
+		s.PurgeLater(v, job.Value.Usage)
+	} else {
+		s.Cleanups.Add(job)
+	}
+	return v.ID, err
+}
+
 // restore keeps the state "deleting" until its last step, so that a crash puts the volume back in the trash.
 func (e *Engine) restore(ctx context.Context, s *pool.Store, job *catalog.Job) (Volume, error) {
 	v := new(*job.Value.Volume)
-	if class, err := volume.ParseClass(v.Parameters); err == nil && v.Spare && v.KeepSeconds == volume.SpareSeconds {
+	class, err := volume.ParseClass(v.Parameters)
+	if err == nil && v.Spare && v.KeepSeconds == volume.SpareSeconds {
 		v.KeepSeconds = class.KeepSeconds
 	}
-	v.Spare, v.Replaced = false, nil
-	err := errors.Join(s.CheckBackend(v), s.Disk.CheckTrashed(v), e.ClearNew(v.ID))
+	v.Spare, v.Replaced, v.Standby, v.Guarded = false, nil, nil, false
+	err = errors.Join(s.CheckBackend(v), s.Disk.CheckTrashed(v), e.ClearNew(v.ID))
 	if err == nil {
 		if err = e.claimFreePath(ctx, s, v); errors.Is(err, volume.ErrRefused) && v.FixedPath() == "" {
 			v.Path, v.MadeParents = volume.DirectoryName(v.Name, v.Claim), 0

@@ -15,6 +15,7 @@ import (
 	snapshotv1 "github.com/kubernetes-csi/external-snapshotter/client/v8/apis/volumesnapshot/v1"
 	appsv1 "k8s.io/api/apps/v1"
 	batchv1 "k8s.io/api/batch/v1"
+	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -31,7 +32,7 @@ const AllNamespaces = metav1.NamespaceAll
 
 // Client reaches one API server.
 type Client struct {
-	core, apps, batch, storage, snapshot, own rest.Interface
+	core, apps, batch, coordination, storage, snapshot, own rest.Interface
 }
 
 // InCluster makes a client from the pod's service account. Outside a pod it fails with rest.ErrNotInCluster.
@@ -54,6 +55,7 @@ func New(config rest.Config) (*Client, error) {
 	}
 	scheme.AddKnownTypes(appsv1.SchemeGroupVersion, &appsv1.StatefulSetList{}, &appsv1.DeploymentList{})
 	scheme.AddKnownTypes(batchv1.SchemeGroupVersion, &batchv1.CronJobList{})
+	scheme.AddKnownTypes(coordinationv1.SchemeGroupVersion, &coordinationv1.Lease{})
 	config.NegotiatedSerializer = serializer.NewCodecFactory(scheme).WithoutConversion()
 	config.UserAgent = cmp.Or(config.UserAgent, "localpath-csi")
 	config.QPS, config.Burst = cmp.Or(config.QPS, 50), 100
@@ -67,6 +69,7 @@ func New(config rest.Config) (*Client, error) {
 	c := &Client{
 		core: group("/api", corev1.SchemeGroupVersion), storage: group("/apis", storagev1.SchemeGroupVersion),
 		apps: group("/apis", appsv1.SchemeGroupVersion), batch: group("/apis", batchv1.SchemeGroupVersion),
+		coordination: group("/apis", coordinationv1.SchemeGroupVersion),
 	}
 	// Custom resources have no protobuf form.
 	config.ContentType, config.AcceptContentTypes = runtime.ContentTypeJSON, runtime.ContentTypeJSON
@@ -114,6 +117,11 @@ func (c *Client) Events(namespace string) Resource[*corev1.Event, *corev1.EventL
 // Nodes are the cluster's Nodes.
 func (c *Client) Nodes() Resource[*corev1.Node, *corev1.NodeList] {
 	return resource[corev1.Node, corev1.NodeList](c.core, "nodes", "")
+}
+
+// NodeLeases are the kubelets' heartbeats. They can only be read one by one.
+func (c *Client) NodeLeases() Resource[*coordinationv1.Lease, *coordinationv1.LeaseList] {
+	return resource[coordinationv1.Lease, coordinationv1.LeaseList](c.coordination, "leases", corev1.NamespaceNodeLease)
 }
 
 // Pods are a namespace's Pods.

@@ -28,6 +28,7 @@ import (
 	"github.com/localpath-csi/localpath-csi/pkg/node/provision"
 	"github.com/localpath-csi/localpath-csi/pkg/node/records"
 	"github.com/localpath-csi/localpath-csi/pkg/node/snapshot"
+	"github.com/localpath-csi/localpath-csi/pkg/node/standby"
 	"github.com/localpath-csi/localpath-csi/pkg/server"
 	"github.com/localpath-csi/localpath-csi/pkg/transfer"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
@@ -44,7 +45,11 @@ type cluster struct {
 
 	status   *nodestatus.Publisher // nil outside the DaemonSet, as is guard
 	guard    *guard.Guard
-	endpoint *transfer.Endpoint // nil without a transfer port
+	endpoint *transfer.Endpoint // nil without a transfer port, as are the rest
+
+	agent            *move.Agent
+	standbys         *standby.Service
+	pendingSnapshots func(volume.ID) int64
 }
 
 // newCluster also gives the engine its ways to ask the cluster and other nodes.
@@ -103,8 +108,9 @@ func (c *cluster) addJobs(group *server.Group, e *engine.Engine) {
 	}
 }
 
-// addTransfers serves clones and moves to other nodes.
+// addTransfers serves clones, moves and standbys to other nodes.
 func (c *cluster) addTransfers(group *server.Group, e *engine.Engine) {
+	var handlers noderpc.Handlers
 	agent := move.New(move.Options{
 		Node: c.Name, Engine: e, Peers: move.RemotePeers{Directory: c.directory(), Endpoint: c.endpoint},
 		Store: movestore.New(c.client, c.Namespace), Swaps: pvswap.New(c.client, c.Namespace),
@@ -113,11 +119,18 @@ func (c *cluster) addTransfers(group *server.Group, e *engine.Engine) {
 			const reason = "MoveLeftCopy"
 			return c.client.Raise(ctx, kube.NewWarning(kube.NodeRef(c.Name), reason, message, reason+string(id)))
 		},
+		Failovers: c.addStandbys(group, e, &handlers),
 	})
 	group.Go(agent.Run)
-	group.Go(func(ctx context.Context) { c.client.Moves().Follow(ctx, kube.OnEach(agent.MoveChanged)) })
+	pending, tellSnapshots := c.addFollowing(group, e, &handlers)
+	c.agent, c.pendingSnapshots = agent, pending
+	group.Go(func(ctx context.Context) {
+		c.client.Moves().Follow(ctx, kube.OnEach(func(m *v1alpha1.VolumeMove) {
+			tellSnapshots(m) // first, so that a drain finds them pending
+			agent.MoveChanged(m)
+		}))
+	})
 
-	var handlers noderpc.Handlers
 	agent.Handle(&handlers)
 	clone.Handle(&handlers, c.client, e)
 	group.Add(func(ctx context.Context) error {

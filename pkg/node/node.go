@@ -31,6 +31,7 @@ import (
 	"github.com/localpath-csi/localpath-csi/pkg/node/metrics"
 	"github.com/localpath-csi/localpath-csi/pkg/node/resize"
 	"github.com/localpath-csi/localpath-csi/pkg/node/scrapers"
+	"github.com/localpath-csi/localpath-csi/pkg/node/standby"
 	"github.com/localpath-csi/localpath-csi/pkg/server"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
@@ -95,6 +96,7 @@ func Run(ctx context.Context, o Options) error {
 	var ofClaims []prometheus.Collector
 	if inCluster != nil {
 		past, ofClaims = inCluster.history, append(ofClaims, inCluster.history.Collector())
+		ofClaims = append(ofClaims, metrics.Standbys(inCluster.describeStandbys))
 	}
 	measured := metrics.New(o.Name, e, ofClaims...)
 	newCSIServer := func(options ...grpc.ServerOption) *grpc.Server {
@@ -108,7 +110,13 @@ func Run(ctx context.Context, o Options) error {
 		inCluster.addJobs(&group, e)
 		inCluster.addProvisioner(&group, socket, newCSIServer)
 	}
-	adminServer := admin.NewServer(e, checkIdle, past)
+	var standbys *standby.Service
+	var kubeletOptions []grpc.ServerOption
+	if inCluster != nil && inCluster.standbys != nil {
+		standbys = inCluster.standbys
+		kubeletOptions = append(kubeletOptions, grpc.ChainUnaryInterceptor(inCluster.guardMounts(e)))
+	}
+	adminServer := admin.NewServer(e, checkIdle, past, standbys)
 	group.Add(func(ctx context.Context) error { return server.Serve(ctx, adminListener, adminServer, 0) })
 	var public noderpc.Handlers
 	noderpc.ReserveGrowth.Handle(&public, resize.Reserver(client, e))
@@ -116,7 +124,8 @@ func Run(ctx context.Context, o Options) error {
 	mux.Handle("GET /metrics", measured.Handler(trusted))
 	mux.Handle("POST /"+noderpc.ServiceName+"/", public.NewServer(grpc.MaxRecvMsgSize(4<<10)))
 	klog.InfoS("Serving", "version", o.Version, "node", o.Name, "endpoint", o.Endpoint)
-	return group.Run(ctx, o.Options, newCSIServer(), &http.Server{Handler: mux, ConnContext: scrapers.ConnContext})
+	return group.Run(ctx, o.Options, newCSIServer(kubeletOptions...),
+		&http.Server{Handler: mux, ConnContext: scrapers.ConnContext})
 }
 
 // engineOptions also makes StateDir absolute.

@@ -84,3 +84,16 @@ func noteName(target string) string {
 	sum := sha256.Sum256([]byte(target))
 	return hex.EncodeToString(sum[:16])
 }
+
+// Targets gives the noted targets of some volumes.
+func (s *State) Targets(ids []volume.ID) (map[volume.ID][]string, error) {
+	targets := map[volume.ID][]string{}
+	names, err := s.mounts.Names()
+	for _, name := range names {
+		id, target, failure := s.readNote(name)
+		if err = errors.Join(err, failure); slices.Contains(ids, id) {
+			targets[id] = append(targets[id], target)
+		}
+	}
+	return targets, err
+}

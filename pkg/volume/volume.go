@@ -41,6 +41,9 @@ const (
 // Moving reports whether the state is one of a move.
 func (s State) Moving() bool { return s == Incoming || s == Arrived || s == Fenced }
 
+// Placed reports whether a volume in this state has its data at its path, to stay.
+func (s State) Placed() bool { return s.InService() || s == Arrived || s == Standby }
+
 // InService reports whether pods may have a volume in this state mounted.
 func (s State) InService() bool { return s == Ready || s == Fenced }
 

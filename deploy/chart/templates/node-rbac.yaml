@@ -37,6 +37,10 @@ rules:
   - apiGroups: [""]
     resources: [nodes]
     verbs: [get, list, watch]
+  # Under "failover: auto", and for the time that a failover loses: whether a kubelet still renews its Lease.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [get]
   # Its UID tells one cluster from the next.
   - apiGroups: [""]
     resources: [namespaces]

@@ -18,7 +18,6 @@ const (
 	ledgerFormat = 1
 	ledgerBuffer = 256 << 10
 	frameBytes   = 8
-	bootIDFile   = "/proc/sys/kernel/random/boot_id"
 )
 
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)
@@ -32,7 +31,7 @@ type ledgerHeader struct {
 
 // nextHeader goes on from the ledger that is there, and reports whether that is of this boot.
 func nextHeader(dir *linux.Dir, name string, blockBytes int64) (next ledgerHeader, sameBoot bool, _ error) {
-	boot, err := os.ReadFile(bootIDFile)
+	boot, err := linux.BootID()
 	if err != nil {
 		return next, false, err
 	}

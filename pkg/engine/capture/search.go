@@ -25,6 +25,7 @@ const (
 )
 
 // A Passer makes passes over all origins of a group, as a mirror.Copy does over one.
+// If it has a method PausesEarly that gives true, a pause may follow the first pass.
 type Passer interface {
 	Pass(context.Context, mirror.Mode) (exact bool, err error)
 	// HasRead reports whether the last pass, which was not Live, has read any of these files.
@@ -103,7 +104,8 @@ func (s *search) unpausedPass(ctx context.Context, mode mirror.Mode) (exact bool
 
 // worthAPause waits for a second pass, which may find the volume idle, and then for passes that are short enough.
 func (s *search) worthAPause(lastPass time.Duration) bool {
-	if s.limit == 0 || s.cannotHold != nil || s.passes < 2 {
+	early, can := s.passer.(interface{ PausesEarly() bool })
+	if s.limit == 0 || s.cannotHold != nil || s.passes < 2 && (!can || !early.PausesEarly()) {
 		return false
 	}
 	return lastPass < s.limit || (s.passes > 2 && lastPass < pauseSpeedUp*s.limit+time.Second)

@@ -339,7 +339,7 @@ func (c *Catalog) insert(v *volume.Volume) {
 	added := &Entry{Volume: v}
 	if v.Snapshot {
 		added.Usage = SnapshotUsage(v)
-	} else if c.Backend(v).Traits().Preallocated && (v.State == volume.Ready || v.State.Moving()) {
+	} else if c.Backend(v).Traits().Preallocated && (v.State.Placed() || v.State.Moving()) {
 		added.Usage.Taken = c.Node.Backends.Footprint(v, v.Size) // until it is measured
 	}
 	c.entries[v.ID.Key()] = added

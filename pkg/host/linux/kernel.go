@@ -3,6 +3,7 @@ package linux
 import (
 	"errors"
 	"fmt"
+	"os"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -41,4 +42,10 @@ func KernelRelease() string {
 	var name unix.Utsname
 	_ = unix.Uname(&name) // fails only for a bad pointer
 	return unix.ByteSliceToString(name.Release[:])
+}
+
+// BootID tells this boot of the kernel from every other.
+func BootID() (string, error) {
+	text, err := os.ReadFile("/proc/sys/kernel/random/boot_id")
+	return strings.TrimSpace(string(text)), err
 }

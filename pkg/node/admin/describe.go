@@ -46,8 +46,16 @@ func (s server) inventory(context.Context, noderpc.None) (nodeapi.Inventory, err
 	for _, d := range s.disks() {
 		risks[d.Path] = d.Unfit
 	}
+	var standbyOf map[volume.ID]nodeapi.Standby
+	if s.standbys != nil {
+		standbyOf, _ = s.standbys.Describe()
+		found.Standbys = s.standbyCopies()
+	}
 	for _, v := range s.engine.List() {
 		described := describeVolume(v)
+		if standby, has := standbyOf[v.ID]; has {
+			described.Standby = &standby
+		}
 		described.Risk, described.AcceptedFrom = risks[v.Disk], s.engine.AcceptedFrom(v.ID.Disk())
 		described.Unreserved = v.Unreserved
 		if s.history != nil {
@@ -70,6 +78,16 @@ func (s server) inventory(context.Context, noderpc.None) (nodeapi.Inventory, err
 	return found, err
 }
 
+func (s server) standbyCopies() (copies []nodeapi.Volume) {
+	for _, v := range s.engine.Standbys() {
+		if described := describeVolume(v); v.State == volume.Standby {
+			described.Standby = s.standbys.DescribeCopy(v)
+			copies = append(copies, described)
+		}
+	}
+	return copies
+}
+
 func (s server) trash() []nodeapi.Trashed {
 	described := []nodeapi.Trashed{}
 	for _, v := range s.engine.Trash() {
@@ -79,7 +97,9 @@ func (s server) trash() []nodeapi.Trashed {
 }
 
 func describeTrashed(v engine.Volume) nodeapi.Trashed {
-	return nodeapi.Trashed{Volume: describeVolume(v), Expires: v.Expires(), Spare: v.Spare, Replaced: v.Replaced}
+	return nodeapi.Trashed{
+		Volume: describeVolume(v), Expires: v.Expires(), Spare: v.Spare, Diverged: v.Diverged, Replaced: v.Replaced,
+	}
 }
 
 func describeVolume(v engine.Volume) nodeapi.Volume {

@@ -11,6 +11,7 @@ import (
 	"github.com/localpath-csi/localpath-csi/pkg/api/noderpc"
 	"github.com/localpath-csi/localpath-csi/pkg/engine"
 	"github.com/localpath-csi/localpath-csi/pkg/node/history"
+	"github.com/localpath-csi/localpath-csi/pkg/node/standby"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
 
@@ -21,14 +22,15 @@ type server struct {
 	engine    *engine.Engine
 	checkIdle IdleCheck
 	history   *history.Service
+	standbys  *standby.Service
 }
 
 // IdleCheck refuses a copy that a move still needs.
 type IdleCheck func(context.Context, volume.ID) error
 
-// NewServer serves the admin methods from an engine. past is nil without a cluster.
-func NewServer(e *engine.Engine, checkIdle IdleCheck, past *history.Service) *grpc.Server {
-	s, h := server{e, checkIdle, past}, &noderpc.Handlers{}
+// NewServer serves the admin methods from an engine. past and standbys are nil without a cluster.
+func NewServer(e *engine.Engine, checkIdle IdleCheck, past *history.Service, standbys *standby.Service) *grpc.Server {
+	s, h := server{e, checkIdle, past, standbys}, &noderpc.Handlers{}
 	noderpc.ListDisks.Handle(h, query(s.disks))
 	noderpc.ListVolumes.Handle(h, s.inventory)
 	noderpc.GetCapacity.Handle(h, s.capacity)
@@ -63,7 +65,7 @@ func query[Response any](answer func() Response) func(context.Context, noderpc.N
 // the move goes on.
 func (s server) outsideMoves(do func(volume.ID) error) func(context.Context, volume.ID) (noderpc.None, error) {
 	return func(ctx context.Context, id volume.ID) (none noderpc.None, _ error) {
-		if slices.ContainsFunc(s.engine.Moving(), func(v engine.Volume) bool { return v.ID == id }) {
+		if s.isStandby(id) || slices.ContainsFunc(s.engine.Moving(), func(v engine.Volume) bool { return v.ID == id }) {
 			if err := s.checkIdle(ctx, id); err != nil {
 				return none, err
 			}
@@ -93,6 +95,9 @@ func (s server) delete(id volume.ID) error {
 	if !id.Valid() { // to CSI that is a success, but a person has made a slip
 		return s.engine.CheckMountable(id)
 	}
+	if s.isStandby(id) {
+		return s.engine.DeleteStandby(id)
+	}
 	for _, v := range s.engine.Moving() {
 		if v.ID == id && v.State == volume.Fenced {
 			return s.engine.DeleteFenced(id)
@@ -103,7 +108,18 @@ func (s server) delete(id volume.ID) error {
 	return cmp.Or(s.engine.Delete(id), s.engine.DeleteSnapshot(id)) // each leaves the other kind alone
 }
 
+func (s server) isStandby(id volume.ID) bool {
+	return slices.ContainsFunc(s.engine.Standbys(), func(v engine.Volume) bool {
+		return v.ID == id && v.State == volume.Standby
+	})
+}
+
 func (s server) keepCopy(id volume.ID) error {
+	if s.isStandby(id) {
+		if _, err := s.engine.Promote(context.Background(), engine.Promotion{ID: id}); err != nil {
+			return err
+		}
+	}
 	if v, err := s.engine.Get(id); err == nil && v.State == volume.Fenced {
 		return s.engine.Unfence(id)
 	}

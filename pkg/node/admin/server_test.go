@@ -33,7 +33,7 @@ func serveWith(t *testing.T, checkIdle IdleCheck, past *history.Service) (_ *eng
 	t.Cleanup(e.Close)
 	listener, err := Listen(dir + "/state")
 	testenv.Must(t, err)
-	server := NewServer(e, checkIdle, past)
+	server := NewServer(e, checkIdle, past, nil)
 	go server.Serve(listener) //nolint:errcheck // the callers notice
 	t.Cleanup(server.Stop)
 	return e, dir + "/state"

@@ -68,6 +68,8 @@ type Options struct {
 	Publish func(change func(*v1alpha1.LocalPathNodeStatus))
 	// Warn raises one event for a volume.
 	Warn func(ctx context.Context, id volume.ID, message string) error
+
+	Failovers Failovers
 }
 
 // Agent serves the moves of one node.
@@ -88,6 +90,8 @@ type activeMove struct {
 	phase       v1alpha1.MovePhase
 	limit       *rateLimit
 	podsStopped atomic.Bool
+	volumes     []v1alpha1.MoveVolume
+	holds       map[volume.ID]*drainHold
 }
 
 // New makes an Agent, which must be run.
@@ -128,14 +132,14 @@ func (a *Agent) track(m *v1alpha1.VolumeMove) bool {
 	known.limit.follow(m)
 	known.podsStopped.Store(m.Status.PodsStopped)
 	news := known.phase != m.Status.Phase
-	known.phase = m.Status.Phase
+	known.phase, known.volumes = m.Status.Phase, m.Status.Volumes
 	return news
 }
 
 // activeMove needs a.mu.
 func (a *Agent) activeMove(m *v1alpha1.VolumeMove) *activeMove {
 	if known := a.active[m.Name]; known == nil || known.id != m.ID() {
-		a.active[m.Name] = &activeMove{id: m.ID(), limit: newRateLimit()}
+		a.active[m.Name] = &activeMove{id: m.ID(), limit: newRateLimit(), holds: map[volume.ID]*drainHold{}}
 		a.active[m.Name].limit.follow(m)
 	}
 	return a.active[m.Name]

@@ -44,6 +44,9 @@ func (l *leftover) settle(ctx context.Context, a *Agent, matches func(*volume.Vo
 	switch {
 	case remedy != nil:
 		if err = remedy(v.ID); err == nil {
+			if v.Diverged && !a.InService(v.ID) {
+				a.Failovers.Trashed(ctx, v)
+			}
 			return workers.Done
 		}
 	case err == nil && delay == slowestCheck && !l.warned && v.State != volume.Ready:
@@ -83,6 +86,12 @@ func (a *Agent) remedy(ctx context.Context, v engine.Volume) (func(volume.ID) er
 	}
 	if naming(v.ID) >= 0 {
 		return serve, nil
+	}
+	if v.State == volume.Arrived && v.Standby != nil && naming(v.Source) >= 0 {
+		return a.demote, nil
+	}
+	if i := after(v.ID); i >= 0 && !v.Diverged && slices.Contains(pvinfo.FailedOverFrom(pvs[i]), v.ID) {
+		return nil, nil // package standby marks it first
 	}
 	successors := []int{after(v.ID)}
 	if v.State == volume.Arrived {

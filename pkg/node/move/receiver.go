@@ -17,6 +17,7 @@ type receiver struct {
 	*Agent
 	key string
 
+	release  func()             // nil unless it has a hold on a standby
 	stopPull func()             // nil unless it is pulling
 	done     v1alpha1.MovePhase // the last whose step it has taken
 	retries  retries
@@ -30,7 +31,10 @@ func (r *receiver) isCopy(v *volume.Volume) bool { return v.Move == r.key && v.S
 func (r *receiver) findCopy() (engine.Volume, bool) { return find(r.Engine.Moving(), r.isCopy) }
 
 func (r *receiver) Stop() {
-	r.endPull()
+	if r.endPull(); r.release != nil {
+		r.release()
+		r.release = nil
+	}
 	r.reports.remove(r.key)
 	r.done = ""
 }
@@ -53,16 +57,10 @@ func (r *receiver) Step(ctx context.Context) time.Duration {
 		r.Stop()
 		return r.leftover.settle(ctx, r.Agent, r.isCopy)
 	case m.Status.Phase.Undoable():
-		r.startPull(ctx, m.Status.From, v)
+		r.startPull(ctx, m, v)
 	case m.Status.Phase != v1alpha1.MoveCleaning && r.done != m.Status.Phase:
 		r.endPull()
-		if m.Status.Phase == v1alpha1.MoveCommitted {
-			err = r.Engine.Activate(v.Copy.ID)
-		} else if found, exists := r.findCopy(); exists && found.State == volume.Incoming {
-			// a whole copy waits for the move's end, and for proof that its source serves
-			err = r.Engine.DeleteIncoming(found.ID)
-		}
-		if err != nil {
+		if err := r.takePhase(m, v); err != nil {
 			return r.retries.failed(err, r.key, r.report)
 		}
 		r.done = m.Status.Phase
@@ -72,9 +70,31 @@ func (r *receiver) Step(ctx context.Context) time.Duration {
 	return resyncInterval
 }
 
-func (r *receiver) startPull(ctx context.Context, from string, moved v1alpha1.MoveVolume) {
+func (r *receiver) takePhase(m *v1alpha1.VolumeMove, v v1alpha1.MoveVolume) error {
+	switch found, exists := r.findCopy(); {
+	case m.Status.Phase == v1alpha1.MoveCommitted:
+		return r.Engine.Activate(v.Copy.ID)
+	case exists && found.State == volume.Incoming,
+		exists && found.Standby == nil && m.Spec.Failover != "": // no pod has had it, and it can be made again
+		return r.Engine.DeleteIncoming(found.ID)
+	case exists && found.Standby != nil:
+		return r.demote(found.ID)
+	}
+	return nil // a whole copy waits for the move's end, and for proof that its source serves
+}
+
+func (r *receiver) startPull(ctx context.Context, m *v1alpha1.VolumeMove, moved v1alpha1.MoveVolume) {
 	if r.stopPull != nil {
 		return
+	}
+	pull := func(ctx context.Context) error { return r.pull(ctx, m.Status.From, moved) }
+	if moved.Content != "" {
+		pull = func(ctx context.Context) error { return r.takeContent(ctx, m, moved) }
+	}
+	if standbys := r.Failovers.Standbys; standbys != nil {
+		if r.release = func() { standbys.Release(m.ID(), moved.PV) }; moved.Content != v1alpha1.ContentStandby {
+			standbys.Yield(m, moved)
+		}
 	}
 	ctx, cancel := context.WithCancel(ctx)
 	ended := make(chan struct{})
@@ -83,7 +103,7 @@ func (r *receiver) startPull(ctx context.Context, from string, moved v1alpha1.Mo
 	go func() {
 		defer close(ended)
 		for t := (retries{}); ; {
-			err := r.pull(ctx, from, moved)
+			err := pull(ctx)
 			if err == nil || ctx.Err() != nil {
 				return
 			}

@@ -38,6 +38,12 @@ func (r *reports) edit(key string, change func(*v1alpha1.MoveReport)) {
 	}
 }
 
+func (r *reports) get(key string) v1alpha1.MoveReport {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.byKey[key]
+}
+
 func (r *reports) remove(key string) {
 	r.mu.Lock()
 	defer r.mu.Unlock()

@@ -20,6 +20,8 @@ type sender struct {
 	done     v1alpha1.MovePhase // the last whose step it has taken
 	retries  retries
 	leftover leftover
+
+	stopHandover func() // nil unless it hands over to a standby
 }
 
 func (s *sender) report(change func(*v1alpha1.MoveReport)) {
@@ -29,9 +31,16 @@ func (s *sender) report(change func(*v1alpha1.MoveReport)) {
 }
 
 func (s *sender) Stop() {
-	s.withdraw(s.id)
+	s.stopSending()
 	s.reports.remove(s.key)
 	s.key, s.done = "", ""
+}
+
+func (s *sender) stopSending() {
+	if s.withdraw(s.id); s.stopHandover != nil {
+		s.stopHandover()
+		s.stopHandover = nil
+	}
 }
 
 func (s *sender) Step(ctx context.Context) time.Duration {
@@ -50,7 +59,7 @@ func (s *sender) Step(ctx context.Context) time.Duration {
 		s.key, s.retries, s.leftover = key, retries{}, leftover{}
 	}
 	if s.done != m.Status.Phase {
-		if err := s.takePhase(m); err != nil {
+		if err := s.takePhase(ctx, m, v); err != nil {
 			return s.retries.failed(err, s.key, s.report)
 		}
 		s.done, s.retries = m.Status.Phase, retries{}
@@ -58,7 +67,10 @@ func (s *sender) Step(ctx context.Context) time.Duration {
 	return resyncInterval
 }
 
-func (s *sender) takePhase(m *v1alpha1.VolumeMove) error {
+func (s *sender) takePhase(ctx context.Context, m *v1alpha1.VolumeMove, moved v1alpha1.MoveVolume) error {
+	if m.Spec.Failover != "" {
+		return s.takeFailoverPhase(m)
+	}
 	if m.Status.Phase.Undoable() {
 		// An earlier move may have left its fence. No stream may start under that, since it would be taken for the last
 		// pass.
@@ -70,10 +82,14 @@ func (s *sender) takePhase(m *v1alpha1.VolumeMove) error {
 			return err
 		}
 		s.report(func(r *v1alpha1.MoveReport) { r.Fenced = fenced; clearError(r) })
-		s.offer(s.id, s.key, m)
+		if moved.Content == v1alpha1.ContentStandby {
+			s.handOver(ctx, m, moved)
+		} else {
+			s.offer(s.id, s.key, m)
+		}
 		return nil
 	}
-	s.withdraw(s.id)
+	s.stopSending()
 	var err error
 	done := v1alpha1.MoveReport{Done: m.Status.Phase}
 	switch m.Status.Phase {

@@ -27,6 +27,7 @@ type Publisher struct {
 	client  *kube.Client
 	node    string
 	changed chan struct{}
+	writing sync.Mutex // before mu
 
 	mu     sync.Mutex
 	wanted v1alpha1.LocalPathNodeStatus
@@ -81,7 +82,12 @@ func (p *Publisher) Run(ctx context.Context) {
 	}
 }
 
+// Flush writes the status now, also after Run has ended.
+func (p *Publisher) Flush(ctx context.Context) error { return p.publish(ctx) }
+
 func (p *Publisher) publish(ctx context.Context) (err error) {
+	p.writing.Lock()
+	defer p.writing.Unlock()
 	ctx, cancel := context.WithTimeout(ctx, writeTimeout)
 	defer cancel()
 	p.mu.Lock()

@@ -47,6 +47,7 @@ type Keeper struct {
 	cluster lookup.Cluster
 	records Records
 	watch   *changeWatch
+	sharing []kube.Follower[*corev1.PersistentVolume]
 	states  map[volume.ID]*volumeState
 
 	mu      sync.Mutex
@@ -75,11 +76,29 @@ func (k *Keeper) ClaimFollower() kube.Follower[*corev1.PersistentVolumeClaim] {
 	return kube.Follower[*corev1.PersistentVolumeClaim]{Listed: k.watch.claimsListed, Changed: k.watch.claimChanged}
 }
 
+// ShareVolumes lets another follower use the Keeper's watch of all PVs. It comes before Run.
+func (k *Keeper) ShareVolumes(other kube.Follower[*corev1.PersistentVolume]) {
+	k.sharing = append(k.sharing, other)
+}
+
 // Run keeps the records until ctx ends.
 func (k *Keeper) Run(ctx context.Context) {
 	var watching sync.WaitGroup
 	defer watching.Wait()
-	pvs := kube.Follower[*corev1.PersistentVolume]{Listed: k.watch.pvsListed, Changed: k.watch.pvChanged}
+	pvs := kube.Follower[*corev1.PersistentVolume]{
+		Listed: func(pvs []*corev1.PersistentVolume) {
+			k.watch.pvsListed(pvs)
+			for _, other := range k.sharing {
+				other.Listed(pvs)
+			}
+		},
+		Changed: func(pv *corev1.PersistentVolume, deleted bool) {
+			k.watch.pvChanged(pv, deleted)
+			for _, other := range k.sharing {
+				other.Changed(pv, deleted)
+			}
+		},
+	}
 	watching.Go(func() { k.cluster.Client.Volumes().Follow(ctx, pvs) })
 	wait.UntilWithContext(ctx, func(ctx context.Context) { k.poll(ctx, time.Now()) }, pollInterval)
 }

@@ -60,7 +60,7 @@ func (r *Receiver) endGrants() {
 }
 
 func (r *Receiver) greet(ctx context.Context) error {
-	generations := make([]string, len(r.Standbys))
+	generations := make([]generation, len(r.Standbys))
 	for i, s := range r.Standbys {
 		err := Settle(ctx, s)
 		if err != nil && ctx.Err() == nil && s.State().Applying && !errors.Is(err, volume.ErrOffline) {
@@ -72,7 +72,10 @@ func (r *Receiver) greet(ctx context.Context) error {
 			return err
 		}
 		if whole := s.State().Whole; whole != nil {
-			generations[i] = whole.ID
+			generations[i].ID = whole.ID
+			if whole.Token == r.Token && whole.Source == r.Sources[i] {
+				generations[i].Age = max(time.Since(whole.Time), 1)
+			}
 		}
 	}
 	return r.wire.writeJSON(kindHave, 0, generations)
@@ -84,7 +87,7 @@ func (r *Receiver) next(ctx context.Context) error {
 		return err
 	}
 	var recipe mirror.Recipe
-	var c commit
+	var c generation
 	switch member := int(h.Member); {
 	case member >= len(r.Standbys):
 	case h.Kind == kindSurvey && json.Unmarshal(data, &recipe) == nil && recipe.Valid():
@@ -129,7 +132,7 @@ func (r *Receiver) takePass(ctx context.Context, member int) (err error) {
 	return addPass(s, journal.passes, from, journal.reserve)
 }
 
-func (r *Receiver) commit(ctx context.Context, c commit) error {
+func (r *Receiver) commit(ctx context.Context, c generation) error {
 	next := volume.Generation{ID: c.ID, Time: time.Now().Add(-max(c.Age, 0)).UTC(), Token: r.Token, Final: c.Final}
 	for _, s := range r.Standbys {
 		next.Group = append(next.Group, s.ID())

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"io"
 	"os"
+	"slices"
 	"sync"
 	"time"
 
@@ -29,6 +30,9 @@ type Memory struct {
 
 // Sender is the primary's end.
 type Sender struct {
+	// Found is the instant that all standbys held at the start, of these volumes and under this token, or zero.
+	Found time.Time
+
 	wire    *wire
 	members []*member
 	broken  error
@@ -43,7 +47,7 @@ type member struct {
 // Connect finds out what the standbys hold. Closing the connection ends any call.
 func Connect(conn io.ReadWriteCloser, memories []*Memory) (*Sender, error) {
 	s := &Sender{wire: newWire(conn)}
-	var generations []string
+	var generations []generation
 	text, err := s.wire.expect(kindHave)
 	if err != nil {
 		return nil, err
@@ -51,16 +55,21 @@ func Connect(conn io.ReadWriteCloser, memories []*Memory) (*Sender, error) {
 	if json.Unmarshal(text, &generations) != nil || len(generations) != len(memories) {
 		return nil, errGarbled
 	}
+	if first := generations[0]; !slices.ContainsFunc(generations, func(g generation) bool {
+		return g.ID != first.ID || g.Age <= 0
+	}) {
+		s.Found = time.Now().Add(-first.Age)
+	}
 	for i, memory := range memories {
-		held, known := memory.Contents[generations[i]]
+		held, known := memory.Contents[generations[i].ID]
 		if memory.Contents = nil; !known {
 			if held, err = s.survey(i, mirror.NewRecipe(memory.Bytes)); err != nil {
 				return nil, err
 			}
 		}
-		m := &member{memory: memory, held: held, direct: generations[i] == ""}
+		m := &member{memory: memory, held: held, direct: generations[i].ID == ""}
 		if memory.Contents = map[string]mirror.Contents{}; !m.direct {
-			memory.Contents[generations[i]] = held
+			memory.Contents[generations[i].ID] = held
 		}
 		s.members = append(s.members, m)
 	}
@@ -104,6 +113,8 @@ type Source struct {
 type Round struct {
 	// Stopped says that a Held pass keeps no writer waiting.
 	Stopped bool
+	// Busy says that the last round needed a pause, so a second pass without one is not worth a try.
+	Busy bool
 
 	*Sender
 	ctx     context.Context
@@ -142,6 +153,14 @@ func (r *Round) Pass(ctx context.Context, mode mirror.Mode) (exact bool, _ error
 		}
 	}
 	r.began, r.read, exact = time.Now(), nil, true
+	// Or a later member could take a write through a mapping, unseen, after an earlier one was read.
+	for _, source := range r.sources[1:] {
+		if mode != mirror.Held {
+			if err := source.From.Dir.SyncFilesystem(); err != nil {
+				return false, err
+			}
+		}
+	}
 	for i, source := range r.sources {
 		options := mirror.Options{MmapTimes: source.MmapTimes, Start: r.began}
 		if options.MmapTimes == mirror.MmapTimesOnFlush { // the flush would come after the start, and pass for a write
@@ -162,6 +181,9 @@ func (r *Round) Pass(ctx context.Context, mode mirror.Mode) (exact bool, _ error
 	}
 	return exact, nil
 }
+
+// PausesEarly is for the search for an instant.
+func (r *Round) PausesEarly() bool { return r.Busy }
 
 func (r *Round) noteRead(file linux.FileID) {
 	r.mu.Lock()
@@ -258,7 +280,7 @@ func (r *Round) Commit(final string) (instant time.Time, sentBytes int64, _ erro
 	for i, m := range r.members {
 		m.memory.Contents[id] = r.sent[i]
 	}
-	if err := r.wire.writeJSON(kindCommit, 0, commit{ID: id, Age: time.Since(r.began), Final: final}); err != nil {
+	if err := r.wire.writeJSON(kindCommit, 0, generation{id, time.Since(r.began), final}); err != nil {
 		return instant, 0, r.fail(err)
 	}
 	if _, err := r.wire.expect(kindEnd); err != nil {

@@ -34,12 +34,12 @@ const (
 type kind uint8
 
 const (
-	kindHave   kind = iota + 1 // from the standby, first: the JSON of each member's generation, or ""
+	kindHave   kind = iota + 1 // from the standby, first: the JSON of a generation for each member
 	kindSurvey                 // the JSON of a mirror.Recipe; answered with data
 	kindPass                   // followed by data: a stream.Recording
 	kindData
 	kindEnd    // of data; also the answer to a commit
-	kindCommit // the JSON of a commit
+	kindCommit // the JSON of a generation
 	kindAbort
 	kindFail // from the standby, last: the reason
 )
@@ -50,7 +50,8 @@ type header struct {
 	Length uint32
 }
 
-type commit struct {
+// generation has no ID for a member that has none.
+type generation struct {
 	ID    string        `json:"id"`
 	Age   time.Duration `json:"age"` // so that the nodes' clocks need not agree
 	Final string        `json:"final,omitempty"`

@@ -1,0 +1,264 @@
+package engine
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"io"
+
+	"k8s.io/klog/v2"
+
+	"github.com/localpath-csi/localpath-csi/pkg/backend"
+	"github.com/localpath-csi/localpath-csi/pkg/engine/catalog"
+	"github.com/localpath-csi/localpath-csi/pkg/engine/pool"
+	"github.com/localpath-csi/localpath-csi/pkg/engine/space"
+	"github.com/localpath-csi/localpath-csi/pkg/engine/task"
+	"github.com/localpath-csi/localpath-csi/pkg/host/linux"
+	"github.com/localpath-csi/localpath-csi/pkg/tree"
+	"github.com/localpath-csi/localpath-csi/pkg/tree/mirror"
+	"github.com/localpath-csi/localpath-csi/pkg/tree/rounds"
+	"github.com/localpath-csi/localpath-csi/pkg/volume"
+)
+
+// CreateStandby makes an empty standby of another node's volume, as its class would make a new one. If there is one of
+// that name, it gives that the source's size and settings.
+func (e *Engine) CreateStandby(ctx context.Context, source *volume.Volume, usedBytes int64) (Volume, error) {
+	request, err := IncomingRequest{Move: "standby", Source: source}.request()
+	if err != nil {
+		return Volume{}, err
+	}
+	request.move, request.standby = "", true
+	unlock, err := e.locks.Try(task.Volume, volume.Key(request.Name))
+	if err != nil {
+		return Volume{}, err
+	}
+	defer unlock()
+	disks := e.pool.Candidates()
+	defer disks.Release()
+	if s, v := findStandby(disks, source.ID.Key()); v != nil && v.Block == source.Block {
+		return followSource(s, v, source, request)
+	}
+	if _, err := e.findExisting(disks, request.Name, func(v *volume.Volume) error {
+		return volume.ErrBusy.Errorf("node %s still has volume %s: see `kubectl localpath volumes --orphans`",
+			e.options.Node, v.ID)
+	}); err != nil {
+		return Volume{}, err
+	}
+	p, err := e.plan(ctx, request)
+	if err != nil {
+		return Volume{}, err
+	}
+	p.filled, p.contentBytes = true, usedBytes
+	s, v, err := e.begin(ctx, disks, p)
+	if err != nil {
+		return Volume{}, err
+	}
+	return e.finish(ctx, s, v)
+}
+
+func findStandby(disks pool.Candidates, key string) (*pool.Store, *volume.Volume) {
+	for _, d := range disks {
+		if v, _ := d.Lookup(key); v != nil && v.State == volume.Standby { // findExisting reports damage
+			return d.Store, v
+		}
+	}
+	return nil, nil
+}
+
+func followSource(s *pool.Store, v, source *volume.Volume, like Request) (Volume, error) {
+	v, err := growTo(s, v, source.Size)
+	if err != nil {
+		return Volume{}, err
+	}
+	updated := *v
+	updated.Source, updated.Claim, updated.History = source.ID, source.Claim, like.history
+	return describe(s, &updated), s.Save(&updated)
+}
+
+func growTo(s *pool.Store, v *volume.Volume, size int64) (*volume.Volume, error) {
+	if size <= v.Size {
+		return v, nil
+	}
+	if err := grow(s, v, size); err != nil {
+		return nil, err
+	}
+	return s.Get(v.ID, catalog.Any)
+}
+
+// Standbys describes the standbys of every disk that is online, also those that a move has made Arrived.
+func (e *Engine) Standbys() []Volume { return e.list(isStandby) }
+
+func isStandby(v *volume.Volume) bool {
+	return v.Standby != nil && (v.State == volume.Standby || v.State == volume.Arrived)
+}
+
+// ReceiveRounds keeps standbys up to date from a SendRounds, until the connection or ctx ends. It calls committed after
+// each round. Follow it with SettleStandby.
+func (e *Engine) ReceiveRounds(
+	ctx context.Context, ids []volume.ID, token string, conn io.ReadWriteCloser, committed func(),
+) error {
+	r := &rounds.Receiver{Token: token, Committed: committed}
+	var open func(ctx context.Context, rest []volume.ID) error
+	open = func(ctx context.Context, rest []volume.ID) error {
+		if len(rest) == 0 {
+			return r.Run(ctx, conn)
+		}
+		return e.withStandby(rest[0], func(s *standby) error {
+			ctx, cancel := s.store.WhileOnline(ctx)
+			defer cancel()
+			r.Standbys, r.Sources = append(r.Standbys, s), append(r.Sources, s.volume.Source)
+			return open(ctx, rest[1:])
+		})
+	}
+	return open(ctx, ids)
+}
+
+// SettleStandby finishes or drops a round that was cut short.
+func (e *Engine) SettleStandby(ctx context.Context, id volume.ID) error {
+	return e.withStandby(id, func(s *standby) error { return rounds.Settle(ctx, s) })
+}
+
+// Promotion asks for a standby to become the copy of a move.
+type Promotion struct {
+	ID   volume.ID
+	Move string
+	Size int64 // that its claim has by now
+	// Check, if set, may refuse the generation that it holds.
+	Check func(volume.Generation) error
+}
+
+// Promote makes a standby Arrived. It can be repeated, also for another move.
+func (e *Engine) Promote(ctx context.Context, p Promotion) (promoted Volume, _ error) {
+	if err := e.Demote(p.ID, p.Move); err != nil {
+		return promoted, err
+	}
+	if v, err := e.get(p.ID, catalog.Any); err == nil && v.State == volume.Arrived {
+		if p.Check != nil && v.Standby != nil {
+			err = p.Check(*v.Standby.Whole)
+		}
+		return v, cmp.Or(err, e.transition(p.ID, volume.Arrived, volume.Arrived)) // its sync may be missing
+	}
+	err := e.withStandby(p.ID, func(s *standby) error {
+		if err := cmp.Or(s.store.CheckData(s.volume), rounds.Settle(ctx, s)); err != nil {
+			return err
+		}
+		if s.State().Whole == nil {
+			return volume.ErrNotFound.Errorf("the standby on node %s has no whole copy yet", e.options.Node)
+		}
+		if p.Check != nil {
+			if err := p.Check(*s.State().Whole); err != nil {
+				return err
+			}
+		}
+		v, err := growTo(s.store, s.volume, p.Size)
+		if err != nil { // the data matters more than the last growth
+			klog.ErrorS(err, "A standby is promoted with less than its claim's size", "volume", p.ID)
+			v = s.volume
+		}
+		v = catalog.WithState(v, volume.Arrived)
+		v.Move = p.Move
+		promoted = describe(s.store, v)
+		return s.store.Save(v)
+	})
+	return promoted, err
+}
+
+// Demote makes a promoted standby a standby again, unless it is the copy of the move keep.
+func (e *Engine) Demote(id volume.ID, keep string) error {
+	return e.change(id, catalog.Any, func(s *pool.Store, v *volume.Volume) error {
+		if v.State != volume.Arrived || v.Standby == nil || v.Move == keep {
+			return nil
+		}
+		v = catalog.WithState(v, volume.Standby)
+		v.Move = ""
+		return s.Save(v)
+	})
+}
+
+// DeleteStandby erases a standby.
+func (e *Engine) DeleteStandby(id volume.ID) error { return e.eraseCopy(id, volume.Standby) }
+
+// TrashStandby is TrashAsSpare for a standby. One that is not whole is erased.
+func (e *Engine) TrashStandby(id volume.ID) error {
+	return ignoreGone(e.change(id, catalog.Any, e.trashStandby))
+}
+
+func (e *Engine) trashStandby(s *pool.Store, v *volume.Volume) error {
+	if v.State == volume.Standby && (v.Standby.Whole == nil || v.Standby.Applying) {
+		return e.remove(s, v)
+	}
+	return e.trashMarked(s, v, func(v *volume.Volume) bool {
+		markSpare(v)
+		return v.State == volume.Standby
+	})
+}
+
+// standby is a rounds.Standby.
+type standby struct {
+	e       *Engine
+	store   *pool.Store
+	volume  *volume.Volume
+	journal *linux.Dir
+}
+
+func (e *Engine) withStandby(id volume.ID, use func(*standby) error) error {
+	return e.change(id, catalog.Any, func(s *pool.Store, v *volume.Volume) error {
+		if v.State != volume.Standby {
+			return volume.ErrRefused.Errorf("volume %s is %s, and no standby", id, v.State)
+		}
+		journal, err := s.Disk.EnsureJournal(id)
+		if err != nil {
+			return err
+		}
+		defer journal.Close()
+		return use(&standby{e, s, v, journal})
+	})
+}
+
+func (s *standby) ID() volume.ID             { return s.volume.ID }
+func (s *standby) State() volume.StandbyCopy { return *s.volume.Standby }
+func (s *standby) Journal() *linux.Dir       { return s.journal }
+
+func (s *standby) Save(state volume.StandbyCopy) error {
+	updated := *s.volume
+	updated.Standby = &state
+	err := s.store.Save(&updated)
+	if err == nil {
+		s.volume = &updated
+	}
+	return err
+}
+
+func (s *standby) PeerState(id volume.ID) (*volume.StandbyCopy, error) {
+	peer, err := s.e.get(id, catalog.Any)
+	if errors.Is(err, volume.ErrNotFound) {
+		return nil, nil
+	}
+	if err != nil {
+		return nil, err
+	}
+	return peer.Standby, nil
+}
+
+func (s *standby) Grant() (func(int64, bool) error, func(), error) {
+	return grantBeside(s.store, s.volume)
+}
+
+func (s *standby) Read(use func(tree.Place) error) error {
+	return s.store.WithData(s.volume, func(b backend.Backend, data backend.Data) error { return b.Open(data, use) })
+}
+
+func (s *standby) Write(_ context.Context, limited bool, write func(tree.Place, mirror.Options) error) error {
+	g, options := &space.Grant{Account: s.store.Space, Draft: s.volume}, mirror.Options{}
+	defer g.End()
+	if limited {
+		options.Reserve = g.Reserve
+	}
+	defer s.store.Remeasure(s.volume)
+	return g.Explain(s.Read(func(to tree.Place) error {
+		if err := write(to, options); err != nil {
+			return err
+		}
+		return s.journal.Change("syncfs", "", to.Dir.SyncFilesystem)
+	}))
+}

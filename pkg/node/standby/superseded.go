@@ -1,0 +1,50 @@
+package standby
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"time"
+
+	"k8s.io/klog/v2"
+
+	"github.com/localpath-csi/localpath-csi/pkg/kube/pvinfo"
+	"github.com/localpath-csi/localpath-csi/pkg/volume"
+)
+
+// stopSuperseded takes out of service the volumes whose place a failover has taken while this node was away. Package
+// move then puts them in the trash. A kubelet that has yet to hear of it restarts containers, so this goes on for as
+// long as they are mounted.
+func (s *Service) stopSuperseded(ctx context.Context) time.Duration {
+	s.mu.Lock()
+	ids := slices.Collect(maps.Keys(s.superseded))
+	s.mu.Unlock()
+	delay := sweepEvery
+	for _, id := range ids {
+		v, err := s.Engine.Get(id)
+		if errors.Is(err, volume.ErrNotFound) {
+			continue
+		}
+		delay = time.Second
+		if err == nil && !v.Diverged {
+			if named, failure := s.hasPV(ctx, id); named || failure != nil {
+				delay = sweepEvery
+				continue
+			}
+			err = s.Engine.Supersede(id)
+		}
+		if err = errors.Join(err, s.Engine.StopWriters(id)); err != nil {
+			klog.V(1).InfoS("Cannot take a volume out of service yet", "volume", id, "err", err)
+		}
+	}
+	return delay
+}
+
+// hasPV is true of a volume that a person has put back in service.
+func (s *Service) hasPV(ctx context.Context, id volume.ID) (bool, error) {
+	ctx, cancel := context.WithTimeout(ctx, 2*apiTimeout)
+	defer cancel()
+	pv, err := pvinfo.Find(ctx, s.Volumes, id)
+	return pv != nil, err
+}
