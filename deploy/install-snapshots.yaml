@@ -1577,6 +1577,7 @@ spec:
         kubernetes.io/os: linux
       tolerations:
         # It fails volumes over, so it must not wait the usual five minutes on a node that is lost.
+        # These come first, since the first toleration that matches a taint counts.
         - {key: node.kubernetes.io/not-ready, operator: Exists, effect: NoExecute, tolerationSeconds: 3}
         - {key: node.kubernetes.io/unreachable, operator: Exists, effect: NoExecute, tolerationSeconds: 3}
       securityContext:

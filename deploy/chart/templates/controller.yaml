@@ -30,18 +30,19 @@ spec:
       nodeSelector:
         {{- toYaml .Values.controller.nodeSelector | nindent 8 }}
       tolerations:
-        {{- with .Values.controller.tolerations }}
-        {{- toYaml . | nindent 8 }}
-        {{- end }}
         {{- $keys := list }}
         {{- range .Values.controller.tolerations }}
         {{- $keys = append $keys .key }}
         {{- end }}
         # It fails volumes over, so it must not wait the usual five minutes on a node that is lost.
+        # These come first, since the first toleration that matches a taint counts.
         {{- range list "node.kubernetes.io/not-ready" "node.kubernetes.io/unreachable" }}
         {{- if not (has . $keys) }}
         - {key: {{ . }}, operator: Exists, effect: NoExecute, tolerationSeconds: 3}
         {{- end }}
+        {{- end }}
+        {{- with .Values.controller.tolerations }}
+        {{- toYaml . | nindent 8 }}
         {{- end }}
       {{- with .Values.image.pullSecrets }}
       imagePullSecrets:

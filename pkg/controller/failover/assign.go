@@ -45,8 +45,7 @@ func (a *assigner) review(ctx context.Context, now *cluster) (failures error) {
 		if ctx.Err() != nil {
 			return ctx.Err()
 		}
-		// The standby of a volume that is not served may be all there is.
-		if !slices.ContainsFunc(tied, func(v *subject) bool { return !now.served(v) || v.move != nil }) {
+		if !slices.ContainsFunc(tied, func(v *subject) bool { return a.frozen(now, v) }) {
 			failures = errors.Join(failures, r.settle(ctx, tied))
 		}
 	}

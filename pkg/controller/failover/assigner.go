@@ -103,7 +103,7 @@ func (a *assigner) digest(now *cluster) (sum uint64, found bool) {
 			v.claim != nil && namespaces[v.claim.Namespace] {
 			p := v.policy
 			_, _ = fmt.Fprintln(hash, v.id, text, v.claim == nil, v.unsure, p.Standby, p.NoStandby, p.Failover,
-				p.OnNodeLoss, now.served(v), v.move == nil, a.trouble(now, v))
+				p.OnNodeLoss, a.frozen(now, v), a.trouble(now, v))
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(now.nodes)) {
@@ -112,6 +112,13 @@ func (a *assigner) digest(now *cluster) (sum uint64, found bool) {
 	}
 	_, _ = fmt.Fprintln(hash, len(a.refusals))
 	return hash.Sum64(), found
+}
+
+// frozen reports whether a volume's assignment must stay as it is, since its standby may be all there is. A standby
+// notices a dead primary well before Kubernetes does.
+func (a *assigner) frozen(now *cluster, v *subject) bool {
+	report, _ := now.report(v)
+	return report.Quiet && now.whole(v) && a.since(v.pv.Name, "quiet") < noticeTime || !now.served(v) || v.move != nil
 }
 
 // trouble says why a volume's standby should be made again elsewhere, or gives "".
