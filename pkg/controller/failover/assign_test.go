@@ -2,6 +2,7 @@ package failover
 
 import (
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -102,6 +103,11 @@ func TestWhenAStandbyIsGivenUp(t *testing.T) {
 			w.Error("the token is the old one")
 		}
 	})
+	run(t, "at once with a taint", "abc", func(w *world) {
+		w.protect()
+		w.taint("b")
+		w.wantStandby("data", "c")
+	})
 	run(t, "after five minutes of NotReady, if there is another node", "ab", func(w *world) {
 		w.protect()
 		w.setReady("b", false)
@@ -155,13 +161,13 @@ func TestTheAutoscalersMark(t *testing.T) {
 		want := func(marks string) {
 			w.Helper()
 			time.Sleep(2 * time.Second)
-			got := ""
+			var got []string
 			for _, node := range w.nodes.all() {
 				if node.Annotations[scaleDownDisabled] == "true" {
-					got += node.Name
+					got = append(got, node.Name)
 				}
 			}
-			if got != marks {
+			if strings.Join(got, "") != marks {
 				w.Fatalf("marked %q, want %q", got, marks)
 			}
 		}

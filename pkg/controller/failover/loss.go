@@ -100,7 +100,8 @@ func (r *rescuer) cause(now *cluster, v *subject) v1alpha1.FailoverCause {
 		return ""
 	}
 	cause, away := r.absence(now, v)
-	after, whole, lost := v.policy.NodeLossAfter, now.whole(v), false
+	after, whole := v.policy.NodeLossAfter, now.whole(v)
+	var lost bool
 	switch report, _ := now.report(v); {
 	case cause == v1alpha1.CauseTainted:
 		return cause
@@ -197,7 +198,7 @@ func (r *rescuer) failOver(ctx context.Context, now *cluster, v *subject) (*move
 	}
 	if err != nil {
 		r.notFailedOver(ctx, v, err.Error())
-		return nil, nil //nolint:nilerr // the event says it
+		return nil, nil
 	}
 	switch objection, wait := r.checkGroup(now, v, spec); {
 	case objection != "":

@@ -216,7 +216,8 @@ func (w *world) end(name, reason string) {
 		if reason == "" {
 			m.Status.Volumes[i].Copy.ID = idOn(m.Spec.To, v.PV)
 			w.pvs.edit(v.PV, func(pv *corev1.PersistentVolume) {
-				pv.Spec.CSI.VolumeHandle, pv.Spec.NodeAffinity = string(idOn(m.Spec.To, v.PV)), pvinfo.Affinity(m.Spec.To)
+				pv.Spec.CSI.VolumeHandle = string(idOn(m.Spec.To, v.PV))
+				pv.Spec.NodeAffinity = pvinfo.Affinity(m.Spec.To)
 				delete(pv.Annotations, v1alpha1.StandbyAnnotation)
 			})
 		}
@@ -350,12 +351,12 @@ func (w *world) wantMoves(after time.Duration, want ...string) {
 	time.Sleep(after)
 	var got []string
 	for _, m := range w.moves.all() {
-		text := string(m.Spec.Failover) + " " + m.Spec.To
+		words := []string{string(m.Spec.Failover), m.Spec.To}
 		for _, v := range m.Spec.Plan.Volumes {
-			text += strings.TrimSuffix(" "+v.PV+"="+string(v.Content), "=")
+			words = append(words, strings.TrimSuffix(v.PV+"="+string(v.Content), "="))
 		}
 		if m.Status.Phase != v1alpha1.MoveEnded {
-			got = append(got, strings.TrimSpace(text))
+			got = append(got, strings.TrimSpace(strings.Join(words, " ")))
 		}
 	}
 	if !slices.Equal(got, want) {

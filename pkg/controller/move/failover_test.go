@@ -88,7 +88,9 @@ func newBench(t *testing.T, cause v1alpha1.FailoverCause) *bench {
 		pv := &corev1.PersistentVolume{ObjectMeta: meta}
 		pv.Annotations = map[string]string{v1alpha1.StandbyAnnotation: `{"volume":"` + string(idOn("a", name)) +
 			`","node":"b","token":"t","group":["data","log"]}`}
-		pv.Spec.CSI = &corev1.CSIPersistentVolumeSource{Driver: volume.DriverName, VolumeHandle: string(idOn("a", name))}
+		pv.Spec.CSI = &corev1.CSIPersistentVolumeSource{
+			Driver: volume.DriverName, VolumeHandle: string(idOn("a", name)),
+		}
 		pv.Spec.ClaimRef, pv.Status.Phase = &corev1.ObjectReference{Name: name, UID: meta.UID}, corev1.VolumeBound
 		if b.pvs[name], spec.Volumes = pv, append(spec.Volumes, pv); cause != "" {
 			spec.Contents[name] = v1alpha1.ContentStandby
