@@ -3,6 +3,7 @@ package move
 import (
 	"context"
 	"errors"
+	"sync"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -10,6 +11,7 @@ import (
 
 	"github.com/localpath-csi/localpath-csi/pkg/api/v1alpha1"
 	"github.com/localpath-csi/localpath-csi/pkg/engine"
+	"github.com/localpath-csi/localpath-csi/pkg/kube/pvinfo"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
 
@@ -81,11 +83,25 @@ func (s *sender) handOver(ctx context.Context, m *v1alpha1.VolumeMove, v v1alpha
 		return
 	}
 	s.mu.Lock()
-	watcher := s.watcher(s.key, s.activeMove(m))
+	move, key := s.activeMove(m), s.key
 	s.mu.Unlock()
 	ctx, cancel := context.WithCancel(ctx)
+	// Rounds outlast the move, and one that is under way must not bring its report back.
+	var reporting sync.Mutex
+	watcher := newWatcher(move, func(change func(*v1alpha1.MoveReport)) {
+		reporting.Lock()
+		defer reporting.Unlock()
+		if ctx.Err() == nil {
+			s.reports.edit(key, change)
+		}
+	})
 	ended := make(chan struct{})
-	s.stopHandover = func() { cancel(); <-ended }
+	s.stopHandover = func() {
+		reporting.Lock()
+		cancel()
+		reporting.Unlock()
+		<-ended
+	}
 	go func() {
 		defer close(ended)
 		s.Failovers.Standbys.HandOver(ctx, m, v, watcher)
@@ -105,6 +121,9 @@ func (r *receiver) takeContent(ctx context.Context, m *v1alpha1.VolumeMove, v v1
 	var arrived engine.Volume
 	var report v1alpha1.StandbyReport
 	if v.Content == v1alpha1.ContentStandby {
+		if err := r.checkPromotable(lock.Spec.Old, v); err != nil {
+			return err
+		}
 		size := lock.Spec.Old.Spec.Capacity.Storage().Value()
 		arrived, report, err = r.Failovers.Standbys.Promote(ctx, m, v, size, func(why string) {
 			r.report(func(report *v1alpha1.MoveReport) { report.Error, report.Permanent = why, false })
@@ -123,6 +142,21 @@ func (r *receiver) takeContent(ctx context.Context, m *v1alpha1.VolumeMove, v v1
 		})
 	}
 	return err
+}
+
+// checkPromotable goes by the locked PV, since a primary takes its permits from the standby that the PV names.
+func (r *receiver) checkPromotable(pv *corev1.PersistentVolume, v v1alpha1.MoveVolume) error {
+	if a, current := pvinfo.Assignment(pv); !current || a.Node != r.Node || a.Token != v.Token {
+		return volume.ErrNotFound.Errorf("node %s is no longer the standby of volume %s", r.Node, v.Source)
+	}
+	// Or the worker of that move could demote it after this one has reported it.
+	if _, held := find(r.Engine.Moving(), func(c *volume.Volume) bool {
+		return c.ID.Key() == v.Source.Key() && c.State == volume.Arrived && c.Move != r.key
+	}); held {
+		r.wakeLeftovers(v.Source)
+		return volume.ErrBusy.Errorf("an earlier move still has the standby of volume %s", v.Source)
+	}
+	return nil
 }
 
 func (a *Agent) demote(id volume.ID) error { return a.Failovers.Engine.Demote(id, "") }

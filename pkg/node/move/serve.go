@@ -99,15 +99,14 @@ func (a *Agent) stream(ctx context.Context, o *offer, id volume.ID, conn io.Read
 	if v, err := a.Engine.Describe(engine.Source{ID: id}); err == nil {
 		report(func(r *v1alpha1.MoveReport) { r.Bytes, r.Total = 0, v.UsedBytes })
 	}
-	err := a.Engine.SendMove(ctx, id, o.move.limit.wrap(ctx, conn), a.watcher(o.key, o.move))
+	err := a.Engine.SendMove(ctx, id, o.move.limit.wrap(ctx, conn), newWatcher(o.move, report))
 	if err != nil {
 		report(func(r *v1alpha1.MoveReport) { r.Stage = "" })
 	}
 	return err
 }
 
-func (a *Agent) watcher(key string, move *activeMove) engine.MoveWatcher {
-	report := func(change func(*v1alpha1.MoveReport)) { a.reports.edit(key, change) }
+func newWatcher(move *activeMove, report func(func(*v1alpha1.MoveReport))) engine.MoveWatcher {
 	return engine.MoveWatcher{
 		Progress:    func(bytes int64) { report(func(r *v1alpha1.MoveReport) { r.Bytes += bytes }) },
 		Holder:      func(holder string) { report(func(r *v1alpha1.MoveReport) { r.Holder = printable(holder) }) },

@@ -113,13 +113,13 @@ func (s *Service) isStandby(a *assigned) bool {
 	return a != nil && a.current && a.Node == s.Node && !s.isPrimary(a)
 }
 
-// enterMove notes that a move has a PV. A driver that starts while the PV is removed learns the assignment from the
-// move. It needs s.mu.
+// enterMove notes that a move has a PV. A driver that starts while a switch-over has removed the PV learns the
+// assignment from the move. It needs s.mu.
 func (s *Service) enterMove(m *v1alpha1.VolumeMove, v v1alpha1.MoveVolume) *moving {
 	if known := s.moving[v.PV]; known == nil || known.id != m.ID() {
 		s.moving[v.PV] = &moving{id: m.ID()}
 	}
-	if v.Content == v1alpha1.ContentStandby && s.assigned != nil && s.assigned[v.PV] == nil {
+	if m.Spec.Failover == "" && v.Content == v1alpha1.ContentStandby && s.assigned != nil && s.assigned[v.PV] == nil {
 		a := &assigned{current: true, primary: volume.TopologyValue(m.Status.From), gone: time.Now()}
 		a.Volume, a.Node, a.Token, a.AgeSeconds = v.Source, m.Spec.To, v.Token, int64(time.Minute.Seconds())
 		a.claim = kube.ClaimRef(v.Claim.Namespace, v.Claim.Name, v.ClaimUID)

@@ -37,6 +37,7 @@ type guards struct {
 
 type guard struct {
 	until    time.Time
+	granted  time.Time // the end of its first permit, of which the standby knows nothing
 	wanted   bool // else it is being withdrawn
 	recorded bool // volume.Volume.Guarded is set
 	mounting []string
@@ -45,11 +46,11 @@ type guard struct {
 	stoppedAt time.Time
 }
 
+// findGuarded goes by the disks, for as long as the PVs are not known.
 func (s *Service) findGuarded() {
 	volumes := s.Engine.List()
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.guards.started = time.Now()
 	for _, v := range volumes {
 		if v.Guarded {
 			s.guardOf(v.ID).recorded = true
@@ -87,7 +88,7 @@ func (s *Service) permit(ids []volume.ID, at time.Time) {
 	defer s.mu.Unlock()
 	for _, id := range ids {
 		if g, until := s.guards.byID[id], at.Add(v1alpha1.PermitLength); g != nil && until.After(g.until) {
-			if time.Now().After(g.until) {
+			if time.Now().After(g.until) || g.until.Equal(g.granted) {
 				s.guards.wake.send()
 			}
 			g.until = until
@@ -110,24 +111,33 @@ func (s *Service) apply() int {
 	defer all.applying.Unlock()
 	s.mu.Lock()
 	ids, permits := slices.Sorted(maps.Keys(all.byID)), map[string]engine.Permit{}
-	var promised []volume.ID
-	waiting := false
+	var promised, awaited []volume.ID
+	starting := !all.applied && time.Since(all.started) < v1alpha1.PermitLength
 	for _, id := range ids {
-		if g := all.byID[id]; g.recorded {
-			permits[string(id)] = engine.Permit{MountPoints: slices.Clone(g.mounting), Until: g.until}
-			waiting = waiting || g.until.IsZero()
-			if g.wanted {
-				promised = append(promised, id)
-			}
+		g := all.byID[id]
+		if !g.recorded {
+			continue
+		}
+		permits[string(id)] = engine.Permit{MountPoints: slices.Clone(g.mounting), Until: g.until}
+		if starting && g.until.IsZero() && !s.superseded[id] {
+			awaited = append(awaited, id)
+		}
+		if g.wanted && latest(g.until, time.Now()).After(g.granted) {
+			promised = append(promised, id)
 		}
 	}
-	skip := all.leaving || all.started.IsZero() ||
-		!all.applied && waiting && time.Since(all.started) < v1alpha1.PermitLength
+	skip := all.leaving || all.started.IsZero()
 	s.mu.Unlock()
 	if skip {
 		return len(ids)
 	}
-	err := s.guardMounts(ids, permits)
+	err := s.addMounts(ids, permits)
+	if slices.ContainsFunc(awaited, func(id volume.ID) bool {
+		return err != nil || permits[string(id)].MountPoints != nil
+	}) {
+		return len(ids)
+	}
+	err = errors.Join(err, s.Engine.Guard(permits))
 	if err != nil {
 		promised = nil
 	}
@@ -144,7 +154,8 @@ func (s *Service) apply() int {
 	return len(ids)
 }
 
-func (s *Service) guardMounts(ids []volume.ID, permits map[string]engine.Permit) (err error) {
+// addMounts drops the permits of volumes that have none.
+func (s *Service) addMounts(ids []volume.ID, permits map[string]engine.Permit) (err error) {
 	var targets map[volume.ID][]string
 	if len(permits) > 0 {
 		targets, err = s.Engine.Targets(ids...)
@@ -156,7 +167,7 @@ func (s *Service) guardMounts(ids []volume.ID, permits map[string]engine.Permit)
 			permits[id] = permit
 		}
 	}
-	return errors.Join(err, s.Engine.Guard(permits))
+	return err
 }
 
 func (s *Service) noteStopped(permits map[string]engine.Permit) {
@@ -181,11 +192,10 @@ func (s *Service) Admit(ctx context.Context, id volume.ID, target string) (done 
 		g = s.guardOf(id)
 		g.recorded = true
 	}
+	s.mu.Unlock()
 	if g == nil {
-		s.mu.Unlock()
 		return func() {}, nil
 	}
-	s.mu.Unlock()
 	ctx, cancel := context.WithTimeout(ctx, admitTimeout)
 	defer cancel()
 	for !s.tryAdmit(g, target) {

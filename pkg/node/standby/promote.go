@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/localpath-csi/localpath-csi/pkg/api/v1alpha1"
@@ -44,12 +45,17 @@ func (s *Service) tryPromote(
 	ctx context.Context, m *v1alpha1.VolumeMove, v v1alpha1.MoveVolume, size int64,
 ) (promoted engine.Volume, report v1alpha1.StandbyReport, _ error) {
 	if m.Spec.Failover == v1alpha1.CauseSilent {
-		if err := s.readSigns(ctx, volume.TopologyValue(m.Status.From)); err != nil {
+		guarded, err := s.readSigns(ctx, volume.TopologyValue(m.Status.From))
+		if err != nil {
 			return promoted, report, waitError("it cannot read the Lease of node " + m.Status.From)
 		}
+		if !slices.Contains(guarded, v.Source) {
+			return promoted, report, mayRun(m)
+		}
 	}
-	standby := s.standbysByKey()[v.Source.Key()]
-	session, err := s.closeIfReady(m, v, standby)
+	standbys := s.standbysByKey()
+	standby := standbys[v.Source.Key()]
+	session, err := s.closeIfReady(m, v, standby, isSettled(standby, standbys))
 	if err != nil {
 		return promoted, report, err
 	}
@@ -64,6 +70,19 @@ func (s *Service) tryPromote(
 	}
 	promoted, err = s.Engine.Promote(ctx, engine.Promotion{ID: standby.ID, Move: m.Key(v), Size: size, Check: check})
 	return promoted, report, err
+}
+
+func mayRun(m *v1alpha1.VolumeMove) error {
+	return waitError(fmt.Sprintf("node %s may not have stopped its pods", m.Status.From))
+}
+
+// isSettled reports whether no standby of a group is in the middle of a round.
+func isSettled(v engine.Volume, byKey map[string]engine.Volume) bool {
+	held := generationOf(v)
+	return held != nil && !slices.ContainsFunc(held.Group, func(id volume.ID) bool {
+		other, found := byKey[id.Key()]
+		return found && other.Standby.Next != nil
+	})
 }
 
 func checkGeneration(
@@ -82,7 +101,9 @@ func checkGeneration(
 }
 
 // closeIfReady has the standby answer no more pings, in the same step in which it finds that it may be promoted.
-func (s *Service) closeIfReady(m *v1alpha1.VolumeMove, v v1alpha1.MoveVolume, standby engine.Volume) (*session, error) {
+func (s *Service) closeIfReady(
+	m *v1alpha1.VolumeMove, v v1alpha1.MoveVolume, standby engine.Volume, settled bool,
+) (*session, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	move, a := s.enterMove(m, v), s.assigned[v.PV]
@@ -96,6 +117,9 @@ func (s *Service) closeIfReady(m *v1alpha1.VolumeMove, v v1alpha1.MoveVolume, st
 	report := s.reportOf(v.PV, a, held)
 	switch planned := m.Spec.Failover == ""; {
 	case planned && held != nil && held.Final == m.ID():
+		if !settled && k.session.isOpen() { // its end would leave the others to the next sweep
+			return nil, errExpected
+		}
 	case planned && k.refusal != nil:
 		return nil, k.refusal
 	case planned && report.Quiet:
@@ -108,7 +132,7 @@ func (s *Service) closeIfReady(m *v1alpha1.VolumeMove, v v1alpha1.MoveVolume, st
 	case !report.Quiet:
 		return nil, waitError(fmt.Sprintf("its standby has heard node %s within %s", m.Status.From, v1alpha1.QuietAfter))
 	case m.Spec.Failover == v1alpha1.CauseSilent && !report.Expired:
-		return nil, waitError(fmt.Sprintf("node %s may not have stopped its pods", m.Status.From))
+		return nil, mayRun(m)
 	}
 	if move.closed = true; k.session != nil {
 		k.session.end()

@@ -65,11 +65,14 @@ func (s *Service) renewPermits(ctx context.Context) time.Duration {
 	ctx, cancel := context.WithTimeout(ctx, apiTimeout)
 	defer cancel()
 	s.mu.Lock()
-	guards := map[volume.ID]guard{}
+	listed, guards := s.assigned != nil, map[volume.ID]guard{}
 	for id, g := range s.guards.byID {
 		guards[id] = *g
 	}
 	s.mu.Unlock()
+	if !listed {
+		s.findGuarded() // a disk may have come online
+	}
 	var unheard, unwanted []volume.ID
 	for id, g := range guards {
 		switch {
@@ -89,19 +92,21 @@ func (s *Service) renewPermits(ctx context.Context) time.Duration {
 	return v1alpha1.PingInterval
 }
 
-// record begins a guard. Nothing can have failed over on silence before that, so it has a permit.
+// record begins a guard. Nothing can have failed over on silence before that, so it has a permit. The standby
+// may have counted that silence already, so the guard is promised only once this permit is renewed or over.
 func (s *Service) record(id volume.ID) {
 	now := time.Now()
 	v, err := s.Engine.Get(id)
 	if err != nil || s.Engine.SetGuarded(id, true) != nil {
 		return
 	}
-	if !v.Guarded {
-		s.permit([]volume.ID{id}, now)
-	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.guardOf(id).recorded = true
+	g := s.guardOf(id)
+	if g.recorded = true; !v.Guarded {
+		g.granted = now.Add(v1alpha1.PermitLength)
+		g.until = latest(g.until, g.granted)
+	}
 	s.guards.wake.send()
 }
 
@@ -141,11 +146,11 @@ func (s *Service) withdraw(ctx context.Context, ids []volume.ID) error {
 	if len(ids) == 0 {
 		return nil
 	}
-	promised, err := s.Cluster.Guarded(ctx, s.Node)
+	status, err := s.Cluster.Status(ctx, s.Node)
 	if err != nil {
 		return err
 	}
-	ids = slices.DeleteFunc(ids, func(id volume.ID) bool { return slices.Contains(promised, id) })
+	ids = slices.DeleteFunc(ids, func(id volume.ID) bool { return slices.Contains(status.Guarded, id) })
 	if ids, err = s.stillPrimary(ctx, ids); err != nil {
 		return err
 	}

@@ -57,9 +57,9 @@ func (r Remote) Heartbeat(ctx context.Context, node string) (string, error) {
 	return lease.ResourceVersion, kube.IgnoreNotFound(err)
 }
 
-func (r Remote) Guarded(ctx context.Context, node string) ([]volume.ID, error) {
+func (r Remote) Status(ctx context.Context, node string) (v1alpha1.LocalPathNodeStatus, error) {
 	found, err := r.Client.LocalPathNodes().Get(ctx, node)
-	return found.Status.Guarded, kube.IgnoreNotFound(err)
+	return found.Status, kube.IgnoreNotFound(err)
 }
 
 func (r Remote) NodeOf(ctx context.Context, disk volume.DiskID) (string, error) {

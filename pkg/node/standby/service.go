@@ -68,8 +68,8 @@ type Peers interface {
 type Cluster interface {
 	// Heartbeat changes whenever a node's kubelet renews its Lease. It is empty if there is none.
 	Heartbeat(ctx context.Context, node string) (string, error)
-	// Guarded is LocalPathNodeStatus.Guarded.
-	Guarded(ctx context.Context, node string) ([]volume.ID, error)
+	// Status is empty if the node has no LocalPathNode.
+	Status(ctx context.Context, node string) (v1alpha1.LocalPathNodeStatus, error)
 	// NodeOf names the node that last had a disk, or gives "".
 	NodeOf(context.Context, volume.DiskID) (string, error)
 	Raise(context.Context, *corev1.Event) error
@@ -120,6 +120,9 @@ func (s *Service) Run(ctx context.Context) {
 	var running sync.WaitGroup
 	defer running.Wait()
 	s.findGuarded()
+	s.mu.Lock()
+	s.guards.started = time.Now()
+	s.mu.Unlock()
 	sweeper := &sweeper{Service: s}
 	for _, loop := range []struct {
 		wake signal

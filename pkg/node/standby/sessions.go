@@ -19,6 +19,7 @@ type kept struct {
 	token   string
 	since   time.Time // when this driver learnt of that assignment
 	heard   time.Time // the last ping
+	ran     time.Time // the last other sign that the primary may be running
 	refusal error
 	session *session
 }

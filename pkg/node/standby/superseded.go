@@ -21,19 +21,23 @@ func (s *Service) stopSuperseded(ctx context.Context) time.Duration {
 	ids := slices.Collect(maps.Keys(s.superseded))
 	s.mu.Unlock()
 	delay := sweepEvery
+	if len(ids) == 0 {
+		return delay
+	}
+	targets, unknown := s.Engine.Targets(ids...)
 	for _, id := range ids {
 		v, err := s.Engine.Get(id)
-		if errors.Is(err, volume.ErrNotFound) {
+		mounted, unmarked := len(targets[id]) > 0 || err == nil && unknown != nil, err == nil && !v.Diverged
+		if !mounted && !unmarked {
 			continue
 		}
-		delay = time.Second
-		if err == nil && !v.Diverged {
+		if err != nil || unmarked {
 			if named, failure := s.hasPV(ctx, id); named || failure != nil {
-				delay = sweepEvery
 				continue
 			}
 			err = s.Engine.Supersede(id)
 		}
+		delay = time.Second
 		if err = errors.Join(err, s.Engine.StopWriters(id)); err != nil {
 			klog.V(1).InfoS("Cannot take a volume out of service yet", "volume", id, "err", err)
 		}
