@@ -21,10 +21,10 @@ func (d *Disk) EnsureJournal(id volume.ID) (*linux.Dir, error) {
 	if err != nil {
 		return nil, err
 	}
-	// A driver that was killed may have made them, and not synced.
+	// A driver that was killed may have changed them, and not synced.
 	all, err := d.meta.Sub(historyDir)
 	if err == nil {
-		err = errors.Join(history.Sync(), all.Sync(), d.meta.Sync())
+		err = errors.Join(journal.Sync(), history.Sync(), all.Sync(), d.meta.Sync())
 		all.Close()
 	}
 	if err != nil {
@@ -33,3 +33,6 @@ func (d *Disk) EnsureJournal(id volume.ID) (*linux.Dir, error) {
 	}
 	return journal, nil
 }
+
+// SyncRecords makes durable what a driver that was killed has left of an Update.
+func (d *Disk) SyncRecords() error { return d.volumes.Sync() }

@@ -22,7 +22,7 @@ func (e *Engine) CreateSubstitute(ctx context.Context, a IncomingRequest, b *Bac
 		a.Source.History = volume.History{Line: b.Line, Backups: volume.Run{Time: b.Point.Time, Group: b.Point.Group}}
 	}
 	for _, v := range e.Moving() { // a restore that was cut short starts again
-		if v.State == volume.Incoming && v.Move == a.Move {
+		if v.State == volume.Incoming && v.Move == a.Move && v.Source == a.Source.ID {
 			if err := e.DeleteIncoming(v.ID); err != nil {
 				return Volume{}, err
 			}

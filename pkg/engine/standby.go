@@ -206,6 +206,10 @@ func (e *Engine) withStandby(id volume.ID, use func(*standby) error) error {
 		if v.State != volume.Standby {
 			return volume.ErrRefused.Errorf("volume %s is %s, and no standby", id, v.State)
 		}
+		// A Save that failed may still have landed, and its Next would then vouch for a journal that has changed.
+		if err := cmp.Or(s.Disk.SetState(v), s.Disk.SyncRecords()); err != nil {
+			return err
+		}
 		journal, err := s.Disk.EnsureJournal(id)
 		if err != nil {
 			return err
@@ -217,6 +221,7 @@ func (e *Engine) withStandby(id volume.ID, use func(*standby) error) error {
 
 func (s *standby) ID() volume.ID             { return s.volume.ID }
 func (s *standby) State() volume.StandbyCopy { return *s.volume.Standby }
+func (s *standby) Hard() bool                { return s.volume.Hard() }
 func (s *standby) Journal() *linux.Dir       { return s.journal }
 
 func (s *standby) Save(state volume.StandbyCopy) error {
@@ -229,15 +234,17 @@ func (s *standby) Save(state volume.StandbyCopy) error {
 	return err
 }
 
-func (s *standby) PeerState(id volume.ID) (*volume.StandbyCopy, error) {
-	peer, err := s.e.get(id, catalog.Any)
+func (s *standby) PeerState(id volume.ID) (state *volume.StandbyCopy, _ error) {
+	err := s.e.pool.With(id, catalog.Any, func(store *pool.Store, peer *volume.Volume) error {
+		if state = peer.Standby; store == s.store {
+			return nil
+		}
+		return store.Disk.SyncRecords()
+	})
 	if errors.Is(err, volume.ErrNotFound) {
 		return nil, nil
 	}
-	if err != nil {
-		return nil, err
-	}
-	return peer.Standby, nil
+	return state, err
 }
 
 func (s *standby) Grant() (func(int64, bool) error, func(), error) {

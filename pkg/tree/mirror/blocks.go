@@ -1,6 +1,7 @@
 package mirror
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"crypto/aes"
@@ -32,12 +33,16 @@ type fileBlocks struct {
 type summer struct {
 	gmac       cipher.AEAD
 	blockBytes int64
+	// An image is allocated, so what was never written passes for data once it is read ahead. Zeros count as holes there.
+	image bool
 }
 
-func newSummer(r Recipe) *summer {
+var zeroChunk [ChunkBytes]byte
+
+func newSummer(r Recipe, of tree.Place) *summer {
 	aesBlock, _ := aes.NewCipher(r.Key[:]) // these lengths are valid
 	gmac, _ := cipher.NewGCMWithTagSize(aesBlock, sumBytes)
-	return &summer{gmac, r.BlockBytes}
+	return &summer{gmac, r.BlockBytes, of.Name != ""}
 }
 
 // eachBlock reads a file's data. The blocks are cut alike wherever an extent begins.
@@ -46,6 +51,12 @@ func (s *summer) eachBlock(c *Content, use func(block, []byte) error, hole tree.
 	defer chunks.Put(buffer)
 	var nonce [12]byte
 	sum := make([]byte, 0, sumBytes)
+	each := func(data []byte, at int64) error {
+		if s.image && bytes.Equal(data, zeroChunk[:len(data)]) {
+			return hole(at, int64(len(data)))
+		}
+		return use(block{at, int32(len(data)), [sumBytes]byte(s.gmac.Seal(sum, nonce[:], nil, data))}, data)
+	}
 	// A read that fits the processor's cache is summed faster.
 	step := max(s.blockBytes, 256<<10)
 	return tree.EachExtent(c.ctx, c.fd, 0, c.Size, c.Size, func(at, length int64) error {
@@ -57,8 +68,7 @@ func (s *summer) eachBlock(c *Content, use func(block, []byte) error, hole tree.
 			c.progress(int64(len(chunk)))
 			for len(chunk) > 0 {
 				data := chunk[:min(int64(len(chunk)), s.blockBytes-at%s.blockBytes)]
-				found := block{at, int32(len(data)), [sumBytes]byte(s.gmac.Seal(sum, nonce[:], nil, data))}
-				if err := use(found, data); err != nil {
+				if err := each(data, at); err != nil {
 					return err
 				}
 				chunk, at = chunk[len(data):], at+int64(len(data))

@@ -59,7 +59,7 @@ func (c Contents) Pass(
 	copying := NewCopyTo(from, to, workers, options)
 	l := &ledger{
 		seed: c.Recipe.Seed, entries: maps.Clone(c.versions), parity: c.parity,
-		summer: newSummer(c.Recipe), oldFiles: c.files, files: map[pathKey]*fileBlocks{},
+		summer: newSummer(c.Recipe, from), oldFiles: c.files, files: map[pathKey]*fileBlocks{},
 	}
 	if l.entries == nil {
 		l.entries = map[pathKey]version{}
@@ -135,7 +135,7 @@ func ReadContents(from io.Reader, r Recipe) (Contents, error) {
 
 // Survey reads all of a destination that nothing writes to, for ReadContents. It leaves out files with several names.
 func Survey(ctx context.Context, place tree.Place, r Recipe, to io.Writer) error {
-	s := surveyor{ctx: ctx, ledger: &ledger{seed: r.Seed, summer: newSummer(r)}, to: bufio.NewWriter(to)}
+	s := surveyor{ctx: ctx, ledger: &ledger{seed: r.Seed, summer: newSummer(r, place)}, to: bufio.NewWriter(to)}
 	err := tree.Walk(place.Dir.Fd(), cmp.Or(place.Name, "."), tree.Visitor{
 		Entered: func(_ int, name string) error {
 			s.dirs = append(s.dirs, s.keyOf(name+"/"))
@@ -186,7 +186,7 @@ func (s *surveyor) entry(dirfd int, name string) (descend bool, _ error) {
 	if err := s.ledger.summer.eachBlock(content, func(b block, _ []byte) error {
 		file.blocks = append(file.blocks, b)
 		return nil
-	}, nil); err != nil {
+	}, func(int64, int64) error { return nil }); err != nil {
 		return false, err
 	}
 	return false, writeRecord(s.to, s.keyOf(name), noVersion, &file)

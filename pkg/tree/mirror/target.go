@@ -1,6 +1,7 @@
 package mirror
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -120,6 +121,15 @@ func (t *Target) Prune() error {
 		}
 		return nil
 	})
+}
+
+// Empty removes all that a tree holds. It is a pass by itself.
+func (t *Target) Empty(ctx context.Context) error {
+	err := t.Begin(ctx, Held)
+	if err == nil {
+		err = cmp.Or(t.List(), t.Prune())
+	}
+	return cmp.Or(err, t.End())
 }
 
 func (t *Target) makeDir(name string) error {

@@ -133,6 +133,16 @@ func (d *TargetDir) OpenExisting(name string, a *Attrs) (*TargetFile, error) {
 	return f, nil
 }
 
+// Vacate removes what has a name that is about to be made anew, if that takes much room.
+func (d *TargetDir) Vacate(name string) error {
+	var found unix.Stat_t
+	err := unix.Fstatat(d.fd, name, &found, unix.AT_SYMLINK_NOFOLLOW)
+	if err != nil || !tree.IsDir(&found) && found.Size <= SmallFile {
+		return linux.IgnoreMissing(err)
+	}
+	return d.target.remove(d.fd, name)
+}
+
 // mayPatch is false for a file whose other names may stand for another file of the source.
 func (t *Target) mayPatch(s *unix.Stat_t, source linux.FileID) bool {
 	if s.Nlink == 1 {

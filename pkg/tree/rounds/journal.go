@@ -23,10 +23,12 @@ const passPrefix = "pass-"
 // Standby is one member on the standby's node. Nothing else changes it meanwhile.
 type Standby interface {
 	ID() volume.ID
+	// Hard says that its data has room of its own.
+	Hard() bool
 	State() volume.StandbyCopy
 	// Save is durable.
 	Save(volume.StandbyCopy) error
-	// PeerState is of another member, or nil if that has been deleted.
+	// PeerState is the durable state of a member, or nil if that has been deleted.
 	PeerState(volume.ID) (*volume.StandbyCopy, error)
 	Journal() *linux.Dir
 	// Grant gives room for one round's journal, until end.
@@ -43,16 +45,35 @@ func passesOf(s Standby) ([]string, error) {
 	return names, err
 }
 
-func addPass(s Standby, number int, from io.Reader, reserve func(int64, bool) error) error {
-	name := fmt.Sprintf("%s%06d", passPrefix, number)
+// openJournal is what one round has written of a member.
+type openJournal struct {
+	passes  int
+	bytes   int64
+	reserve func(bytes int64, shared bool) error
+	end     func()
+}
+
+func (j *openJournal) addPass(s Standby, from io.Reader) error {
+	name := fmt.Sprintf("%s%06d", passPrefix, j.passes)
 	return s.Journal().Change("write", name, func() error {
 		file, err := s.Journal().Open(name, os.O_WRONLY|os.O_CREATE|os.O_EXCL)
 		if err != nil {
 			return err
 		}
-		_, err = io.CopyBuffer(reserving{file, reserve}, from, make([]byte, 256<<10))
+		written, err := io.CopyBuffer(reserving{file, j.reserve}, from, make([]byte, 256<<10))
+		j.bytes += written
 		return cmp.Or(err, file.Sync(), file.Close())
 	})
+}
+
+// seal also asks for the room to apply the journal, since from then on there is no way back to the last generation.
+func (j *openJournal) seal(s Standby) error {
+	if !s.Hard() {
+		if err := j.reserve(j.bytes, false); err != nil {
+			return err
+		}
+	}
+	return s.Journal().Sync()
 }
 
 func clearJournal(s Standby) error {

@@ -29,12 +29,7 @@ type Receiver struct {
 
 	wire     *wire
 	journals map[int]*openJournal // of this round, by member
-}
-
-type openJournal struct {
-	passes  int
-	reserve func(bytes int64, shared bool) error
-	end     func()
+	ready    time.Time            // when it last answered a kindReady
 }
 
 // Run takes rounds until the connection or ctx ends. The caller then settles the standbys.
@@ -63,6 +58,9 @@ func (r *Receiver) greet(ctx context.Context) error {
 	generations := make([]generation, len(r.Standbys))
 	for i, s := range r.Standbys {
 		err := Settle(ctx, s)
+		if err != nil { // one passing error is not worth a whole copy
+			err = Settle(ctx, s)
+		}
 		if err != nil && ctx.Err() == nil && s.State().Applying && !errors.Is(err, volume.ErrOffline) {
 			// The primary is there, and is now the surer way to a whole copy.
 			klog.ErrorS(err, "Cannot apply a standby's journal, so it is compared anew", "volume", s.ID())
@@ -99,6 +97,9 @@ func (r *Receiver) next(ctx context.Context) error {
 		return r.wire.write(kindEnd, member, nil)
 	case h.Kind == kindPass:
 		return r.takePass(ctx, member)
+	case h.Kind == kindReady:
+		r.ready = time.Now()
+		return r.wire.write(kindEnd, 0, nil)
 	case h.Kind == kindAbort:
 		return r.settleAll(ctx)
 	case h.Kind == kindCommit && json.Unmarshal(data, &c) == nil && c.ID != "" && len(c.ID)+len(c.Final) < 1000:
@@ -110,13 +111,7 @@ func (r *Receiver) next(ctx context.Context) error {
 func (r *Receiver) takePass(ctx context.Context, member int) (err error) {
 	s, from := r.Standbys[member], &dataReader{wire: r.wire}
 	if s.State().Whole == nil {
-		return s.Write(ctx, true, func(to tree.Place, options mirror.Options) error {
-			if err := stream.Replay(ctx, from, to, options); err != nil {
-				return err
-			}
-			_, err := io.Copy(io.Discard, from)
-			return err
-		})
+		return applyAtOnce(ctx, s, from)
 	}
 	journal := r.journals[member]
 	if journal == nil {
@@ -129,20 +124,40 @@ func (r *Receiver) takePass(ctx context.Context, member int) (err error) {
 	if journal.passes++; journal.passes > maxPasses {
 		return errGarbled
 	}
-	return addPass(s, journal.passes, from, journal.reserve)
+	return journal.addPass(s, from)
+}
+
+func applyAtOnce(ctx context.Context, s Standby, from io.Reader) error {
+	err := s.Write(ctx, true, func(to tree.Place, options mirror.Options) error {
+		if err := stream.Replay(ctx, from, to, options); err != nil {
+			return err
+		}
+		_, err := io.Copy(io.Discard, from)
+		return err
+	})
+	if !errors.Is(err, volume.ErrOutOfRange) {
+		return err
+	}
+	// Old files that the pass had yet to reach may take the room, and would do so at every try.
+	return errors.Join(err, s.Write(ctx, false, func(to tree.Place, options mirror.Options) error {
+		if to.Name != "" {
+			return nil
+		}
+		return mirror.NewTarget(to, options).Empty(ctx)
+	}))
 }
 
 func (r *Receiver) commit(ctx context.Context, c generation) error {
-	next := volume.Generation{ID: c.ID, Time: time.Now().Add(-max(c.Age, 0)).UTC(), Token: r.Token, Final: c.Final}
-	for _, s := range r.Standbys {
-		next.Group = append(next.Group, s.ID())
-	}
+	next := volume.Generation{ID: c.ID, Time: r.ready.Add(-max(c.Age, 0)).UTC(), Token: r.Token, Final: c.Final}
 	for i, s := range r.Standbys {
-		if r.journals[i] != nil {
-			if err := s.Journal().Sync(); err != nil {
+		next.Group = append(next.Group, s.ID())
+		if journal := r.journals[i]; journal != nil {
+			if err := journal.seal(s); err != nil {
 				return err
 			}
 		}
+	}
+	for i, s := range r.Standbys {
 		next.Source = r.Sources[i]
 		if err := s.Save(volume.StandbyCopy{Whole: s.State().Whole, Next: new(next)}); err != nil {
 			return err

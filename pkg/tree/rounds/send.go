@@ -276,20 +276,32 @@ func (r *Round) Flush() error {
 
 // Commit returns once every standby holds the instant of the last pass, which was exact.
 func (r *Round) Commit(final string) (instant time.Time, sentBytes int64, _ error) {
+	// The age counts from the answer, so the time that the standby takes for the passes cannot make it seem younger.
+	if err := r.ask(kindReady, nil); err != nil {
+		return instant, 0, err
+	}
 	id := rand.Text()
 	for i, m := range r.members {
 		m.memory.Contents[id] = r.sent[i]
 	}
-	if err := r.wire.writeJSON(kindCommit, 0, generation{id, time.Since(r.began), final}); err != nil {
-		return instant, 0, r.fail(err)
-	}
-	if _, err := r.wire.expect(kindEnd); err != nil {
-		return instant, 0, r.fail(err)
+	if err := r.ask(kindCommit, generation{id, time.Since(r.began), final}); err != nil {
+		return instant, 0, err
 	}
 	for i, m := range r.members {
 		m.held, m.direct, m.memory.Contents = r.sent[i], false, map[string]mirror.Contents{id: r.sent[i]}
 	}
 	return r.began, r.wire.sent - r.before, nil
+}
+
+func (s *Sender) ask(k kind, value any) error {
+	err := s.wire.writeJSON(k, 0, value)
+	if err == nil {
+		_, err = s.wire.expect(kindEnd)
+	}
+	if err != nil {
+		return s.fail(err)
+	}
+	return nil
 }
 
 // Abort leaves each standby with the generation that it had.

@@ -17,6 +17,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"hash/crc32"
 	"io"
 	"slices"
 	"strings"
@@ -38,16 +39,24 @@ const (
 	kindSurvey                 // the JSON of a mirror.Recipe; answered with data
 	kindPass                   // followed by data: a stream.Recording
 	kindData
-	kindEnd    // of data; also the answer to a commit
+	kindEnd    // of data; also the answer to kindReady and kindCommit
 	kindCommit // the JSON of a generation
 	kindAbort
-	kindFail // from the standby, last: the reason
+	kindFail  // from the standby, last: the reason
+	kindReady // before a commit, whose age counts from the answer
 )
 
 type header struct {
 	Kind   kind
 	Member uint8
 	Length uint32
+	Sum    uint32 // of all frames so far, since a pass that is found garbled only when it is applied tears the copy
+}
+
+var castagnoli = crc32.MakeTable(crc32.Castagnoli)
+
+func (h header) sumAfter(before uint32, data []byte) uint32 {
+	return crc32.Update(crc32.Update(before, castagnoli, []byte{byte(h.Kind), h.Member}), castagnoli, data)
 }
 
 // generation has no ID for a member that has none.
@@ -64,13 +73,18 @@ type wire struct {
 	in     *bufio.Reader
 	buffer []byte
 	sent   int64
+
+	sumIn, sumOut uint32
 }
 
 func newWire(conn io.ReadWriteCloser) *wire { return &wire{conn: conn, in: bufio.NewReader(conn)} }
 
 func (w *wire) write(k kind, member int, data []byte) error {
 	defer time.AfterFunc(maxStall, func() { _ = w.conn.Close() }).Stop()
-	head, _ := binary.Append(nil, binary.LittleEndian, header{k, uint8(member), uint32(len(data))})
+	h := header{Kind: k, Member: uint8(member), Length: uint32(len(data))}
+	h.Sum = h.sumAfter(w.sumOut, data)
+	w.sumOut = h.Sum
+	head, _ := binary.Append(nil, binary.LittleEndian, h)
 	w.sent += int64(len(head) + len(data))
 	_, err := w.conn.Write(head)
 	if err == nil && len(data) > 0 {
@@ -104,6 +118,9 @@ func (w *wire) read() (h header, data []byte, _ error) {
 	}
 	if err != nil { // not wrapped, since an EOF here is no end of the data
 		return h, nil, fmt.Errorf("the stream broke off: %s", err.Error())
+	}
+	if w.sumIn = h.sumAfter(w.sumIn, w.buffer); w.sumIn != h.Sum {
+		return h, nil, errGarbled
 	}
 	if h.Kind == kindFail {
 		words := strings.FieldsFunc(string(w.buffer), func(r rune) bool { return !unicode.IsPrint(r) })

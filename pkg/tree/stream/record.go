@@ -5,7 +5,6 @@ import (
 	"cmp"
 	"context"
 	"io"
-	"slices"
 	"sync"
 
 	"github.com/localpath-csi/localpath-csi/pkg/host/linux"
@@ -130,17 +129,41 @@ func (r *Recording) Close() {
 // Replay applies a Recording, as carefully as Receive does a stream, and syncs nothing. One that was cut short, even by
 // a power cut, gives the same result when it is replayed again.
 func Replay(ctx context.Context, from io.Reader, to tree.Place, options mirror.Options) error {
-	return replayOps(ctx, from, to, options, func(op) bool { return true })
+	return replayOps(ctx, from, to, options, (*receiver).handle)
 }
 
-// ReplayRemovals applies only what a Recording removes. Before Replay, it keeps a file that has gone to another
-// directory from taking its room twice.
+// ReplayRemovals applies only what frees room in a Recording. Before Replay, it keeps data that has gone to another
+// file or directory from taking its room twice.
 func ReplayRemovals(ctx context.Context, from io.Reader, to tree.Place) error {
-	removals := []op{opDown, opUp, opList, opKeep, opKeepDir, opPrune}
-	return replayOps(ctx, from, to, mirror.Options{}, func(o op) bool { return slices.Contains(removals, o) })
+	if to.Name != "" { // an image keeps its blocks
+		return nil
+	}
+	return replayOps(ctx, from, to, mirror.Options{}, (*receiver).handleRemoval)
 }
 
-func replayOps(ctx context.Context, from io.Reader, to tree.Place, options mirror.Options, only func(op) bool) error {
+func (r *receiver) handleRemoval(m message) error {
+	file, patching := r.files[m.File]
+	switch dir := r.dirs[m.Dir]; {
+	case m.Op == opOpen || m.Op == opSpecial || m.Op == opLink:
+		if dir == nil || !isName(m.name) {
+			return errGarbled
+		}
+		return withName(m.name, dir.Vacate(m.name))
+	case m.Op == opClose && patching:
+		file.Close()
+		delete(r.files, m.File)
+		return nil
+	case m.Op == opWrite || m.Op == opClose || m.Op == opZero && !patching:
+		return nil
+	case m.Op == opCloseDir:
+		m.data = nil
+	}
+	return r.handle(m)
+}
+
+func replayOps(
+	ctx context.Context, from io.Reader, to tree.Place, options mirror.Options, handle func(*receiver, message) error,
+) error {
 	r := newReceiver(struct {
 		io.Reader
 		io.Writer
@@ -157,8 +180,8 @@ func replayOps(ctx context.Context, from io.Reader, to tree.Place, options mirro
 			return errGarbled
 		case m.Op == opEnd:
 			return nil
-		case only(m.Op):
-			err = r.handle(m)
+		default:
+			err = handle(r, m)
 		}
 		if err != nil {
 			return err
