@@ -38,8 +38,8 @@ type guards struct {
 type guard struct {
 	until    time.Time
 	granted  time.Time // the end of its first permit, of which the standby knows nothing
-	wanted   bool // else it is being withdrawn
-	recorded bool // volume.Volume.Guarded is set
+	wanted   bool      // else it is being withdrawn
+	recorded bool      // volume.Volume.Guarded is set
 	mounting []string
 	claim    corev1.ObjectReference
 	// stoppedAt is when the permit ran out with pods running. It stays until that has had its event.
