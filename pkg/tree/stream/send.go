@@ -16,8 +16,12 @@ import (
 	"github.com/localpath-csi/localpath-csi/pkg/tree/mirror"
 )
 
-// Enough to keep a network busy while some wait for answers.
-const sendWorkers = 8
+const (
+	// Enough to keep a network busy while some wait for answers.
+	sendWorkers = 8
+	// A file of this size costs less to send again than to ask about.
+	tinyFile = 1 << 10
+)
 
 // Sender is a mirror.Copy to a Receive at the other end of a connection. After an error it is of no more use.
 type Sender struct {
@@ -98,6 +102,11 @@ type remote struct {
 	writing sync.Mutex
 	handles atomic.Uint32
 
+	passes     int
+	mode       mirror.Mode
+	smallFiles atomic.Int64
+	resumed    atomic.Bool // the first pass has found files of an earlier stream
+
 	mu      sync.Mutex
 	waiting map[uint32]chan message // by file
 	broken  chan struct{}           // closed once cause is set
@@ -162,6 +171,7 @@ func (r *remote) ask(h header) func() (message, error) {
 }
 
 func (r *remote) Begin(_ context.Context, mode mirror.Mode) error {
+	r.passes, r.mode = r.passes+1, mode
 	return r.send(header{Op: opBegin, Length: int64(mode)}, "", nil)
 }
 
@@ -195,20 +205,38 @@ func (r *remote) Image(from *mirror.Content) error {
 	return r.sendContent(file, from)
 }
 
-// sendContent sends a small file whole, and of a large one the blocks whose sums differ.
-func (r *remote) sendContent(file uint32, from *mirror.Content) error {
-	var old message
-	var err error
-	if from.Size > mirror.SmallFile {
-		if old, err = r.ask(header{Op: opAskOldSize, File: file})(); err != nil {
-			return err
+// oldLength gives the length up to which the destination's file is worth comparing. A small file is sent whole, unless
+// an earlier stream may have brought it. To find that out, the first pass asks about the 1st, 2nd, 4th, 8th and so on.
+func (r *remote) oldLength(file uint32, size int64) (int64, error) {
+	if size <= mirror.SmallFile {
+		switch {
+		case size <= tinyFile || r.passes > 1 && r.mode != mirror.Thorough:
+			return 0, nil
+		case r.resumed.Load():
+			return size, nil
 		}
+		if n := r.smallFiles.Add(1); r.passes > 1 || n&(n-1) != 0 {
+			return 0, nil
+		}
+	}
+	old, err := r.ask(header{Op: opAskOldSize, File: file})()
+	if old.Length > 0 && r.passes == 1 {
+		r.resumed.Store(true)
+	}
+	return old.Length, err
+}
+
+// sendContent sends the blocks that the destination is not found to have.
+func (r *remote) sendContent(file uint32, from *mirror.Content) error {
+	old, err := r.oldLength(file, from.Size)
+	if err != nil {
+		return err
 	}
 	err = from.Each(0, from.Size, func(chunk []byte, offset int64) error {
 		write := func(at int, run []byte) error {
 			return r.send(header{Op: opWrite, File: file, Offset: offset + int64(at)}, "", run)
 		}
-		if offset >= old.Length {
+		if offset >= old {
 			return write(0, chunk)
 		}
 		wait := r.ask(header{Op: opAskSums, File: file, Offset: offset, Length: int64(len(chunk))})
