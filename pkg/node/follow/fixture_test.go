@@ -102,7 +102,8 @@ func (n *node) restart() {
 	n.history = history.New(client, n.name, v1alpha1.Namespace, "/")
 	n.history.Engine, n.history.Watches, n.running = e, noWatches{}, ctx
 	n.Service = New(Options{
-		Node: n.name, Engine: e, Client: client, Peers: link{n}, Sidecar: "pod-" + n.name, WhileIdle: n.history.WhileIdle,
+		Node: n.name, Engine: e, Client: client, Peers: link{n}, Sidecar: "pod-" + n.name,
+		WhileIdle: n.history.WhileIdle,
 	})
 	n.calls.Go(func() { n.Run(ctx) })
 	n.calls.Go(func() { client.Moves().Follow(ctx, kube.OnEach(n.MoveChanged)) })
@@ -228,7 +229,7 @@ func wantData(t *testing.T, v engine.Volume, text string) {
 }
 
 // takeSnapshot makes a VolumeSnapshot, as the sidecars would.
-func (n *node) takeSnapshot(v engine.Volume, name string) engine.Volume {
+func (n *node) takeSnapshot(v engine.Volume, name string) {
 	t := n.w.t
 	made, err := n.Engine.CreateSnapshot(t.Context(), "snapshot-"+name, v.ID, volume.SnapshotClass{})
 	testenv.Must(t, err)
@@ -241,7 +242,6 @@ func (n *node) takeSnapshot(v engine.Volume, name string) engine.Volume {
 		Status: &snapshotv1.VolumeSnapshotContentStatus{SnapshotHandle: new(string(made.ID))},
 	})
 	n.w.eventually("its binding", func() bool { return n.InUse(made.ID) })
-	return made
 }
 
 // snapshotOf gives the snapshot that a content names, which must be this node's.
@@ -265,7 +265,8 @@ func noProgress(nodeapi.Progress) {}
 
 func (n *node) schedule(v engine.Volume) string {
 	n.w.t.Helper()
-	result, err := n.history.Capture(n.w.t.Context(), nodeapi.Capture{Keeping: volume.Snapshots, Volume: v.ID}, noProgress)
+	result, err := n.history.Capture(n.w.t.Context(),
+		nodeapi.Capture{Keeping: volume.Snapshots, Volume: v.ID}, noProgress)
 	testenv.Must(n.w.t, err)
 	return result.Points[0].ID
 }
@@ -301,11 +302,16 @@ type move struct {
 	source, copy engine.Volume
 }
 
-func (w *world) startMove(from, to *node, v engine.Volume) *move {
+func (w *world) planMove(from, to *node, v engine.Volume) *move {
 	w.moves++
 	m := &move{from: from, to: to, source: v}
 	m.Name, m.UID, m.Spec.To, m.Status.From = strings.Repeat("m", w.moves), "uid", to.name, from.name
 	m.Status.Volumes = []v1alpha1.MoveVolume{{PV: v.Name, Source: v.ID, Claim: theClaim}}
+	return m
+}
+
+func (w *world) startMove(from, to *node, v engine.Volume) *move {
+	m := w.planMove(from, to, v)
 	var err error
 	m.copy, err = to.Engine.CreateIncoming(w.t.Context(),
 		engine.IncomingRequest{Move: m.Key(m.Status.Volumes[0]), Source: v.Volume})

@@ -96,7 +96,8 @@ func TestEarlierSnapshotsJoinThoseOfTheNewNodeAfterThePurgeAndRestarts(t *testin
 	b.restart()
 	w.onCall.Store(nil)
 	m.awaitFollowed()
-	found, err := b.history.Verify(t.Context(), nodeapi.Verify{Keeping: volume.Snapshots, Volume: m.copy.ID}, noProgress)
+	found, err := b.history.Verify(t.Context(),
+		nodeapi.Verify{Keeping: volume.Snapshots, Volume: m.copy.ID}, noProgress)
 	if err != nil || len(found.Points) != 2 || len(found.Damaged)+len(found.Faults) > 0 {
 		t.Fatalf("the check of the repository gives %+v, %v", found, err)
 	}
@@ -153,6 +154,22 @@ func TestAnUndoneMoveLeavesNothing(t *testing.T) {
 	})
 	wantData(t, a.snapshotOf("s"), "second")
 	a.wantRevert(v, point, "first")
+}
+
+func TestAStandbyKeepsNothingOfAnUndoneSwitchOver(t *testing.T) {
+	w, a, b, v, _ := prepare(t, false)
+	m := w.planMove(a, b, v)
+	var err error
+	m.copy, err = b.Engine.CreateStandby(t.Context(), v.Volume, 0)
+	testenv.Must(t, err)
+	m.enter(v1alpha1.MoveCopying)
+	m.awaitDrafts()
+	m.Status.Undo("it was cancelled")
+	m.enter(v1alpha1.MoveEnded)
+	w.eventually("nothing to be left", func() bool { return len(b.inHistory("*/*")) == 0 })
+	if kept := b.Engine.Namesakes(v.ID); len(kept) != 1 || kept[0].State != volume.Standby {
+		t.Fatalf("the node has %+v", kept)
+	}
 }
 
 func TestARevertedMoveTakesItsSnapshotsBack(t *testing.T) {

@@ -65,7 +65,8 @@ func (w *sender) look(ctx context.Context) (n *note, followers []follower, _ err
 			if b != nil { // the new node reads the rest from the cluster
 				record.SnapshotBinding = &volume.SnapshotBinding{Name: b.Name, Content: b.Content}
 			}
-			followers = append(followers, follower{nodeapi.Follower{Source: w.source, Snapshot: &record, Bytes: v.Used}})
+			followers = append(followers,
+				follower{nodeapi.Follower{Source: w.source, Snapshot: &record, Bytes: v.Used}})
 		}
 	}
 	return n, followers, err

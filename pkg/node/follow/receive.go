@@ -15,7 +15,6 @@ import (
 
 	"github.com/localpath-csi/localpath-csi/pkg/api/nodeapi"
 	"github.com/localpath-csi/localpath-csi/pkg/api/v1alpha1"
-	"github.com/localpath-csi/localpath-csi/pkg/backup"
 	"github.com/localpath-csi/localpath-csi/pkg/disk"
 	"github.com/localpath-csi/localpath-csi/pkg/engine"
 	"github.com/localpath-csi/localpath-csi/pkg/host/linux"
@@ -149,10 +148,9 @@ func (s *Service) Keep(ctx context.Context, caller string, f nodeapi.Follower) (
 		return kept, err
 	}
 	err = s.withDrafts(ctx, a.to.ID, func(ctx context.Context, d *drafts, history, all *linux.Dir) (err error) {
-		whole := d.whole[a.draft()]
-		delete(d.whole, a.draft())
-		switch {
+		switch whole := d.whole[a.draft()]; {
 		case a.Snapshot != nil:
+			delete(d.whole, a.draft()) // a failure may take the draft
 			kept.Snapshot, err = s.keepSnapshot(ctx, a, all, whole)
 			kept.Whole = kept.Snapshot != ""
 		case whole:
@@ -161,6 +159,7 @@ func (s *Service) Keep(ctx context.Context, caller string, f nodeapi.Follower) (
 		if err != nil || !kept.Whole {
 			return err
 		}
+		delete(d.whole, a.draft())
 		return tree.Remove(ctx, all, a.draft())
 	})
 	return kept, err
@@ -232,7 +231,6 @@ func (s *Service) sweepVolume(ctx context.Context, id volume.ID, undone bool, no
 	if state != "" && !undone && now.Sub(d.used) < draftsStay {
 		return nil
 	}
-	unused := state == volume.Incoming || state == volume.Standby // so it has no snapshots of its own
 	if state != "" && !state.InService() {
 		if arriving, err := s.isArriving(ctx, id); err != nil || arriving {
 			return err
@@ -240,8 +238,8 @@ func (s *Service) sweepVolume(ctx context.Context, id volume.ID, undone bool, no
 	}
 	clear(d.whole)
 	err := s.Engine.InHistory(ctx, id, false, func(ctx context.Context, history *linux.Dir) error {
-		if unused {
-			if err := backup.EraseSnapshots(ctx, history); err != nil {
+		if !state.InService() {
+			if err := unseed(ctx, history); err != nil {
 				return err
 			}
 		}

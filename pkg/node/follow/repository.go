@@ -3,6 +3,7 @@ package follow
 import (
 	"bytes"
 	"cmp"
+	"context"
 	"errors"
 	"io/fs"
 	"os"
@@ -17,9 +18,10 @@ import (
 
 // The names in a repository are restic's.
 const (
-	configFile, keysDir = "config", "keys"
-	maxKeyBytes         = 16 << 10
-	maxKeys             = 16
+	configFile, keysDir, snapshotsDir = "config", "keys", "snapshots"
+
+	maxKeyBytes = 16 << 10
+	maxKeys     = 16
 )
 
 var resticName = regexp.MustCompile(`^[0-9a-f]{64}$`)
@@ -91,6 +93,14 @@ func seed(history *linux.Dir, r *nodeapi.Repository) error {
 	return repository.ReplaceFile(configFile, r.Config)
 }
 
+// unseed erases a repository that has had nothing but its keys.
+func unseed(ctx context.Context, history *linux.Dir) error {
+	if filled, err := history.Has(path.Join(backup.LocalRepository, snapshotsDir)); filled || err != nil {
+		return err
+	}
+	return backup.EraseSnapshots(ctx, history)
+}
+
 // merge durably links a draft's files into the volume's repository. It goes in the order in which a run writes them, so
 // the repository is whole wherever it stops.
 func merge(history *linux.Dir, draft string) error {
@@ -99,7 +109,7 @@ func merge(history *linux.Dir, draft string) error {
 		return err
 	}
 	defer func() { _ = root.Close() }()
-	for _, kind := range []string{"data", "damaged", "index", "snapshots"} {
+	for _, kind := range []string{"data", "damaged", "index", snapshotsDir} {
 		err := linkAll(root, path.Join(draft, kind), path.Join(backup.LocalRepository, kind))
 		if err = cmp.Or(err, history.SyncFilesystem()); err != nil {
 			return err

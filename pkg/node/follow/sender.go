@@ -273,7 +273,8 @@ func (w *sender) warn(ctx context.Context, pv *corev1.PersistentVolume, to strin
 	ctx, cancel := context.WithTimeout(ctx, apiTimeout)
 	defer cancel()
 	about := kube.ClaimRef(ref.Namespace, ref.Name, ref.UID)
-	if err := w.Client.Raise(ctx, kube.NewWarning(about, volume.EventSnapshotsLeft, message, w.source, what)); err != nil {
+	event := kube.NewWarning(about, volume.EventSnapshotsLeft, message, w.source, what)
+	if err := w.Client.Raise(ctx, event); err != nil {
 		klog.ErrorS(err, "Cannot raise an event", "message", message)
 	}
 }

@@ -138,6 +138,9 @@ func (s *Service) tryStart(key trackKey, now time.Time) *slot {
 
 func (s *Service) runScheduled(ctx context.Context, key trackKey, taken *slot) {
 	defer taken.give()
+	if key.keeping == volume.Snapshots && s.awaitsEarlier(key.id) {
+		return
+	}
 	r := &run{Service: s, keeping: key.keeping, progress: taken.watch(ignoreProgress)}
 	_, _ = r.capture(ctx, key.id) // its tracks have the outcome
 }
