@@ -1,0 +1,295 @@
+package engine
+
+import (
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+	"testing"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/localpath-csi/localpath-csi/pkg/volume"
+	"github.com/localpath-csi/localpath-csi/tests/testenv"
+)
+
+func startInMemory(t *testing.T, fstype string, bytes int64) *node {
+	return startNode(t, testenv.NewFilesystemInMemory(t, fstype, bytes).Path+"/disk")
+}
+
+func startTwo(t *testing.T, fstype string) (from, to *node) {
+	return startInMemory(t, fstype, 2<<30), startInMemory(t, fstype, 2<<30)
+}
+
+func randomText(bytes int64) string {
+	data := make([]byte, bytes)
+	_, _ = rand.Read(data)
+	return string(data)
+}
+
+func TestAStandbyOfEveryBackendFollowsItsPrimaryAndTakesOver(t *testing.T) {
+	t.Parallel()
+	for _, fstype := range []string{"ext4", "xfs"} {
+		for _, k := range []kind{softKind, nestedKind, rawKind, ext4Kind, xfsKind} {
+			t.Run(fstype+"/"+k.name, func(t *testing.T) {
+				t.Parallel()
+				from, to := startTwo(t, fstype)
+				followAndTakeOver(from, to, k)
+			})
+		}
+	}
+}
+
+func followAndTakeOver(from, to *node, k kind) {
+	t, v := from.t, from.holding("v", k, "first")
+	p := protect(from, to, v)
+	id := p.standbys[0]
+	if got, want := to.Disks()[0].Reserved, from.Disks()[0].Reserved; got != want {
+		t.Errorf("the standby reserves %d bytes, and its primary %d", got, want)
+	}
+	_, err := to.promote(id, "early")
+	wantError(t, err, volume.ErrNotFound, "no whole copy")
+	p.round()
+	p.wantCaughtUp()
+	p.stamp("second")
+	p.round()
+	p.wantCaughtUp()
+
+	testenv.Must(t, errors.Join(p.connect(), from.publishFor(promise{id: v.ID, kind: k})))
+	_, err = from.Grow(v.ID, from.podOf(v.ID), SizeRange{Required: v.Size + k.step})
+	testenv.Must(t, errors.Join(err, from.endPod(v.ID, from.podOf(v.ID))))
+	if _, err = p.sender.Round(t.Context()); !errors.Is(err, volume.ErrBusy) || p.sender.Broken() == nil {
+		t.Fatalf("a round after a growth gives %v", err)
+	}
+	p.follow()
+	p.round()
+	p.wantCaughtUp()
+
+	from.replace(fromBackup(p.primaries[0], "reverted"))
+	p.round()
+	p.wantCaughtUp()
+
+	to.restart()
+	pod := PublishRequest{ID: id, Target: to.target("early"), Block: k.block}
+	for _, move := range []string{"undone", "move", "move"} {
+		if to.Publish(pod) == nil || to.Delete(id) == nil {
+			t.Fatal("a copy that is not in service was mounted or deleted")
+		}
+		promoted, err := to.promote(id, move)
+		if err != nil || promoted.State != volume.Arrived || promoted.Move != move || promoted.Size != v.Size+k.step {
+			t.Fatalf("it is promoted to %+v, %v", promoted.Volume, err)
+		}
+	}
+	if _, err := p.tryRound(); !errors.Is(err, volume.ErrRefused) {
+		t.Errorf("a round to a promoted standby gives %v", err)
+	}
+	testenv.Must(t, to.Activate(id))
+	wantError(t, to.DeleteStandby(id), volume.ErrRefused, "kept")
+	wantError(t, to.TrashStandby(id), volume.ErrRefused, "kept")
+	serving, err := to.Get(id)
+	testenv.Must(t, err)
+	to.wantContent(serving, "reverted")
+	testenv.Must(t, to.patiently(func() error { return to.Delete(id) }))
+	to.wantNothingLeft()
+}
+
+func TestAStandbyThatIsGivenUpLeavesNothing(t *testing.T) {
+	t.Parallel()
+	from, to := startTwo(t, "ext4")
+	for i, k := range []kind{nestedKind, rawKind, ext4Kind} {
+		v := from.holding(fmt.Sprint("v", i), k, "first")
+		testenv.Must(t, to.TrashStandby(protect(from, to, v).standbys[0])) // it has no copy yet
+		to.wantNothingLeft()
+		p := protect(from, to, v)
+		p.round()
+		testenv.Must(t, errors.Join(to.DeleteStandby(p.standbys[0]), to.DeleteStandby(p.standbys[0])))
+		to.wantNothingLeft()
+
+		p.follow()
+		p.round()
+		testenv.Must(t, to.TrashStandby(p.standbys[0]))
+		if kept := to.Trash(); len(kept) != 1 || !kept[0].Spare || len(to.Standbys()) > 0 {
+			t.Fatalf("the trash has %+v", kept)
+		}
+		restored, err := to.Restore(t.Context(), p.standbys[0])
+		testenv.Must(t, err)
+		to.wantContent(restored, "first")
+		testenv.Must(t, to.patiently(func() error { return to.Delete(restored.ID) }))
+		to.wantNothingLeft()
+	}
+}
+
+func TestAStandbyOfANearlyFullVolumeTakesDataThatMoves(t *testing.T) {
+	t.Parallel()
+	from, to := startTwo(t, "ext4")
+	moveAboutWhenNearlyFull(from, to, hard)
+}
+
+func moveAboutWhenNearlyFull(from, to *node, class []string) {
+	t, large := from.t, randomText(18*mebibyte)
+	v, err := from.tryCreate("v", 32*mebibyte, class...)
+	testenv.Must(t, err)
+	p := protect(from, to, v)
+	change := func(change func(root string) error) {
+		from.inside(v.ID, func(root string) { testenv.Must(t, change(root)) })
+	}
+	move := func(old, name string) func(string) error {
+		return func(root string) error { return os.Rename(root+old, root+name) }
+	}
+	refill := func(old, name string) func(string) error {
+		return func(root string) error {
+			return errors.Join(os.Truncate(root+old, 0), os.WriteFile(root+name, []byte(large), 0o644))
+		}
+	}
+	change(func(root string) error {
+		return errors.Join(os.MkdirAll(root+"a/b", 0o755), os.WriteFile(root+"a/b/f", []byte(large), 0o644))
+	})
+	p.round()
+	for _, next := range []func(string) error{
+		move("a/b/f", "f"), move("f", "a/b/f"), refill("a/b/f", "f"), refill("f", "a/b/f"),
+	} {
+		change(next)
+		p.round()
+		p.wantCaughtUp()
+	}
+
+	// A standby with no generation takes a pass as it comes, and so meets the new name first.
+	testenv.Must(t, to.withStandby(p.standbys[0], func(s *standby) error { return s.Save(volume.StandbyCopy{}) }))
+	change(move("a/b/f", "f"))
+	_, _ = p.tryRound()
+	p.round()
+	p.wantCaughtUp()
+}
+
+func TestARoundThatTheStandbysDiskHasNoRoomForLeavesItsGeneration(t *testing.T) {
+	t.Parallel()
+	from, to := startInMemory(t, "ext4", 1<<30), startInMemory(t, "ext4", 128*mebibyte)
+	v := from.create("v")
+	p := protect(from, to, v)
+	p.round()
+	var stat unix.Statfs_t
+	testenv.Must(t, unix.Statfs(to.disk, &stat))
+	// The journal fits, and the data does not fit beside it.
+	testenv.Write(t, v.HostPath()+"/large", randomText(int64(stat.Bavail)*stat.Bsize*55/100))
+	_, err := p.tryRound()
+	wantError(t, err, volume.ErrNoSpace)
+	testenv.Must(t, errors.Join(to.SettleStandby(t.Context(), p.standbys[0]), os.Remove(v.HostPath()+"/large")))
+	promoted, err := to.promote(p.standbys[0], "move")
+	testenv.Must(t, errors.Join(err, testenv.Holds(promoted.HostPath(), "data"), to.DeleteIncoming(promoted.ID)))
+	to.wantNothingLeft()
+}
+
+func TestAnIdleRoundCostsNextToNothingEvenAfterARestart(t *testing.T) {
+	t.Parallel()
+	from, to := startTwo(t, "ext4")
+	p := protect(from, to, from.holding("soft", softKind, ""), from.holding("image", ext4Kind, ""))
+	for _, v := range p.primaries {
+		from.inside(v.ID, func(root string) {
+			for i := range 50 {
+				testenv.Write(t, fmt.Sprint(root, i), randomText(4096))
+			}
+		})
+	}
+	time.Sleep(1100 * time.Millisecond) // until their times are trusted
+	p.round()
+	for _, restart := range []func(){func() {}, from.restart, to.restart} {
+		restart()
+		if p.round(); p.wire.bytes.Load() > 500 || p.sender.Found().IsZero() {
+			t.Errorf("%d bytes went over the wire, and it found %v", p.wire.bytes.Load(), p.sender.Found())
+		}
+	}
+	p.wantCaughtUp()
+}
+
+func TestTheLastRoundWaitsForAFenceAndForThePod(t *testing.T) {
+	t.Parallel()
+	from, to := startTwo(t, "ext4")
+	a, b := from.holding("a", ext4Kind, "first"), from.holding("b", softKind, "first")
+	p := protect(from, to, a, b)
+	p.round()
+	pod, holder := from.mount(b, "pod"), ""
+	last := func() error { return p.sender.LastRound(t.Context(), "move", func(h string) { holder = h }) }
+	testenv.Must(t, errors.Join(p.connect(), from.Fence(a.ID)))
+	wantError(t, last(), volume.ErrBusy, "not fenced")
+	testenv.Must(t, from.Fence(b.ID))
+	_, err := p.sender.Round(t.Context())
+	wantError(t, err, volume.ErrBusy)
+	if wantError(t, last(), volume.ErrBusy, "in use"); !strings.Contains(holder, pod) || p.state(1).Whole.Final != "" {
+		t.Errorf("it is held by %q, and the standby has %+v", holder, p.state(1).Whole)
+	}
+	testenv.Write(t, pod+"/last", "write")
+	testenv.Must(t, errors.Join(from.Unpublish(b.ID, pod), from.patiently(last)))
+	_ = p.hangUp()
+	if p.wantCaughtUp(); p.state(0).Whole.Final != "move" || p.state(1).Whole.Final != "move" {
+		t.Errorf("the standbys have %+v and %+v", p.state(0).Whole, p.state(1).Whole)
+	}
+}
+
+func TestASupersededVolumeIsKeptAndRestoredBesideItsSuccessorsStandby(t *testing.T) {
+	t.Parallel()
+	old, successor := startTwo(t, "ext4")
+	for i, k := range []kind{softKind, nestedKind, rawKind, ext4Kind} {
+		v := old.holding(fmt.Sprint("v", i), k, "first")
+		p := protect(old, successor, v)
+		p.round()
+		serving, err := successor.promote(p.standbys[0], "move")
+		testenv.Must(t, errors.Join(err, successor.Activate(serving.ID)))
+		old.put(v, "alone")
+		testenv.Must(t, errors.Join(old.Supersede(v.ID), old.Supersede(v.ID)))
+		old.restart()
+		wantError(t, old.publishFor(promise{id: v.ID, kind: k}), volume.ErrRefused)
+		_, err = old.CreateStandby(t.Context(), serving.Volume, 0)
+		wantError(t, err, volume.ErrBusy)
+		testenv.Must(t, old.patiently(func() error { return old.TrashAsSpare(v.ID) }))
+		old.restart()
+		if kept := old.Trash(); len(kept) != 1 || kept[0].KeepSeconds != volume.Forever || kept[0].Spare ||
+			old.IsDeleted(v.ID) {
+			t.Fatalf("the trash has %+v", kept)
+		}
+
+		back := protect(successor, old, serving)
+		testenv.Must(t, back.connect())
+		restored, err := old.Restore(t.Context(), v.ID)
+		if err != nil || restored.Name == v.Name || len(old.Trash()) > 0 {
+			t.Fatalf("it is restored as %+v, %v", restored.Volume, err)
+		}
+		_, err = back.sender.Round(t.Context())
+		testenv.Must(t, err)
+		_ = back.hangUp()
+		old.restart()
+		old.wantContent(restored, "alone")
+		back.wantCaughtUp()
+	}
+}
+
+func TestASubstituteIsEmptyOrHasItsBackup(t *testing.T) {
+	t.Parallel()
+	from, to := startTwo(t, "ext4")
+	sibling, err := to.CreateIncoming(t.Context(), IncomingRequest{Move: "move", Source: from.create("sibling").Volume})
+	testenv.Must(t, err)
+	for i, k := range []kind{softKind, rawKind, ext4Kind} {
+		for _, age := range []string{"", "backup"} {
+			lost := from.holding(fmt.Sprint("v", age, i), k, "lost")
+			protect(from, to, lost) // it never got a copy, and holds the name
+			request, backup, want := IncomingRequest{Move: "move", Source: lost.Volume}, (*Backup)(nil), ""
+			if age != "" {
+				backup, want = fromBackup(lost, age).Backup, age+lost.Name
+			}
+			made, err := to.CreateSubstitute(t.Context(), request, backup)
+			testenv.Must(t, err)
+			again, err := to.CreateSubstitute(t.Context(), request, backup)
+			if err != nil || again.ID != made.ID || again.State != volume.Arrived || again.Size != lost.Size {
+				t.Fatalf("it made %+v, and then %+v, %v", made.Volume, again.Volume, err)
+			}
+			testenv.Must(t, to.Activate(made.ID))
+			if content, err := to.contentOf(made); err != nil || content != want {
+				t.Errorf("%s holds %q, %v", made.Name, content, err)
+			}
+		}
+	}
+	if moving := to.Moving(); len(moving) != 1 || moving[0].ID != sibling.ID || len(to.Standbys()) > 0 {
+		t.Errorf("of the move's other volume, %+v is left", moving)
+	}
+}
