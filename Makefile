@@ -4,7 +4,7 @@ VERSION := $(lastword $(subst :, ,$(IMAGE)))
 BUILD := CGO_ENABLED=0 go build -ldflags '-s -w -X main.version=$(VERSION)' -o bin/
 DIST := dist
 
-.PHONY: help build driver plugin image buildah manifests dist kind demo demo-disaster test e2e upgrade-test kind-test conformance oldkernel arm64 soak bench lint clean
+.PHONY: help build driver plugin image buildah manifests dist kind demo demo-disaster demo-failover test e2e upgrade-test kind-test conformance oldkernel arm64 soak bench lint clean
 .NOTPARALLEL:
 
 help: ## List the targets
@@ -39,6 +39,9 @@ demo: ## Show the driver at work on a throwaway cluster
 
 demo-disaster: ## Back up PostgreSQL under load, destroy the cluster, and restore it on a new one
 	@deploy/demo-disaster
+
+demo-failover: ## Kill PostgreSQL's node under load, and serve it from another
+	@deploy/demo-failover
 
 test: ## Run lint, unit tests, csi-sanity and the cluster tests
 	@tests/run

@@ -1,7 +1,9 @@
 package harness
 
 import (
+	"bytes"
 	"fmt"
+	"io"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
@@ -142,4 +144,18 @@ func (s *Scenario) Exec(pod, script string, args ...string) string {
 func (s *Scenario) TryExec(pod, script string, args ...string) (string, error) {
 	return s.Kubectl(append([]string{"--namespace", s.Namespace, "exec", pod, "--", "sh", "-ec", script, "sh"},
 		args...)...)
+}
+
+// FollowLog gives a function that waits until a pod's container has ended, and returns the whole lines of its log.
+func (s *Scenario) FollowLog(pod string) func() string {
+	s.t.Helper()
+	log, err := s.Client.CoreV1().Pods(s.Namespace).GetLogs(pod, &corev1.PodLogOptions{Follow: true}).Stream(s.Ctx)
+	s.Must(err)
+	read := make(chan string, 1)
+	go func() {
+		defer log.Close()
+		text, _ := io.ReadAll(log) // it does not always end cleanly
+		read <- string(text[:max(bytes.LastIndexByte(text, '\n'), 0)])
+	}()
+	return func() string { return <-read }
 }

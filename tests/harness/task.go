@@ -62,3 +62,14 @@ func (t Task) TryExec(command ...string) (string, error) {
 func (t Task) exec() []string {
 	return append(strings.Fields("ctr -n k8s.io tasks exec --exec-id"), rand.String(10), t.ID)
 }
+
+// Signal sends a signal, such as "STOP". A task that has ended is no failure.
+func (t Task) Signal(signal string) {
+	t.node.s.t.Helper()
+	if _, err := t.node.TryRun(`ctr -n k8s.io tasks kill --signal "SIG$1" "$2"`, signal, t.ID); err != nil {
+		now, _ := t.node.FindTask(t.namespace, t.pod, t.container)
+		if now.ID == t.ID {
+			t.node.s.Must(err)
+		}
+	}
+}
