@@ -35,7 +35,7 @@ func repairCommands() []*cobra.Command {
 			adoptions, showAdopted),
 		adminCommand(takes(1, "disown ID", "Drop an adopted volume's record, and leave its directory"), noderpc.Disown,
 			firstArgument, done),
-		adminCommand(takes(1, "keep-copy ID", "Put in service a volume that an abandoned move left fenced or arrived"),
+		adminCommand(takes(1, "keep-copy ID", "Put in service a standby, or a copy that an abandoned move has left"),
 			noderpc.KeepCopy, firstArgument, done),
 	}
 }

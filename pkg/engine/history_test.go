@@ -229,7 +229,7 @@ func TestHistoryLastsAsLongAsItsVolume(t *testing.T) {
 	n.wantHistories(damaged)
 }
 
-// Its scheduled snapshots stay behind, so their last run must not come along.
+// Its scheduled snapshots follow by themselves, and may not arrive, so their last run must not come along.
 func TestAMovedVolumeKeepsItsLineAndItsLastBackup(t *testing.T) {
 	from, to := startNode(t), startNode(t)
 	v, err := from.FillFromBackup(t.Context(), from.request("v", mebibyte), &Backup{Write: filling("v"), Line: "first"})

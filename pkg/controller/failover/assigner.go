@@ -38,6 +38,7 @@ type assigner struct {
 	protected map[string]string     // by PV: the token under which its claim was told; nil before the first pass
 
 	reviewed   time.Time
+	changed    time.Time // when the state last differed
 	state      uint64 // of the cluster then
 	gap        time.Duration
 	nextReview time.Time // at the earliest
@@ -66,7 +67,12 @@ func (a *assigner) pass(ctx context.Context, now *cluster) time.Duration {
 
 func (a *assigner) reviewIfDue(ctx context.Context, now *cluster) time.Duration {
 	state, wanted := a.digest(now)
-	if !wanted || state == a.state && time.Since(a.reviewed) < reviewInterval {
+	if state != a.state {
+		a.changed = time.Now()
+	}
+	// A new claim's pod, which ties it to others, often follows within seconds.
+	interval := min(max(a.reviewed.Sub(a.changed), assignPoll), reviewInterval)
+	if !wanted || state == a.state && time.Since(a.reviewed) < interval {
 		return assignPoll
 	}
 	if wait := time.Until(a.nextReview); wait > 0 {

@@ -149,7 +149,10 @@ func (s *planner) need(pv *corev1.PersistentVolume) int64 {
 // that is left.
 func (s *planner) reserve(h *host, pvs []*corev1.PersistentVolume) (spent map[uint64]int64, left int64, lack string) {
 	spent, left = maps.Clone(h.spent), int64(1)<<62
-	pvs = slices.DeleteFunc(slices.Clone(pvs), func(pv *corev1.PersistentVolume) bool { return s.record(pv) == nil })
+	pvs = slices.DeleteFunc(slices.Clone(pvs), func(pv *corev1.PersistentVolume) bool {
+		isItsStandby := func(v nodeapi.Volume) bool { return v.Source == pvinfo.ID(pv) } // which has its room
+		return s.record(pv) == nil || slices.ContainsFunc(h.Standbys, isItsStandby)
+	})
 	// They may arrive in any order. Soft ones first is the worst, since a hard one must leave a share of the disk free.
 	for _, wantHard := range []bool{false, true} {
 		for _, pv := range pvs {

@@ -151,6 +151,7 @@ func (p *Plan) restoreVolume(ctx context.Context) error {
 		return err
 	}
 	p.Path, p.pv.Spec.CSI.VolumeAttributes["path"] = restored.Path, restored.Path
+	p.pv.Spec.CSI.VolumeHandle = string(restored.ID) // another one, if a standby or a failover has its name
 	_, err := p.cluster.Kube.CoreV1().PersistentVolumes().Create(ctx, p.pv, metav1.CreateOptions{})
 	if kube.IgnoreExists(err) != nil {
 		return fmt.Errorf("volume %s is out of the trash and has no PV yet: run this again\n%w", p.Volume, err)

@@ -99,7 +99,7 @@ func (e *explainer) follow(pv *corev1.PersistentVolume, chain *Chain, ifGone Fin
 		return e.diskMoved(id, chain) || e.nodeLost(pv, chain, ifGone)
 	case len(found) == 1:
 		chain.Node = found[0].Name
-		if !schedule.Ready(found[0]) {
+		if !schedule.InService(found[0]) {
 			return e.diskMoved(id, chain) || e.nodeLost(pv, chain, notReady(found[0]))
 		}
 	}

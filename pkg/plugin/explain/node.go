@@ -28,9 +28,12 @@ func (e *explainer) nodesOf(pv *corev1.PersistentVolume) []*corev1.Node {
 }
 
 func notReady(node *corev1.Node) Finding {
+	state := "is not ready"
+	if schedule.OutOfService(node) {
+		state = "is tainted out of service"
+	}
 	return Finding{
-		Reason: NodeNotReady, Cause: fmt.Sprintf("Node %s is not ready, and its volumes are on no other node.",
-			node.Name),
+		Reason: NodeNotReady, Cause: fmt.Sprintf("Node %s %s, and its volumes are on no other node.", node.Name, state),
 		Details: []string{
 			"If its disk is in another node now, `kubectl localpath recover` binds its claims there",
 			"If it is gone for good, `kubectl localpath forget " + node.Name + "` frees them",
