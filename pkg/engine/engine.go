@@ -95,7 +95,7 @@ type Engine struct {
 
 	capturing sync.Map // of *runningCapture
 	replacing sync.Map // a volume's id to its *staged
-	memories  sync.Map // a volume's id to the *rounds.Memory of its standby
+	memories  sync.Map // a volume's id to the *roundMemory of its standby
 
 	ctx        context.Context // ends at Close
 	stop       context.CancelFunc

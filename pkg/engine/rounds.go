@@ -12,8 +12,10 @@ import (
 
 	"k8s.io/klog/v2"
 
+	"github.com/localpath-csi/localpath-csi/pkg/backend"
 	"github.com/localpath-csi/localpath-csi/pkg/engine/capture"
 	"github.com/localpath-csi/localpath-csi/pkg/engine/catalog"
+	"github.com/localpath-csi/localpath-csi/pkg/engine/pool"
 	"github.com/localpath-csi/localpath-csi/pkg/host/linux"
 	"github.com/localpath-csi/localpath-csi/pkg/tree/mirror"
 	"github.com/localpath-csi/localpath-csi/pkg/tree/rounds"
@@ -46,15 +48,18 @@ func (e *Engine) SendRounds(group []*volume.Volume, conn io.ReadWriteCloser) (Ro
 	s := &roundSender{e: e}
 	var memories []*rounds.Memory
 	for _, told := range group {
-		v, err := e.Get(told.ID)
+		err := e.pool.With(told.ID, catalog.InService, func(store *pool.Store, record *volume.Volume) error {
+			v, memory := describe(store, record), e.memoryOf(store, told.ID)
+			if memory.Bytes = v.UsedBytes; v.Unmeasured {
+				memory.Bytes = v.Size
+			}
+			memories, s.stores = append(memories, memory), append(s.stores, store)
+			return nil
+		})
 		if err != nil {
 			return nil, err
 		}
-		memory := e.memoryOf(v.ID)
-		if memory.Bytes = v.UsedBytes; v.Unmeasured {
-			memory.Bytes = v.Size
-		}
-		memories, s.ids, s.sizes = append(memories, memory), append(s.ids, v.ID), append(s.sizes, told.Size)
+		s.ids, s.sizes = append(s.ids, told.ID), append(s.sizes, told.Size)
 	}
 	var err error
 	s.sender, err = rounds.Connect(conn, memories)
@@ -65,14 +70,15 @@ type roundSender struct {
 	e      *Engine
 	ids    []volume.ID
 	sizes  []int64 // that the standbys have
+	stores []*pool.Store
 	sender *rounds.Sender
-	grown  error
+	stale  error
 	busy   bool
 }
 
 func (s *roundSender) Found() time.Time { return s.sender.Found }
 
-func (s *roundSender) Broken() error { return cmp.Or(s.grown, s.sender.Broken()) }
+func (s *roundSender) Broken() error { return cmp.Or(s.stale, s.sender.Broken()) }
 
 func (s *roundSender) Round(ctx context.Context) (result Round, _ error) {
 	var round *rounds.Round
@@ -99,8 +105,12 @@ func (s *roundSender) begin(ctx context.Context, all []Captured) (*rounds.Round,
 	var sources []rounds.Source
 	for i, c := range all {
 		if c.Size != s.sizes[i] {
-			s.grown = volume.ErrBusy.Errorf("volume %s has grown, and its standby is to grow first", c.ID)
-			return nil, s.grown
+			s.stale = volume.ErrBusy.Errorf("volume %s has grown, and its standby is to grow first", c.ID)
+		} else if !s.e.isStillOn(s.stores[i], c.ID) {
+			s.stale = volume.ErrBusy.Errorf("the disk of volume %s has been away, so its standby is compared anew", c.ID)
+		}
+		if s.stale != nil {
+			return nil, s.stale
 		}
 		sources = append(sources,
 			rounds.Source{From: c.From, MmapTimes: c.MmapTimes, Scratch: c.History, Reserve: c.Reserve})
@@ -144,6 +154,9 @@ func (s *roundSender) lastPass(
 ) (err error) {
 	var all []Captured
 	for i, o := range origins {
+		if err := o.Store.WithData(o.Volume, backend.Backend.Flush); err != nil {
+			return err
+		}
 		all = append(all, Captured{Volume: describe(o.Store, o.Volume), Content: contents[i]})
 	}
 	if *round, err = s.begin(ctx, all); err != nil {
@@ -184,13 +197,31 @@ type memoryHeader struct {
 	Recipe     mirror.Recipe `json:"recipe"`
 }
 
-func (e *Engine) memoryOf(id volume.ID) *rounds.Memory {
-	found, known := e.memories.LoadOrStore(id, &rounds.Memory{})
-	memory, _ := found.(*rounds.Memory)
-	if !known {
-		_ = e.WithHistory(id, func(history *linux.Dir) error { return loadMemory(history, memory) }) // or a survey
+// roundMemory lasts as long as its disk stays open. One that has been away is as after a power cut.
+type roundMemory struct {
+	rounds.Memory
+	store *pool.Store
+}
+
+func (e *Engine) memoryOf(s *pool.Store, id volume.ID) *rounds.Memory {
+	found, known := e.memories.Load(id)
+	if memory, _ := found.(*roundMemory); known && memory.store == s {
+		return &memory.Memory
 	}
-	return memory
+	memory := &roundMemory{store: s}
+	e.memories.Store(id, memory)
+	if !known { // without the file there is a survey
+		_ = e.WithHistory(id, func(history *linux.Dir) error { return loadMemory(history, &memory.Memory) })
+	}
+	return &memory.Memory
+}
+
+func (e *Engine) isStillOn(s *pool.Store, id volume.ID) bool {
+	now, err := e.pool.Acquire(id)
+	if err == nil {
+		now.Release()
+	}
+	return err == nil && now == s
 }
 
 // ForgetRounds frees the memory of a volume that has no standby any more.
@@ -221,7 +252,10 @@ func loadMemory(history *linux.Dir, into *rounds.Memory) error {
 func (e *Engine) storeMemories() {
 	for key, value := range e.memories.Range {
 		id, _ := key.(volume.ID)
-		memory, _ := value.(*rounds.Memory)
+		memory, _ := value.(*roundMemory)
+		if !e.isStillOn(memory.store, id) {
+			continue
+		}
 		for generation, contents := range memory.Contents {
 			err := e.WithHistory(id, func(history *linux.Dir) error { return storeMemory(history, generation, contents) })
 			if err != nil {

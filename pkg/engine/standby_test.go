@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -292,4 +293,81 @@ func TestASubstituteIsEmptyOrHasItsBackup(t *testing.T) {
 	if moving := to.Moving(); len(moving) != 1 || moving[0].ID != sibling.ID || len(to.Standbys()) > 0 {
 		t.Errorf("of the move's other volume, %+v is left", moving)
 	}
+}
+
+func TestAnImageThatIsHalfGrownLeavesItsStandbyWhole(t *testing.T) {
+	t.Parallel()
+	from, to := startTwo(t, "ext4")
+	p := protect(from, to, from.holding("v", rawKind, "first"))
+	p.round()
+	whole := p.copies()
+	from.inside(p.primaries[0].ID, func(image string) { testenv.Must(t, os.Truncate(image, 2*rawKind.size)) })
+	for range 2 {
+		_, err := p.tryRound()
+		wantError(t, err, volume.ErrBusy, "growing")
+	}
+	if _, err := to.promote(p.standbys[0], "move"); err != nil || !slices.Equal(p.copies(), whole) {
+		t.Errorf("its copy has changed, or is refused: %v", err)
+	}
+}
+
+func TestARoundOfBusyVolumesIsOneInstant(t *testing.T) {
+	t.Parallel()
+	const uid = "11111111-2222-4333-8444-555555555555"
+	root, written, copied := testenv.TempDir(t), testenv.TempDir(t), testenv.TempDir(t)
+	inPod, from := newPodCgroup(t, root, uid), newNode(t, "/disk")
+	from.options.HostRoot = root
+	from.restart()
+	var group []Volume
+	for name, limit := range map[string]string{"a": "soft", "b": "hard"} {
+		v, err := from.tryCreate(name, 8*mebibyte, "sizeLimit", limit, "maxPause", "1m")
+		pod := "pods/" + uid + "/volumes/kubernetes.io~csi/" + name
+		testenv.Must(t, errors.Join(err, os.MkdirAll(from.target(pod), 0o755)))
+		testenv.Must(t, os.Symlink(from.mount(v, pod+"/mount")+"/number", written+"/"+name))
+		defer func() { testenv.Must(t, from.endPod(v.ID, from.target(pod+"/mount"))) }()
+		group = append(group, v)
+	}
+	defer countWith(t, written, inPod)()
+	p := protect(from, startInMemory(t, "ext4", 1<<30), group...)
+	testenv.Must(t, p.connect())
+	for range 2 { // the second goes through the journal
+		if round, err := p.sender.Round(t.Context()); err != nil || round.Paused == 0 {
+			t.Fatalf("the round gives %+v, %v", round, err)
+		}
+	}
+	_ = p.hangUp()
+	for i, v := range group {
+		p.to.inside(p.standbys[i], func(root string) {
+			number, err := os.ReadFile(root + "number")
+			testenv.Must(t, errors.Join(err, os.WriteFile(copied+"/"+v.Name, number, 0o644)))
+		})
+	}
+	wantOneInstant(t, copied)
+}
+
+// A disk that loses its power may keep a write and lose its file's times.
+func TestAPrimaryWhoseDiskWasAwayIsComparedAnew(t *testing.T) {
+	t.Parallel()
+	filesystem := testenv.NewFilesystemInMemory(t, "ext4", 64*mebibyte)
+	from := startNode(t, filesystem.Path+"/disk")
+	p := protect(from, startInMemory(t, "ext4", 64*mebibyte), from.create("v"))
+	p.round()
+	testenv.Must(t, p.connect())
+	await := func(online bool) {
+		testenv.Eventually(t, func() error {
+			if _, err := from.Get(p.primaries[0].ID); (err == nil) != online {
+				return fmt.Errorf("the volume gives %w", err)
+			}
+			return nil
+		})
+	}
+	filesystem.Unmount()
+	await(false)
+	filesystem.Mount()
+	await(true)
+	if _, err := p.sender.Round(t.Context()); err == nil || p.sender.Broken() == nil {
+		t.Errorf("a round by the old memory gives %v", err)
+	}
+	p.round()
+	p.wantCaughtUp()
 }

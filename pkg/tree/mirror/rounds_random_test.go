@@ -196,11 +196,13 @@ func (s *scribbler) run(l *link, steps int) {
 
 func TestAPausedPassKeepsALargeFileAsItWas(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 1))
-	for fstype, reflinks := range map[string]bool{"ext4": false, "xfs": true} {
-		l := newLink(t, testenv.NewFilesystemInMemory(t, fstype, 1<<30).Path, 0)
-		write := func(at int64) { testenv.Must(t, treetest.Overwrite(l.Source+"/large", noise(random, 1<<20), at)) }
-		write(64 << 20)
-		testenv.Must(t, os.Link(l.Source+"/large", l.Source+"/twin"))
+	for _, c := range []struct {
+		fstype     string
+		imageBytes int
+	}{{"ext4", 0}, {"xfs", 0}, {"xfs", 64 << 20}} {
+		l := newLink(t, testenv.NewFilesystemInMemory(t, c.fstype, 1<<30).Path, c.imageBytes)
+		write := func(at int64) { testenv.Must(t, treetest.Overwrite(l.Source+"/image", noise(random, 1<<20), at)) }
+		write(63 << 20)
 		l.connect()
 		l.round(mirror.Live)
 		write(1 << 20)
@@ -217,10 +219,12 @@ func TestAPausedPassKeepsALargeFileAsItWas(t *testing.T) {
 		instant, early := l.inventory(l.Source), shared
 		write(1 << 20)
 		l.commit(r)
-		if l.wantHeld(instant); (early > 0) != reflinks || shared != 0 {
-			t.Errorf("%s: %d bytes were shared in the pause, and %d after the round", fstype, early, shared)
+		if l.wantHeld(instant); (early > 0) != (c.fstype == "xfs") || shared != 0 {
+			t.Errorf("%v: %d bytes were shared in the pause, and %d after the round", c, early, shared)
 		}
-		l.round(mirror.Live)
+		if sent := l.round(mirror.Live); sent > 1<<20+64<<10 {
+			t.Errorf("%v: the next round takes %d bytes", c, sent)
+		}
 		l.wantCaughtUp()
 	}
 }

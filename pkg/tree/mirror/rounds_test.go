@@ -6,6 +6,7 @@ import (
 	"io"
 	"math/rand/v2"
 	"slices"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -146,4 +147,22 @@ func TestAGarbledOrTruncatedRoundLeavesTheLastGeneration(t *testing.T) {
 	testenv.Must(t, testenv.Holds(other.Base+"/journal"))
 	_ = other.receive(recorded{bytes.NewReader(round)})
 	testenv.WantFile(t, other.Destination+"/file", "new")
+}
+
+func TestAStandbyWhoseJournalCannotBeAppliedIsComparedAnew(t *testing.T) {
+	eachFilled(t, func(t *testing.T, l *link, large string) {
+		l.round(mirror.Idle)
+		l.hangUp()
+		l.state.Next, l.state.Applying = &volume.Generation{ID: "next"}, true
+		testenv.Write(t, l.Base+"/journal/pass-000001", "damaged")
+		testenv.Must(t, treetest.Overwrite(strings.Replace(large, l.Source, l.Destination, 1), []byte("half"), 0))
+		if rounds.Settle(t.Context(), l.standby) == nil || !l.state.Applying {
+			t.Fatalf("without its primary it settles on %+v", l.state)
+		}
+		l.connect()
+		if sent := l.round(mirror.Idle); sent > filledBytes/20 {
+			t.Errorf("it took %d bytes", sent)
+		}
+		l.wantCaughtUp()
+	})
 }

@@ -53,8 +53,10 @@ type openJournal struct {
 	end     func()
 }
 
+func (j *openJournal) lastPass() string { return fmt.Sprintf("%s%06d", passPrefix, j.passes) }
+
 func (j *openJournal) addPass(s Standby, from io.Reader) error {
-	name := fmt.Sprintf("%s%06d", passPrefix, j.passes)
+	name := j.lastPass()
 	return s.Journal().Change("write", name, func() error {
 		file, err := s.Journal().Open(name, os.O_WRONLY|os.O_CREATE|os.O_EXCL)
 		if err != nil {
@@ -68,12 +70,33 @@ func (j *openJournal) addPass(s Standby, from io.Reader) error {
 
 // seal also asks for the room to apply the journal, since from then on there is no way back to the last generation.
 func (j *openJournal) seal(s Standby) error {
-	if !s.Hard() {
-		if err := j.reserve(j.bytes, false); err != nil {
-			return err
-		}
+	if err := s.Journal().Sync(); err != nil {
+		return err
 	}
-	return s.Journal().Sync()
+	if s.Hard() {
+		return j.checkImageFits(s)
+	}
+	return j.reserve(j.bytes, false)
+}
+
+// checkImageFits is for a primary whose image has grown, and whose record has yet to.
+func (j *openJournal) checkImageFits(s Standby) error {
+	file, err := s.Journal().Open(j.lastPass(), os.O_RDONLY)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	size, err := stream.ImageBytes(file)
+	if err != nil || size == 0 {
+		return err
+	}
+	return s.Read(func(to tree.Place) error {
+		stat, err := to.Dir.Stat(to.Name)
+		if err == nil && stat.Size < size {
+			return volume.ErrBusy.Errorf("the volume is growing, and its standby is to grow first")
+		}
+		return err
+	})
 }
 
 func clearJournal(s Standby) error {

@@ -132,6 +132,19 @@ func Replay(ctx context.Context, from io.Reader, to tree.Place, options mirror.O
 	return replayOps(ctx, from, to, options, (*receiver).handle)
 }
 
+// ImageBytes gives the size of the one file that a Recording is of, or 0 if it is of a tree.
+func ImageBytes(from io.Reader) (int64, error) {
+	w := &wire{in: bufio.NewReader(from)}
+	m, err := w.read()
+	if err == nil && m.Op == opBegin {
+		m, err = w.read()
+	}
+	if err != nil || m.Op != opImage {
+		return 0, err
+	}
+	return m.Length, nil
+}
+
 // ReplayRemovals applies only what frees room in a Recording. Before Replay, it keeps data that has gone to another
 // file or directory from taking its room twice.
 func ReplayRemovals(ctx context.Context, from io.Reader, to tree.Place) error {
