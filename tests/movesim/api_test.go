@@ -30,6 +30,7 @@ type table[T object[T]] map[string]T
 
 func (t table[T]) put(w *world, o T) {
 	w.serial++
+	w.changed.send()
 	o.SetResourceVersion(strconv.Itoa(w.serial))
 	if o.GetUID() == "" {
 		o.SetUID(types.UID("uid-" + o.GetResourceVersion()))

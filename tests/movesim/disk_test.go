@@ -19,11 +19,18 @@ type stored struct {
 	volume.Volume
 	node    string
 	records int
+
+	// Only for standbys.
+	journal int
+	torn    bool // its data is of no one instant
+	locked  bool
 }
 
 func (s *stored) describe() engine.Volume {
 	return engine.Volume{Volume: new(s.Volume), Disk: "/disk-" + s.node, UsedBytes: volumeBytes}
 }
+
+func (w *world) online(v *stored) bool { return !w.offline[v.ID.Disk()] }
 
 const volumeBytes = 1 << 20
 
@@ -31,7 +38,11 @@ const volumeBytes = 1 << 20
 type disk struct{ *process }
 
 func (d disk) get(id volume.ID) (*stored, error) {
-	if v := d.w.data[id]; v != nil && v.node == d.name {
+	switch v := d.w.data[id]; {
+	case v == nil || v.node != d.name:
+	case !d.w.online(v):
+		return nil, volume.ErrOffline.Errorf("the disk of volume %s is offline", id)
+	default:
 		return v, nil
 	}
 	return nil, volume.ErrNotFound.Errorf("no volume %s", id)
@@ -51,7 +62,7 @@ func (d disk) turn(id volume.ID, to volume.State, from ...volume.State) error {
 		case to == "":
 			delete(d.w.data, id)
 		default:
-			v.State = to
+			v.State, v.Diverged = to, v.Diverged && v.State == to
 		}
 		return nil
 	})
@@ -74,19 +85,25 @@ func (d disk) giveUp(id volume.ID, spare bool, from ...volume.State) error {
 		switch {
 		case v == nil:
 			return nil
+		case !d.w.online(v):
+			return volume.ErrOffline.Errorf("the disk of volume %s is offline", id)
 		case !slices.Contains(from, v.State) || d.w.mounted(id) || !spare && v.Move == "":
 			return volume.ErrRefused.Errorf("volume %s is %s", id, v.State)
 		}
 		delete(d.w.data, id)
-		v.Spare, d.w.trash = spare, append(d.w.trash, v)
-		for _, other := range d.w.data {
-			if other.Name == v.Name && other.State.InService() {
-				return nil
-			}
-		}
-		d.w.fail("%s gave up %s, of which no other copy is in service", d.name, v.Name)
+		v.Spare, d.w.trash = spare && !v.Diverged, append(d.w.trash, v)
+		d.checkServedElsewhere(v)
 		return nil
 	})
+}
+
+func (d disk) checkServedElsewhere(v *stored) {
+	for _, other := range d.w.data {
+		if other.Name == v.Name && other.State.InService() {
+			return
+		}
+	}
+	d.w.fail("%s gave up %s, of which no other copy is in service", d.name, v.Name)
 }
 
 func (d disk) Describe(source engine.Source) (found engine.Volume, err error) {
@@ -94,7 +111,7 @@ func (d disk) Describe(source engine.Source) (found engine.Volume, err error) {
 		var v *stored
 		switch v, err = d.get(source.ID); {
 		case err != nil:
-		case v.State == volume.Incoming:
+		case v.State == volume.Incoming || v.State == volume.Standby:
 			err = volume.ErrNotFound.Errorf("no volume %s", v.ID)
 		case v.State == volume.Arrived:
 			err = volume.ErrRefused.Errorf("volume %s is being moved", v.ID)
@@ -116,7 +133,7 @@ func (d disk) MovedIn() []engine.Volume {
 func (d disk) list(wanted func(*stored) bool) (all []engine.Volume) {
 	d.w.do(func() {
 		for _, v := range d.w.data {
-			if v.node == d.name && wanted(v) {
+			if v.node == d.name && d.w.online(v) && wanted(v) {
 				all = append(all, v.describe())
 			}
 		}
@@ -127,7 +144,7 @@ func (d disk) list(wanted func(*stored) bool) (all []engine.Volume) {
 func (d disk) CreateIncoming(ctx context.Context, a engine.IncomingRequest) (found engine.Volume, err error) {
 	err = d.write(ctx, func() error {
 		for _, v := range d.w.data {
-			if v.node == d.name && v.Name == a.Source.Name {
+			if v.node == d.name && v.Name == a.Source.Name && d.w.online(v) {
 				found = v.describe()
 				switch {
 				case v.Move == a.Move:

@@ -30,19 +30,23 @@ type process struct {
 	ctx   context.Context
 	kill  func()
 	agent *agent.Agent // nil for the controller
+	local bool         // its calls go to a disk, so none is lost
 }
 
 func (p *process) read(ctx context.Context, act func() error) (err error) {
 	w := p.w
 	var there, back time.Duration
-	var loseRequest, loseAnswer bool
+	var loseRequest, loseAnswer, cutOff bool
 	w.do(func() {
-		odds := func(n int) bool { return w.lossy && p.name != user && w.random.IntN(n) == 0 }
+		odds := func(n int) bool { return w.lossy && p.name != user && !p.local && w.random.IntN(n) == 0 }
 		delay := func() time.Duration {
 			if odds(40) {
 				return time.Duration(w.random.Int64N(int64(5 * time.Second)))
 			}
 			return time.Duration(w.random.Int64N(int64(5 * time.Millisecond)))
+		}
+		if !p.local {
+			w.requests[p.name]++
 		}
 		there, back, loseRequest, loseAnswer = delay(), delay(), odds(100), odds(100)
 	})
@@ -50,10 +54,17 @@ func (p *process) read(ctx context.Context, act func() error) (err error) {
 		return errLost
 	}
 	w.do(func() {
+		if cutOff = !p.local && p.name != user && !w.reachesAPI(p.name); cutOff {
+			return
+		}
 		if err = p.ctx.Err(); err == nil {
 			err = act()
 		}
 	})
+	if cutOff {
+		sleep(ctx, dialTimeout)
+		return errLost
+	}
 	if !sleep(ctx, back) || loseAnswer || p.ctx.Err() != nil {
 		return errLost
 	}
@@ -64,7 +75,7 @@ func (p *process) write(ctx context.Context, act func() error) error {
 	return p.read(ctx, func() error {
 		err := act()
 		p.w.writes++
-		p.w.checkData()
+		p.w.check()
 		p.w.afterWrite()
 		return err
 	})

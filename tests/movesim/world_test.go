@@ -69,30 +69,43 @@ type world struct {
 	stopTime             time.Duration
 	lossy                bool // calls are late, fail, or lose their answers
 
+	cut      map[[2]string]int        // how many faults keep one party's packets from another
+	disks    map[string]volume.DiskID // by node
+	offline  map[volume.DiskID]bool
+	requests map[string]int // to the API server, by party
+	changed  broadcast      // any object
+
 	writes     int
+	check      func() // runs after each write
 	afterWrite func() // runs before the writer has its answer
+}
+
+func newWorld(ctx context.Context, t *testing.T, seed uint64) *world {
+	w := &world{
+		t: t, ctx: ctx, random: rand.New(rand.NewPCG(seed, 0)), stopTime: 500 * time.Millisecond,
+		afterWrite: func() {},
+		configMaps: table[*corev1.ConfigMap]{}, pvs: table[*corev1.PersistentVolume]{},
+		claims: table[*corev1.PersistentVolumeClaim]{},
+		pods:   table[*corev1.Pod]{}, statuses: table[*v1alpha1.LocalPathNode]{},
+		volumeMoves: table[*v1alpha1.VolumeMove]{}, replacements: table[*pvswap.Replacement]{},
+		events: map[string]string{},
+		data:   map[volume.ID]*stored{}, wanted: map[types.UID][]volume.ID{}, mounts: map[types.UID][]volume.ID{},
+		acknowledged: map[string]int{},
+		running:      map[string]*process{}, poweredOff: map[string]bool{}, nodeGone: map[string]bool{},
+		forfeited: map[volume.ID]int{}, cut: map[[2]string]int{}, disks: map[string]volume.DiskID{},
+		offline: map[volume.DiskID]bool{}, requests: map[string]int{},
+	}
+	w.moves, w.check = (&process{w: w, name: user, ctx: ctx}).store(), w.checkData
+	return w
 }
 
 func simulate(t *testing.T, seed uint64, story func(*world)) {
 	t.Helper()
 	synctest.Test(t, func(t *testing.T) {
 		ctx, cancel := context.WithCancel(t.Context())
-		w := &world{
-			t: t, ctx: ctx, random: rand.New(rand.NewPCG(seed, 0)), stopTime: 500 * time.Millisecond,
-			afterWrite: func() {},
-			configMaps: table[*corev1.ConfigMap]{}, pvs: table[*corev1.PersistentVolume]{},
-			claims: table[*corev1.PersistentVolumeClaim]{},
-			pods:   table[*corev1.Pod]{}, statuses: table[*v1alpha1.LocalPathNode]{},
-			volumeMoves: table[*v1alpha1.VolumeMove]{}, replacements: table[*pvswap.Replacement]{},
-			events: map[string]string{},
-			data:   map[volume.ID]*stored{}, wanted: map[types.UID][]volume.ID{}, mounts: map[types.UID][]volume.ID{},
-			acknowledged: map[string]int{},
-			running:      map[string]*process{}, poweredOff: map[string]bool{}, nodeGone: map[string]bool{},
-			forfeited: map[volume.ID]int{},
-		}
+		w := newWorld(ctx, t, seed)
 		defer w.goroutines.Wait()
 		defer cancel()
-		w.moves = (&process{w: w, name: user, ctx: ctx}).store()
 		for _, name := range claimNames {
 			w.provision(name)
 		}
@@ -139,9 +152,12 @@ func (w *world) must(err error) {
 }
 
 func (w *world) store(node, name string) *stored {
+	if w.disks[node] == "" {
+		w.disks[node] = volume.NewDiskID()
+	}
 	v := &stored{
 		node: node, Volume: volume.Volume{
-			ID: volume.NewID(volume.NewDiskID(), name), Name: name, Path: name, State: volume.Ready,
+			ID: volume.NewID(w.disks[node], name), Name: name, Path: name, State: volume.Ready,
 			Backend: volume.Dir,
 		},
 	}
