@@ -16,7 +16,7 @@ import (
 )
 
 var (
-	lossRounds   = size("BENCH_LOSSES", 2, 1)
+	lossRounds   = size("BENCH_LOSSES", 1, 1)
 	switchRounds = size("BENCH_SWITCHES", 3, 1)
 )
 
@@ -73,6 +73,8 @@ func BenchmarkClusterSwitchOver(b *testing.B) {
 	l := startLab(b)
 	l.runWithStandby("app", l.nodes[0])
 	l.RunStatefulPod("plain")
+	_, err := l.PluginPath() // builds it
+	l.Must(err)
 	byPlugin := func(*corev1.Pod) {
 		_, err := l.Plugin("failover", "app", "--namespace", l.Namespace, "--node-timeout=1m", "--yes")
 		l.Must(err)

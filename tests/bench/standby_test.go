@@ -134,7 +134,8 @@ func (d *loadedDatabase) withStandby() time.Duration {
 	})
 }
 
-// awaitRound also counts the pauses of rounds that fail.
+// awaitRound counts a pause with the time that follows it, since the driver rests longer after a long one. The pauses
+// of rounds that fail count too.
 func (d *loadedDatabase) awaitRound(last nodeapi.Standby) nodeapi.Standby {
 	for start := time.Now(); time.Since(start) < patience; {
 		time.Sleep(askEvery)
@@ -142,7 +143,7 @@ func (d *loadedDatabase) awaitRound(last nodeapi.Standby) nodeapi.Standby {
 		d.Must(err)
 		d.greatestAge = max(d.greatestAge, now.AgeSeconds)
 		if now.RoundSeconds != last.RoundSeconds {
-			d.pausedSeconds += now.PausedSeconds
+			d.pausedSeconds += last.PausedSeconds
 			d.b.Logf("a round took %.3g s, paused for %.3g s and sent %s %s", now.RoundSeconds, now.PausedSeconds,
 				shortBytes(now.SentBytes), now.Problem)
 		}
