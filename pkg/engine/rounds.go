@@ -31,7 +31,7 @@ type Round struct {
 
 // A RoundSender keeps the standbys of a group up to date. Its methods are called one at a time.
 type RoundSender interface {
-	// Round returns once the standbys hold a new instant. One that fails has changed no generation, and gives its pause.
+	// Round returns once the standbys hold a new instant. One that fails still gives its pause.
 	Round(context.Context) (Round, error)
 	// LastRound is for volumes that are fenced and have no writer, and gives ErrBusy until then. It marks the
 	// generation as final for a move.
@@ -107,7 +107,7 @@ func (s *roundSender) begin(ctx context.Context, all []Captured) (*rounds.Round,
 		if c.Size != s.sizes[i] {
 			s.stale = volume.ErrBusy.Errorf("volume %s has grown, and its standby is to grow first", c.ID)
 		} else if !s.e.isStillOn(s.stores[i], c.ID) {
-			s.stale = volume.ErrBusy.Errorf("the disk of volume %s has been away, so its standby is compared anew", c.ID)
+			s.stale = volume.ErrBusy.Errorf("the disk of volume %s was away, so its standby is compared anew", c.ID)
 		}
 		if s.stale != nil {
 			return nil, s.stale
@@ -257,7 +257,7 @@ func (e *Engine) storeMemories() {
 			continue
 		}
 		for generation, contents := range memory.Contents {
-			err := e.WithHistory(id, func(history *linux.Dir) error { return storeMemory(history, generation, contents) })
+			err := e.WithHistory(id, func(in *linux.Dir) error { return storeMemory(in, generation, contents) })
 			if err != nil {
 				klog.V(1).InfoS("Cannot store what a standby holds, so it will be surveyed", "volume", id, "err", err)
 			}

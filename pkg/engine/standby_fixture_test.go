@@ -67,20 +67,20 @@ func (p *protected) connect() (err error) {
 }
 
 // tryRound has a connection of its own.
-func (p *protected) tryRound() (round Round, err error) {
-	if err = p.connect(); err == nil {
-		round, err = p.sender.Round(p.from.t.Context())
+func (p *protected) tryRound() error {
+	err := p.connect()
+	if err == nil {
+		_, err = p.sender.Round(p.from.t.Context())
 	}
 	if reason := p.hangUp(); err != nil {
 		err = errors.Join(err, reason)
 	}
-	return round, err
+	return err
 }
 
-func (p *protected) round() (round Round) {
+func (p *protected) round() {
 	p.from.t.Helper()
-	testenv.Must(p.from.t, p.from.patiently(func() (err error) { round, err = p.tryRound(); return err }))
-	return round
+	testenv.Must(p.from.t, p.from.patiently(p.tryRound))
 }
 
 // inside calls use with the path of a volume's root, or of its raw image, in whatever state it is.

@@ -25,6 +25,9 @@ func TestStandbysHoldOneGenerationAfterAnyMishapAtAnyStep(t *testing.T) {
 	}{
 		{"ext4", []kind{softKind}}, {"xfs", []kind{softKind, rawKind}}, {"ext4", []kind{ext4Kind, softKind}},
 	} {
+		if c.kinds[0].name == ext4Kind.name && !soak.Long() { // each look into an image mounts it
+			continue
+		}
 		t.Run(fmt.Sprint(c.fstype, "-", c.kinds[0].name, "-", len(c.kinds)), func(t *testing.T) {
 			t.Parallel()
 			r, random := startRig(t, c.fstype), rand.New(rand.NewPCG(uint64(seed), uint64(i)))
@@ -64,7 +67,7 @@ func (s *standbyRig) sufferRound(m mishap, step int, promote bool) int {
 	var err error
 	acknowledged := false
 	steps := s.during(m, step, func() {
-		_, err = s.tryRound()
+		err = s.tryRound()
 		acknowledged = err == nil && !s.off.Load()
 	})
 	defer func() {
@@ -163,7 +166,7 @@ func (r *rig) sufferFirstRound(p *protected, m mishap, step int) int {
 		if create() != nil {
 			return
 		}
-		_, err := p.tryRound()
+		err := p.tryRound()
 		if acknowledged = err == nil && !r.off.Load(); acknowledged {
 			_, _ = r.Promote(r.t.Context(), Promotion{ID: p.standbys[0], Move: "move"})
 		}

@@ -83,7 +83,7 @@ func followAndTakeOver(from, to *node, k kind) {
 			t.Fatalf("it is promoted to %+v, %v", promoted.Volume, err)
 		}
 	}
-	if _, err := p.tryRound(); !errors.Is(err, volume.ErrRefused) {
+	if err := p.tryRound(); !errors.Is(err, volume.ErrRefused) {
 		t.Errorf("a round to a promoted standby gives %v", err)
 	}
 	testenv.Must(t, to.Activate(id))
@@ -125,12 +125,12 @@ func TestAStandbyThatIsGivenUpLeavesNothing(t *testing.T) {
 func TestAStandbyOfANearlyFullVolumeTakesDataThatMoves(t *testing.T) {
 	t.Parallel()
 	from, to := startTwo(t, "ext4")
-	moveAboutWhenNearlyFull(from, to, hard)
+	moveAboutWhenNearlyFull(from, to, hard, 32*mebibyte)
 }
 
-func moveAboutWhenNearlyFull(from, to *node, class []string) {
-	t, large := from.t, randomText(18*mebibyte)
-	v, err := from.tryCreate("v", 32*mebibyte, class...)
+func moveAboutWhenNearlyFull(from, to *node, class []string, size int64) {
+	t, large := from.t, randomText(size*9/16)
+	v, err := from.tryCreate("full", size, class...)
 	testenv.Must(t, err)
 	p := protect(from, to, v)
 	change := func(change func(root string) error) {
@@ -156,10 +156,16 @@ func moveAboutWhenNearlyFull(from, to *node, class []string) {
 		p.wantCaughtUp()
 	}
 
-	// A standby with no generation takes a pass as it comes, and so meets the new name first.
+	// A standby with no generation takes a pass as it comes, and so meets the new files first.
 	testenv.Must(t, to.withStandby(p.standbys[0], func(s *standby) error { return s.Save(volume.StandbyCopy{}) }))
-	change(move("a/b/f", "f"))
-	_, _ = p.tryRound()
+	change(func(root string) error {
+		err := os.Remove(root + "a/b/f")
+		for i := range len(large) / mebibyte {
+			err = errors.Join(err, os.WriteFile(fmt.Sprint(root, i), []byte(large[:mebibyte]), 0o644))
+		}
+		return err
+	})
+	_ = p.tryRound()
 	p.round()
 	p.wantCaughtUp()
 }
@@ -174,7 +180,7 @@ func TestARoundThatTheStandbysDiskHasNoRoomForLeavesItsGeneration(t *testing.T) 
 	testenv.Must(t, unix.Statfs(to.disk, &stat))
 	// The journal fits, and the data does not fit beside it.
 	testenv.Write(t, v.HostPath()+"/large", randomText(int64(stat.Bavail)*stat.Bsize*55/100))
-	_, err := p.tryRound()
+	err := p.tryRound()
 	wantError(t, err, volume.ErrNoSpace)
 	testenv.Must(t, errors.Join(to.SettleStandby(t.Context(), p.standbys[0]), os.Remove(v.HostPath()+"/large")))
 	promoted, err := to.promote(p.standbys[0], "move")
@@ -303,7 +309,7 @@ func TestAnImageThatIsHalfGrownLeavesItsStandbyWhole(t *testing.T) {
 	whole := p.copies()
 	from.inside(p.primaries[0].ID, func(image string) { testenv.Must(t, os.Truncate(image, 2*rawKind.size)) })
 	for range 2 {
-		_, err := p.tryRound()
+		err := p.tryRound()
 		wantError(t, err, volume.ErrBusy, "growing")
 	}
 	if _, err := to.promote(p.standbys[0], "move"); err != nil || !slices.Equal(p.copies(), whole) {

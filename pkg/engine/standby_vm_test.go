@@ -14,8 +14,9 @@ func TestVMAStandbyWithAQuotaFollowsItsPrimaryAndTakesOver(t *testing.T) {
 			start := func() *node {
 				return startNode(t, testenv.NewFilesystem(t, fstype, 320*mebibyte, "prjquota").Path+"/disk")
 			}
-			followAndTakeOver(start(), start(), kind{size: 8 * mebibyte, step: 8 * mebibyte, parameters: quotaClass})
-			moveAboutWhenNearlyFull(start(), start(), quotaClass)
+			from, to := start(), start()
+			followAndTakeOver(from, to, kind{size: 8 * mebibyte, step: 8 * mebibyte, parameters: quotaClass})
+			moveAboutWhenNearlyFull(from, to, quotaClass, 2*mebibyte)
 		})
 	}
 }

@@ -33,7 +33,7 @@ type fileBlocks struct {
 type summer struct {
 	gmac       cipher.AEAD
 	blockBytes int64
-	// An image is allocated, so what was never written passes for data once it is read ahead. Zeros count as holes there.
+	// Zeros count as holes in an image, since what is only allocated passes for data once it has been read ahead.
 	image bool
 }
 

@@ -112,7 +112,7 @@ func ReadContents(from io.Reader, r Recipe) (Contents, error) {
 	c := Contents{Recipe: r, versions: map[pathKey]version{}, files: map[pathKey]*fileBlocks{}}
 	for buffered := bufio.NewReader(from); ; {
 		var record pathRecord
-		if _, err := buffered.Peek(1); err == io.EOF { //nolint:errorlint // a stream that broke off may wrap one
+		if _, err := buffered.Peek(1); err == io.EOF { // not errors.Is: a stream that broke off may wrap one
 			return c, nil
 		}
 		if err := binary.Read(buffered, binary.LittleEndian, &record); err != nil {

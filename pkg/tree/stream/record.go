@@ -22,7 +22,7 @@ const (
 // for Replay. A small one stays in memory until Finish.
 type Recording struct {
 	*remote
-	// ReflinkIn, if set, lets large files be kept there as reflinks, and be read only by Finish. Reserve is asked first.
+	// ReflinkIn, if set, keeps large files as reflinks, which only Finish reads. Reserve is asked first.
 	ReflinkIn *linux.Dir
 	Reserve   func(bytes int64, shared bool) error
 
