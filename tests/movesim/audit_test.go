@@ -3,6 +3,7 @@ package movesim
 import (
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"k8s.io/apimachinery/pkg/types"
@@ -50,18 +51,25 @@ func (f *fleet) broken(format string, args ...any) {
 	}
 }
 
-// writeRecord has each pod write that is neither dead nor frozen.
+// writing gives the volumes of each of a machine's pods that is neither dead nor frozen.
+func (f *fleet) writing(m *machine) (pods [][]volume.ID) {
+	for uid, c := range m.pods {
+		until, guarded := m.permits[string(uid)]
+		if ids := f.mounts[uid]; ids != nil && !c.stopped && c.killed.IsZero() && !f.offline[ids[0].Disk()] &&
+			(!guarded || time.Now().Before(until)) {
+			pods = append(pods, ids)
+		}
+	}
+	return pods
+}
+
 func (f *fleet) writeRecord() {
+	f.checkSilence()
 	var writers []string
 	for _, name := range f.names {
-		m := f.machines[name]
-		for uid, c := range m.pods {
-			until, guarded := m.permits[string(uid)]
-			if ids := f.mounts[uid]; ids != nil && !c.stopped && c.killed.IsZero() && !f.offline[ids[0].Disk()] &&
-				(!guarded || time.Now().Before(until)) {
-				writers = append(writers, name)
-				f.write(m, ids)
-			}
+		for _, ids := range f.writing(f.machines[name]) {
+			writers = append(writers, name)
+			f.write(f.machines[name], ids)
 		}
 	}
 	if len(slices.Compact(writers)) > 1 && !f.lied {
@@ -97,7 +105,23 @@ func (f *fleet) lacks(copied, source int) (lost []record) {
 	return lost
 }
 
+// checkSilence goes by the promotion, since the commit may follow that at any time.
+func (f *fleet) checkSilence() {
+	for _, m := range f.volumeMoves {
+		if m.Spec.Failover != v1alpha1.CauseSilent || m.Status.Phase != v1alpha1.MovePromoting {
+			continue
+		}
+		for _, v := range f.data {
+			if v.State == volume.Arrived && strings.HasPrefix(v.Move, m.ID()) &&
+				f.writing(f.machines[m.Status.From]) != nil {
+				f.broken("%s has promoted a standby on silence while a pod can write", m.Name)
+			}
+		}
+	}
+}
+
 func (f *fleet) checkCommits() {
+	f.checkSilence()
 	for _, m := range f.volumeMoves {
 		if !m.Status.Committed() || f.audited[m.UID] {
 			continue

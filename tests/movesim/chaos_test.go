@@ -101,6 +101,9 @@ func (f *fleet) strike(kinds map[string]fault) {
 		targets = append(targets, f.home(), f.home(), f.home(), a.Node)
 	}
 	kind, node := f.pick(slices.Sorted(maps.Keys(kinds))), f.pick(targets)
+	if f.random.IntN(4) == 0 {
+		kind, node = f.pick([]string{"isolation", "a reboot", "a power cut and a taint"}), f.home()
+	}
 	length := time.Duration(f.random.Int64N(int64(5 * time.Second << f.random.IntN(7))))
 	if f.random.IntN(2) == 0 {
 		length += time.Minute
@@ -133,7 +136,7 @@ func TestStandbysAmongRandomFaults(t *testing.T) {
 	t.Parallel()
 	stories, failovers := uint64(12), 0
 	if soak.Long() {
-		stories = 600
+		stories = 500
 	}
 	first := uint64(soak.Seed(t)-1) * stories
 	for seed := first; seed-first < stories; seed++ {

@@ -215,9 +215,13 @@ func (d *driver) Raise(ctx context.Context, event *corev1.Event) error {
 	return d.f.raise(ctx, d.process, event)
 }
 
+// dial needs the API server at both ends, since that has the addresses and the keys.
 func (d *driver) dial(ctx context.Context, node string) (peer *driver, _ error) {
 	var reached bool
-	d.w.do(func() { peer, reached = d.f.machines[node].driver, d.w.connects(d.name, node) })
+	d.w.do(func() {
+		peer = d.f.machines[node].driver
+		reached = d.w.connects(d.name, node) && d.w.reachesAPI(d.name) && d.w.reachesAPI(node)
+	})
 	if !reached {
 		sleep(ctx, dialTimeout)
 	}

@@ -183,6 +183,23 @@ func TestUnderAutoANodeThatIsCutOffStopsBeforeItsStandbyServes(t *testing.T) {
 	}
 }
 
+func TestANodeThatReturnsDuringAFailoverStaysFrozenUntilThatIsUndone(t *testing.T) {
+	withStandby(t, "ab", auto, func(f *fleet) {
+		f.do(func() {
+			f.isolate("a", 75*time.Second)
+			f.afterWrite = func() {
+				if f.standbyOn("b", f.named("data").ID) == nil {
+					f.afterWrite = func() {}
+					f.kill(controller, time.Minute)
+				}
+			}
+		})
+		f.hears(volume.EventFailingOver)
+		f.runsWithin(90*time.Second, "a")
+		f.protected(30 * time.Second)
+	})
+}
+
 func TestPodsThatWereFrozenForNothingRunAgain(t *testing.T) {
 	withStandby(t, "ab", auto, func(f *fleet) {
 		f.do(func() { f.stopAPI(2 * time.Minute); f.partition("a", forever, "b") })
@@ -241,7 +258,9 @@ func TestATaintOnANodeThatIsHeardLosesNothing(t *testing.T) {
 
 func TestAFalseTaintLeavesWhatTheOldNodeWroteInItsTrash(t *testing.T) {
 	withStandby(t, "abc", fenced, func(f *fleet) {
-		f.do(func() { f.isolate("a", time.Minute); f.taint("a") })
+		f.do(func() { f.isolate("a", time.Minute); f.taint("a"); f.stopKubelet("a", 90*time.Second) })
+		f.runsWithin(15*time.Second, "b")
+		f.within(time.Minute, "a's driver to kill the pod", func() bool { return f.writing(f.machines["a"]) == nil })
 		f.within(2*time.Minute, "the old copies in the trash", func() bool { return f.keptForEverOn("a") })
 		f.runsWithin(0, "b")
 	})

@@ -171,8 +171,8 @@ func (s *step) failedOver(v v1alpha1.MoveVolume) string {
 	lost := "The claim has none of its earlier data"
 	switch {
 	case v.Content == v1alpha1.ContentStandby:
-		lost = fmt.Sprintf("It holds the data of %s, so up to %s of writes are lost", stamp(instant),
-			seconds(s.status.LossSeconds))
+		lost = fmt.Sprintf("It holds the data of %s, so up to %s of writes are lost, or more if the old node ran on "+
+			"after its last sign of life", stamp(instant), seconds(s.status.LossSeconds))
 	case v.Content == v1alpha1.ContentBackup && !instant.IsZero():
 		lost = fmt.Sprintf("It holds the data of %s, %s ago, and later writes are lost", stamp(instant),
 			time.Since(instant.Time).Round(time.Second))
