@@ -149,8 +149,10 @@ func (f *fleet) checkLoss(m *v1alpha1.VolumeMove, lost []record) {
 	if len(lost) == 0 {
 		return
 	}
-	instant, loss := m.Status.Instant.Add(-f.machines[m.Spec.To].offset), time.Duration(m.Status.LossSeconds)*time.Second
+	instant := m.Status.Instant.Add(-f.machines[m.Spec.To].offset)
+	loss := time.Duration(m.Status.LossSeconds) * time.Second
 	end, first := instant.Add(loss+time.Second), lost[len(lost)-1]
+	permit := v1alpha1.PermitLength + f.machines[m.Status.From].overrun
 	seen := slices.IndexFunc(lost, func(r record) bool { return !r.unseen })
 	switch {
 	case m.Spec.Failover == "":
@@ -162,7 +164,7 @@ func (f *fleet) checkLoss(m *v1alpha1.VolumeMove, lost []record) {
 	case f.lied:
 	case seen >= 0 && lost[seen].at.After(end.Add(missedRenewal)),
 		m.Spec.Failover == v1alpha1.CauseSilent && !slices.ContainsFunc(lost, func(r record) bool { return r.free }) &&
-			lost[0].at.After(end.Add(missedRenewal+v1alpha1.PermitLength+f.machines[m.Status.From].overrun)):
+			time.Duration(len(lost))*fleetTick > loss+missedRenewal+permit:
 		f.broken("%s states a loss of %s, and has lost %s", m.Name, loss, lost[0].at.Sub(instant))
 	}
 }

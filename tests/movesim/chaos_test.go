@@ -31,7 +31,9 @@ var faults = map[string]fault{
 	"no way to the nodes": func(f *fleet, node string, length time.Duration) {
 		f.partition(node, length, f.others(node)...)
 	},
-	"a one-way link": func(f *fleet, node string, length time.Duration) { f.drop(node, f.pick(f.others(node)), length) },
+	"a one-way link": func(f *fleet, node string, length time.Duration) {
+		f.drop(node, f.pick(f.others(node)), length)
+	},
 	"a power cut and a taint": func(f *fleet, node string, length time.Duration) {
 		f.condemn(node, length, f.taint)
 	},

@@ -119,7 +119,11 @@ func (f *fleet) startDriver(m *machine) {
 	})
 	f.goroutines.Go(func() { p.agent.Run(working) })
 	f.goroutines.Go(func() { follow(p, f.pvs)(working, d.standbys.VolumeFollower()) })
-	f.goroutines.Go(func() { follow(p, f.volumeMoves)(working, each(p.agent.MoveChanged)) })
+	lag := m.movesLag
+	f.goroutines.Go(func() {
+		sleep(working, lag)
+		follow(p, f.volumeMoves)(working, each(p.agent.MoveChanged))
+	})
 	f.goroutines.Go(func() {
 		for working.Err() == nil {
 			if d.flush(working) == nil {

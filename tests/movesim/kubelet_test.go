@@ -35,6 +35,7 @@ type machine struct {
 	driver      *driver
 	pods        map[types.UID]*container
 	permits     map[string]time.Time // by pod; they outlast the driver
+	movesLag    time.Duration        // before a new driver looks at the moves
 	full        bool
 	kubeletDead bool
 	registered  bool // since its kubelet started

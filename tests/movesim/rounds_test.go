@@ -274,7 +274,12 @@ func (k keeper) allHave(next *volume.Generation) bool {
 }
 
 func (k keeper) Promote(ctx context.Context, p engine.Promotion) (promoted engine.Volume, _ error) {
-	look := func(v *stored) error { promoted = v.describe(); return nil }
+	look := func(v *stored) error {
+		if promoted = v.describe(); v.Standby == nil {
+			return volume.ErrRefused.Errorf("volume %s is no standby", v.ID)
+		}
+		return nil
+	}
 	if err := cmp.Or(k.Demote(p.ID, p.Move), k.change(p.ID, look)); err != nil {
 		return promoted, err
 	}
@@ -472,7 +477,8 @@ func (s *roundSender) send(ctx context.Context, final string, check func(*stored
 	}); err != nil {
 		return done, err
 	}
-	s.conn.awaitLink(s.conn.node, s.conn.far.node) // as the passes would, which come before the commit
+	// A commit that a partition holds up would make its generation seem younger. That is not simulated.
+	s.conn.awaitLink(s.conn.node, s.conn.far.node)
 	r.Age = time.Since(done.Instant)
 	if s.broken = json.NewEncoder(s.conn).Encode(r); s.broken == nil {
 		s.broken = s.in.Decode(new(round))

@@ -35,9 +35,9 @@ func (f *fleet) copiesOn(node string) []*stored {
 	return slices.DeleteFunc(slices.Collect(maps.Values(f.data)), func(v *stored) bool { return v.node != node })
 }
 
-func (f *fleet) keptForEverOn(node string) bool {
+func (f *fleet) keptForEverOnA() bool {
 	return len(slices.DeleteFunc(slices.Clone(f.trash), func(v *stored) bool {
-		return v.node != node || !v.Diverged
+		return v.node != "a" || !v.Diverged
 	})) == len(claimNames)
 }
 
@@ -178,7 +178,7 @@ func TestUnderAutoANodeThatIsCutOffStopsBeforeItsStandbyServes(t *testing.T) {
 			})
 			f.neverStops(v1alpha1.PermitLength - 2*v1alpha1.PingInterval)
 			f.runsWithin(time.Minute, "b")
-			f.within(3*time.Minute, "the old copies in the trash", func() bool { return f.keptForEverOn("a") })
+			f.within(3*time.Minute, "the old copies in the trash", f.keptForEverOnA)
 		})
 	}
 }
@@ -241,10 +241,28 @@ func TestTheOldNodeReturnsAndBecomesTheStandby(t *testing.T) {
 		f.do(func() { f.powerOn("a"); f.untaint("a") })
 		f.neverStops(30 * time.Second)
 		f.protected(0)
-		f.within(0, "the old copies in the trash", func() bool { return f.keptForEverOn("a") })
+		f.within(0, "the old copies in the trash", f.keptForEverOnA)
 		f.hears(volume.EventOldCopyKept)
 		f.cutPowerAndTaint("b")
 		f.runsWithin(15*time.Second, "a")
+	})
+}
+
+func TestANodeThatReturnsBeforeItsPVsAreReplacedMountsNothing(t *testing.T) {
+	withStandby(t, "ab", fenced, func(f *fleet) {
+		f.do(func() {
+			f.afterWrite = func() {
+				if f.committed().Name != "" {
+					f.afterWrite = func() {}
+					f.kill(controller, time.Minute)
+					f.removePod()
+				}
+			}
+		})
+		f.cutPowerAndTaint("a")
+		f.within(15*time.Second, "the commit", func() bool { return f.failovers > 0 })
+		f.do(func() { f.machines["a"].movesLag = 5 * time.Second; f.powerOn("a"); f.untaint("a") })
+		f.runsWithin(90*time.Second, "b")
 	})
 }
 
@@ -261,7 +279,7 @@ func TestAFalseTaintLeavesWhatTheOldNodeWroteInItsTrash(t *testing.T) {
 		f.do(func() { f.isolate("a", time.Minute); f.taint("a"); f.stopKubelet("a", 90*time.Second) })
 		f.runsWithin(15*time.Second, "b")
 		f.within(time.Minute, "a's driver to kill the pod", func() bool { return f.writing(f.machines["a"]) == nil })
-		f.within(2*time.Minute, "the old copies in the trash", func() bool { return f.keptForEverOn("a") })
+		f.within(2*time.Minute, "the old copies in the trash", f.keptForEverOnA)
 		f.runsWithin(0, "b")
 	})
 }
@@ -347,7 +365,9 @@ func TestAStandbyGrowsOnceItsNodeIsBack(t *testing.T) {
 			f.reboot("b", time.Minute)
 			f.named("data").Size = 2 << 30
 		})
-		f.within(90*time.Second, "the growth", func() bool { return f.standbyOn("b", f.named("data").ID).Size == 2<<30 })
+		f.within(90*time.Second, "the growth", func() bool {
+			return f.standbyOn("b", f.named("data").ID).Size == 2<<30
+		})
 	})
 }
 
@@ -369,7 +389,7 @@ func TestADiskThatGoesOfflineIsALostCopy(t *testing.T) {
 		f.do(func() { f.loseDisk("a", 3*time.Minute) })
 		f.runsWithin(150*time.Second, "b")
 		f.checkStatedLoss()
-		f.within(2*time.Minute, "the old copies in the trash", func() bool { return f.keptForEverOn("a") })
+		f.within(2*time.Minute, "the old copies in the trash", f.keptForEverOnA)
 	})
 }
 

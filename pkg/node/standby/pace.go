@@ -26,9 +26,13 @@ type pace struct {
 	failures  int
 }
 
-func (p *pace) connected(found time.Time) {
-	if p.instant.IsZero() || found.IsZero() || p.instant.Sub(found) > margin {
+// connected takes the instant that the standby holds, which seems later than it is by as much as its answer took.
+func (p *pace) connected(found time.Time, took time.Duration) {
+	switch earliest := found.Add(-took); {
+	case found.IsZero():
 		p.instant = found
+	case p.instant.Before(earliest) || p.instant.Sub(found) > margin:
+		p.instant = earliest
 	}
 }
 

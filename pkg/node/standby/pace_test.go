@@ -64,11 +64,21 @@ func TestRoundsThatFailBackOffToAboutAMinute(t *testing.T) {
 
 func TestAStandbyThatHasLostItsCopyGetsARoundAtOnce(t *testing.T) {
 	p := pace{instant: time.Now()}
-	if p.connected(p.instant); time.Until(p.due(time.Hour)) < 50*time.Minute {
+	if p.connected(p.instant, time.Second); time.Until(p.due(time.Hour)) < 50*time.Minute {
 		t.Error("a new connection alone brings a round")
 	}
-	if p.connected(time.Time{}); time.Until(p.due(time.Hour)) > 0 {
+	if p.connected(time.Time{}, time.Second); time.Until(p.due(time.Hour)) > 0 {
 		t.Error("no round is due")
+	}
+}
+
+func TestALateAnswerMakesNoCopySeemYounger(t *testing.T) {
+	const delay = 20 * time.Second
+	instant := time.Now()
+	for _, p := range []pace{{}, {instant: instant}} {
+		if p.connected(instant.Add(delay), delay); !p.instant.Equal(instant) {
+			t.Errorf("it is off by %s", p.instant.Sub(instant))
+		}
 	}
 }
 

@@ -184,7 +184,7 @@ func (s *Service) noteStopped(permits map[string]engine.Permit) {
 func (s *Service) Admit(ctx context.Context, id volume.ID, target string) (done func(), _ error) {
 	v, err := s.Engine.Get(id)
 	if err != nil || v.State != volume.Ready {
-		return func() {}, nil //nolint:nilerr // the mount says what is wrong
+		return func() {}, nil // the mount says what is wrong
 	}
 	s.mu.Lock()
 	g := s.guards.byID[id]
@@ -194,7 +194,7 @@ func (s *Service) Admit(ctx context.Context, id volume.ID, target string) (done 
 	}
 	s.mu.Unlock()
 	if g == nil {
-		return func() {}, nil
+		return func() {}, s.checkNotFailingOver(ctx, id)
 	}
 	ctx, cancel := context.WithTimeout(ctx, admitTimeout)
 	defer cancel()
@@ -210,6 +210,26 @@ func (s *Service) Admit(ctx context.Context, id volume.ID, target string) (done 
 		defer s.mu.Unlock()
 		g.mounting = slices.DeleteFunc(g.mounting, func(t string) bool { return t == target })
 	}, nil
+}
+
+// checkNotFailingOver keeps a node that has just come back from mounting what is about to be replaced. Without a
+// guard nothing rests on it, so an API server that is away stops no mount.
+func (s *Service) checkNotFailingOver(ctx context.Context, id volume.ID) error {
+	s.mu.Lock()
+	a := s.assigned[s.pvOf(id)]
+	ask := a != nil && a.Node != "" ||
+		s.assigned == nil && (s.guards.started.IsZero() || time.Since(s.guards.started) < sweepEvery)
+	s.mu.Unlock()
+	if !ask {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, apiTimeout)
+	defer cancel()
+	if still, err := s.stillPrimary(ctx, []volume.ID{id}); err == nil && len(still) == 0 {
+		return volume.ErrOffline.Errorf("volume %s is failing over from node %s: see `kubectl get volumemoves`",
+			id, s.Node)
+	}
+	return nil
 }
 
 func (s *Service) tryAdmit(g *guard, target string) bool {

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -79,11 +80,11 @@ func (s *Service) wantedGroups() map[string][]*assigned {
 			continue
 		}
 		if group := s.groupOf(a); group != nil {
-			key := a.Node + " " + a.Token
+			key := []string{a.Node, a.Token}
 			for _, member := range group {
-				key += " " + string(member.Volume)
+				key = append(key, string(member.Volume))
 			}
-			wanted[key] = group
+			wanted[strings.Join(key, " ")] = group
 		}
 	}
 	return wanted
@@ -169,6 +170,7 @@ func (p *primary) session(ctx context.Context) error {
 	defer pinging.Wait()
 	ctx, end := context.WithCancelCause(ctx)
 	defer end(nil)
+	dialled := time.Now()
 	conn, err := p.Peers.ReceiveRounds(ctx, p.node, request)
 	if err != nil {
 		return err
@@ -184,6 +186,7 @@ func (p *primary) session(ctx context.Context) error {
 	p.tellHandovers(engine.MoveCopying)
 	sender, err := p.Engine.SendRounds(records, conn)
 	if err == nil {
+		p.pace.connected(sender.Found(), time.Since(dialled))
 		err = p.sendRounds(ctx, sender)
 	}
 	if cause := context.Cause(ctx); cause != nil && errors.Is(err, context.Canceled) {
@@ -214,9 +217,8 @@ func (p *primary) ping(ctx context.Context, conn io.ReadWriteCloser) error {
 
 func (p *primary) sendRounds(ctx context.Context, sender engine.RoundSender) error {
 	p.mu.Lock()
-	p.instant = sender.Found()
+	p.instant = p.pace.instant
 	p.mu.Unlock()
-	p.pace.connected(sender.Found())
 	for tried := !sender.Found().IsZero(); sender.Broken() == nil; {
 		wait := time.Until(p.pace.due(p.age()))
 		if tried {

@@ -130,7 +130,8 @@ func (s *Service) closeIfReady(
 		return nil, volume.ErrNotFound.Errorf("node %s has no standby of volume %s on a disk that is online",
 			s.Node, v.Source)
 	case !report.Quiet:
-		return nil, waitError(fmt.Sprintf("its standby has heard node %s within %s", m.Status.From, v1alpha1.QuietAfter))
+		return nil, waitError(
+			fmt.Sprintf("its standby has heard node %s within %s", m.Status.From, v1alpha1.QuietAfter))
 	case m.Spec.Failover == v1alpha1.CauseSilent && !report.Expired:
 		return nil, mayRun(m)
 	}

@@ -36,7 +36,8 @@ func (s *Service) stillPrimary(ctx context.Context, ids []volume.ID) (still []vo
 		if kube.IgnoreNotFound(err) != nil {
 			return nil, err
 		}
-		if !superseded && (err != nil || !slices.Contains(pvinfo.FailedOverFrom(pv), id)) {
+		if err == nil && pvinfo.ID(pv) == id ||
+			!superseded && (err != nil || !slices.Contains(pvinfo.FailedOverFrom(pv), id)) {
 			still = append(still, id)
 		}
 	}

@@ -162,7 +162,7 @@ func (s *Service) EchoPings(peer string, r nodeapi.StandbyRequest) (func(io.Read
 		defer silence.Stop()
 		for buffer := []byte{0}; ; silence.Reset(pingTimeout) {
 			if _, err := io.ReadFull(conn, buffer); err != nil || !s.hear(own, copies) {
-				return nil //nolint:nilerr // the stream of rounds tells of it
+				return nil // the stream of rounds tells of it
 			}
 			if _, err := conn.Write(buffer); err != nil {
 				return err
