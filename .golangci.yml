@@ -155,6 +155,7 @@ linters:
           allow:
             - github.com/localpath-csi/localpath-csi/pkg/tree
             - github.com/localpath-csi/localpath-csi/pkg/host/
+            - github.com/localpath-csi/localpath-csi/pkg/volume
         host:
           files: ["**/pkg/host/**", "!$test"]
           list-mode: lax

@@ -10,4 +10,6 @@ import (
 
 func warmBucket() (stop func()) { return func() {} }
 
-func useBucket(t *testing.T, _ *harness.Scenario) { t.Skip("the tests of backups need the lab, and so Linux") }
+func useBucket(t *testing.T, _ *harness.Scenario) {
+	t.Skip("the tests of backups need the lab, and so Linux")
+}

@@ -96,7 +96,7 @@ func (sh *docsShell) prepare(page string) {
 	switch page {
 	case "README", "classes", "disks", "monitoring":
 		return
-	case "moves":
+	case "moves", "failover":
 		example, pod, claim = "statefulset.yaml", "store-0", "data-store-0"
 	case "trash":
 		example, pod, claim = "trash.yaml", "notes", "notes"

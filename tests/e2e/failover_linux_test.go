@@ -40,6 +40,15 @@ func foundBy(t *testing.T, s *harness.Scenario, pod string) (last, began float64
 	return lastStamp(t, s.Exec(pod, "cat /tmp/found")), began
 }
 
+func waitGuarded(s *harness.Scenario, node *harness.Node) {
+	s.Eventually("the node's promise to stop its pods", func() error {
+		if kubectl(s, "get", "localpathnode", node.Name, "--output=jsonpath={.status.guarded}") == "" {
+			return errors.New("it has made none")
+		}
+		return nil
+	})
+}
+
 func TestATaintedNodeGivesWayToStandbysAndBackups(t *testing.T) {
 	s := parallel(t)
 	useBucket(t, s)
@@ -139,19 +148,11 @@ func TestANodeThatIsCutOffStopsItsPodsBeforeTheStandbyServes(t *testing.T) {
 		harness.Annotated("standby", "10s"), harness.Annotated("failover", "auto"))
 	pod := s.RunStatefulPod("app", append(stamping("data"), harness.Tolerate(node))...)
 	old := s.WaitVolume("data")
-	waitGuarded := func() {
-		s.Eventually("the node's promise to stop its pods", func() error {
-			if kubectl(s, "get", "localpathnode", node.Name, "--output=jsonpath={.status.guarded}") == "" {
-				return errors.New("it has made none")
-			}
-			return nil
-		})
-	}
-	waitGuarded()
+	waitGuarded(s, node)
 	node.DeleteDriverPod()
 	node.WaitDriver()
 	standby := s.WaitStandby("data")
-	waitGuarded()
+	waitGuarded(s, node)
 
 	driver := node.WaitTask(harness.DriverNamespace, "localpath-csi-node", "driver")
 	cut := lastStamp(t, old.ReadFile("stamps"))

@@ -117,6 +117,9 @@ func TestTheControllerLeavesOtherObjectsAlone(t *testing.T) {
 	const selects = `metadata: {annotations: {volume.kubernetes.io/selected-node: decoy}}`
 	const unprotect, withClaims, status = `metadata: {finalizers: null}`, "pods that have a claim", "pod's status"
 	wakes, marks := user.patch(controller, mark, "status"), bound.update(controller, mark)
+	node := apiObject{s: s, resource: corev1.SchemeGroupVersion.WithResource("nodes"), name: s.SharedNodes(1)[0].Name}
+	keeps := node.update(controller, `metadata: {annotations: {localpath.csi/keeps-node: "true",
+		cluster-autoscaler.kubernetes.io/scale-down-disabled: "true"}}`)
 	nominates := user.patch(controller, `status: {nominatedNodeName: decoy}`, "status")
 	checkTwins(t, s, map[string]twins{
 		"deleting a pod with no claim": {user.remove(controller), bystander.remove(controller), withClaims},
@@ -139,6 +142,9 @@ func TestTheControllerLeavesOtherObjectsAlone(t *testing.T) {
 		"another ConfigMap": {
 			marks, configMap.update(controller, `metadata: {labels: {localpath.csi/move: ""}}`), "no ConfigMap",
 		},
+		"a Node's spec":          {keeps, node.update(controller, `spec: {unschedulable: true}`), "spec"},
+		"a Node's labels":        {keeps, node.update(controller, `metadata: {labels: {a: b}}`), "Node"},
+		"a Node's annotations":   {keeps, node.update(controller, `metadata: {annotations: {a: b}}`), "Node"},
 		"an undo with no grant":  {undo("-adopt", "adopt"), undo("-undo", "undo"), "adopt --undo"},
 		"a snapshot that is due": {marks, snapshot.patch(controller, unprotect), "being deleted"},
 		"a content's policy":     {marks, content.patch(controller, `spec: {deletionPolicy: Retain}`), "spec"},

@@ -24,6 +24,8 @@ type NodeConfig struct {
 	// NoBackOff has the kubelet restart a container within a second, however often it has ended, from Kubernetes 1.32
 	// on.
 	NoBackOff bool
+	// Guest runs it in QEMU, so Kill is a real power cut. It takes minutes to start, and has neither Run nor File.
+	Guest bool
 }
 
 // AddNode gives the test a node of its own to disrupt, with the driver serving on it.
@@ -40,7 +42,11 @@ func (s *Scenario) AddNode(config NodeConfig) *Node {
 func (s *Scenario) NewNode(config NodeConfig) *Node {
 	s.t.Helper()
 	s.NeedLab("it needs a node of its own")
-	id, err := s.lab.change("add")
+	add := []string{"add"}
+	if config.Guest {
+		add = append(add, "guest")
+	}
+	id, err := s.lab.change(add...)
 	s.Must(err)
 	n := &Node{Name: cmp.Or(config.Name, id), Hostname: id, s: s, own: true}
 	s.nodes[n.Name] = n

@@ -37,6 +37,22 @@ func On(node *Node) PodOption {
 	}
 }
 
+// OnAny keeps a pod to some nodes.
+func OnAny(nodes ...*Node) PodOption {
+	return func(pod *corev1.Pod) {
+		rule := corev1.NodeSelectorRequirement{Key: corev1.LabelHostname, Operator: corev1.NodeSelectorOpIn}
+		for _, node := range nodes {
+			rule.Values = append(rule.Values, node.Hostname)
+			Tolerate(node)(pod)
+		}
+		pod.Spec.Affinity = &corev1.Affinity{NodeAffinity: &corev1.NodeAffinity{
+			RequiredDuringSchedulingIgnoredDuringExecution: &corev1.NodeSelector{
+				NodeSelectorTerms: []corev1.NodeSelectorTerm{{MatchExpressions: []corev1.NodeSelectorRequirement{rule}}},
+			},
+		}}
+	}
+}
+
 // Tolerate lets a pod run on a node that AddNode made, without sending it there.
 func Tolerate(node *Node) PodOption {
 	return func(pod *corev1.Pod) {

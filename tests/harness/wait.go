@@ -2,6 +2,7 @@ package harness
 
 import (
 	"fmt"
+	"sync/atomic"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -13,8 +14,21 @@ const (
 	pollInterval = 200 * time.Millisecond
 )
 
+var slow atomic.Bool
+
+// Slowly gives the waits of a test that runs alone the time that a guest needs.
+func (s *Scenario) Slowly(wait func()) {
+	slow.Store(true)
+	defer slow.Store(false)
+	wait()
+}
+
 // poll calls check until it returns nil. On giving up it reports what check last said.
 func poll(what string, check func() error) error {
+	patience := patience
+	if slow.Load() {
+		patience *= 4
+	}
 	deadline := time.Now().Add(patience)
 	for {
 		err := check()
