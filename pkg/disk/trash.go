@@ -172,7 +172,9 @@ func (d *Disk) RenameTrashed(old, v *volume.Volume) (renamed bool, err error) {
 		return false, errors.Join(err, linux.IgnoreMissing(d.trash.Unlink(trashRecord(v))))
 	}
 	if histories, failure := d.meta.Sub(historyDir); failure == nil {
-		err = linux.IgnoreMissing(histories.Move(string(old.ID), histories, string(v.ID)))
+		if !holds(histories, old.ID, LeavingFile) {
+			err = linux.IgnoreMissing(histories.Move(string(old.ID), histories, string(v.ID)))
+		}
 		histories.Close()
 	}
 	if err = errors.Join(err, d.trash.Sync()); err != nil {

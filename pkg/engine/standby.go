@@ -48,12 +48,56 @@ func (e *Engine) CreateStandby(ctx context.Context, source *volume.Volume, usedB
 	if err != nil {
 		return Volume{}, err
 	}
+	if s, v := e.reviveSpare(ctx, p.allowed(disks), source); v != nil {
+		return followSource(s, v, source, request)
+	}
 	p.filled, p.contentBytes = true, usedBytes
 	s, v, err := e.begin(ctx, disks, p)
 	if err != nil {
 		return Volume{}, err
 	}
 	return e.finish(ctx, s, v)
+}
+
+// reviveSpare makes a standby of the copy that a move has left here, so that only the changes since then are sent. It
+// stays whole until the first round is. If that fails the copy is in the trash, and the result is nil.
+func (e *Engine) reviveSpare(
+	ctx context.Context, disks []pool.Candidate, source *volume.Volume,
+) (*pool.Store, *volume.Volume) {
+	fits := func(c catalog.Cleanup) bool {
+		v := c.Volume
+		return v.Spare && v.Name == source.Name && v.Claim == source.Claim && v.Block == source.Block &&
+			v.Backend == source.Backend && v.Size <= source.Size && !v.Adopted
+	}
+	for _, d := range disks {
+		if d.Store == nil || d.Unfit != nil {
+			continue
+		}
+		job := d.Store.Cleanups.Withdraw(fits)
+		if job == nil {
+			continue
+		}
+		old, v := job.Value.Volume, new(*job.Value.Volume)
+		v.ID, v.Binding = volume.NewID(old.ID.Disk(), v.Name), nil
+		v.Path = cmp.Or(v.FixedPath(), v.Path)
+		// No primary knows this generation, and it has no token, so nothing fails over to it.
+		v.Standby = &volume.StandbyCopy{Whole: &volume.Generation{ID: string(v.ID), Time: old.Since, Source: old.ID}}
+		renamed, err := d.Store.Disk.RenameTrashed(old, v)
+		if renamed {
+			d.Store.PurgeLater(v, job.Value.Usage)
+		} else {
+			d.Store.Cleanups.Add(job)
+		}
+		if job = nil; err == nil {
+			job = d.Store.WithdrawPurge(v.ID)
+		}
+		if job != nil {
+			if revived, err := e.restore(ctx, d.Store, job, volume.Standby); err == nil {
+				return d.Store, revived.Volume
+			}
+		}
+	}
+	return nil, nil
 }
 
 func findStandby(disks pool.Candidates, key string) (*pool.Store, *volume.Volume) {

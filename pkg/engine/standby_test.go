@@ -377,3 +377,32 @@ func TestAPrimaryWhoseDiskWasAwayIsComparedAnew(t *testing.T) {
 	p.round()
 	p.wantCaughtUp()
 }
+
+func TestTheCopyThatASwitchOverLeavesBecomesTheStandby(t *testing.T) {
+	t.Parallel()
+	old, successor := startTwo(t, "ext4")
+	for i, k := range []kind{softKind, nestedKind, rawKind, ext4Kind} {
+		v := old.holding(fmt.Sprint("v", i), k, "first")
+		if !k.block {
+			old.inside(v.ID, func(root string) { testenv.Write(t, root+"large", randomText(mebibyte)) })
+		}
+		p := protect(old, successor, v)
+		p.round()
+		serving, err := successor.promote(p.standbys[0], "move")
+		testenv.Must(t, errors.Join(err, successor.Activate(serving.ID), old.Fence(v.ID), old.TrashAsSpare(v.ID)))
+		before := successor.inventory(serving.ID)
+
+		back := protect(successor, old, serving)
+		old.restart()
+		if back.standbys[0] == v.ID || len(old.Trash()) > 0 || !slices.Equal(old.inventory(back.standbys[0]), before) {
+			t.Fatalf("%s: the standby is %s, and the trash has %+v", k.name, back.standbys[0], old.Trash())
+		}
+		back.stamp("second")
+		back.round()
+		if back.wantCaughtUp(); back.wire.bytes.Load() > mebibyte/4 {
+			t.Errorf("%s: %d bytes went over the wire", k.name, back.wire.bytes.Load())
+		}
+		testenv.Must(t, old.DeleteStandby(back.standbys[0]))
+		old.wantNothingLeft()
+	}
+}

@@ -90,7 +90,7 @@ func (e *Engine) Restore(ctx context.Context, id volume.ID) (restored Volume, er
 			return volume.ErrNotFound.Errorf("volume %s is not in the trash of node %s: `%s` lists what is", id,
 				e.options.Node, e.options.Command("trash"))
 		}
-		restored, err = e.restore(ctx, s, job)
+		restored, err = e.restore(ctx, s, job, volume.Ready)
 		return err
 	})
 	return restored, err
@@ -134,13 +134,15 @@ func (e *Engine) renameIfSucceeded(id volume.ID) (volume.ID, error) {
 }
 
 // restore keeps the state "deleting" until its last step, so that a crash puts the volume back in the trash.
-func (e *Engine) restore(ctx context.Context, s *pool.Store, job *catalog.Job) (Volume, error) {
+func (e *Engine) restore(ctx context.Context, s *pool.Store, job *catalog.Job, to volume.State) (Volume, error) {
 	v := new(*job.Value.Volume)
 	class, err := volume.ParseClass(v.Parameters)
 	if err == nil && v.Spare && v.KeepSeconds == volume.SpareSeconds {
 		v.KeepSeconds = class.KeepSeconds
 	}
-	v.Spare, v.Replaced, v.Standby, v.Guarded = false, nil, nil, false
+	if v.Spare, v.Replaced, v.Guarded = false, nil, false; to != volume.Standby {
+		v.Standby = nil
+	}
 	err = errors.Join(s.CheckBackend(v), s.Disk.CheckTrashed(v), e.ClearNew(v.ID))
 	if err == nil {
 		if err = e.claimFreePath(ctx, s, v); errors.Is(err, volume.ErrRefused) && v.FixedPath() == "" {
@@ -159,7 +161,7 @@ func (e *Engine) restore(ctx context.Context, s *pool.Store, job *catalog.Job) (
 		return Volume{}, err
 	}
 	defer s.Update(v, func(e *catalog.Entry) { e.GrowingTo = 0 })
-	ready := catalog.WithState(v, volume.Ready)
+	ready := catalog.WithState(v, to)
 	if err = s.Disk.Revive(v); err == nil {
 		err = s.SaveState(ready)
 	}

@@ -100,6 +100,17 @@ func (l *ledger) deltaOf(key pathKey, s *unix.Stat_t) delta {
 	return d
 }
 
+// postpones leaves a file as the destination has it, if the pass could not be exact anyway.
+func (p *pass) postpones(key pathKey, s *unix.Stat_t) bool {
+	base, from := p.ledger.oldFiles[key], p.options.PostponeFrom
+	if p.mode != Live || base == nil || from == 0 || s.Size < from || p.detector.IsUnchanged(s) {
+		return false
+	}
+	p.checkUnchanged(s, s)
+	p.ledger.setBlocks(key, base)
+	return true
+}
+
 // HasBase reports whether EachChange builds on the file that has this name in the destination.
 func (c *Content) HasBase() bool { return c.base != nil }
 

@@ -155,6 +155,9 @@ func (p *pass) copyImage() error {
 		p.ledger.keep(0, recorded)
 		return nil
 	}
+	if p.postpones(0, &before) {
+		return nil
+	}
 	p.changed.Add(1)
 	if err := p.to.Image(p.content(0, fd, &before)); err != nil {
 		return err

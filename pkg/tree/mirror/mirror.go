@@ -33,6 +33,8 @@ type Options struct {
 	MmapTimes MmapTimes
 	// Start, if set, is as for StartDetector. It is for a single pass.
 	Start time.Time
+	// PostponeFrom, if set, has a Live pass of Contents leave files of this size unread while they are being written.
+	PostponeFrom int64
 }
 
 // Mode says what a pass may assume of the source's writers. Streams carry its number.

@@ -131,8 +131,7 @@ func (p *pass) copyEntry(dir *openDir, e entry) error {
 	var v version
 	if hasLinks(&before) {
 		v, err = p.copyLinked(dir, e, in, &before)
-	} else {
-		p.count(&before)
+	} else if p.count(&before); !p.postpones(e.key, &before) {
 		v, err = p.copyInode(dir, e, in, &before)
 	}
 	if err != nil {

@@ -109,6 +109,12 @@ type Source struct {
 	Reserve func(bytes int64, shared bool) error
 }
 
+func (s Source) canReflink() bool {
+	from, fromErr := s.From.Dir.Stat("")
+	scratch, scratchErr := s.Scratch.Stat("")
+	return fromErr == nil && scratchErr == nil && from.Device == scratch.Device && s.Scratch.CanClone()
+}
+
 // A Round makes passes, and ends with Commit or Abort. Flush comes before Commit, while its sources are open.
 type Round struct {
 	// Stopped says that a Held pass keeps no writer waiting.
@@ -168,6 +174,8 @@ func (r *Round) Pass(ctx context.Context, mode mirror.Mode) (exact bool, _ error
 		}
 		if mode != mirror.Live {
 			options.OnRead = r.noteRead
+		} else if source.canReflink() { // the pause will take them at once, however large they are
+			options.PostponeFrom = stream.MinReflinkBytes
 		}
 		pass := r.sendPass
 		if mode == mirror.Held && !r.Stopped {

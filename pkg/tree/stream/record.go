@@ -13,9 +13,9 @@ import (
 )
 
 const (
-	// A smaller file is read about as quickly as it is reflinked, and a reflink slows its next writes.
-	minReflinkBytes = 64 << 20
-	maxReflinks     = maxHandles / 2
+	// MinReflinkBytes is the size below which a file is read about as quickly. A reflink also slows its next writes.
+	MinReflinkBytes = 64 << 20
+	maxReflinks     = 1024
 )
 
 // A Recording is the mirror.Sink of one pass of mirror.Contents. It writes the messages of a stream that asks nothing,
@@ -74,7 +74,7 @@ func (d recordedDir) File(name string, a *mirror.Attrs, from *mirror.Content) er
 }
 
 func (r *Recording) content(file uint32, from *mirror.Content) error {
-	if r.ReflinkIn != nil && from.Size >= minReflinkBytes && r.keep(file, from) {
+	if r.ReflinkIn != nil && from.Size >= MinReflinkBytes && r.keep(file, from) {
 		return nil
 	}
 	return r.sendChanges(file, from)
@@ -189,7 +189,7 @@ func replayOps(
 			return cmp.Or(err, ctx.Err())
 		case m.Op == opBegin && !r.inPass:
 			r.inPass, err = true, r.target.Begin(ctx, mirror.Live)
-		case !r.inPass || len(r.dirs)+len(r.files) > maxHandles:
+		case !r.inPass || len(r.dirs)+len(r.files) > maxHandles+maxReflinks:
 			return errGarbled
 		case m.Op == opEnd:
 			return nil
