@@ -14,7 +14,8 @@
 //
 // Lock order:
 //
-//  1. task.Locks: a target, a volume, then a directory and the volume that had it, or the source of a copy.
+//  1. task.Locks: a target, a volume, then a directory and the volume that had it, or the source of a copy,
+//     or a standby's own.
 //     Only copies and background work wait for these without a limit.
 //  2. pool: a slot, then the opening of a disk.
 //  3. space: a grant, then a filesystem's allocating, placing and limiting.
@@ -185,6 +186,9 @@ func (e *Engine) AcceptDisk(diskPath string) error { return e.pool.Accept(diskPa
 // change runs call with the volume locked and its disk held open.
 func (e *Engine) change(id volume.ID, filter catalog.Filter, call func(*pool.Store, *volume.Volume) error) error {
 	return e.locked(id, e.locks.Try, func(s *pool.Store) error {
+		if err := e.checkNoRounds(id); err != nil {
+			return err
+		}
 		v, err := s.Get(id, filter)
 		if err == nil {
 			err = checkNoSwap(v)

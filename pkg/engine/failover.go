@@ -17,7 +17,7 @@ import (
 // CreateSubstitute makes the Arrived copy of a failover from a backup, or with nil an empty one. Source describes the
 // lost volume as far as the cluster knows it. Called again, it gives the same volume.
 func (e *Engine) CreateSubstitute(ctx context.Context, a IncomingRequest, b *Backup) (Volume, error) {
-	if b != nil {
+	if a.substitute = true; b != nil {
 		a.UsedBytes, a.Source = b.Point.Bytes, new(*a.Source)
 		a.Source.History = volume.History{Line: b.Line, Backups: volume.Run{Time: b.Point.Time, Group: b.Point.Group}}
 	}

@@ -35,6 +35,8 @@ type IncomingRequest struct {
 	Source    *volume.Volume // as its node has it
 	UsedBytes int64
 	Claim     volume.Claim // that it is bound to now
+
+	substitute bool // it will not get the source's data
 }
 
 // CreateIncoming makes the Incoming volume of a move, as its class would make a new one. Called again, it gives that
@@ -61,10 +63,8 @@ func (e *Engine) CreateIncoming(ctx context.Context, a IncomingRequest) (Volume,
 		}
 		_ = s.Disk.RemoveDraft(ctx, string(v.ID)) // so that the new one finds the room; the purge takes what is left
 	}
-	if s, v := findStandby(disks, a.Source.ID.Key()); v != nil { // it holds the name
-		if err := e.trashStandby(s, v); err != nil {
-			return Volume{}, err
-		}
+	if err := e.freeNameOfStandby(disks, a); err != nil {
+		return Volume{}, err
 	}
 	if _, err := e.findExisting(disks, request.Name, func(v *volume.Volume) error {
 		return volume.ErrExists.Errorf("node %s has another volume named %s: see `kubectl localpath volumes --orphans`",

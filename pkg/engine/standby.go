@@ -35,7 +35,9 @@ func (e *Engine) CreateStandby(ctx context.Context, source *volume.Volume, usedB
 	defer unlock()
 	disks := e.pool.Candidates()
 	defer disks.Release()
-	if s, v := findStandby(disks, source.ID.Key()); v != nil && v.Block == source.Block {
+	if s, v, err := e.findStandby(disks, source.ID.Key()); err != nil {
+		return Volume{}, err
+	} else if v != nil && v.Block == source.Block {
 		return followSource(s, v, source, request)
 	}
 	if _, err := e.findExisting(disks, request.Name, func(v *volume.Volume) error {
@@ -59,54 +61,21 @@ func (e *Engine) CreateStandby(ctx context.Context, source *volume.Volume, usedB
 	return e.finish(ctx, s, v)
 }
 
-// reviveSpare makes a standby of the copy that a move has left here, so that only the changes since then are sent. It
-// stays whole until the first round is. If that fails the copy is in the trash, and the result is nil.
-func (e *Engine) reviveSpare(
-	ctx context.Context, disks []pool.Candidate, source *volume.Volume,
-) (*pool.Store, *volume.Volume) {
-	fits := func(c catalog.Cleanup) bool {
-		v := c.Volume
-		return v.Spare && v.Name == source.Name && v.Claim == source.Claim && v.Block == source.Block &&
-			v.Backend == source.Backend && v.Size <= source.Size && !v.Adopted
-	}
+// findStandby needs the name's lock.
+func (e *Engine) findStandby(disks pool.Candidates, key string) (*pool.Store, *volume.Volume, error) {
 	for _, d := range disks {
-		if d.Store == nil || d.Unfit != nil {
+		v, _ := d.Lookup(key) // findExisting reports damage
+		if v == nil || v.Standby == nil {
 			continue
 		}
-		job := d.Store.Cleanups.Withdraw(fits)
-		if job == nil {
-			continue
+		if err := e.checkNoRounds(v.ID); err != nil {
+			return nil, nil, err
 		}
-		old, v := job.Value.Volume, new(*job.Value.Volume)
-		v.ID, v.Binding = volume.NewID(old.ID.Disk(), v.Name), nil
-		v.Path = cmp.Or(v.FixedPath(), v.Path)
-		// No primary knows this generation, and it has no token, so nothing fails over to it.
-		v.Standby = &volume.StandbyCopy{Whole: &volume.Generation{ID: string(v.ID), Time: old.Since, Source: old.ID}}
-		renamed, err := d.Store.Disk.RenameTrashed(old, v)
-		if renamed {
-			d.Store.PurgeLater(v, job.Value.Usage)
-		} else {
-			d.Store.Cleanups.Add(job)
-		}
-		if job = nil; err == nil {
-			job = d.Store.WithdrawPurge(v.ID)
-		}
-		if job != nil {
-			if revived, err := e.restore(ctx, d.Store, job, volume.Standby); err == nil {
-				return d.Store, revived.Volume
-			}
+		if v, _ = d.Lookup(key); v != nil && v.State == volume.Standby {
+			return d.Store, v, nil
 		}
 	}
-	return nil, nil
-}
-
-func findStandby(disks pool.Candidates, key string) (*pool.Store, *volume.Volume) {
-	for _, d := range disks {
-		if v, _ := d.Lookup(key); v != nil && v.State == volume.Standby { // findExisting reports damage
-			return d.Store, v
-		}
-	}
-	return nil, nil
+	return nil, nil, nil
 }
 
 func followSource(s *pool.Store, v, source *volume.Volume, like Request) (Volume, error) {
@@ -219,24 +188,6 @@ func (e *Engine) Demote(id volume.ID, keep string) error {
 	})
 }
 
-// DeleteStandby erases a standby.
-func (e *Engine) DeleteStandby(id volume.ID) error { return e.eraseCopy(id, volume.Standby) }
-
-// TrashStandby is TrashAsSpare for a standby. One that is not whole is erased.
-func (e *Engine) TrashStandby(id volume.ID) error {
-	return ignoreGone(e.change(id, catalog.Any, e.trashStandby))
-}
-
-func (e *Engine) trashStandby(s *pool.Store, v *volume.Volume) error {
-	if v.State == volume.Standby && (v.Standby.Whole == nil || v.Standby.Applying) {
-		return e.remove(s, v)
-	}
-	return e.trashMarked(s, v, func(v *volume.Volume) bool {
-		markSpare(v)
-		return v.State == volume.Standby
-	})
-}
-
 // standby is a rounds.Standby.
 type standby struct {
 	e       *Engine
@@ -245,22 +196,56 @@ type standby struct {
 	journal *linux.Dir
 }
 
+// withStandby holds only the standby's own lock during use, which may be for days. Its name's lock stays free for the
+// volumes that had that name here before.
 func (e *Engine) withStandby(id volume.ID, use func(*standby) error) error {
-	return e.change(id, catalog.Any, func(s *pool.Store, v *volume.Volume) error {
-		if v.State != volume.Standby {
-			return volume.ErrRefused.Errorf("volume %s is %s, and no standby", id, v.State)
-		}
-		// A Save that failed may still have landed, and its Next would then vouch for a journal that has changed.
-		if err := cmp.Or(s.Disk.SetState(v), s.Disk.SyncRecords()); err != nil {
-			return err
-		}
-		journal, err := s.Disk.EnsureJournal(id)
-		if err != nil {
-			return err
-		}
-		defer journal.Close()
-		return use(&standby{e, s, v, journal})
-	})
+	s, err := e.pool.Acquire(id)
+	if err != nil {
+		return err
+	}
+	defer s.Release()
+	v, unlock, err := e.lockStandby(s, id)
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	// A Save that failed may still have landed, and its Next would then vouch for a journal that has changed.
+	if err := cmp.Or(s.Disk.SetState(v), s.Disk.SyncRecords()); err != nil {
+		return err
+	}
+	journal, err := s.Disk.EnsureJournal(id)
+	if err != nil {
+		return err
+	}
+	defer journal.Close()
+	return use(&standby{e, s, v, journal})
+}
+
+func (e *Engine) lockStandby(s *pool.Store, id volume.ID) (_ *volume.Volume, unlock func(), _ error) {
+	unlockName, err := e.locks.Try(task.Volume, id.Key())
+	if err != nil {
+		return nil, nil, err
+	}
+	defer unlockName()
+	if err := e.checkNoRounds(id); err != nil {
+		return nil, nil, err
+	}
+	v, err := s.Get(id, catalog.Any)
+	if err == nil && v.State != volume.Standby {
+		err = volume.ErrRefused.Errorf("volume %s is %s, and no standby", id, v.State)
+	}
+	if err == nil {
+		unlock, err = e.locks.Try(task.Standby, string(id))
+	}
+	return v, unlock, err
+}
+
+// checkNoRounds fails during withStandby. The caller holds the name's lock, and reads the record only after this.
+func (e *Engine) checkNoRounds(id volume.ID) error {
+	if e.locks.Held(task.Standby, string(id)) {
+		return volume.ErrBusy.Errorf("standby %s is taking rounds: try again", id)
+	}
+	return nil
 }
 
 func (s *standby) ID() volume.ID             { return s.volume.ID }

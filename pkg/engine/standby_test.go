@@ -406,3 +406,47 @@ func TestTheCopyThatASwitchOverLeavesBecomesTheStandby(t *testing.T) {
 		old.wantNothingLeft()
 	}
 }
+
+func TestAnOldCopyIsUnpublishedAndPurgedWhileAStandbyHasItsName(t *testing.T) {
+	t.Parallel()
+	old, successor := startTwo(t, "ext4")
+	v := old.holding("v", softKind, "first")
+	p := protect(old, successor, v)
+	p.round()
+	serving, err := successor.promote(p.standbys[0], "move")
+	testenv.Must(t, errors.Join(err, successor.Activate(serving.ID), old.Supersede(v.ID), old.TrashAsSpare(v.ID)))
+	back := protect(successor, old, serving)
+	testenv.Must(t, back.connect())
+
+	testenv.Must(t, errors.Join(old.Unpublish(v.ID, old.target("pod")), old.Delete(v.ID), old.Purge(v.ID)))
+	if len(old.Trash()) > 0 {
+		t.Errorf("the trash has %+v", old.Trash())
+	}
+	wantError(t, old.DeleteStandby(back.standbys[0]), volume.ErrBusy)
+	_ = back.hangUp()
+}
+
+func TestAStandbyThatAFailoverPassesOverIsKept(t *testing.T) {
+	t.Parallel()
+	from, to := startTwo(t, "ext4")
+	for i, passOver := range []func(lost Volume, standby volume.ID) error{
+		func(_ Volume, standby volume.ID) error { return to.TrashPassedOver(standby) },
+		func(lost Volume, _ volume.ID) error {
+			_, err := to.CreateSubstitute(t.Context(), IncomingRequest{Move: "move", Source: lost.Volume}, nil)
+			return err
+		},
+	} {
+		v := from.holding(fmt.Sprint("v", i), softKind, "newest")
+		p := protect(from, to, v)
+		p.round()
+		testenv.Must(t, passOver(v, p.standbys[0]))
+		if kept := to.Trash(); len(kept) != 1 || !kept[0].Diverged || kept[0].Spare || !kept[0].Expires().IsZero() {
+			t.Fatalf("the trash has %+v", kept)
+		}
+		restored, err := to.Restore(t.Context(), p.standbys[0])
+		testenv.Must(t, err)
+		if content, err := to.contentOf(restored); err != nil || content != "newest"+v.Name {
+			t.Errorf("it holds %q, %v", content, err)
+		}
+	}
+}

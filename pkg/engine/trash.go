@@ -96,7 +96,7 @@ func (e *Engine) Restore(ctx context.Context, id volume.ID) (restored Volume, er
 	return restored, err
 }
 
-// renameIfSucceeded takes no lock, which a standby holds for long. Whoever has withdrawn the purge has the volume.
+// renameIfSucceeded takes no lock: whoever has withdrawn the purge has the volume.
 func (e *Engine) renameIfSucceeded(id volume.ID) (volume.ID, error) {
 	s, err := e.pool.Acquire(id)
 	if err != nil {

@@ -98,7 +98,7 @@ func (c *cluster) addJobs(group *server.Group, e *engine.Engine) {
 	group.Go(func(ctx context.Context) { warner.WarnWaitingClaims(ctx, e) })
 	if c.status != nil {
 		group.Go(c.status.Run)
-		group.Go(func(ctx context.Context) { c.guard.Run(ctx, e, c.keeper.WithPVs) })
+		group.Go(func(ctx context.Context) { c.guard.Run(ctx, guardedEngine{e, c}, c.keeper.WithPVs) })
 	}
 	if c.Snapshots {
 		group.Go(snapshot.Router{Client: c.client, Engine: e, Node: c.Name, Sidecar: c.Pod}.Run)

@@ -18,8 +18,10 @@ import (
 	"github.com/localpath-csi/localpath-csi/pkg/api/noderpc"
 	"github.com/localpath-csi/localpath-csi/pkg/engine"
 	"github.com/localpath-csi/localpath-csi/pkg/kube"
+	"github.com/localpath-csi/localpath-csi/pkg/kube/claims"
 	"github.com/localpath-csi/localpath-csi/pkg/kube/movestore"
 	"github.com/localpath-csi/localpath-csi/pkg/kube/pvinfo"
+	"github.com/localpath-csi/localpath-csi/pkg/kube/schedule"
 	"github.com/localpath-csi/localpath-csi/pkg/node/move"
 	"github.com/localpath-csi/localpath-csi/pkg/node/standby"
 	"github.com/localpath-csi/localpath-csi/pkg/server"
@@ -34,6 +36,13 @@ func (c *cluster) addStandbys(group *server.Group, e *engine.Engine, handlers *n
 	c.standbys = standby.New(standby.Options{
 		Node: c.Name, Engine: e, Peers: remote, Cluster: remote, Store: movestore.New(c.client, c.Namespace),
 		Volumes: c.client.Volumes(), Publish: c.status.Update,
+		TrashPassedOver: func(ctx context.Context, v engine.Volume) error {
+			err := e.TrashPassedOver(v.ID)
+			if err == nil {
+				c.tellOfOldCopy(ctx, v)
+			}
+			return err
+		},
 	})
 	c.standbys.Handle(handlers)
 	c.keeper.ShareVolumes(c.standbys.VolumeFollower())
@@ -65,6 +74,19 @@ func (c *cluster) leaveIfReplaced(ctx context.Context) {
 	if err != nil {
 		klog.ErrorS(err, "Pods under failover: auto are frozen unless a driver starts here soon")
 	}
+}
+
+// guardedEngine keeps a claim from starting empty while its standby is all that is left of it.
+type guardedEngine struct {
+	*engine.Engine
+	cluster *cluster
+}
+
+func (g guardedEngine) List() []engine.Volume {
+	if g.cluster.standbys == nil {
+		return g.Engine.List()
+	}
+	return append(g.Engine.List(), g.cluster.standbys.Unclaimed()...)
 }
 
 func (c *cluster) describeStandbys() map[volume.Claim]nodeapi.Standby {
@@ -145,7 +167,7 @@ func (c *cluster) guardMounts(e *engine.Engine) grpc.UnaryServerInterceptor {
 	}
 }
 
-// leavesInDrain makes no request for a volume that stays.
+// leavesInDrain reports whether the controller is about to move a volume. It makes no request for a volume that stays.
 func (c *cluster) leavesInDrain(ctx context.Context, e *engine.Engine, id volume.ID) bool {
 	v, err := e.Get(id)
 	if err != nil || v.Diverged || v.Binding == nil || v.Binding.Ephemeral {
@@ -160,6 +182,15 @@ func (c *cluster) leavesInDrain(ctx context.Context, e *engine.Engine, id volume
 	}
 	ctx, cancel := context.WithTimeout(ctx, failoverTimeout)
 	defer cancel()
-	node, err := c.client.Nodes().Get(ctx, c.Name)
-	return err == nil && node.Spec.Unschedulable
+	if node, err := c.client.Nodes().Get(ctx, c.Name); err != nil || !node.Spec.Unschedulable {
+		return false
+	}
+	pods, podsErr := c.client.Pods(v.Claim.Namespace).List(ctx,
+		metav1.ListOptions{FieldSelector: "spec.nodeName=" + c.Name})
+	nodes, nodesErr := c.client.Nodes().List(ctx, metav1.ListOptions{LabelSelector: volume.TopologyKey})
+	return podsErr != nil || nodesErr != nil || slices.ContainsFunc(pods.Items, func(pod corev1.Pod) bool {
+		return schedule.Evicted(&pod) && slices.Contains(claims.Of(&pod), v.Claim.Name)
+	}) && slices.ContainsFunc(nodes.Items, func(other corev1.Node) bool {
+		return schedule.InService(&other) && !other.Spec.Unschedulable
+	})
 }

@@ -153,7 +153,8 @@ func (f *fleet) checkLoss(m *v1alpha1.VolumeMove, lost []record) {
 	loss := time.Duration(m.Status.LossSeconds) * time.Second
 	end, first := instant.Add(loss+time.Second), lost[len(lost)-1]
 	permit := v1alpha1.PermitLength + f.machines[m.Status.From].overrun
-	seen := slices.IndexFunc(lost, func(r record) bool { return !r.unseen })
+	seen := slices.DeleteFunc(slices.Clone(lost), func(r record) bool { return r.unseen })
+	missed := int(missedRenewal / fleetTick) // in writes, since a disk may come back just before its node dies
 	switch {
 	case m.Spec.Failover == "":
 		f.broken("%s has lost %d records", m.Name, len(lost))
@@ -162,7 +163,7 @@ func (f *fleet) checkLoss(m *v1alpha1.VolumeMove, lost []record) {
 	case m.Status.LossSeconds > *m.Spec.MaxLossSeconds:
 		f.broken("%s has lost more than maxDataLoss", m.Name)
 	case f.lied:
-	case seen >= 0 && lost[seen].at.After(end.Add(missedRenewal)),
+	case len(seen) > missed && seen[missed].at.After(end),
 		m.Spec.Failover == v1alpha1.CauseSilent && !slices.ContainsFunc(lost, func(r record) bool { return r.free }) &&
 			time.Duration(len(lost))*fleetTick > loss+missedRenewal+permit:
 		f.broken("%s states a loss of %s, and has lost %s", m.Name, loss, lost[0].at.Sub(instant))

@@ -96,6 +96,7 @@ func (f *fleet) startDriver(m *machine) {
 	k := keeper{disk{&process{w: f.world, name: m.name, ctx: p.ctx, local: true}}, m, f}
 	d.standbys = standby.New(standby.Options{
 		Node: m.name, Engine: k, Peers: d, Cluster: d, Store: p.store(), Volumes: p.volumes(), Publish: d.publish,
+		TrashPassedOver: k.trashPassedOver,
 	})
 	p.agent = agent.New(agent.Options{
 		Node: m.name, Engine: k, Peers: d, Store: p.store(), Swaps: p.swaps(), Volumes: p.volumes(), Publish: d.publish,

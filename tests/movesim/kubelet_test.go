@@ -242,6 +242,7 @@ func (f *fleet) unpublish(m *machine, uid types.UID, c *container) {
 	delete(f.mounts, uid)
 	d, node, claim, v := m.driver, f.nodes[m.name], f.claims[claimNames[0]], f.data[c.volumes[0]]
 	if c.released = node == nil || !node.Spec.Unschedulable || claim == nil || v == nil || v.Diverged ||
+		f.pods[podName] == nil || f.pods[podName].UID != uid || !slices.ContainsFunc(f.names, f.takesPods) ||
 		volume.ProtectionOf(nil, claim.Annotations).OnDrain != volume.Move; c.released {
 		return
 	}

@@ -329,6 +329,14 @@ func (k keeper) TrashStandby(id volume.ID) error {
 	return ignore(k.change(id, k.trashStandby), volume.ErrNotFound)
 }
 
+func (k keeper) trashPassedOver(_ context.Context, old engine.Volume) error {
+	return ignore(k.change(old.ID, func(v *stored) error {
+		err := k.trashStandby(v)
+		v.Spare = false
+		return err
+	}), volume.ErrNotFound)
+}
+
 func (k keeper) trashStandby(v *stored) error {
 	if v.State != volume.Standby || v.locked {
 		return volume.ErrBusy.Errorf("volume %s is busy", v.ID)

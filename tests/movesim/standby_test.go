@@ -50,13 +50,13 @@ func (f *fleet) committed() *v1alpha1.VolumeMove {
 	return &v1alpha1.VolumeMove{}
 }
 
-// checkStatedLoss allows no more than the second to which the instant is rounded.
+// checkStatedLoss lets it fall short by no more than the second to which the instant is rounded.
 func (f *fleet) checkStatedLoss() {
 	f.do(func() {
 		m := f.committed()
 		last := f.ledger[f.replaced[m.Status.Volumes[0].Source].records].at.Add(f.machines[m.Spec.To].offset)
 		lost, stated := last.Sub(m.Status.Instant.Time), time.Duration(m.Status.LossSeconds)*time.Second
-		if lost > stated+time.Second || stated > lost+missedRenewal {
+		if lost > stated+time.Second || stated > lost+2*missedRenewal {
 			f.t.Errorf("it has lost %s, and states %s", lost, stated)
 		}
 	})
@@ -316,6 +316,18 @@ func TestALostRequestAddsNothingToTheLossOfANodeThatIsLongDead(t *testing.T) {
 	})
 }
 
+func TestTheLossCountsANodeThatWasBackWhileTheStandbyWasCutOff(t *testing.T) {
+	withStandby(t, "ab", fenced, func(f *fleet) {
+		f.do(func() { f.reboot("a", 65*time.Second) })
+		time.Sleep(time.Minute)
+		f.do(func() { f.isolate("b", time.Minute) })
+		time.Sleep(50 * time.Second)
+		f.cutPowerAndTaint("a")
+		f.runsWithin(time.Minute, "b")
+		f.checkStatedLoss()
+	})
+}
+
 func TestAClaimThatAsksForNothingSharesItsSiblingsStandby(t *testing.T) {
 	setup{nodes: "abc", settings: fenced, before: func(f *fleet) {
 		f.claims["log"].Annotations = nil
@@ -390,6 +402,21 @@ func TestADiskThatGoesOfflineIsALostCopy(t *testing.T) {
 		f.runsWithin(150*time.Second, "b")
 		f.checkStatedLoss()
 		f.within(2*time.Minute, "the old copies in the trash", f.keptForEverOnA)
+	})
+}
+
+func TestPodsStayStoppedIfTheirDiskReturnsWhileTheNodeIsCutOff(t *testing.T) {
+	withStandby(t, "ab", fenced, func(f *fleet) {
+		f.do(func() {
+			f.loseDisk("a", 150*time.Second)
+			f.afterWrite = func() {
+				if f.committed().Name != "" {
+					f.afterWrite = func() {}
+					f.isolate("a", 2*time.Minute)
+				}
+			}
+		})
+		f.within(6*time.Minute, "the old copies in the trash", f.keptForEverOnA)
 	})
 }
 

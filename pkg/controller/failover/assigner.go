@@ -39,7 +39,7 @@ type assigner struct {
 
 	reviewed   time.Time
 	changed    time.Time // when the state last differed
-	state      uint64 // of the cluster then
+	state      uint64    // of the cluster then
 	gap        time.Duration
 	nextReview time.Time // at the earliest
 }

@@ -27,7 +27,7 @@ type podWatch struct {
 
 // follower fills a new table, so that a watch which is ending cannot write to that of the next.
 func (w *podWatch) follower() kube.Follower[*corev1.Pod] {
-	w.pods = newTable(trimPod, func(pod *corev1.Pod) bool { return evicted(pod) || unscheduled(pod) }, w.wake)
+	w.pods = newTable(trimPod, func(pod *corev1.Pod) bool { return schedule.Evicted(pod) || unscheduled(pod) }, w.wake)
 	return w.pods.follower()
 }
 
@@ -44,17 +44,13 @@ func (w *podWatch) displaced(needed bool) []*corev1.Pod {
 	return nil
 }
 
-func evicted(pod *corev1.Pod) bool {
-	return pod.DeletionTimestamp != nil && hasCondition(pod, corev1.DisruptionTarget)
-}
-
 func unscheduled(pod *corev1.Pod) bool {
 	return pod.Spec.NodeName == "" && pod.DeletionTimestamp == nil && !schedule.Finished(pod)
 }
 
 // withEvicted lets an evicted pod stand for a successor that has yet to be made, whose rules would be unknown.
 func withEvicted(pods []corev1.Pod) []corev1.Pod {
-	if !slices.ContainsFunc(pointers(pods), evicted) {
+	if !slices.ContainsFunc(pointers(pods), schedule.Evicted) {
 		return pods
 	}
 	pods, wanted := slices.Clone(pods), map[volume.Claim]bool{}
@@ -66,7 +62,7 @@ func withEvicted(pods []corev1.Pod) []corev1.Pod {
 		}
 	}
 	for _, pod := range pointers(pods) {
-		if names := claims.Of(pod); evicted(pod) && len(names) > 0 && !slices.ContainsFunc(names, func(n string) bool {
+		if names := claims.Of(pod); schedule.Evicted(pod) && len(names) > 0 && !slices.ContainsFunc(names, func(n string) bool {
 			return wanted[volume.Claim{Namespace: pod.Namespace, Name: n}]
 		}) {
 			pod.DeletionTimestamp, pod.Status = nil, corev1.PodStatus{Phase: corev1.PodPending}
@@ -96,7 +92,7 @@ func (v *subject) displaces(pod *corev1.Pod) bool {
 	if pod.Namespace != v.claim.Namespace || !slices.Contains(claims.Of(pod), v.claim.Name) {
 		return false
 	}
-	return unscheduled(pod) || v.policy.OnDrain == volume.Move && evicted(pod) && pod.Spec.NodeName == v.node
+	return unscheduled(pod) || v.policy.OnDrain == volume.Move && schedule.Evicted(pod) && pod.Spec.NodeName == v.node
 }
 
 func (r *rescuer) drain(ctx context.Context, now *cluster, v *subject) (*movestore.Spec, error) {

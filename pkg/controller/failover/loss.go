@@ -148,9 +148,9 @@ func (r *rescuer) judgeFor(now *cluster, v *subject, cause v1alpha1.FailoverCaus
 	case !now.whole(v) && v.policy.OnNodeLoss == volume.Wait:
 		result.objection = "it has no whole standby, and onNodeLoss is wait: for the choices see " +
 			command(v, " --help")
-	case !now.whole(v):
-	case v.policy.Failover == volume.FailoverManual:
+	case v.policy.Failover == volume.FailoverManual && v.current:
 		result.objection = "failover is manual: run " + command(v, "")
+	case !now.whole(v):
 	case cause == v1alpha1.CauseNotReady:
 		// Under auto the standby has yet to be sure that the pods have stopped.
 		if result.wait = v.standby.Auto; !result.wait {

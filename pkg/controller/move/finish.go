@@ -89,7 +89,9 @@ func (s *step) redirect(ctx context.Context, lock *pvswap.Replacement, node stri
 	if err := s.Swaps.Remove(ctx, lock); err != nil {
 		return err
 	}
-	diverged := s.failover() && s.move.Spec.Failover != v1alpha1.CauseDrained && node == s.move.Spec.To
+	// A drained node that has fenced its volume makes a spare of it. One that went down first must be told.
+	fenced := s.every(func(v v1alpha1.MoveVolume) bool { return s.source(v).Fenced })
+	diverged := s.failover() && (s.move.Spec.Failover != v1alpha1.CauseDrained || !fenced) && node == s.move.Spec.To
 	return s.Swaps.Redirect(ctx, lock, successor(lock.Spec.Old, node, to, diverged))
 }
 

@@ -19,6 +19,7 @@ const (
 	Target    Kind = "target"
 	Volume    Kind = "volume" // or a snapshot, by its key
 	Directory Kind = "directory"
+	Standby   Kind = "standby" // by its id
 
 	lockPoll = 5 * time.Millisecond
 	// UpdateTimeout is how long an update of a record and another call wait for each other. A record is updated when

@@ -13,8 +13,8 @@ import (
 
 const (
 	drainPoll = 50 * time.Millisecond
-	// The controller starts a move within this time, if it can.
-	awaitMoveFor = 10 * time.Second
+	// The same drain may have evicted the controller. This is less than a kubelet waits for one call.
+	awaitMoveFor = 100 * time.Second
 	// A move that gets nowhere for so long lets the drain go on.
 	drainStall = 2 * time.Minute
 )
@@ -42,7 +42,7 @@ func (a *Agent) HoldDrain(ctx context.Context, id volume.ID, pending func(volume
 			hold = known
 		}
 		switch {
-		case hold == nil && time.Since(start) > awaitMoveFor:
+		case hold == nil && (time.Since(start) > awaitMoveFor || !a.InService(id)):
 			return nil
 		case hold == nil:
 		case (known == nil || !now.phase.Undoable()) && now.pending == 0, now.phase == v1alpha1.MoveUndoing:

@@ -4,9 +4,11 @@ import (
 	"context"
 	"errors"
 	"sync"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/klog/v2"
 
 	"github.com/localpath-csi/localpath-csi/pkg/api/v1alpha1"
@@ -45,17 +47,20 @@ type Failovers struct {
 }
 
 // takeFailoverPhase is takePhase for a source that is there to hear of its failover.
-func (s *sender) takeFailoverPhase(m *v1alpha1.VolumeMove) (err error) {
+func (s *sender) takeFailoverPhase(ctx context.Context, m *v1alpha1.VolumeMove) (err error) {
 	done := v1alpha1.MoveReport{Done: m.Status.Phase}
 	switch m.Status.Phase {
 	case v1alpha1.MovePromoting:
 		return nil
 	case v1alpha1.MoveUndoing:
+		s.stopSending()
 		if err = s.Engine.Unfence(s.id); errors.Is(err, volume.ErrNotFound) || errors.Is(err, volume.ErrOffline) {
 			err = nil // a fence that is left is settled by the PV
 		}
 	default: // it goes to the trash as a leftover
-		done.Fenced, err = true, s.giveWay(m)
+		if done.Fenced, err = true, s.giveWay(m); err == nil && m.Spec.Failover != v1alpha1.CauseDrained {
+			s.keepStopped(ctx)
+		}
 	}
 	if err == nil {
 		s.report(func(r *v1alpha1.MoveReport) { *r = done })
@@ -77,9 +82,29 @@ func (s *sender) giveWay(m *v1alpha1.VolumeMove) error {
 	return s.Failovers.Engine.StopWriters(s.id)
 }
 
+// keepStopped needs no API server. A kubelet restarts what is killed, and a lost disk may come back.
+func (s *sender) keepStopped(ctx context.Context) {
+	if s.stopTask != nil {
+		return
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	ended := make(chan struct{})
+	s.stopTask = func() { cancel(); <-ended }
+	go func() {
+		defer close(ended)
+		marked := false
+		wait.UntilWithContext(ctx, func(context.Context) {
+			marked = marked || s.Failovers.Engine.Supersede(s.id) == nil
+			if err := s.Failovers.Engine.StopWriters(s.id); err != nil {
+				klog.V(1).InfoS("Cannot stop the pods of a volume that fails over", "volume", s.id, "err", err)
+			}
+		}, time.Second)
+	}()
+}
+
 // handOver is offer for a move to the standby.
 func (s *sender) handOver(ctx context.Context, m *v1alpha1.VolumeMove, v v1alpha1.MoveVolume) {
-	if s.stopHandover != nil {
+	if s.stopTask != nil {
 		return
 	}
 	s.mu.Lock()
@@ -96,7 +121,7 @@ func (s *sender) handOver(ctx context.Context, m *v1alpha1.VolumeMove, v v1alpha
 		}
 	})
 	ended := make(chan struct{})
-	s.stopHandover = func() {
+	s.stopTask = func() {
 		reporting.Lock()
 		cancel()
 		reporting.Unlock()

@@ -21,7 +21,7 @@ type sender struct {
 	retries  retries
 	leftover leftover
 
-	stopHandover func() // nil unless it hands over to a standby
+	stopTask func() // nil unless it hands over to a standby, or keeps pods stopped for a failover
 }
 
 func (s *sender) report(change func(*v1alpha1.MoveReport)) {
@@ -37,9 +37,9 @@ func (s *sender) Stop() {
 }
 
 func (s *sender) stopSending() {
-	if s.withdraw(s.id); s.stopHandover != nil {
-		s.stopHandover()
-		s.stopHandover = nil
+	if s.withdraw(s.id); s.stopTask != nil {
+		s.stopTask()
+		s.stopTask = nil
 	}
 }
 
@@ -69,7 +69,7 @@ func (s *sender) Step(ctx context.Context) time.Duration {
 
 func (s *sender) takePhase(ctx context.Context, m *v1alpha1.VolumeMove, moved v1alpha1.MoveVolume) error {
 	if m.Spec.Failover != "" {
-		return s.takeFailoverPhase(m)
+		return s.takeFailoverPhase(ctx, m)
 	}
 	if m.Status.Phase.Undoable() {
 		// An earlier move may have left its fence. No stream may start under that, since it would be taken for the last

@@ -96,7 +96,9 @@ func (s *Service) take(pv *corev1.PersistentVolume) {
 	if ref := pv.Spec.ClaimRef; ref != nil {
 		a.claim = kube.ClaimRef(ref.Namespace, ref.Name, ref.UID)
 	}
-	s.assigned[pv.Name] = a
+	if s.assigned[pv.Name] = a; a.Node == s.Node && a.Volume.Valid() {
+		s.everHere[a.Volume.Key()] = true
+	}
 }
 
 func (s *Service) forgetGone() {

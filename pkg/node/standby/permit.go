@@ -193,8 +193,8 @@ func (s *Service) Admit(ctx context.Context, id volume.ID, target string) (done 
 		g.recorded = true
 	}
 	s.mu.Unlock()
-	if g == nil {
-		return func() {}, s.checkNotFailingOver(ctx, id)
+	if err := s.checkNotFailingOver(ctx, id); err != nil || g == nil {
+		return func() {}, err
 	}
 	ctx, cancel := context.WithTimeout(ctx, admitTimeout)
 	defer cancel()
@@ -212,8 +212,8 @@ func (s *Service) Admit(ctx context.Context, id volume.ID, target string) (done 
 	}, nil
 }
 
-// checkNotFailingOver keeps a node that has just come back from mounting what is about to be replaced. Without a
-// guard nothing rests on it, so an API server that is away stops no mount.
+// checkNotFailingOver keeps a node that has just come back from mounting what is about to be replaced. No
+// failover counts on that, so an API server that is away stops no mount.
 func (s *Service) checkNotFailingOver(ctx context.Context, id volume.ID) error {
 	s.mu.Lock()
 	a := s.assigned[s.pvOf(id)]

@@ -44,12 +44,12 @@ func (s *Service) Promote(
 func (s *Service) tryPromote(
 	ctx context.Context, m *v1alpha1.VolumeMove, v v1alpha1.MoveVolume, size int64,
 ) (promoted engine.Volume, report v1alpha1.StandbyReport, _ error) {
-	if m.Spec.Failover == v1alpha1.CauseSilent {
+	if m.Spec.Failover != "" { // the loss also counts on this reading
 		guarded, err := s.readSigns(ctx, volume.TopologyValue(m.Status.From))
 		if err != nil {
 			return promoted, report, waitError("it cannot read the Lease of node " + m.Status.From)
 		}
-		if !slices.Contains(guarded, v.Source) {
+		if m.Spec.Failover == v1alpha1.CauseSilent && !slices.Contains(guarded, v.Source) {
 			return promoted, report, mayRun(m)
 		}
 	}

@@ -83,6 +83,8 @@ type Options struct {
 	Cluster Cluster
 	Store   movestore.Store
 	Volumes pvinfo.Reader
+	// TrashPassedOver is the engine's, and tells the claim.
+	TrashPassedOver func(context.Context, engine.Volume) error
 	// Publish changes the node's status.
 	Publish func(change func(*v1alpha1.LocalPathNodeStatus))
 }
@@ -97,6 +99,7 @@ type Service struct {
 	mu         sync.Mutex
 	assigned   map[string]*assigned // by PV; nil until those have been listed
 	superseded map[volume.ID]bool   // on any node
+	everHere   map[string]bool      // the keys of all standbys that have been assigned to this node
 	moving     map[string]*moving   // by PV
 	primaries  map[string]*primary  // by their key
 	copies     map[string]*kept     // by PV
@@ -110,7 +113,8 @@ func New(options Options) *Service {
 	return &Service{
 		Options: options, guards: guards{byID: map[volume.ID]*guard{}, wake: newSignal()},
 		wakePrimaries: newSignal(), wakeCopies: newSignal(), wakeSweep: newSignal(),
-		moving: map[string]*moving{}, primaries: map[string]*primary{}, copies: map[string]*kept{},
+		everHere: map[string]bool{},
+		moving:   map[string]*moving{}, primaries: map[string]*primary{}, copies: map[string]*kept{},
 		signs: map[string]*signs{}, slots: map[string]signal{},
 	}
 }
@@ -123,14 +127,14 @@ func (s *Service) Run(ctx context.Context) {
 	s.mu.Lock()
 	s.guards.started = time.Now()
 	s.mu.Unlock()
-	sweeper := &sweeper{Service: s}
+	sweeper, stopper := &sweeper{Service: s}, &stopper{s, map[volume.ID]bool{}}
 	for _, loop := range []struct {
 		wake signal
 		step func(context.Context) time.Duration
 	}{
 		{s.wakePrimaries, func(ctx context.Context) time.Duration { return s.startPrimaries(ctx, &running) }},
 		{s.wakeCopies, s.report},
-		{s.wakeSweep, s.stopSuperseded},
+		{s.wakeSweep, stopper.stopSuperseded},
 		{s.guards.wake, s.enforcePermits},
 		{nil, s.renewPermits},
 		{nil, s.listenForSigns},

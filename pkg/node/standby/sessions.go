@@ -10,8 +10,12 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/localpath-csi/localpath-csi/pkg/api/nodeapi"
+	"github.com/localpath-csi/localpath-csi/pkg/engine"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
+
+// An old copy of the volume leaves its name within this time, unless it is there to stay.
+const maxBusy = 3 * time.Minute
 
 // kept is what this node knows of a standby beside its record. It is under Service.mu.
 type kept struct {
@@ -21,7 +25,9 @@ type kept struct {
 	heard   time.Time // the last ping
 	ran     time.Time // the last other sign that the primary may be running
 	refusal error
-	session *session
+	// busySince is when the copy's name was first found taken.
+	busySince time.Time
+	session   *session
 }
 
 // session is the standby's end of one. Its pings end with its rounds.
@@ -127,10 +133,22 @@ func (s *session) endAndWait() {
 func (s *session) isOpen() bool { return s != nil && s.ctx.Err() == nil }
 
 func (s *Service) create(ctx context.Context, k *kept, source nodeapi.MoveSource) (volume.ID, error) {
-	v, err := s.Engine.CreateStandby(ctx, source.Volume, source.UsedBytes)
+	var v engine.Volume
+	var err error
+	if old := s.standbysByKey()[source.Volume.ID.Key()]; s.isPassedOver(old) {
+		err = s.TrashPassedOver(ctx, old)
+	}
+	if err == nil {
+		v, err = s.Engine.CreateStandby(ctx, source.Volume, source.UsedBytes)
+	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if k.refusal = err; errors.Is(err, volume.ErrBusy) || ctx.Err() != nil {
+	if !errors.Is(err, volume.ErrBusy) {
+		k.busySince = time.Time{}
+	} else if k.busySince.IsZero() {
+		k.busySince = time.Now()
+	}
+	if k.refusal = err; !k.busySince.IsZero() && time.Since(k.busySince) < maxBusy || ctx.Err() != nil {
 		k.refusal = nil
 	}
 	s.wakeCopies.send()

@@ -80,7 +80,8 @@ func (n *signs) take(heartbeat string, guarded []volume.ID, err error) (running 
 		return n.read.Sub(n.since) < 2*leaseInterval
 	}
 	if n.since.IsZero() || heartbeat != n.heartbeat {
-		running = !n.since.IsZero() && heartbeat != ""
+		// A Lease that has gone unseen may have been renewed before that.
+		running = !n.since.IsZero() && (heartbeat != "" || now.Sub(n.read) > leaseInterval)
 		n.heartbeat, n.since = heartbeat, now
 	}
 	n.read, n.guarded = now, guarded

@@ -13,12 +13,18 @@ import (
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
 
+type stopper struct {
+	*Service
+	replaced map[volume.ID]bool
+}
+
 // stopSuperseded takes out of service the volumes whose place a failover has taken while this node was away. Package
 // move then puts them in the trash. A kubelet that has yet to hear of it restarts containers, so this goes on for as
 // long as they are mounted.
-func (s *Service) stopSuperseded(ctx context.Context) time.Duration {
+func (s *stopper) stopSuperseded(ctx context.Context) time.Duration {
 	s.mu.Lock()
 	ids := slices.Collect(maps.Keys(s.superseded))
+	maps.DeleteFunc(s.replaced, func(id volume.ID, _ bool) bool { return !s.superseded[id] })
 	s.mu.Unlock()
 	delay := sweepEvery
 	if len(ids) == 0 {
@@ -32,7 +38,7 @@ func (s *Service) stopSuperseded(ctx context.Context) time.Duration {
 			continue
 		}
 		if err != nil || unmarked {
-			if named, failure := s.hasPV(ctx, id); named || failure != nil {
+			if !s.isReplaced(ctx, id) {
 				continue
 			}
 			err = s.Engine.Supersede(id)
@@ -45,10 +51,16 @@ func (s *Service) stopSuperseded(ctx context.Context) time.Duration {
 	return delay
 }
 
-// hasPV is true of a volume that a person has put back in service.
-func (s *Service) hasPV(ctx context.Context, id volume.ID) (bool, error) {
-	ctx, cancel := context.WithTimeout(ctx, 2*apiTimeout)
+// isReplaced is false of a volume that a person has put back in service. Without the API server the last answer holds.
+func (s *stopper) isReplaced(ctx context.Context, id volume.ID) bool {
+	timeout := 2 * apiTimeout
+	if s.replaced[id] {
+		timeout = time.Second
+	}
+	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	pv, err := pvinfo.Find(ctx, s.Volumes, id)
-	return pv != nil, err
+	if pv, err := pvinfo.Find(ctx, s.Volumes, id); err == nil {
+		s.replaced[id] = pv == nil
+	}
+	return s.replaced[id]
 }

@@ -3,6 +3,7 @@ package standby
 import (
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -117,7 +118,28 @@ func (s *sweeper) remedy(ctx context.Context, v engine.Volume) (func(volume.ID) 
 	if fate, err := s.fateOn(ctx, node, pvinfo.ID(pv)); fate != nodeapi.FateServed {
 		return nil, err
 	}
+	if s.isPassedOver(v) {
+		return func(volume.ID) error { return s.TrashPassedOver(ctx, v) }, nil
+	}
 	return s.Engine.TrashStandby, nil
+}
+
+// isPassedOver reports whether a standby is of a volume that has failed over to something else.
+func (s *Service) isPassedOver(v engine.Volume) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	held := generationOf(v)
+	return held != nil && v.State == volume.Standby && s.superseded[held.Source]
+}
+
+// Unclaimed lists the whole standbys that no PV has named since this driver started, as after the loss of a cluster.
+func (s *Service) Unclaimed() []engine.Volume {
+	standbys := s.Engine.Standbys()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return slices.DeleteFunc(standbys, func(v engine.Volume) bool {
+		return generationOf(v) == nil || v.State != volume.Standby || s.everHere[v.ID.Key()]
+	})
 }
 
 // remedyWithoutPV asks the primary, since a PV that is missing may have been lost.

@@ -1,16 +1,19 @@
 package mirror_test
 
 import (
+	"bytes"
 	"fmt"
 	"math/rand/v2"
 	"os"
 	"sync"
 	"testing"
+	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/localpath-csi/localpath-csi/pkg/tree/mirror"
 	"github.com/localpath-csi/localpath-csi/pkg/tree/rounds"
+	"github.com/localpath-csi/localpath-csi/pkg/tree/stream"
 	"github.com/localpath-csi/localpath-csi/tests/soak"
 	"github.com/localpath-csi/localpath-csi/tests/testenv"
 	"github.com/localpath-csi/localpath-csi/tests/treetest"
@@ -227,4 +230,28 @@ func TestAPausedPassKeepsALargeFileAsItWas(t *testing.T) {
 		}
 		l.wantCaughtUp()
 	}
+}
+
+func TestALargeFileThatIsBeingWrittenIsLeftToItsReflink(t *testing.T) {
+	l := newLink(t, treetest.OwnFilesystem(t, "xfs"), 0)
+	testenv.Must(t, os.WriteFile(l.Source+"/large", bytes.Repeat([]byte("old "), stream.MinReflinkBytes/4), 0o644))
+	l.connect()
+	l.round(mirror.Live)
+
+	r, before := l.begin(), len(l.tap.written)
+	testenv.Must(t, treetest.Overwrite(l.Source+"/large", bytes.Repeat([]byte("new "), 1<<18), 1<<20))
+	time.Sleep(2 * writeDelay)
+	mirror.SetWriteDelay(time.Minute) // so the write counts as under way
+	exact, err := r.Pass(t.Context(), mirror.Live)
+	mirror.SetWriteDelay(writeDelay)
+	if sent := len(l.tap.written) - before; exact || err != nil || sent > 1<<10 {
+		t.Fatalf("a pass beside the writer gives %t, %v, and sends %d bytes", exact, err, sent)
+	}
+	if !l.pass(r, mirror.Held) {
+		t.Fatal("the paused pass is not exact")
+	}
+	if sent := l.commit(r); sent > 3<<19 {
+		t.Errorf("the round has sent %d bytes for a change of 1 MiB", sent)
+	}
+	l.wantCaughtUp()
 }
