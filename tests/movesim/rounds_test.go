@@ -352,6 +352,8 @@ func (k keeper) trashStandby(v *stored) error {
 type round struct {
 	Records []int
 	Age     time.Duration
+	// The real commit has an age, so one that is held up makes its generation seem younger. That is not simulated.
+	Instant time.Time
 	Final   string
 }
 
@@ -396,7 +398,7 @@ func (k keeper) greet(ctx context.Context, ids []volume.ID, token string) (found
 }
 
 func (k keeper) commit(ctx context.Context, ids []volume.ID, token string, r round) error {
-	next := volume.Generation{ID: rand.Text(), Time: time.Now().Add(-r.Age), Token: token, Group: ids, Final: r.Final}
+	next := volume.Generation{ID: rand.Text(), Time: r.Instant, Token: token, Group: ids, Final: r.Final}
 	for i, id := range ids {
 		if err := k.change(id, func(v *stored) error {
 			next.Source = v.Source
@@ -417,15 +419,14 @@ func (k keeper) commit(ctx context.Context, ids []volume.ID, token string, r rou
 type roundSender struct {
 	keeper
 	group  []*volume.Volume
-	conn   *socket
+	conn   io.Writer
 	in     *json.Decoder
 	found  time.Time
 	broken error
 }
 
 func (k keeper) SendRounds(group []*volume.Volume, conn io.ReadWriteCloser) (engine.RoundSender, error) {
-	s := &roundSender{keeper: k, group: group, in: json.NewDecoder(conn)}
-	s.conn, _ = conn.(*socket)
+	s := &roundSender{keeper: k, group: group, conn: conn, in: json.NewDecoder(conn)}
 	var greeting round
 	err := s.in.Decode(&greeting)
 	if greeting.Age > 0 {
@@ -485,9 +486,7 @@ func (s *roundSender) send(ctx context.Context, final string, check func(*stored
 	}); err != nil {
 		return done, err
 	}
-	// A commit that a partition holds up would make its generation seem younger. That is not simulated.
-	s.conn.awaitLink(s.conn.node, s.conn.far.node)
-	r.Age = time.Since(done.Instant)
+	r.Instant = done.Instant
 	if s.broken = json.NewEncoder(s.conn).Encode(r); s.broken == nil {
 		s.broken = s.in.Decode(new(round))
 	}

@@ -420,6 +420,27 @@ func TestPodsStayStoppedIfTheirDiskReturnsWhileTheNodeIsCutOff(t *testing.T) {
 	})
 }
 
+func TestADriverThatStartsWithoutItsDiskOrTheClusterThawsNothing(t *testing.T) {
+	withStandby(t, "ab", auto, func(f *fleet) {
+		f.do(func() { f.isolate("a", 3*time.Minute); f.loseDisk("a", 2*time.Minute); f.kill("a", time.Minute) })
+		f.within(4*time.Minute, "the old copies in the trash", f.keptForEverOnA)
+	})
+}
+
+func TestADiskThatIsBackUnseenIsNotFailedOver(t *testing.T) {
+	for _, cutOff := range []time.Duration{0, 2 * time.Minute} {
+		withStandby(t, "abc", fenced, func(f *fleet) {
+			f.do(func() { f.loseDisk("a", 20*time.Second) })
+			time.Sleep(10 * time.Second)
+			f.do(func() { f.kill("a", 3*time.Minute) })
+			f.hears(volume.EventFailingOver)
+			f.do(func() { f.isolate("a", cutOff) })
+			f.recovers()
+			f.runsWithin(0, "a")
+		})
+	}
+}
+
 func TestASwitchOverLosesNothingAndTakesUnder5Seconds(t *testing.T) {
 	withStandby(t, "ab", auto, func(f *fleet) {
 		for _, way := range [][2]string{{"a", "b"}, {"b", "a"}} {

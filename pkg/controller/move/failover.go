@@ -74,6 +74,9 @@ func (s *step) checkFailover(ctx context.Context) (source *corev1.Node, ready bo
 		return nil, false, undof("node %s is no longer tainted out of service", s.status.From)
 	case (cause == v1alpha1.CauseSilent || cause == v1alpha1.CauseNotReady) && schedule.InService(source):
 		return nil, false, undof("node %s is ready again", s.status.From)
+	case cause == v1alpha1.CauseDiskLost && source != nil && !schedule.OutOfService(source) &&
+		!schedule.Ready(source) && !s.every(func(v v1alpha1.MoveVolume) bool { return s.source(v).Fenced }):
+		return nil, false, undof("node %s is not ready, and its pods may run if its disk is back", s.status.From)
 	}
 	if err := s.readDestination(); err != nil || s.stalled || !s.every(s.arrived) {
 		return source, false, err

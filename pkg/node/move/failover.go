@@ -3,6 +3,7 @@ package move
 import (
 	"context"
 	"errors"
+	"slices"
 	"sync"
 	"time"
 
@@ -48,6 +49,11 @@ type Failovers struct {
 
 // takeFailoverPhase is takePhase for a source that is there to hear of its failover.
 func (s *sender) takeFailoverPhase(ctx context.Context, m *v1alpha1.VolumeMove) (err error) {
+	if m.Status.Phase == v1alpha1.MoveFencing && m.Spec.Failover == v1alpha1.CauseDiskLost &&
+		!slices.ContainsFunc(m.Status.Volumes, func(v v1alpha1.MoveVolume) bool { return !s.InService(v.Source) }) {
+		s.report(func(r *v1alpha1.MoveReport) { r.Error, r.Permanent = "its disk is back", true })
+		return nil
+	}
 	done := v1alpha1.MoveReport{Done: m.Status.Phase}
 	switch m.Status.Phase {
 	case v1alpha1.MovePromoting:

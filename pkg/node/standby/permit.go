@@ -126,7 +126,8 @@ func (s *Service) apply() int {
 			promised = append(promised, id)
 		}
 	}
-	skip := all.leaving || all.started.IsZero()
+	// The last driver may have guarded a volume whose disk is offline now, of which only its PV tells.
+	skip := all.leaving || all.started.IsZero() || !all.applied && s.assigned == nil && len(permits) == 0
 	s.mu.Unlock()
 	if skip {
 		return len(ids)
