@@ -143,6 +143,44 @@ func TestSoakFailoverOfADeletedNodeRecreatesOneReplica(t *testing.T) {
 	soak.Survived(t, "the deletion of a replica's node", 1)
 }
 
+func TestSoakFailoverByHandWhenOnlyAStandbyIsLeft(t *testing.T) {
+	needLong(t)
+	s := parallel(t)
+	lost, left := s.AddNode(harness.NodeConfig{}), s.AddNode(harness.NodeConfig{})
+	s.CreateClaim("data", harness.SelectedNode(lost))
+	s.RunStatefulPod("app", harness.Mount("data"), harness.OnAny(lost, left))
+	s.Exec("app-0", "echo kept >/data/file")
+	kubectl(s, "--namespace", s.Namespace, "annotate", "pvc", "data", "localpath.csi/standby=5s")
+	equal(t, "the standby's node", s.WaitStandby("data").Node, left.Name)
+	v := s.WaitVolume("data")
+
+	// What a new cluster would have: the standby's node, and no object of the claim.
+	left.Kill()
+	lost.Kill()
+	kubectl(s, "patch", "pv", v.PV.Name, "--patch", `{"spec": {"persistentVolumeReclaimPolicy": "Retain"}}`)
+	kubectl(s, "--namespace", s.Namespace, "delete", "statefulset/app", "pod/app-0", "--force", "--ignore-not-found")
+	s.DeleteClaim("data")
+	kubectl(s, "delete", "pv/"+v.PV.Name, "node/"+lost.Name)
+	left.Boot()
+	left.WaitDriver()
+	s.Eventually("the node to list the claim", func() error {
+		if kubectl(s, "get", "localpathnode", left.Name, "--output=jsonpath={.status.keptData.claims}") == "" {
+			return errors.New("it lists none")
+		}
+		return nil
+	})
+
+	s.CreateClaim("data")
+	s.CreatePod("reader", harness.Mount("data"), harness.On(left))
+	s.WaitEvent("data", "ProvisioningFailed", "kubectl localpath recover")
+	said, hints, _ := s.PluginStreams("recover", "--dry-run", "--namespace", s.Namespace, "--node-timeout=30s")
+	contains(t, "recover", said+hints, left.Name+":"+v.Path)
+	localpath(s, "recover", left.Name+":"+v.Path, "--yes")
+	s.WaitRunning("reader")
+	equal(t, "the file", s.Exec("reader", "cat /data/file"), "kept")
+	soak.Survived(t, "the loss of a primary's node together with its PV and claim", 1)
+}
+
 // Each line of the list names a file by its sum. The newest four must be there, and none may differ from its name.
 const checkedWriter = `cd /data; touch list; rm -f new
 	for sum in $(tail -n 4 list) $(ls | grep -v list); do
