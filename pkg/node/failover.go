@@ -139,8 +139,9 @@ func (c *cluster) tellOfOldCopy(ctx context.Context, v engine.Volume) {
 	if claim, err := c.client.Claims(v.Claim.Namespace).Get(ctx, v.Claim.Name); err == nil {
 		about = kube.ClaimRef(claim.Namespace, claim.Name, claim.UID)
 	}
-	message := fmt.Sprintf("Node %s is back. What claim %s had there, with any writes that the failover lost, is in its "+
-		"trash until you purge it. To get it as a new claim: kubectl localpath trash restore %s %s-old -n %s",
+	message := fmt.Sprintf("Node %s is back. What claim %s had there, with any writes that the failover lost, "+
+		"is in its trash until you purge it. To get it as a new claim: "+
+		"kubectl localpath trash restore %s %s-old -n %s",
 		c.Name, v.Claim, v.ID, v.Claim.Name, v.Claim.Namespace)
 	if err := c.client.Raise(ctx, kube.NewWarning(about, volume.EventOldCopyKept, message, v.ID)); err != nil {
 		klog.ErrorS(err, "Cannot raise an event", "message", message)

@@ -123,7 +123,9 @@ func TestSoakFailoverOfADeletedNodeRecreatesOneReplica(t *testing.T) {
 		ObjectMeta: metav1.ObjectMeta{Name: "app"},
 		Spec: appsv1.StatefulSetSpec{
 			Replicas: new(int32(2)), Selector: &metav1.LabelSelector{MatchLabels: template.Labels},
-			Template:             corev1.PodTemplateSpec{ObjectMeta: metav1.ObjectMeta{Labels: template.Labels}, Spec: template.Spec},
+			Template: corev1.PodTemplateSpec{
+				ObjectMeta: metav1.ObjectMeta{Labels: template.Labels}, Spec: template.Spec,
+			},
 			VolumeClaimTemplates: []corev1.PersistentVolumeClaim{*harness.NewClaim("data")},
 		},
 	}, metav1.CreateOptions{})

@@ -62,7 +62,8 @@ func withEvicted(pods []corev1.Pod) []corev1.Pod {
 		}
 	}
 	for _, pod := range pointers(pods) {
-		if names := claims.Of(pod); schedule.Evicted(pod) && len(names) > 0 && !slices.ContainsFunc(names, func(n string) bool {
+		names := claims.Of(pod)
+		if schedule.Evicted(pod) && len(names) > 0 && !slices.ContainsFunc(names, func(n string) bool {
 			return wanted[volume.Claim{Namespace: pod.Namespace, Name: n}]
 		}) {
 			pod.DeletionTimestamp, pod.Status = nil, corev1.PodStatus{Phase: corev1.PodPending}
