@@ -74,11 +74,11 @@ func (k keeper) DeleteIncoming(id volume.ID) error {
 		delete(k.w.data, id)
 		return nil
 	})
-	return ignore(err, volume.ErrNotFound)
+	return ignoreGone(err)
 }
 
-func ignore(err, kind error) error {
-	if errors.Is(err, kind) {
+func ignoreGone(err error) error {
+	if errors.Is(err, volume.ErrNotFound) {
 		return nil
 	}
 	return err
@@ -314,7 +314,7 @@ func (k keeper) Demote(id volume.ID, keep string) error {
 }
 
 func (k keeper) DeleteStandby(id volume.ID) error {
-	return ignore(k.change(id, func(v *stored) error {
+	return ignoreGone(k.change(id, func(v *stored) error {
 		if v.State != volume.Standby || v.locked {
 			return volume.ErrBusy.Errorf("volume %s is busy", id)
 		}
@@ -322,19 +322,19 @@ func (k keeper) DeleteStandby(id volume.ID) error {
 			k.w.fail("%s erased a whole standby of %s", k.name, v.Name)
 		}
 		return nil
-	}), volume.ErrNotFound)
+	}))
 }
 
 func (k keeper) TrashStandby(id volume.ID) error {
-	return ignore(k.change(id, k.trashStandby), volume.ErrNotFound)
+	return ignoreGone(k.change(id, k.trashStandby))
 }
 
 func (k keeper) trashPassedOver(_ context.Context, old engine.Volume) error {
-	return ignore(k.change(old.ID, func(v *stored) error {
+	return ignoreGone(k.change(old.ID, func(v *stored) error {
 		err := k.trashStandby(v)
 		v.Spare = false
 		return err
-	}), volume.ErrNotFound)
+	}))
 }
 
 func (k keeper) trashStandby(v *stored) error {
