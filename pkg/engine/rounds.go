@@ -50,8 +50,8 @@ func (e *Engine) SendRounds(group []*volume.Volume, conn io.ReadWriteCloser) (Ro
 	for _, told := range group {
 		err := e.pool.With(told.ID, catalog.InService, func(store *pool.Store, record *volume.Volume) error {
 			v, memory := describe(store, record), e.memoryOf(store, told.ID)
-			if memory.Bytes = v.UsedBytes; v.Unmeasured {
-				memory.Bytes = v.Size
+			if memory.Bytes = max(memory.Bytes, v.UsedBytes); v.Unmeasured {
+				memory.Bytes = max(memory.Bytes, v.Size)
 			}
 			memories, s.stores = append(memories, memory), append(s.stores, store)
 			return nil

@@ -170,7 +170,8 @@ func describeLoss(s movestore.Summary, lossKnown bool) string {
 	if !lossKnown || slices.Contains(s.Contents, v1alpha1.ContentBackup) {
 		return text + ": later writes are lost."
 	}
-	return fmt.Sprintf("%s: the last %v of writes are lost.", text, time.Duration(s.LossSeconds)*time.Second)
+	return fmt.Sprintf("%s: the last %v of writes are lost, up to the node's last sign of life.", text,
+		time.Duration(s.LossSeconds)*time.Second)
 }
 
 // failoverReport is what the JSON of a move adds for a failover.

@@ -352,7 +352,7 @@ func (k keeper) trashStandby(v *stored) error {
 type round struct {
 	Records []int
 	Age     time.Duration
-	// The real commit has an age, so one that is held up makes its generation seem younger. That is not simulated.
+	// The real commit has an age, counted from the standby's last answer, so a delay only makes it seem older.
 	Instant time.Time
 	Final   string
 }

@@ -1,6 +1,7 @@
 package standby
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"time"
@@ -12,6 +13,8 @@ import (
 const (
 	// Pauses take at most this part of the time, and rounds at most half. The copy is then older than was asked for.
 	timePerPause = 110
+	// So much time of short pauses may make up for a long one.
+	maxCredit = 5 * time.Minute
 	// A round may take so much longer than the last without making the copy late.
 	margin = time.Second
 	// Rounds to one node take turns, unless that would make them late.
@@ -23,6 +26,7 @@ type pace struct {
 	instant   time.Time     // that the standby holds
 	took      time.Duration // by the last round that built on another
 	notBefore time.Time
+	paidUntil time.Time // when the pauses so far will have been their part of the time
 	failures  int
 }
 
@@ -56,7 +60,8 @@ func (p *pace) ended(start time.Time, round engine.Round, err error) {
 	default:
 		rest, p.failures = min(took, time.Minute)+margin<<min(p.failures, 6), p.failures+1
 	}
-	p.notBefore = time.Now().Add(max(min(rest, time.Hour), timePerPause*round.Paused-took))
+	p.paidUntil = latest(cmp.Or(p.paidUntil, start), start.Add(-maxCredit)).Add(timePerPause * round.Paused)
+	p.notBefore = latest(time.Now().Add(min(rest, time.Hour)), p.paidUntil)
 }
 
 func (s *Service) takeSlot(ctx context.Context, node string, patience time.Duration) (give func()) {

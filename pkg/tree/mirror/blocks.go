@@ -127,12 +127,15 @@ func (c *Content) EachChange(write func(data []byte, offset int64) error, zero t
 		}
 	}
 	now := make([]block, 0, len(old))
+	buffer := getChunk()
+	defer chunks.Put(buffer)
+	changed := run{data: buffer[:0:max(c.summer.blockBytes, 128<<10)], write: write}
 	err := c.summer.eachBlock(c, func(b block, data []byte) error {
 		now = append(now, b)
 		if skipTo(b.Offset); len(old) > 0 && old[0] == b {
 			return nil
 		}
-		return write(data, b.Offset)
+		return changed.add(data, b.Offset)
 	}, func(offset, length int64) error {
 		if skipTo(offset); c.base != nil && (len(old) == 0 || old[0].Offset >= offset+length) {
 			return nil
@@ -142,7 +145,36 @@ func (c *Content) EachChange(write func(data []byte, offset int64) error, zero t
 	if c.next != nil {
 		c.next.blocks = slices.Clip(now)
 	}
-	return err
+	if err != nil {
+		return err
+	}
+	return changed.flush()
+}
+
+// run joins blocks that follow each other into one write.
+type run struct {
+	data   []byte
+	offset int64
+	write  func(data []byte, offset int64) error
+}
+
+func (r *run) add(data []byte, offset int64) error {
+	if offset != r.offset+int64(len(r.data)) || len(r.data)+len(data) > cap(r.data) {
+		if err := r.flush(); err != nil {
+			return err
+		}
+		r.offset = offset
+	}
+	r.data = append(r.data, data...)
+	return nil
+}
+
+func (r *run) flush() error {
+	data := r.data
+	if r.data = r.data[:0]; len(data) == 0 {
+		return nil
+	}
+	return r.write(data, r.offset)
 }
 
 // Reflink keeps the file as it is now in a nameless file of a directory, until release. It gives nil if it cannot.

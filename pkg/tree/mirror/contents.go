@@ -17,8 +17,12 @@ import (
 	"github.com/localpath-csi/localpath-csi/pkg/tree"
 )
 
-// So many blocks take 24 MiB. A larger source gets larger blocks.
-const wantedBlocks = 1 << 20
+const (
+	// A database's page.
+	minBlockBytes = 8 << 10
+	// So many blocks take 24 MiB. A larger source gets larger blocks, and only a small one gets less than BlockBytes.
+	wantedBlocks, wantedSmallBlocks = 1 << 20, 1 << 18
+)
 
 // Recipe says how paths and blocks are summed. Its JSON is sent between nodes.
 type Recipe struct {
@@ -31,15 +35,24 @@ type Recipe struct {
 func NewRecipe(bytes int64) Recipe {
 	var random [24]byte
 	_, _ = rand.Read(random[:]) // documented never to fail
-	r := Recipe{Key: [16]byte(random[:]), Seed: binary.LittleEndian.Uint64(random[16:]), BlockBytes: BlockBytes}
-	for r.BlockBytes < ChunkBytes && bytes/r.BlockBytes > wantedBlocks {
-		r.BlockBytes *= 2
+	return Recipe{Key: [16]byte(random[:]), Seed: binary.LittleEndian.Uint64(random[16:]), BlockBytes: blockFor(bytes)}
+}
+
+func blockFor(bytes int64) int64 {
+	size := int64(minBlockBytes)
+	for size < BlockBytes && bytes/size > wantedSmallBlocks || size < ChunkBytes && bytes/size > wantedBlocks {
+		size *= 2
 	}
-	return r
+	return size
+}
+
+// Outgrown reports whether the blocks of a source of this size would take far more memory than is wanted.
+func (r Recipe) Outgrown(bytes int64) bool {
+	return r.BlockBytes < ChunkBytes && bytes/r.BlockBytes > 2*wantedBlocks
 }
 
 // Valid reports whether NewRecipe could have made r.
-func (r Recipe) Valid() bool { return r.BlockBytes >= BlockBytes && ChunkBytes%r.BlockBytes == 0 }
+func (r Recipe) Valid() bool { return r.BlockBytes >= minBlockBytes && ChunkBytes%r.BlockBytes == 0 }
 
 // Contents is what a destination is known to hold, down to the blocks of its large files. With it a pass asks the
 // destination nothing, so the pass can be recorded, and be applied later or never. It is a value that never changes.

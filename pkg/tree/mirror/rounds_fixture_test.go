@@ -15,6 +15,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/klauspost/compress/s2"
+
 	"github.com/localpath-csi/localpath-csi/pkg/host/linux"
 	"github.com/localpath-csi/localpath-csi/pkg/tree"
 	"github.com/localpath-csi/localpath-csi/pkg/tree/mirror"
@@ -50,7 +52,11 @@ func (s *standby) Read(use func(tree.Place) error) error            { return use
 func (s *standby) Write(ctx context.Context, _ bool, write func(tree.Place, mirror.Options) error) error {
 	defer time.Sleep(s.delay)
 	if passes, _ := filepath.Glob(s.journal.Path("pass-*")); s.stutter != nil && len(passes) > 0 {
-		pass, err := os.ReadFile(passes[0])
+		compressed, err := os.ReadFile(passes[0])
+		if err != nil {
+			return err
+		}
+		pass, err := io.ReadAll(s2.NewReader(bytes.NewReader(compressed)))
 		if err != nil {
 			return err
 		}

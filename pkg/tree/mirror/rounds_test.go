@@ -166,3 +166,17 @@ func TestAStandbyWhoseJournalCannotBeAppliedIsComparedAnew(t *testing.T) {
 		l.wantCaughtUp()
 	})
 }
+
+func TestWhatAPrimaryRemembersStaysSmallAsItsVolumeGrows(t *testing.T) {
+	const gibibyte = 1 << 30
+	for bytes, want := range map[int64]int64{
+		0: 8 << 10, 2 * gibibyte: 8 << 10, 20 * gibibyte: 32 << 10, 100 * gibibyte: 128 << 10, 1 << 50: 1 << 20,
+	} {
+		if r := mirror.NewRecipe(bytes); r.BlockBytes != want || !r.Valid() || r.Outgrown(2*bytes) {
+			t.Errorf("%d bytes get blocks of %d", bytes, r.BlockBytes)
+		}
+	}
+	if !mirror.NewRecipe(0).Outgrown(17 * gibibyte) {
+		t.Error("a volume that began empty keeps its small blocks")
+	}
+}

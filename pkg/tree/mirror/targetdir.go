@@ -120,7 +120,7 @@ func (d *TargetDir) OpenExisting(name string, a *Attrs) (*TargetFile, error) {
 	if err != nil || !tree.IsFile(&found) {
 		return nil, errors.Join(errors.New("the copy lacks a file that it was known to have"), err)
 	}
-	f := &TargetFile{target: d.target, Size: a.Size, OldSize: min(found.Size, a.Size)}
+	f := &TargetFile{target: d.target, Size: a.Size, OldSize: min(found.Size, a.Size), getsChanges: true}
 	if f.fd, err = unix.Openat(d.fd, name, openFlags, 0); err != nil {
 		return nil, err
 	}

@@ -28,6 +28,7 @@ type TargetFile struct {
 	target      *Target
 	fd          int
 	isImage     bool        // it keeps all its blocks, and any size beyond the source's
+	getsChanges bool        // only, and so needs no comparing
 	hasFullSize atomic.Bool // a write has reached Size
 }
 
@@ -144,7 +145,7 @@ func (f *TargetFile) compare(from *Content) error {
 
 // Patch writes those blocks of a chunk that the file does not hold.
 func (f *TargetFile) Patch(chunk []byte, offset int64) error {
-	if offset >= f.OldSize && !f.isImage {
+	if f.getsChanges || offset >= f.OldSize && !f.isImage {
 		return f.write(chunk, offset)
 	}
 	old := getChunk()

@@ -48,7 +48,6 @@ func passesOf(s Standby) ([]string, error) {
 // openJournal is what one round has written of a member.
 type openJournal struct {
 	passes  int
-	bytes   int64
 	reserve func(bytes int64, shared bool) error
 	end     func()
 }
@@ -62,21 +61,20 @@ func (j *openJournal) addPass(s Standby, from io.Reader) error {
 		if err != nil {
 			return err
 		}
-		written, err := io.CopyBuffer(reserving{file, j.reserve}, from, make([]byte, 256<<10))
-		j.bytes += written
+		_, err = io.CopyBuffer(reserving{file, j.reserve}, from, make([]byte, compressedBlock))
 		return cmp.Or(err, file.Sync(), file.Close())
 	})
 }
 
 // seal also asks for the room to apply the journal, since from then on there is no way back to the last generation.
-func (j *openJournal) seal(s Standby) error {
+func (j *openJournal) seal(s Standby, bytes int64) error {
 	if err := s.Journal().Sync(); err != nil {
 		return err
 	}
 	if s.Hard() {
 		return j.checkImageFits(s)
 	}
-	return j.reserve(j.bytes, false)
+	return j.reserve(max(bytes, 0), false)
 }
 
 // checkImageFits is for a primary whose image has grown, and whose record has yet to.
@@ -86,7 +84,7 @@ func (j *openJournal) checkImageFits(s Standby) error {
 		return err
 	}
 	defer file.Close()
-	size, err := stream.ImageBytes(file)
+	size, err := stream.ImageBytes(decompress(file))
 	if err != nil || size == 0 {
 		return err
 	}
@@ -165,7 +163,7 @@ func applyPass(ctx context.Context, s Standby, name string) error {
 		return err
 	}
 	defer file.Close()
-	whole := func() io.Reader { return io.NewSectionReader(file, 0, 1<<62) }
+	whole := func() io.Reader { return decompress(io.NewSectionReader(file, 0, 1<<62)) }
 	return s.Write(ctx, false, func(to tree.Place, options mirror.Options) error {
 		if err := stream.ReplayRemovals(ctx, whole(), to); err != nil {
 			return err

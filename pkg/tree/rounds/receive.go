@@ -102,7 +102,8 @@ func (r *Receiver) next(ctx context.Context) error {
 		return r.wire.write(kindEnd, 0, nil)
 	case h.Kind == kindAbort:
 		return r.settleAll(ctx)
-	case h.Kind == kindCommit && json.Unmarshal(data, &c) == nil && c.ID != "" && len(c.ID)+len(c.Final) < 1000:
+	case h.Kind == kindCommit && json.Unmarshal(data, &c) == nil && c.ID != "" && len(c.ID)+len(c.Final) < 1000 &&
+		len(c.Bytes) == len(r.Standbys):
 		return r.commit(ctx, c)
 	}
 	return errGarbled
@@ -129,7 +130,7 @@ func (r *Receiver) takePass(ctx context.Context, member int) (err error) {
 
 func applyAtOnce(ctx context.Context, s Standby, from io.Reader) error {
 	err := s.Write(ctx, true, func(to tree.Place, options mirror.Options) error {
-		if err := stream.Replay(ctx, from, to, options); err != nil {
+		if err := stream.Replay(ctx, decompress(from), to, options); err != nil {
 			return err
 		}
 		_, err := io.Copy(io.Discard, from)
@@ -152,7 +153,7 @@ func (r *Receiver) commit(ctx context.Context, c generation) error {
 	for i, s := range r.Standbys {
 		next.Group = append(next.Group, s.ID())
 		if journal := r.journals[i]; journal != nil {
-			if err := journal.seal(s); err != nil {
+			if err := journal.seal(s, c.Bytes[i]); err != nil {
 				return err
 			}
 		}

@@ -1,7 +1,6 @@
 package rounds
 
 import (
-	"cmp"
 	"context"
 	"crypto/rand"
 	"encoding/json"
@@ -12,6 +11,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/klauspost/compress/s2"
 	"golang.org/x/sys/unix"
 	"k8s.io/apimachinery/pkg/util/sets"
 
@@ -20,6 +20,8 @@ import (
 	"github.com/localpath-csi/localpath-csi/pkg/tree/mirror"
 	"github.com/localpath-csi/localpath-csi/pkg/tree/stream"
 )
+
+var errOutgrown = errors.New("the volume has grown much, so its standby is compared in larger blocks")
 
 // Memory is what a primary knows of one standby, from one connection to the next. One Sender uses it at a time.
 type Memory struct {
@@ -130,6 +132,8 @@ type Round struct {
 	began   time.Time         // the last pass
 	before  int64             // bytes on the wire
 
+	passBytes, sourceBytes []int64 // by member
+
 	mu   sync.Mutex
 	read []linux.FileID
 }
@@ -144,6 +148,7 @@ type spooled struct {
 // Begin starts a round.
 func (s *Sender) Begin(ctx context.Context, sources []Source) *Round {
 	r := &Round{Sender: s, ctx: ctx, sources: sources, before: s.wire.sent}
+	r.passBytes, r.sourceBytes = make([]int64, len(sources)), make([]int64, len(sources))
 	for _, m := range s.members {
 		r.sent = append(r.sent, m.held)
 	}
@@ -185,9 +190,27 @@ func (r *Round) Pass(ctx context.Context, mode mirror.Mode) (exact bool, _ error
 		if err != nil {
 			return false, err
 		}
-		exact = exact && result.Exact
+		exact, r.sourceBytes[i] = exact && result.Exact, result.Bytes
+	}
+	if mode == mirror.Live && !exact {
+		return false, r.flushForReflinks()
 	}
 	return exact, nil
+}
+
+// flushForReflinks writes out now what a reflink would have to in the pause.
+func (r *Round) flushForReflinks() error {
+	const quick, maxSyncs = 100 * time.Millisecond, 3
+	for _, source := range r.sources {
+		for syncs, slow := 0, source.canReflink(); slow && syncs < maxSyncs; syncs++ {
+			start := time.Now()
+			if err := source.From.Dir.SyncFilesystem(); err != nil {
+				return err
+			}
+			slow = time.Since(start) > quick
+		}
+	}
+	return nil
 }
 
 // PausesEarly is for the search for an instant.
@@ -206,28 +229,38 @@ func (r *Round) HasRead(_ context.Context, files []linux.FileID) (bool, error) {
 
 // passWriter announces a pass at its first byte, so one that has found no change costs the standby nothing.
 type passWriter struct {
-	wire   *wire
-	member int
-	began  bool
+	*Round
+	member     int
+	compressor *s2.Writer // nil until then
 }
 
 func (p *passWriter) Write(data []byte) (int, error) {
-	if !p.began {
-		p.began = true
+	if p.compressor == nil {
+		p.compressor = s2.NewWriter(dataWriter{p.wire}, s2.WriterConcurrency(1), s2.WriterBlockSize(compressedBlock))
 		if err := p.wire.write(kindPass, p.member, nil); err != nil {
 			return 0, err
 		}
 	}
-	return dataWriter{p.wire}.Write(data)
+	p.passBytes[p.member] += int64(len(data))
+	return p.compressor.Write(data)
+}
+
+func (p *passWriter) end() error {
+	if err := p.compressor.Close(); err != nil {
+		return err
+	}
+	return p.wire.write(kindEnd, p.member, nil)
 }
 
 func (r *Round) sendPass(ctx context.Context, i int, mode mirror.Mode, options mirror.Options) (mirror.Result, error) {
-	to := &passWriter{wire: r.wire, member: i}
+	to := &passWriter{Round: r, member: i}
 	recording := stream.NewRecording(ctx, to)
 	defer context.AfterFunc(ctx, func() { _ = r.wire.conn.Close() })()
 	contents, result, err := r.sent[i].Pass(ctx, r.sources[i].From, recording, mode, options)
-	if err == nil && (result.Changed > 0 || to.began) {
-		err = cmp.Or(recording.Finish(), r.wire.write(kindEnd, i, nil))
+	if err == nil && (result.Changed > 0 || to.compressor != nil) {
+		if err = recording.Finish(); err == nil {
+			err = to.end()
+		}
 	}
 	if err != nil {
 		return result, r.fail(err)
@@ -272,9 +305,12 @@ func (r *Round) Flush() error {
 		}
 	}
 	for _, s := range r.spooled {
-		_, err := io.CopyBuffer(&passWriter{wire: r.wire, member: s.member},
-			io.NewSectionReader(s.file, 0, 1<<62), make([]byte, 256<<10))
-		if err = cmp.Or(err, r.wire.write(kindEnd, s.member, nil)); err != nil {
+		to := &passWriter{Round: r, member: s.member}
+		_, err := io.CopyBuffer(to, io.NewSectionReader(s.file, 0, 1<<62), make([]byte, compressedBlock))
+		if err == nil {
+			err = to.end()
+		}
+		if err != nil {
 			return r.fail(err)
 		}
 		r.sent[s.member] = s.contents
@@ -292,11 +328,14 @@ func (r *Round) Commit(final string) (instant time.Time, sentBytes int64, _ erro
 	for i, m := range r.members {
 		m.memory.Contents[id] = r.sent[i]
 	}
-	if err := r.ask(kindCommit, generation{id, time.Since(r.began), final}); err != nil {
+	if err := r.ask(kindCommit, generation{id, time.Since(r.began), final, r.passBytes}); err != nil {
 		return instant, 0, err
 	}
 	for i, m := range r.members {
 		m.held, m.direct, m.memory.Contents = r.sent[i], false, map[string]mirror.Contents{id: r.sent[i]}
+		if m.held.Recipe.Outgrown(r.sourceBytes[i]) {
+			m.memory.Contents, m.memory.Bytes, r.broken = nil, r.sourceBytes[i], errOutgrown
+		}
 	}
 	return r.began, r.wire.sent - r.before, nil
 }

@@ -23,10 +23,13 @@ import (
 	"strings"
 	"time"
 	"unicode"
+
+	"github.com/klauspost/compress/s2"
 )
 
 const (
-	maxFrameBytes = 1 << 20
+	maxFrameBytes   = 1 << 20
+	compressedBlock = 256 << 10
 	// A standby whose disk hangs must not keep its primary from being deleted for ever.
 	maxStall = 10 * time.Minute
 )
@@ -37,7 +40,7 @@ type kind uint8
 const (
 	kindHave   kind = iota + 1 // from the standby, first: the JSON of a generation for each member
 	kindSurvey                 // the JSON of a mirror.Recipe; answered with data
-	kindPass                   // followed by data: a stream.Recording
+	kindPass                   // followed by data: a stream.Recording in the format S2, as a journal has it too
 	kindData
 	kindEnd    // of data; also the answer to kindReady and kindCommit
 	kindCommit // the JSON of a generation
@@ -64,6 +67,8 @@ type generation struct {
 	ID    string        `json:"id"`
 	Age   time.Duration `json:"age"` // so that the nodes' clocks need not agree
 	Final string        `json:"final,omitempty"`
+	// Bytes is for each member the size of the round's passes, before they were compressed.
+	Bytes []int64 `json:"bytes,omitempty"`
 }
 
 var errGarbled = errors.New("the stream of rounds is garbled: run the same release of the driver on both nodes")
@@ -175,6 +180,10 @@ func (d *dataReader) Read(p []byte) (int, error) {
 	n := copy(p, d.unread)
 	d.unread = d.unread[n:]
 	return n, nil
+}
+
+func decompress(pass io.Reader) io.Reader {
+	return s2.NewReader(pass, s2.ReaderMaxBlockSize(compressedBlock))
 }
 
 // reserving asks for room before each write.
