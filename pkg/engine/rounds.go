@@ -22,6 +22,9 @@ import (
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
 
+// About so much is summed in a second of a pause.
+const readInASecond = 2 << 30
+
 // Round is what one round has cost.
 type Round struct {
 	Instant   time.Time // with a monotonic reading
@@ -112,8 +115,9 @@ func (s *roundSender) begin(ctx context.Context, all []Captured) (*rounds.Round,
 		if s.stale != nil {
 			return nil, s.stale
 		}
-		sources = append(sources,
-			rounds.Source{From: c.From, MmapTimes: c.MmapTimes, Scratch: c.History, Reserve: c.Reserve})
+		sources = append(sources, rounds.Source{
+			From: c.From, MmapTimes: c.MmapTimes, Scratch: c.History, Reserve: c.Reserve, ReflinkFrom: readInASecond,
+		})
 	}
 	return s.sender.Begin(ctx, sources), nil
 }

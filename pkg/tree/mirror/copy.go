@@ -61,6 +61,7 @@ type pass struct {
 
 	inexact                 atomic.Bool
 	changed, bytes, entries atomic.Int64
+	changedBytes            atomic.Int64
 
 	linksMu sync.Mutex
 	links   map[linux.FileID]*firstLink
@@ -74,6 +75,7 @@ func (c *Copy) Pass(ctx context.Context, mode Mode) (Result, error) {
 	}
 	return Result{
 		Exact: !p.inexact.Load(), Changed: p.changed.Load(), Bytes: p.bytes.Load(), Entries: p.entries.Load(),
+		ChangedBytes: p.changedBytes.Load(),
 	}, nil
 }
 
@@ -170,6 +172,7 @@ func (p *pass) copyImage() error {
 }
 
 func (p *pass) content(key pathKey, fd int, s *unix.Stat_t) *Content {
+	p.changedBytes.Add(min(s.Size, s.Blocks*512))
 	c := &Content{Size: s.Size, ctx: p.ctx, fd: fd, progress: p.options.Progress}
 	if p.ledger.summer != nil {
 		c.delta = p.ledger.deltaOf(key, s)

@@ -60,6 +60,8 @@ type Result struct {
 	Exact bool
 	// Changed counts the entries that the pass had to copy or compare.
 	Changed int64
+	// ChangedBytes is the size of the files among them.
+	ChangedBytes int64
 	// Bytes and Entries are of the whole source: file data without holes, and hard links once.
 	Bytes, Entries int64
 }

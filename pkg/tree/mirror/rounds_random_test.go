@@ -255,3 +255,28 @@ func TestALargeFileThatIsBeingWrittenIsLeftToItsReflink(t *testing.T) {
 	}
 	l.wantCaughtUp()
 }
+
+func TestReflinksAreUsedOnlyWhileMuchIsBusy(t *testing.T) {
+	l := newLink(t, treetest.OwnFilesystem(t, "xfs"), 0)
+	testenv.Must(t, os.WriteFile(l.Source+"/large", make([]byte, stream.MinReflinkBytes), 0o644))
+	l.connect()
+	l.round(mirror.Live)
+	// A pause goes by the one before it.
+	for i, step := range []struct{ busy, reflinked bool }{{true, false}, {true, true}, {false, false}, {true, false}} {
+		if step.busy {
+			testenv.Must(t, treetest.Overwrite(l.Source+"/large", []byte{byte(i + 1)}, 0))
+		} else {
+			l.round(mirror.Live)
+		}
+		reflinked := false
+		r := l.sender.Begin(t.Context(), []rounds.Source{{
+			From: l.From, Scratch: l.journal, ReflinkFrom: stream.MinReflinkBytes,
+			Reserve: func(_ int64, shared bool) error { reflinked = reflinked || shared; return nil },
+		}})
+		l.pass(r, mirror.Held)
+		if l.commit(r); reflinked != step.reflinked {
+			t.Errorf("in round %d the file is reflinked: %t", i, reflinked)
+		}
+	}
+	l.wantCaughtUp()
+}

@@ -44,6 +44,9 @@ type member struct {
 	memory *Memory
 	held   mirror.Contents // by the standby's data
 	direct bool            // it has no generation, so each pass changes that
+
+	busyBytes int64 // of the files that the last paused pass had to take
+	tooSlow   bool  // for a pause, at some time
 }
 
 // Connect finds out what the standbys hold. Closing the connection ends any call.
@@ -69,7 +72,7 @@ func Connect(conn io.ReadWriteCloser, memories []*Memory) (*Sender, error) {
 				return nil, err
 			}
 		}
-		m := &member{memory: memory, held: held, direct: generations[i].ID == ""}
+		m := &member{memory: memory, held: held, direct: generations[i].ID == "", busyBytes: memory.Bytes}
 		if memory.Contents = map[string]mirror.Contents{}; !m.direct {
 			memory.Contents[generations[i].ID] = held
 		}
@@ -109,12 +112,8 @@ type Source struct {
 	// Scratch takes what a paused pass finds, so that no pause waits for the network. Reserve comes before a write.
 	Scratch *linux.Dir
 	Reserve func(bytes int64, shared bool) error
-}
-
-func (s Source) canReflink() bool {
-	from, fromErr := s.From.Dir.Stat("")
-	scratch, scratchErr := s.Scratch.Stat("")
-	return fromErr == nil && scratchErr == nil && from.Device == scratch.Device && s.Scratch.CanClone()
+	// ReflinkFrom is how much a pause must have to read before reflinks are used. They slow the writes that follow.
+	ReflinkFrom int64
 }
 
 // A Round makes passes, and ends with Commit or Abort. Flush comes before Commit, while its sources are open.
@@ -179,7 +178,7 @@ func (r *Round) Pass(ctx context.Context, mode mirror.Mode) (exact bool, _ error
 		}
 		if mode != mirror.Live {
 			options.OnRead = r.noteRead
-		} else if source.canReflink() { // the pause will take them at once, however large they are
+		} else if r.reflinks(i) { // the pause will take them at once, however large they are
 			options.PostponeFrom = stream.MinReflinkBytes
 		}
 		pass := r.sendPass
@@ -196,21 +195,6 @@ func (r *Round) Pass(ctx context.Context, mode mirror.Mode) (exact bool, _ error
 		return false, r.flushForReflinks()
 	}
 	return exact, nil
-}
-
-// flushForReflinks writes out now what a reflink would have to in the pause.
-func (r *Round) flushForReflinks() error {
-	const quick, maxSyncs = 100 * time.Millisecond, 3
-	for _, source := range r.sources {
-		for syncs, slow := 0, source.canReflink(); slow && syncs < maxSyncs; syncs++ {
-			start := time.Now()
-			if err := source.From.Dir.SyncFilesystem(); err != nil {
-				return err
-			}
-			slow = time.Since(start) > quick
-		}
-	}
-	return nil
 }
 
 // PausesEarly is for the search for an instant.
@@ -278,12 +262,19 @@ func (r *Round) spoolPass(ctx context.Context, i int, mode mirror.Mode, options 
 	r.spooled = append(r.spooled, spooled{member: i, file: file})
 	s := &r.spooled[len(r.spooled)-1]
 	s.recording = stream.NewRecording(r.ctx, reserving{file, source.Reserve})
-	s.recording.ReflinkIn, s.recording.Reserve = source.Scratch, source.Reserve
+	if r.reflinks(i) {
+		s.recording.ReflinkIn, s.recording.Reserve = source.Scratch, source.Reserve
+	}
 	if err := unix.Unlinkat(source.Scratch.Fd(), "spool", 0); err != nil {
 		return mirror.Result{}, err
 	}
 	var result mirror.Result
 	s.contents, result, err = r.sent[i].Pass(ctx, source.From, s.recording, mode, options)
+	if m := r.members[i]; err == nil {
+		m.busyBytes = result.ChangedBytes
+	} else {
+		m.tooSlow = true
+	}
 	return result, err
 }
 
