@@ -53,7 +53,7 @@ func TestBadClassIsExplainedOnTheClaim(t *testing.T) {
 		words  []string
 	}{
 		"unknown parameter": {
-			harness.Parameters(map[string]string{"moed": "0770"}), []string{`"moed"`, "mode, nodePath"},
+			harness.Parameters(map[string]string{"moed": "0770"}), []string{`"moed"`, " mode,", " nodePath,"},
 		},
 		"malformed parameter":  {harness.Parameters(map[string]string{"mode": "rwx"}), []string{`"rwx"`, "octal"}},
 		"unknown mount option": {mountOptions("nosuch"), []string{`"nosuch"`, "noatime"}},
