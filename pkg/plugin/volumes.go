@@ -137,14 +137,7 @@ func standbyCell(s *nodeapi.Standby) string {
 	case !inventory.IsWhole(s):
 		return s.Node + ",unprotected"
 	}
-	cell := s.Node + "," + standbyAge(s)
-	switch {
-	case s.Problem != "":
-		return cell + ",failing"
-	case s.Late:
-		return cell + ",late"
-	}
-	return cell
+	return withHealth(s.Node+","+standbyAge(s), s.Problem, s.Late)
 }
 
 func standbyAge(s *nodeapi.Standby) string {
@@ -172,13 +165,17 @@ func lastGood(s *nodeapi.Scheduled) string {
 	if !s.Last.IsZero() {
 		last = age(s.Last)
 	}
+	return withHealth(last, s.Problem, s.Late)
+}
+
+func withHealth(cell, problem string, late bool) string {
 	switch {
-	case s.Problem != "":
-		return last + ",failing"
-	case s.Late:
-		return last + ",late"
+	case problem != "":
+		return cell + ",failing"
+	case late:
+		return cell + ",late"
 	}
-	return last
+	return cell
 }
 
 func (a *app) listOrphans(ctx context.Context) error {
