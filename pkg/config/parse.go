@@ -49,21 +49,42 @@ func Parse(data []byte) (config *Config, warnings []string, err error) {
 	if warnings, err = checkKeys(text); err != nil {
 		return nil, nil, err
 	}
-	if f.NodePathMap == nil && len(f.StorageClassConfigs) == 0 {
-		return nil, nil, errors.New(strings.Join(append(warnings, "it has no nodePathMap: add one"), "; "))
+	if f.isEmpty() && len(f.StorageClassConfigs) == 0 {
+		return nil, nil, errors.New(strings.Join(append(warnings,
+			"it has no nodePathMap or sharedFileSystemPath: add one"), "; "))
 	}
 	if config, err = f.config(); err != nil {
 		return nil, nil, err
 	}
+	if err := config.checkShares(); err != nil {
+		return nil, nil, err
+	}
 	return config, append(warnings, config.impossibleNodes()...), nil
+}
+
+// checkShares keeps a share's volumes and a disk's, or two shares', from lying in one another.
+func (c *Config) checkShares() error {
+	shares := c.Shares()
+	for i, share := range shares {
+		others := slices.Clone(shares[:i])
+		for _, e := range c.entries() {
+			others = slices.Concat(others, slices.Concat(slices.Collect(maps.Values(e.nodes))...))
+		}
+		for _, other := range others {
+			if strings.HasPrefix(share+"/", other+"/") || strings.HasPrefix(other, share+"/") {
+				return fmt.Errorf("sharedFileSystemPath %q overlaps path %q: give each a folder of its own", share, other)
+			}
+		}
+	}
+	return nil
 }
 
 var nodeName = regexp.MustCompile(`^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$`)
 
 // impossibleNodes warns of entries that can match no Node, whose nodes would quietly get the default paths.
 func (c *Config) impossibleNodes() (warnings []string) {
-	for _, entry := range append(slices.Collect(maps.Values(c.byClass)), c.shared) {
-		for node := range entry {
+	for _, e := range c.entries() {
+		for node := range e.nodes {
 			if node != anyNode && !nodeName.MatchString(node) {
 				warnings = append(warnings, fmt.Sprintf("no Node can be named %.80q: "+
 					"write it as `kubectl get nodes` does, or as %s", node, anyNode))
@@ -107,12 +128,6 @@ func decode(data []byte) (f file, text []byte, err error) {
 }
 
 func (f *file) unsupported() error {
-	for _, entry := range append(slices.Collect(maps.Values(f.StorageClassConfigs)), f.classEntry) {
-		if entry.SharedFileSystemPath != "" {
-			return errors.New("sharedFileSystemPath is not supported: ReadWriteMany claims bind on one node; " +
-				"across nodes use csi-driver-nfs")
-		}
-	}
 	for name, command := range map[string]string{"setupCommand": f.SetupCommand, "teardownCommand": f.TeardownCommand} {
 		if command != "" {
 			return fmt.Errorf("%s is not supported: use the class's mode, uid, gid, sizeLimit or keepDeletedFor", name)
@@ -122,25 +137,43 @@ func (f *file) unsupported() error {
 }
 
 func (f *file) config() (config *Config, err error) {
-	config = &Config{byClass: map[string]nodePaths{}}
+	config = &Config{byClass: map[string]*entry{}}
 	if config.memory, err = CleanPaths(f.MemoryDisks); err != nil {
 		return nil, fmt.Errorf("memoryDisks: %w", err)
 	}
-	if f.NodePathMap != nil {
-		if config.shared, err = f.nodePaths(); err != nil {
+	if !f.isEmpty() {
+		if config.top, err = f.entry(); err != nil {
 			return nil, err
 		}
 	}
 	for _, class := range slices.Sorted(maps.Keys(f.StorageClassConfigs)) {
-		if config.byClass[class], err = f.StorageClassConfigs[class].nodePaths(); err != nil {
+		if config.byClass[class], err = f.StorageClassConfigs[class].entry(); err != nil {
 			return nil, fmt.Errorf("class %q: %w", class, err)
 		}
 	}
 	return config, nil
 }
 
-func (e classEntry) nodePaths() (nodePaths, error) {
-	nodes := nodePaths{}
+func (e classEntry) isEmpty() bool { return e.NodePathMap == nil && e.SharedFileSystemPath == "" }
+
+func (e classEntry) entry() (*entry, error) {
+	switch {
+	case e.SharedFileSystemPath == "":
+		nodes, err := e.nodePaths()
+		return &entry{nodes: nodes}, err
+	case len(e.NodePathMap) > 0:
+		return nil, errors.New("nodePathMap and sharedFileSystemPath are both given: keep one, " +
+			"and give the other an entry of its own in storageClassConfigs")
+	}
+	cleaned, err := CleanPaths([]string{e.SharedFileSystemPath})
+	if err != nil {
+		return nil, fmt.Errorf("sharedFileSystemPath: %w", err)
+	}
+	return &entry{share: cleaned[0]}, nil
+}
+
+func (e classEntry) nodePaths() (map[string][]string, error) {
+	nodes := map[string][]string{}
 	for i, entry := range e.NodePathMap {
 		// No node's name has a space, so trimming can only fix a typo.
 		node := strings.TrimSpace(entry.Node)

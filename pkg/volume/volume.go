@@ -50,11 +50,13 @@ func (s State) InService() bool { return s == Ready || s == Fenced }
 // Backend names a way to keep a volume's data.
 type Backend string
 
-// Dir has a soft size, and the others a hard one.
+// Dir and Shared have a soft size, and the others a hard one.
 const (
 	Dir   Backend = "dir"   // a plain directory
 	Quota Backend = "quota" // a directory under a project quota
 	Image Backend = "image" // a file on a loop device
+
+	Shared Backend = "shared" // a directory on a filesystem that every node has mounted
 )
 
 // Volume is what a disk records of one volume or snapshot. Its JSON is a stored format: add fields, never change them.
@@ -160,7 +162,7 @@ func (v *Volume) Expires() time.Time {
 }
 
 // Hard reports whether the volume's size is reserved and enforced.
-func (v *Volume) Hard() bool { return v.Backend != Dir && !v.Snapshot }
+func (v *Volume) Hard() bool { return v.Backend != Dir && v.Backend != Shared && !v.Snapshot }
 
 // CheckMode refuses to use a raw device as a filesystem, or a filesystem as a raw device.
 func (v *Volume) CheckMode(block bool) error {

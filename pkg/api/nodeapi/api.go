@@ -126,11 +126,13 @@ type Adoption struct {
 	Archive bool `json:"archive,omitempty"`
 	// IgnoreFSGroup is set for a hostPath PV.
 	IgnoreFSGroup bool `json:"ignoreFSGroup,omitempty"`
-	DryRun        bool `json:"dryRun,omitempty"`
+	// Shared says that one of the Bases is a share, which must be in the driver's configuration but for a dry run.
+	Shared bool `json:"shared,omitempty"`
+	DryRun bool `json:"dryRun,omitempty"`
 }
 
 // AdoptionRevision rises with each field of Adoption that a node must not pass over.
-const AdoptionRevision = 1
+const AdoptionRevision = 2
 
 // Adopted answers an Adoption.
 type Adopted struct {
