@@ -1731,8 +1731,11 @@ spec:
       expression: variables.resource == 'persistentvolumes'
     - name: ownPV
       expression: variables.isPV && variables.new.spec.?csi.?driver.orValue('') == 'localpath.csi'
-    - name: hostPath
-      expression: variables.new.spec.?hostPath.?path.orValue(variables.new.spec.?local.?path.orValue(''))
+    # Where a PV that can be adopted has its files.
+    - name: location
+      expression: >-
+        variables.new.spec.?nfs.hasValue() ? variables.new.spec.nfs.server + ':' + variables.new.spec.nfs.path :
+        variables.new.spec.?hostPath.?path.orValue(variables.new.spec.?local.?path.orValue(''))
     - name: claimUID
       expression: variables.new.spec.?claimRef.?uid.orValue('')
     - name: scaleDown
@@ -1750,16 +1753,16 @@ spec:
         key == variables.scaleDown && (key in variables.newAnnotations ?
         variables.newAnnotations[key] == 'true' && !(key in variables.oldAnnotations) :
         'localpath.csi/keeps-node' in variables.oldAnnotations))
-    - message: the controller may write only PVs of localpath.csi, and the hostPath and local ones that it adopts
+    - message: the controller may write only PVs of localpath.csi, and the hostPath, local and nfs ones that it adopts
       reason: Forbidden
-      expression: "!variables.isPV || variables.ownPV || variables.hostPath != ''"
+      expression: "!variables.isPV || variables.ownPV || variables.location != ''"
     # The command makes a ClusterRole with these names for as long as the undo takes.
-    - message: the controller may create a hostPath or local PV only as `kubectl localpath adopt --undo` has granted it, so run that again
+    - message: the controller may create a hostPath, local or nfs PV only as `kubectl localpath adopt --undo` has granted it, so run that again
       reason: Forbidden
       expression: >-
         !variables.isPV || variables.ownPV || request.operation != 'CREATE' ||
         authorizer.group('localpath.csi').resource('handbacks')
-        .name(variables.new.metadata.name + ':' + variables.claimUID + ':' + variables.hostPath).check('create').allowed()
+        .name(variables.new.metadata.name + ':' + variables.claimUID + ':' + variables.location).check('create').allowed()
     # Or it would remove a PV that it cannot make again. The finalizer comes before the first change to the PV.
     - message: the controller may go on with an undo only as `kubectl localpath adopt --undo` has granted it, so run that again
       reason: Forbidden
@@ -1938,10 +1941,12 @@ spec:
       reason: Forbidden
       expression: >-
         variables.resource != 'persistentvolumes' || variables.new.spec.?csi.?driver.orValue('') == 'localpath.csi'
-    - message: a node plugin may create a PV only for its own node
+    # The ids of a share's volumes begin thus: see pkg/volume/shared.go.
+    - message: a node plugin may create a PV only for its own node, or a shared one for no node
       reason: Forbidden
       expression: >-
         variables.resource != 'persistentvolumes' || request.operation != 'CREATE' ||
+        !has(variables.new.spec.nodeAffinity) && variables.new.spec.?csi.?volumeHandle.orValue('').startsWith('5ba2ed00') ||
         size(variables.pins) > 0 && variables.pins.all(rules, rules.exists(rule, rule.values.all(value, value.matches(variables.ownValue))))
     # An id is DISK-NONCE-NAME. With another volume's id, a clone of the claim would get that volume's data.
     - message: a node plugin may create a PV only for a volume that is named after the claim
@@ -1957,7 +1962,7 @@ spec:
         variables.resource != 'persistentvolumes' || request.operation != 'CREATE' ||
         !variables.new.spec.?csi.?nodePublishSecretRef.hasValue() && !variables.new.spec.?csi.?nodeStageSecretRef.hasValue() &&
         !variables.new.spec.?csi.?nodeExpandSecretRef.hasValue() && !variables.newAnnotations.exists(key, key.startsWith('localpath.csi/'))
-    # A static PV that names no node is deleted by the one that has its volume.
+    # A PV that names no node is shared or static, and is deleted by a node that has its volume.
     - message: a node plugin may delete only the PVs of its own node
       reason: Forbidden
       expression: >-

@@ -27,7 +27,8 @@ func TestTheControllerWritesOnlyPVsOfItsJob(t *testing.T) {
 	s := parallel(t)
 	controller, pvs := s.As(asController), apiObject{s: s, resource: pvResource}
 	const source = `csi: {driver: localpath.csi, volumeHandle: ` + decoyID + `decoy}`
-	const hostPath, nfs = `hostPath: {path: /var/lib/decoy}`, `nfs: {server: decoy.invalid, path: /}`
+	const hostPath, nfs = `hostPath: {path: /var/lib/decoy}`, `nfs: {server: decoy.invalid, path: /decoy}`
+	const otherDriver = `csi: {driver: decoy.example, volumeHandle: decoy}`
 	// No provisioner acts on these, since none has that name.
 	text := func(name, policy, source string) string {
 		return fmt.Sprintf(`{apiVersion: v1, kind: PersistentVolume,
@@ -41,19 +42,20 @@ func TestTheControllerWritesOnlyPVsOfItsJob(t *testing.T) {
 		return pv
 	}
 	ours, erasing := released("ours", "Retain", source), released("erasing", "Delete", source)
-	adoptable, foreign := released("adoptable", "Retain", hostPath), released("foreign", "Retain", nfs)
+	adoptable, foreign := released("adoptable", "Retain", hostPath), released("foreign", "Retain", otherDriver)
 
 	// What `adopt --undo` grants.
 	s.Must(s.Apply(fmt.Sprintf(`{"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "ClusterRole",
 		"metadata": {"name": %q}, "rules": [{"apiGroups": ["localpath.csi"], "verbs": ["create"],
-		"resources": ["handbacks"], "resourceNames": ["%[1]s-granted:gone:/var/lib/decoy"]}]}`, s.Namespace)))
+		"resources": ["handbacks"], "resourceNames": ["%[1]s-granted:gone:/var/lib/decoy",
+		"%[1]s-granted:gone:decoy.invalid:/decoy"]}]}`, s.Namespace)))
 	kubectl(s, "create", "clusterrolebinding", s.Namespace, "--clusterrole", s.Namespace, "--user",
 		asController.UserName)
 	s.Cleanup(func() { kubectl(s, "delete", "clusterrole,clusterrolebinding", s.Namespace) })
 	granted := text("granted", "Retain", hostPath)
 	s.Eventually("the grant to count", pvs.create(controller, granted))
 
-	const onlyGranted, onlyOwn, erases = "adopt --undo", "hostPath and local", "erased"
+	const onlyGranted, onlyOwn, erases = "adopt --undo", "hostPath, local and nfs", "erased"
 	creates := func(policy, source string) dryRun { return pvs.create(controller, text("new", policy, source)) }
 	grantedBut := func(old, changed string) twins {
 		other := strings.Replace(granted, old, changed, 1)
@@ -70,9 +72,14 @@ func TestTheControllerWritesOnlyPVsOfItsJob(t *testing.T) {
 		"a hostPath PV":            {moves, creates("Retain", hostPath), onlyGranted},
 		"another path":             grantedBut("/var/lib/decoy", "/var/lib/other-decoy"),
 		"another claim's hostPath": grantedBut("uid: gone", "uid: other"),
-		"a foreign PV":             {moves, creates("Retain", nfs), onlyOwn},
-		"a PV with a Secret":       {moves, creates("Retain", secret), "Secret"},
-		"a new PV that erases":     {moves, creates("Delete", source), erases},
+		"a foreign PV":             {moves, creates("Retain", otherDriver), onlyOwn},
+		"an nfs PV":                {moves, creates("Retain", nfs), onlyGranted},
+		"another server": {
+			pvs.create(controller, text("granted", "Retain", nfs)),
+			pvs.create(controller, text("granted", "Retain", strings.Replace(nfs, "decoy.", "other.", 1))), onlyGranted,
+		},
+		"a PV with a Secret":   {moves, creates("Retain", secret), "Secret"},
+		"a new PV that erases": {moves, creates("Delete", source), erases},
 		"erasing a released PV": {
 			holds, ours.patch(controller, `spec: {persistentVolumeReclaimPolicy: Delete}`), erases,
 		},

@@ -130,20 +130,28 @@ func TestANodeMakesOnlyPVsOfItsOwnNewVolumes(t *testing.T) {
 	secret := func(field string) twins {
 		return but("csi: {", "csi: {"+field+": {namespace: decoy, name: decoy}, ", "node Secret")
 	}
+	sharedID := string(volume.SharedID(volume.NewShareID(), "pvc-decoy"))
+	shared := strings.NewReplacer(decoyID+"pvc-decoy", sharedID, ", "+affinity, "").Replace(genuine)
+	sharedBut := func(old, changed, words string) twins {
+		return twins{pvs.create(own, shared), pvs.create(own, strings.Replace(shared, old, changed, 1)), words}
+	}
+	elsewhere := strings.Replace(affinity, term(nodes[0]), term(nodes[1]), 1)
 	checkTwins(t, s, map[string]twins{
-		"a hostPath":          but(source, `hostPath: {path: /var/lib/decoy}`, "only PVs of the driver"),
-		"another driver":      but("driver: localpath.csi", "driver: decoy.example", "only PVs of the driver"),
-		"another node":        but(term(nodes[0]), term(nodes[1]), "only for its own node"),
-		"a second term":       but(term(nodes[0]), term(nodes[0])+", "+term(nodes[1]), "only for its own node"),
-		"a second value":      but("values: [", "values: [decoy, ", "only for its own node"),
-		"every other node":    but("operator: In", "operator: NotIn", "only for its own node"),
-		"no node":             but(", "+affinity, "", "only for its own node"),
-		"another volume's id": but(decoyID+"pvc-decoy", decoyID+"pvc-other", "named after the claim"),
-		"another claim":       but("uid: decoy", "uid: other", "named after the claim"),
-		"any claim":           but(", uid: decoy", "", "named after the claim"),
-		"a Secret to publish": secret("nodePublishSecretRef"),
-		"a Secret to stage":   secret("nodeStageSecretRef"),
-		"a Secret to grow":    secret("nodeExpandSecretRef"),
+		"a shared one elsewhere": sharedBut("csi: {", elsewhere+", csi: {", "only for its own node"),
+		"another shared volume":  sharedBut(sharedID, sharedID+"x", "named after the claim"),
+		"a hostPath":             but(source, `hostPath: {path: /var/lib/decoy}`, "only PVs of the driver"),
+		"another driver":         but("driver: localpath.csi", "driver: decoy.example", "only PVs of the driver"),
+		"another node":           but(term(nodes[0]), term(nodes[1]), "only for its own node"),
+		"a second term":          but(term(nodes[0]), term(nodes[0])+", "+term(nodes[1]), "only for its own node"),
+		"a second value":         but("values: [", "values: [decoy, ", "only for its own node"),
+		"every other node":       but("operator: In", "operator: NotIn", "only for its own node"),
+		"no node":                but(", "+affinity, "", "only for its own node"),
+		"another volume's id":    but(decoyID+"pvc-decoy", decoyID+"pvc-other", "named after the claim"),
+		"another claim":          but("uid: decoy", "uid: other", "named after the claim"),
+		"any claim":              but(", uid: decoy", "", "named after the claim"),
+		"a Secret to publish":    secret("nodePublishSecretRef"),
+		"a Secret to stage":      secret("nodeStageSecretRef"),
+		"a Secret to grow":       secret("nodeExpandSecretRef"),
 		"the result of a move": but("annotations: {", "annotations: {localpath.csi/moved-from: decoy, ",
 			"an annotation of localpath.csi"),
 	})

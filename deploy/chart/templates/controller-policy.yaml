@@ -59,8 +59,11 @@ spec:
       expression: variables.resource == 'persistentvolumes'
     - name: ownPV
       expression: variables.isPV && variables.new.spec.?csi.?driver.orValue('') == 'localpath.csi'
-    - name: hostPath
-      expression: variables.new.spec.?hostPath.?path.orValue(variables.new.spec.?local.?path.orValue(''))
+    # Where a PV that can be adopted has its files.
+    - name: location
+      expression: >-
+        variables.new.spec.?nfs.hasValue() ? variables.new.spec.nfs.server + ':' + variables.new.spec.nfs.path :
+        variables.new.spec.?hostPath.?path.orValue(variables.new.spec.?local.?path.orValue(''))
     - name: claimUID
       expression: variables.new.spec.?claimRef.?uid.orValue('')
     - name: scaleDown
@@ -78,16 +81,16 @@ spec:
         key == variables.scaleDown && (key in variables.newAnnotations ?
         variables.newAnnotations[key] == 'true' && !(key in variables.oldAnnotations) :
         'localpath.csi/keeps-node' in variables.oldAnnotations))
-    - message: the controller may write only PVs of localpath.csi, and the hostPath and local ones that it adopts
+    - message: the controller may write only PVs of localpath.csi, and the hostPath, local and nfs ones that it adopts
       reason: Forbidden
-      expression: "!variables.isPV || variables.ownPV || variables.hostPath != ''"
+      expression: "!variables.isPV || variables.ownPV || variables.location != ''"
     # The command makes a ClusterRole with these names for as long as the undo takes.
-    - message: the controller may create a hostPath or local PV only as `kubectl localpath adopt --undo` has granted it, so run that again
+    - message: the controller may create a hostPath, local or nfs PV only as `kubectl localpath adopt --undo` has granted it, so run that again
       reason: Forbidden
       expression: >-
         !variables.isPV || variables.ownPV || request.operation != 'CREATE' ||
         authorizer.group('localpath.csi').resource('handbacks')
-        .name(variables.new.metadata.name + ':' + variables.claimUID + ':' + variables.hostPath).check('create').allowed()
+        .name(variables.new.metadata.name + ':' + variables.claimUID + ':' + variables.location).check('create').allowed()
     # Or it would remove a PV that it cannot make again. The finalizer comes before the first change to the PV.
     - message: the controller may go on with an undo only as `kubectl localpath adopt --undo` has granted it, so run that again
       reason: Forbidden

@@ -104,10 +104,12 @@ spec:
       reason: Forbidden
       expression: >-
         variables.resource != 'persistentvolumes' || variables.new.spec.?csi.?driver.orValue('') == 'localpath.csi'
-    - message: a node plugin may create a PV only for its own node
+    # The ids of a share's volumes begin thus: see pkg/volume/shared.go.
+    - message: a node plugin may create a PV only for its own node, or a shared one for no node
       reason: Forbidden
       expression: >-
         variables.resource != 'persistentvolumes' || request.operation != 'CREATE' ||
+        !has(variables.new.spec.nodeAffinity) && variables.new.spec.?csi.?volumeHandle.orValue('').startsWith('5ba2ed00') ||
         size(variables.pins) > 0 && variables.pins.all(rules, rules.exists(rule, rule.values.all(value, value.matches(variables.ownValue))))
     # An id is DISK-NONCE-NAME. With another volume's id, a clone of the claim would get that volume's data.
     - message: a node plugin may create a PV only for a volume that is named after the claim
@@ -123,7 +125,7 @@ spec:
         variables.resource != 'persistentvolumes' || request.operation != 'CREATE' ||
         !variables.new.spec.?csi.?nodePublishSecretRef.hasValue() && !variables.new.spec.?csi.?nodeStageSecretRef.hasValue() &&
         !variables.new.spec.?csi.?nodeExpandSecretRef.hasValue() && !variables.newAnnotations.exists(key, key.startsWith('localpath.csi/'))
-    # A static PV that names no node is deleted by the one that has its volume.
+    # A PV that names no node is shared or static, and is deleted by a node that has its volume.
     - message: a node plugin may delete only the PVs of its own node
       reason: Forbidden
       expression: >-
