@@ -73,6 +73,7 @@ linters:
             - github.com/localpath-csi/localpath-csi/pkg/kube
             - github.com/localpath-csi/localpath-csi/pkg/api/
             - github.com/localpath-csi/localpath-csi/pkg/engine$
+            - github.com/localpath-csi/localpath-csi/pkg/shared$
             - github.com/localpath-csi/localpath-csi/pkg/backend
             - github.com/localpath-csi/localpath-csi/pkg/backup$
             - github.com/localpath-csi/localpath-csi/pkg/restic/storage
@@ -106,6 +107,19 @@ linters:
           deny: *upward
           allow:
             - github.com/localpath-csi/localpath-csi/pkg/api/
+            - github.com/localpath-csi/localpath-csi/pkg/volume
+        shared:
+          files: ["**/pkg/shared/**", "!$test"]
+          list-mode: lax
+          deny: *upward
+          allow:
+            - github.com/localpath-csi/localpath-csi/pkg/shared/
+            - github.com/localpath-csi/localpath-csi/pkg/engine
+            - github.com/localpath-csi/localpath-csi/pkg/backend$
+            - github.com/localpath-csi/localpath-csi/pkg/config
+            - github.com/localpath-csi/localpath-csi/pkg/tree
+            - github.com/localpath-csi/localpath-csi/pkg/host/
+            - github.com/localpath-csi/localpath-csi/pkg/stored
             - github.com/localpath-csi/localpath-csi/pkg/volume
         engine:
           files: ["**/pkg/engine/**", "!$test"]

@@ -41,7 +41,7 @@ func rootCommand() *cobra.Command {
 	logFlags := flag.NewFlagSet("klog", flag.ContinueOnError)
 	klog.InitFlags(logFlags)
 	root.PersistentFlags().AddGoFlag(logFlags.Lookup("v"))
-	root.AddCommand(nodeCommand(), controllerCommand(), disksCommand(), volumesCommand(), offersCommand(),
+	root.AddCommand(nodeCommand(), controllerCommand(), disksCommand(), sharedCommand(), volumesCommand(), offersCommand(),
 		acceptDiskCommand())
 	root.AddCommand(repairCommands()...)
 	root.AddCommand(exportCommand(), importCommand(), pointsCommand(), taskCommand(), shareMountsCommand())

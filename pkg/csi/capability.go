@@ -17,7 +17,7 @@ type access struct {
 	fsType     string
 }
 
-// Every mode is accepted. Those for many nodes work because node affinity puts all the pods on one.
+// Every mode is accepted. Unless the volume is shared, node affinity puts all the pods on one node.
 var accessOfMode = map[csi.VolumeCapability_AccessMode_Mode]access{
 	csi.VolumeCapability_AccessMode_SINGLE_NODE_WRITER:        {},
 	csi.VolumeCapability_AccessMode_SINGLE_NODE_MULTI_WRITER:  {},

@@ -94,14 +94,17 @@ func (c *controller) includesThisNode(topology *csi.Topology) bool {
 		topology.GetSegments()[volume.TopologyKey] == c.topology.GetSegments()[volume.TopologyKey]
 }
 
-// describe always gives the topology: every node would try to delete a PV that has none.
+// describe gives a topology unless the volume is shared: every node tries to delete a PV that has none.
 // The context is for others to read, and is never taken back from a request.
 func (c *controller) describe(v engine.Volume) *csi.Volume {
-	return &csi.Volume{
+	described := &csi.Volume{
 		VolumeId: string(v.ID), CapacityBytes: v.Size,
-		VolumeContext:      map[string]string{"path": v.HostPath(), "backend": string(v.Backend)},
-		AccessibleTopology: []*csi.Topology{c.topology},
+		VolumeContext: map[string]string{"path": v.HostPath(), "backend": string(v.Backend)},
 	}
+	if !v.ID.Shared() {
+		described.AccessibleTopology = []*csi.Topology{c.topology}
+	}
+	return described
 }
 
 func (c *controller) DeleteVolume(

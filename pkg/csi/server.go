@@ -17,7 +17,7 @@ import (
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
 
-// Engine is the part of the engine that CSI calls reach.
+// Engine is what CSI calls reach: the volumes on a node's own disks, and the shared ones.
 type Engine interface {
 	Create(context.Context, engine.Request) (engine.Volume, error)
 	Delete(volume.ID) error

@@ -32,7 +32,7 @@ type AdoptRequest struct {
 
 // Adopt records a directory as a volume. It can be repeated. After a dry run only one that was adopted has an id.
 func (e *Engine) Adopt(a AdoptRequest) (Volume, error) {
-	if err := errors.Join(volume.CheckName(a.Name), SizeRange{Required: a.Size}.check()); err != nil {
+	if err := errors.Join(volume.CheckName(a.Name), SizeRange{Required: a.Size}.Check()); err != nil {
 		return Volume{}, err
 	}
 	unlock, err := e.locks.Try(task.Volume, volume.Key(a.Name))

@@ -30,7 +30,7 @@ type filler func(ctx context.Context, to tree.Place, g *space.Grant) error
 
 // Fill is Create for a volume that begins with what write writes.
 func (e *Engine) Fill(ctx context.Context, request Request, write WriteFunc) (Volume, error) {
-	if err := errors.Join(volume.CheckName(request.Name), request.Size.check()); err != nil {
+	if err := request.Check(); err != nil {
 		return Volume{}, err
 	}
 	request.mustBeNew = true

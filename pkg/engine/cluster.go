@@ -17,10 +17,15 @@ import (
 // Cluster answers the engine's questions about claims, and about who owns a directory.
 // It may also be a ClaimGuard, a PodCluster and a SELinuxCluster.
 type Cluster interface {
-	Claim(ctx context.Context, claim volume.Claim) (volume.ClaimDetails, error)
+	Claims
 	// Owner names what in the cluster still has a directory of this node, or the volume recorded there (which may be
 	// nil). It gives "" if nothing does.
 	Owner(ctx context.Context, hostPath string, recorded *volume.Volume) (string, error)
+}
+
+// Claims reads a claim and its class.
+type Claims interface {
+	Claim(ctx context.Context, claim volume.Claim) (volume.ClaimDetails, error)
 }
 
 // A ClaimGuard is a Cluster that knows of data which earlier claims have left, on any node.
@@ -29,17 +34,18 @@ type ClaimGuard interface {
 	CheckNewClaim(context.Context, volume.Claim) error
 }
 
-func (e *Engine) claimDetails(ctx context.Context, request Request) (volume.ClaimDetails, error) {
-	if request.Unclaimed != nil {
-		return *request.Unclaimed, nil
+// Details gives what CSI does not pass on of the request's claim. The cluster may be nil.
+func (r Request) Details(ctx context.Context, cluster Claims) (volume.ClaimDetails, error) {
+	if r.Unclaimed != nil {
+		return *r.Unclaimed, nil
 	}
-	if e.options.Cluster == nil || request.Class.Claim == (volume.Claim{}) {
+	if cluster == nil || r.Class.Claim == (volume.Claim{}) {
 		return volume.ClaimDetails{}, volume.ErrInvalid.Errorf("a claim's class, labels, " +
 			"annotations and UID are known only in a cluster")
 	}
-	found, err := e.options.Cluster.Claim(ctx, request.Class.Claim)
+	found, err := cluster.Claim(ctx, r.Class.Claim)
 	if err != nil && !errors.Is(err, volume.ErrNotFound) {
-		return found, volume.ErrOffline.Errorf("cannot read claim %s: %w", request.Class.Claim, err)
+		return found, volume.ErrOffline.Errorf("cannot read claim %s: %w", r.Class.Claim, err)
 	}
 	return found, err
 }
@@ -65,16 +71,7 @@ func (e *Engine) SetClaim(id volume.ID, claim volume.Claim) error {
 	if err := claim.Check(); err != nil {
 		return err
 	}
-	return e.update(id, catalog.Mutable, func(v *volume.Volume) {
-		if v.Binding != nil {
-			v.Binding = new(*v.Binding)
-			v.Binding.Released = false
-			if v.Claim != claim { // these were the old claim's
-				v.Binding.Labels, v.Binding.Annotations, v.Binding.Ephemeral = nil, nil, false
-			}
-		}
-		v.Claim = claim
-	})
+	return e.update(id, catalog.Mutable, func(v *volume.Volume) { v.AssignTo(claim) })
 }
 
 // Bind is SetClaim with all else that the cluster knows. If the record says so already, it does not lock the volume.

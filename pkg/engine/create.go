@@ -37,7 +37,11 @@ type Request struct {
 // SizeRange bounds a size in bytes. Zero leaves that end open.
 type SizeRange struct{ Required, Limit int64 }
 
-func (r SizeRange) check() error {
+// Check refuses a name or a size that no volume can have.
+func (r Request) Check() error { return errors.Join(volume.CheckName(r.Name), r.Size.Check()) }
+
+// Check refuses a range that holds no size.
+func (r SizeRange) Check() error {
 	if r.Required < 0 || r.Limit < 0 || (r.Limit > 0 && r.Limit < r.Required) {
 		return volume.ErrInvalid.Errorf("no size is at least %d and at most %d bytes: correct the capacity range",
 			r.Required, r.Limit)
@@ -53,7 +57,7 @@ func (r SizeRange) allows(size int64) bool {
 // When it succeeds the volume is durable; when it fails nothing is left.
 // A copy of a Source or of a backup may outlast ctx: the error is then ErrBusy, and a later call gives the result.
 func (e *Engine) Create(ctx context.Context, request Request) (Volume, error) {
-	if err := errors.Join(volume.CheckName(request.Name), request.Size.check()); err != nil {
+	if err := request.Check(); err != nil {
 		return Volume{}, err
 	}
 	var find FindBackup

@@ -58,7 +58,7 @@ func (e *Engine) ReserveGrowth(id volume.ID, size int64) error {
 // Grow raises the size of a volume that is mounted at publishedAt, and gives its size afterwards. It never shrinks one.
 // A failure of the growth itself is ErrRefused, the only kind after which the kubelet still lets pods mount.
 func (e *Engine) Grow(id volume.ID, publishedAt string, size SizeRange) (grown int64, err error) {
-	if err := size.check(); err != nil {
+	if err := size.Check(); err != nil {
 		return 0, err
 	}
 	err = e.change(id, catalog.Mutable, func(s *pool.Store, v *volume.Volume) error {

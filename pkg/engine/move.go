@@ -108,7 +108,7 @@ func (a IncomingRequest) request() (Request, error) {
 		Source: Source{ID: v.ID}, move: a.Move, requested: v.Requested, ignoreFSGroup: v.IgnoreFSGroup,
 		history: volume.History{Line: v.History.Line, Backups: v.History.Backups},
 	}
-	return r, errors.Join(err, volume.CheckName(r.Name), class.Claim.Check(), r.Size.check())
+	return r, errors.Join(err, volume.CheckName(r.Name), class.Claim.Check(), r.Size.Check())
 }
 
 // findCopy finds the volume that an earlier CreateIncoming has made for this move.

@@ -32,7 +32,7 @@ type plan struct {
 
 func (e *Engine) plan(ctx context.Context, request Request) (p plan, err error) {
 	class := request.Class
-	details := sync.OnceValues(func() (volume.ClaimDetails, error) { return e.claimDetails(ctx, request) })
+	details := sync.OnceValues(func() (volume.ClaimDetails, error) { return request.Details(ctx, e.options.Cluster) })
 	var claim volume.ClaimDetails
 	if class.ConfigEntry == "" && e.pool.Config().PerClass() {
 		if claim, err = details(); errors.Is(err, volume.ErrOffline) {

@@ -27,9 +27,11 @@ import (
 	"github.com/localpath-csi/localpath-csi/pkg/node/oldmounts"
 	"github.com/localpath-csi/localpath-csi/pkg/node/provision"
 	"github.com/localpath-csi/localpath-csi/pkg/node/records"
+	"github.com/localpath-csi/localpath-csi/pkg/node/route"
 	"github.com/localpath-csi/localpath-csi/pkg/node/snapshot"
 	"github.com/localpath-csi/localpath-csi/pkg/node/standby"
 	"github.com/localpath-csi/localpath-csi/pkg/server"
+	"github.com/localpath-csi/localpath-csi/pkg/shared"
 	"github.com/localpath-csi/localpath-csi/pkg/transfer"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
@@ -85,23 +87,37 @@ func (c *cluster) directory() peers.Directory {
 	return peers.Directory{Client: c.client, Namespace: c.Namespace}
 }
 
-func (c *cluster) addJobs(group *server.Group, e *engine.Engine) {
-	c.keeper, c.gate = records.NewKeeper(c.lookup, e), provision.NewGate(c.client, e, c.Name)
-	c.history.Engine, c.history.Watches = e, c.gate
+func (c *cluster) forShares(hostRoot string) shared.Cluster {
+	shares := lookup.Shares{Cluster: c.lookup, HostRoot: hostRoot}
+	if c.guard == nil {
+		return shares
+	}
+	return struct {
+		lookup.Shares
+		engine.ClaimGuard
+	}{shares, c.guard}
+}
+
+func (c *cluster) addJobs(group *server.Group, volumes *route.Volumes) {
+	e := volumes.Engine
+	c.keeper, c.gate = records.NewKeeper(c.lookup, volumes), provision.NewGate(c.client, e, c.Name)
+	c.history.Engine, c.history.Watches, volumes.ClassesWith = volumes, c.gate, c.gate.ClassesWith
 	group.Go(c.history.Run)
-	warner := events.NewWarner(c.client, c.Name, c.StateDir, e)
+	warner := events.NewWarner(c.client, c.Name, c.StateDir, route.WithShares{Volumes: volumes})
 	warner.Orphans = c.keeper.Orphans
 	group.Go(c.keeper.Run)
 	group.Go(warner.Run)
 	group.Go(oldmounts.Sweeper{Client: c.client, Engine: e, Node: c.Name, HostRoot: filepath.Clean(c.HostRoot)}.Run)
-	group.Go(func(ctx context.Context) { records.ClearAbandoned(ctx, c.lookup, e) })
+	group.Go(func(ctx context.Context) { records.ClearAbandoned(ctx, c.lookup, volumes) })
 	group.Go(func(ctx context.Context) { warner.WarnWaitingClaims(ctx, e) })
 	if c.status != nil {
 		group.Go(c.status.Run)
-		group.Go(func(ctx context.Context) { c.guard.Run(ctx, guardedEngine{e, c}, c.keeper.WithPVs) })
+		group.Go(func(ctx context.Context) { c.guard.Run(ctx, guardedEngine{volumes, c}, c.keeper.WithPVs) })
 	}
 	if c.Snapshots {
-		group.Go(snapshot.Router{Client: c.client, Engine: e, Node: c.Name, Sidecar: c.Pod}.Run)
+		group.Go(snapshot.Router{
+			Client: c.client, Engine: volumes, Node: c.Name, Sidecar: c.Pod, Keeps: volumes.Shares.Keeps,
+		}.Run)
 	}
 	if c.endpoint != nil {
 		c.addTransfers(group, e)

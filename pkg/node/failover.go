@@ -23,6 +23,7 @@ import (
 	"github.com/localpath-csi/localpath-csi/pkg/kube/pvinfo"
 	"github.com/localpath-csi/localpath-csi/pkg/kube/schedule"
 	"github.com/localpath-csi/localpath-csi/pkg/node/move"
+	"github.com/localpath-csi/localpath-csi/pkg/node/route"
 	"github.com/localpath-csi/localpath-csi/pkg/node/standby"
 	"github.com/localpath-csi/localpath-csi/pkg/server"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
@@ -78,15 +79,15 @@ func (c *cluster) leaveIfReplaced(ctx context.Context) {
 
 // guardedEngine keeps a claim from starting empty while its standby is all that is left of it.
 type guardedEngine struct {
-	*engine.Engine
+	*route.Volumes
 	cluster *cluster
 }
 
 func (g guardedEngine) List() []engine.Volume {
 	if g.cluster.standbys == nil {
-		return g.Engine.List()
+		return g.Volumes.List()
 	}
-	return append(g.Engine.List(), g.cluster.standbys.Unclaimed()...)
+	return append(g.Volumes.List(), g.cluster.standbys.Unclaimed()...)
 }
 
 func (c *cluster) describeStandbys() map[volume.Claim]nodeapi.Standby {

@@ -30,9 +30,11 @@ import (
 	"github.com/localpath-csi/localpath-csi/pkg/node/history"
 	"github.com/localpath-csi/localpath-csi/pkg/node/metrics"
 	"github.com/localpath-csi/localpath-csi/pkg/node/resize"
+	"github.com/localpath-csi/localpath-csi/pkg/node/route"
 	"github.com/localpath-csi/localpath-csi/pkg/node/scrapers"
 	"github.com/localpath-csi/localpath-csi/pkg/node/standby"
 	"github.com/localpath-csi/localpath-csi/pkg/server"
+	"github.com/localpath-csi/localpath-csi/pkg/shared"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
 
@@ -85,12 +87,17 @@ func Run(ctx context.Context, o Options) error {
 		return errors.Join(options.Unfit, err)
 	}
 	defer e.Close()
+	volumes, err := o.addShares(e, options, inCluster)
+	if err != nil {
+		return err
+	}
+	defer volumes.Shares.Close()
 	adminListener, err := admin.Listen(o.StateDir)
 	if err != nil {
 		return err
 	}
 	var group server.Group
-	group.Go(func(ctx context.Context) { follow(ctx, e.Configure) })
+	group.Go(func(ctx context.Context) { follow(ctx, volumes.Configure) })
 
 	var past *history.Service
 	var ofClaims []prometheus.Collector
@@ -98,16 +105,16 @@ func Run(ctx context.Context, o Options) error {
 		past, ofClaims = inCluster.history, append(ofClaims, inCluster.history.Collector())
 		ofClaims = append(ofClaims, metrics.Standbys(inCluster.describeStandbys))
 	}
-	measured := metrics.New(o.Name, e, ofClaims...)
+	measured := metrics.New(o.Name, route.WithShares{Volumes: volumes}, ofClaims...)
 	newCSIServer := func(options ...grpc.ServerOption) *grpc.Server {
-		return csi.NewNodeServer(e, o.Name, o.Version, slices.Insert(options, 0, measured.CountCalls)...)
+		return csi.NewNodeServer(volumes, o.Name, o.Version, slices.Insert(options, 0, measured.CountCalls)...)
 	}
 	trusted := func(*http.Request) bool { return true } // without a cluster there are no claims to hide
 	checkIdle := func(context.Context, volume.ID) error { return nil }
 	if inCluster != nil {
 		checkIdle = movestore.New(client, o.Namespace).CheckIdle
 		trusted = scrapers.NewAuthorizer(client).Allows
-		inCluster.addJobs(&group, e)
+		inCluster.addJobs(&group, volumes)
 		inCluster.addProvisioner(&group, socket, newCSIServer)
 	}
 	var standbys *standby.Service
@@ -116,7 +123,7 @@ func Run(ctx context.Context, o Options) error {
 		standbys = inCluster.standbys
 		kubeletOptions = append(kubeletOptions, grpc.ChainUnaryInterceptor(inCluster.guardMounts(e)))
 	}
-	adminServer := admin.NewServer(e, checkIdle, past, standbys)
+	adminServer := admin.NewServer(volumes, checkIdle, past, standbys)
 	group.Add(func(ctx context.Context) error { return server.Serve(ctx, adminListener, adminServer, 0) })
 	var public noderpc.Handlers
 	noderpc.ReserveGrowth.Handle(&public, resize.Reserver(client, e))
@@ -126,6 +133,19 @@ func Run(ctx context.Context, o Options) error {
 	klog.InfoS("Serving", "version", o.Version, "node", o.Name, "endpoint", o.Endpoint)
 	return group.Run(ctx, o.Options, newCSIServer(kubeletOptions...),
 		&http.Server{Handler: mux, ConnContext: scrapers.ConnContext})
+}
+
+// addShares opens the second kind of volume beside the engine's. inCluster may be nil.
+func (o *Options) addShares(e *engine.Engine, like engine.Options, inCluster *cluster) (*route.Volumes, error) {
+	options := shared.Options{
+		Node: e.Node(), Name: o.Name, StateDir: o.StateDir, HostRoot: cmp.Or(o.HostRoot, "/"), Config: like.Config,
+		Restorer: like.Restorer, Command: like.Command,
+	}
+	if inCluster != nil {
+		options.Cluster = inCluster.forShares(options.HostRoot)
+	}
+	shares, err := shared.Open(options)
+	return &route.Volumes{Engine: e, Shares: shares}, err
 }
 
 // engineOptions also makes StateDir absolute.

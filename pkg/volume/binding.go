@@ -25,6 +25,18 @@ type Binding struct {
 // IsReleased is Released for a binding that may be nil.
 func (b *Binding) IsReleased() bool { return b != nil && b.Released }
 
+// AssignTo gives a volume to a claim.
+func (v *Volume) AssignTo(claim Claim) {
+	if v.Binding != nil {
+		v.Binding = new(*v.Binding)
+		v.Binding.Released = false
+		if v.Claim != claim { // these were the old claim's
+			v.Binding.Labels, v.Binding.Annotations, v.Binding.Ephemeral = nil, nil, false
+		}
+	}
+	v.Claim = claim
+}
+
 // SnapshotBinding is what only Kubernetes knows of a snapshot: its VolumeSnapshot, and its content.
 type SnapshotBinding struct {
 	Namespace      string            `json:"namespace"`

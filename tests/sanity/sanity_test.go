@@ -2,6 +2,9 @@
 package sanity
 
 import (
+	"errors"
+	"fmt"
+	"os"
 	"path/filepath"
 	"testing"
 
@@ -26,6 +29,7 @@ func TestCSISanity(t *testing.T) {
 		sanityCase{"dir", "mount", nil},
 		sanityCase{"xfs image", "mount", map[string]string{"sizeLimit": "hard", "backend": "image", "fstype": "xfs"}},
 		sanityCase{"block", "block", map[string]string{"sizeLimit": "hard"}},
+		sanityCase{"shared", "mount", map[string]string{"storageClassConfig": "shared"}},
 	)
 }
 
@@ -42,7 +46,11 @@ func runSanity(t *testing.T, filesystem *testenv.Filesystem, cases ...sanityCase
 			failures = append(failures, spec.FullText()+": "+spec.FailureMessage())
 		}
 	})
-	d := daemon.Start(t, daemon.Options{Disks: []string{filesystem.Path + "/disk"}})
+	disk, share, configFile := filesystem.Path+"/disk", filesystem.Path+"/share", filesystem.Path+"/config.json"
+	testenv.Must(t, os.Mkdir(share, 0o755))
+	testenv.Write(t, configFile, fmt.Sprintf(`{"storageClassConfigs": {"shared": {"sharedFileSystemPath": %q}},
+		"nodePathMap": [{"node": "DEFAULT_PATH_FOR_NON_LISTED_NODES", "paths": [%q]}]}`, share, disk))
+	d := daemon.Start(t, daemon.Options{Args: []string{"--config", configFile}})
 	for _, c := range cases {
 		config := sanity.NewTestConfig()
 		config.Address, config.TestVolumeAccessType, config.TestVolumeParameters = d.Socket, c.accessType, c.parameters
@@ -54,8 +62,8 @@ func runSanity(t *testing.T, filesystem *testenv.Filesystem, cases ...sanityCase
 	if !ginkgo.RunSpecs(t, "csi-sanity") {
 		return
 	}
-	testenv.Eventually(t, func() error { return pristine(d.Disks[0]) })
-	testenv.Must(t, testenv.NoLoops(t, d.Disks[0]))
+	testenv.Eventually(t, func() error { return errors.Join(pristine(disk), pristineShare(share)) })
+	testenv.Must(t, testenv.NoLoops(t, disk))
 }
 
 // pristine reports any trace of a volume on a disk.
@@ -66,4 +74,11 @@ func pristine(disk string) error {
 		}
 	}
 	return testenv.Holds(disk, ".localpath")
+}
+
+func pristineShare(share string) (err error) {
+	for _, folder := range []string{"volumes", "paths", "mounts", "aside", "drafts", "erasing"} {
+		err = errors.Join(err, testenv.Holds(filepath.Join(share, ".localpath/shared", folder)))
+	}
+	return errors.Join(err, testenv.Holds(share, ".localpath"))
 }

@@ -23,6 +23,7 @@ type None struct{}
 var (
 	ListDisks   = Method[None, []nodeapi.Disk]("ListDisks")
 	ListVolumes = Method[None, nodeapi.Inventory]("ListVolumes")
+	ListShared  = Method[None, nodeapi.Shared]("ListShared")
 	GetCapacity = Method[[]nodeapi.VolumeKind, []nodeapi.KindCapacity]("GetCapacity")
 	ListTrash   = Method[None, []nodeapi.Trashed]("ListTrash")
 	AcceptDisk  = Method[string, None]("AcceptDisk")

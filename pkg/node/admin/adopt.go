@@ -6,6 +6,7 @@ import (
 
 	"github.com/localpath-csi/localpath-csi/pkg/api/nodeapi"
 	"github.com/localpath-csi/localpath-csi/pkg/engine"
+	"github.com/localpath-csi/localpath-csi/pkg/node/route"
 )
 
 // adopt goes on past a refusal, so that one bad PV does not hold up the rest.
@@ -24,8 +25,12 @@ func (s server) adopt(ctx context.Context, adoptions []nodeapi.Adoption) ([]node
 	return answers, nil
 }
 
-func adoptOne(e *engine.Engine, a nodeapi.Adoption) (nodeapi.Adopted, error) {
-	v, err := e.Adopt(engine.AdoptRequest{
+func adoptOne(e *route.Volumes, a nodeapi.Adoption) (nodeapi.Adopted, error) {
+	adopt := e.Adopt
+	if a.Shared {
+		adopt = e.Shares.Adopt
+	}
+	v, err := adopt(engine.AdoptRequest{
 		Name: a.Name, Claim: a.Claim, Size: a.Size, MixedAccess: a.MixedAccess, Path: a.Path, Bases: a.Bases,
 		Archive: a.Archive, IgnoreFSGroup: a.IgnoreFSGroup, DryRun: a.DryRun,
 	})

@@ -12,7 +12,7 @@ func (s server) capacity(_ context.Context, kinds []nodeapi.VolumeKind) ([]nodea
 	answers := make([]nodeapi.KindCapacity, len(kinds))
 	for i, kind := range kinds {
 		var err error
-		if answers[i].Disks, err = capacityFor(s.engine, kind); err != nil {
+		if answers[i].Disks, err = capacityFor(s.engine.Engine, kind); err != nil {
 			answers[i].Refusal = err.Error()
 		}
 	}

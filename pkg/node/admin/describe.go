@@ -15,21 +15,25 @@ import (
 func (s server) disks() []nodeapi.Disk {
 	described := []nodeapi.Disk{}
 	for _, d := range s.engine.Disks() {
-		disk := nodeapi.Disk{
-			Path: d.Path, ID: d.ID, State: metrics.DiskState(d),
-			Size: d.Size, Free: d.Free, Reserved: d.Reserved, Room: d.Room, Trashed: d.Trashed, Snapshots: d.Snapshots,
-			Volumes: d.Volumes, Purges: d.Purges, Problems: d.Damage,
-		}
-		if d.Offline != nil {
-			disk.Problems = []string{d.Offline.Error()}
-		}
-		disk.LastNode = lastNode(d.Offline)
-		if d.Unfit != nil {
-			disk.Unfit, disk.Problems = d.Unfit.Error(), append(disk.Problems, d.Unfit.Error())
-		}
-		described = append(described, disk)
+		described = append(described, describeDisk(d))
 	}
 	return described
+}
+
+func describeDisk(d engine.Disk) nodeapi.Disk {
+	disk := nodeapi.Disk{
+		Path: d.Path, ID: d.ID, State: metrics.DiskState(d),
+		Size: d.Size, Free: d.Free, Reserved: d.Reserved, Room: d.Room, Trashed: d.Trashed, Snapshots: d.Snapshots,
+		Volumes: d.Volumes, Purges: d.Purges, Problems: d.Damage,
+	}
+	if d.Offline != nil {
+		disk.Problems = []string{d.Offline.Error()}
+	}
+	disk.LastNode = lastNode(d.Offline)
+	if d.Unfit != nil {
+		disk.Unfit, disk.Problems = d.Unfit.Error(), append(disk.Problems, d.Unfit.Error())
+	}
+	return disk
 }
 
 func lastNode(offline error) string {
@@ -51,7 +55,7 @@ func (s server) inventory(context.Context, noderpc.None) (nodeapi.Inventory, err
 		standbyOf, _ = s.standbys.Describe()
 		found.Standbys = s.standbyCopies()
 	}
-	for _, v := range s.engine.List() {
+	for _, v := range s.engine.Engine.List() {
 		described := describeVolume(v)
 		if standby, has := standbyOf[v.ID]; has {
 			described.Standby = &standby
@@ -67,7 +71,7 @@ func (s server) inventory(context.Context, noderpc.None) (nodeapi.Inventory, err
 		}
 		found.Volumes = append(found.Volumes, described)
 	}
-	for _, v := range s.engine.Snapshots() {
+	for _, v := range s.engine.Engine.Snapshots() {
 		found.Snapshots = append(found.Snapshots, describeVolume(v))
 	}
 	for _, v := range s.engine.Moving() {

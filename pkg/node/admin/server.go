@@ -11,6 +11,7 @@ import (
 	"github.com/localpath-csi/localpath-csi/pkg/api/noderpc"
 	"github.com/localpath-csi/localpath-csi/pkg/engine"
 	"github.com/localpath-csi/localpath-csi/pkg/node/history"
+	"github.com/localpath-csi/localpath-csi/pkg/node/route"
 	"github.com/localpath-csi/localpath-csi/pkg/node/standby"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
@@ -19,7 +20,7 @@ import (
 const maxMessageBytes = 1 << 30
 
 type server struct {
-	engine    *engine.Engine
+	engine    *route.Volumes
 	checkIdle IdleCheck
 	history   *history.Service
 	standbys  *standby.Service
@@ -29,10 +30,11 @@ type server struct {
 type IdleCheck func(context.Context, volume.ID) error
 
 // NewServer serves the admin methods from an engine. past and standbys are nil without a cluster.
-func NewServer(e *engine.Engine, checkIdle IdleCheck, past *history.Service, standbys *standby.Service) *grpc.Server {
+func NewServer(e *route.Volumes, checkIdle IdleCheck, past *history.Service, standbys *standby.Service) *grpc.Server {
 	s, h := server{e, checkIdle, past, standbys}, &noderpc.Handlers{}
 	noderpc.ListDisks.Handle(h, query(s.disks))
 	noderpc.ListVolumes.Handle(h, s.inventory)
+	noderpc.ListShared.Handle(h, s.shared)
 	noderpc.GetCapacity.Handle(h, s.capacity)
 	noderpc.ListTrash.Handle(h, query(s.trash))
 	noderpc.AcceptDisk.Handle(h, act(e.AcceptDisk))

@@ -12,6 +12,8 @@ import (
 	"github.com/localpath-csi/localpath-csi/pkg/config"
 	"github.com/localpath-csi/localpath-csi/pkg/engine"
 	"github.com/localpath-csi/localpath-csi/pkg/node/history"
+	"github.com/localpath-csi/localpath-csi/pkg/node/route"
+	"github.com/localpath-csi/localpath-csi/pkg/shared"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 	"github.com/localpath-csi/localpath-csi/tests/testenv"
 )
@@ -33,7 +35,10 @@ func serveWith(t *testing.T, checkIdle IdleCheck, past *history.Service) (_ *eng
 	t.Cleanup(e.Close)
 	listener, err := Listen(dir + "/state")
 	testenv.Must(t, err)
-	server := NewServer(e, checkIdle, past, nil)
+	shares, err := shared.Open(shared.Options{Node: e.Node(), Name: "a", StateDir: dir + "/state", Config: disks})
+	testenv.Must(t, err)
+	t.Cleanup(shares.Close)
+	server := NewServer(&route.Volumes{Engine: e, Shares: shares}, checkIdle, past, nil)
 	go server.Serve(listener) //nolint:errcheck // the callers notice
 	t.Cleanup(server.Stop)
 	return e, dir + "/state"

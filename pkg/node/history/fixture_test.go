@@ -43,6 +43,7 @@ type settings = map[string]string
 // fixture is a cluster of one node and one class. Its claims are in namespace shop.
 type fixture struct {
 	*Service
+	Engine    *engine.Engine
 	t         *testing.T
 	api       *kubetest.Server
 	folder    string // of the backups
@@ -82,7 +83,7 @@ func newFixture(t *testing.T, cluster, folder string, class settings) *fixture {
 	})
 	testenv.Must(t, err)
 	t.Cleanup(f.Engine.Close)
-	f.Watches = f
+	f.Service.Engine, f.Watches = f.Engine, f
 	f.setClass(class)
 	if folder != "" {
 		f.setSecret(folder, password)

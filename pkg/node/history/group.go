@@ -25,6 +25,7 @@ type member struct {
 	engine.Volume
 	claim    *corev1.PersistentVolumeClaim
 	plan     volume.Plan
+	shared   bool
 	optedOut bool  // its class or its claim says never
 	away     error // why the engine does not have the volume
 }
@@ -69,6 +70,7 @@ func (s *Service) resolveClaim(ctx context.Context, name volume.Claim, keeping v
 	if pinned := pvinfo.PinnedTo(pv); pinned != "" && pinned != volume.TopologyValue(s.node) {
 		return m, errNotBound
 	}
+	m.shared = pvinfo.Shared(pv)
 	var recorded map[string]string
 	if m.Volume, m.away = s.Engine.Get(pvinfo.ID(pv)); m.away == nil {
 		recorded = m.Parameters
@@ -86,6 +88,9 @@ func (s *Service) resolveClaim(ctx context.Context, name volume.Claim, keeping v
 
 // groupOf gives the leader, and the claims that pods use together with it or with one of those.
 func (s *Service) groupOf(ctx context.Context, leader member, keeping volume.Keeping) ([]member, error) {
+	if leader.ID.Shared() {
+		return aloneOnShare(leader, keeping)
+	}
 	namespace := leader.claim.Namespace
 	together, err := s.claimsOfPods(ctx, namespace)
 	if err != nil {
@@ -102,7 +107,7 @@ func (s *Service) groupOf(ctx context.Context, leader member, keeping volume.Kee
 			}
 			seen[name] = true
 			m, err := s.resolveClaim(ctx, volume.Claim{Namespace: namespace, Name: name}, keeping)
-			if errors.Is(err, errNotBound) || err == nil && !m.joins(leader) {
+			if errors.Is(err, errNotBound) || err == nil && (m.shared || !m.joins(leader)) {
 				continue
 			}
 			if err = cmp.Or(err, m.away); err != nil {
@@ -112,6 +117,15 @@ func (s *Service) groupOf(ctx context.Context, leader member, keeping volume.Kee
 		}
 	}
 	return group, nil
+}
+
+// aloneOnShare is the group of a shared volume. No pause could hold its writers together with another's.
+func aloneOnShare(m member, keeping volume.Keeping) ([]member, error) {
+	if keeping == volume.Snapshots {
+		return nil, volume.ErrRefused.Errorf("claim %s is shared, and so has no scheduled snapshots, which one node "+
+			"keeps: use a backup, or a VolumeSnapshot", claims.Key(m.claim))
+	}
+	return []member{m}, nil
 }
 
 // joins is true of each claim with a schedule. Beside a leader without one, it is also of all that do not say never.

@@ -24,6 +24,7 @@ import (
 	"github.com/localpath-csi/localpath-csi/pkg/api/v1alpha1"
 	"github.com/localpath-csi/localpath-csi/pkg/backup"
 	"github.com/localpath-csi/localpath-csi/pkg/engine"
+	"github.com/localpath-csi/localpath-csi/pkg/host/linux"
 	"github.com/localpath-csi/localpath-csi/pkg/kube"
 	"github.com/localpath-csi/localpath-csi/pkg/restic/storage"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
@@ -43,9 +44,20 @@ type Watches interface {
 	Class(name string) (_ *storagev1.StorageClass, known bool)
 }
 
+// Engine has the node's volumes, and the shared ones that it keeps.
+type Engine interface {
+	List() []engine.Volume
+	Get(volume.ID) (engine.Volume, error)
+	Capture(context.Context, []volume.ID, engine.CaptureFunc) error
+	NoteRun(volume.ID, volume.Keeping, volume.Run) error
+	WithHistory(volume.ID, func(*linux.Dir) error) error
+	FillFromBackup(context.Context, engine.Request, *engine.Backup) (engine.Volume, error)
+	Replace(context.Context, []engine.Replacement, func()) ([]engine.Volume, error)
+}
+
 // Service is one node's. Set Engine and Watches before it is used.
 type Service struct {
-	Engine  *engine.Engine
+	Engine  Engine
 	Watches Watches
 
 	client                    *kube.Client

@@ -52,21 +52,30 @@ func (c Cluster) Claim(ctx context.Context, name volume.Claim) (volume.ClaimDeta
 
 // Owner names a claim or PV that still has a directory of this node, or the volume recorded there.
 func (c Cluster) Owner(ctx context.Context, hostPath string, recorded *volume.Volume) (string, error) {
+	node, err := c.Client.Nodes().Get(ctx, c.Node)
+	if err != nil {
+		return "", err
+	}
+	return c.owner(ctx, recorded, func(pv *corev1.PersistentVolume) bool {
+		return pvinfo.Overlap(pvinfo.Path(pv), hostPath) && pvinfo.MayBeOn(pv, node)
+	})
+}
+
+// owner asks hasDirectory about the PVs that are not this driver's.
+func (c Cluster) owner(
+	ctx context.Context, recorded *volume.Volume, hasDirectory func(*corev1.PersistentVolume) bool,
+) (string, error) {
 	// The claim comes first: it exists before its PV does, and also while its PV is being replaced.
 	if recorded != nil {
 		if wanted, err := c.ClaimWants(ctx, recorded); err != nil || wanted {
 			return "claim " + recorded.Claim.String(), err
 		}
 	}
-	node, err := c.Client.Nodes().Get(ctx, c.Node)
-	if err != nil {
-		return "", err
-	}
 	pv, err := pvinfo.First(ctx, c.Client.Volumes(), pvinfo.PageSize, func(pv *corev1.PersistentVolume) bool {
 		if id := pvinfo.ID(pv); id != "" {
 			return recorded != nil && id == recorded.ID
 		}
-		return pvinfo.Overlap(pvinfo.Path(pv), hostPath) && pvinfo.MayBeOn(pv, node)
+		return hasDirectory(pv)
 	})
 	if pv == nil {
 		return "", err

@@ -4,6 +4,7 @@ package provision
 
 import (
 	"context"
+	"maps"
 	"sync"
 	"time"
 
@@ -82,6 +83,16 @@ func (g *Gate) PendingClaim(name volume.Claim) *corev1.PersistentVolumeClaim {
 func (g *Gate) Class(name string) (_ *storagev1.StorageClass, known bool) {
 	known = g.classes.HasSynced()
 	return g.classes.Get("", name), known
+}
+
+// ClassesWith names the driver's classes that have these parameters, but for the provisioner's own.
+func (g *Gate) ClassesWith(parameters map[string]string) (names []string) {
+	for _, class := range g.classes.List() {
+		if parsed, err := volume.ParseClass(class.Parameters); err == nil && maps.Equal(parsed.Parameters, parameters) {
+			names = append(names, class.Name)
+		}
+	}
+	return names
 }
 
 // CheckCreate is the interceptor that refuses a volume which would leave its claim empty by mistake, or its pod stuck.

@@ -45,6 +45,8 @@ type Router struct {
 	Node   string
 	// Sidecar is the NODE_NAME of this node's csi-snapshotter. A node's own name may be too long for a label.
 	Sidecar string
+	// Keeps reports whether this node is the one to serve a shared volume or snapshot now.
+	Keeps func(volume.ID) bool
 }
 
 // Run routes until ctx ends. It waits for the CRDs, and looks at every content again when a disk comes or goes.
@@ -99,6 +101,9 @@ func (r *round) reconcile(ctx context.Context, content *snapshotv1.VolumeSnapsho
 	if owner == self && content.Labels[kube.ManagedByLabel] == r.Sidecar {
 		return errors.Join(r.reportFailure(ctx, content), r.record(ctx, content))
 	}
+	if idOf(content).Shared() {
+		return r.takeShared(ctx, content)
+	}
 	if owner != self && !r.shouldTake(content) {
 		return nil
 	}
@@ -106,8 +111,7 @@ func (r *round) reconcile(ctx context.Context, content *snapshotv1.VolumeSnapsho
 		time.Since(content.CreationTimestamp.Time) < takeDelay {
 		return kube.ErrWaiting
 	}
-	err := r.Client.SnapshotContents().Label(ctx, content,
-		map[string]string{ownerLabel: self, kube.ManagedByLabel: r.Sidecar})
+	err := r.label(ctx, content)
 	if kube.IsStale(err) {
 		return nil // the watch brings that change
 	}
@@ -116,6 +120,25 @@ func (r *round) reconcile(ctx context.Context, content *snapshotv1.VolumeSnapsho
 		klog.InfoS("Took over a snapshot that is here now", "content", content.Name, "from", owner)
 	}
 	return err
+}
+
+func (r *round) label(ctx context.Context, content *snapshotv1.VolumeSnapshotContent) error {
+	return r.Client.SnapshotContents().Label(ctx, content,
+		map[string]string{ownerLabel: volume.TopologyValue(r.Node), kube.ManagedByLabel: r.Sidecar})
+}
+
+// takeShared gives a content to its keeper, which changes as pods and nodes come and go.
+func (r *round) takeShared(ctx context.Context, content *snapshotv1.VolumeSnapshotContent) error {
+	if !r.Keeps(idOf(content)) {
+		if content.Status != nil && ptr.Deref(content.Status.ReadyToUse, false) && content.DeletionTimestamp == nil {
+			return nil
+		}
+		return kube.ErrWaiting
+	}
+	if err := r.label(ctx, content); !kube.IsStale(err) {
+		return err
+	}
+	return nil // the watch brings that change
 }
 
 // taking tells a snapshot that has followed its volume back here from its earlier stay.
