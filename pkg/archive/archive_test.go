@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"os/exec"
 	"path"
 	"path/filepath"
@@ -57,7 +58,7 @@ func gzipped(t testing.TB, plain []byte) []byte {
 }
 
 func check(packed []byte) error {
-	_, _, err := Measure(bytes.NewReader(packed))
+	_, _, err := Measure(bytes.NewReader(packed), Limit{})
 	return err
 }
 
@@ -83,8 +84,8 @@ func TestWhatIsNoWholeArchiveIsNamed(t *testing.T) {
 	for phrase, packed := range map[string][]byte{
 		"empty":               nil,
 		"not a tar archive":   bytes.Repeat([]byte("text\n"), 500),
-		"zstd -dc":            []byte("\x28\xb5\x2f\xfd and so on"),
-		"zip file":            []byte("PK\x03\x04 and so on"),
+		"wrote no end":        sample(t)[2*blockBytes : len(sample(t))-endBytes],
+		"MiB of zeros":        append(sample(t), make([]byte, maxPaddingBytes+1)...),
 		"more data follows":   slices.Concat(sample(t), sample(t)),
 		"a header is invalid": spoil(sample(t), 2*blockBytes),
 		"invalid checksum":    spoil(gzipped(t, sample(t)), -6),
@@ -92,6 +93,23 @@ func TestWhatIsNoWholeArchiveIsNamed(t *testing.T) {
 		if err := check(packed); !strings.Contains(fmt.Sprint(err), phrase) {
 			t.Errorf("got %v, want %q", err, phrase)
 		}
+	}
+}
+
+func TestAnArchivePassesOnlyWithinItsLimit(t *testing.T) {
+	const content = 700 + 512 + 5*blockBytes // and a terabyte of holes
+	whole, tooMuch := sample(t), errors.New("too much")
+	passed, err := io.ReadAll(Checked(t.Context(), bytes.NewReader(whole), Limit{content, tooMuch}))
+	if err != nil || !bytes.Equal(passed, whole) {
+		t.Errorf("%d of %d bytes passed (%v)", len(passed), len(whole), err)
+	}
+	_, err = io.ReadAll(Checked(t.Context(), bytes.NewReader(whole), Limit{content - 1, tooMuch}))
+	if !errors.Is(err, tooMuch) {
+		t.Error(err)
+	}
+	onlyHeader := header(&Entry{Type: tar.TypeReg}, "bomb", "", math.MaxInt64)
+	if _, _, err := Measure(bytes.NewReader(onlyHeader), Limit{1 << 40, tooMuch}); !errors.Is(err, tooMuch) {
+		t.Errorf("a file is not refused at its header: %v", err)
 	}
 }
 

@@ -3,89 +3,55 @@ package archive
 import (
 	"bufio"
 	"bytes"
-	"compress/flate"
 	"compress/gzip"
 	"errors"
 	"fmt"
 	"io"
-	"strings"
 )
 
-const gzipMagic = "\x1f\x8b"
+const (
+	gzipMagic       = "\x1f\x8b"
+	maxPaddingBytes = 64 << 20
+)
+
+// Refusals that the plugin's decompression gives as well.
+var (
+	ErrNotTar    = errors.New("this is not a tar archive")
+	ErrTruncated = errors.New("the archive is truncated: copy or make it again")
+)
 
 var (
-	errEmpty     = errors.New("the archive is empty: check the command or the file that it came from")
-	errTruncated = errors.New("the archive is truncated: copy or make it again")
-	errTrailing  = errors.New("more data follows the end of the archive, and would be lost: " +
+	errEmpty    = errors.New("the archive is empty: check the command or the file that it came from")
+	errTrailing = errors.New("more data follows the end of the archive, and would be lost: " +
 		"if several archives were joined, use `tar --concatenate`")
+	errPadding = fmt.Errorf("over %d MiB of zeros follow the end of the archive, so it may be damaged: "+
+		"copy or make it again", maxPaddingBytes>>20)
 )
 
-var otherCompressions = []struct{ magic, program string }{
-	{"\x28\xb5\x2f\xfd", "zstd"}, {"\xfd7zXZ\x00", "xz"}, {"BZh", "bzip2"},
-	{"\x04\x22\x4d\x18", "lz4"}, {"LZIP", "lzip"}, {"\x1f\x9d", "compress"},
-}
-
-// uncompressed gives the tar stream in r.
+// uncompressed gives the tar stream in r. It takes the gzip of our exports, so that a node needs no plugin for those.
 func uncompressed(r io.Reader) (*bufio.Reader, error) {
 	in := bufio.NewReaderSize(r, bufferBytes)
-	start, err := in.Peek(blockBytes)
+	start, err := in.Peek(len(gzipMagic))
 	switch {
 	case err != nil && !errors.Is(err, io.EOF):
 		return nil, explain(err)
 	case len(start) == 0:
 		return nil, errEmpty
-	case len(start) == blockBytes && bytes.HasPrefix(start[magicAt:], []byte("ustar")):
-		return in, nil // even if its first name looks like a compressor's magic
-	case bytes.HasPrefix(start, []byte(gzipMagic)):
-		return bufio.NewReaderSize(&gzipMembers{in: in}, bufferBytes), nil
-	case bytes.HasPrefix(start, []byte("PK\x03\x04")):
-		return nil, errors.New("this is a zip file: unpack it, and pack its files with tar")
+	case string(start) != gzipMagic:
+		return in, nil
 	}
-	for _, c := range otherCompressions {
-		if strings.HasPrefix(string(start), c.magic) {
-			return nil, fmt.Errorf("the archive is compressed with %s, and only gzip is read: "+
-				"pipe it through `%[1]s -dc`", c.program)
-		}
-	}
-	return in, nil
+	plain, err := Decode(in, func(r io.Reader) (io.ReadCloser, error) { return gzip.NewReader(r) },
+		func(err error) bool { return errors.Is(err, gzip.ErrHeader) })
+	return bufio.NewReaderSize(plain, bufferBytes), err
 }
 
-// gzipMembers is a gzip.Reader that also takes the zeros with which bsdtar pads what it writes to a pipe.
-type gzipMembers struct {
-	in     *bufio.Reader
-	member gzip.Reader
-	inside bool
-}
-
-func (g *gzipMembers) Read(p []byte) (int, error) {
-	if !g.inside {
-		if next, err := g.in.Peek(1); err != nil {
-			return 0, err
-		} else if next[0] != gzipMagic[0] {
-			if err := onlyZeros(g.in); err != nil {
-				return 0, err
-			}
-			return 0, io.EOF
-		}
-		if err := g.member.Reset(g.in); err != nil {
-			return 0, err
-		}
-		g.member.Multistream(false)
-		g.inside = true
-	}
-	n, err := g.member.Read(p)
-	if errors.Is(err, io.EOF) {
-		g.inside, err = false, nil
-	}
-	return n, err
-}
-
-// onlyZeros reads to the end, where gzip has its checksum.
+// onlyZeros reads to the end, where a compression has its checksum.
 func onlyZeros(r io.Reader) error {
-	for buffer := make([]byte, 32<<10); ; {
+	buffer := make([]byte, 32<<10)
+	for total := 0; total <= maxPaddingBytes; {
 		n, err := r.Read(buffer)
-		switch {
-		case len(bytes.TrimLeft(buffer[:n], "\x00")) > 0:
+		switch total += n; {
+		case bytes.Count(buffer[:n], zeros[:1]) < n:
 			return errTrailing
 		case errors.Is(err, io.EOF):
 			return nil
@@ -93,16 +59,13 @@ func onlyZeros(r io.Reader) error {
 			return err
 		}
 	}
+	return errPadding
 }
 
-// explain turns an error of reading into one that says what to do.
+// explain turns an early end into an error that says what to do.
 func explain(err error) error {
-	_, corrupt := errors.AsType[flate.CorruptInputError](err)
-	switch {
-	case errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF):
-		return errTruncated
-	case corrupt || errors.Is(err, gzip.ErrChecksum) || errors.Is(err, gzip.ErrHeader):
-		return fmt.Errorf("the archive is damaged (%w): copy or make it again", err)
+	if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
+		return ErrTruncated
 	}
 	return err
 }

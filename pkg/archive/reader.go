@@ -17,8 +17,7 @@ import (
 )
 
 const (
-	maxHeaderBytes   = 5 * maxRecordBytes // records, two long names and a map of holes
-	appleDoubleMagic = "\x00\x05\x16\x07"
+	maxHeaderBytes = 5 * maxRecordBytes // records, two long names and a map of holes
 
 	typeVolumeLabel, typeDumpDir = 'V', 'D' // GNU's
 )
@@ -37,10 +36,7 @@ type Reader struct {
 	ours      bool
 	global    map[string]string
 	owners    map[string]uint32 // by "user:NAME" and "group:NAME", for ACLs
-	double    struct {          // the previous entry, if it looked like an AppleDouble file
-		path     string
-		byBSDTar bool
-	}
+	double    *appleDouble      // the previous entry, if it looked like one
 }
 
 // NewReader looks at the start of r.
@@ -92,11 +88,14 @@ func (r *Reader) header() (h *tar.Header, raw []byte, err error) {
 	switch {
 	case errors.Is(err, io.EOF) && bytes.Equal(raw, zeros[:]):
 		return nil, nil, cmp.Or(explain(onlyZeros(r.in)), io.EOF)
+	case errors.Is(err, io.EOF) && len(bytes.Trim(raw, "\x00")) == 0 && r.started && !r.ours:
+		return nil, nil, errors.New("the archive is truncated, or its maker wrote no end: copy or make it again. " +
+			"If you know that it is whole, add 1024 zero bytes to it")
 	case errors.Is(err, tar.ErrFieldTooLong) || len(raw) == maxHeaderBytes:
 		return nil, nil, fmt.Errorf("an entry has over %d KiB of names or attributes: "+
 			"pack the archive again without it", maxRecordBytes>>10)
 	case errors.Is(err, tar.ErrHeader) && !r.started:
-		return nil, nil, errors.New("this is not a tar archive, plain or gzipped")
+		return nil, nil, fmt.Errorf("%w: pack the files with `tar -C DIR -cf FILE .`", ErrNotTar)
 	case errors.Is(err, io.ErrUnexpectedEOF) && !r.started && len(raw) < blockBytes:
 		return nil, nil, errors.New("the archive is truncated, or is not a tar archive: it is shorter than one header")
 	case errors.Is(err, tar.ErrHeader):
@@ -175,35 +174,16 @@ func (r *Reader) entry(h *tar.Header, raw []byte) (e *Entry, err error) {
 	return e, err
 }
 
-// cleanPath cleans a name, and refuses one that may lead out of the tree.
+// cleanPath cleans a name, and refuses one that may lead out of the tree. As for tar, the tree is the root of an
+// absolute name.
 func cleanPath(name string) (string, error) {
 	switch {
 	case name == "":
 		return "", errors.New("the name is empty: the archive is damaged")
 	case len(name) > maxPathBytes+len(".//"):
 		return "", fmt.Errorf("the path is longer than %d KiB", maxPathBytes>>10)
-	case name[0] == '/':
-		return "", errors.New("an absolute name leads outside the volume: pack the archive with `tar -C DIR .`, " +
-			"and without -P")
 	case strings.Contains("/"+name+"/", "/../"):
 		return "", errors.New("a name with \"..\" may lead outside the volume: pack the archive with `tar -C DIR .`")
 	}
-	return path.Clean(name), nil
-}
-
-// pairCompanion spots the "._NAME" that macOS's tar puts right before NAME. A user's file can look the same, so
-// there must also be a sign of that tar: numbers that end with a space, or Apple's attributes.
-func (r *Reader) pairCompanion(e *Entry, h *tar.Header, raw []byte) {
-	if previous := r.double.path; previous != "" && e.Path == path.Join(path.Dir(previous), path.Base(previous)[2:]) {
-		if r.double.byBSDTar || hasAppleRecords(h) {
-			e.Companion = previous
-		}
-	}
-	r.double.path = ""
-	if !r.ours && e.Type == tar.TypeReg && r.left >= int64(len(appleDoubleMagic)) &&
-		strings.HasPrefix(path.Base(e.Path), "._") {
-		if start, _ := r.in.Peek(len(appleDoubleMagic)); string(start) == appleDoubleMagic { // Fill meets the same end
-			r.double.path, r.double.byBSDTar = e.Path, raw[modeAt+6] == ' '
-		}
-	}
+	return path.Clean("./" + name), nil
 }

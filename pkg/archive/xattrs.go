@@ -87,12 +87,3 @@ func readXattr(records map[string]string, key string, value *string) (name strin
 	name, err = url.PathUnescape(name)
 	return name, true, err
 }
-
-func hasAppleRecords(h *tar.Header) bool {
-	for key := range h.PAXRecords {
-		if strings.HasPrefix(key, bsdXattr) || strings.HasPrefix(key, gnuXattr+"com.apple.") {
-			return true
-		}
-	}
-	return false
-}

@@ -12,6 +12,7 @@ import (
 
 	"github.com/localpath-csi/localpath-csi/pkg/archive"
 	"github.com/localpath-csi/localpath-csi/pkg/plugin/backup"
+	"github.com/localpath-csi/localpath-csi/pkg/plugin/decompress"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
 
@@ -30,7 +31,7 @@ func (a *app) importCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "import NEW-CLAIM [-f FILE]",
 		Short: "Make a claim with the files of a tar archive",
-		Long: `Make a claim with the files of a tar archive, plain or gzipped.
+		Long: `Make a claim with the files of a tar archive: plain, or compressed with gzip, zstd, xz or bzip2.
 
 The claim appears only when its node holds all of the archive. If the import fails before that, nothing is left.`,
 		Example: `  # Restore a backup as claim data
@@ -81,10 +82,16 @@ func (a *app) importClaim(ctx context.Context, claim volume.Claim, input io.Read
 		return err
 	}
 	whole := regularFile(input)
-	label, content, err := archive.Peek(archive.Interruptible(ctx, input))
+	var sent meter
+	content, err := decompress.Open(ctx, io.TeeReader(archive.Interruptible(ctx, input), &sent))
 	if err != nil {
 		return err
 	}
+	label, content, err := archive.Peek(content)
+	if err != nil {
+		return err
+	}
+	exportedSize := label.Size
 	label.Block = label.Block || flags.block
 	if size > 0 {
 		label.Size = size
@@ -103,9 +110,8 @@ func (a *app) importClaim(ctx context.Context, claim volume.Claim, input io.Read
 	a.noteNewClaim(plan)
 	goOn, err := a.confirm(ctx, "Go on?")
 	if goOn {
-		var sent meter
 		done := a.status(sent.line("Importing", whole.Size()))
-		err = plan.Apply(ctx, a.nodes, io.TeeReader(content, &sent))
+		err = plan.Apply(ctx, a.nodes, archive.Checked(ctx, content, claimLimit(label, exportedSize)))
 		done()
 	}
 	if err != nil {
@@ -116,6 +122,30 @@ func (a *app) importClaim(ctx context.Context, claim volume.Claim, input io.Read
 	}
 	a.warnLeftOut(plan.LeftOut)
 	return a.print(plan, func() { a.sayNewClaim(plan) })
+}
+
+// claimLimit holds an archive to its claim's size, which a soft class would not. The export of a soft claim may have
+// outgrown its size already, and the node compares an image with its volume.
+func claimLimit(claim archive.Label, exportedSize int64) archive.Limit {
+	if claim.Block || exportedSize > 0 && claim.Size >= exportedSize {
+		return archive.Limit{}
+	}
+	return archive.Limit{Bytes: claim.Size, Refusal: fmt.Errorf(
+		"the archive holds more than the claim's %s: pass a larger --size", volume.FormatBytes(claim.Size))}
+}
+
+// diskLimit spares the reading of an archive that no disk could take.
+func (a *app) diskLimit(ctx context.Context) (archive.Limit, error) {
+	disks, err := a.cluster.Disks(ctx)
+	var most int64
+	for _, disk := range disks.Items {
+		most = max(most, disk.Free, disk.Room)
+	}
+	if most == 0 { // the plan says why
+		return archive.Limit{}, err
+	}
+	return archive.Limit{Bytes: most, Refusal: fmt.Errorf("the archive holds more than the %s that the emptiest disk "+
+		"has free: see `kubectl localpath disks`, or pass --size if a disk compresses", volume.FormatBytes(most))}, err
 }
 
 func (a *app) noteNewClaim(plan *backup.Plan) {
@@ -161,7 +191,15 @@ func (a *app) fittingSize(ctx context.Context, whole *io.SectionReader, block bo
 		return gibibyte, nil
 	}
 	defer a.progress("Measuring the archive")()
-	room, longest, err := archive.Measure(archive.Interruptible(ctx, whole))
+	limit, err := a.diskLimit(ctx)
+	if err != nil {
+		return 0, err
+	}
+	content, err := decompress.Open(ctx, whole)
+	if err != nil {
+		return 0, err
+	}
+	room, longest, err := archive.Measure(archive.Interruptible(ctx, content), limit)
 	if block {
 		return roundUp(longest, mebibyte), err
 	}

@@ -124,15 +124,20 @@ func TestAFailedImportOrExportLeavesNothing(t *testing.T) {
 		s.Must(errors.Join(err, cmd.Start()))
 		return cmd, input, output
 	}
-	whole := pack(marker)
+	whole, badChecksum := pack(marker), pack("--gzip", marker)
+	badChecksum[len(badChecksum)-6]++
 	for reason, packed := range map[string][]byte{
 		"truncated":          whole[:512+24<<20],
+		"damaged":            badChecksum,
 		"outside the volume": pack("--hard-dereference", "--transform=s,^small,../decoy,", marker, "small", marker),
 	} {
 		s.Must(os.WriteFile(dir+"/bad.tar", packed, 0o600))
 		admin.refuses(reason, "import", "data", "-f", dir+"/bad.tar", "--size=1Gi")
 		onDisk(false)
 	}
+	s.Must(os.WriteFile(dir+"/bomb.tar.zst", pack("--zstd", "small", marker), 0o600))
+	admin.refuses("pass a larger --size", "import", "data", "-f", dir+"/bomb.tar.zst", "--size=8Mi")
+	onDisk(false)
 	for _, signal := range []os.Signal{os.Interrupt, os.Kill} {
 		importing, input, _ := start(append([]string{"import", "data"}, admin.flags...)...)
 		_, err := input.Write(whole[:len(whole)/2])
@@ -146,9 +151,11 @@ func TestAFailedImportOrExportLeavesNothing(t *testing.T) {
 	s.Must(err)
 	equal(t, "the claims and PVs", len(claims.Items)+len(s.PVs()), 0)
 
-	s.Must(os.WriteFile(dir+"/whole.tar", whole, 0o600))
-	admin.run("import", "data", "-f", dir+"/whole.tar")
+	s.Must(os.WriteFile(dir+"/whole.tar.zst", pack("--zstd", dir+"/"+marker), 0o600))
+	admin.run("import", "data", "-f", dir+"/whole.tar.zst")
 	imported := s.WaitVolume("data")
+	equal(t, "the bytes under an absolute name",
+		number(s, node.Run(`wc -c <"$1"`, imported.Path+dir+"/"+marker)), 24<<20)
 
 	// A reader that is far behind when the node has sent everything still gets the end.
 	slow, _, late := start("export", "data", "-n", s.Namespace)

@@ -18,6 +18,7 @@ import (
 
 	"github.com/localpath-csi/localpath-csi/pkg/archive"
 	"github.com/localpath-csi/localpath-csi/pkg/host/linux"
+	"github.com/localpath-csi/localpath-csi/pkg/plugin/decompress"
 	"github.com/localpath-csi/localpath-csi/pkg/tree"
 	"github.com/localpath-csi/localpath-csi/tests/testenv"
 )
@@ -27,6 +28,11 @@ const sampleACL = "\x02\x00\x00\x00" + "\x01\x00\x06\x00\xff\xff\xff\xff" + "\x0
 	"\x04\x00\x04\x00\xff\xff\xff\xff" + "\x10\x00\x04\x00\xff\xff\xff\xff" + "\x20\x00\x00\x00\xff\xff\xff\xff"
 
 const sparseBytes = 8 << 20
+
+func TestMain(m *testing.M) {
+	testenv.SeedProperties(40)
+	m.Run()
+}
 
 func openPlace(t *testing.T, path string) tree.Place {
 	t.Helper()
@@ -47,7 +53,11 @@ func packTar(t *testing.T, root string) []byte {
 func unpackTar(t *testing.T, packed []byte, root string) (LeftOut, error) {
 	t.Helper()
 	testenv.Must(t, os.MkdirAll(root, 0o755))
-	return Unpack(t.Context(), bytes.NewReader(packed), openPlace(t, root), func(int64, bool) error { return nil })
+	plain, err := decompress.Open(t.Context(), bytes.NewReader(packed))
+	if err != nil {
+		return nil, err
+	}
+	return Unpack(t.Context(), plain, openPlace(t, root), func(int64, bool) error { return nil })
 }
 
 // runTar runs another tar, which must not even warn.
@@ -64,7 +74,7 @@ func runTar(t *testing.T, input []byte, program string, args ...string) []byte {
 	return output
 }
 
-// tarSample makes a tree with every kind of entry, and names that are all UTF-8.
+// sampleTree makes a tree with every kind of entry, and names that are all UTF-8.
 func sampleTree(t *testing.T) string {
 	testenv.NeedRoot(t)
 	root := testenv.TempDir(t)
@@ -98,12 +108,12 @@ func sampleTree(t *testing.T) string {
 	return root
 }
 
-// tarDetail says how much of a tree a format keeps.
+// formatDetail says how much of a tree a format keeps.
 type formatDetail struct{ nanoseconds, xattrs bool }
 
 var allDetails = formatDetail{true, true}
 
-// tarListing describes each entry, without the code under test.
+// listTree describes each entry, without the code under test.
 func listTree(t *testing.T, root string, detail formatDetail) map[string]string {
 	t.Helper()
 	listing, firstNames, buffer := map[string]string{}, map[uint64]string{}, make([]byte, 1<<16)

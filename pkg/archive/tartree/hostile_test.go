@@ -10,6 +10,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/localpath-csi/localpath-csi/pkg/archive"
 	"github.com/localpath-csi/localpath-csi/tests/testenv"
 )
 
@@ -29,11 +30,13 @@ func TestNoEntryReachesOutsideTheVolume(t *testing.T) {
 	dir := func(name string) tar.Header { return tar.Header{Name: name, Typeflag: tar.TypeDir, Uid: 5} }
 	for i, c := range []struct {
 		entries []tar.Header
-		refusal string // empty if the later entry only replaces the earlier
+		refusal string // empty if all lands inside
 	}{
 		{[]tar.Header{file("../decoy/keep")}, "outside"},
 		{[]tar.Header{file("a/../../decoy/new")}, "outside"},
-		{[]tar.Header{file(decoy + "/keep")}, "outside"},
+		{[]tar.Header{file("/../decoy/keep")}, "outside"},
+		{[]tar.Header{symlink("/s", decoy), file("//s/keep")}, "outside"},
+		{[]tar.Header{symlink("/", decoy), file("keep")}, "root"},
 		{[]tar.Header{symlink("s", decoy), file("s/keep")}, "outside"},
 		{[]tar.Header{symlink("s", ".."), file("s/decoy/made/new")}, "outside"},
 		{[]tar.Header{dir("s"), symlink("s", decoy), file("s/keep")}, "outside"},
@@ -43,6 +46,7 @@ func TestNoEntryReachesOutsideTheVolume(t *testing.T) {
 		{[]tar.Header{symlink(".", decoy), file("keep")}, "root"},
 		{[]tar.Header{file("d/f"), symlink("d", decoy)}, "holds files"},
 		{[]tar.Header{file(strings.Repeat("n", 256))}, "255 bytes"},
+		{[]tar.Header{file(decoy + "/keep"), link("l", decoy+"/keep"), dir("/")}, ""},
 		{[]tar.Header{symlink("s", decoy+"/keep"), file("s")}, ""},
 		{[]tar.Header{symlink("s", decoy), dir("s"), file("s/keep")}, ""},
 		{[]tar.Header{symlink("s", decoy+"/keep"), link("l", "s"), file("l")}, ""},
@@ -69,6 +73,16 @@ func TestAnArchiveMakesNoDevices(t *testing.T) {
 	testenv.Must(t, errors.Join(err, testenv.Holds(to, "file")))
 	if !maps.Equal(leftOut, LeftOut{kindDevices: 3}) {
 		t.Errorf("left out %v", leftOut)
+	}
+}
+
+func TestAFileTooLongForItsFilesystemIsRefused(t *testing.T) {
+	to := testenv.NewFilesystem(t, "ext4", 16<<20)
+	var packed bytes.Buffer
+	w := archive.NewWriter(&packed, archive.Label{})
+	testenv.Must(t, errors.Join(w.Add(&archive.Entry{Path: "holes", Type: tar.TypeReg, Size: 1 << 60}, nil), w.Close()))
+	if _, err := unpackTar(t, packed.Bytes(), to.Path); !strings.Contains(fmt.Sprint(err), "no file that long") {
+		t.Error(err)
 	}
 }
 

@@ -4,7 +4,6 @@ import (
 	"archive/tar"
 	"bytes"
 	"fmt"
-	"maps"
 	"os"
 	"strings"
 	"testing"
@@ -67,77 +66,10 @@ func TestWeUnpackOtherTarsArchives(t *testing.T) {
 	}
 }
 
-func TestWhatMacOSAddsIsLeftOut(t *testing.T) {
-	testenv.NeedRoot(t)
-	const double = "\x00\x05\x16\x07\x00\x02\x00\x00Mac OS X        "
-	source, to := testenv.TempDir(t), testenv.TempDir(t)
-	for name, content := range map[string]string{
-		"._.": double, "._d": double, "d/._f": double, "d/f": "data", "._alone": double, "._g": "mine", "g": "",
-	} {
-		testenv.Write(t, source+"/"+name, content)
-	}
-	leftOut, err := unpackTar(t, runTar(t, nil, "bsdtar", "-cnf", "-", "-C", source, "._.", ".", "._d", "d", "d/._f",
-		"d/f", "._alone", "._g", "g"), to)
-	testenv.Must(t, err)
-	testenv.Must(t, testenv.Holds(to, "._alone", "._g", "d", "g"))
-	testenv.Must(t, testenv.Holds(to+"/d", "f"))
-	if !maps.Equal(leftOut, LeftOut{kindAppleDouble: 3}) {
-		t.Errorf("left out %v", leftOut)
-	}
-
-	// The same files are a user's own when they come from a volume or from GNU tar.
-	for _, packed := range [][]byte{
-		packTar(t, source), runTar(t, nil, "tar", "-cf", "-", "-C", source, "d/._f", "d/f"),
-	} {
-		to = testenv.TempDir(t)
-		_, err = unpackTar(t, packed, to)
-		testenv.Must(t, err)
-		testenv.WantFile(t, to+"/d/._f", double)
-	}
-
-	to = testenv.TempDir(t)
-	leftOut, err = unpackTar(t, craftTar(t, tar.Header{Name: "f", Linkname: "data", PAXRecords: map[string]string{
-		"LIBARCHIVE.xattr.com.apple.provenance": "AQIA", "SCHILY.xattr.com.apple.provenance": "\x01\x02\x00",
-		"SCHILY.fflags": "hidden",
-	}}), to)
-	testenv.Must(t, err)
-	testenv.WantFile(t, to+"/f", "data")
-	if !maps.Equal(leftOut, LeftOut{kindForeignXattrs: 1}) {
-		t.Errorf("left out %v", leftOut)
-	}
-}
-
 func TestRandomTreesSurviveAnArchive(t *testing.T) {
 	testenv.NeedRoot(t)
-	names := rapid.Map(rapid.SliceOfN(rapid.ByteRange(1, 255), 1, 130), func(name []byte) string {
-		return strings.ReplaceAll(string(name), "/", "_")
-	})
 	rapid.Check(t, func(r *rapid.T) {
-		source, to := testenv.TempDir(t), testenv.TempDir(t)
-		dirs, files := []string{source}, []string(nil)
-		for i := range rapid.IntRange(0, 25).Draw(r, "entries") {
-			path := rapid.SampledFrom(dirs).Draw(r, "parent") + "/" + names.Draw(r, "name") + fmt.Sprint("-", i)
-			switch kind := rapid.SampledFrom([]string{"file", "dir", "symlink", "link", "fifo"}).Draw(r, "kind"); {
-			case kind == "link" && len(files) > 0:
-				testenv.Must(t, os.Link(rapid.SampledFrom(files).Draw(r, "target"), path))
-			case kind == "symlink":
-				testenv.Must(t, os.Symlink("./"+names.Draw(r, "text"), path))
-				files = append(files, path)
-			case kind == "fifo":
-				testenv.Must(t, unix.Mkfifo(path, 0o600))
-			case kind == "dir":
-				testenv.Must(t, os.Mkdir(path, 0o700))
-				dirs = append(dirs, path)
-				drawAttributes(t, r, path)
-			default:
-				drawFile(t, r, path)
-				files = append(files, path)
-				drawAttributes(t, r, path)
-			}
-			when := unix.NsecToTimespec(rapid.Int64Range(-1e18, 2e18).Draw(r, "time"))
-			testenv.Must(t,
-				unix.UtimesNanoAt(unix.AT_FDCWD, path, []unix.Timespec{when, when}, unix.AT_SYMLINK_NOFOLLOW))
-		}
+		source, to := drawTree(t, r, -1e18), testenv.TempDir(t)
 		if _, err := unpackTar(t, packTar(t, source), to); err != nil {
 			r.Fatal(err)
 		}
@@ -146,6 +78,39 @@ func TestRandomTreesSurviveAnArchive(t *testing.T) {
 			r.Fatal(differences)
 		}
 	})
+}
+
+// drawTree makes a tree with no time before earliest, in nanoseconds.
+func drawTree(t *testing.T, r *rapid.T, earliest int64) string {
+	names := rapid.Map(rapid.SliceOfN(rapid.ByteRange(1, 255), 1, 130), func(name []byte) string {
+		return strings.ReplaceAll(string(name), "/", "_")
+	})
+	source := testenv.TempDir(t)
+	dirs, files := []string{source}, []string(nil)
+	for i := range rapid.IntRange(0, 25).Draw(r, "entries") {
+		path := rapid.SampledFrom(dirs).Draw(r, "parent") + "/" + names.Draw(r, "name") + fmt.Sprint("-", i)
+		switch kind := rapid.SampledFrom([]string{"file", "dir", "symlink", "link", "fifo"}).Draw(r, "kind"); {
+		case kind == "link" && len(files) > 0:
+			testenv.Must(t, os.Link(rapid.SampledFrom(files).Draw(r, "target"), path))
+		case kind == "symlink":
+			testenv.Must(t, os.Symlink("./"+names.Draw(r, "text"), path))
+			files = append(files, path)
+		case kind == "fifo":
+			testenv.Must(t, unix.Mkfifo(path, 0o600))
+		case kind == "dir":
+			testenv.Must(t, os.Mkdir(path, 0o700))
+			dirs = append(dirs, path)
+			drawAttributes(t, r, path)
+		default:
+			drawFile(t, r, path)
+			files = append(files, path)
+			drawAttributes(t, r, path)
+		}
+		when := unix.NsecToTimespec(rapid.Int64Range(earliest, 2e18).Draw(r, "time"))
+		testenv.Must(t,
+			unix.UtimesNanoAt(unix.AT_FDCWD, path, []unix.Timespec{when, when}, unix.AT_SYMLINK_NOFOLLOW))
+	}
+	return source
 }
 
 func drawFile(t *testing.T, r *rapid.T, path string) {

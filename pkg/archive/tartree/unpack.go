@@ -103,6 +103,10 @@ func (u *unpacker) unpack(e *archive.Entry) error {
 		//nolint:staticcheck // a name
 		return errors.New("Linux takes 255 bytes for a name, and 4095 for a symlink's text: shorten it")
 	}
+	if errors.Is(err, unix.EFBIG) {
+		return fmt.Errorf("with its holes it has %d bytes, and the volume's filesystem takes no file that long: "+
+			"pack the archive again without it", e.Size)
+	}
 	if err != nil || e.Type == tar.TypeLink {
 		return err
 	}

@@ -61,7 +61,7 @@ func TestAnExportIsWholeOnlyIfItsNodeVouchesForEveryByte(t *testing.T) {
 				}
 				return []byte(c.report), c.err
 			}), &got)
-		_, _, unreadable := archive.Measure(&got)
+		_, _, unreadable := archive.Measure(&got, archive.Limit{})
 		if ok := c.failure == ""; (err == nil) != ok || (unreadable == nil) != ok ||
 			!strings.Contains(fmt.Sprint(err), c.failure) {
 			t.Errorf("%d bytes and %q give %v, and read as %v; want %q", len(c.sent), c.report,
@@ -76,6 +76,24 @@ func TestAFailureToReadTheArchiveIsNotBlamedOnIt(t *testing.T) {
 		_, _ = io.Copy(io.Discard, stdin)
 		return nil, &nodeexec.RefusalError{Message: "truncated"}
 	}), iotest.ErrReader(io.ErrNoProgress))
+	if !errors.Is(err, io.ErrNoProgress) {
+		t.Error(err)
+	}
+}
+
+func TestANodeDoesNotTakeForWholeWhatFailedAfterItsEnd(t *testing.T) {
+	var packed bytes.Buffer
+	if err := archive.NewWriter(&packed, archive.Label{}).Close(); err != nil {
+		t.Fatal(err)
+	}
+	p := &Plan{class: &storagev1.StorageClass{}}
+	err := p.Apply(t.Context(), streamFunc(func(stdin io.Reader, _ io.Writer) ([]byte, error) {
+		received, _ := io.ReadAll(stdin) // as an exec does
+		if _, _, err := archive.Measure(bytes.NewReader(received), archive.Limit{}); err == nil {
+			t.Error("the node got a whole archive")
+		}
+		return nil, nil
+	}), io.MultiReader(&packed, iotest.ErrReader(io.ErrNoProgress)))
 	if !errors.Is(err, io.ErrNoProgress) {
 		t.Error(err)
 	}

@@ -170,7 +170,8 @@ func (a *answerWriter) Write(p []byte) (int, error) {
 	return len(p), nil
 }
 
-// watchedReader keeps a failure to read, which an exec passes off as the end of the input.
+// watchedReader keeps a failure to read, which an exec passes off as the end of the input. It then adds a byte that
+// no archive ends with: a checksum fails only after the node has got all of the archive.
 type watchedReader struct {
 	from    io.Reader
 	failure atomic.Pointer[error]
@@ -180,6 +181,7 @@ func (w *watchedReader) Read(p []byte) (int, error) {
 	n, err := w.from.Read(p)
 	if err != nil && !errors.Is(err, io.EOF) {
 		w.failure.Store(&err)
+		n += copy(p[n:], "!")
 	}
 	return n, err
 }
