@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/localpath-csi/localpath-csi/pkg/host/linux"
+	"github.com/localpath-csi/localpath-csi/pkg/tree"
 )
 
 // A worker has this long to give up an order, and then to remove its locks and end.
@@ -34,9 +35,11 @@ func (c Client) start(members []Member) (_ *process, err error) {
 		if dir == nil || err != nil {
 			return 0
 		}
-		var file *os.File
-		file, err = dir.Open(".", os.O_RDONLY)
-		p.command.ExtraFiles = append(p.command.ExtraFiles, file)
+		if fd, err = tree.OpenDir(dir.Fd(), "."); err != nil {
+			err = fmt.Errorf("open %s: %w", dir.Path(""), err)
+			return 0
+		}
+		p.command.ExtraFiles = append(p.command.ExtraFiles, os.NewFile(uintptr(fd), dir.Path("")))
 		return 2 + len(p.command.ExtraFiles)
 	}
 	j := job{Client: c}

@@ -173,7 +173,7 @@ func (w *worker) newMember(number int, from jobMember) (m *member, err error) {
 		m.History, err = linux.OpenDir(linux.ProcPath(from.HistoryFd), nil)
 	}
 	if from.PlaceFd != 0 && err == nil {
-		m.Place.Dir, err = linux.OpenDir(linux.ProcPath(from.PlaceFd), nil)
+		m.Place.Dir = linux.DirOf(from.PlaceFd, linux.ProcPath(from.PlaceFd)) // root may not be let in again
 	}
 	return m, err
 }

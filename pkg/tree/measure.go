@@ -16,13 +16,13 @@ type Size struct{ Bytes, Inodes int64 }
 // Measure adds up the blocks and inodes of an entry of parent and all below it, counting hard links once.
 // Every few hundred entries it calls throttle with their count so far. That may sleep, or end the walk with an error.
 func Measure(parent *linux.Dir, name string, throttle func(entries int) error) (Size, error) {
-	if _, err := parent.Stat(name); err != nil {
+	if _, err := parent.Stat(name); err != nil && !linux.IsRefused(err) {
 		return Size{}, err
 	}
 	var size Size
 	entries := 0
 	linked := map[linux.FileID]struct{}{} // kept to the end, since a file may gain links during the walk
-	err := Walk(parent.Fd(), name, Visitor{Entry: func(dirfd int, name string) (bool, error) {
+	err := Walk(parent.Fd(), name, Visitor{takesStale: true, Entry: func(dirfd int, name string) (bool, error) {
 		entries++
 		if entries%entriesPerThrottle == 0 {
 			if err := throttle(entries); err != nil {
@@ -31,7 +31,9 @@ func Measure(parent *linux.Dir, name string, throttle func(entries int) error) (
 		}
 		var x unix.Statx_t
 		const wanted = unix.STATX_TYPE | unix.STATX_NLINK | unix.STATX_INO | unix.STATX_BLOCKS
-		err := unix.Statx(dirfd, name, unix.AT_SYMLINK_NOFOLLOW|unix.AT_NO_AUTOMOUNT, wanted, &x)
+		err := asOwner(dirfd, maySearch, func() error {
+			return unix.Statx(dirfd, name, unix.AT_SYMLINK_NOFOLLOW|unix.AT_NO_AUTOMOUNT, wanted, &x)
+		})
 		if err != nil || x.Attributes&unix.STATX_ATTR_MOUNT_ROOT != 0 && name != "." {
 			return false, ignoreChanged(err)
 		}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 
 	"golang.org/x/sys/unix"
 
@@ -18,7 +19,7 @@ var ErrMounted = errors.New("something is mounted")
 func Remove(ctx context.Context, parent *linux.Dir, name string) error {
 	return parent.Change("remove", name, func() error {
 		r := remover{ctx: ctx}
-		if err := Walk(parent.Fd(), name, Visitor{Entry: r.entry, Left: r.left}); err != nil {
+		if err := Walk(parent.Fd(), name, Visitor{Entry: r.entry, Left: r.left, takesStale: true}); err != nil {
 			return err
 		}
 		return r.firstFailure
@@ -39,7 +40,7 @@ func (r *remover) entry(dirfd int, name string) (bool, error) {
 	if err := r.ctx.Err(); err != nil {
 		return false, err
 	}
-	err := unix.Unlinkat(dirfd, name, 0)
+	err := Unlink(dirfd, name, 0)
 	if errors.Is(err, unix.EISDIR) {
 		return true, nil
 	}
@@ -49,7 +50,7 @@ func (r *remover) entry(dirfd int, name string) (bool, error) {
 
 func (r *remover) left(dirfd int, name string, cause error) error {
 	if cause == nil {
-		cause = unix.Unlinkat(dirfd, name, unix.AT_REMOVEDIR)
+		cause = Unlink(dirfd, name, unix.AT_REMOVEDIR)
 	}
 	r.noteFailure(name, cause)
 	return r.ctx.Err()
@@ -57,7 +58,10 @@ func (r *remover) left(dirfd int, name string, cause error) error {
 
 func (r *remover) noteFailure(name string, err error) {
 	switch {
-	case r.firstFailure != nil || err == nil || errors.Is(err, unix.ENOENT):
+	case r.firstFailure != nil || err == nil || errors.Is(err, unix.ENOENT) || errors.Is(err, unix.ESTALE):
+	case errors.Is(err, unix.EBUSY) && strings.HasPrefix(name, ".nfs"):
+		r.firstFailure = fmt.Errorf("%q stands for a deleted file that is still open on this node, "+
+			"and goes when that is closed: %w", name, err)
 	case errors.Is(err, unix.EXDEV) || errors.Is(err, unix.EBUSY):
 		r.firstFailure = fmt.Errorf("%w on %q in it, and is left alone: unmount that", ErrMounted, name)
 	default:

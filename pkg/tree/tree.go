@@ -1,5 +1,6 @@
 // Package tree walks, measures, removes, regroups and relabels directory trees whose contents a pod controls.
 // It works from descriptors, takes any depth, follows no link and enters no other mount.
+// On NFS that squashes root it acts as each file's owner.
 // Its subpackage mirror copies trees, and stream sends them to another node.
 package tree
 
@@ -28,7 +29,7 @@ func IsDir(s *unix.Stat_t) bool { return s.Mode&unix.S_IFMT == unix.S_IFDIR }
 // IsChanged reports whether an error says that an entry has gone, has changed its type or is a mount point.
 func IsChanged(err error) bool {
 	return errors.Is(err, unix.ENOENT) || errors.Is(err, unix.ENOTDIR) || errors.Is(err, unix.ELOOP) ||
-		errors.Is(err, unix.EXDEV)
+		errors.Is(err, unix.EXDEV) || errors.Is(err, unix.ESTALE) // on NFS, another node has removed it
 }
 
 func ignoreChanged(err error) error {
@@ -47,7 +48,11 @@ func openDir(dirfd int, name string, resolve uint64) (int, error) {
 		Resolve: resolve | unix.RESOLVE_NO_SYMLINKS | unix.RESOLVE_NO_XDEV,
 	}
 	for {
-		if fd, err := unix.Openat2(dirfd, name, &how); !errors.Is(err, unix.EINTR) {
+		fd, err := unix.Openat2(dirfd, name, &how)
+		if errors.Is(err, unix.EACCES) {
+			return openDirAsOwners(dirfd, name, how.Resolve)
+		}
+		if !errors.Is(err, unix.EINTR) {
 			return fd, err
 		}
 	}
@@ -74,14 +79,17 @@ func OpenDeep(from int, relative string) (int, error) {
 }
 
 // OpenPath opens an entry as O_PATH, which has no effect even on a FIFO or a device. It fills stat, unless that is nil.
-func OpenPath(dirfd int, name string, stat *unix.Stat_t) (int, error) {
-	fd, err := unix.Openat2(dirfd, name, &unix.OpenHow{
-		Flags: unix.O_PATH | unix.O_NOFOLLOW | unix.O_CLOEXEC, Resolve: unix.RESOLVE_BENEATH | unix.RESOLVE_NO_XDEV,
+func OpenPath(dirfd int, name string, stat *unix.Stat_t) (fd int, _ error) {
+	err := asOwner(dirfd, maySearch, func() (err error) {
+		fd, err = unix.Openat2(dirfd, name, &unix.OpenHow{
+			Flags: unix.O_PATH | unix.O_NOFOLLOW | unix.O_CLOEXEC, Resolve: unix.RESOLVE_BENEATH | unix.RESOLVE_NO_XDEV,
+		})
+		return err
 	})
 	if err != nil || stat == nil {
 		return fd, err
 	}
-	if err := unix.Fstat(fd, stat); err != nil {
+	if err := Fstat(fd, stat); err != nil {
 		_ = unix.Close(fd)
 		return -1, err
 	}
@@ -89,8 +97,12 @@ func OpenPath(dirfd int, name string, stat *unix.Stat_t) (int, error) {
 }
 
 // Reopen opens for reading what OpenPath has shown to be a regular file. It does not wait for a lease.
-func Reopen(fd int) (int, error) {
-	return unix.Open(linux.ProcPath(fd), unix.O_RDONLY|unix.O_NOATIME|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
+func Reopen(path int) (fd int, _ error) {
+	err := asOwner(path, mayRead, func() (err error) {
+		fd, err = unix.Open(linux.ProcPath(path), unix.O_RDONLY|unix.O_NOATIME|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
+		return err
+	})
+	return fd, err
 }
 
 // ExtentFunc is called with a range of a file.
@@ -125,7 +137,11 @@ func EachExtent(ctx context.Context, fd int, start, end, step int64, data, hole 
 
 // Seek finds the next data or hole before end. On ext4 and btrfs it also waits for a write that is under way.
 func Seek(fd int, from int64, whence int, end int64) (int64, error) {
-	at, err := unix.Seek(fd, from, whence)
+	var at int64
+	err := asOwner(fd, mayRead, func() (err error) {
+		at, err = unix.Seek(fd, from, whence)
+		return err
+	})
 	if errors.Is(err, unix.ENXIO) {
 		return end, nil
 	}

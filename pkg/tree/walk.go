@@ -22,6 +22,9 @@ type Visitor struct {
 	Listed  func(fd int) error
 	// Left gets a cause if the directory could not be entered. Without Left, a cause that IsChanged is ignored.
 	Left func(dirfd int, name string, cause error) error
+
+	// takesStale goes on past a directory that another node removes while it is listed.
+	takesStale bool
 }
 
 // Walk visits name, which is an entry of the directory parent, and all below it.
@@ -100,6 +103,9 @@ func (w *walker) down() error {
 		}
 		return err
 	})
+	if w.takesStale && errors.Is(err, unix.ESTALE) {
+		return nil
+	}
 	if err != nil || w.Listed == nil {
 		return err
 	}
@@ -118,7 +124,11 @@ func (w *walker) up() error {
 func ReadNames(fd int, buffer []byte, each func(name string) error) error {
 	var names []string
 	for {
-		n, err := unix.Getdents(fd, buffer)
+		var n int
+		err := asOwner(fd, mayRead, func() (err error) {
+			n, err = unix.Getdents(fd, buffer)
+			return err
+		})
 		if n == 0 || errors.Is(err, unix.ENOENT) { // ENOENT: removed meanwhile
 			return nil
 		}

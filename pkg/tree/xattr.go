@@ -16,9 +16,10 @@ const labelXattr = "security.selinux"
 type Xattr struct{ Name, Value string }
 
 // IsPortable reports whether a copy keeps an xattr. It leaves out the SELinux label, which belongs to the node and
-// the pod, XFS's second form of an ACL, and btrfs's settings.
+// the pod, the second forms of an ACL that XFS and NFS have, and btrfs's settings.
 func IsPortable(xattr string) bool {
-	return xattr != labelXattr && !strings.HasPrefix(xattr, "trusted.SGI_ACL_") && !strings.HasPrefix(xattr, "btrfs.")
+	return xattr != labelXattr && !strings.HasPrefix(xattr, "trusted.SGI_ACL_") && !strings.HasPrefix(xattr, "btrfs.") &&
+		xattr != "system.nfs4_dacl" && xattr != "system.nfs4_sacl"
 }
 
 // Inode is an open file of any type.
@@ -44,7 +45,7 @@ func (in Inode) Xattrs() ([]Xattr, error) {
 			continue
 		}
 		value, err := readSized(func(b []byte) (int, error) { return unix.Getxattr(linux.ProcPath(in.Fd), name, b) })
-		if errors.Is(err, unix.ENODATA) {
+		if errors.Is(err, unix.ENODATA) || name == nfs4ACL && saysOnlyMode(value, err) {
 			continue
 		}
 		if err != nil {
@@ -55,11 +56,11 @@ func (in Inode) Xattrs() ([]Xattr, error) {
 	return all, nil
 }
 
-// RemoveXattrs removes xattrs, except those that a security module insists on.
+// RemoveXattrs removes xattrs, except those that a security module insists on, and what an NFS server passes down.
 func (in Inode) RemoveXattrs(xattrs []Xattr) error {
 	for _, x := range xattrs {
 		err := unix.Removexattr(linux.ProcPath(in.Fd), x.Name)
-		if err != nil && !strings.HasPrefix(x.Name, "security.") {
+		if err != nil && !strings.HasPrefix(x.Name, "security.") && x.Name != nfs4ACL {
 			return fmt.Errorf("remove its attribute %q: %w", x.Name, err)
 		}
 	}

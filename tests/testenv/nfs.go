@@ -3,6 +3,7 @@
 package testenv
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -225,9 +226,14 @@ func (m *machine) run(program string, args ...string) {
 func (m *machine) serve(file, program string, args ...string) {
 	m.t.Helper()
 	cmd := exec.CommandContext(context.Background(), program, args...)
-	cmd.Stderr = os.Stderr
+	var log bytes.Buffer
+	cmd.Stderr = &log
 	m.do(cmd.Start)
-	m.t.Cleanup(func() { _, _ = cmd.Process.Kill(), cmd.Wait() })
+	m.t.Cleanup(func() {
+		if _, _ = cmd.Process.Kill(), cmd.Wait(); m.t.Failed() {
+			m.t.Logf("%s: %.500s", filepath.Base(program), &log)
+		}
+	})
 	if file != "" {
 		Eventually(m.t, func() error { return m.try(func() error { return unix.Access(file, unix.F_OK) }) })
 	}

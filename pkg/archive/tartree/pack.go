@@ -75,7 +75,7 @@ func (p *packer) entry(dirfd int, name string) (bool, error) {
 		return false, err
 	}
 	var stat unix.Stat_t
-	err := unix.Fstatat(dirfd, name, &stat, unix.AT_SYMLINK_NOFOLLOW)
+	err := tree.Lstat(dirfd, name, &stat)
 	switch {
 	case err != nil:
 	case tree.IsDir(&stat):
@@ -91,7 +91,7 @@ func (p *packer) entry(dirfd int, name string) (bool, error) {
 // entered writes a directory right before what it holds, without which tar does not restore its time.
 func (p *packer) entered(fd int, name string) error {
 	var stat unix.Stat_t
-	err := unix.Fstat(fd, &stat)
+	err := tree.Fstat(fd, &stat)
 	if err == nil {
 		err = p.addWithXattrs(fd, ".", newEntry(p.path(name), &stat), nil)
 	}
@@ -137,11 +137,9 @@ func (p *packer) add(dirfd int, name string, stat *unix.Stat_t) (err error) {
 		return p.out.Add(e, nil)
 	}
 	if e.Type == tar.TypeSymlink {
-		n, err := unix.Readlinkat(dirfd, name, p.buffer)
-		if err != nil {
+		if e.Link, err = tree.Readlink(dirfd, name, p.buffer); err != nil {
 			return err
 		}
-		e.Link = string(p.buffer[:n])
 	}
 	if e.Type == tar.TypeReg {
 		err = p.file(dirfd, name, e)
@@ -187,11 +185,12 @@ func (p *packer) file(dirfd int, name string, e *archive.Entry) error {
 }
 
 func (p *packer) addWithXattrs(dirfd int, name string, e *archive.Entry, content io.ReaderAt) error {
-	fd, err := tree.OpenPath(dirfd, name, nil)
+	var stat unix.Stat_t
+	fd, err := tree.OpenPath(dirfd, name, &stat)
 	if err != nil {
 		return err
 	}
-	xattrs, err := tree.Inode{Fd: fd, PathOnly: true}.Xattrs()
+	xattrs, err := tree.Inode{Fd: fd, PathOnly: true}.XattrsOf(&stat)
 	_ = unix.Close(fd)
 	if err != nil {
 		return err

@@ -180,7 +180,7 @@ func (p *pass) noteChange() { p.note(func() { p.result.Exact = false }) }
 // trust that version.
 func (p *pass) checkUnchanged(fd int, before *unix.Stat_t) (settled bool, _ error) {
 	var after unix.Stat_t
-	if err := unix.Fstat(fd, &after); err != nil {
+	if err := tree.Fstat(fd, &after); err != nil {
 		return false, err
 	}
 	if statusOf(before) == statusOf(&after) && p.detector.IsUnchanged(&after) {

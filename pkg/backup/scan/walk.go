@@ -106,7 +106,7 @@ func (w *walker) visit(dirfd int, name, saveAs string, ledger *ledgerReader, dep
 		ledger = nil
 	}
 	var stat unix.Stat_t
-	if err := unix.Fstatat(dirfd, name, &stat, unix.AT_SYMLINK_NOFOLLOW); err != nil {
+	if err := tree.Lstat(dirfd, name, &stat); err != nil {
 		return w.tolerateChange(name, err)
 	}
 	if tree.IsDir(&stat) {
@@ -146,13 +146,16 @@ func (w *walker) visitDir(parent int, name, saveAs string, inode uint64, ledger 
 	var stat unix.Stat_t
 	dir := &entry{name: saveAs}
 	var names []string
-	err = errors.Join(unix.Fstat(fd, &stat), dir.readAttrs(&stat, tree.Inode{Fd: fd}),
+	err = errors.Join(tree.Fstat(fd, &stat), dir.readAttrs(&stat, tree.Inode{Fd: fd}),
 		tree.ReadNames(fd, w.names, func(name string) error {
 			names = append(names, name)
 			return w.ctx.Err()
 		}))
 	w.queued <- &item{entry: dir}
 	defer func() { w.queued <- &item{entry: &entry{}, dirfd: fd} }()
+	if errors.Is(err, unix.ESTALE) { // on NFS, another node has removed it
+		return unix.ESTALE
+	}
 	if err != nil {
 		return err
 	}

@@ -34,3 +34,6 @@ func As(uid, gid uint32, do func() error) error {
 	defer func() { _, _ = unix.Setfsuid(oldUID), unix.Setfsgid(oldGID) }()
 	return do()
 }
+
+// DirOf takes over a directory that is open for reading. path is for messages.
+func DirOf(fd int, path string) *Dir { return &Dir{fd: fd, path: path} }

@@ -117,7 +117,7 @@ func ReadUnchanged(ctx context.Context, place tree.Place, read func() error) err
 	err = tree.Walk(place.Dir.Fd(), cmp.Or(place.Name, "."), tree.Visitor{
 		Entry: func(dirfd int, name string) (bool, error) {
 			var stat unix.Stat_t
-			if err := errors.Join(ctx.Err(), unix.Fstatat(dirfd, name, &stat, unix.AT_SYMLINK_NOFOLLOW)); err != nil {
+			if err := errors.Join(ctx.Err(), tree.Lstat(dirfd, name, &stat)); err != nil {
 				return false, err
 			}
 			if !detector.IsUnchanged(&stat) {

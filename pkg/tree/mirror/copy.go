@@ -125,6 +125,10 @@ func (p *pass) copyTree() error {
 		return nil
 	})
 	err := workers.Wait()
+	if _, local := p.to.(*Target); local && errors.Is(err, unix.ESTALE) && p.mode.ExpectsWriters() {
+		p.inexact.Store(true) // on NFS, another node has removed what was being read
+		err = nil
+	}
 	for b := range p.batches {
 		b.dir.abandon()
 	}

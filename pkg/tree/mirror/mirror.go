@@ -118,7 +118,7 @@ func ReadAttrs(s *unix.Stat_t, in tree.Inode) (a *Attrs, err error) {
 	if hasLinks(s) {
 		a.Linked = fileID(s)
 	}
-	if a.Xattrs, err = in.Xattrs(); err != nil || s.Mode&unix.S_IFMT != unix.S_IFLNK {
+	if a.Xattrs, err = in.XattrsOf(s); err != nil || s.Mode&unix.S_IFMT != unix.S_IFLNK {
 		return a, err
 	}
 	buffer := make([]byte, unix.PathMax)

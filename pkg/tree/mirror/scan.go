@@ -71,7 +71,7 @@ func (s *scanner) entered(fd int, name string) error {
 		at.parent, at.key = s.current(), s.ledger.keyOf(s.current().key, name+"/")
 	}
 	s.path = append(s.path, at)
-	if err := unix.Fstat(fd, &s.dirStat); err != nil {
+	if err := tree.Fstat(fd, &s.dirStat); err != nil {
 		return err
 	}
 	if at.parent != nil && s.popSubdir() != s.dirStat.Ino { // another directory has taken the name
@@ -96,7 +96,7 @@ func (s *scanner) entry(dirfd int, name string) (descend bool, err error) {
 		return true, err
 	}
 	var stat unix.Stat_t
-	if err := unix.Fstatat(dirfd, name, &stat, unix.AT_SYMLINK_NOFOLLOW); err != nil {
+	if err := tree.Lstat(dirfd, name, &stat); err != nil {
 		return false, s.tolerateChange(name, err)
 	}
 	key := s.ledger.keyOf(s.current().key, name)
@@ -142,7 +142,7 @@ func (s *scanner) listed(fd int) (err error) {
 		}
 	}
 	var after unix.Stat_t
-	if err := unix.Fstat(fd, &after); err != nil {
+	if err := tree.Fstat(fd, &after); err != nil {
 		return err
 	}
 	v := s.ledger.versionOf(&s.dirStat)

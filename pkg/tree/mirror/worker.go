@@ -177,7 +177,7 @@ func (p *pass) copyInode(dir *openDir, e entry, in tree.Inode, before *unix.Stat
 		return noVersion, err
 	}
 	var after unix.Stat_t
-	if err := unix.Fstat(in.Fd, &after); err != nil {
+	if err := tree.Fstat(in.Fd, &after); err != nil {
 		return noVersion, err
 	}
 	return p.checkUnchanged(before, &after), nil
