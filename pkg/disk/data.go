@@ -88,6 +88,9 @@ func (d *Disk) RemoveDraft(ctx context.Context, name string) error {
 
 // Exists reports whether anything lies at a path of the disk.
 func (d *Disk) Exists(p string) (bool, error) {
+	if path.Dir(p) == "." {
+		return d.root.Has(p)
+	}
 	parent, err := d.root.Sub(path.Dir(p))
 	if err != nil {
 		return false, linux.IgnoreMissing(err)

@@ -104,6 +104,9 @@ func (d *Disk) openFolders() (err error) {
 		}
 		folder.Close()
 	}
+	for _, busy := range []*linux.Dir{d.root, d.volumes, d.trash} { // each create or delete syncs these
+		busy.ShareSyncs()
+	}
 	// A driver that was killed may have left changes that can be seen but are not yet durable.
 	return errors.Join(d.root.Sync(), d.meta.Sync(), d.volumes.Sync(), d.trash.Sync())
 }

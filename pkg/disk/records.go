@@ -122,7 +122,11 @@ func encodeRecord(v *volume.Volume, was []byte) ([]byte, error) {
 	rest := *v
 	rest.State, rest.Since = "", volume.Volume{}.Since
 	body, err := json.MarshalIndent(&rest, "", "  ")
-	if merged := stored.WithUnknown[volume.Volume](was, body); merged != nil {
+	var merged stored.Object
+	if was != nil {
+		merged = stored.WithUnknown[volume.Volume](was, body)
+	}
+	if merged != nil {
 		delete(merged, "state")
 		delete(merged, "since")
 		body, err = json.MarshalIndent(merged, "", "  ")

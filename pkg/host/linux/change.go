@@ -3,7 +3,6 @@ package linux
 import (
 	"errors"
 	"io/fs"
-	"os"
 
 	"golang.org/x/sys/unix"
 )
@@ -86,8 +85,21 @@ func (d *Dir) Rmdir(name string) error {
 
 // Sync makes the directory's entries, owner and mode durable.
 func (d *Dir) Sync() error {
-	return d.Change("sync", "", func() error { return unix.Fsync(d.fd) })
+	return d.Change("sync", "", func() error {
+		run := func() error { return fsync(d.fd) }
+		switch {
+		case d.syncs == nil:
+			return run()
+		case d.openedAt != nil: // as with a descriptor of its own, it hears of each failure since it was opened
+			return d.syncs.await(*d.openedAt, run)
+		}
+		return d.syncs.await(d.syncs.last(), run)
+	})
 }
+
+// ShareSyncs lets parallel calls of Sync share the kernel's work, also with the directories that Sub(".") gives.
+// Each still waits for a sync that began after it. Call it before the directory is used in parallel.
+func (d *Dir) ShareSyncs() { d.syncs = newSharedSync() }
 
 // WriteFile makes or empties a file, writes data and syncs it. Its directory entry is not synced.
 func (d *Dir) WriteFile(name string, data []byte) error {
@@ -110,16 +122,18 @@ func (d *Dir) ReplaceFile(name string, data []byte) error {
 }
 
 func (d *Dir) write(name string, flags int, data []byte) error {
-	var file *os.File
-	defer func() { _ = file.Close() }() // after the sync, closing has nothing to report
+	fd := -1
 	err := d.Change("write", name, func() (err error) {
-		if file, err = d.Open(name, unix.O_WRONLY|flags); err == nil {
-			_, err = file.Write(data)
+		if fd, err = d.open(name, unix.O_WRONLY|flags); err != nil {
+			return err
 		}
-		return err
+		return writeAll(fd, data)
 	})
+	if fd >= 0 {
+		defer unix.Close(fd) // after the sync, closing has nothing to report
+	}
 	if err != nil {
 		return err
 	}
-	return d.Change("sync", name, file.Sync)
+	return d.Change("sync", name, func() error { return fsync(fd) })
 }

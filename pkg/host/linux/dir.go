@@ -4,7 +4,6 @@ package linux
 
 import (
 	"errors"
-	"io"
 	"io/fs"
 	"os"
 	"path"
@@ -23,6 +22,9 @@ type Dir struct {
 	fd   int
 	path string
 	hook Hook
+
+	syncs    *sharedSync // nil without ShareSyncs
+	openedAt *uint64     // the last of syncs when Sub(".") gave this directory
 }
 
 const (
@@ -53,7 +55,11 @@ func (d *Dir) Path(name string) string { return path.Join(d.path, name) }
 
 // Sub opens a directory by a relative path that holds no link and crosses no mount.
 func (d *Dir) Sub(relative string) (*Dir, error) {
-	return d.openDir(relative, d.Path(relative), confined)
+	sub, err := d.openDir(relative, d.Path(relative), confined)
+	if err == nil && relative == "." && d.syncs != nil {
+		sub.syncs, sub.openedAt = d.syncs, new(d.syncs.last())
+	}
+	return sub, err
 }
 
 // Enter opens a directory that may be a mount point, and is no link.
@@ -85,29 +91,31 @@ func (d *Dir) ResolveStat(absolute string) (Stat, error) {
 
 // Open opens a file that is neither a link nor a mount. A new file gets mode 0600.
 func (d *Dir) Open(name string, flags int) (*os.File, error) {
+	fd, err := d.open(name, flags)
+	if err != nil {
+		return nil, err
+	}
+	return os.NewFile(uintptr(fd), d.Path(name)), nil
+}
+
+func (d *Dir) open(name string, flags int) (int, error) {
 	var mode uint64
 	if flags&unix.O_CREAT != 0 {
 		mode = 0o600
 	}
 	fd, err := openat2(d.fd, name, flags, mode, confined)
-	if err != nil {
-		return nil, d.failed("open", name, err)
-	}
-	return os.NewFile(uintptr(fd), d.Path(name)), nil
+	return fd, d.failed("open", name, err)
 }
 
 // ReadFile reads a file of at most limit bytes.
 func (d *Dir) ReadFile(name string, limit int64) ([]byte, error) {
-	file, err := d.Open(name, unix.O_RDONLY|unix.O_NONBLOCK) // a FIFO must not hang the caller
+	fd, err := d.open(name, unix.O_RDONLY|unix.O_NONBLOCK) // a FIFO must not hang the caller
 	if err != nil {
 		return nil, err
 	}
-	defer func() { _ = file.Close() }()
-	data, err := io.ReadAll(io.LimitReader(file, limit+1))
-	if int64(len(data)) > limit {
-		return nil, d.failed("read", name, unix.EFBIG)
-	}
-	return data, err
+	defer unix.Close(fd)
+	data, err := readAll(fd, make([]byte, 0, 1024), limit)
+	return data, d.failed("read", name, err)
 }
 
 // Names lists the directory, in no order.

@@ -50,7 +50,7 @@ func (d *Dir) makesTmpfsDirs() bool {
 
 // sysfsDevice is the folder in /sys of the directory's block device. It need not exist.
 func (d *Dir) sysfsDevice() string {
-	_, home, err := d.mountTable()
+	home, err := d.home()
 	if err != nil {
 		return ""
 	}

@@ -20,28 +20,34 @@ func ProcPath(fd int) string { return "/proc/self/fd/" + strconv.Itoa(fd) }
 
 // MountPoints lists where the directory, or anything in it, is bind-mounted, other than within itself.
 func (d *Dir) MountPoints() ([]string, error) {
-	table, home, err := d.mountTable()
+	table, err := readMountTable()
 	if err != nil {
 		return nil, err
 	}
-	bound, seenAt, err := d.bindsFrom(home)
+	defer table.release()
+	bound, source, seenAt, err := d.bindsIn(table)
 	if err != nil {
 		return nil, err
 	}
+	near, err := table.rootedNear(source)
 	elsewhere := func(m *mountinfo.Info) bool { return bound(m) && !mount.PathWithinBase(m.Mountpoint, seenAt) }
-	return mountPoints(table, elsewhere), nil
+	return mountPoints(near, elsewhere), err
 }
 
-// bindsFrom is Binds for a caller that has the directory's own mount. It also gives where the directory is seen.
-func (d *Dir) bindsFrom(home *mountinfo.Info) (match MountMatch, seenAt string, err error) {
-	if seenAt, err = os.Readlink(ProcPath(d.fd)); err != nil {
-		return nil, "", err
+// bindsIn is Binds for a caller that has the mount table. It also gives the directory's path from the root of its
+// filesystem, by which the table names a bind's source, and where the directory is seen.
+func (d *Dir) bindsIn(table *mountTable) (match MountMatch, source, seenAt string, err error) {
+	home, err := d.homeIn(table)
+	if err != nil {
+		return nil, "", "", err
 	}
-	// The table names a bind's source by its path from the root of its filesystem.
-	source := path.Join(home.Root, strings.TrimPrefix(seenAt, home.Mountpoint))
+	if seenAt, err = os.Readlink(ProcPath(d.fd)); err != nil {
+		return nil, "", "", err
+	}
+	source = path.Join(home.Root, strings.TrimPrefix(seenAt, home.Mountpoint))
 	return func(m *mountinfo.Info) bool {
 		return deviceOf(m) == deviceOf(home) && mount.PathWithinBase(m.Root, source)
-	}, seenAt, nil
+	}, source, seenAt, nil
 }
 
 // MountPoints lists where the device's filesystem is mounted, and where its node is bound.
@@ -65,27 +71,33 @@ func deviceOf(m *mountinfo.Info) uint64 { return unix.Mkdev(uint32(m.Major), uin
 
 // FilesystemID is the same for all directories of one filesystem. A file's device is not, in btrfs subvolumes.
 func (d *Dir) FilesystemID() (uint64, error) {
-	_, home, err := d.mountTable()
+	home, err := d.home()
 	if err != nil {
 		return 0, err
 	}
 	return deviceOf(home), nil
 }
 
-// mountTable reads the mount table, and finds in it the mount that the directory was opened through.
-func (d *Dir) mountTable() (table []*mountinfo.Info, home *mountinfo.Info, err error) {
+// home is the mount that the directory was opened through.
+func (d *Dir) home() (*mountinfo.Info, error) {
+	table, err := readMountTable()
+	if err != nil {
+		return nil, err
+	}
+	defer table.release()
+	return d.homeIn(table)
+}
+
+func (d *Dir) homeIn(table *mountTable) (*mountinfo.Info, error) {
 	self, err := d.Stat("")
 	if err != nil {
-		return nil, nil, err
+		return nil, err
 	}
-	if table, err = mountinfo.GetMounts(nil); err != nil {
-		return nil, nil, err
+	home, err := table.withID(self.MountID)
+	if err == nil && home == nil {
+		err = fmt.Errorf("the filesystem of %s is no longer mounted", d.path)
 	}
-	i := slices.IndexFunc(table, func(m *mountinfo.Info) bool { return uint64(m.ID) == self.MountID })
-	if i < 0 {
-		return nil, nil, fmt.Errorf("the filesystem of %s is no longer mounted", d.path)
-	}
-	return table, table[i], nil
+	return home, err
 }
 
 // MountMatch picks mounts from a mount table.
@@ -98,11 +110,12 @@ func MountsOfDevice(device uint64) MountMatch {
 
 // Binds matches the bind mounts of the directory, and of anything in it.
 func (d *Dir) Binds() (MountMatch, error) {
-	_, home, err := d.mountTable()
+	table, err := readMountTable()
 	if err != nil {
 		return nil, err
 	}
-	match, _, err := d.bindsFrom(home)
+	defer table.release()
+	match, _, _, err := d.bindsIn(table)
 	return match, err
 }
 
