@@ -7,12 +7,14 @@ import (
 	"fmt"
 	"os/exec"
 	"path/filepath"
+	"strings"
 	"testing"
 	"time"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 
 	"github.com/localpath-csi/localpath-csi/tests/daemon"
+	"github.com/localpath-csi/localpath-csi/tests/testenv"
 )
 
 var (
@@ -22,26 +24,35 @@ var (
 	largestHard = int64(size("BENCH_HARD_GIB", 100, 1)) << 30
 )
 
-// ioJob is one fio run. A job with no target only shows a cost.
+// ioGoal is what a job's speed counts as.
+type ioGoal int
+
+const (
+	costOnly ioGoal = iota // which has no target
+	throughput
+	fsyncRate
+)
+
+// ioJob is one fio run.
 type ioJob struct {
-	name      string
-	hasTarget bool
-	args      []string
+	name string
+	goal ioGoal
+	args []string
 }
 
 var ioJobs = []ioJob{
-	{"Sequential write", true, []string{"--rw=write", "--bs=1M", "--iodepth=8"}},
-	{"Sequential read", true, []string{"--rw=read", "--bs=1M", "--iodepth=8"}},
-	{"Random write", true, []string{"--rw=randwrite", "--bs=4k", "--iodepth=32"}},
-	{"Random read", true, []string{"--rw=randread", "--bs=4k", "--iodepth=32"}},
-	{"Random read, one at a time", false, []string{"--rw=randread", "--bs=4k"}},
-	{"Write and fsync", false, []string{"--rw=randwrite", "--bs=4k", "--fsync=1"}},
+	{"Sequential write", throughput, []string{"--rw=write", "--bs=1M", "--iodepth=8"}},
+	{"Sequential read", throughput, []string{"--rw=read", "--bs=1M", "--iodepth=8"}},
+	{"Random write", throughput, []string{"--rw=randwrite", "--bs=4k", "--iodepth=32"}},
+	{"Random read", throughput, []string{"--rw=randread", "--bs=4k", "--iodepth=32"}},
+	{"Random read, one at a time", costOnly, []string{"--rw=randread", "--bs=4k"}},
+	{"Write and fsync", fsyncRate, []string{"--rw=randwrite", "--bs=4k", "--fsync=1"}},
 }
 
 // fio gives the time that a job takes for each request.
-func fio(b *testing.B, dir string, args ...string) time.Duration {
+func fio(b *testing.B, file string, args ...string) time.Duration {
 	output, err := exec.CommandContext(b.Context(), "fio", append([]string{
-		"--name=job", "--directory=" + dir, fmt.Sprintf("--size=%dM", ioFileMiB),
+		"--name=job", "--filename=" + strings.ReplaceAll(file, ":", `\:`), fmt.Sprintf("--size=%dM", ioFileMiB),
 		"--ioengine=libaio", "--direct=1", "--output-format=json",
 	}, args...)...).Output()
 	check(b, err)
@@ -67,22 +78,63 @@ func largestFor(b *testing.B, d *daemon.Daemon, parameters map[string]string) in
 	return response.GetMaximumVolumeSize().GetValue()
 }
 
+// ioTargets are the least speeds, as multiples of the host's.
+type ioTargets map[ioGoal]float64
+
 type ioBackend struct {
 	name       string
 	parameters map[string]string
-	target     float64
+	targets    ioTargets
 }
 
 var (
-	dirBackend   = ioBackend{"directory", nil, 0.97}
-	quotaBackend = ioBackend{"quota", map[string]string{"sizeLimit": "hard", "backend": "quota"}, 0.97}
-	ext4Backend  = ioBackend{"ext4 image", map[string]string{"sizeLimit": "hard", "backend": "image"}, 0.85}
+	nativeSpeed = ioTargets{throughput: 0.97}
+	imageSpeed  = ioTargets{throughput: 0.9, fsyncRate: 0.8}
+
+	dirBackend   = ioBackend{"directory", nil, nativeSpeed}
+	quotaBackend = ioBackend{"quota", map[string]string{"sizeLimit": "hard", "backend": "quota"}, nativeSpeed}
+	ext4Backend  = ioBackend{"ext4 image", map[string]string{"sizeLimit": "hard", "backend": "image"}, imageSpeed}
 	xfsBackend   = ioBackend{
-		"XFS image", map[string]string{"sizeLimit": "hard", "backend": "image", "fstype": "xfs"}, 0.85,
+		"XFS image", map[string]string{"sizeLimit": "hard", "backend": "image", "fstype": "xfs"}, imageSpeed,
 	}
 )
 
-func BenchmarkSocketIO(b *testing.B) { compareIO(b, startDriver(b), dirBackend, ext4Backend) }
+// ioPlace is a file or a device for fio.
+type ioPlace struct {
+	name, file string
+	targets    ioTargets
+}
+
+func inVolume(b *testing.B, d *daemon.Daemon, backend ioBackend) ioPlace {
+	target := publish(b, d, createSized(b, d, int64(ioFileMiB)<<21, backend.parameters))
+	return ioPlace{backend.name, filepath.Join(target, "file"), backend.targets}
+}
+
+// stockLoop is the kernel's share of an image's cost: a loop device that only the system's own tools have set up.
+func stockLoop(b *testing.B) (device string) {
+	image := filepath.Join(scratch(b), "image")
+	testenv.Run(b, "fallocate", "--length", fmt.Sprintf("%dM", 2*ioFileMiB), image)
+	device = strings.TrimSpace(testenv.Run(b, "losetup", "--find", "--show", "--direct-io=on", image))
+	b.Cleanup(func() { testenv.Run(b, "losetup", "--detach", device) })
+	return device
+}
+
+func stockExt4(b *testing.B) (file string) {
+	device, target := stockLoop(b), scratch(b)
+	// Else it would punch holes in the image, and go on clearing its tables while others are timed.
+	testenv.Run(b, "mkfs.ext4", "-q", "-E", "nodiscard,lazy_itable_init=0", device)
+	testenv.Run(b, "mount", device, target)
+	b.Cleanup(func() { testenv.Run(b, "umount", target) })
+	return filepath.Join(target, "file")
+}
+
+func BenchmarkSocketIO(b *testing.B) {
+	// The image is small, and has to fit on a disk that is mostly full too.
+	d := daemon.Start(b, daemon.Options{Dir: scratch(b), Args: []string{"--keep-free-percent=0"}})
+	compareIO(b, inVolume(b, d, dirBackend), inVolume(b, d, ext4Backend),
+		ioPlace{name: "stock ext4 on a loop device", file: stockExt4(b)},
+		ioPlace{name: "bare loop device", file: stockLoop(b)})
+}
 
 // BenchmarkSocketQuota needs BENCH_DIR on a filesystem with project quotas.
 func BenchmarkSocketQuota(b *testing.B) {
@@ -91,48 +143,36 @@ func BenchmarkSocketQuota(b *testing.B) {
 		b.Skipf("%s has no project quotas: use `make bench BENCH=Quota BENCH_VM=1`", benchDir)
 	}
 	timeHardCreate(b, d, quotaBackend)
-	compareIO(b, d, quotaBackend)
+	compareIO(b, inVolume(b, d, quotaBackend))
 }
 
-func compareIO(b *testing.B, d *daemon.Daemon, backends ...ioBackend) {
-	dirs := []string{scratch(b)}
-	for _, backend := range backends {
-		id, target := createSized(b, d, int64(ioFileMiB)<<21, backend.parameters).GetVolumeId(), filepath.Join(d.Dir,
-			newName())
-		_, err := d.NodePublishVolume(b.Context(),
-			&csi.NodePublishVolumeRequest{VolumeId: id, TargetPath: target, VolumeCapability: mountable[0]})
-		check(b, err)
-		defer func() {
-			_, err := d.NodeUnpublishVolume(b.Context(),
-				&csi.NodeUnpublishVolumeRequest{VolumeId: id, TargetPath: target})
-			check(b, err)
-		}()
-		dirs = append(dirs, target)
-	}
-	for _, dir := range dirs {
-		fio(b, dir, "--rw=write", "--bs=1M", "--end_fsync=1") // reading blocks that were never written costs nothing
+func compareIO(b *testing.B, places ...ioPlace) {
+	all := append([]ioPlace{{file: filepath.Join(scratch(b), "file")}}, places...)
+	for _, place := range all {
+		// Reading blocks that were never written costs nothing.
+		fio(b, place.file, "--rw=write", "--bs=1M", "--end_fsync=1")
 	}
 	for _, job := range ioJobs {
 		var trials []func() time.Duration
-		for _, dir := range dirs {
+		for _, place := range all {
 			trials = append(trials, func() time.Duration {
-				return fio(b, dir,
+				return fio(b, place.file,
 					append([]string{"--time_based", fmt.Sprintf("--runtime=%dms", ioMillis)}, job.args...)...)
 			})
 		}
 		b.Log(job.name)
 		took := takeTurns(b, ioRounds, trials...)
-		for i, backend := range backends {
-			reportSpeed(job, backend, took[i+1], took[0])
+		for i, place := range places {
+			reportSpeed(job, place, took[i+1], took[0])
 		}
 	}
 }
 
-func reportSpeed(job ioJob, backend ioBackend, measured, host time.Duration) {
-	r, slowness := comparison(job.name+", "+backend.name, measured, "host", host)
+func reportSpeed(job ioJob, place ioPlace, measured, host time.Duration) {
+	r, slowness := comparison(job.name+", "+place.name, measured, "host", host)
 	r.ratio = fmt.Sprintf("%.2fx the speed", 1/slowness)
-	if job.hasTarget {
-		r.target, r.result = fmt.Sprintf(">= %gx", backend.target), verdict(1/slowness >= backend.target)
+	if target, has := place.targets[job.goal]; has {
+		r.target, r.result = fmt.Sprintf(">= %gx", target), verdict(1/slowness >= target)
 	}
 	report = append(report, r)
 }

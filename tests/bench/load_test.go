@@ -111,10 +111,12 @@ func reportMemory(b *testing.B, how, status string) {
 	reportUnder(fmt.Sprintf("Idle memory, %d volumes, %s", idleVolumes, how), residentMB(b, status), 45, "MB")
 }
 
-func residentMB(b *testing.B, status string) float64 {
-	match := residentLine.FindStringSubmatch(status)
+func residentMB(b *testing.B, status string) float64 { return lineMB(b, status, residentLine) }
+
+func lineMB(b *testing.B, status string, line *regexp.Regexp) float64 {
+	match := line.FindStringSubmatch(status)
 	if match == nil {
-		b.Fatalf("no VmRSS in the driver's status:\n%s", status)
+		b.Fatalf("nothing matches %s in the driver's status:\n%s", line, status)
 	}
 	kibibytes, err := strconv.ParseFloat(match[1], 64)
 	check(b, err)

@@ -6,6 +6,7 @@ package bench
 
 import (
 	"fmt"
+	"log"
 	"os"
 	"slices"
 	"strconv"
@@ -51,6 +52,12 @@ func size(variable string, full, small int) int {
 }
 
 func TestMain(m *testing.M) {
+	if len(os.Args) > 1 && os.Args[1] == "node" { // started in the driver's place
+		if err := serveBareDisk(os.Args[2:]); err != nil {
+			log.Fatal(err)
+		}
+		return
+	}
 	daemon.Main(m)
 	printReport(os.Stdout)
 }
@@ -58,6 +65,11 @@ func TestMain(m *testing.M) {
 // takeTurns runs each trial once a round and returns each one's median. The order rotates, so that
 // neither a drift in the machine's speed nor what one trial leaves behind falls on one of them alone.
 func takeTurns(b *testing.B, rounds int, trials ...func() time.Duration) []time.Duration {
+	return medians(b, sampleTurns(rounds, trials...))
+}
+
+// sampleTurns is takeTurns that gives all of each trial's times.
+func sampleTurns(rounds int, trials ...func() time.Duration) [][]time.Duration {
 	samples := make([][]time.Duration, len(trials))
 	for round := range rounds {
 		for turn := range trials {
@@ -65,14 +77,18 @@ func takeTurns(b *testing.B, rounds int, trials ...func() time.Duration) []time.
 			samples[i] = append(samples[i], trials[i]())
 		}
 	}
-	medians := make([]time.Duration, len(trials))
+	return samples
+}
+
+func medians(b *testing.B, samples [][]time.Duration) []time.Duration {
+	middle := make([]time.Duration, len(samples))
 	for i, s := range samples {
 		slices.Sort(s)
-		medians[i] = (s[(rounds-1)/2] + s[rounds/2]) / 2
-		b.Logf("trial %d: median %s of %d, from %s to %s", i+1, short(medians[i]), rounds, short(s[0]),
-			short(s[rounds-1]))
+		n := len(s)
+		middle[i] = (s[(n-1)/2] + s[n/2]) / 2
+		b.Logf("trial %d: median %s of %d, from %s to %s", i+1, short(middle[i]), n, short(s[0]), short(s[n-1]))
 	}
-	return medians
+	return middle
 }
 
 func timed(work func()) time.Duration {

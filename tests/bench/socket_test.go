@@ -26,15 +26,6 @@ func costOnEmptyDisk(b *testing.B, callers int) time.Duration {
 	return cost
 }
 
-func BenchmarkSocketCreate(b *testing.B) {
-	for _, callers := range []int{1, manyCallers} {
-		costs := takeTurns(b, socketRounds,
-			func() time.Duration { return costOnEmptyDisk(b, callers) },
-			func() time.Duration { return costOfCreate(b, callers, newBareDisk(b).create) })
-		reportWithin(fmt.Sprintf("Create, %d at a time", callers), costs[0], "bare loop", costs[1], 1.5)
-	}
-}
-
 func BenchmarkSocketCrowded(b *testing.B) {
 	for _, callers := range []int{1, manyCallers} {
 		crowded := startDriver(b)
@@ -54,17 +45,20 @@ func BenchmarkSocketStartup(b *testing.B) {
 	createMany(b, manyCallers, manyVolumes-1, creator(b, d))
 	last, err := createVolume(b, d, newName())
 	check(b, err)
-	took := takeTurns(b, socketRounds, func() time.Duration {
-		check(b, d.Stop())
-		settle(b)
-		return timed(func() {
-			check(b, d.TryStart())
-			_, err := d.ValidateVolumeCapabilities(b.Context(),
-				&csi.ValidateVolumeCapabilitiesRequest{VolumeId: last.GetVolumeId(), VolumeCapabilities: mountable})
-			check(b, err)
-		})
-	})
+	took := takeTurns(b, socketRounds, func() time.Duration { return timeStart(b, d, last.GetVolumeId()) })
 	reportUnder(fmt.Sprintf("Start-up, %d volumes", manyVolumes), took[0].Seconds(), 1, "s")
+}
+
+// timeStart restarts the driver, and times that until it answers for a volume.
+func timeStart(b *testing.B, d *daemon.Daemon, id string) time.Duration {
+	check(b, d.Stop())
+	settle(b)
+	return timed(func() {
+		check(b, d.TryStart())
+		_, err := d.ValidateVolumeCapabilities(b.Context(),
+			&csi.ValidateVolumeCapabilitiesRequest{VolumeId: id, VolumeCapabilities: mountable})
+		check(b, err)
+	})
 }
 
 func BenchmarkSocketDelete(b *testing.B) {
@@ -106,7 +100,7 @@ func fill(b *testing.B, volume string, files int) {
 }
 
 func awaitEmpty(b *testing.B, dir string) {
-	for start := time.Now(); time.Since(start) < patience; time.Sleep(50 * time.Millisecond) {
+	for start := time.Now(); time.Since(start) < patience; time.Sleep(time.Millisecond + time.Since(start)/100) {
 		entries, err := os.ReadDir(dir)
 		check(b, err)
 		if len(entries) == 0 {
