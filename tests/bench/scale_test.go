@@ -13,7 +13,9 @@ import (
 	"time"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
+	"golang.org/x/sys/unix"
 
+	"github.com/localpath-csi/localpath-csi/pkg/host/linux"
 	"github.com/localpath-csi/localpath-csi/pkg/tree"
 	"github.com/localpath-csi/localpath-csi/tests/daemon"
 )
@@ -73,6 +75,10 @@ func BenchmarkSocketScaleVolumes(b *testing.B) {
 	compare("Start with %d volumes", func(n *crowdedNode) time.Duration { return timeStart(b, n.Daemon, n.ids[0]) })
 	compare("List %d volumes", func(n *crowdedNode) time.Duration { return n.timeList(b) })
 	compare("Mount %d volumes", func(n *crowdedNode) time.Duration { return timed(func() { n.mountAll(b) }) })
+	bare := takeTurns(b, scaleRounds,
+		func() time.Duration { return timeBareBinds(b, nodes[0][0].volumes) },
+		func() time.Duration { return timeBareBinds(b, nodes[1][0].volumes) })
+	reportBeside(fmt.Sprintf("Bind %d folders, bare loop", scaleVolumes), bare[0], "a tenth", bare[1])
 
 	time.Sleep(idleTime)
 	var idle [2]float64
@@ -131,6 +137,26 @@ func (n *crowdedNode) unmountAll(b *testing.B) {
 			&csi.NodeUnpublishVolumeRequest{VolumeId: n.ids[i], TargetPath: n.target(i)})
 		return err
 	})
+}
+
+// timeBareBinds is the kernel's share of mountAll. For each bind it looks at all mounts below the source's own mount.
+func timeBareBinds(b *testing.B, count int) (took time.Duration) {
+	top := scratch(b)
+	source := func(i int) string { return filepath.Join(top, strconv.Itoa(i)) }
+	inParallel(b, 1, count, func(i int) error { return os.MkdirAll(source(i)+"/target", 0o755) })
+	check(b, linux.OnScratchThread(func() error {
+		err := unix.Unshare(unix.CLONE_NEWNS)
+		if err == nil {
+			err = unix.Mount("", "/", "", unix.MS_REC|unix.MS_SLAVE, "")
+		}
+		took = timed(func() {
+			for i := 0; i < count && err == nil; i++ {
+				err = unix.Mount(source(i), source(i)+"/target", "", unix.MS_BIND, "")
+			}
+		})
+		return err
+	}))
+	return took
 }
 
 // largeVolume is the only volume of its driver.
