@@ -129,8 +129,7 @@ func stockExt4(b *testing.B) (file string) {
 }
 
 func BenchmarkSocketIO(b *testing.B) {
-	// The image is small, and has to fit on a disk that is mostly full too.
-	d := daemon.Start(b, daemon.Options{Dir: scratch(b), Args: []string{"--keep-free-percent=0"}})
+	d := startWithAllRoom(b)
 	compareIO(b, inVolume(b, d, dirBackend), inVolume(b, d, ext4Backend),
 		ioPlace{name: "stock ext4 on a loop device", file: stockExt4(b)},
 		ioPlace{name: "bare loop device", file: stockLoop(b)})
