@@ -49,7 +49,9 @@ func (p provisioner) deleteAll(b *testing.B, callers int, ids []string) {
 	inParallel(b, callers, len(ids), func(i int) error { return p.delete(ids[i]) })
 }
 
-func (p provisioner) awaitPurge(b *testing.B) { awaitEmpty(b, filepath.Join(p.disk, ".localpath", "trash")) }
+func (p provisioner) awaitPurge(b *testing.B) {
+	awaitEmpty(b, filepath.Join(p.disk, ".localpath", "trash"))
+}
 
 // driverAndFloors gives the driver, the bare loop, and the bare loop behind gRPC.
 func driverAndFloors(b *testing.B) []provisioner {

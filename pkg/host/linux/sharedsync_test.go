@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/localpath-csi/localpath-csi/tests/testenv"
 )
 
 func TestASharedSyncCoversEachCallersChange(t *testing.T) {
@@ -61,4 +63,22 @@ func TestAFailedSharedSyncReachesAllWhoseChangeItMayHaveLost(t *testing.T) {
 			t.Errorf("a later caller got %v", err)
 		}
 	})
+}
+
+func TestOnlyDescriptorsOfOneDirectoryShareSyncs(t *testing.T) {
+	dir, err := OpenDir(t.TempDir(), nil)
+	testenv.Must(t, err)
+	defer dir.Close()
+	dir.ShareSyncs()
+	testenv.Must(t, dir.Mkdir("child", 0o700))
+	for name, want := range map[string]uint64{".": 1, "child": 0} {
+		sub, err := dir.Sub(name)
+		testenv.Must(t, err)
+		before := dir.syncs.last()
+		testenv.Must(t, sub.Sync())
+		sub.Close()
+		if counted := dir.syncs.last() - before; counted != want {
+			t.Errorf("a sync of %q counted as %d of the directory's", name, counted)
+		}
+	}
 }
