@@ -42,6 +42,10 @@ func (s *step) plan(ctx context.Context) error {
 		if !v.Source.Valid() || plan.From == spec.To {
 			return s.end(ctx, "its plan does not describe a move: give spec.claims instead")
 		}
+		if v.Source.Shared() {
+			s.status.Volumes = nil
+			return s.end(ctx, placement.SharedError("PV "+v.PV).Error())
+		}
 		if err := movestore.CheckContent(v, spec.Failover); err != nil {
 			s.status.Volumes = nil
 			return s.end(ctx, err.Error())

@@ -39,7 +39,7 @@ func (c Checker) Check(ctx context.Context, id volume.ID, size int64) error {
 		return volume.ErrOffline.Errorf("cannot read the volume's PV: %w", err)
 	case pv == nil:
 		return volume.ErrNotFound.Errorf("no PV has the volume %.140q", id)
-	case pv.Spec.CSI.VolumeAttributes["backend"] == string(volume.Dir):
+	case pv.Spec.CSI.VolumeAttributes["backend"] == string(volume.Dir) || id.Shared():
 		return nil // a soft size takes no room
 	}
 	node := pvinfo.PinnedTo(pv)

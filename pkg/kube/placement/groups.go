@@ -113,6 +113,8 @@ func (s *planner) checkClaim(name volume.Claim) error {
 			name.Namespace)
 	case pvinfo.ID(pv) == "":
 		return fmt.Errorf("claim %s is not a volume of %s%s", name, volume.DriverName, adoptHint(pv))
+	case pvinfo.Shared(pv):
+		return SharedError("claim " + name.String())
 	case podOf(claim) != "":
 		return fmt.Errorf("claim %s is ephemeral: it is erased with pod %s, which a move would stop",
 			name, podOf(claim))

@@ -104,9 +104,9 @@ func NewIndex(nodes []corev1.Node) Index {
 }
 
 // Node is the node of one of this driver's PVs. For one that is not in the cluster it gives nil, and the best name
-// there is.
+// there is. A shared PV has neither.
 func (index Index) Node(pv *corev1.PersistentVolume) (node *corev1.Node, name string) {
-	if !Pinned(pv) {
+	if !Pinned(pv) || Shared(pv) {
 		return nil, ""
 	}
 	if value := PinnedTo(pv); value != "" {

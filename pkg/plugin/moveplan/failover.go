@@ -135,7 +135,10 @@ func (p *failoverPlanner) findVolume() (last *movestore.Summary, _ error) {
 		return nil, fmt.Errorf("claim %s has no volume of %s: see `%s`", p.Claim, volume.DriverName,
 			p.command("explain"))
 	}
-	p.pv = &p.objects.PVs[i]
+	if p.pv = &p.objects.PVs[i]; pvinfo.Shared(p.pv) {
+		return nil, fmt.Errorf("%w. If one is stuck on a lost node, delete that Node or taint it out of service",
+			placement.SharedError("claim "+p.Claim.String()))
+	}
 	p.node, p.name = pvinfo.NewIndex(p.objects.Nodes).Node(p.pv)
 	return last, nil
 }
