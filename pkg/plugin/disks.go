@@ -17,7 +17,7 @@ func (a *app) disksCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:     "disks",
 		Aliases: []string{"disk"},
-		Short:   "List the nodes' disks: state, free and reserved space",
+		Short:   "List the nodes' disks and shares: state, free and reserved space",
 		Example: `  # Every disk
   kubectl localpath disks
 
@@ -29,7 +29,9 @@ func (a *app) disksCommand() *cobra.Command {
 	a.addNodeFlags(cmd)
 	a.addOutput(cmd)
 	cmd.RunE = a.run(func(ctx context.Context, _ []string) error {
-		list, err := asking(a, func() (inventory.List[inventory.Disk], error) { return a.cluster.Disks(ctx) })
+		list, err := asking(a, func() (inventory.List[inventory.Disk], error) {
+			return a.cluster.DisksAndShares(ctx)
+		})
 		if err != nil {
 			return err
 		}
@@ -56,11 +58,15 @@ func (a *app) disksCommand() *cobra.Command {
 }
 
 func diskRow(d inventory.Disk) []string {
+	state := d.State
+	if d.Shared {
+		state += ",shared"
+	}
 	if d.State == nodeapi.DiskOffline || d.State == inventory.Unknown {
-		return []string{d.Node, d.Path, d.State, "", "", "", "", "", "", "", "", "", string(d.ID)}
+		return []string{d.Node, d.Path, state, "", "", "", "", "", "", "", "", "", string(d.ID)}
 	}
 	return []string{
-		d.Node, d.Path, d.State, volume.FormatBytes(d.Size), volume.FormatBytes(d.Free), volume.FormatBytes(d.Reserved),
+		d.Node, d.Path, state, volume.FormatBytes(d.Size), volume.FormatBytes(d.Free), volume.FormatBytes(d.Reserved),
 		volume.FormatBytes(d.Trashed), bar(d.Size-d.Free, d.Size), strconv.Itoa(d.Volumes),
 		volume.FormatBytes(d.Snapshots), volume.FormatBytes(d.Room), strconv.Itoa(d.Purges), string(d.ID),
 	}

@@ -151,7 +151,11 @@ func (a *app) sayChain(c explain.Chain) {
 	link("Claim", c.Claim, volume.FormatBytes(c.Size), labelled("class", c.Class))
 	link("PV", c.Volume, labelled("reclaim policy", c.Policy))
 	link("Node", c.Node)
-	link("Disk", c.Disk)
+	if c.Backend == string(volume.Shared) {
+		link("Share", c.Disk, labelled("in use on", strings.Join(c.MountedOn, " and ")))
+	} else {
+		link("Disk", c.Disk)
+	}
 	used := ""
 	if c.Used != nil {
 		used = volume.FormatBytes(*c.Used) + " used"

@@ -39,6 +39,7 @@ Its pods go on running. While they do, the node takes a temporary snapshot, whic
 	}
 	file := cmd.Flags().StringP("filename", "f", "-",
 		"The file to write, gzipped if it ends in .gz or .tgz; - is standard output")
+	a.addNodeTimeout(cmd)
 	cmd.RunE = a.run(func(ctx context.Context, args []string) error {
 		if *file == "-" && isTerminal(a.out) {
 			return errors.New("an archive is not for a terminal: pass -f FILE, or redirect the output")

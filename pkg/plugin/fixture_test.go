@@ -40,6 +40,7 @@ type fixture struct {
 	damage  []string
 	held    nodeapi.Inventory
 	trash   []nodeapi.Trashed
+	shared  nodeapi.Shared
 	down    string // a node
 	bare    string // a node that holds nothing
 	result  nodeapi.TaskResult
@@ -138,7 +139,7 @@ func (f *fixture) Run(_ context.Context, node string, stdin, answer any, args ..
 	}
 	said := map[string]any{
 		"volumes": f.held, "trash": f.trash, "disks": []nodeapi.Disk{{State: nodeapi.DiskOnline, Free: 1 << 40}},
-		"offers": []nodeapi.KindCapacity{{Disks: []nodeapi.DiskCapacity{{Room: 1 << 40}}}},
+		"offers": []nodeapi.KindCapacity{{Disks: []nodeapi.DiskCapacity{{Room: 1 << 40}}}}, "shared": f.shared,
 	}[args[0]]
 	if node == f.bare && args[0] == "volumes" {
 		said = nodeapi.Inventory{}

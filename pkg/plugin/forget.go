@@ -92,7 +92,7 @@ func (a *app) lostNodes(ctx context.Context, _ []string) (found []string) {
 	index := pvinfo.NewIndex(nodes.Items)
 	for i := range pvs.Items {
 		node, name := index.Node(&pvs.Items[i])
-		if pvinfo.ID(&pvs.Items[i]) != "" && !schedule.Ready(node) && !slices.Contains(found, name) {
+		if pvinfo.ID(&pvs.Items[i]) != "" && name != "" && !schedule.Ready(node) && !slices.Contains(found, name) {
 			found = append(found, name)
 		}
 	}

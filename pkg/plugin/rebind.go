@@ -9,6 +9,7 @@ import (
 
 	"github.com/localpath-csi/localpath-csi/pkg/kube/pvinfo"
 	"github.com/localpath-csi/localpath-csi/pkg/plugin/bind"
+	"github.com/localpath-csi/localpath-csi/pkg/plugin/inventory"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
 
@@ -45,7 +46,8 @@ func (a *app) giveToClaim(ctx context.Context, makePlan func() (*bind.Plan, erro
 	if plan.CreatesClaim {
 		which = "new"
 	}
-	a.note("Will give volume %s, on node %s, to the %s claim %s.", plan.Volume, plan.Node, which, plan.Claim)
+	a.note("Will give volume %s, on %s, to the %s claim %s.", plan.Volume, inventory.Place(plan.Node), which,
+		plan.Claim)
 	a.note("It will have size %s, class %q and reclaim policy %s.", volume.FormatBytes(plan.Size), plan.Class,
 		plan.Policy)
 	if err := a.carryOut(ctx, "Go on?", "Binding", plan.Apply); err != nil {
@@ -53,7 +55,7 @@ func (a *app) giveToClaim(ctx context.Context, makePlan func() (*bind.Plan, erro
 	}
 	return a.print(plan, func() {
 		if plan.Done {
-			a.say("Claim %s is bound, with the files in %s on node %s.", plan.Claim, plan.Path, plan.Node)
+			a.say("Claim %s is bound, with the files in %s on %s.", plan.Claim, plan.Path, inventory.Place(plan.Node))
 		}
 	})
 }

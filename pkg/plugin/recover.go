@@ -7,6 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/localpath-csi/localpath-csi/pkg/plugin/inventory"
 	"github.com/localpath-csi/localpath-csi/pkg/plugin/recovery"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
@@ -19,6 +20,7 @@ func (a *app) recoverCommand() *cobra.Command {
 
 A volume whose disk is in another node gets a PV there, and keeps its claim. One with no PV gets its PV, claim and
 namespace as they were, and so does a snapshot. A claim that was deleted on purpose comes back only if you name it.
+So does a shared volume of an earlier cluster, since that cluster may only be switched off.
 No claim is taken from a volume that works, and of two copies neither is bound until you name one.
 It takes in all namespaces unless -n is given. If it is interrupted, run it again.`,
 		Example: `  # See what the disks hold that the cluster does not lead to
@@ -87,12 +89,12 @@ func (a *app) carryOutRecovery(ctx context.Context, plan *recovery.Plan, named b
 	return errors.Join(errors.Join(failures...), a.print(plan, func() {
 		for _, item := range plan.Items {
 			if item.Done {
-				a.say("%s recovered, on node %s", subject(item), item.Node)
+				a.say("%s recovered, on %s", subject(item), inventory.Place(item.Node))
 			}
 		}
 		for _, item := range plan.Snapshots {
 			if item.Done {
-				a.say("snapshot %s recovered, on node %s", item, item.Node)
+				a.say("snapshot %s recovered, on %s", item, inventory.Place(item.Node))
 			}
 		}
 	}))
@@ -107,7 +109,7 @@ func subject(item *recovery.Item) string {
 
 func (a *app) noteRecovery(plan *recovery.Plan) {
 	for _, item := range plan.Items {
-		size := volume.FormatBytes(item.Size)
+		size, place := volume.FormatBytes(item.Size), inventory.Place(item.Node)
 		switch {
 		case item.Action == recovery.Skip:
 			a.note("Will leave %s alone, at %s.", subject(item), item.Name)
@@ -115,11 +117,11 @@ func (a *app) noteRecovery(plan *recovery.Plan) {
 			a.note("Will bind %s (%s) on node %s, which now has its disk from node %s.", subject(item),
 				size, item.Node, item.From)
 		case item.Action == recovery.Finish:
-			a.note("Will finish putting %s in service on node %s.", subject(item), item.Node)
+			a.note("Will finish putting %s in service on %s.", subject(item), place)
 		case item.CreatesClaim:
-			a.note("Will make claim %s (%s), with its files on node %s.", item.Claim, size, item.Node)
+			a.note("Will make claim %s (%s), with its files on %s.", item.Claim, size, place)
 		default:
-			a.note("Will give the existing claim %s its files (%s) on node %s.", item.Claim, size, item.Node)
+			a.note("Will give the existing claim %s its files (%s) on %s.", item.Claim, size, place)
 		}
 		if item.Reason != "" {
 			a.note("  %s", item.Reason)
@@ -136,7 +138,7 @@ func (a *app) noteRecovery(plan *recovery.Plan) {
 			a.note("Will leave snapshot %s alone, at %s.", item, item.Name)
 			a.note("  %s", item.Reason)
 		} else {
-			a.note("Will make snapshot %s, with its data on node %s.", item, item.Node)
+			a.note("Will make snapshot %s, with its data on %s.", item, inventory.Place(item.Node))
 		}
 	}
 	for _, warning := range plan.Warnings {

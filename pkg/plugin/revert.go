@@ -9,6 +9,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/localpath-csi/localpath-csi/pkg/plugin/history"
+	"github.com/localpath-csi/localpath-csi/pkg/plugin/inventory"
 )
 
 func (a *app) revertCommand() *cobra.Command {
@@ -108,7 +109,11 @@ func (a *app) replace(ctx context.Context, doing string, makePlan func() (*histo
 
 func (a *app) noteReplace(plan *history.Plan) {
 	a.warn(plan.Warnings)
-	a.note("Will take back to %s, on node %s:", describeInstant(plan.Time, plan.OtherCluster), plan.Node)
+	place := inventory.Place(plan.Node)
+	if plan.Shared() {
+		place = inventory.Place("")
+	}
+	a.note("Will take back to %s, on %s:", describeInstant(plan.Time, plan.OtherCluster), place)
 	for _, item := range plan.Items {
 		from := plan.Source + " " + shortID(item.From)
 		switch plan.Source {

@@ -79,8 +79,8 @@ func (a *app) trashListCommand() *cobra.Command {
 				deleted += ", by a move"
 			}
 			return []string{
-				t.Claim.Namespace, t.Claim.Name, t.Name, t.Node, amount(t.Used), volume.FormatBytes(t.Size),
-				deleted, expires, t.Path, string(t.ID),
+				t.Claim.Namespace, t.Claim.Name, t.Name, nodeCell(t.ID, t.Node), amount(t.Used),
+				volume.FormatBytes(t.Size), deleted, expires, t.Path, string(t.ID),
 			}
 		})
 	})
@@ -168,8 +168,8 @@ func (a *app) trashPurgeCommand() *cobra.Command {
 			})
 		}
 		for _, t := range targets {
-			a.note("Will erase the files of claim %s, %s %s ago: volume %s on node %s.", t.Claim, t.How(),
-				age(t.Deleted), t.Name, t.Node)
+			a.note("Will erase the files of claim %s, %s %s ago: volume %s on %s.", t.Claim, t.How(),
+				age(t.Deleted), t.Name, inventory.Place(t.Node))
 		}
 		return eraseAll(ctx, a, targets, "purged", func(t inventory.Trashed) string { return t.Name }, a.cluster.Purge)
 	})

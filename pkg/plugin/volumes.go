@@ -107,9 +107,9 @@ func (a *app) printVolumes(list inventory.List[inventory.Volume]) error {
 			status += "," + v.Health
 		}
 		return []string{
-			v.Claim.Namespace, v.Claim.Name, status, v.Node, amount(v.Used), volume.FormatBytes(v.Size), usage,
-			lastGood(v.Backups), standbyCell(v.Standby), v.Path, v.Name, v.Class, string(v.Backend), inodes,
-			age(v.Created),
+			v.Claim.Namespace, v.Claim.Name, status, nodeCell(v.ID, v.Node), amount(v.Used),
+			volume.FormatBytes(v.Size), usage, lastGood(v.Backups), standbyCell(v.Standby), v.Path, v.Name, v.Class,
+			string(v.Backend), inodes, age(v.Created),
 		}
 	})
 	for _, v := range list.Items {
@@ -125,6 +125,13 @@ func (a *app) printVolumes(list inventory.List[inventory.Volume]) error {
 		a.warnOfStandby(v)
 	}
 	return err
+}
+
+func nodeCell(id volume.ID, node string) string {
+	if id.Shared() {
+		return "(shared)"
+	}
+	return node
 }
 
 // standbyCell is the node and the age of the copy, and what is wrong with it.
@@ -207,9 +214,9 @@ func (a *app) removeOrphans(ctx context.Context, names []string) error {
 			a.note("Will erase a standby of claim %s, in %s on node %s. It may be the last copy.",
 				o.Claim, o.Path, o.Node)
 		case o.Kind == inventory.OrphanRecord:
-			a.note("Will delete volume %s, and its files in %s on node %s.", o.Volume, o.Path, o.Node)
+			a.note("Will delete volume %s, and its files in %s on %s.", o.Volume, o.Path, inventory.Place(o.Node))
 		case o.Kind == inventory.OrphanSnapshot:
-			a.note("Will erase a snapshot of claim %s, in %s on node %s.", o.Claim, o.Path, o.Node)
+			a.note("Will erase a snapshot of claim %s, in %s on %s.", o.Claim, o.Path, inventory.Place(o.Node))
 		default:
 			a.note("Will erase %s on node %s, and all that is in it.", o.Path, o.Node)
 		}

@@ -28,7 +28,7 @@ type Streamer interface {
 
 // Source is where a claim's data lies.
 type Source struct {
-	Node string
+	Node string // for a shared volume, one that serves it: its keeper, if that answers
 	ID   volume.ID
 }
 
@@ -54,6 +54,9 @@ func Find(ctx context.Context, c inventory.Cluster, name volume.Claim) (Source, 
 		return Source{}, fmt.Errorf("claim %s is not served by %s: if it is local-path's, "+
 			"see `kubectl localpath adopt --help`", name, volume.DriverName)
 	}
+	if pvinfo.Shared(pv) {
+		return findShared(ctx, c, name, pv)
+	}
 	all, err := core.Nodes().List(ctx, metav1.ListOptions{})
 	if err != nil {
 		return Source{}, err
@@ -63,6 +66,20 @@ func Find(ctx context.Context, c inventory.Cluster, name volume.Claim) (Source, 
 		return Source{}, fmt.Errorf("claim %s is on node %q, which is not in the cluster: %s", name, nodeName, explain)
 	}
 	return Source{Node: nodeName, ID: pvinfo.ID(pv)}, nil
+}
+
+func findShared(
+	ctx context.Context, c inventory.Cluster, name volume.Claim, pv *corev1.PersistentVolume,
+) (Source, error) {
+	shared, err := c.Shared(ctx)
+	if err != nil {
+		return Source{}, err
+	}
+	record, err := shared.Find(pvinfo.ID(pv), pvinfo.Path(pv))
+	if err != nil {
+		return Source{}, fmt.Errorf("the data of claim %s cannot be had: %w", name, err)
+	}
+	return Source{Node: record.Via, ID: record.ID}, nil
 }
 
 // Export writes one instant of the source. The archive gets its end only when the node has confirmed all that came

@@ -26,6 +26,11 @@ const (
 
 // Apply carries the plan out. After any failure the data is safe, and the same command finishes the work.
 func (p *Plan) Apply(ctx context.Context) error {
+	if p.record.Left { // only this cluster's volumes can be restored or mounted
+		if err := p.assign(ctx); err != nil {
+			return err
+		}
+	}
 	if p.restore {
 		if err := p.restoreVolume(ctx); err != nil {
 			return err
@@ -46,12 +51,15 @@ func (p *Plan) Apply(ctx context.Context) error {
 	if err != nil {
 		return fmt.Errorf("%w\nThe data is kept, in PV %s", err, p.Volume)
 	}
-	err = p.cluster.Nodes.Run(ctx, p.Node, nil, nil, "assign", string(pvinfo.ID(p.pv)), p.Claim.String())
-	if err != nil {
+	if err := p.assign(ctx); err != nil {
 		return fmt.Errorf("claim %s is bound, but its node has not noted that: run this again\n%w", p.Claim, err)
 	}
 	p.Done = true
 	return nil
+}
+
+func (p *Plan) assign(ctx context.Context) error {
+	return p.cluster.Nodes.Run(ctx, p.record.Server(), nil, nil, "assign", string(pvinfo.ID(p.pv)), p.Claim.String())
 }
 
 // state is how far a PV and its claim are on their way to each other.
@@ -147,12 +155,13 @@ func (p *Plan) reserve(pv *corev1.PersistentVolume) {
 // restoreVolume comes before the PV, which cannot be edited and has to hold the path that the node now picks.
 func (p *Plan) restoreVolume(ctx context.Context) error {
 	var restored nodeapi.Volume
-	if err := p.cluster.Nodes.Run(ctx, p.Node, nil, &restored, "restore", string(pvinfo.ID(p.pv))); err != nil {
+	err := p.cluster.Nodes.Run(ctx, p.record.Server(), nil, &restored, "restore", string(pvinfo.ID(p.pv)))
+	if err != nil {
 		return err
 	}
 	p.Path, p.pv.Spec.CSI.VolumeAttributes["path"] = restored.Path, restored.Path
 	p.pv.Spec.CSI.VolumeHandle = string(restored.ID) // another one, if a standby or a failover has its name
-	_, err := p.cluster.Kube.CoreV1().PersistentVolumes().Create(ctx, p.pv, metav1.CreateOptions{})
+	_, err = p.cluster.Kube.CoreV1().PersistentVolumes().Create(ctx, p.pv, metav1.CreateOptions{})
 	if kube.IgnoreExists(err) != nil {
 		return fmt.Errorf("volume %s is out of the trash and has no PV yet: run this again\n%w", p.Volume, err)
 	}

@@ -7,6 +7,7 @@ package bind
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 
@@ -24,7 +25,7 @@ import (
 // Plan says which volume goes to which claim. Its JSON is the plugin's output: add fields, never change them.
 type Plan struct {
 	Volume       string                               `json:"volume"`
-	Node         string                               `json:"node"`
+	Node         string                               `json:"node"` // empty for a shared volume
 	Path         string                               `json:"path"`
 	Size         int64                                `json:"sizeBytes"`
 	Claim        volume.Claim                         `json:"claim"`
@@ -36,6 +37,7 @@ type Plan struct {
 	cluster inventory.Cluster
 	pv      *corev1.PersistentVolume // as it is or, when restoring, as it will be
 	restore bool                     // the PV is yet to be made
+	record  inventory.Record
 	// These are of a claim that has to be made.
 	labels, annotations map[string]string
 	request             int64 // what it first asked for, since its manifest could not lower a larger request
@@ -72,6 +74,9 @@ func finalPolicy(pv *corev1.PersistentVolume) corev1.PersistentVolumeReclaimPoli
 
 // findData makes sure that the PV's node has its files, so that no claim is bound to nothing.
 func (p *Plan) findData(ctx context.Context) error {
+	if pvinfo.Shared(p.pv) {
+		return p.findSharedData(ctx)
+	}
 	all, err := p.cluster.Kube.CoreV1().Nodes().List(ctx, metav1.ListOptions{})
 	if err != nil {
 		return err
@@ -95,7 +100,22 @@ func (p *Plan) findData(ctx context.Context) error {
 		return fmt.Errorf("node %s does not have the data of PV %s: see `kubectl localpath explain pv/%[2]s`",
 			name, p.Volume)
 	}
-	p.Path = records.Items[i].Path
+	p.record, p.Path = records.Items[i], records.Items[i].Path
+	return nil
+}
+
+func (p *Plan) findSharedData(ctx context.Context) error {
+	shared, err := p.cluster.Shared(ctx)
+	if err != nil {
+		return err
+	}
+	if p.record, err = shared.Find(pvinfo.ID(p.pv), pvinfo.Path(p.pv)); err == nil && p.record.Problem != "" {
+		err = errors.New(p.record.Problem)
+	}
+	if err != nil {
+		return fmt.Errorf("the data of PV %s cannot be had: %w", p.Volume, err)
+	}
+	p.Path = p.record.Path
 	return nil
 }
 

@@ -27,6 +27,7 @@ func ForRecord(
 	p := &Plan{
 		Volume: v.Name, Node: v.Node, Path: v.Path, Size: v.Size, Claim: v.Claim, CreatesClaim: claim == nil,
 		Policy: corev1.PersistentVolumeReclaimRetain, cluster: c, pv: newPV(v, corev1.ReadWriteOnce), restore: true,
+		record: v,
 	}
 	spec := &p.pv.Spec
 	// For a volume that was lost before its node had seen it bound.
@@ -67,7 +68,7 @@ func ForReleased(c inventory.Cluster, v inventory.Record, pv *corev1.PersistentV
 ) (*Plan, *MismatchError) {
 	p := &Plan{
 		Volume: pv.Name, Node: v.Node, Path: v.Path, Size: v.Size, Claim: pvinfo.Claim(pv), CreatesClaim: claim == nil,
-		Class: pv.Spec.StorageClassName, Policy: finalPolicy(pv), cluster: c, pv: pv,
+		Class: pv.Spec.StorageClassName, Policy: finalPolicy(pv), cluster: c, pv: pv, record: v,
 	}
 	p.claimAsRecorded(v)
 	return p, p.checkFit(claim)
@@ -133,6 +134,10 @@ func newPV(v inventory.Record, access corev1.PersistentVolumeAccessMode) *corev1
 	if v.Block {
 		mode = corev1.PersistentVolumeBlock
 	}
+	var affinity *corev1.VolumeNodeAffinity
+	if !v.ID.Shared() {
+		affinity = pvinfo.Affinity(v.Node)
+	}
 	return &corev1.PersistentVolume{
 		ObjectMeta: metav1.ObjectMeta{
 			Name: v.Name,
@@ -144,7 +149,7 @@ func newPV(v inventory.Record, access corev1.PersistentVolumeAccessMode) *corev1
 			Capacity:                      storage(v.Size),
 			AccessModes:                   []corev1.PersistentVolumeAccessMode{access},
 			VolumeMode:                    &mode,
-			NodeAffinity:                  pvinfo.Affinity(v.Node),
+			NodeAffinity:                  affinity,
 			PersistentVolumeReclaimPolicy: corev1.PersistentVolumeReclaimRetain,
 			PersistentVolumeSource: corev1.PersistentVolumeSource{CSI: &corev1.CSIPersistentVolumeSource{
 				Driver: volume.DriverName, VolumeHandle: string(v.ID),

@@ -58,7 +58,7 @@ func PlanRestore(ctx context.Context, c inventory.Cluster, r Restore) (*Plan, er
 			t.Claim, t.Node, t.Claim.Namespace, t.ID, t.Claim.Name)
 	}
 	// While the old PV stands, the provisioner may repeat its delete.
-	v := inventory.Record{Node: t.Node, Volume: t.Record}
+	v := t.Record
 	name, _, err := findPV(ctx, c, v)
 	if !apierrors.IsNotFound(err) {
 		return nil, cmp.Or(err, fmt.Errorf("PV %s still exists: try again when it is gone, "+
@@ -96,7 +96,7 @@ func planResume(ctx context.Context, c inventory.Cluster, r Restore, notFound er
 		return nil, err
 	}
 	found := slices.DeleteFunc(records.Items, func(v inventory.Record) bool {
-		return !inventory.IsNamed(v.Volume, r.Namespace, r.Name)
+		return !inventory.IsNamed(v.Volume, r.Namespace, r.Name) || v.Left && r.Name != string(v.ID)
 	})
 	if len(found) == 0 {
 		return nil, notFound
@@ -131,7 +131,9 @@ func (r Restore) target(old volume.Claim) volume.Claim {
 func planNewPV(
 	ctx context.Context, c inventory.Cluster, r Restore, v inventory.Record, kept time.Duration,
 ) (*Plan, error) {
-	p := &Plan{Volume: v.Name, Node: v.Node, Path: v.Path, Claim: r.target(v.Claim), cluster: c, restore: true}
+	p := &Plan{
+		Volume: v.Name, Node: v.Node, Path: v.Path, Claim: r.target(v.Claim), cluster: c, restore: true, record: v,
+	}
 	if p.Claim.Name == "" {
 		return nil, fmt.Errorf("volume %s had no claim: name one after it", v.Name)
 	}
@@ -185,7 +187,7 @@ func likeliestClass(classes []storagev1.StorageClass, v nodeapi.Volume, kept tim
 		}
 		score := Score(
 			parsed.KeepSeconds != 0,
-			v.Block || parsed.Hard == (v.Backend != volume.Dir),
+			v.Block || parsed.Hard == (v.Backend != volume.Dir && v.Backend != volume.Shared),
 			max(parsed.KeepSeconds, 0) == int64(kept.Round(time.Second).Seconds()),
 			parsed.NodePath == "" || parsed.NodePath == v.Disk,
 			policyOf(&class) == corev1.PersistentVolumeReclaimDelete,

@@ -25,6 +25,7 @@ func (e *explainer) claim(claim *corev1.PersistentVolumeClaim, pods []*corev1.Po
 	switch {
 	case claim.Status.Phase == corev1.ClaimBound:
 		e.boundClaim(claim, pods)
+		e.sharedOnNodes(claim, pods)
 	case claim.DeletionTimestamp != nil:
 	case claim.Status.Phase == corev1.ClaimLost:
 		e.lostClaim(claim)
@@ -122,7 +123,10 @@ func (e *explainer) badClass(claim *corev1.PersistentVolumeClaim, class *storage
 	if class.Provisioner != volume.DriverName {
 		return false
 	}
-	_, err := parseClass(claim, class)
+	parsed, err := parseClass(claim, class)
+	if err == nil && e.classShare(class) != "" {
+		err = parsed.CheckShared()
+	}
 	return err != nil && e.wrongClass(claim, err.Error())
 }
 
@@ -157,12 +161,14 @@ func (e *explainer) unprovisioned(
 	claim *corev1.PersistentVolumeClaim, class *storagev1.StorageClass, pods []*corev1.Pod,
 ) {
 	node, ours := claim.Annotations[pvinfo.SelectedNode], class.Provisioner == volume.DriverName
+	shared := e.classShare(class) != ""
 	switch {
 	case node == "" && waitsForPod(class) && len(pods) == 0:
 		e.noPod(claim)
 	case ours && node == "" && e.noAllowedNode(claim, class):
 	case ours && node != "" && e.selectedNodeFails(claim, node):
-	case ours && node == "" && e.noRoom(claim, class, pods):
+	case shared && e.noShare(claim, class, pods):
+	case ours && !shared && node == "" && e.noRoom(claim, class, pods):
 	case ours && e.noRoomTogether(claim, pods):
 	case node == "" && waitsForPod(class) && e.unscheduled(pods):
 	case e.provisioningFailed(claim):

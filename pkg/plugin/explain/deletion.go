@@ -78,6 +78,7 @@ func (e *explainer) unboundPV(pv *corev1.PersistentVolume) {
 			f.Command = e.kubectl("localpath rebind %s %s", pv.Name, pvinfo.Claim(pv).Name)
 		}
 		e.add(f)
+	case e.stillMounted(&chain):
 	default:
 		if message := e.event(pv, "VolumeFailedDelete"); message != "" {
 			e.addFailure(DeleteFailed, "The provisioner", message, "The data of PV %s could not be deleted.", pv.Name)

@@ -78,6 +78,9 @@ func mountPaths(pod *corev1.Pod, claim string) []string {
 // provisioner's PV whose node is gone.
 func (e *explainer) follow(pv *corev1.PersistentVolume, chain *Chain, ifGone Finding) (broken bool) {
 	chain.Policy, chain.Path = string(pv.Spec.PersistentVolumeReclaimPolicy), pvinfo.Path(pv)
+	if pvinfo.Shared(pv) {
+		return e.followShared(pv, chain)
+	}
 	if !pvinfo.Pinned(pv) {
 		return false
 	}

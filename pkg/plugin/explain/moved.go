@@ -115,7 +115,10 @@ func (e *explainer) recoverable(claim string) bool {
 	node := e.findNodeWith(func(_ string, v nodeapi.Volume) bool {
 		return v.Claim == volume.Claim{Namespace: e.namespace, Name: claim} && named(pvs, v.Name) == nil
 	})
-	return node != "" && e.add(Finding{
+	if node == "" {
+		return e.recoverableFromShare(claim, pvs)
+	}
+	return e.add(Finding{
 		Reason: Recoverable, Cause: fmt.Sprintf("There is no claim %s, but node %s has the data of one.", claim, node),
 		Remedy:  "A new claim would start empty. To make it again with that data:",
 		Command: e.kubectl("localpath recover %s", claim),

@@ -79,7 +79,7 @@ func (e *explainer) apartByAnnotations(pod *corev1.Pod) bool {
 	}
 	var places []string
 	seen := map[string]bool{}
-	for _, claim := range e.boundClaims(pod) {
+	for _, claim := range e.tyingClaims(pod) {
 		if node := claim.Annotations[pvinfo.SelectedNode]; node != "" {
 			seen[node] = true
 			places = append(places, fmt.Sprintf("%s was made on %s", claim.Name, node))
@@ -214,7 +214,7 @@ func (e *explainer) unscheduled(pods []*corev1.Pod) bool {
 			Details: quoted("It", message),
 			Remedy:  "Mend what that names, in the pod or on a node.",
 		}
-		for _, claim := range e.boundClaims(pod) {
+		for _, claim := range e.tyingClaims(pod) {
 			f.Remedy = "A pod can run only where its volumes are. Mend what keeps it off that node, " +
 				"or ask the cluster's administrator to."
 			if node := claim.Annotations[pvinfo.SelectedNode]; node != "" {

@@ -42,6 +42,8 @@ type Chain struct {
 	Used    *int64  `json:"usedBytes,omitempty"`
 
 	Standby *nodeapi.Standby `json:"standby,omitempty"`
+	// MountedOn are the nodes that have a shared volume mounted. It has no Node, and its Disk is the share.
+	MountedOn []string `json:"mountedOn,omitempty"`
 
 	mountable bool // its node has said that it can be mounted
 }
@@ -87,6 +89,7 @@ const (
 	PodMissing       Reason = "PodMissing"
 	DriverNotRunning Reason = "DriverNotRunning"
 	DiskOffline      Reason = "DiskOffline"
+	ShareOffline     Reason = "ShareOffline"
 	DiskMoved        Reason = "DiskMoved"
 	DataMissing      Reason = "DataMissing"
 	MountFailed      Reason = "MountFailed"

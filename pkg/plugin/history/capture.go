@@ -2,6 +2,7 @@ package history
 
 import (
 	"context"
+	"fmt"
 
 	"github.com/localpath-csi/localpath-csi/pkg/api/nodeapi"
 	"github.com/localpath-csi/localpath-csi/pkg/plugin/backup"
@@ -15,11 +16,21 @@ type Captured struct {
 	Warnings []string `json:"warnings,omitempty"`
 }
 
+// source is where a claim's points of a kind are made.
+func (c Client) source(ctx context.Context, k volume.Keeping, claim volume.Claim) (backup.Source, error) {
+	source, err := backup.Find(ctx, c.Cluster, claim)
+	if err == nil && k == volume.Snapshots && source.ID.Shared() {
+		err = fmt.Errorf("claim %s is shared, and only a volume on a node's disk has such snapshots: "+
+			"use a VolumeSnapshot, or `kubectl localpath backup`", claim)
+	}
+	return source, err
+}
+
 // Capture makes a point now, of a claim and of those that its node captures with it.
 func (c Client) Capture(
 	ctx context.Context, k volume.Keeping, claim volume.Claim, takeOver bool, report func(nodeapi.Progress) error,
 ) (Captured, error) {
-	source, err := backup.Find(ctx, c.Cluster, claim)
+	source, err := c.source(ctx, k, claim)
 	if err != nil {
 		return Captured{}, err
 	}

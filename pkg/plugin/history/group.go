@@ -33,7 +33,7 @@ type incompleteError struct{ error }
 
 // PlanPoint plans to take a claim back to a point, with the claims that were captured with it. It changes nothing.
 func (c Client) PlanPoint(ctx context.Context, r Request, k volume.Keeping, choice Choice) (*Plan, error) {
-	source, err := backup.Find(ctx, c.Cluster, r.Claim)
+	source, err := c.source(ctx, k, r.Claim)
 	if err != nil {
 		return nil, err
 	}
@@ -94,6 +94,9 @@ func (g grouper) sibling(ctx context.Context, claim volume.Claim) (member, error
 	source, err := backup.Find(ctx, g.Cluster, claim)
 	if err != nil {
 		return member{}, err
+	}
+	if source.ID.Shared() || g.members[g.Claim.Name].ID.Shared() {
+		return member{}, errors.New("a shared claim goes back only by itself: give both a class on one node's disk")
 	}
 	if node := g.members[g.Claim.Name].Node; source.Node != node {
 		return member{}, fmt.Errorf("claim %s is on node %s: move it to node %s", claim, source.Node, node)

@@ -105,7 +105,7 @@ func (c Client) holdings(
 		found, unreachable, err = c.snapshotsIn(ctx, claim.Namespace)
 	default:
 		var source backup.Source
-		if source, err = backup.Find(ctx, c.Cluster, claim); err == nil {
+		if source, err = c.source(ctx, k, claim); err == nil {
 			found, err = c.ask(ctx, source.Node, query(k, claim, source.ID))
 		}
 	}
@@ -190,7 +190,7 @@ func (c Client) snapshotsIn(ctx context.Context, namespace string) ([]holding, [
 	}
 	var names []string
 	for _, v := range volumes.Items {
-		if v.Health != inventory.Unknown && !slices.Contains(names, v.Node) {
+		if v.Health != inventory.Unknown && !v.ID.Shared() && !slices.Contains(names, v.Node) {
 			names = append(names, v.Node)
 		}
 	}

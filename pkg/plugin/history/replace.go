@@ -74,6 +74,9 @@ type Pod struct {
 
 func (p Pod) String() string { return p.Namespace + "/" + p.Name }
 
+// Shared reports whether the claim lies on a share. Then Node only does the work, and the Pods may be on any.
+func (p *Plan) Shared() bool { return p.Items[0].replacement.Volume.Shared() }
+
 // findPods sets the Pods to those that may have the claims mounted now.
 func (p *Plan) findPods(ctx context.Context) error {
 	all, err := p.client.Kube.CoreV1().Pods(p.request.Claim.Namespace).List(ctx, metav1.ListOptions{})
@@ -84,7 +87,7 @@ func (p *Plan) findPods(ctx context.Context) error {
 	for i := range all.Items {
 		pod := &all.Items[i]
 		names := claims.Of(pod)
-		if pod.Spec.NodeName != p.Node || schedule.Finished(pod) ||
+		if at := pod.Spec.NodeName; at == "" || at != p.Node && !p.Shared() || schedule.Finished(pod) ||
 			!slices.ContainsFunc(p.Items, func(item Item) bool { return slices.Contains(names, item.Claim.Name) }) {
 			continue
 		}

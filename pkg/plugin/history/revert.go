@@ -54,17 +54,17 @@ func (c Client) planVolumeSnapshot(ctx context.Context, r Request, snapshot *sna
 	if err != nil {
 		return nil, err
 	}
-	var held nodeapi.Inventory
-	if err := nodeexec.RunWithin(ctx, c.Nodes, c.Timeout, source.Node, nil, &held, "volumes"); err != nil {
+	held, place, err := c.snapshotsBeside(ctx, source)
+	if err != nil {
 		return nil, err
 	}
 	const instead = "make a new claim with it as the dataSource"
-	i := slices.IndexFunc(held.Snapshots, func(v nodeapi.Volume) bool { return v.ID == kube.SnapshotHandle(content) })
+	i := slices.IndexFunc(held, func(v nodeapi.Volume) bool { return v.ID == kube.SnapshotHandle(content) })
 	if i < 0 {
-		return nil, fmt.Errorf("VolumeSnapshot %s is not on node %s, which has claim %s: %s", snapshot.Name,
-			source.Node, r.Claim, instead)
+		return nil, fmt.Errorf("VolumeSnapshot %s is not on %s, which has claim %s: %s", snapshot.Name,
+			place, r.Claim, instead)
 	}
-	record := held.Snapshots[i] // one that `recover` has made names its claim only there
+	record := held[i] // one that `recover` has made names its claim only there
 	if ptr.Deref(snapshot.Spec.Source.PersistentVolumeClaimName, "") != r.Claim.Name && record.Claim != r.Claim {
 		return nil, fmt.Errorf("VolumeSnapshot %s is not of claim %s: name one that is, or %s", snapshot.Name, r.Claim,
 			instead)
@@ -75,4 +75,16 @@ func (c Client) planVolumeSnapshot(ctx context.Context, r Request, snapshot *sna
 		replacement: nodeapi.Replacement{Volume: source.ID, VolumeSnapshot: record.ID},
 	}}
 	return p.finish(ctx)
+}
+
+// snapshotsBeside lists the snapshots on a volume's node or share, and names that.
+func (c Client) snapshotsBeside(ctx context.Context, s backup.Source) (_ []nodeapi.Volume, place string, _ error) {
+	if s.ID.Shared() {
+		var held nodeapi.Shared
+		err := nodeexec.RunWithin(ctx, c.Nodes, c.Timeout, s.Node, nil, &held, "shared")
+		return held.Snapshots, "the share", err
+	}
+	var held nodeapi.Inventory
+	err := nodeexec.RunWithin(ctx, c.Nodes, c.Timeout, s.Node, nil, &held, "volumes")
+	return held.Snapshots, "node " + s.Node, err
 }

@@ -20,7 +20,7 @@ func (c Client) PlanUndo(ctx context.Context, r Request) (*Plan, error) {
 		return nil, err
 	}
 	c.Node = source.Node
-	trash, err := reached(c.Trash(ctx, r.Claim.Namespace))
+	trash, place, err := c.trashBeside(ctx, source, r.Claim.Namespace)
 	if err != nil {
 		return nil, err
 	}
@@ -28,8 +28,8 @@ func (c Client) PlanUndo(ctx context.Context, r Request) (*Plan, error) {
 	trash = slices.DeleteFunc(trash, func(t inventory.Trashed) bool { return t.Replaced == nil })
 	i := slices.IndexFunc(trash, func(t inventory.Trashed) bool { return t.Replaced.Volume == source.ID })
 	if i < 0 {
-		return nil, fmt.Errorf("the trash of node %s has nothing that a revert or a restore took from claim %s: "+
-			"see `kubectl localpath trash list -n %s`", source.Node, r.Claim, r.Claim.Namespace)
+		return nil, fmt.Errorf("the trash of %s has nothing that a revert or a restore took from claim %s: "+
+			"see `kubectl localpath trash list -n %s`", place, r.Claim, r.Claim.Namespace)
 	}
 	last := trash[i]
 	p := &Plan{Source: FromTrash, Time: last.Deleted, Node: source.Node, client: c, request: r}
@@ -55,6 +55,21 @@ func (c Client) PlanUndo(ctx context.Context, r Request) (*Plan, error) {
 		p.Items = append(p.Items, undoItem(volumes[i].Claim, t))
 	}
 	return p.finish(ctx)
+}
+
+// trashBeside lists the trash of a volume's node or share, and names that.
+func (c Client) trashBeside(
+	ctx context.Context, s backup.Source, namespace string,
+) (trash []inventory.Trashed, place string, err error) {
+	if s.ID.Shared() {
+		shared := inventory.AskShared(ctx, c.Nodes, []string{s.Node}, c.Timeout)
+		trash, err = reached(inventory.List[inventory.Trashed]{
+			Items: shared.Trash(namespace), Unreachable: shared.Unreachable,
+		}, nil)
+		return trash, "the share", err
+	}
+	trash, err = reached(c.Trash(ctx, namespace))
+	return trash, "node " + s.Node, err
 }
 
 func undoItem(claim volume.Claim, t inventory.Trashed) Item {

@@ -29,7 +29,7 @@ const (
 
 // Orphan is data on a disk that nothing in the cluster names. A directory has no field after Path.
 type Orphan struct {
-	Name   string       `json:"name"` // NODE:PATH, by which it is removed
+	Name   string       `json:"name"` // NODE:PATH, or the path on a share, by which it is removed
 	Kind   string       `json:"kind"`
 	Node   string       `json:"node"`
 	Path   string       `json:"path"`
@@ -38,29 +38,38 @@ type Orphan struct {
 	Claim  volume.Claim `json:"claim,omitzero"`
 	Used   *int64       `json:"usedBytes,omitempty"`
 	Moving volume.State `json:"moving,omitempty"` // in which a move left it, or standby
+
+	via string // a node that serves its share
 }
 
-func fromRecord(kind, node string, v nodeapi.Volume) Orphan {
+func fromRecord(kind string, v Record) Orphan {
 	return Orphan{
-		Name: node + ":" + v.Path, Kind: kind, Node: node, Path: v.Path, ID: v.ID, Volume: v.Name,
-		Claim: v.Claim, Used: used(v), Moving: v.Moving,
+		Name: v.Location(), Kind: kind, Node: v.Node, Path: v.Path, ID: v.ID, Volume: v.Name,
+		Claim: v.Claim, Used: used(v.Volume), Moving: v.Moving, via: v.Via,
 	}
 }
 
 // listData lists all that lies on the disks, orphan or not.
 func (c Cluster) listData(ctx context.Context) (List[Orphan], error) {
-	list, err := collect(ctx, c, "volumes", func(items []Orphan, node string, found nodeapi.Inventory) []Orphan {
-		for _, v := range slices.Concat(found.Volumes, found.Arriving, standbysIn(found)) {
-			items = append(items, fromRecord(OrphanRecord, node, v))
-		}
-		for _, v := range found.Snapshots {
-			items = append(items, fromRecord(OrphanSnapshot, node, v))
-		}
-		for _, stray := range found.Strays {
-			items = append(items, Orphan{Name: node + ":" + stray, Kind: OrphanDirectory, Node: node, Path: stray})
-		}
-		return items
-	})
+	list, shared, err := collect(ctx, c, "volumes", c.seesShares(),
+		func(items []Orphan, node string, found nodeapi.Inventory) []Orphan {
+			for _, v := range slices.Concat(found.Volumes, found.Arriving, standbysIn(found)) {
+				items = append(items, fromRecord(OrphanRecord, Record{Node: node, Volume: v}))
+			}
+			for _, v := range found.Snapshots {
+				items = append(items, fromRecord(OrphanSnapshot, Record{Node: node, Volume: v}))
+			}
+			for _, stray := range found.Strays {
+				items = append(items, Orphan{Name: node + ":" + stray, Kind: OrphanDirectory, Node: node, Path: stray})
+			}
+			return items
+		})
+	for _, v := range shared.Volumes() {
+		list.Items = append(list.Items, fromRecord(OrphanRecord, v))
+	}
+	for _, v := range shared.Snapshots() {
+		list.Items = append(list.Items, fromRecord(OrphanSnapshot, v))
+	}
 	slices.SortFunc(list.Items, func(a, b Orphan) int { return cmp.Compare(a.Name, b.Name) })
 	return list, err
 }
@@ -82,7 +91,9 @@ func (c Cluster) Orphans(ctx context.Context) (List[Orphan], error) {
 // FindOrphan finds the orphan of a name, or says why that is none.
 func (c Cluster) FindOrphan(ctx context.Context, name string) (Orphan, error) {
 	node, where, _ := strings.Cut(name, ":")
-	if node == "" || !path.IsAbs(where) {
+	if path.IsAbs(name) {
+		node, where = "", name
+	} else if node == "" || !path.IsAbs(where) {
 		return Orphan{}, fmt.Errorf("%q is not the name of an orphan: use NODE:PATH, "+
 			"as `kubectl localpath volumes --orphans` prints it", name)
 	}
@@ -91,19 +102,22 @@ func (c Cluster) FindOrphan(ctx context.Context, name string) (Orphan, error) {
 	if err != nil {
 		return Orphan{}, err
 	}
-	if len(list.Unreachable) > 0 {
+	if len(list.Unreachable) > 0 && node != "" {
 		return Orphan{}, fmt.Errorf("node %s is unreachable: %s", node, list.Unreachable[0].Reason)
 	}
-	i := slices.IndexFunc(list.Items, func(o Orphan) bool { return o.Path == strings.TrimSuffix(where, "/") })
+	i := slices.IndexFunc(list.Items, func(o Orphan) bool {
+		return o.Node == node && o.Path == strings.TrimSuffix(where, "/")
+	})
 	if i < 0 {
-		return Orphan{}, fmt.Errorf("there is no orphan %q: `kubectl localpath volumes --orphans` lists them", name)
+		return Orphan{}, fmt.Errorf("there is no orphan %q: use NODE:PATH, or the path on a share, "+
+			"as `kubectl localpath volumes --orphans` prints it", name)
 	}
 	return list.Items[i], c.checkUnowned(ctx, list.Items[i])
 }
 
 // CheckUnowned refuses a record that anything in the cluster names.
 func (c Cluster) CheckUnowned(ctx context.Context, r Record) error {
-	return c.checkUnowned(ctx, fromRecord(OrphanRecord, r.Node, r.Volume))
+	return c.checkUnowned(ctx, fromRecord(OrphanRecord, r))
 }
 
 func (c Cluster) checkUnowned(ctx context.Context, o Orphan) error {
@@ -123,7 +137,7 @@ func (c Cluster) RemoveOrphan(ctx context.Context, o Orphan) error {
 		return err
 	}
 	if o.Kind != OrphanDirectory {
-		return c.Nodes.Run(ctx, o.Node, nil, nil, "delete", string(o.ID))
+		return c.Nodes.Run(ctx, cmp.Or(o.Node, o.via), nil, nil, "delete", string(o.ID))
 	}
 	return c.Nodes.Run(ctx, o.Node, nil, nil, "remove-stray", o.Path)
 }
@@ -186,6 +200,9 @@ func (o *owners) of(data Orphan) string {
 		if data.isStandbyOf(pv) {
 			return "it is the standby of PV " + pv.Name
 		}
+		if data.ID.Shared() && MayExport(pv, data.Volume, data.Path) {
+			return fmt.Sprintf("PV %s names %s:%s", pv.Name, pv.Spec.NFS.Server, pv.Spec.NFS.Path)
+		}
 		where := pvinfo.Path(pv)
 		// The name finds a directory that a foreign PV reaches through a link.
 		if where != "" && (pvinfo.Overlap(where, data.Path) || pvinfo.ID(pv) == "" && data.namedFor(pv.Name)) &&
@@ -234,6 +251,12 @@ func claimed(claim *corev1.PersistentVolumeClaim, data Orphan) string {
 		return "is still being provisioned"
 	}
 	return ""
+}
+
+// MayExport reports whether an nfs PV may lead to a shared volume's directory. The server's path is not the nodes', so
+// this goes by names.
+func MayExport(pv *corev1.PersistentVolume, name, directory string) bool {
+	return pv.Spec.NFS != nil && (pv.Name == name || path.Base(pv.Spec.NFS.Path) == path.Base(directory))
 }
 
 // namedFor reports whether the data bears a PV's name, in its record or as both provisioners name directories.

@@ -12,11 +12,11 @@ import (
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
 
-// Trashed is a deleted volume whose data some node keeps.
+// Trashed is a deleted volume whose data some node or share keeps.
 type Trashed struct {
 	Name    string         `json:"name"`
 	Claim   volume.Claim   `json:"claim,omitzero"`
-	Node    string         `json:"node"`
+	Node    string         `json:"node"` // empty on a share
 	ID      volume.ID      `json:"id"`
 	Path    string         `json:"path"` // where it was
 	Backend volume.Backend `json:"backend"`
@@ -30,7 +30,7 @@ type Trashed struct {
 	// Replaced is set for data whose place a revert or a restore has taken.
 	Replaced *volume.Replaced `json:"replaced,omitempty"`
 
-	Record nodeapi.Volume `json:"-"`
+	Record Record `json:"-"`
 }
 
 // How says how it came to be in the trash.
@@ -48,22 +48,32 @@ func (t Trashed) How() string {
 
 // Trash lists what was deleted from a namespace, or with an empty one from any. The latest is last.
 func (c Cluster) Trash(ctx context.Context, namespace string) (List[Trashed], error) {
-	list, err := collect(ctx, c, "trash", func(items []Trashed, node string, trash []nodeapi.Trashed) []Trashed {
-		for _, t := range trash {
-			if namespace == "" || t.Claim.Namespace == namespace {
-				items = append(items, Trashed{
-					Name: t.Name, Claim: t.Claim, Node: node, ID: t.ID, Path: t.Path, Backend: t.Backend, Size: t.Size,
-					Used: used(t.Volume), Deleted: t.Since.UTC(), Expires: t.Expires.UTC(), Spare: t.Spare,
-					Diverged: t.Diverged, Replaced: t.Replaced, Record: t.Volume,
-				})
+	list, shared, err := collect(ctx, c, "trash", c.seesShares(),
+		func(items []Trashed, node string, trash []nodeapi.Trashed) []Trashed {
+			for _, t := range trash {
+				if namespace == "" || t.Claim.Namespace == namespace {
+					items = append(items, newTrashed(Record{Node: node, Volume: t.Volume}, t))
+				}
 			}
-		}
-		return items
-	})
-	slices.SortFunc(list.Items, func(a, b Trashed) int {
+			return items
+		})
+	list.Items = append(list.Items, shared.Trash(namespace)...)
+	sortTrash(list.Items)
+	return list, err
+}
+
+func newTrashed(r Record, t nodeapi.Trashed) Trashed {
+	return Trashed{
+		Name: t.Name, Claim: t.Claim, Node: r.Node, ID: t.ID, Path: t.Path, Backend: t.Backend, Size: t.Size,
+		Used: used(t.Volume), Deleted: t.Since.UTC(), Expires: t.Expires.UTC(), Spare: t.Spare,
+		Diverged: t.Diverged, Replaced: t.Replaced, Record: r,
+	}
+}
+
+func sortTrash(items []Trashed) {
+	slices.SortFunc(items, func(a, b Trashed) int {
 		return cmp.Or(a.Deleted.Compare(b.Deleted), cmp.Compare(a.ID, b.ID))
 	})
-	return list, err
 }
 
 // IsNamed reports whether a user's word means a volume: its name, its id, or its claim's name in this namespace.
@@ -92,7 +102,7 @@ func describeUnreachable(unreachable []Unreachable) (text string) {
 // Pick finds the one volume in the trash that a user's word means.
 func Pick(trash List[Trashed], namespace, word string) (Trashed, error) {
 	found := slices.DeleteFunc(slices.Clone(trash.Items), func(t Trashed) bool {
-		return !IsNamed(t.Record, namespace, word)
+		return !IsNamed(t.Record.Volume, namespace, word)
 	})
 	staleForClaim := func(t Trashed) bool { return t.Spare && !t.Diverged && word != t.Name && word != string(t.ID) }
 	if i := slices.IndexFunc(found, staleForClaim); i >= 0 {
@@ -110,7 +120,8 @@ func Pick(trash List[Trashed], namespace, word string) (Trashed, error) {
 	case len(found) > 1:
 		var choices strings.Builder
 		for _, t := range found {
-			fmt.Fprintf(&choices, "\n  %s (on %s, %s %s)", t.ID, t.Node, t.How(), t.Deleted.Format(time.RFC3339))
+			fmt.Fprintf(&choices, "\n  %s (on %s, %s %s)", t.ID, cmp.Or(t.Node, Place("")), t.How(),
+				t.Deleted.Format(time.RFC3339))
 		}
 		return Trashed{}, fmt.Errorf("%q fits %d volumes in the trash: name one of these%s", word, len(found), &choices)
 	case len(trash.Unreachable) > 0 && word != found[0].Name && word != string(found[0].ID):
@@ -123,5 +134,5 @@ func Pick(trash List[Trashed], namespace, word string) (Trashed, error) {
 
 // Purge erases a volume in the trash. The node refuses one that has been restored meanwhile.
 func (c Cluster) Purge(ctx context.Context, t Trashed) error {
-	return c.Nodes.Run(ctx, t.Node, nil, nil, "purge", string(t.ID))
+	return c.Nodes.Run(ctx, t.Record.Server(), nil, nil, "purge", string(t.ID))
 }

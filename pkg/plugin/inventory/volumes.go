@@ -31,7 +31,7 @@ type Volume struct {
 	Claim      volume.Claim                 `json:"claim,omitzero"`
 	Phase      corev1.PersistentVolumePhase `json:"phase"`
 	Class      string                       `json:"storageClass"`
-	Node       string                       `json:"node"`
+	Node       string                       `json:"node"` // empty for a shared one
 	ID         volume.ID                    `json:"id"`
 	Path       string                       `json:"path"`
 	Backend    volume.Backend               `json:"backend"`
@@ -48,6 +48,8 @@ type Volume struct {
 	Snapshots *nodeapi.Scheduled `json:"scheduledSnapshots,omitempty"`
 	// Standby is nil if the volume neither has one nor asks for one.
 	Standby *nodeapi.Standby `json:"standby,omitempty"`
+	// MountedOn are the nodes that have a shared volume mounted.
+	MountedOn []string `json:"mountedOn,omitempty"`
 }
 
 // Volumes lists the driver's PVs whose claims are, or were, in a namespace. An empty one takes them all.
@@ -68,7 +70,9 @@ func (c Cluster) Volumes(ctx context.Context, namespace string) (List[Volume], e
 			continue
 		}
 		if node, name := index.Node(pv); c.Node == "" || c.Node == name {
-			present[name] = node != nil || len(all) == 0 // with no nodes in view, asking says why
+			if !pvinfo.Shared(pv) {
+				present[name] = node != nil || len(all) == 0 // with no nodes in view, asking says why
+			}
 			list.Items = append(list.Items, fromPV(pv, name))
 		}
 	}
@@ -86,9 +90,10 @@ func (c Cluster) Volumes(ctx context.Context, namespace string) (List[Volume], e
 			list.Unreachable = append(list.Unreachable, Unreachable{Node: name, Reason: "it is not in the cluster"})
 		}
 	}
-	answers, unreachable := ask[nodeapi.Inventory](ctx, c, toAsk, "volumes")
-	list.Unreachable = append(list.Unreachable, unreachable...)
+	answers, silent := ask[nodeapi.Inventory](ctx, c, toAsk, "volumes")
+	list.Unreachable = append(list.Unreachable, silent...)
 	addRecords(list.Items, answers)
+	c.addSharedRecords(ctx, &list)
 	c.askStandbys(ctx, list.Items)
 	list.Items = append(list.Items, copies(list.Items, answers, namespace)...)
 	slices.SortStableFunc(list.Items, func(a, b Volume) int {
@@ -156,21 +161,55 @@ func addRecords(volumes []Volume, answers map[string]nodeapi.Inventory) {
 			v.Standby = cmp.Or(record.Standby, v.Standby)
 		}
 		switch {
-		case recorded && record.Problem == "":
-			v.Health, v.Path, v.Backend, v.Moving = Healthy, record.Path, record.Backend, record.Moving
-			if record.Unreserved != "" {
-				v.Health, v.Problem = Unreserved, record.Unreserved
-			}
-			if record.Risk != "" {
-				v.Health, v.Problem = AtRisk, record.Risk
-			}
-			if !record.Unmeasured {
-				v.Used, v.UsedInodes = &record.Used, &record.UsedInodes
-			}
 		case recorded:
-			v.Health, v.Problem = Unavailable, record.Problem
+			v.setHealth(record)
 		case answered:
 			v.Health, v.Problem = Unavailable, "no online disk of its node has it"
+		}
+	}
+}
+
+func (v *Volume) setHealth(record nodeapi.Volume) {
+	if record.Problem != "" {
+		v.Health, v.Problem = Unavailable, record.Problem
+		return
+	}
+	v.Health, v.Path, v.Backend, v.Moving = Healthy, record.Path, record.Backend, record.Moving
+	if record.Unreserved != "" {
+		v.Health, v.Problem = Unreserved, record.Unreserved
+	}
+	if record.Risk != "" {
+		v.Health, v.Problem = AtRisk, record.Risk
+	}
+	if !record.Unmeasured {
+		v.Used, v.UsedInodes = &record.Used, &record.UsedInodes
+	}
+}
+
+func (c Cluster) addSharedRecords(ctx context.Context, list *List[Volume]) {
+	if !slices.ContainsFunc(list.Items, func(v Volume) bool { return v.ID.Shared() }) {
+		return
+	}
+	shared, err := c.Shared(ctx)
+	records := map[volume.ID]Record{}
+	for _, r := range shared.Volumes() {
+		records[r.ID] = r
+	}
+	for i := range list.Items {
+		v := &list.Items[i]
+		switch r, recorded := records[v.ID]; {
+		case !v.ID.Shared():
+		case err != nil:
+			v.Problem = err.Error()
+		case recorded:
+			v.Backups, v.MountedOn = r.Backups, r.MountedOn
+			v.setHealth(r.Volume)
+		default:
+			if _, why := shared.Find(v.ID, v.Path); len(shared.ByNode) > 0 {
+				v.Health, v.Problem = Unavailable, why.Error()
+			} else {
+				v.Problem = why.Error()
+			}
 		}
 	}
 }

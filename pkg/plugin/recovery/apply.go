@@ -56,7 +56,10 @@ func (s *clusterState) bind(ctx context.Context, item *Item) error {
 		}
 		return item.create.Apply(ctx)
 	default:
-		return nil
+		if !item.record.Left {
+			return nil
+		}
+		return s.cluster.Nodes.Run(ctx, item.record.Via, nil, nil, "assign", string(item.ID), item.Claim.String())
 	}
 }
 

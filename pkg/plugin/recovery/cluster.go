@@ -59,7 +59,7 @@ func (s *clusterState) readObjects(ctx context.Context) (err error) {
 func (s *clusterState) askNodes(ctx context.Context) error {
 	var asking errgroup.Group
 	asking.Go(func() error {
-		disks, err := s.cluster.Disks(ctx)
+		disks, err := s.cluster.DisksAndShares(ctx)
 		s.disks = disks.Items
 		return err
 	})

@@ -28,19 +28,10 @@ func (item *Item) suggest(format string, args ...any) *Item {
 	return item
 }
 
-func (item *Item) suggestByName() { item.suggest("localpath recover %s", quote(item.Name)) }
+func (item *Item) suggestByName() { item.suggest("localpath recover %s", inventory.Quote(item.Name)) }
 
 func (item *Item) suggestRemoval() {
-	item.suggest("localpath volumes --orphans --remove %s", quote(item.Name))
-}
-
-// quote shell-quotes a word of a suggested command. A pathPattern may have put a tenant's labels in it.
-func quote(word string) string {
-	const plain = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-.:/"
-	if strings.Trim(word, plain) == "" {
-		return word
-	}
-	return "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
+	item.suggest("localpath volumes --orphans --remove %s", inventory.Quote(item.Name))
 }
 
 // situation is how a volume on a disk stands to the cluster's PVs.
@@ -49,6 +40,7 @@ type situation int
 const (
 	inOperation situation = iota // a move or a replacement has its PV
 	standby                      // it is a copy of another node's volume
+	unclaimed                    // it is another cluster's, on a share, and no person has named it
 	withoutPV                    // no PV has its id
 	pvElsewhere                  // its PV names another node
 	halfBound                    // an interrupted recovery made its PV
@@ -62,6 +54,8 @@ func (s *clusterState) situationOf(item *Item) situation {
 		return inOperation
 	case item.isStandby():
 		return standby
+	case item.record.Left && !item.chosen:
+		return unclaimed
 	case item.pv == nil:
 		return withoutPV
 	}
@@ -83,6 +77,9 @@ func (s *clusterState) decide(item *Item) {
 		item.skip("It is left alone while %s.", s.busy[item.Volume])
 	case standby:
 		s.decideStandby(item)
+	case unclaimed:
+		item.skip("It is another cluster's, which has gone silent and may only be switched off. " +
+			"If that cluster is gone for good:").suggestByName()
 	case withoutPV:
 		s.decideWithoutPV(item)
 	case pvElsewhere:
@@ -93,7 +90,7 @@ func (s *clusterState) decide(item *Item) {
 		s.decideRetained(item)
 	case inPlace:
 		s.addStuckPods(item, item.pv.Annotations[v1alpha1.RecoveredFromAnnotation])
-		if len(item.Pods) > 0 || item.record.Moving != "" {
+		if len(item.Pods) > 0 || item.record.Moving != "" || item.record.Left {
 			item.Action = Finish
 		}
 	}
@@ -209,6 +206,9 @@ func (s *clusterState) decideWithoutPV(item *Item) {
 	switch foreign := s.foreignPV(v); {
 	case foreign != "":
 		item.skip("PV %s, which is not the driver's, leads to its directory.", foreign)
+	case sameName != nil && pvinfo.Shared(sameName):
+		item.skip("PV %s leads to another copy, on a share. If this copy is not needed:", sameName.Name).
+			suggestRemoval()
 	case sameName != nil:
 		_, node := s.index.Node(sameName)
 		item.skip("PV %s leads to another copy, on node %s. "+
@@ -295,12 +295,13 @@ func (item *Item) skipAsOneOf(competitors []inventory.Record) {
 	item.skip("It is one of %d candidates. This one is %s. To choose it:", len(competitors)+1, about).suggestByName()
 }
 
-// foreignPV finds a hostPath or local PV of a volume's directory, as an adoption that was undone halfway leaves.
+// foreignPV finds a hostPath, local or nfs PV of a volume's directory, as an adoption that was undone halfway leaves.
 func (s *clusterState) foreignPV(v inventory.Record) string {
 	node := s.node(v.Node)
 	for i := range s.PVs {
 		pv := &s.PVs[i]
-		if pvinfo.ID(pv) == "" && pvinfo.Path(pv) == v.Path && (node == nil || pvinfo.MayBeOn(pv, node)) {
+		if pvinfo.ID(pv) == "" && pvinfo.Path(pv) == v.Path && (node == nil || pvinfo.MayBeOn(pv, node)) ||
+			v.ID.Shared() && inventory.MayExport(pv, v.Name, v.Path) {
 			return pv.Name
 		}
 	}

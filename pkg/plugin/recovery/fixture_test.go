@@ -30,6 +30,7 @@ type site struct {
 	t       *testing.T
 	objects []runtime.Object
 	held    map[string][]*nodeapi.Volume // by the nodes that answer
+	shared  nodeapi.Shared
 	moving  []*corev1.PersistentVolume
 }
 
@@ -140,7 +141,7 @@ func (s *site) Run(_ context.Context, node string, _, answer any, args ...string
 		}
 	}
 	text, _ := json.Marshal(map[string]any{
-		"volumes": found, "disks": []nodeapi.Disk{{State: nodeapi.DiskOnline}},
+		"volumes": found, "disks": []nodeapi.Disk{{State: nodeapi.DiskOnline}}, "shared": s.shared,
 	}[args[0]])
 	return json.Unmarshal(text, answer)
 }

@@ -120,7 +120,7 @@ func (s *clusterState) planForget(node string, contents []snapshotv1.VolumeSnaps
 		content := &contents[i]
 		// One that was asked for after the node's end has no label.
 		owner, id := content.Labels[volume.TopologyKey], inventory.ContentID(content)
-		if f.isNode(owner) || owner == "" && id.Valid() && disks[id.Disk()] {
+		if f.isNode(owner) && !id.Shared() || owner == "" && id.Valid() && disks[id.Disk()] {
 			ref := content.Spec.VolumeSnapshotRef
 			f.Snapshots = append(f.Snapshots,
 				Snapshot{Namespace: ref.Namespace, Name: ref.Name, Content: content.Name, content: content})

@@ -50,11 +50,11 @@ type Plan struct {
 
 // Item is one volume on one node.
 type Item struct {
-	Name   string       `json:"name"` // NODE:PATH, which tells it from every copy
+	Name   string       `json:"name"` // NODE:PATH, or the path on a share, which tells it from every copy
 	Volume string       `json:"volume"`
 	ID     volume.ID    `json:"id"`
 	Claim  volume.Claim `json:"claim,omitzero"`
-	Node   string       `json:"node"`
+	Node   string       `json:"node"` // empty on a share
 	Size   int64        `json:"sizeBytes"`
 	Action Action       `json:"action"`
 
@@ -103,19 +103,17 @@ func PlanRecovery(ctx context.Context, c inventory.Cluster, r Request) (*Plan, e
 	return p, p.checkChoices()
 }
 
-func location(r inventory.Record) string { return r.Node + ":" + r.Path }
-
 func (s *clusterState) pick(r Request, node string) ([]*Item, error) {
 	var all []*Item
 	for _, v := range slices.Concat(s.records, s.standbys) {
 		item := &Item{
-			Name: location(v), Volume: v.PVName(), ID: v.ID, Claim: v.Claim, Node: v.Node, Size: v.Size, record: v,
+			Name: v.Location(), Volume: v.PVName(), ID: v.ID, Claim: v.Claim, Node: v.Node, Size: v.Size, record: v,
 			pv: s.byID[v.ID],
 		}
 		if item.pv != nil && item.pv.Spec.ClaimRef != nil {
 			item.Claim = pvinfo.Claim(item.pv)
 		}
-		item.nodeChosen = node == v.Node
+		item.nodeChosen = node != "" && node == v.Node
 		if node == "" || item.nodeChosen {
 			all = append(all, item)
 		}
@@ -177,8 +175,9 @@ func (p *Plan) checkChoices() error {
 func (s *clusterState) warnings() []string {
 	warnings := []string{}
 	for _, d := range s.disks {
-		if d.State == nodeapi.DiskOffline || len(d.Problems) > 0 {
-			warnings = append(warnings, strings.Join(d.Problems, " "))
+		problems := strings.Join(d.Problems, " ")
+		if (d.State == nodeapi.DiskOffline || len(d.Problems) > 0) && !slices.Contains(warnings, problems) {
+			warnings = append(warnings, problems)
 		}
 	}
 	found, stranded := map[volume.ID]bool{}, map[string]int{}
@@ -186,7 +185,7 @@ func (s *clusterState) warnings() []string {
 		found[v.ID] = true
 	}
 	for id, pv := range s.byID {
-		if node, name := s.index.Node(pv); id != "" && node == nil && !found[id] {
+		if node, name := s.index.Node(pv); id != "" && !id.Shared() && node == nil && !found[id] {
 			stranded[name]++
 		}
 	}

@@ -29,7 +29,7 @@ type SnapshotItem struct {
 func (s *SnapshotItem) String() string { return s.Namespace + "/" + s.Snapshot }
 
 func namesSnapshot(word string, v inventory.Record) bool {
-	return v.SnapshotBinding != nil && (word == location(v) || word == string(v.ID))
+	return v.SnapshotBinding != nil && (word == v.Location() || word == string(v.ID))
 }
 
 // planSnapshots takes in the snapshots that a request names, or whose volumes it names.
@@ -64,7 +64,7 @@ func (s *clusterState) planSnapshots(
 			continue
 		}
 		item := &SnapshotItem{
-			Name: location(v), ID: v.ID, Namespace: b.Namespace, Snapshot: b.Name, Node: v.Node,
+			Name: v.Location(), ID: v.ID, Namespace: b.Namespace, Snapshot: b.Name, Node: v.Node,
 			Action: Create, record: v,
 		}
 		if item.Reason, err = s.snapshotObstacle(ctx, v, lost, chosen); err != nil {
@@ -90,10 +90,11 @@ func (s *clusterState) snapshotObstacle(
 	}
 	rival := slices.ContainsFunc(lost, func(other inventory.Record) bool {
 		o := other.SnapshotBinding
-		return location(other) != location(v) && !o.Released && o.Namespace == b.Namespace && o.Name == b.Name
+		return other.Location() != v.Location() && !o.Released && o.Namespace == b.Namespace && o.Name == b.Name
 	})
 	if rival && !chosen {
-		return "It is one of several. To choose it, run `kubectl localpath recover " + quote(location(v)) + "`.", nil
+		return "It is one of several. To choose it, run `kubectl localpath recover " +
+			inventory.Quote(v.Location()) + "`.", nil
 	}
 	return "", nil
 }
