@@ -65,7 +65,7 @@ func TestAdoptRefusesByNameAndTakesTheRest(t *testing.T) {
 	for claim, reason := range map[string]string{
 		"missing": "is missing on node", "twin": s.Namespace + "-other-twin", "other-twin": s.Claim("twin").
 				Spec.VolumeName,
-		"outside": "under no configured path", "shared": "shared filesystem",
+		"outside": "under no configured path", "shared": "under no sharedFileSystemPath",
 	} {
 		p.wantOutcome(plan, claim, adopt.Refused, reason)
 		p.wantTheirs(claim)

@@ -76,7 +76,7 @@ func TestNodeOfEveryShape(t *testing.T) {
 		{pinned("rack", "1"), "b", "node b"},
 		{pinned("rack", "1"), "", "2 nodes have rack=1"},
 		{pinned(corev1.LabelHostname, "gone"), "gone", "no node has"},
-		{nil, "a", "shared filesystem"},
+		{nil, "a", "no node"},
 	} {
 		pv := peerPV("pv", "/base/pv", c.affinity)
 		pv.Annotations[pvinfo.LocalPathNode] = c.annotation
@@ -223,10 +223,11 @@ func TestCarryingPathsChangesNoOtherClass(t *testing.T) {
 		"nfs": {"sharedFilesystemPath": "/nfs"}}}`)))
 	ours := must(readConfig(configMap(`{"nodePathMap": [{"node": "a", "paths": ["/own"]}],
 		"storageClassConfigs": {"slow": {"nodePathMap": [{"node": "a", "paths": ["/other"]}]}}}`)))
-	for class, refusal := range (texts{"nfs": "sharedFileSystemPath", "unlisted": "no nodePathMap"}) {
-		if _, err := source.entry(class); !strings.Contains(fmt.Sprint(err), refusal) {
-			t.Errorf("class %s: got %v, want %q", class, err, refusal)
-		}
+	if _, err := source.entry("unlisted"); !strings.Contains(fmt.Sprint(err), "no nodePathMap") {
+		t.Errorf("a class with no entry: got %v", err)
+	}
+	if got := must(source.entry("nfs")).paths(); !slices.Equal(got, []string{"/nfs"}) {
+		t.Errorf("a class with a share: got %q", got)
 	}
 	if _, err := ours.add("slow", must(source.entry("slow"))); err == nil {
 		t.Error("a different entry was replaced")
@@ -278,7 +279,7 @@ func TestFlagsAreReadAsTheDriverGetsThem(t *testing.T) {
 	pod := corev1.PodSpec{
 		Containers: []corev1.Container{{Args: []string{"--data-dir=/a$$b", "--data-dir", "/c", "--config-json={}"}}},
 	}
-	if got := flagValues(pod, "--data-dir"); !slices.Equal(got, []string{"/a$b", "/c"}) {
+	if got := inventory.FlagValues(pod, "--data-dir"); !slices.Equal(got, []string{"/a$b", "/c"}) {
 		t.Fatalf("got %q", got)
 	}
 }

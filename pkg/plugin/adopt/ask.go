@@ -13,7 +13,9 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/localpath-csi/localpath-csi/pkg/api/nodeapi"
+	"github.com/localpath-csi/localpath-csi/pkg/api/v1alpha1"
 	"github.com/localpath-csi/localpath-csi/pkg/kube/schedule"
+	"github.com/localpath-csi/localpath-csi/pkg/plugin/inventory"
 	"github.com/localpath-csi/localpath-csi/pkg/plugin/nodeexec"
 )
 
@@ -22,32 +24,84 @@ const (
 	parallelNodes = 16
 )
 
-// dryRun has each node say what it would refuse.
-func (m *Migration) dryRun(ctx context.Context, volumes []*Volume) {
-	var asking sync.WaitGroup
+// dryRun has each node say what it would refuse. All nodes are asked about a shared volume.
+func (m *Migration) dryRun(ctx context.Context, s *clusterState, volumes []*Volume) {
 	isNew := func(v *Volume) bool { return v.Status == Planned && v.replacement == nil }
-	for node, group := range byNode(volumes, isNew) {
+	groups := byNode(volumes, isNew)
+	shared := groups[""]
+	delete(groups, "")
+	for _, node := range s.shared.Nodes() {
+		groups[node] = append(groups[node], shared...)
+	}
+	var asking sync.WaitGroup
+	var noting sync.Mutex
+	refusals := map[*Volume]map[string]error{}
+	for _, v := range volumes {
+		refusals[v] = map[string]error{}
+	}
+	for node, group := range groups {
 		asking.Go(func() {
-			var adoptions []nodeapi.Adoption
-			for _, v := range group {
-				adoption := v.adoption
-				adoption.DryRun = true
-				adoptions = append(adoptions, adoption)
-			}
-			answers, err := m.askToAdopt(ctx, node, adoptions...)
-			for i, v := range group {
-				switch {
-				case err != nil:
-					v.refuse(err)
-				case answers[i].Refusal != "":
-					v.refuse(errors.New(answers[i].Refusal))
-				case answers[i].Revision < nodeapi.AdoptionRevision:
-					v.refuse(fmt.Errorf("the driver on node %s is older than this plugin: upgrade it first", node))
-				}
+			for i, refusal := range m.try(ctx, node, group) {
+				noting.Lock()
+				refusals[group[i]][node] = refusal
+				noting.Unlock()
 			}
 		})
 	}
 	asking.Wait()
+	for _, v := range volumes {
+		refusal := refusals[v][v.Node]
+		if v.Shared && isNew(v) {
+			refusal = s.sharedRefusal(v, refusals[v])
+		}
+		if refusal != nil {
+			v.refuse(refusal)
+		}
+	}
+}
+
+// try gives one node's refusal of each volume, or nil.
+func (m *Migration) try(ctx context.Context, node string, volumes []*Volume) (refusals []error) {
+	if len(volumes) == 0 {
+		return nil
+	}
+	var adoptions []nodeapi.Adoption
+	for _, v := range volumes {
+		adoption := v.adoption
+		adoption.DryRun = true
+		adoptions = append(adoptions, adoption)
+	}
+	answers, err := m.askToAdopt(ctx, node, adoptions...)
+	refusals = make([]error, len(volumes))
+	for i := range volumes {
+		switch {
+		case err != nil:
+			refusals[i] = err
+		case answers[i].Refusal != "":
+			refusals[i] = errors.New(answers[i].Refusal)
+		case answers[i].Revision < nodeapi.AdoptionRevision:
+			refusals[i] = fmt.Errorf("the driver on node %s is older than this plugin: upgrade it first", node)
+		}
+	}
+	return refusals
+}
+
+// sharedRefusal is that of a node which needs the volume or, if no node would take it, of the first.
+func (s *clusterState) sharedRefusal(v *Volume, byNode map[string]error) error {
+	for _, node := range v.needs {
+		if refusal, asked := byNode[node]; !asked {
+			return fmt.Errorf("it is in use on node %s, and %s", node, s.shared.Obstacle(node, v.share))
+		} else if refusal != nil {
+			return refusal
+		}
+	}
+	nodes := s.shared.Nodes()
+	if len(nodes) == 0 {
+		return fmt.Errorf("no node's driver answers: see `kubectl -n %s get pods -o wide`", v1alpha1.Namespace)
+	}
+	i := max(slices.IndexFunc(nodes, func(node string) bool { return byNode[node] == nil }), 0)
+	v.via = nodes[i]
+	return byNode[v.via]
 }
 
 func (m *Migration) askToAdopt(
@@ -77,6 +131,18 @@ func (m *Migration) findRecords(ctx context.Context, volumes []*Volume) {
 				v.disown = answer.Value.Volumes[i].ID
 				v.Outcome = Outcome{Planned, "only the node's record is left to drop"}
 			}
+		}
+	}
+}
+
+// findSharedRecords is findRecords for shared volumes.
+func (s *clusterState) findSharedRecords(volumes []*Volume) {
+	records := s.shared.Volumes()
+	for _, v := range volumes {
+		i := slices.IndexFunc(records, func(r inventory.Record) bool { return r.Adopted && r.Name == v.PV })
+		if v.Shared && v.Status == Unchanged && i >= 0 {
+			v.disown, v.via = records[i].ID, records[i].Via
+			v.Outcome = Outcome{Planned, "only the share's record is left to drop"}
 		}
 	}
 }

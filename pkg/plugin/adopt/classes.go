@@ -57,11 +57,11 @@ func (m *Migration) planClasses(ctx context.Context, s *clusterState, plan *Plan
 			if class.wanted, err = restored(&found); err != nil {
 				class.refuse(err)
 			}
-		case m.isLocalPath(found.Provisioner) && !m.Undo:
+		case m.isSource(found.Provisioner) && !m.Undo:
 			theirs = append(theirs, class)
 		case slices.ContainsFunc(saved, func(c storagev1.StorageClass) bool { return c.Name == found.Name }):
 			class.Reason = "begun by an earlier run"
-		case isAdopted || m.isLocalPath(found.Provisioner):
+		case isAdopted || m.isSource(found.Provisioner):
 			class.Status = Unchanged
 		default:
 			continue
@@ -88,12 +88,12 @@ func (m *Migration) planClasses(ctx context.Context, s *clusterState, plan *Plan
 
 func (m *Migration) planWithdrawal(ctx context.Context, plan *Plan) error {
 	if slices.ContainsFunc(plan.Classes, func(c *Class) bool { return c.Status == Planned }) {
-		plan.addDifference("New claims of these classes stay Pending unless local-path-provisioner is running.")
+		plan.addDifference("New claims of these classes stay Pending unless their old provisioner is running.")
 	}
 	c, err := m.loadConfig(ctx)
 	if err == nil && len(c.added) > 0 {
-		plan.Config = fmt.Sprintf("Remove the entries for %s from %s. Volumes on their paths are still served.",
-			strings.Join(c.added, ", "), ourConfig)
+		plan.Config = fmt.Sprintf("Remove the entries for %s from %s, but for shares that still have volumes. "+
+			"Volumes on their paths are still served.", strings.Join(c.added, ", "), ourConfig)
 	}
 	return kube.IgnoreNotFound(err)
 }
@@ -102,30 +102,20 @@ func (m *Migration) planTranslations(ctx context.Context, s *clusterState, class
 	if len(classes) == 0 {
 		return nil
 	}
-	if s.source == nil {
+	isLocalPaths := func(c *Class) bool { return !s.servesNFS(c.wanted.Provisioner) }
+	if s.source == nil && slices.ContainsFunc(classes, isLocalPaths) {
 		return errors.New("no ConfigMap is named " + sourceConfigName +
 			": pass local-path's with --config NAMESPACE/NAME")
 	}
-	c, err := m.loadConfig(ctx)
-	if apierrors.IsNotFound(err) {
-		c, err = m.firstConfig(ctx)
-	}
-	if err != nil {
+	if err := m.readDriverConfig(ctx, s); err != nil {
 		return err
 	}
 	var added []string
 	for _, class := range classes {
-		entry, err := s.source.entry(class.Name)
-		var t *translation
-		if err == nil {
-			t, err = translate(class.wanted, s.source)
-		}
-		if err == nil {
-			err = m.checkFit(ctx, s, class.Name)
-		}
+		entry, t, err := m.planClass(ctx, s, class)
 		var changed bool
 		if err == nil {
-			changed, err = c.add(class.Name, entry)
+			changed, err = s.config.add(class.Name, entry)
 		}
 		if err != nil {
 			class.refuse(err)
@@ -137,19 +127,44 @@ func (m *Migration) planTranslations(ctx context.Context, s *clusterState, class
 		class.wanted = t.class
 		plan.Notices = append(plan.Notices, installerNotices(t.old, s.source)...)
 		plan.Differences = append(plan.Differences, t.differences...)
-		plan.addDifference("New volumes honour fsGroup, can grow, " +
-			"and go to the path with most room if a node has several.")
-		s.source.noteScripts(plan)
+		if class.share == "" {
+			plan.addDifference("New volumes honour fsGroup, can grow, " +
+				"and go to the path with most room if a node has several.")
+		}
+		if !s.servesNFS(t.old.Provisioner) {
+			s.source.noteScripts(plan)
+		}
 	}
 	if added != nil {
-		plan.Config = fmt.Sprintf("Copy the paths of %s from %s to %s. Other classes keep theirs.",
-			strings.Join(added, ", "), s.source.name, ourConfig)
-		plan.config, err = c.encode()
+		plan.Config = fmt.Sprintf("Copy the paths of %s to %s. Other classes keep theirs.", strings.Join(added, ", "),
+			ourConfig)
 	}
-	return err
+	return nil
+}
+
+// planClass gives the entry and the translation of a class of either provisioner's.
+func (m *Migration) planClass(
+	ctx context.Context, s *clusterState, class *Class,
+) (entry configEntry, t *translation, err error) {
+	if s.servesNFS(class.wanted.Provisioner) {
+		return m.planNFSClass(ctx, s, class)
+	}
+	if entry, err = s.source.entry(class.Name); err != nil {
+		return entry, nil, err
+	}
+	if t, err = translate(class.wanted, s.source); err != nil {
+		return entry, nil, err
+	}
+	if class.share = entry.SharedFileSystemPath; class.share != "" {
+		delete(t.class.Parameters, "nodePath") // local-path ignores it on a share
+	}
+	return entry, t, m.checkFit(ctx, s, class.Name)
 }
 
 func (e configEntry) paths() (paths []string) {
+	if e.SharedFileSystemPath != "" {
+		return []string{e.SharedFileSystemPath}
+	}
 	for _, node := range e.NodePathMap {
 		paths = append(paths, node.Paths...)
 	}
@@ -160,7 +175,7 @@ func (e configEntry) paths() (paths []string) {
 func installerNotices(class *storagev1.StorageClass, source *sourceConfig) []string {
 	switch {
 	case class.Annotations["objectset.rio.cattle.io/owner-name"] == "local-storage" ||
-		class.Name == "local-path" && source.name == metav1.NamespaceSystem+"/"+sourceConfigName:
+		class.Name == "local-path" && source != nil && source.name == metav1.NamespaceSystem+"/"+sourceConfigName:
 		return []string{fmt.Sprintf(k3sNotice, class.Name)}
 	case class.Annotations["meta.helm.sh/release-name"] != "":
 		return []string{fmt.Sprintf("Class %s belongs to Helm release %s. "+

@@ -16,13 +16,14 @@ import (
 	"github.com/localpath-csi/localpath-csi/pkg/api/v1alpha1"
 	"github.com/localpath-csi/localpath-csi/pkg/config"
 	"github.com/localpath-csi/localpath-csi/pkg/kube"
+	"github.com/localpath-csi/localpath-csi/pkg/plugin/inventory"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
 
 const (
-	ourConfigName = "localpath-config"
+	ourConfigName = inventory.ConfigMapName
 	ourConfig     = v1alpha1.Namespace + "/" + ourConfigName
-	nodeDaemonSet = "localpath-csi-node"
+	nodeDaemonSet = inventory.NodeDaemonSet
 	defaultDisk   = "/var/lib/localpath"
 )
 
@@ -62,12 +63,12 @@ func (m *Migration) firstConfig(ctx context.Context) (*driverConfig, error) {
 		return nil, fmt.Errorf("install the driver first: %w", err)
 	}
 	var file configFile
-	if given := flagValues(set.Spec.Template.Spec, "--config-json"); given != nil {
+	if given := inventory.FlagValues(set.Spec.Template.Spec, "--config-json"); given != nil {
 		if err := json.Unmarshal([]byte(given[len(given)-1]), &file); err != nil {
 			return nil, fmt.Errorf("mend --config-json of DaemonSet %s first: %w", nodeDaemonSet, err)
 		}
 	} else {
-		disks := flagValues(set.Spec.Template.Spec, "--data-dir")
+		disks := inventory.FlagValues(set.Spec.Template.Spec, "--data-dir")
 		if disks == nil {
 			disks = []string{defaultDisk}
 		}
@@ -85,23 +86,11 @@ func (m *Migration) firstConfig(ctx context.Context) (*driverConfig, error) {
 	})
 }
 
-// flagValues lists what a pod's containers are given for a flag. The kubelet passes $$ on as $.
-func flagValues(pod corev1.PodSpec, flag string) (values []string) {
-	for _, container := range pod.Containers {
-		for i, arg := range container.Args {
-			if value, found := strings.CutPrefix(arg, flag+"="); found || i > 0 && container.Args[i-1] == flag {
-				values = append(values, strings.ReplaceAll(value, "$$", "$"))
-			}
-		}
-	}
-	return values
-}
-
 // add never replaces an entry.
 func (c *driverConfig) add(class string, entry configEntry) (changed bool, err error) {
 	if present, listed := c.file.StorageClassConfigs[class]; listed {
 		if !reflect.DeepEqual(present, entry) {
-			return false, fmt.Errorf("%s has other paths for it than local-path has: "+
+			return false, fmt.Errorf("%s has other paths for it than its provisioner has: "+
 				"remove that entry of storageClassConfigs, or make the two equal", ourConfig)
 		}
 		return false, nil
@@ -110,6 +99,10 @@ func (c *driverConfig) add(class string, entry configEntry) (changed bool, err e
 		c.file.StorageClassConfigs = map[string]configEntry{}
 	}
 	c.file.StorageClassConfigs[class] = entry
+	if _, err := c.encode(); err != nil { // such as for a share that overlaps another path
+		delete(c.file.StorageClassConfigs, class)
+		return false, err
+	}
 	if !slices.Contains(c.added, class) {
 		c.added = append(c.added, class)
 	}
@@ -148,8 +141,8 @@ func (m *Migration) writeConfig(ctx context.Context, stored *corev1.ConfigMap) (
 	return nil
 }
 
-// withdrawConfig removes the entries that adoption added and no class of ours still uses. Their volumes are still
-// served.
+// withdrawConfig removes the entries that adoption added and no class of ours still uses. A disk's volumes are
+// served without its entry, and a share's are not.
 func (m *Migration) withdrawConfig(ctx context.Context) error {
 	c, err := m.loadConfig(ctx)
 	if err != nil || len(c.added) == 0 {
@@ -159,8 +152,13 @@ func (m *Migration) withdrawConfig(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	pvs, err := m.Kube.CoreV1().PersistentVolumes().List(ctx, metav1.ListOptions{})
+	if err != nil {
+		return err
+	}
 	c.added = slices.DeleteFunc(c.added, func(entry string) bool {
-		used := slices.ContainsFunc(classes.Items, func(class storagev1.StorageClass) bool {
+		used := usesShare(pvs.Items, c.file.StorageClassConfigs[entry])
+		used = used || slices.ContainsFunc(classes.Items, func(class storagev1.StorageClass) bool {
 			ours := class.Provisioner == volume.DriverName
 			return ours && (entry == class.Name || entry == class.Parameters[entryParameter])
 		})

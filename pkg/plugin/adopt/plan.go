@@ -1,11 +1,14 @@
-// Package adopt turns local-path-provisioner's volumes and classes into the driver's, and back. It runs on the
-// user's machine: Plan only reads, and Apply can be interrupted anywhere and planned again.
+// Package adopt turns the volumes and classes of local-path-provisioner and nfs-subdir-external-provisioner into the
+// driver's, and back. It runs on the user's machine: Plan only reads, and Apply can be interrupted anywhere and planned
+// again.
 package adopt
 
 import (
 	"context"
+	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
@@ -34,9 +37,11 @@ type Migration struct {
 	Classes     bool
 	Undo        bool
 
-	Provisioners []string // in place of local-path's usual names
+	Provisioners []string // in place of the usual names
 	ConfigMap    string   // NAMESPACE/NAME, in place of the one that is found
 	Bases        []string // besides the paths in that ConfigMap
+
+	shareTimeout time.Duration // in place of the usual one
 }
 
 // Status is how far one part of a Plan is.
@@ -67,20 +72,25 @@ type Plan struct {
 	Differences []string  `json:"differences,omitempty"`
 
 	config *corev1.ConfigMap // to be written first
+	nodes  []corev1.Node
 }
 
 // Volume is one PV of a Plan.
 type Volume struct {
-	Claim string `json:"claim,omitempty"`
-	PV    string `json:"pv,omitempty"`
-	Node  string `json:"node,omitempty"`
-	Path  string `json:"path,omitempty"`
+	Claim  string `json:"claim,omitempty"`
+	PV     string `json:"pv,omitempty"`
+	Node   string `json:"node,omitempty"`
+	Path   string `json:"path,omitempty"`
+	Shared bool   `json:"shared,omitempty"` // so it has no Node
 	Outcome
 
 	old, handedBack *corev1.PersistentVolume
 	adoption        nodeapi.Adoption
 	replacement     *pvswap.Replacement // of an earlier run
 	disown          volume.ID
+	sharing
+	via    string // the node that takes the calls about it
+	retain bool   // its policy is to become Retain
 }
 
 // Name is the claim, or the PV if it has none.
@@ -100,6 +110,7 @@ type Class struct {
 	Outcome
 
 	old, wanted *storagev1.StorageClass // old is nil if an earlier run has deleted it
+	sharing
 }
 
 // Plan reads the cluster and asks the nodes. It changes nothing.
@@ -108,13 +119,24 @@ func (m *Migration) Plan(ctx context.Context) (*Plan, error) {
 	if err != nil {
 		return nil, err
 	}
-	plan := &Plan{Volumes: []*Volume{}, Classes: []*Class{}}
+	plan := &Plan{Volumes: []*Volume{}, Classes: []*Class{}, nodes: s.Nodes}
 	if m.Classes {
 		if err := m.planClasses(ctx, s, plan); err != nil {
 			return nil, err
 		}
 	}
-	m.planVolumes(ctx, s, plan)
+	if err := m.planVolumes(ctx, s, plan); err != nil {
+		return nil, err
+	}
+	if shares := s.addShares(plan.Volumes); shares != nil {
+		plan.Config = strings.TrimSpace(fmt.Sprintf("%s Add the sharedFileSystemPath %s to %s, for no class.",
+			plan.Config, strings.Join(shares, " and "), ourConfig))
+	}
+	if plan.Config != "" && !m.Undo {
+		if plan.config, err = s.config.encode(); err != nil {
+			return nil, err
+		}
+	}
 	return plan, ctx.Err()
 }
 
@@ -124,6 +146,7 @@ func (m *Migration) Apply(ctx context.Context, plan *Plan, finished func(name st
 	if err := m.writeConfig(ctx, plan.config); err != nil {
 		return err
 	}
+	m.awaitShares(ctx, plan, finished)
 	m.applyVolumes(ctx, plan.Volumes, finished)
 	for _, class := range plan.Classes {
 		if class.Status == Planned && ctx.Err() == nil {
@@ -167,12 +190,12 @@ func (o *Outcome) end(err error) {
 	}
 }
 
-// isLocalPath reports whether a provisioner's name is local-path's. The chart works the release's name into it.
-func (m *Migration) isLocalPath(provisioner string) bool {
+// isSource reports whether a provisioner is one to adopt from. The charts work the release's name into its name.
+func (m *Migration) isSource(provisioner string) bool {
 	if len(m.Provisioners) > 0 {
 		return provisioner != volume.DriverName && slices.Contains(m.Provisioners, provisioner)
 	}
-	return provisioner == "rancher.io/local-path" ||
+	return provisioner == "rancher.io/local-path" || isNFSSubdir(provisioner) ||
 		strings.HasPrefix(provisioner, "cluster.local/") && strings.Contains(provisioner, "local-path-provisioner")
 }
 
@@ -184,6 +207,11 @@ type clusterState struct {
 	replacements   map[string]*pvswap.Replacement // the active ones, by PV
 	source         *sourceConfig                  // nil if there is none, and for an undo
 	controllerRuns bool
+	nfsRoots       map[string]remote // none for an undo
+
+	// These are read when they are first needed.
+	config *driverConfig
+	shared inventory.Shared
 }
 
 func (m *Migration) readCluster(ctx context.Context) (s *clusterState, err error) {
@@ -201,8 +229,11 @@ func (m *Migration) readCluster(ctx context.Context) (s *clusterState, err error
 		return nil, err
 	}
 	s.controllerRuns = len(controllers.Items) > 0
-	if !m.Undo {
-		s.source, err = m.findSourceConfig(ctx)
+	if m.Undo {
+		return s, nil
+	}
+	if s.source, err = m.findSourceConfig(ctx); err == nil {
+		s.nfsRoots, err = m.findNFSRoots(ctx)
 	}
 	return s, err
 }

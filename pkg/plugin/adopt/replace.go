@@ -15,7 +15,6 @@ import (
 
 	"github.com/localpath-csi/localpath-csi/pkg/api/v1alpha1"
 	"github.com/localpath-csi/localpath-csi/pkg/kube"
-	"github.com/localpath-csi/localpath-csi/pkg/kube/pvinfo"
 	"github.com/localpath-csi/localpath-csi/pkg/kube/pvswap"
 	"github.com/localpath-csi/localpath-csi/pkg/plugin/nodeexec"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
@@ -91,12 +90,20 @@ func (m *Migration) applyVolume(ctx context.Context, v *Volume) (err error) {
 }
 
 func (m *Migration) beginAdoption(ctx context.Context, v *Volume) (*pvswap.Replacement, error) {
-	answers, err := m.askToAdopt(ctx, v.Node, v.adoption)
+	answers, err := m.askToAdopt(ctx, v.via, v.adoption)
 	if err != nil {
 		return nil, err
 	}
 	if answers[0].Refusal != "" {
 		return nil, errors.New(answers[0].Refusal)
+	}
+	if v.retain { // a replacement keeps the policy
+		kept := v.old.DeepCopy()
+		kept.Spec.PersistentVolumeReclaimPolicy = corev1.PersistentVolumeReclaimRetain
+		if kept, err = m.Kube.CoreV1().PersistentVolumes().Update(ctx, kept, metav1.UpdateOptions{}); err != nil {
+			return nil, errors.Join(err, m.disown(ctx, v, answers[0].Volume.ID))
+		}
+		v.old = kept
 	}
 	pv, err := adopted(v.old, v.Node, answers[0].Volume, v.adoption.Size)
 	if err != nil {
@@ -116,11 +123,11 @@ func (m *Migration) disown(ctx context.Context, v *Volume, id volume.ID) error {
 		return errors.New("the node's record stays, since the PV has been adopted again")
 	}
 	if err == nil || apierrors.IsNotFound(err) {
-		err = nodeexec.RunWithin(ctx, m.Nodes, nodeTimeout, v.Node, nil, nil, "disown", string(id))
+		err = nodeexec.RunWithin(ctx, m.Nodes, nodeTimeout, v.via, nil, nil, "disown", string(id))
 	}
 	if err != nil {
-		return fmt.Errorf("the PV is local-path's, but the node's record stays until you run `adopt --undo` for it: %w",
-			err)
+		return fmt.Errorf("the PV is its old provisioner's, but the driver's record stays until you run "+
+			"`adopt --undo` for it: %w", err)
 	}
 	return nil
 }
@@ -129,7 +136,7 @@ const controllerAccount = "localpath-csi-controller"
 
 func grantName(pv string) string { return objectName("localpath-undo-", pv) }
 
-// grantHandback lets the controller carry out one undo. The admission policy allows it no hostPath or local PV but
+// grantHandback lets the controller carry out one undo. The admission policy allows it no PV of another kind but
 // one that a role names, by a resource that exists only for this. The controller can write no role.
 // The role is cluster-wide, so that it outlasts an uninstall as the VolumeReplacement does.
 func (m *Migration) grantHandback(ctx context.Context, pv *corev1.PersistentVolume) error {
@@ -137,7 +144,7 @@ func (m *Migration) grantHandback(ctx context.Context, pv *corev1.PersistentVolu
 	meta := metav1.ObjectMeta{Name: name}
 	role := &rbacv1.ClusterRole{ObjectMeta: meta, Rules: []rbacv1.PolicyRule{{
 		APIGroups: []string{volume.DriverName}, Resources: []string{"handbacks"}, Verbs: []string{"create"},
-		ResourceNames: []string{pv.Name, fmt.Sprintf("%s:%s:%s", pv.Name, claim.UID, pvinfo.Path(pv))},
+		ResourceNames: []string{pv.Name, fmt.Sprintf("%s:%s:%s", pv.Name, claim.UID, location(pv))},
 	}}}
 	roles := m.Kube.RbacV1().ClusterRoles()
 	_, err := roles.Create(ctx, role, metav1.CreateOptions{})

@@ -4,18 +4,21 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"path"
 	"regexp"
+	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/localpath-csi/localpath-csi/pkg/config"
+	"github.com/localpath-csi/localpath-csi/pkg/plugin/inventory"
 )
 
 const (
 	sourceConfigName = "local-path-config"
-	configKey        = "config.json"
+	configKey        = inventory.ConfigKey
 )
 
 // sourceConfig is local-path's ConfigMap.
@@ -38,6 +41,14 @@ type configFile struct {
 type configEntry struct {
 	NodePathMap          []nodePaths `json:"nodePathMap,omitzero"`
 	SharedFileSystemPath string      `json:"sharedFileSystemPath,omitempty"`
+}
+
+func (f configFile) shares() []string {
+	shares := []string{f.SharedFileSystemPath}
+	for _, entry := range f.StorageClassConfigs {
+		shares = append(shares, entry.SharedFileSystemPath)
+	}
+	return slices.DeleteFunc(shares, func(share string) bool { return share == "" })
 }
 
 type nodePaths struct {
@@ -95,8 +106,7 @@ func (p *sourceConfig) entry(class string) (configEntry, error) {
 	}
 	switch {
 	case entry.SharedFileSystemPath != "":
-		return entry, fmt.Errorf("it uses sharedFileSystemPath in %s, which is not supported: "+
-			"leave it to local-path, or use csi-driver-nfs", p.name)
+		return configEntry{SharedFileSystemPath: path.Clean(entry.SharedFileSystemPath)}, nil
 	case len(entry.NodePathMap) == 0:
 		return entry, fmt.Errorf("%s has no nodePathMap for it: add one", p.name)
 	}

@@ -32,34 +32,50 @@ var (
 	}
 )
 
-// translation makes one of local-path's classes into the driver's.
+const reuseDifference = "a claim still takes over a directory that its pathPattern lands on, " +
+	"but is refused while another PV owns that directory."
+
+// translation makes another provisioner's class into the driver's.
 type translation struct {
 	old, class  *storagev1.StorageClass
 	differences []string
 }
 
-func translate(old *storagev1.StorageClass, source *sourceConfig) (*translation, error) {
+// beginTranslation carries over all but the parameters.
+func beginTranslation(old *storagev1.StorageClass) (*translation, error) {
 	saved, err := json.Marshal(creatable(old))
 	if err != nil {
 		return nil, err
 	}
-	t := &translation{old: old, class: creatable(old)}
-	class := t.class
+	class := creatable(old)
 	class.Provisioner, class.AllowVolumeExpansion, class.OwnerReferences = volume.DriverName, new(true), nil
 	class.Parameters = map[string]string{entryParameter: old.Name}
 	for _, marks := range []map[string]string{class.Labels, class.Annotations} {
 		maps.DeleteFunc(marks, func(key, _ string) bool { return installerKey.MatchString(key) })
 	}
-	t.carryParameters(source.scripts["setup"])
-	if source.mayKeepData() {
-		class.Parameters[archiveParameter] = "true"
-	}
 	metav1.SetMetaDataAnnotation(&class.ObjectMeta, originAnnotation, string(saved))
-	if _, err := volume.ParseMountFlags(class.MountOptions); err != nil {
+	return &translation{old: old, class: class}, nil
+}
+
+// translate is for one of local-path's classes.
+func translate(old *storagev1.StorageClass, source *sourceConfig) (*translation, error) {
+	t, err := beginTranslation(old)
+	if err != nil {
 		return nil, err
 	}
-	_, err = volume.ParseClass(class.Parameters)
-	return t, err
+	t.carryParameters(source.scripts["setup"])
+	if source.mayKeepData() {
+		t.class.Parameters[archiveParameter] = "true"
+	}
+	return t, t.check()
+}
+
+func (t *translation) check() error {
+	if _, err := volume.ParseMountFlags(t.class.MountOptions); err != nil {
+		return err
+	}
+	_, err := volume.ParseClass(t.class.Parameters)
+	return err
 }
 
 func (t *translation) addDifference(format string, args ...any) {
@@ -126,12 +142,11 @@ func (t *translation) carryPattern(pattern string, unsafe bool) {
 	}
 	if !strings.Contains(pattern, ".PVName") {
 		ours["reuseDirectory"] = "true"
-		t.addDifference("a claim still takes over a directory that its pathPattern lands on, " +
-			"but is refused while another PV owns that directory.")
+		t.addDifference(reuseDifference)
 	}
 }
 
-// restored is the class that local-path had, with the default mark that it has now.
+// restored is the class that its old provisioner had, with the default mark that it has now.
 func restored(ours *storagev1.StorageClass) (*storagev1.StorageClass, error) {
 	class := new(storagev1.StorageClass)
 	if err := json.Unmarshal([]byte(ours.Annotations[originAnnotation]), class); err != nil ||

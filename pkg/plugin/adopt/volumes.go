@@ -20,8 +20,13 @@ import (
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
 
-func (m *Migration) planVolumes(ctx context.Context, s *clusterState, plan *Plan) {
+func (m *Migration) planVolumes(ctx context.Context, s *clusterState, plan *Plan) error {
 	plan.Volumes = append(plan.Volumes, m.selectVolumes(s)...)
+	if slices.ContainsFunc(plan.Volumes, func(v *Volume) bool { return v.Shared }) {
+		if err := m.readShares(ctx, s); err != nil {
+			return err
+		}
+	}
 	directories := s.directories()
 	for _, v := range plan.Volumes {
 		if v.Status != Planned {
@@ -33,8 +38,9 @@ func (m *Migration) planVolumes(ctx context.Context, s *clusterState, plan *Plan
 	}
 	if m.Undo {
 		m.findRecords(ctx, plan.Volumes)
+		s.findSharedRecords(plan.Volumes)
 	} else {
-		m.dryRun(ctx, plan.Volumes)
+		m.dryRun(ctx, s, plan.Volumes)
 	}
 	for _, v := range plan.Volumes {
 		if v.Status == Planned {
@@ -46,6 +52,7 @@ func (m *Migration) planVolumes(ctx context.Context, s *clusterState, plan *Plan
 			"The driver's controller, which replaces the PVs, is not running. This command will wait for it: "+
 				"see `kubectl -n "+v1alpha1.Namespace+" get pods`.")
 	}
+	return nil
 }
 
 func (m *Migration) selectVolumes(s *clusterState) (selected []*Volume) {
@@ -69,7 +76,7 @@ func (m *Migration) selectVolumes(s *clusterState) (selected []*Volume) {
 		}
 	}
 	for name, pv := range known {
-		relevant := m.isLocalPath(pv.Annotations[provisionedByAnnotation]) || pv.Annotations[originAnnotation] != ""
+		relevant := m.isSource(pv.Annotations[provisionedByAnnotation]) || pv.Annotations[originAnnotation] != ""
 		if m.All && relevant && (m.Namespace == "" || m.Namespace == pvinfo.Claim(pv).Namespace) {
 			names = append(names, name)
 		}
@@ -78,8 +85,9 @@ func (m *Migration) selectVolumes(s *clusterState) (selected []*Volume) {
 	for _, name := range slices.Compact(names) {
 		v := &Volume{PV: name, Outcome: Outcome{Refused, "there is no such PV"}}
 		if pv := known[name]; pv != nil {
-			v.Claim, v.Path, v.Outcome = pvinfo.Claim(pv).String(), pvinfo.Path(pv), Outcome{Status: Planned}
+			v.Claim, v.Path, v.Outcome = pvinfo.Claim(pv).String(), location(pv), Outcome{Status: Planned}
 			v.old, v.replacement = pv, s.replacements[name]
+			v.Shared = isShared(pv) && (isOurs(pv) || m.isSource(pv.Annotations[provisionedByAnnotation]))
 		}
 		selected = append(selected, v)
 	}
@@ -96,13 +104,19 @@ func (m *Migration) operation() v1alpha1.Operation {
 
 func (m *Migration) planVolume(s *clusterState, v *Volume, directories []pvDirectory) error {
 	provisioner := v.old.Annotations[provisionedByAnnotation]
-	if !isOurs(v.old) && !m.isLocalPath(provisioner) {
-		return fmt.Errorf("its provisioner is %q: if that is local-path under another name, pass it with --provisioner",
-			provisioner)
+	if !isOurs(v.old) && !m.isSource(provisioner) {
+		return fmt.Errorf("its provisioner is %q: if that is local-path or nfs-subdir under another name, "+
+			"pass it with --provisioner", provisioner)
 	}
 	node, err := nodeOf(v.old, s.Nodes)
 	if node != nil {
-		v.Node = node.Name
+		v.Node, v.via = node.Name, node.Name
+	}
+	if v.Shared {
+		v.via, err = s.serverOf(v.Path), nil
+	}
+	if r := v.replacement; v.Shared && r != nil && isOurs(r.Spec.New) {
+		v.via = s.serverOf(pvinfo.Path(r.Spec.New))
 	}
 	if m.Undo && isOurs(v.old) {
 		v.disown = volume.ID(v.old.Spec.CSI.VolumeHandle)
@@ -128,6 +142,9 @@ func (m *Migration) planVolume(s *clusterState, v *Volume, directories []pvDirec
 		v.handedBack, err = handedBack(v.old, node)
 		return err
 	}
+	if v.Shared {
+		return m.planShared(s, v, directories)
+	}
 	if err := checkAdoptable(s, v, node, directories); err != nil {
 		return err
 	}
@@ -149,9 +166,19 @@ func checkAdoptable(s *clusterState, v *Volume, node *corev1.Node, directories [
 				"stop it, and copy what you need to %[3]s", pod.Name, pod.Spec.NodeName, node.Name)
 		}
 	}
-	directory := path.Clean(v.Path)
+	return checkOverlap(v, node.Name, directories)
+}
+
+// checkOverlap takes no node for a shared volume.
+func checkOverlap(v *Volume, node string, directories []pvDirectory) error {
 	for _, other := range directories {
-		if other.pv == v.PV || other.node != "" && other.node != node.Name {
+		directory := path.Clean(v.Path)
+		if other.onServer && v.old.Spec.NFS != nil {
+			directory = remoteOf(v.old.Spec.NFS).path
+		} else if other.onServer {
+			continue
+		}
+		if other.pv == v.PV || node != "" && other.node != "" && other.node != node {
 			continue
 		}
 		if within(other.path, directory) || other.owned && within(directory, other.path) {
@@ -167,13 +194,18 @@ type pvDirectory struct {
 	pv, path string
 	node     string // empty if it may be on any
 	owned    bool   // a provisioner erases it with its PV
+	// onServer is set for the path of an nfs PV that no node has mounted. Its server may be any under another name.
+	onServer bool
 }
 
 func (s *clusterState) directories() (directories []pvDirectory) {
 	for _, name := range slices.Sorted(maps.Keys(s.PVByName)) {
 		pv := s.PVByName[name]
-		if directory := pvinfo.Path(pv); directory != "" {
-			owned := pv.Annotations[provisionedByAnnotation] != "" || isOurs(pv)
+		owned := pv.Annotations[provisionedByAnnotation] != "" || isOurs(pv)
+		if pv.Spec.NFS != nil {
+			directories = append(directories,
+				s.nfsDirectories(pvDirectory{pv: name, owned: owned}, remoteOf(pv.Spec.NFS))...)
+		} else if directory := pvinfo.Path(pv); directory != "" {
 			p := pvDirectory{pv: name, path: path.Clean(directory), owned: owned}
 			if node, err := nodeOf(pv, s.Nodes); err == nil {
 				p.node = node.Name
@@ -205,7 +237,7 @@ func (m *Migration) adoption(s *clusterState, v *Volume) nodeapi.Adoption {
 
 func (m *Migration) noteDifferences(s *clusterState, v *Volume, plan *Plan) {
 	if m.Undo {
-		plan.addDifference("Only a running local-path-provisioner erases a volume that it was handed back, " +
+		plan.addDifference("Only its old provisioner, while that runs, erases a volume that was handed back, " +
 			"and nothing grows one.")
 		return
 	}
@@ -214,14 +246,15 @@ func (m *Migration) noteDifferences(s *clusterState, v *Volume, plan *Plan) {
 	}
 	plan.addDifference("A directory that goes missing is an error, and is never made again empty.")
 	plan.addDifference("Each claim is Lost for a moment, and may get an event that says its data is lost. It is not.")
-	if s.source != nil {
+	if v.old.Spec.NFS != nil {
+		noteNFSDifferences(v, plan)
+	} else if s.source != nil {
 		s.source.noteScripts(plan)
 	}
 	for _, class := range s.Classes {
-		if class.Name == v.old.Spec.StorageClassName && !m.Classes && m.isLocalPath(class.Provisioner) {
-			plan.addDifference(fmt.Sprintf("Class %s stays local-path's, and so do its new claims. "+
-				"--classes changes that, "+
-				"and lets its claims grow.", class.Name))
+		if class.Name == v.old.Spec.StorageClassName && !m.Classes && m.isSource(class.Provisioner) {
+			plan.addDifference(fmt.Sprintf("Class %s stays with %s, and so do its new claims. "+
+				"--classes changes that, and lets its claims grow.", class.Name, class.Provisioner))
 		}
 	}
 }
