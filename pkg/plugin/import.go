@@ -153,13 +153,13 @@ func (a *app) noteNewClaim(plan *backup.Plan) {
 	if plan.Block {
 		kind = "raw block claim"
 	}
-	a.note("Will make the %s %s on node %s, with size %s and class %q.", kind, plan.Claim, plan.Node,
+	a.note("Will make the %s %s on %s, with size %s and class %q.", kind, plan.Claim, plan.Place(),
 		volume.FormatBytes(plan.Size), plan.Class)
 }
 
 func (a *app) sayNewClaim(plan *backup.Plan) {
 	if plan.Done {
-		a.say("Claim %s is bound, with its data in %s on node %s.", plan.Claim, plan.Path, plan.Node)
+		a.say("Claim %s is bound, with its data in %s on %s.", plan.Claim, plan.Path, plan.Place())
 	}
 }
 

@@ -48,6 +48,7 @@ type Plan struct {
 	Size    int64           `json:"sizeBytes"`
 	Block   bool            `json:"block"`
 	Class   string          `json:"storageClass"`
+	Shared  bool            `json:"shared,omitempty"` // so Node only does the work
 	LeftOut nodeapi.LeftOut `json:"leftOut,omitempty"`
 	Done    bool            `json:"done"`
 
@@ -69,13 +70,21 @@ func PlanImport(ctx context.Context, c inventory.Cluster, r Request) (*Plan, err
 	}
 	p := &Plan{
 		Claim: r.Claim, Volume: "pvc-" + string(uuid.NewUUID()), Size: r.Label.Size, Block: r.Label.Block,
-		Class: class.Name, cluster: c, class: class.StorageClass, access: r.AccessMode,
+		Class: class.Name, cluster: c, class: class.StorageClass, access: r.AccessMode, Shared: class.share != "",
 	}
 	if p.Node, err = pickNode(ctx, c, class, p.Size); err != nil {
 		return nil, err
 	}
 	sample := nodeapi.Volume{ID: volume.ID(p.Volume), Name: p.Volume, Claim: p.Claim, Size: p.Size, Block: p.Block}
 	return p, p.createPV(ctx, sample, metav1.DryRunAll)
+}
+
+// Place says where the new volume lies, to follow "on".
+func (p *Plan) Place() string {
+	if p.Shared {
+		return inventory.Place("")
+	}
+	return inventory.Place(p.Node)
 }
 
 // IsBackedUp reports whether the new claim's class has a schedule of backups.
@@ -191,6 +200,7 @@ const defaultClassAnnotation = "storageclass.kubernetes.io/is-default-class"
 type class struct {
 	*storagev1.StorageClass
 	parsed volume.Class
+	share  string
 }
 
 func pickClass(ctx context.Context, c inventory.Cluster, r Request) (best class, err error) {
@@ -198,6 +208,7 @@ func pickClass(ctx context.Context, c inventory.Cluster, r Request) (best class,
 	if err != nil {
 		return best, err
 	}
+	configured, unreadable := c.Config(ctx) // which only keeps a shared class from being known as one
 	bestScore := -1
 	for i := range all.Items {
 		candidate := &all.Items[i]
@@ -209,16 +220,23 @@ func pickClass(ctx context.Context, c inventory.Cluster, r Request) (best class,
 		if err == nil {
 			parsed, err = parsed.WithAccess(r.Label.Block, "")
 		}
+		share := ""
+		if unreadable == nil {
+			share = inventory.ClassShare(configured, candidate)
+		}
+		if err == nil && share != "" {
+			err = parsed.CheckShared()
+		}
 		if err != nil && r.Class != "" {
 			return best, fmt.Errorf("class %s: %w", r.Class, err)
 		}
 		isDefault := candidate.Annotations[defaultClassAnnotation] == "true"
-		score := bind.Score(alike, isDefault, len(candidate.AllowedTopologies) == 0)
+		score := bind.Score(alike, isDefault, share == "", len(candidate.AllowedTopologies) == 0)
 		if candidate.Name == r.FormerClass {
 			score = math.MaxInt
 		}
 		if err == nil && (score > bestScore || score == bestScore && len(candidate.Parameters) < len(best.Parameters)) {
-			best, bestScore = class{candidate, parsed}, score
+			best, bestScore = class{candidate, parsed, share}, score
 		}
 	}
 	switch {
@@ -232,6 +250,9 @@ func pickClass(ctx context.Context, c inventory.Cluster, r Request) (best class,
 
 // pickNode takes the node with the most room for the class. Unless it was named, it must be open to any pod.
 func pickNode(ctx context.Context, c inventory.Cluster, class class, size int64) (best string, err error) {
+	if class.share != "" {
+		return pickSharer(ctx, c, class.share)
+	}
 	disks, err := c.Disks(ctx)
 	if err != nil {
 		return "", err
