@@ -103,7 +103,7 @@ func (e *Endpoint) Dial(ctx context.Context, node string) (*grpc.ClientConn, err
 		return nil
 	}
 	return grpc.NewClient("passthrough:///peer",
-		grpc.WithTransportCredentials(credentials.NewTLS(config)),
+		grpc.WithTransportCredentials(batchedTLS{credentials.NewTLS(config)}), grpc.WithWriteBufferSize(batchBytes),
 		grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: maxSilence / 3, Timeout: maxSilence * 2 / 3}),
 		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(maxMessageBytes)),
 		grpc.WithContextDialer(func(ctx context.Context, _ string) (net.Conn, error) {

@@ -32,7 +32,7 @@ const maxConnectionAge = time.Minute
 func (e *Endpoint) ServerOptions() []grpc.ServerOption {
 	return []grpc.ServerOption{
 		grpc.Creds(e.newAuthenticator()), grpc.ConnectionTimeout(e.handshakeTimeout),
-		grpc.MaxRecvMsgSize(maxMessageBytes), grpc.MaxConcurrentStreams(1),
+		grpc.MaxRecvMsgSize(maxMessageBytes), grpc.MaxConcurrentStreams(1), grpc.WriteBufferSize(batchBytes),
 		grpc.KeepaliveParams(keepalive.ServerParameters{
 			Time: maxSilence / 3, Timeout: maxSilence * 2 / 3, MaxConnectionAge: maxConnectionAge,
 		}),
@@ -69,7 +69,7 @@ func (e *Endpoint) newAuthenticator() *authenticator {
 	}
 	config := e.tls.Clone()
 	config.VerifyConnection = a.verify
-	a.TransportCredentials = credentials.NewTLS(config)
+	a.TransportCredentials = batchedTLS{credentials.NewTLS(config)}
 	return a
 }
 
