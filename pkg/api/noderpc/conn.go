@@ -13,6 +13,9 @@ import (
 
 const maxChunkBytes = 256 << 10
 
+// gRPC's own pool would clear a whole MiB for each chunk of more than 32 KiB.
+var chunkBuffers = mem.NewTieredBufferPool(4<<10, 32<<10, maxChunkBytes/2, maxChunkBytes)
+
 // ErrBrokeOff is the failure of a Conn's read or write.
 var ErrBrokeOff = errors.New("the stream broke off")
 
@@ -26,7 +29,7 @@ func (codec) Name() string { return "json" }
 
 func (codec) Marshal(message any) (mem.BufferSlice, error) {
 	if data, ok := message.(chunk); ok { // gRPC sends it after the Write has returned
-		return mem.BufferSlice{mem.Copy(data, mem.DefaultBufferPool())}, nil
+		return mem.BufferSlice{mem.Copy(data, chunkBuffers)}, nil
 	}
 	text, err := json.Marshal(message)
 	return mem.BufferSlice{mem.SliceBuffer(text)}, err
