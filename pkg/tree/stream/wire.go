@@ -65,7 +65,24 @@ type message struct {
 	data []byte // of a message that was read, valid until the next
 }
 
-var headerBytes = binary.Size(header{})
+// A header is its fields in order, little-endian. They are coded by hand, since a small file takes four messages.
+const headerBytes = 33
+
+func (h *header) appendTo(data []byte) []byte {
+	order := binary.LittleEndian
+	data = order.AppendUint32(order.AppendUint32(append(data, byte(h.Op)), h.Dir), h.File)
+	data = order.AppendUint64(order.AppendUint64(data, uint64(h.Offset)), uint64(h.Length))
+	return order.AppendUint32(order.AppendUint32(data, h.NameBytes), h.DataBytes)
+}
+
+func decodeHeader(data []byte) header {
+	order := binary.LittleEndian
+	return header{
+		Op: op(data[0]), Dir: order.Uint32(data[1:]), File: order.Uint32(data[5:]),
+		Offset: int64(order.Uint64(data[9:])), Length: int64(order.Uint64(data[17:])),
+		NameBytes: order.Uint32(data[25:]), DataBytes: order.Uint32(data[29:]),
+	}
+}
 
 var errGarbled = errors.New("the stream is garbled")
 
@@ -85,7 +102,7 @@ func (w *wire) write(m message) error {
 			maxFieldBytes>>20)
 	}
 	m.NameBytes, m.DataBytes = uint32(len(m.name)), uint32(len(m.data))
-	_ = binary.Write(w.out, binary.LittleEndian, &m.header) // a bufio.Writer keeps its error
+	_, _ = w.out.Write(m.appendTo(w.out.AvailableBuffer())) // a bufio.Writer keeps its error
 	_, _ = w.out.WriteString(m.name)
 	_, err := w.out.Write(m.data)
 	return err
@@ -95,8 +112,7 @@ func (w *wire) read() (m message, err error) {
 	if err := w.fill(headerBytes); err != nil {
 		return m, err
 	}
-	_, err = binary.Decode(w.buffer, binary.LittleEndian, &m.header)
-	if err != nil || max(m.NameBytes, m.DataBytes) > maxFieldBytes {
+	if m.header = decodeHeader(w.buffer); max(m.NameBytes, m.DataBytes) > maxFieldBytes {
 		return m, errGarbled
 	}
 	if err := w.fill(int(m.NameBytes + m.DataBytes)); err != nil {
