@@ -67,6 +67,21 @@ func TestACopyKeepsEverything(t *testing.T) {
 	})
 }
 
+func TestANewOwnerOrModeAloneIsCopied(t *testing.T) {
+	eachWay(t, func(t *testing.T, p *treetest.Pair, start func(mirror.Options) treetest.Passer) {
+		file, c := p.Source+"/f", start(mirror.Options{})
+		testenv.Write(t, file, "program")
+		for _, step := range []struct {
+			uid, gid int
+			mode     uint32
+		}{{0, 0, 0o600}, {0, 0, 0o6755}, {7, 0, 0o6755}, {7, 8, 0o6755}, {7, 8, 0o755}, {0, 0, 0o755}} {
+			testenv.Must(t, errors.Join(os.Chown(file, step.uid, step.gid), unix.Chmod(file, step.mode)))
+			treetest.MustPass(t, c, mirror.Held)
+			p.WantEqual(t)
+		}
+	})
+}
+
 // change makes one random change among few names, so that they often meet. Many fail, which is fine.
 func change(r *rapid.T, root string) {
 	path := func() string {

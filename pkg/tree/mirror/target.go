@@ -207,9 +207,15 @@ func (t *Target) setAttrs(in tree.Inode, a *Attrs) error {
 	if err := in.RemoveXattrs(old); err != nil {
 		return err
 	}
+	var found unix.Stat_t // looking costs less than a change that is not needed
+	if err := unix.Fstat(in.Fd, &found); err != nil {
+		return err
+	}
 	// The owner goes first, since changing it clears setuid bits and capabilities.
-	if err := unix.Fchownat(in.Fd, "", int(a.UID), int(a.GID), unix.AT_EMPTY_PATH); err != nil {
-		return fmt.Errorf("set its owner: %w", err)
+	if found.Uid != a.UID || found.Gid != a.GID {
+		if err := unix.Fchownat(in.Fd, "", int(a.UID), int(a.GID), unix.AT_EMPTY_PATH); err != nil {
+			return fmt.Errorf("set its owner: %w", err)
+		}
 	}
 	for _, x := range a.Xattrs {
 		if err := unix.Setxattr(linux.ProcPath(in.Fd), x.Name, []byte(x.Value), 0); err != nil {
@@ -217,7 +223,9 @@ func (t *Target) setAttrs(in tree.Inode, a *Attrs) error {
 				x.Name, len(x.Value), err)
 		}
 	}
+	mayHaveChanged := a.Mode&(unix.S_ISUID|unix.S_ISGID) != 0 || len(a.Xattrs) > 0 // by the owner, or by an ACL
 	switch {
+	case found.Mode == a.Mode && !mayHaveChanged:
 	case !in.PathOnly:
 		err = unix.Fchmod(in.Fd, a.Mode&^unix.S_IFMT)
 	case a.Mode&unix.S_IFMT != unix.S_IFLNK:
