@@ -12,6 +12,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strconv"
 	"testing"
 	"time"
@@ -31,25 +32,33 @@ var (
 	imageMiB   = size("BENCH_IMAGE_MIB", 10<<10, 128)
 )
 
+// copySpeedUp is how much faster than its peer a copy must be, on one node or between two.
+const copySpeedUp = 1.2
+
+// startCopier keeps no share of the disk free, so that a snapshot needs no more room than cp does.
+func startCopier(b *testing.B) *daemon.Daemon {
+	return daemon.Start(b, daemon.Options{Dir: scratch(b), Args: []string{"--keep-free-percent=0"}})
+}
+
 func BenchmarkSocketCopySmall(b *testing.B) {
-	d := startDriver(b)
+	d := startCopier(b)
 	volume := createSized(b, d, int64(2*smallFiles*smallFileBytes), nil)
 	fillSmall(b, pathOf(b, volume))
 	// The copies stay: an ext4 without a journal is slow to make files where some were just deleted.
-	ours, cp := compareWithCp(b, d, volume, true)
-	reportWithin(fmt.Sprintf("Copy, %d small files", smallFiles), ours, "cp -a", cp, 0.8)
+	compareWithCp(b, d, volume, fmt.Sprintf("Copy, %d small files", smallFiles), true)
 }
 
 func BenchmarkSocketCopyLarge(b *testing.B) {
-	d := startDriver(b)
+	d := startCopier(b)
 	volume := createSized(b, d, int64(largeMiB)<<21, nil)
 	fillLarge(b, pathOf(b, volume), int64(largeMiB)<<20)
-	ours, cp := compareWithCp(b, d, volume, false)
-	reportWithin(fmt.Sprintf("Copy, %d MiB in large files", largeMiB), ours, "cp -a", cp, 1.05)
+	compareWithCp(b, d, volume, fmt.Sprintf("Copy, %d MiB in large files", largeMiB), false)
 }
 
-// compareWithCp times snapshots of an idle volume against cp -a and a sync.
-func compareWithCp(b *testing.B, d *daemon.Daemon, volume *csi.Volume, keepCopies bool) (ours, cp time.Duration) {
+// compareWithCp times snapshots of an idle volume against cp -a and a sync. That sync by itself is the floor: it is
+// what the kernel and the disk need to write a copy that is already in memory.
+func compareWithCp(b *testing.B, d *daemon.Daemon, volume *csi.Volume, what string, keepCopies bool) {
+	var syncs []time.Duration
 	took := takeTurns(b, copyRounds, func() time.Duration {
 		warm(b, pathOf(b, volume))
 		id, took := takeSnapshot(b, d, volume)
@@ -60,16 +69,17 @@ func compareWithCp(b *testing.B, d *daemon.Daemon, volume *csi.Volume, keepCopie
 	}, func() time.Duration {
 		to := filepath.Join(scratch(b), "copy")
 		warm(b, pathOf(b, volume))
-		took := timed(func() {
-			testenv.Run(b, "cp", "-a", pathOf(b, volume), to)
-			settle(b)
-		})
+		copying := timed(func() { testenv.Run(b, "cp", "-a", pathOf(b, volume), to) })
+		syncing := timed(func() { settle(b) })
 		if !keepCopies {
 			check(b, os.RemoveAll(to))
 		}
-		return took
+		syncs = append(syncs, syncing)
+		return copying + syncing
 	})
-	return took[0], took[1]
+	slices.Sort(syncs)
+	reportFaster(what, took[0], "cp -a and a sync", took[1], copySpeedUp)
+	reportBeside(what, took[0], "that sync alone", (syncs[(copyRounds-1)/2]+syncs[copyRounds/2])/2)
 }
 
 // warm leaves a tree in the page cache and its disk synced. A virtual machine may give idle pages back to its host.
@@ -114,7 +124,7 @@ var peakLine = regexp.MustCompile(`VmHWM:\s*(\d+) kB`)
 
 // BenchmarkSocketCopyMemory mounts the volume, so that the driver has to remember each file for a further pass.
 func BenchmarkSocketCopyMemory(b *testing.B) {
-	d := startDriver(b)
+	d := startCopier(b)
 	volume := createSized(b, d, 1<<30, nil)
 	fill(b, publish(b, d, volume), manyFiles)
 	settle(b)

@@ -109,7 +109,7 @@ func (c crossing) compareWithRsync(what string, keepCopies bool) {
 		}
 		return took
 	}, withRsync(""), withRsync("-c aes128-gcm@openssh.com"))
-	reportWithin("Between nodes, "+what, took[0], "rsync", took[1], 1)
+	reportFaster("Between nodes, "+what, took[0], "rsync", took[1], copySpeedUp)
 	reportBeside("Between nodes, "+what, took[0], "rsync with AES", took[2])
 }
 
