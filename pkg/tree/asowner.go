@@ -61,11 +61,8 @@ func Lstat(dirfd int, name string, stat *unix.Stat_t) error {
 
 // Fstat is Lstat for an open file.
 func Fstat(fd int, stat *unix.Stat_t) error {
-	err := unix.Fstat(fd, stat)
-	if err != nil || isOnDevice(stat) {
-		return err
-	}
-	if err = freshStat(fd, stat); err == nil {
+	err := freshStat(fd, stat)
+	if err == nil {
 		hideLoans(stat)
 	}
 	return err

@@ -49,6 +49,11 @@ func (d Destination) Create(dirfd int, uid, gid uint32, create func() error) err
 	return explainRefusal(err)
 }
 
+// MayRewrite reports whether a file that is there can become this user's, and be written to.
+func (d Destination) MayRewrite(found *unix.Stat_t, uid uint32) bool {
+	return !d.Squashed || found.Uid == uid && found.Mode&(mayRead|mayWrite) == mayRead|mayWrite
+}
+
 // Link makes name a hard link to the entry first of another directory.
 func (d Destination) Link(firstDir int, first string, dirfd int, name string) error {
 	if !d.Squashed {

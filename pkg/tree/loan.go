@@ -113,3 +113,7 @@ func hideLoans(s *unix.Stat_t) {
 		s.Mode, s.Ctim = l.mode, l.ctime
 	}
 }
+
+// NeedsLoan reports whether even its owner may not read an inode. Where root is squashed, reading it then moves its
+// change time, as other processes see that.
+func NeedsLoan(s *unix.Stat_t) bool { return s.Mode&mayRead == 0 || IsDir(s) && s.Mode&maySearch == 0 }

@@ -112,7 +112,7 @@ func (n *NFS) Mount(version string, options ...string) *NFSClient {
 	n.server.run("sh", "-c", "ip link add $0 type veth peer name eth0 netns $2 && "+link,
 		fmt.Sprint("client", number), server, strconv.Itoa(c.machine.thread))
 	c.machine.run("sh", "-c", link, "eth0", client)
-	Must(n.t, os.Mkdir(c.Path, 0o755))
+	Must(n.t, errors.Join(os.Chmod(filepath.Dir(c.Path), 0o755), os.Mkdir(c.Path, 0o755))) // for any user
 	c.Mount()
 	n.clients = append(n.clients, c)
 	return c
@@ -231,7 +231,7 @@ func (m *machine) serve(file, program string, args ...string) {
 	m.do(cmd.Start)
 	m.t.Cleanup(func() {
 		if _, _ = cmd.Process.Kill(), cmd.Wait(); m.t.Failed() {
-			m.t.Logf("%s: %.500s", filepath.Base(program), &log)
+			m.t.Logf("%s: %.200q", filepath.Base(program), &log)
 		}
 	})
 	if file != "" {

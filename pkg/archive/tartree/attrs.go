@@ -29,6 +29,9 @@ func clearXattrs(dirfd int, name string) error {
 
 // setAttrs gives a file its entry's attributes. stale says that it may have xattrs, inherited or from an earlier entry.
 func (u *unpacker) setAttrs(dirfd int, name string, e *archive.Entry, stale bool) error {
+	if u.owners.Squashed {
+		return u.setAsOwner(dirfd, name, e)
+	}
 	if stale {
 		if err := clearXattrs(dirfd, name); err != nil {
 			return err
@@ -43,20 +46,40 @@ func (u *unpacker) setAttrs(dirfd int, name string, e *archive.Entry, stale bool
 			return err
 		}
 	}
-	for xattr, value := range e.Xattrs {
-		switch {
-		case !tree.IsPortable(xattr):
-		case strings.HasPrefix(xattr, "user.") && e.Type != tar.TypeReg && e.Type != tar.TypeDir:
-			u.leftOut[kindForeignXattrs]++
-		default:
-			if err := unix.Lsetxattr(linux.ProcPath(dirfd)+"/"+name, xattr, []byte(value), 0); err != nil {
-				return fmt.Errorf("the volume's filesystem does not take its attribute %s, of %d bytes: %w",
-					archive.Quote(xattr), len(value), err)
-			}
+	for _, x := range u.xattrsOf(e) {
+		if err := unix.Lsetxattr(linux.ProcPath(dirfd)+"/"+name, x.Name, []byte(x.Value), 0); err != nil {
+			return fmt.Errorf("the volume's filesystem does not take its attribute %s, of %d bytes: %w",
+				archive.Quote(x.Name), len(x.Value), err)
 		}
 	}
 	times := []unix.Timespec{timespec(e.Accessed), timespec(e.Modified)}
 	return unix.UtimesNanoAt(dirfd, name, times, unix.AT_SYMLINK_NOFOLLOW)
+}
+
+func (u *unpacker) setAsOwner(dirfd int, name string, e *archive.Entry) error {
+	fd, err := tree.OpenPath(dirfd, name, nil)
+	if err != nil {
+		return err
+	}
+	defer unix.Close(fd)
+	return u.owners.SetAsOwner(tree.Inode{Fd: fd, PathOnly: true}, tree.Attrs{
+		UID: e.UID, GID: e.GID, Mode: e.Mode, Xattrs: u.xattrsOf(e),
+		Atime: timespec(e.Accessed), Mtime: timespec(e.Modified),
+	})
+}
+
+// xattrsOf gives those to set, and counts those that are left out.
+func (u *unpacker) xattrsOf(e *archive.Entry) (all []tree.Xattr) {
+	for name, value := range e.Xattrs {
+		switch {
+		case !tree.IsPortable(name):
+		case strings.HasPrefix(name, "user.") && e.Type != tar.TypeReg && e.Type != tar.TypeDir:
+			u.leftOut[kindForeignXattrs]++
+		default:
+			all = append(all, tree.Xattr{Name: name, Value: value})
+		}
+	}
+	return all
 }
 
 func timespec(t time.Time) unix.Timespec {

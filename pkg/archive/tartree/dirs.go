@@ -9,6 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/localpath-csi/localpath-csi/pkg/archive"
+	"github.com/localpath-csi/localpath-csi/pkg/host/linux"
 	"github.com/localpath-csi/localpath-csi/pkg/tree"
 )
 
@@ -89,5 +90,5 @@ func (u *unpacker) leave() error {
 	}
 	u.at = nil
 	defer unix.Close(at.fd)
-	return unix.UtimesNanoAt(at.fd, ".", at.times, 0)
+	return linux.AsOwner(at.fd, func() error { return unix.UtimesNanoAt(at.fd, "", at.times, unix.AT_EMPTY_PATH) })
 }

@@ -37,6 +37,7 @@ func Unpack(ctx context.Context, r io.Reader, to tree.Place, reserve func(int64,
 	u := unpacker{
 		ctx: ctx, in: in, to: to, reserve: func(bytes int64) error { return reserve(bytes, false) },
 		leftOut: LeftOut{}, devices: map[string]bool{}, buffer: make([]byte, chunkBytes),
+		owners: tree.NewDestination(to),
 	}
 	if to.Name != "" {
 		return u.leftOut, u.image()
@@ -52,6 +53,7 @@ type unpacker struct {
 	ctx     context.Context
 	in      *archive.Reader
 	to      tree.Place
+	owners  tree.Destination
 	reserve func(bytes int64) error
 	at      *openDir // nil if none is open
 	leftOut LeftOut
@@ -135,25 +137,33 @@ func (u *unpacker) create(name string, e *archive.Entry) error {
 	if err := u.reserve(bytes); err != nil {
 		return err
 	}
-	switch dirfd := u.at.fd; e.Type {
-	case tar.TypeDir:
-		return unix.Mkdirat(dirfd, name, 0o700)
-	case tar.TypeSymlink:
-		return unix.Symlinkat(e.Link, dirfd, name)
-	case tar.TypeFifo:
-		return unix.Mknodat(dirfd, name, unix.S_IFIFO, 0)
-	case tar.TypeChar:
-		return unix.Mknodat(dirfd, name, unix.S_IFCHR, 0)
-	case tar.TypeLink:
+	if e.Type == tar.TypeLink {
 		return u.link(name, e.Link)
 	}
-	fd, err := unix.Openat(u.at.fd, name, unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL|unix.O_CLOEXEC, 0o600)
-	if err != nil {
+	fd := -1
+	err := u.owners.Create(u.at.fd, e.UID, e.GID, func() (err error) {
+		switch dirfd := u.at.fd; e.Type {
+		case tar.TypeDir:
+			return unix.Mkdirat(dirfd, name, 0o700)
+		case tar.TypeSymlink:
+			return unix.Symlinkat(e.Link, dirfd, name)
+		case tar.TypeFifo:
+			return unix.Mknodat(dirfd, name, unix.S_IFIFO, 0)
+		case tar.TypeChar:
+			return unix.Mknodat(dirfd, name, unix.S_IFCHR, 0)
+		}
+		fd, err = unix.Openat(u.at.fd, name, unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL|unix.O_CLOEXEC, 0o600)
+		return err
+	})
+	if err != nil || fd < 0 {
 		return err
 	}
 	file := os.NewFile(uintptr(fd), "it")
-	defer file.Close()
-	err = u.eachChunk(e, func(chunk []byte, offset int64) error {
+	return errors.Join(u.fill(file, e), file.Close()) // NFS tells of a failed write at the close
+}
+
+func (u *unpacker) fill(file *os.File, e *archive.Entry) error {
+	err := u.eachChunk(e, func(chunk []byte, offset int64) error {
 		first, end := offset/blockBytes, (offset+int64(len(chunk))+blockBytes-1)/blockBytes
 		if err := u.reserve((end - first) * blockBytes); err != nil {
 			return err
@@ -186,7 +196,7 @@ func (u *unpacker) link(name, target string) error {
 	dirfd, err := tree.OpenDeep(u.to.Dir.Fd(), path.Dir(target))
 	if err == nil {
 		defer unix.Close(dirfd)
-		err = unix.Linkat(dirfd, path.Base(target), u.at.fd, name, 0)
+		err = u.owners.Link(dirfd, path.Base(target), u.at.fd, name)
 	}
 	if errors.Is(err, unix.ENOENT) || errors.Is(err, unix.ENOTDIR) || errors.Is(err, unix.ELOOP) ||
 		errors.Is(err, unix.EPERM) {
@@ -214,14 +224,14 @@ func (u *unpacker) replace(name string, e *archive.Entry) error {
 
 func (u *unpacker) remove(name string) error {
 	var stat unix.Stat_t
-	if err := unix.Fstatat(u.at.fd, name, &stat, unix.AT_SYMLINK_NOFOLLOW); err != nil {
+	if err := tree.Lstat(u.at.fd, name, &stat); err != nil {
 		return err
 	}
 	flags := 0
 	if tree.IsDir(&stat) {
 		flags = unix.AT_REMOVEDIR
 	}
-	err := unix.Unlinkat(u.at.fd, name, flags)
+	err := tree.Unlink(u.at.fd, name, flags)
 	if errors.Is(err, unix.ENOTEMPTY) {
 		return errors.New("it would replace a directory that holds files: pack the archive again with one of the two")
 	}
