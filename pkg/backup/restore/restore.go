@@ -104,7 +104,7 @@ func (r *restorer) restoreDir(node *restic.Node, at string, depth int) error {
 		if depth >= scan.MaxDepth {
 			return malformed(child)
 		}
-		if err := r.target.Keep(name, true); err != nil {
+		if err := r.target.KeepDir(name, child.UID, child.GID); err != nil {
 			return err
 		}
 		if err := r.target.Down(name); err != nil {

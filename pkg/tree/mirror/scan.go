@@ -106,7 +106,7 @@ func (s *scanner) entry(dirfd int, name string) (descend bool, err error) {
 		return false, nil
 	}
 	if s.dirChanged {
-		if err := s.to.Keep(name, tree.IsDir(&stat)); err != nil {
+		if err := s.keep(name, &stat); err != nil {
 			return false, fmt.Errorf("%q: %w", name, err)
 		}
 	}
@@ -123,6 +123,13 @@ func (s *scanner) entry(dirfd int, name string) (descend bool, err error) {
 		return false, nil
 	}
 	return false, s.sendBatch(dirfd)
+}
+
+func (s *scanner) keep(name string, stat *unix.Stat_t) error {
+	if target, local := s.to.(*Target); local && tree.IsDir(stat) {
+		return target.KeepDir(name, stat.Uid, stat.Gid)
+	}
+	return s.to.Keep(name, tree.IsDir(stat))
 }
 
 // listed ends a directory's own work: it removes surplus names, sends the last batch, and settles on its version.

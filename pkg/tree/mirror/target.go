@@ -20,6 +20,7 @@ type Target struct {
 	to        tree.Place
 	onReserve func(bytes int64, shared bool) error
 	reflinks  bool
+	owners    tree.Destination
 	// ReadBack has each write checked against what the file then holds.
 	ReadBack bool
 
@@ -41,6 +42,7 @@ func NewTarget(to tree.Place, options Options) *Target {
 		t.onReserve = func(int64, bool) error { return nil }
 	}
 	t.reflinks = options.Reflink && to.Name == "" && to.Dir.CanClone()
+	t.owners = tree.NewDestination(to)
 	return t
 }
 
@@ -71,7 +73,7 @@ func (t *Target) End() error {
 func (t *Target) Down(name string) error {
 	fd, err := tree.OpenDir(t.stack.Fd(), name)
 	if tree.IsChanged(err) { // the source's directory was made while its parent was listed
-		if err = t.makeDir(name); err == nil {
+		if err = t.makeDir(name, 0, 0); err == nil {
 			fd, err = tree.OpenDir(t.stack.Fd(), name)
 		}
 	}
@@ -104,11 +106,17 @@ func (t *Target) List() error {
 }
 
 func (t *Target) Keep(name string, isDir bool) error {
-	delete(t.stale, maphash.String(t.seed, name))
 	if isDir {
-		return t.makeDir(name)
+		return t.KeepDir(name, 0, 0)
 	}
+	delete(t.stale, maphash.String(t.seed, name))
 	return nil
+}
+
+// KeepDir is Keep for a directory whose owner is known. Where root is squashed it cannot get that later.
+func (t *Target) KeepDir(name string, uid, gid uint32) error {
+	delete(t.stale, maphash.String(t.seed, name))
+	return t.makeDir(name, uid, gid)
 }
 
 func (t *Target) Prune() error {
@@ -132,13 +140,15 @@ func (t *Target) Empty(ctx context.Context) error {
 	return cmp.Or(err, t.End())
 }
 
-func (t *Target) makeDir(name string) error {
+func (t *Target) makeDir(name string, uid, gid uint32) error {
 	dirfd := t.stack.Fd()
 	var stat unix.Stat_t
-	if unix.Fstatat(dirfd, name, &stat, unix.AT_SYMLINK_NOFOLLOW) == nil && tree.IsDir(&stat) {
+	if tree.Lstat(dirfd, name, &stat) == nil && tree.IsDir(&stat) {
 		return nil
 	}
-	return t.replace(dirfd, name, dirBytes, func() error { return unix.Mkdirat(dirfd, name, 0o700) })
+	return t.replace(dirfd, name, dirBytes, func() error {
+		return t.owners.Create(dirfd, uid, gid, func() error { return unix.Mkdirat(dirfd, name, 0o700) })
+	})
 }
 
 // replace makes an entry, in place of whatever has its name.
@@ -162,11 +172,11 @@ func (t *Target) remove(dirfd int, name string) error {
 
 func (t *Target) removeEntry(dirfd int, name string) (descend bool, err error) {
 	var stat unix.Stat_t
-	err = errors.Join(t.ctx.Err(), unix.Fstatat(dirfd, name, &stat, unix.AT_SYMLINK_NOFOLLOW))
+	err = errors.Join(t.ctx.Err(), tree.Lstat(dirfd, name, &stat))
 	if err != nil || tree.IsDir(&stat) {
 		return true, err
 	}
-	if err := unix.Unlinkat(dirfd, name, 0); err != nil {
+	if err := tree.Unlink(dirfd, name, 0); err != nil {
 		return false, err
 	}
 	if stat.Nlink == 1 && tree.IsFile(&stat) {
@@ -181,7 +191,7 @@ func (t *Target) removeDir(dirfd int, name string, cause error) error {
 	if cause != nil {
 		return cause
 	}
-	if err := unix.Unlinkat(dirfd, name, unix.AT_REMOVEDIR); err != nil {
+	if err := tree.Unlink(dirfd, name, unix.AT_REMOVEDIR); err != nil {
 		return err
 	}
 	return t.reserve(-dirBytes)
@@ -197,6 +207,11 @@ func (t *Target) OpenTargetDir() (*TargetDir, error) {
 
 // setAttrs gives an inode all its attributes, and takes away the xattrs that it inherited or had.
 func (t *Target) setAttrs(in tree.Inode, a *Attrs) error {
+	if t.owners.Squashed {
+		return t.owners.SetAsOwner(in, tree.Attrs{
+			UID: a.UID, GID: a.GID, Mode: a.Mode, Xattrs: a.Xattrs, Atime: a.Atime, Mtime: a.Mtime,
+		})
+	}
 	old, err := in.Xattrs()
 	if err != nil {
 		return err

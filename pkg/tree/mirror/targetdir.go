@@ -39,10 +39,12 @@ func (d *TargetDir) Close(a *Attrs) error {
 
 func (d *TargetDir) Special(name string, a *Attrs) error {
 	err := d.target.replace(d.fd, name, nameBytes+int64(len(a.Symlink)), func() error {
-		if a.Mode&unix.S_IFMT == unix.S_IFLNK {
-			return unix.Symlinkat(a.Symlink, d.fd, name)
-		}
-		return unix.Mknodat(d.fd, name, a.Mode&unix.S_IFMT, int(a.Rdev))
+		return d.target.owners.Create(d.fd, a.UID, a.GID, func() error {
+			if a.Mode&unix.S_IFMT == unix.S_IFLNK {
+				return unix.Symlinkat(a.Symlink, d.fd, name)
+			}
+			return unix.Mknodat(d.fd, name, a.Mode&unix.S_IFMT, int(a.Rdev))
+		})
 	})
 	if err != nil {
 		return err
@@ -62,11 +64,11 @@ func (d *TargetDir) Link(name, to string) error {
 	}
 	defer unix.Close(parent)
 	var existing, first unix.Stat_t
-	if unix.Fstatat(d.fd, name, &existing, unix.AT_SYMLINK_NOFOLLOW) == nil &&
-		unix.Fstatat(parent, path.Base(to), &first, unix.AT_SYMLINK_NOFOLLOW) == nil && existing.Ino == first.Ino {
+	if tree.Lstat(d.fd, name, &existing) == nil && tree.Lstat(parent, path.Base(to), &first) == nil &&
+		existing.Ino == first.Ino {
 		return nil
 	}
-	link := func() error { return unix.Linkat(parent, path.Base(to), d.fd, name, 0) }
+	link := func() error { return d.target.owners.Link(parent, path.Base(to), d.fd, name) }
 	return d.target.replace(d.fd, name, nameBytes, link)
 }
 
@@ -87,15 +89,18 @@ func (d *TargetDir) Open(name string, a *Attrs) (*TargetFile, error) {
 	f := &TargetFile{target: d.target, Size: a.Size}
 	var found unix.Stat_t
 	patching := false
-	err := d.target.replace(d.fd, name, nameBytes, func() (err error) {
+	open := func() (err error) {
 		f.fd, err = unix.Openat(d.fd, name, openFlags|unix.O_CREAT|unix.O_EXCL, 0o600)
 		patching = errors.Is(err, unix.EEXIST) && !d.target.reflinks &&
 			unix.Fstatat(d.fd, name, &found, unix.AT_SYMLINK_NOFOLLOW) == nil && tree.IsFile(&found) &&
-			d.target.mayPatch(&found, a.Linked)
+			d.target.mayPatch(&found, a.Linked) && d.target.owners.MayRewrite(&found, a.UID)
 		if patching {
 			f.fd, err = unix.Openat(d.fd, name, openFlags, 0)
 		}
 		return err
+	}
+	err := d.target.replace(d.fd, name, nameBytes, func() error {
+		return d.target.owners.Create(d.fd, a.UID, a.GID, open)
 	})
 	if err != nil {
 		return nil, err

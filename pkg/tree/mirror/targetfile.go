@@ -41,6 +41,11 @@ func (f *TargetFile) Finish(a *Attrs) error {
 			return err
 		}
 	}
+	if f.target.owners.NFS { // which tells only now of a write that has failed, and would send the data anyway
+		if err := unix.Fdatasync(f.fd); err != nil {
+			return err
+		}
+	}
 	return f.target.setAttrs(tree.Inode{Fd: f.fd}, a)
 }
 
@@ -210,7 +215,7 @@ func (f *TargetFile) Zero(offset, length int64) error {
 	if offset >= f.OldSize {
 		return nil
 	}
-	if !f.isImage {
+	if !f.isImage && !f.target.owners.NFS { // NFS before 4.2 cannot make a hole
 		return f.shrink(func() error {
 			return unix.Fallocate(f.fd, unix.FALLOC_FL_PUNCH_HOLE|unix.FALLOC_FL_KEEP_SIZE, offset, length)
 		})
