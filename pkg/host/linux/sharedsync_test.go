@@ -17,7 +17,7 @@ func TestASharedSyncCoversEachCallersChange(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		const callers, changesEach = 16, 50
 		var changes, durable, syncs atomic.Int64
-		run := func() error {
+		run := func() error { //nolint:unparam // await takes one that can fail
 			covered := changes.Load() // what changes during a sync may miss it
 			syncs.Add(1)
 			time.Sleep(time.Millisecond)
@@ -53,9 +53,8 @@ func TestAFailedSharedSyncReachesAllWhoseChangeItMayHaveLost(t *testing.T) {
 				t.Errorf("a caller %s got %v", who, err)
 			}
 		}
-		go func() {
-			wantFailure("that ran the sync", s.await(s.last(), func() error { time.Sleep(time.Second); return unix.EIO }))
-		}()
+		failSlowly := func() error { time.Sleep(time.Second); return unix.EIO }
+		go func() { wantFailure("that ran the sync", s.await(s.last(), failSlowly)) }()
 		synctest.Wait()
 		wantFailure("that came during it", s.await(s.last(), succeed))
 		wantFailure("that opened the directory before it", s.await(before, succeed))
