@@ -1,14 +1,15 @@
 # Which cases of the suite run where, and which we skip. The first row that matches a case's class and name decides.
-# A row with no classes is for all three. One with a skip gives the reason; any other names a lab:
+# A row with no classes is for all. One with a skip gives the reason; any other names a lab:
 #
 #   native       two ordinary nodes
+#   shared       the same, for the shared class
 #   guest        two nodes in QEMU
 #   disruptive   one ordinary node, whose kubelet the suite may stop; one case at a time
 full:
   - classes: [soft]
     match: \((ext4|xfs)\)
     skip: A directory has its disk's filesystem, whatever `fstype` says
-  - classes: [soft]
+  - classes: [soft, shared]
     match: \(default fs\).* correct filesystem size when restoring snapshot
     skip: Wants `df` to show the claim's size, and in a directory it shows the disk's
   - classes: [quota]
@@ -28,9 +29,14 @@ full:
   - classes: [quota]
     match: \[Disruptive\]
     skip: Stops the kubelet over ssh, which guest nodes do not serve
+  - classes: [shared]
+    match: is outside the volume
+    skip: Runs only in guests, which do not have the share
 
   - match: \[Disruptive\]
     lab: disruptive
+  - classes: [shared]
+    lab: shared
   # These link to the node's /bin, which is this machine's. A guest cannot change it.
   - match: is outside the volume
     lab: guest
@@ -52,4 +58,7 @@ quick:
     lab: quick
   - classes: [image]
     match: \(block volmode\)\] volumeMode .*unused volumes|delayed binding.*schedule a pod with AllowedTopologies
+    lab: quick
+  - classes: [shared]
+    match: \(default fs\)\] volumes .*allow exec
     lab: quick

@@ -7,6 +7,13 @@ parameters: {sizeLimit: hard, backend: quota}
 volumeBindingMode: WaitForFirstConsumer
 allowVolumeExpansion: true
 ---
+apiVersion: storage.k8s.io/v1
+kind: StorageClass
+metadata: {name: localpath-shared}
+provisioner: localpath.csi
+parameters: {storageClassConfig: shared}
+allowVolumeExpansion: true
+---
 apiVersion: apps/v1
 kind: Deployment
 metadata: {name: snapshot-controller, namespace: kube-system}

@@ -1,4 +1,4 @@
-# What the suite is told about the driver. `run` adds the class.
+# What the suite is told about the driver. `run` adds the class, and what differs for the shared one.
 SnapshotClass: {FromExistingClassName: localpath}
 DriverInfo:
   Name: localpath.csi

@@ -18,7 +18,7 @@ const (
 	notRun      = ""
 )
 
-var classes = []string{"soft", "quota", "image"}
+var classes = []string{"soft", "quota", "image", "shared"}
 
 type testCase struct {
 	class, name string

@@ -6,7 +6,7 @@ import (
 	"strings"
 )
 
-var backends = map[string]string{"soft": "dir", "quota": "quota", "image": "image"}
+var backends = map[string]string{"soft": "dir", "quota": "quota", "image": "image", "shared": "shared"}
 
 type volume struct {
 	name, class, backend string
