@@ -91,7 +91,7 @@ func (a *app) importClaim(ctx context.Context, claim volume.Claim, input io.Read
 	if err != nil {
 		return err
 	}
-	exportedSize := label.Size
+	limit := claimLimit(size, label.Size, label.Block || flags.block)
 	label.Block = label.Block || flags.block
 	if size > 0 {
 		label.Size = size
@@ -111,7 +111,7 @@ func (a *app) importClaim(ctx context.Context, claim volume.Claim, input io.Read
 	goOn, err := a.confirm(ctx, "Go on?")
 	if goOn {
 		done := a.status(sent.line("Importing", whole.Size()))
-		err = plan.Apply(ctx, a.nodes, archive.Checked(ctx, content, claimLimit(label, exportedSize)))
+		err = plan.Apply(ctx, a.nodes, archive.Checked(ctx, content, limit))
 		done()
 	}
 	if err != nil {
@@ -124,14 +124,14 @@ func (a *app) importClaim(ctx context.Context, claim volume.Claim, input io.Read
 	return a.print(plan, func() { a.sayNewClaim(plan) })
 }
 
-// claimLimit holds an archive to its claim's size, which a soft class would not. The export of a soft claim may have
-// outgrown its size already, and the node compares an image with its volume.
-func claimLimit(claim archive.Label, exportedSize int64) archive.Limit {
-	if claim.Block || exportedSize > 0 && claim.Size >= exportedSize {
+// claimLimit holds an archive to the size that was asked for, which a soft class would not. The export of a soft claim
+// may have outgrown its size already, and the node compares an image with its volume.
+func claimLimit(asked, exported int64, block bool) archive.Limit {
+	if asked == 0 || block || exported > 0 && asked >= exported {
 		return archive.Limit{}
 	}
-	return archive.Limit{Bytes: claim.Size, Refusal: fmt.Errorf(
-		"the archive holds more than the claim's %s: pass a larger --size", volume.FormatBytes(claim.Size))}
+	return archive.Limit{Bytes: asked, Refusal: fmt.Errorf(
+		"the archive holds more than the claim's %s: pass a larger --size", volume.FormatBytes(asked))}
 }
 
 // diskLimit spares the reading of an archive that no disk could take.

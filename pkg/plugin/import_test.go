@@ -31,7 +31,7 @@ func TestAnArchiveThatNoDiskCouldTakeIsRefusedUnread(t *testing.T) {
 
 func TestOnlyAnExportThatKeepsItsSizeMayExceedIt(t *testing.T) {
 	for exported, limited := range map[int64]bool{0: true, 2 * mebibyte: true, mebibyte: false, 1: false} {
-		if limit := claimLimit(archive.Label{Size: mebibyte}, exported); (limit.Refusal != nil) != limited {
+		if limit := claimLimit(mebibyte, exported, false); (limit.Refusal != nil) != limited {
 			t.Errorf("exported with %d bytes, it gets %+v", exported, limit)
 		}
 	}
