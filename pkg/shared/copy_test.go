@@ -105,3 +105,18 @@ func TestDataIsReplacedOnlyOnceNoNodeHasItMounted(t *testing.T) {
 	testenv.Must(t, err)
 	testenv.WantFile(t, a.publish(v)+"/file", "data")
 }
+
+func TestRetriesJoinOneCopyWhileTheServerHangs(t *testing.T) {
+	a, _ := newCluster(t).pair()
+	request := a.request("clone", nil)
+	request.Source = engine.Source{ID: a.create("data", nil).ID}
+	class, err := a.ClassOf(t.Context(), request)
+	testenv.Must(t, err)
+	a.hang.Lock()
+	ctx, cancel := context.WithTimeout(t.Context(), 2*a.hungAfter())
+	defer cancel()
+	_, err = class.Create(ctx, request)
+	a.hang.Unlock()
+	wantError(t, err, volume.ErrBusy, "still copying")
+	testenv.Eventually(t, func() error { _, err := class.Create(t.Context(), request); return err })
+}
