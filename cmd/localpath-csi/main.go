@@ -44,6 +44,7 @@ func rootCommand() *cobra.Command {
 	root.AddCommand(nodeCommand(), controllerCommand(), disksCommand(), sharedCommand(), volumesCommand(), offersCommand(),
 		acceptDiskCommand())
 	root.AddCommand(repairCommands()...)
+	root.AddCommand(copyInCommands()...)
 	root.AddCommand(exportCommand(), importCommand(), pointsCommand(), taskCommand(), shareMountsCommand())
 	return root
 }

@@ -1,6 +1,7 @@
 package plugin
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -16,13 +17,17 @@ import (
 
 func (a *app) adoptCommand() *cobra.Command {
 	var m adopt.Migration
+	var copying *copyFlags
 	cmd := &cobra.Command{
-		Use:   "adopt [CLAIM... | pv/NAME... | --all] [--classes] [--undo]",
-		Short: "Take over local-path-provisioner's volumes and classes",
+		Use:   "adopt [CLAIM... | pv/NAME... | --all] [--classes] [--copy] [--undo]",
+		Short: "Take over local-path-provisioner's volumes and classes, or copy any other driver's claims",
 		Long: `Turn local-path-provisioner's PVs into the driver's, where they are. Nothing is copied, the claims stay,
 and running pods keep running. It prints its plan first. It can be interrupted anywhere and run again.
 
-The exit status is 1 if anything was refused or failed. The rest is still done.`,
+With --copy, give claims of any other driver new volumes with the same files. That copies while their pods run,
+stops those briefly, and keeps the old volumes until --release.
+
+The exit status is 1 if anything was refused or failed. The rest is still done, except that --copy ends at a failure.`,
 		Example: `  # See what replacing local-path would do
   kubectl localpath adopt --all --classes --dry-run
 
@@ -31,16 +36,23 @@ The exit status is 1 if anything was refused or failed. The rest is still done.`
   kubectl localpath adopt -n shop data-db-0 --undo
 
   # Replace local-path: every volume, and the classes under their own names
-  kubectl localpath adopt --all --classes`,
+  kubectl localpath adopt --all --classes
+
+  # Copy two claims from Longhorn, and later erase their old volumes
+  kubectl localpath adopt --copy -n shop data-db-0 data-db-1
+  kubectl localpath adopt --copy -n shop data-db-0 data-db-1 --release`,
 		ValidArgsFunction: a.complete(a.claimNames),
 		PreRunE: func(cmd *cobra.Command, args []string) error {
-			if err := checkAdoptFlags(&m, args); err != nil {
+			if err := cmp.Or(copying.check(cmd, m.Undo, args), checkAdoptFlags(&m, args)); err != nil {
 				return usageError(cmd, err)
 			}
 			return nil
 		},
 	}
 	cmd.RunE = a.run(func(ctx context.Context, args []string) error {
+		if copying.copy {
+			return a.copyIn(ctx, copying, m.Undo, args)
+		}
 		m.Kube, m.API, m.Nodes = a.kube, a.cluster.API, a.nodes
 		if len(args) > 0 || cmd.Flags().Changed("namespace") && !a.allNamespaces {
 			m.Namespace = a.namespace
@@ -58,7 +70,7 @@ The exit status is 1 if anything was refused or failed. The rest is still done.`
 	flags.BoolVar(&m.All, "all", false, "Every volume of local-path's, in all namespaces unless -n names one")
 	flags.BoolVar(&m.Classes, "classes", false,
 		"Carry over local-path's paths, and recreate its classes under their own names")
-	flags.BoolVar(&m.Undo, "undo", false, "Hand back to local-path what was adopted")
+	flags.BoolVar(&m.Undo, "undo", false, "Hand back what was adopted, or copy back what was copied")
 	flags.Bool("allow-fs-group", false, "")
 	_ = flags.MarkDeprecated("allow-fs-group", "an adoption no longer lets fsGroup change files")
 	flags.StringArrayVar(&m.Provisioners, "provisioner", nil,
@@ -67,6 +79,7 @@ The exit status is 1 if anything was refused or failed. The rest is still done.`
 		"", "local-path's ConfigMap as NAMESPACE/NAME, if it is not the only local-path-config")
 	flags.StringArrayVar(&m.Bases, "base-path", nil,
 		"A folder of local-path's volumes that its ConfigMap no longer lists; repeatable")
+	copying = a.addCopyFlags(cmd)
 	a.addAllNamespaces(cmd)
 	a.addPlanFlags(cmd)
 	return cmd

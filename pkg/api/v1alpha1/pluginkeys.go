@@ -20,3 +20,16 @@ const (
 	// MadeFromAnnotation holds the file with which the driver's ConfigMap began, if `adopt` made that.
 	MadeFromAnnotation = prefix + "made-from"
 )
+
+// Keys of `adopt --copy`.
+const (
+	// CopyLabel marks the ConfigMap that records a copy, and the claims and the pod that it makes. Its value is the
+	// ConfigMap's name.
+	CopyLabel = prefix + "copy"
+	// CopyingAnnotation names the copy that has set a PV to Retain, or has made it.
+	CopyingAnnotation = prefix + "copying"
+	// KeptForLabel is on the PV of a volume that a claim has left. Its value is the claim's UID.
+	KeptForLabel = prefix + "kept-for"
+	// OverwrittenAnnotation is on such a PV once an undo has begun to write to its volume.
+	OverwrittenAnnotation = prefix + "overwritten"
+)

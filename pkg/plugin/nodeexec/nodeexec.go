@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"net/url"
 	"slices"
 	"strings"
 	"sync"
@@ -156,6 +157,19 @@ func (c *Client) exec(
 		SubResource("exec").VersionedParams(&corev1.PodExecOptions{
 		Container: Container, Command: command, Stdin: streams.Stdin != nil, Stdout: true, Stderr: true,
 	}, scheme.ParameterCodec).URL()
+	return c.connect(ctx, url, streams)
+}
+
+// Attach joins the input and output of a pod that runs the driver's program, until that or ctx ends.
+func (c *Client) Attach(ctx context.Context, pod *corev1.Pod, stdin io.Reader, stdout io.Writer) error {
+	url := c.kube.CoreV1().RESTClient().Post().Namespace(pod.Namespace).Resource("pods").Name(pod.Name).
+		SubResource("attach").
+		VersionedParams(&corev1.PodAttachOptions{Container: Container, Stdin: true, Stdout: true},
+			scheme.ParameterCodec).URL()
+	return c.connect(ctx, url, remotecommand.StreamOptions{Stdin: stdin, Stdout: stdout})
+}
+
+func (c *Client) connect(ctx context.Context, url *url.URL, streams remotecommand.StreamOptions) error {
 	webSocket, err := remotecommand.NewWebSocketExecutor(c.config, http.MethodGet, url.String())
 	if err != nil {
 		return err
