@@ -72,8 +72,12 @@ func (f *copyFlags) check(cmd *cobra.Command, undo bool, args []string) error {
 
 func (a *app) copyIn(ctx context.Context, f *copyFlags, undo bool, args []string) error {
 	// A terminal that has gone must not leave an app stopped.
-	ctx, stop := signal.NotifyContext(ctx, syscall.SIGHUP, syscall.SIGPIPE)
-	defer stop()
+	signal.Ignore(syscall.SIGPIPE)
+	if !signal.Ignored(syscall.SIGHUP) { // as under nohup
+		var stop func()
+		ctx, stop = signal.NotifyContext(ctx, syscall.SIGHUP)
+		defer stop()
+	}
 	size, err := parseSize(f.size)
 	if err != nil {
 		return err

@@ -36,9 +36,17 @@ const otherDriverObjects = `
 {apiVersion: storage.k8s.io/v1, kind: StorageClass, metadata: {name: NAME}, provisioner: NAME, allowVolumeExpansion: true}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: NAME}
+rules:
+  - apiGroups: ["", storage.k8s.io]
+    resources: [persistentvolumes, persistentvolumeclaims, storageclasses, events]
+    verbs: ["*"]
+---
+apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata: {name: NAME}
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: "system:controller:persistent-volume-binder"}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: NAME}
 subjects: [{kind: ServiceAccount, name: default, namespace: SPACE}]
 `
 
@@ -96,7 +104,7 @@ func startOtherDriver(t *testing.T, s *harness.Scenario) otherDriver {
 		defer attaching.Wait()
 		defer stop()
 		s.Eventually("the other driver's volumes to go", func() error { return d.checkNoVolumes(s) })
-		_, err := s.Kubectl("delete", "csidriver,storageclass,clusterrolebinding", d.name)
+		_, err := s.Kubectl("delete", "csidriver,storageclass,clusterrole,clusterrolebinding", d.name)
 		s.Must(err)
 	})
 	for _, node := range d.nodes {

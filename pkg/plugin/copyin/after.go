@@ -5,6 +5,7 @@ package copyin
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 
 	corev1 "k8s.io/api/core/v1"
@@ -15,6 +16,22 @@ import (
 	"github.com/localpath-csi/localpath-csi/pkg/api/v1alpha1"
 	"github.com/localpath-csi/localpath-csi/pkg/kube/pvinfo"
 )
+
+var errFenceLifted = finalError{errors.New("a PV was given back to its claim after the copy, which may now lack writes")}
+
+// checkStillExact is for a commit that a dead command has left. Until an old PV goes, it can be taken back.
+func (r *run) checkStillExact(ctx context.Context) (lifted error) {
+	for _, e := range r.Entries {
+		pv, err := r.oldPV(ctx, e)
+		if pv == nil || pv.DeletionTimestamp != nil {
+			return err
+		}
+		if !r.isFenced(e, pv) {
+			lifted = errFenceLifted
+		}
+	}
+	return lifted
+}
 
 // retainTarget keeps the new volume from going with the claim that it was made for.
 func (r *run) retainTarget(ctx context.Context, e *entry) error {
@@ -35,8 +52,9 @@ func (r *run) removeOld(ctx context.Context, e *entry) error {
 	if pv == nil {
 		return err
 	}
-	if !r.isFenced(e, pv) { // someone has lifted the fence by hand, so the copy may lack writes
-		return finalf("PV %s was given back to its claim after the copy: see docs/copy-in.md", pv.Name)
+	if !r.isFenced(e, pv) {
+		return fmt.Errorf("%w: if its pods have written nothing, set the claimRef of PV %s to %s/%s with no uid",
+			errFenceLifted, pv.Name, v1alpha1.Namespace, e.fenceClaim())
 	}
 	return r.deletePV(ctx, pv)
 }

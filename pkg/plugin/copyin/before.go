@@ -15,6 +15,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/localpath-csi/localpath-csi/pkg/api/v1alpha1"
+	"github.com/localpath-csi/localpath-csi/pkg/kube"
 	"github.com/localpath-csi/localpath-csi/pkg/kube/pvinfo"
 )
 
@@ -212,7 +213,14 @@ func (r *run) fence(ctx context.Context, e *entry) error {
 	}
 	r.mark(pv)
 	reserve(pv, e.fenceClaim())
-	return r.API.Volumes().Update(ctx, pv)
+	if err := r.API.Volumes().Update(ctx, pv); err != nil {
+		return err
+	}
+	// Kubernetes' own event speaks of a claim that is bound incorrectly. The copy does not depend on this one.
+	_ = r.API.Raise(ctx, kube.NewWarning(*claimRef(e.Claim, e.ClaimUID), "StoppedForCopy",
+		"`kubectl localpath adopt --copy` keeps this claim Lost while it changes its volume. No data is lost. "+
+			"If that command has died, run it again.", pv.UID, pv.ResourceVersion))
+	return nil
 }
 
 // awaitLost waits until the scheduler holds new pods back. Kubelets refuse them from the fence on.

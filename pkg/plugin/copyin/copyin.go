@@ -107,14 +107,12 @@ type Progress struct {
 	Read, Total int64
 }
 
-// These are variables for the sake of tests.
-var (
+const (
 	pollInterval = 100 * time.Millisecond
 	// apiPatience is for what Kubernetes does by itself, and driverPatience for what takes a driver or an app.
 	apiPatience    = time.Minute
 	driverPatience = 5 * time.Minute
-	// A command writes its journal this often, and another takes over one that has not been written for three times that.
-	heartbeat = 3 * time.Second
+	// A command writes its journal this often. Another takes it over after three times that with no write.
+	heartbeat   = 3 * time.Second
+	nodeTimeout = 10 * time.Second
 )
-
-const nodeTimeout = 10 * time.Second

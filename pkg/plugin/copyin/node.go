@@ -41,7 +41,8 @@ func (p *planner) pickNode(ctx context.Context, r *record, pods []*corev1.Pod) (
 		}
 		return "", errors.New("no node can take it: " + cmp.Or(strings.Join(reasons, "; "), "there is no node "+p.Node))
 	}
-	if near := slices.DeleteFunc(slices.Clone(fit), func(n string) bool { return !slices.Contains(present, n) }); len(near) > 0 {
+	near := slices.DeleteFunc(slices.Clone(fit), func(node string) bool { return !slices.Contains(present, node) })
+	if len(near) > 0 {
 		fit = near
 	}
 	best := fit[0]

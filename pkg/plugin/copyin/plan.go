@@ -226,10 +226,7 @@ func (p *planner) entry(name volume.Claim) (*entry, error) {
 	if p.Undo {
 		return e, p.findWayBack(e)
 	}
-	e.Kept, e.Size = shorten(pv.Name, "-old"), max(p.Size, claims.Size(claim), pv.Spec.Capacity.Storage().Value())
-	if p.survey.PV(e.Kept) != nil {
-		return nil, fmt.Errorf("PV %s has the name that its old volume would get: see `kubectl describe pv %[1]s`", e.Kept)
-	}
+	e.Kept, e.Size = p.freeName(pv, "-old"), max(p.Size, claims.Size(claim), pv.Spec.Capacity.Storage().Value())
 	if manyNodes(pv) && p.Class == "" {
 		return nil, errors.New("pods on several nodes may share it: name a shared class with --class, " +
 			"or another to keep its pods on one node")
@@ -262,11 +259,17 @@ func (p *planner) findWayBack(e *entry) error {
 		return errors.New("an undo that did not finish has written to its old volume, which is no longer whole: " +
 			"undo without --discard-writes")
 	}
-	e.Target, e.Kept = p.PVs[i].Name, shorten(e.Old.Name, "-copy")
-	for n := 2; p.survey.PV(e.Kept) != nil; n++ { // each undo leaves one
-		e.Kept = shorten(e.Old.Name, fmt.Sprint("-copy-", n))
-	}
+	e.Target, e.Kept = p.PVs[i].Name, p.freeName(e.Old, "-copy")
 	return nil
+}
+
+// freeName is for a second PV of a volume. An earlier try or undo may have left one.
+func (p *planner) freeName(pv *corev1.PersistentVolume, suffix string) string {
+	name := shorten(pv.Name, suffix)
+	for n := 2; p.survey.PV(name) != nil; n++ {
+		name = shorten(pv.Name, fmt.Sprint(suffix, "-", n))
+	}
+	return name
 }
 
 func (p *planner) usersOf(entries []*entry) []placement.User {

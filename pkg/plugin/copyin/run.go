@@ -100,6 +100,11 @@ func (r *run) carryOut(ctx, steady context.Context, step *Step) (ended bool, _ e
 			return r.giveUp(ctx, steady, failure)
 		}
 		r.Committed = true
+	} else if failure := await(ctx, apiPatience, r.checkStillExact); errors.Is(failure, errFenceLifted) {
+		r.Committed = false
+		return r.giveUp(ctx, steady, failure)
+	} else if failure != nil {
+		return false, failure
 	}
 	if err := r.finish(steady); err != nil {
 		return false, fmt.Errorf("%w\nBoth volumes are whole, and the claims are half switched: "+
@@ -211,7 +216,7 @@ func (r *run) finish(ctx context.Context) error {
 	if err := await(ctx, driverPatience, r.save); err != nil {
 		return err
 	}
-	return r.awaitEach(ctx, driverPatience, r.retainTarget, r.removeClaims, r.removeOld, r.removeTarget, r.createNew,
+	return r.awaitEach(ctx, driverPatience, r.removeOld, r.retainTarget, r.removeClaims, r.removeTarget, r.createNew,
 		r.bindNew, r.keepOld, r.freePods)
 }
 
