@@ -65,8 +65,10 @@ func fillOddly(t *testing.T, dir string) {
 	testenv.Write(t, dir+"/private/key", "secret")
 	for _, err := range []error{
 		os.Chown(dir+"/private/key", 70, 71), os.Chmod(dir+"/private/key", 0o400), os.Chmod(dir+"/private", 0o700),
-		os.Link(dir+"/private/key", dir+"/link"), os.Symlink("/etc/passwd", dir+"/symlink"), unix.Mkfifo(dir+"/fifo", 0o640),
-		unix.Setxattr(dir+"/link", "user.note", []byte("a"), 0), unix.Setxattr(dir+"/link", "trusted.note", []byte("b"), 0),
+		os.Link(dir+"/private/key", dir+"/link"), os.Symlink("/etc/passwd", dir+"/symlink"),
+		unix.Mkfifo(dir+"/fifo", 0o640),
+		unix.Setxattr(dir+"/link", "user.note", []byte("a"), 0),
+		unix.Setxattr(dir+"/link", "trusted.note", []byte("b"), 0),
 		os.WriteFile(dir+"/sparse", []byte("start"), 0o644), os.Truncate(dir+"/sparse", 32<<20),
 	} {
 		testenv.Must(t, err)
@@ -153,7 +155,8 @@ func copyKilled(t *testing.T, s *harness.Scenario, d otherDriver) {
 	contains(t, "the plugin's end", fmt.Sprint(cmd.Wait()), "killed")
 	equal(t, "the claim behind the fence", s.Claim("data").Status.Phase, corev1.ClaimLost)
 	s.Eventually("the copier to end by itself", func() error {
-		pod, err := s.Client.CoreV1().Pods(v1alpha1.Namespace).Get(s.Ctx, "copy-"+string(claim.UID), metav1.GetOptions{})
+		name := "copy-" + string(claim.UID)
+		pod, err := s.Client.CoreV1().Pods(v1alpha1.Namespace).Get(s.Ctx, name, metav1.GetOptions{})
 		if err == nil && pod.Status.Phase == corev1.PodRunning {
 			err = fmt.Errorf("it is %s", pod.Status.Phase)
 		}

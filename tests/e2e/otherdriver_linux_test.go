@@ -31,9 +31,10 @@ type otherDriver struct {
 }
 
 const otherDriverObjects = `
-{apiVersion: storage.k8s.io/v1, kind: CSIDriver, metadata: {name: NAME}, spec: {attachRequired: true, fsGroupPolicy: File}}
+{apiVersion: storage.k8s.io/v1, kind: CSIDriver, metadata: {name: NAME}, spec: {attachRequired: true}}
 ---
-{apiVersion: storage.k8s.io/v1, kind: StorageClass, metadata: {name: NAME}, provisioner: NAME, allowVolumeExpansion: true}
+{apiVersion: storage.k8s.io/v1, kind: StorageClass, metadata: {name: NAME}, provisioner: NAME,
+  allowVolumeExpansion: true}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole

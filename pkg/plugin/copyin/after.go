@@ -17,7 +17,7 @@ import (
 	"github.com/localpath-csi/localpath-csi/pkg/kube/pvinfo"
 )
 
-var errFenceLifted = finalError{errors.New("a PV was given back to its claim after the copy, which may now lack writes")}
+var errFenceLifted = finalf("a PV was given back to its claim after the copy, which may now lack writes")
 
 // checkStillExact is for a commit that a dead command has left. Until an old PV goes, it can be taken back.
 func (r *run) checkStillExact(ctx context.Context) (lifted error) {

@@ -29,8 +29,8 @@ func (r *run) copierPod(driver *corev1.Pod) *corev1.Pod {
 		return c.Name == nodeexec.Container
 	})]
 	container := corev1.Container{
-		Name: nodeexec.Container, Image: model.Image, ImagePullPolicy: model.ImagePullPolicy, Resources: model.Resources,
-		Args: []string{"copier"}, Stdin: true, StdinOnce: true,
+		Name: nodeexec.Container, Image: model.Image, ImagePullPolicy: model.ImagePullPolicy,
+		Resources: model.Resources, Args: []string{"copier"}, Stdin: true, StdinOnce: true,
 		SecurityContext:          &corev1.SecurityContext{Privileged: new(true), ReadOnlyRootFilesystem: new(true)},
 		TerminationMessagePolicy: corev1.TerminationMessageFallbackToLogsOnError,
 	}
@@ -88,7 +88,8 @@ func (r *run) runCopier(ctx context.Context) (*corev1.Pod, error) {
 		if !nodeexec.IsRunning(drivers[r.record.Node]) {
 			return nil, finalf("node %s: %w", r.record.Node, nodeexec.ErrNoDriver)
 		}
-		return nil, cmp.Or(pods.Create(ctx, r.copierPod(drivers[r.record.Node])), errors.New("the copier has not started"))
+		err = pods.Create(ctx, r.copierPod(drivers[r.record.Node]))
+		return nil, cmp.Or(err, errors.New("the copier has not started"))
 	}
 	if schedule.Finished(pod) {
 		return nil, finalf("the copier has ended%s", whyEnded(pod))
@@ -190,7 +191,9 @@ func (c *copier) receive(output *json.Decoder) error {
 }
 
 // pass has the copier do one. Meanwhile it calls check, unless that is nil, now and then.
-func (c *copier) pass(ctx context.Context, pass nodeapi.CopyPass, doing string, check func(context.Context) error) error {
+func (c *copier) pass(
+	ctx context.Context, pass nodeapi.CopyPass, doing string, check func(context.Context) error,
+) error {
 	c.run.doing("%s", doing)
 	c.orders <- nodeapi.CopyOrder{Pass: pass, KeepFree: c.run.KeepFree}
 	for checked := time.Now(); ; {

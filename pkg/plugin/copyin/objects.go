@@ -92,14 +92,16 @@ func (r *run) mark(pv *corev1.PersistentVolume) {
 // likePV is a new PV of the same volume, under Retain and for no claim.
 func likePV(pv *corev1.PersistentVolume, name string) *corev1.PersistentVolume {
 	like := &corev1.PersistentVolume{
-		ObjectMeta: metav1.ObjectMeta{Name: name, Labels: maps.Clone(pv.Labels), Annotations: maps.Clone(pv.Annotations)},
-		Spec:       *pv.Spec.DeepCopy(),
+		ObjectMeta: metav1.ObjectMeta{
+			Name: name, Labels: maps.Clone(pv.Labels), Annotations: maps.Clone(pv.Annotations),
+		},
+		Spec: *pv.Spec.DeepCopy(),
 	}
 	like.Spec.PersistentVolumeReclaimPolicy, like.Spec.ClaimRef = retain, nil
 	delete(like.Labels, v1alpha1.KeptForLabel)
 	for _, key := range []string{
-		boundByController, corev1.LastAppliedConfigAnnotation, v1alpha1.CopyingAnnotation, v1alpha1.OverwrittenAnnotation,
-		v1alpha1.StandbyAnnotation,
+		boundByController, corev1.LastAppliedConfigAnnotation, v1alpha1.CopyingAnnotation,
+		v1alpha1.OverwrittenAnnotation, v1alpha1.StandbyAnnotation,
 	} {
 		delete(like.Annotations, key)
 	}

@@ -288,7 +288,9 @@ func (p *planner) tied(entries []*entry) (groups [][]*entry) {
 			size = len(group)
 			users := p.usersOf(group)
 			entries = slices.DeleteFunc(entries, func(e *entry) bool {
-				shares := slices.ContainsFunc(users, func(u placement.User) bool { return slices.Contains(u.Claims, e.Claim) })
+				shares := slices.ContainsFunc(users, func(u placement.User) bool {
+					return slices.Contains(u.Claims, e.Claim)
+				})
 				if shares {
 					group = append(group, e)
 				}

@@ -52,8 +52,10 @@ func TestPlans(t *testing.T) {
 			s.access(corev1.ReadWriteMany)
 			s.Class, s.Node, s.otherPV.Spec.NodeAffinity = "ours", "node2", nil
 		},
-		"name a shared class":           func(s situation) { s.access(corev1.ReadWriteMany) },
-		"raw block":                     func(s situation) { s.claim.Spec.VolumeMode = new(corev1.PersistentVolumeBlock) },
+		"name a shared class": func(s situation) { s.access(corev1.ReadWriteMany) },
+		"raw block": func(s situation) {
+			s.claim.Spec.VolumeMode = new(corev1.PersistentVolumeBlock)
+		},
 		"nothing would make pod db-0":   func(s situation) { s.pod.OwnerReferences = nil },
 		"has finalizer example.com/own": func(s situation) { s.pv.Finalizers = []string{"example.com/own"} },
 		"also has claim log":            func(s situation) { s.Node = "node2" },

@@ -184,7 +184,8 @@ func (r *run) stopPods(ctx context.Context) error {
 // stopsBeforeFence is for speed alone. Kubernetes overlooks the end of a pod whose claim is Lost, and detaches its
 // volume only at its next look, in up to a minute. A StatefulSet makes no successor until its pod has gone.
 func (r *run) stopsBeforeFence(pods []*corev1.Pod) bool {
-	return slices.ContainsFunc(r.Entries, func(e *entry) bool { return slices.ContainsFunc(e.Old.Finalizers, isAttachers) }) &&
+	attaches := func(e *entry) bool { return slices.ContainsFunc(e.Old.Finalizers, isAttachers) }
+	return slices.ContainsFunc(r.Entries, attaches) &&
 		!slices.ContainsFunc(pods, func(pod *corev1.Pod) bool {
 			owner := metav1.GetControllerOf(pod)
 			return owner == nil || owner.Kind != "StatefulSet"
@@ -193,16 +194,17 @@ func (r *run) stopsBeforeFence(pods []*corev1.Pod) bool {
 
 // evictAndWait returns as soon as the API server shows that the pods have ended.
 func (r *run) evictAndWait(ctx context.Context, pods []*corev1.Pod) error {
-	if err := await(ctx, apiPatience, func(ctx context.Context) error { return r.evict(ctx, pods, false) }); err != nil {
+	err := await(ctx, apiPatience, func(ctx context.Context) error { return r.evict(ctx, pods, false) })
+	if err != nil {
 		return laterError{err}
 	}
 	for _, pod := range pods {
 		patience := apiPatience + time.Duration(ptr.Deref(pod.Spec.TerminationGracePeriodSeconds, 0))*time.Second
-		err := wait.PollUntilContextTimeout(ctx, pollInterval/2, patience, true, func(ctx context.Context) (bool, error) {
+		ended := func(ctx context.Context) (bool, error) {
 			now, err := orNil(r.API.Pods(pod.Namespace).Get(ctx, pod.Name))
 			return err == nil && (now == nil || now.UID != pod.UID || schedule.Finished(now)), nil
-		})
-		if err != nil {
+		}
+		if wait.PollUntilContextTimeout(ctx, pollInterval/2, patience, true, ended) != nil {
 			return cmp.Or(context.Cause(ctx), fmt.Errorf("pod %s has not stopped within %v", pod.Name, patience))
 		}
 	}

@@ -247,7 +247,8 @@ func TestAClaimThatIsDeletedBehindTheFenceKeepsItsData(t *testing.T) {
 				w.must(w.api.Claims("shop").Remove(context.Background(), find(w.read().claims, "shop", "data"), nil))
 			})
 			pv := find(w.read().pvs, "", "pvc-data")
-			if err == nil || pv.Status.Phase != corev1.VolumeReleased || w.content[pv.Spec.CSI.VolumeHandle] != w.written {
+			whole := w.content[pv.Spec.CSI.VolumeHandle] == w.written
+			if err == nil || pv.Status.Phase != corev1.VolumeReleased || !whole {
 				w.t.Errorf("%s: got %v, volumes %v and %v", doing, err, w.content, pv)
 			}
 		})

@@ -281,7 +281,8 @@ func (w *world) stepPod(o objects, pod *corev1.Pod) {
 	}
 	pod.Spec.NodeName = cmp.Or(pod.Spec.NodeName, pvinfo.PinnedTo(pvs[0]), "node1")
 	pod.Status = corev1.PodStatus{
-		Phase: corev1.PodRunning, Conditions: []corev1.PodCondition{{Type: corev1.PodReady, Status: corev1.ConditionTrue}},
+		Phase:             corev1.PodRunning,
+		Conditions:        []corev1.PodCondition{{Type: corev1.PodReady, Status: corev1.ConditionTrue}},
 		ContainerStatuses: driverPod().Status.ContainerStatuses,
 	}
 	w.must(w.api.Pods(pod.Namespace).Update(context.Background(), pod))
