@@ -54,8 +54,8 @@ func (r *run) copierPod(driver *corev1.Pod) *corev1.Pod {
 		Spec: corev1.PodSpec{
 			NodeName: r.record.Node, Containers: []corev1.Container{container}, Volumes: volumes,
 			RestartPolicy: corev1.RestartPolicyNever, AutomountServiceAccountToken: new(false),
-			ImagePullSecrets: driver.Spec.ImagePullSecrets,
-			Tolerations:      []corev1.Toleration{{Operator: corev1.TolerationOpExists}},
+			ImagePullSecrets: driver.Spec.ImagePullSecrets, DNSPolicy: corev1.DNSDefault,
+			Tolerations: []corev1.Toleration{{Operator: corev1.TolerationOpExists}},
 		},
 	}
 }
@@ -68,7 +68,11 @@ func (r *run) checkBound(ctx context.Context, e *entry) error {
 			return err
 		}
 		if claim.Status.Phase != corev1.ClaimBound {
-			return fmt.Errorf("claim %s/%s is not bound%s", claim.Namespace, name, r.lastWarning(ctx, claim))
+			// If Kubernetes saw the claim before its PV's reservation, it would look again only in up to 15 s.
+			err := r.API.Claims(claim.Namespace).Annotate(ctx, name, v1alpha1.ReboundToAnnotation,
+				time.Now().Format(time.RFC3339))
+			return cmp.Or(err,
+				fmt.Errorf("claim %s/%s is not bound%s", claim.Namespace, name, r.lastWarning(ctx, claim)))
 		}
 	}
 	return nil
