@@ -84,7 +84,7 @@ func (c *Copier) Pass(ctx context.Context, order nodeapi.CopyOrder) error {
 	for _, p := range c.pairs {
 		if p.keepFree = order.KeepFree; p.copy == nil {
 			size, err := p.checkFits(ctx)
-			if ignoreStale(err) != nil {
+			if err != nil {
 				return p.explain(err)
 			}
 			c.total.Add(size)
@@ -122,11 +122,8 @@ func (c *Copier) begin(p *pair) {
 
 func (c *Copier) lastPass(ctx context.Context, p *pair) error {
 	for range lastPassTries {
-		if !p.local { // neither its times nor this machine's cache of them can be trusted
+		if !p.local { // its times cannot be trusted
 			c.begin(p)
-			if err := refresh(ctx, p.from); err != nil {
-				return err
-			}
 		}
 		result, err := p.copy.Pass(ctx, mirror.Idle)
 		if err != nil {
@@ -138,18 +135,6 @@ func (c *Copier) lastPass(ctx context.Context, p *pair) error {
 		time.Sleep(lastPassDelay)
 	}
 	return errors.New("something other than the claim's pods still writes to it: stop that, and try again")
-}
-
-// refresh has the kernel ask the server about each entry, and so drop what it has cached of one that has changed.
-func refresh(ctx context.Context, dir *linux.Dir) error {
-	return tree.Walk(dir.Fd(), ".", tree.Visitor{Entry: func(dirfd int, name string) (bool, error) {
-		var stat unix.Statx_t
-		err := unix.Statx(dirfd, name, unix.AT_SYMLINK_NOFOLLOW|unix.AT_STATX_FORCE_SYNC, unix.STATX_BASIC_STATS, &stat)
-		if tree.IsChanged(err) {
-			return false, nil
-		}
-		return stat.Mode&unix.S_IFMT == unix.S_IFDIR, errors.Join(err, ctx.Err())
-	}})
 }
 
 // checkFits gives the size of the source.
@@ -199,14 +184,13 @@ func (p *pair) explain(err error) error {
 	case errors.Is(err, unix.ENOSPC) || errors.Is(err, unix.EDQUOT):
 		return fmt.Errorf("claim %s does not fit (%w): make room, or choose another --size, --class or --node",
 			p.name, err)
-	case errors.Is(err, unix.EACCES) || errors.Is(err, unix.EPERM):
-		return fmt.Errorf("claim %s: %w. The copy works as root: on NFS, export with no_root_squash until it is done",
-			p.name, err)
+	case linux.IsRefused(err) && !strings.Contains(err.Error(), "no_root_squash"):
+		return fmt.Errorf("claim %s: %w: on NFS, export with no_root_squash until the copy is done", p.name, err)
 	}
 	return fmt.Errorf("claim %s: %w", p.name, err)
 }
 
-// withoutServerACLs drops the ACLs that NFSv4 shows on every file. No local filesystem takes them.
+// withoutServerACLs drops the ACLs of NFSv4. No local filesystem takes them.
 type withoutServerACLs struct{ mirror.Sink }
 
 func (s withoutServerACLs) OpenDir() (mirror.SinkDir, error) {

@@ -3,6 +3,7 @@
 package copyin
 
 import (
+	"errors"
 	"os"
 	"strings"
 	"testing"
@@ -33,12 +34,16 @@ func TestVMTheLastPassSeesWhatAnotherNFSClientWrote(t *testing.T) {
 	}
 }
 
-func TestVMFilesThatNFSHidesFromRootFailTheCopy(t *testing.T) {
-	server := testenv.NewNFS(t, "root_squash")
-	testenv.Write(t, server.Folder+"/data/private/file", "one")
-	testenv.Must(t, os.Chmod(server.Folder+"/data/private", 0o700))
-	err := open(t, server.Mount("4.2").Path, testenv.TempDir(t)).Pass(t.Context(), last)
+func TestVMACopyFromNFSThatSquashesRootIsWholeOrFails(t *testing.T) {
+	server, to := testenv.NewNFS(t, "root_squash"), testenv.TempDir(t)
+	private := server.Folder + "/data/private"
+	testenv.Write(t, private+"/file", "one")
+	testenv.Must(t, errors.Join(os.Chmod(private, 0o700), os.Chmod(private+"/file", 0o600)))
+	err := open(t, server.Mount("4.2").Path, to).Pass(t.Context(), last)
 	if err == nil || !strings.Contains(err.Error(), "no_root_squash") {
-		t.Errorf("got %v", err)
+		t.Errorf("for root's own files: got %v", err)
 	}
+	testenv.Must(t, errors.Join(os.Chown(private, 70, 70), os.Chown(private+"/file", 70, 70)))
+	testenv.Must(t, open(t, server.Mount("4.2").Path, to).Pass(t.Context(), last))
+	wantEqual(t, server.Folder, to)
 }
