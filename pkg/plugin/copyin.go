@@ -48,7 +48,7 @@ func (f *copyFlags) check(cmd *cobra.Command, undo bool, args []string) error {
 		}
 		return ""
 	}
-	forNew := given("class", "node", "size")
+	forNew := given("class", "size")
 	if !f.copy {
 		if flag := given("class", "node", "size", "release", "discard-writes"); flag != "" {
 			return errors.New(flag + " goes with --copy")
@@ -62,6 +62,8 @@ func (f *copyFlags) check(cmd *cobra.Command, undo bool, args []string) error {
 		return errors.New("--copy takes the names of claims")
 	case f.release && undo:
 		return errors.New("give --release or --undo, not both")
+	case f.release && f.node != "":
+		return errors.New("--node does not go with --release")
 	case f.discardWrites && !undo:
 		return errors.New("--discard-writes goes with --undo")
 	case forNew != "" && (f.release || undo):

@@ -256,6 +256,16 @@ func (r *run) freePods(ctx context.Context, e *entry) error {
 	return nil
 }
 
+// finishedInPlace reports whether a pod has done the work of one that was stopped, as a Job's does.
+func (r *run) finishedInPlace(pod *corev1.Pod) bool {
+	owner := metav1.GetControllerOf(pod)
+	return pod.Status.Phase == corev1.PodSucceeded && r.seen[string(pod.UID)] == nil && owner != nil &&
+		slices.ContainsFunc(slices.Collect(maps.Values(r.seen)), func(stopped *corev1.Pod) bool {
+			other := metav1.GetControllerOf(stopped)
+			return other != nil && other.UID == owner.UID && stopped.CreationTimestamp.Before(&pod.CreationTimestamp)
+		})
+}
+
 // awaitApp keeps the next step from stopping another replica before this one is back.
 func (r *run) awaitApp(ctx context.Context, step *Step) error {
 	if !r.wasReady && !step.Resumes {
@@ -264,7 +274,7 @@ func (r *run) awaitApp(ctx context.Context, step *Step) error {
 	r.doing("waiting for a pod to be ready")
 	err := await(ctx, driverPatience, func(ctx context.Context) error {
 		pods, err := r.pods(ctx, func(pod *corev1.Pod) bool {
-			return r.seen[string(pod.UID)] == nil && pod.Status.Phase != corev1.PodFailed || isPlaced(pod)
+			return !schedule.Finished(pod) || r.finishedInPlace(pod)
 		})
 		switch {
 		case err != nil:

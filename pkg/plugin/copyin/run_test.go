@@ -157,6 +157,16 @@ func TestTheFenceHoldsBackADeployment(t *testing.T) {
 	})
 }
 
+func TestAnAppThatDoesNotComeBackFailsTheCommand(t *testing.T) {
+	inWorld(t, []string{"data"}, func(w *world) {
+		earlier := w.app.DeepCopy()
+		earlier.Name, earlier.UID, earlier.Status.Phase = "backup", "backup", corev1.PodSucceeded
+		w.server.Put(earlier)
+		w.app = nil
+		wantError(w.t, w.run(w.request(nil, "data")), "no pod has taken the place")
+	})
+}
+
 func TestAFailedCopyLeavesNothing(t *testing.T) {
 	inWorld(t, []string{"data", "log"}, func(w *world) {
 		w.copyError = "it does not fit"

@@ -276,7 +276,7 @@ func (w *world) step() {
 
 func (w *world) stepPod(o objects, pod *corev1.Pod) {
 	pvs, isCopier := o.mountable(pod), pod.Namespace == v1alpha1.Namespace
-	if pod.Status.Phase == corev1.PodRunning || pvs == nil || !isCopier && w.lingering > 0 {
+	if pod.Status.Phase != "" || pvs == nil || !isCopier && w.lingering > 0 {
 		return
 	}
 	pod.Spec.NodeName = cmp.Or(pod.Spec.NodeName, pvinfo.PinnedTo(pvs[0]), "node1")
