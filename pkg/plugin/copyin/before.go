@@ -182,11 +182,16 @@ func (r *run) findTarget(ctx context.Context, e *entry) error {
 		return err
 	}
 	pods, err := r.placedPods(ctx)
+	return cmp.Or(err, r.checkOneNode(pods, e))
+}
+
+// checkOneNode is for a class that is not shared.
+func (r *record) checkOneNode(pods []*corev1.Pod, e *entry) error {
 	if nodes := nodesOf(podsOf(pods, e.Claim)); len(nodes) > 1 {
 		return finalf("claim %s is used on nodes %s, and a volume of class %s is on one node: "+
-			"name a shared class with --class", e.Claim, strings.Join(nodes, " and "), r.record.Class)
+			"name a shared class with --class", e.Claim, strings.Join(nodes, " and "), r.Class)
 	}
-	return err
+	return nil
 }
 
 // checkRemovable finds now what would keep the old PV from going after the commit.

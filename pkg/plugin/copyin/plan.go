@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"slices"
 	"strings"
 
@@ -21,6 +22,7 @@ import (
 	"github.com/localpath-csi/localpath-csi/pkg/kube/pvinfo"
 	"github.com/localpath-csi/localpath-csi/pkg/kube/pvswap"
 	"github.com/localpath-csi/localpath-csi/pkg/kube/schedule"
+	"github.com/localpath-csi/localpath-csi/pkg/plugin/inventory"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
 
@@ -36,6 +38,7 @@ type planner struct {
 	drivers  map[string]*corev1.Pod
 	class    *storagev1.StorageClass // nil in an undo
 	hard     bool
+	shared   bool
 	free     map[string]int64 // of the nodes that were asked
 }
 
@@ -125,14 +128,21 @@ func (r *Request) read(ctx context.Context) (*planner, error) {
 	if p.drivers, err = r.Nodes.Drivers(ctx); err != nil || r.Undo {
 		return p, err
 	}
-	return p, p.pickClass()
+	return p, p.pickClass(ctx)
 }
 
-// pickClass takes the one that is named, or else the default, or else the plainest.
-func (p *planner) pickClass() error {
+// pickClass takes the one that is named, or else the default, or else the plainest on the nodes' own disks.
+func (p *planner) pickClass(ctx context.Context) error {
+	configured, err := inventory.Cluster{Kube: p.Kube}.Config(ctx)
+	if err != nil {
+		return fmt.Errorf("read the driver's configuration: %w", err)
+	}
 	rank := func(class *storagev1.StorageClass) int {
-		if class.Annotations["storageclass.kubernetes.io/is-default-class"] == "true" {
+		switch {
+		case class.Annotations["storageclass.kubernetes.io/is-default-class"] == "true":
 			return -1
+		case inventory.ClassShare(configured, class) != "":
+			return math.MaxInt
 		}
 		return len(class.Parameters) + len(class.AllowedTopologies)
 	}
@@ -148,7 +158,11 @@ func (p *planner) pickClass() error {
 			strings.TrimSuffix(" "+p.Class, " "))
 	}
 	parsed, err := volume.ParseClass(p.class.Parameters)
-	if p.hard = parsed.Hard; err != nil {
+	p.hard, p.shared = parsed.Hard, inventory.ClassShare(configured, p.class) != ""
+	if err == nil && p.shared {
+		err = parsed.CheckShared()
+	}
+	if err != nil {
 		return fmt.Errorf("class %s: %w", p.class.Name, err)
 	}
 	return nil
@@ -245,8 +259,8 @@ func asReplaceable(pv *corev1.PersistentVolume) *corev1.PersistentVolume {
 }
 
 func (p *planner) findWayBack(e *entry) error {
-	if _, err := p.survey.Tied(e.Old.Name); err != nil {
-		return err // it is in a move
+	if _, err := p.survey.Tied(e.Old.Name); errors.As(err, new(placement.MovingError)) {
+		return err
 	}
 	i := slices.IndexFunc(p.PVs, func(pv corev1.PersistentVolume) bool {
 		return isKept(&pv, e.ClaimUID) && isReleasable(&pv, e.Claim) && pvinfo.ID(&pv) == "" &&
@@ -310,6 +324,11 @@ func (p *planner) complete(ctx context.Context, r *record) (err error) {
 	}
 	if !p.Undo {
 		r.Class, r.KeepFree = p.class.Name, !p.hard
+		for _, e := range r.Entries {
+			if err := r.checkOneNode(pods, e); err != nil && !p.shared {
+				return err
+			}
+		}
 	}
 	if r.Node, err = p.pickNode(ctx, r, pods); err != nil {
 		return err

@@ -15,6 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/localpath-csi/localpath-csi/pkg/kube/pvinfo"
+	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
 
 // plan fails the test if planning writes anything.
@@ -89,6 +90,9 @@ func TestPlans(t *testing.T) {
 					w.server.Put(s.pv, s.otherPV, s.claim, s.pod)
 					w.calm = true
 				}, "data")[0]
+				if step.Class == sharedClass {
+					w.t.Error("a shared class was chosen unasked")
+				}
 				got := step.Reason
 				if step.State == Planned {
 					got = map[bool]string{true: "live", false: "stopped"}[step.Live] + " on " + step.Node
@@ -119,7 +123,7 @@ func TestTheClaimsOfAReplicaAtRestGoToOneNode(t *testing.T) {
 	})
 }
 
-func TestAClaimThatIsUsedOnTwoNodesGetsNoVolumeOfOne(t *testing.T) {
+func TestAClaimThatIsUsedOnTwoNodesNeedsASharedClass(t *testing.T) {
 	inWorld(t, []string{"data"}, func(w *world) {
 		o := w.read()
 		situation{pv: &o.pvs[0], claim: &o.claims[0]}.access(corev1.ReadWriteMany)
@@ -129,8 +133,11 @@ func TestAClaimThatIsUsedOnTwoNodesGetsNoVolumeOfOne(t *testing.T) {
 		r := w.request(nil, "data")
 		r.Class = "ours"
 		wantError(w.t, w.run(r), "is used on nodes node1 and node2")
-		if w.wantRunningOn(otherDriver); w.evictions > 0 || len(w.content) > 1 {
-			w.t.Errorf("there were %d evictions, and there are volumes %v", w.evictions, w.content)
+		r.Class = sharedClass
+		w.must(w.run(r))
+		w.wantRunningOn(volume.DriverName)
+		if pv := find(w.read().pvs, "", "pvc-data"); w.evictions != 2 || pvinfo.Pinned(pv) || !manyNodes(pv) {
+			w.t.Errorf("there were %d evictions, and the claim has %v", w.evictions, pv)
 		}
 	})
 }

@@ -29,12 +29,14 @@ import (
 	"github.com/localpath-csi/localpath-csi/pkg/kube"
 	"github.com/localpath-csi/localpath-csi/pkg/kube/claims"
 	"github.com/localpath-csi/localpath-csi/pkg/kube/pvinfo"
+	"github.com/localpath-csi/localpath-csi/pkg/plugin/inventory"
 	"github.com/localpath-csi/localpath-csi/pkg/plugin/nodeexec"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 	"github.com/localpath-csi/localpath-csi/tests/kubetest"
 )
 
 const (
+	sharedClass          = "all-nodes"
 	otherDriver          = "other.example.com"
 	provisionerFinalizer = "external-provisioner.volume.kubernetes.io/finalizer"
 	attacherFinalizer    = "external-attacher/other-example-com"
@@ -124,7 +126,17 @@ func inWorld(t *testing.T, names []string, test func(*world)) {
 				Spec:       storagev1.CSINodeSpec{Drivers: []storagev1.CSINodeDriver{{Name: otherDriver}}},
 			})
 		}
-		server.Put(&storagev1.StorageClass{ObjectMeta: metav1.ObjectMeta{Name: "ours"}, Provisioner: volume.DriverName})
+		for _, name := range []string{"ours", sharedClass} {
+			server.Put(&storagev1.StorageClass{
+				ObjectMeta: metav1.ObjectMeta{Name: name}, Provisioner: volume.DriverName,
+			})
+		}
+		server.Put(&corev1.ConfigMap{
+			ObjectMeta: metav1.ObjectMeta{Namespace: v1alpha1.Namespace, Name: inventory.ConfigMapName},
+			Data: map[string]string{inventory.ConfigKey: `{"storageClassConfigs": {
+				"ours": {"nodePathMap": [{"node": "DEFAULT_PATH_FOR_NON_LISTED_NODES", "paths": ["/disk"]}]},
+				"all-nodes": {"sharedFileSystemPath": "/share"}}}`},
+		})
 		for _, name := range names {
 			w.addClaim(name)
 			w.app.Spec.Volumes = append(w.app.Spec.Volumes, claimVolume(name))
@@ -169,7 +181,7 @@ func (w *world) provision(claim *corev1.PersistentVolumeClaim, driver string) {
 			},
 		},
 	}
-	if node := claim.Annotations[pvinfo.SelectedNode]; node != "" {
+	if node := claim.Annotations[pvinfo.SelectedNode]; node != "" && pv.Spec.StorageClassName != sharedClass {
 		pv.Spec.NodeAffinity = pvinfo.Affinity(node)
 	}
 	w.must(w.api.Volumes().Create(context.Background(), pv))
@@ -517,7 +529,8 @@ func (w *world) wantRunningOn(driver string) {
 func (w *world) wantTidy(kept int) {
 	w.t.Helper()
 	o := w.read()
-	journals, err := w.api.ConfigMaps(v1alpha1.Namespace).List(context.Background(), metav1.ListOptions{})
+	journals, err := w.api.ConfigMaps(v1alpha1.Namespace).List(context.Background(),
+		metav1.ListOptions{LabelSelector: v1alpha1.CopyLabel})
 	w.must(err)
 	handles := map[string]bool{}
 	for _, pv := range o.pvs {
