@@ -41,8 +41,8 @@ func rootCommand() *cobra.Command {
 	logFlags := flag.NewFlagSet("klog", flag.ContinueOnError)
 	klog.InitFlags(logFlags)
 	root.PersistentFlags().AddGoFlag(logFlags.Lookup("v"))
-	root.AddCommand(nodeCommand(), controllerCommand(), disksCommand(), sharedCommand(), volumesCommand(), offersCommand(),
-		acceptDiskCommand())
+	root.AddCommand(nodeCommand(), controllerCommand(), disksCommand(), sharedCommand(), volumesCommand(),
+		offersCommand(), acceptDiskCommand())
 	root.AddCommand(repairCommands()...)
 	root.AddCommand(copyInCommands()...)
 	root.AddCommand(exportCommand(), importCommand(), pointsCommand(), taskCommand(), shareMountsCommand())
