@@ -107,7 +107,10 @@ func (c *cluster) addJobs(group *server.Group, volumes *route.Volumes) {
 	warner.Orphans = c.keeper.Orphans
 	group.Go(c.keeper.Run)
 	group.Go(warner.Run)
-	group.Go(oldmounts.Sweeper{Client: c.client, Engine: e, Node: c.Name, HostRoot: filepath.Clean(c.HostRoot)}.Run)
+	group.Go(oldmounts.Sweeper{
+		Client: c.client, Engine: e, Node: c.Name, HostRoot: filepath.Clean(c.HostRoot),
+		HasShares: func() bool { return len(volumes.Shares.Disks()) > 0 },
+	}.Run)
 	group.Go(func(ctx context.Context) { records.ClearAbandoned(ctx, c.lookup, volumes) })
 	group.Go(func(ctx context.Context) { warner.WarnWaitingClaims(ctx, e) })
 	if c.status != nil {

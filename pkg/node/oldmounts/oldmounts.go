@@ -1,4 +1,4 @@
-// Package oldmounts unmounts what a kubelet forgets after the adoption of a `local` PV.
+// Package oldmounts unmounts what a kubelet forgets after the adoption of a `local` or an `nfs` PV.
 //
 // A pod from before the adoption has two mounts of one PV name, the old one and the driver's. A kubelet that
 // restarts remembers only the driver's, and the other then keeps the pod Terminating for ever.
@@ -7,6 +7,7 @@
 package oldmounts
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"maps"
@@ -38,9 +39,9 @@ const (
 	listTimeout         = 30 * time.Second
 )
 
-// podMount matches the kubelet's own mount of a `local` PV, and a CSI driver's.
+// podMount matches the kubelet's own mount of such a PV, and a CSI driver's.
 var podMount = regexp.MustCompile(`^(.*/pods/([^/]+))/volumes/` +
-	`kubernetes\.io~(?:local-volume/([^/]+)|csi/([^/]+)/mount)$`)
+	`kubernetes\.io~(?:(local-volume|nfs)/([^/]+)|csi/([^/]+)/mount)$`)
 
 // Sweeper serves one node.
 type Sweeper struct {
@@ -48,27 +49,32 @@ type Sweeper struct {
 	Engine   *engine.Engine
 	Node     string
 	HostRoot string // mounts under it are copies
+	// HasShares reports whether the node may have an adopted volume that its Engine lacks.
+	HasShares func() bool
 }
 
 // podVolume is one PV as one pod has it mounted.
 type podVolume struct {
 	folder, pv string // folder is the pod's
 	pod        types.UID
-	csi        bool // else it has only the old mount
+	plugin     string // the kubelet's, of the old mount; empty if that has gone
+	csi        bool   // else it has only the old mount
 }
 
-func (v podVolume) oldPoint() string { return v.folder + "/volumes/kubernetes.io~local-volume/" + v.pv }
+func (v podVolume) oldPoint() string {
+	return v.folder + "/volumes/kubernetes.io~" + v.plugin + "/" + v.pv
+}
 
 func (v podVolume) mark() string {
 	return path.Join(v.folder, "plugins", volume.DriverName, "adopted-"+v.pv)
 }
 
-// Run sweeps until ctx ends. It reads the mount table only while there is an adopted volume or a marked pod.
+// Run sweeps until ctx ends. It reads the mount table only while there is an adopted volume, a share or a marked pod.
 func (s Sweeper) Run(ctx context.Context) {
 	marked, swept := true, time.Time{}
 	wait.UntilWithContext(ctx, func(ctx context.Context) {
 		adopted := s.adopted()
-		if len(adopted) == 0 && (!marked || time.Since(swept) < undoneSweepInterval) {
+		if len(adopted) == 0 && !s.HasShares() && (!marked || time.Since(swept) < undoneSweepInterval) {
 			return
 		}
 		volumes, err := s.markedVolumes(adopted)
@@ -95,7 +101,7 @@ func (s Sweeper) markedVolumes(adopted map[string]bool) (marked []podVolume, err
 	for _, v := range podVolumes(table, s.HostRoot) {
 		if _, missing := os.Lstat(v.mark()); missing == nil {
 			marked = append(marked, v)
-		} else if adopted[v.pv] {
+		} else if adopted[v.pv] || v.plugin == "nfs" && v.csi { // only a replaced PV is mounted in both ways
 			marked, err = append(marked, v), errors.Join(err, os.MkdirAll(v.mark(), 0o750))
 		}
 	}
@@ -109,8 +115,8 @@ func podVolumes(table []*mountinfo.Info, hostRoot string) []podVolume {
 		if parts == nil || hostRoot != "/" && strings.HasPrefix(m.Mountpoint, hostRoot+"/") {
 			continue
 		}
-		v := podVolume{folder: parts[1], pod: types.UID(parts[2]), pv: parts[3] + parts[4]}
-		v.csi = parts[4] != "" || found[v.mark()].csi
+		v := podVolume{folder: parts[1], pod: types.UID(parts[2]), pv: parts[4] + parts[5]}
+		v.plugin, v.csi = cmp.Or(parts[3], found[v.mark()].plugin), parts[5] != "" || found[v.mark()].csi
 		found[v.mark()] = v
 	}
 	return slices.Collect(maps.Values(found))
