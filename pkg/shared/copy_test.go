@@ -53,7 +53,7 @@ func TestAVolumeThatKeepsChangingIsNotCopied(t *testing.T) {
 	_, err := a.tryCreate(request)
 	stop()
 	writing.Wait()
-	wantError(t, err, volume.ErrRefused, "would be torn: its pods on node b")
+	wantError(t, err, volume.ErrNoSpace, "would be torn: its pods on node b")
 	testenv.Must(t, errors.Join(b.Unpublish(v.ID, target), a.Delete(v.ID)))
 	a.waitEmpty()
 }

@@ -146,7 +146,12 @@ func TestAClaimWaitsForWhatALostClusterHasLeft(t *testing.T) {
 		t.Fatalf("%+v are left", left)
 	}
 	testenv.Must(t, n.SetClaim(v.ID, v.Claim))
-	testenv.Must(t, n.Delete(v.ID))
+
+	old.start().wait("")
+	_, err = old.tryPublish(engine.PublishRequest{ID: v.ID})
+	wantError(t, err, volume.ErrRefused, "another cluster's")
+	n.waitRuns(lost)
+	wantError(t, n.Delete(v.ID), volume.ErrRefused, "still mounted")
 }
 
 func TestTheTrashGivesAVolumeBack(t *testing.T) {
@@ -181,6 +186,7 @@ func TestOnlyAVolumeThatWasNeverUsedIsAbandoned(t *testing.T) {
 	a, b := newCluster(t).pair()
 	used, bound, unused := a.create("used", nil), a.create("bound", nil), a.create("unused", nil)
 	testenv.Must(t, errors.Join(b.Unpublish(used.ID, b.publish(used)), b.ClearNew(bound.ID)))
+	time.Sleep(a.at(sharePath).beats(abandonAfter + 1))
 	testenv.Must(t, errors.Join(a.DeleteIfNew(used.ID), a.DeleteIfNew(bound.ID), a.DeleteIfNew(unused.ID)))
 	testenv.Must(t, testenv.Holds(a.export, ".localpath", bound.Path, used.Path))
 }
@@ -205,6 +211,8 @@ func TestEachVolumeHasOneLivingKeeper(t *testing.T) {
 	wantKeeper(a, b)
 	a.stop()
 	wantKeeper(b, nil)
+	_, err := b.CreateSnapshot(t.Context(), "after", v.ID, volume.SnapshotClass{})
+	testenv.Must(t, err)
 }
 
 func TestAFullShareStillMountsAndDeletes(t *testing.T) {

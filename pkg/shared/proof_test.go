@@ -1,11 +1,13 @@
 package shared
 
 import (
+	"errors"
 	"os"
 	"testing"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/localpath-csi/localpath-csi/pkg/config"
 	"github.com/localpath-csi/localpath-csi/pkg/engine"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 	"github.com/localpath-csi/localpath-csi/tests/testenv"
@@ -43,6 +45,23 @@ func TestACopyOfTheShareIsNeverServed(t *testing.T) {
 	stale.start().wait("no other node writes")
 	_, err := stale.tryPublish(engine.PublishRequest{ID: v.ID})
 	wantError(t, err, volume.ErrOffline, "not shared")
+
+	stale.stop()
+	testenv.Must(t, unix.Mount(stale.root+sharePath, a.root+sharePath, "", unix.MS_BIND, ""))
+	wantError(t, a.Delete(v.ID), volume.ErrOffline, "offline")
+	a.wait("no other node writes")
+}
+
+func TestAShareFollowsToANewPath(t *testing.T) {
+	a, _ := newCluster(t).pair()
+	v := a.create("data", nil)
+	testenv.Must(t, os.Mkdir(a.root+"/mnt/zone", 0o755))
+	testenv.Must(t, unix.Mount(a.export, a.root+"/mnt/zone", "", unix.MS_BIND, ""))
+	testenv.Must(t, unix.Unmount(a.root+sharePath, unix.MNT_DETACH))
+	moved, _, err := config.Parse([]byte(`{"sharedFileSystemPath": "/mnt/zone"}`))
+	testenv.Must(t, err)
+	a.Configure(moved)
+	testenv.Eventually(t, func() error { return a.Delete(v.ID) })
 }
 
 func TestAShareThatIsUnmountedOrReplacedIsOffline(t *testing.T) {
@@ -93,13 +112,11 @@ func TestCallsEndWhileTheServerHangs(t *testing.T) {
 	target := a.publish(v)
 	a.hang.Lock()
 	_, err := a.tryPublish(engine.PublishRequest{ID: v.ID})
-	unmounted, disks := a.Unpublish(v.ID, target), a.Disks()
+	unmounted, disks := errors.Join(a.Unpublish(v.ID, target), a.Unpublish(v.ID, a.root+"/target2")), a.Disks()
 	a.hang.Unlock()
 	wantError(t, err, volume.ErrOffline, "does not answer")
 	wantError(t, disks[0].Offline, volume.ErrOffline, "does not answer")
 	testenv.Must(t, unmounted)
-	// The kubelet takes back a mount that it has not heard the end of.
-	testenv.Eventually(t, func() error { return a.Unpublish(v.ID, a.root+"/target2") })
 	testenv.Eventually(t, func() error { return a.Delete(v.ID) })
 	a.waitEmpty()
 }

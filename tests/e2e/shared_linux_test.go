@@ -90,9 +90,9 @@ func TestASharedVolumeServesEveryNodeAndOutlivesItsMaker(t *testing.T) {
 
 	s.CreateSnapshot("busy", "site", harness.ShippedSnapshotClass)
 	s.WaitEvent("busy", "SnapshotFailed", "a pause cannot span nodes")
-	s.DeleteSnapshot("busy")
+	kubectl(s, "delete", "--namespace", s.Namespace, "volumesnapshot", "busy", "--wait=false")
 	backup := points(s, "backup", "site")[0]
-	localpath(s, "restore", "site", "--at", backup.ShortID(), "--to", "copy", "--yes")
+	localpath(s, "restore", "site", "--at", backup.ShortID(), "--to", "copy", "--node", second.Name, "--yes")
 
 	s.DeletePod(maker.Name)
 	maker.Kill()

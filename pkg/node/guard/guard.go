@@ -39,6 +39,8 @@ type Engine interface {
 	SetMembership(string) error
 	Disks() []engine.Disk
 	List() []engine.Volume
+	// Unread lists the shares of which List may lack volumes for now.
+	Unread() []volume.DiskID
 	Joining() bool
 	Joined() error
 	FormerPeers(cluster string) []volume.DiskID

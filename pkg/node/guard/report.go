@@ -49,6 +49,7 @@ func awaitsClaim(v *volume.Volume, hasPV bool) bool {
 // newReport describes the node. A disk that is offline keeps its claims from the last report.
 func newReport(e Engine, disks []engine.Disk, hasPV map[volume.ID]bool, last *report) *report {
 	r := &report{Claims: map[volume.DiskID][]string{}, Disks: map[volume.DiskID]bool{}}
+	unread := e.Unread() // first, so that no share counts as read without its claims
 	unused := map[volume.ID]bool{}
 	for _, v := range e.NewVolumes() {
 		unused[v.ID] = true
@@ -60,6 +61,11 @@ func newReport(e Engine, disks []engine.Disk, hasPV map[volume.ID]bool, last *re
 	}
 	for digests := range maps.Values(r.Claims) {
 		slices.Sort(digests)
+	}
+	for _, id := range unread {
+		if last.Claims[id] != nil {
+			r.Claims[id] = last.Claims[id]
+		}
 	}
 	for _, d := range disks {
 		if d.Offline == nil {
