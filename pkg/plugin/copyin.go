@@ -165,6 +165,9 @@ func (a *app) noteCopyStep(step *copyin.Step) {
 	}
 	for _, v := range step.Volumes {
 		a.note("  keeps the present volume of %s as PV %s", v.Claim.Name, v.Kept)
+		if v.Retains {
+			a.note("  gives %s the reclaim policy Retain, since its old class kept deleted data", v.Claim.Name)
+		}
 	}
 }
 

@@ -14,10 +14,11 @@ const CopySilence = time.Minute
 // CopyPass says what a copier may assume of the source's writers.
 type CopyPass string
 
-// After a LastPass the copies are exact and synced.
+// A CheckPass only refuses what does not fit. After a LastPass the copies are exact and synced.
 const (
-	LivePass CopyPass = "live"
-	LastPass CopyPass = "last"
+	CheckPass CopyPass = "check"
+	LivePass  CopyPass = "live"
+	LastPass  CopyPass = "last"
 )
 
 // CopyOrder is a line of a copier's input. One with no pass only shows that the caller is there.
@@ -25,6 +26,8 @@ type CopyOrder struct {
 	Pass CopyPass `json:"pass,omitempty"`
 	// KeepFree is set where the copies share a disk with others, which they must not fill.
 	KeepFree bool `json:"keepFree,omitempty"`
+	// Undo is set where the copies are the old volumes, so that no other can be chosen.
+	Undo bool `json:"undo,omitempty"`
 }
 
 // CopyReport is a line of a copier's output. It gives one each second of a pass, and a last one that is Done.
@@ -39,4 +42,6 @@ type CopyReport struct {
 type UsersQuery struct {
 	PVs  []string `json:"pvs"`
 	Pods []string `json:"pods"` // UIDs
+	// Staged are the kubelet's folders of CSI volumes, as DRIVER/HASH. The answer also has those that are mounted.
+	Staged []string `json:"staged,omitempty"`
 }

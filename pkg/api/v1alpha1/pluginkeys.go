@@ -32,4 +32,6 @@ const (
 	KeptForLabel = prefix + "kept-for"
 	// OverwrittenAnnotation is on such a PV once an undo has begun to write to its volume.
 	OverwrittenAnnotation = prefix + "overwritten"
+	// CopiedOnAnnotation is on such a PV of another driver. It names the node on which its volume was read.
+	CopiedOnAnnotation = prefix + "copied-on"
 )

@@ -39,6 +39,7 @@ type pair struct {
 	copy     *mirror.Copy // nil before the first pass
 	local    bool         // no other machine writes to the source
 	keepFree bool
+	undo     bool
 	written  atomic.Int64
 }
 
@@ -82,7 +83,7 @@ func (c *Copier) report() nodeapi.CopyReport {
 func (c *Copier) Pass(ctx context.Context, order nodeapi.CopyOrder) error {
 	c.read.Store(0)
 	for _, p := range c.pairs {
-		if p.keepFree = order.KeepFree; p.copy == nil {
+		if p.keepFree, p.undo = order.KeepFree, order.Undo; p.copy == nil {
 			size, err := p.checkFits(ctx)
 			if err != nil {
 				return p.explain(err)
@@ -90,6 +91,9 @@ func (c *Copier) Pass(ctx context.Context, order nodeapi.CopyOrder) error {
 			c.total.Add(size)
 			c.begin(p)
 		}
+	}
+	if order.Pass == nodeapi.CheckPass {
+		return nil
 	}
 	for _, p := range c.pairs {
 		var err error
@@ -180,8 +184,10 @@ func (p *pair) reserve(bytes int64, _ bool) error {
 }
 
 func (p *pair) explain(err error) error {
-	switch {
-	case errors.Is(err, unix.ENOSPC) || errors.Is(err, unix.EDQUOT):
+	switch full := errors.Is(err, unix.ENOSPC) || errors.Is(err, unix.EDQUOT); {
+	case full && p.undo:
+		return fmt.Errorf("claim %s does not fit its old volume (%w): enlarge that, or delete files", p.name, err)
+	case full:
 		return fmt.Errorf("claim %s does not fit (%w): make room, or choose another --size, --class or --node",
 			p.name, err)
 	case linux.IsRefused(err) && !strings.Contains(err.Error(), "no_root_squash"):
@@ -191,10 +197,12 @@ func (p *pair) explain(err error) error {
 }
 
 // withoutServerACLs drops the ACLs of NFSv4. No local filesystem takes them.
-type withoutServerACLs struct{ mirror.Sink }
+type withoutServerACLs struct{ *mirror.Target }
+
+var _ mirror.DirKeeper = withoutServerACLs{}
 
 func (s withoutServerACLs) OpenDir() (mirror.SinkDir, error) {
-	dir, err := s.Sink.OpenDir()
+	dir, err := s.Target.OpenDir()
 	return dirWithoutServerACLs{dir}, err
 }
 

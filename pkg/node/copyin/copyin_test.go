@@ -106,6 +106,53 @@ func TestASourceThatDoesNotFitIsRefusedBeforeItIsCopied(t *testing.T) {
 	testenv.Must(t, testenv.Holds(to+"/data"))
 }
 
+func TestACheckWritesNothingAndNamesNoFlagInAnUndo(t *testing.T) {
+	from, to := testenv.TempDir(t), testenv.NewFilesystem(t, "ext4", 32<<20).Path
+	check := nodeapi.CopyOrder{Pass: nodeapi.CheckPass, Undo: true}
+	testenv.Write(t, from+"/data/small", "one")
+	testenv.Must(t, open(t, from, to).Pass(t.Context(), check))
+	testenv.Write(t, from+"/data/large", strings.Repeat("x", 33<<20))
+	err := open(t, from, to).Pass(t.Context(), check)
+	if err == nil || !strings.Contains(err.Error(), "does not fit") || strings.Contains(err.Error(), "--") {
+		t.Errorf("got %v", err)
+	}
+	testenv.Must(t, testenv.Holds(to+"/data"))
+}
+
+// ownerNoter notes as whom each directory is made.
+type ownerNoter struct {
+	withoutServerACLs
+	owners map[string]uint32
+}
+
+func (n ownerNoter) KeepDir(name string, uid, gid uint32) error {
+	n.owners[name] = uid
+	return n.withoutServerACLs.KeepDir(name, uid, gid)
+}
+
+func TestADirectoryIsMadeAsItsOwner(t *testing.T) {
+	from, to := treetest.OwnFilesystem(t, "ext4"), testenv.TempDir(t)
+	testenv.Write(t, from+"/data/folder/file", "one")
+	testenv.Must(t, os.Chown(from+"/data/folder", 70, 70))
+	p := open(t, from, to).pairs[0]
+	target := mirror.NewTarget(tree.Place{Dir: p.to}, mirror.Options{})
+	sink := ownerNoter{withoutServerACLs{target}, map[string]uint32{}}
+	_, err := mirror.NewCopyTo(tree.Place{Dir: p.from}, sink, 1, mirror.Options{}).Pass(t.Context(), mirror.Idle)
+	if err != nil || sink.owners["folder"] != 70 {
+		t.Errorf("got %v and owners %v", err, sink.owners)
+	}
+}
+
+func TestAStagedVolumeIsFound(t *testing.T) {
+	proc := t.TempDir()
+	testenv.Write(t, proc+"/self/mountinfo",
+		"30 1 8:1 / /var/lib/kubelet/plugins/kubernetes.io/csi/other/1f/globalmount rw - ext4 /dev/sda1 rw\n")
+	staged, err := Users(proc, nodeapi.UsersQuery{Staged: []string{"other/1f", "other/2e"}})
+	if err != nil || !slices.Equal(staged, []string{"other/1f"}) {
+		t.Errorf("got %v and %v", staged, err)
+	}
+}
+
 func TestUsersAreFoundByMountAndByProcess(t *testing.T) {
 	proc := t.TempDir()
 	var table strings.Builder

@@ -35,6 +35,11 @@ func Users(proc string, query nodeapi.UsersQuery) ([]string, error) {
 			slices.Contains(query.PVs, match[2]) {
 			users = append(users, match[1])
 		}
+		for _, folder := range query.Staged {
+			if strings.HasSuffix(mount.Mountpoint, "/"+folder+"/globalmount") {
+				users = append(users, folder)
+			}
+		}
 	}
 	processes, err := filepath.Glob(filepath.Join(proc, "[0-9]*"))
 	if err != nil {

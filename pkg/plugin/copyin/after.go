@@ -112,7 +112,7 @@ func (r *run) keepOld(ctx context.Context, e *entry) error {
 	case err != nil:
 		return err
 	case pv == nil:
-		pv = likePV(e.Old, e.Kept)
+		pv = r.secondPV(e)
 		keep(pv, e)
 		return r.API.Volumes().Create(ctx, pv)
 	case !sameVolume(pv, e.Old):
@@ -122,6 +122,15 @@ func (r *run) keepOld(ctx context.Context, e *entry) error {
 	}
 	keep(pv, e)
 	return r.API.Volumes().Update(ctx, pv)
+}
+
+// secondPV is for the volume that the claim leaves.
+func (r *run) secondPV(e *entry) *corev1.PersistentVolume {
+	pv := likePV(e.Old, e.Kept)
+	if r.Action == Copy {
+		metav1.SetMetaDataAnnotation(&pv.ObjectMeta, v1alpha1.CopiedOnAnnotation, r.record.Node)
+	}
+	return pv
 }
 
 // keep makes a PV Released. It names the claim, so that a person can tell whose it was, with a UID that no claim has.

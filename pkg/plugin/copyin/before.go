@@ -72,7 +72,7 @@ func (r *run) offerSource(ctx context.Context, e *entry) error {
 	case err != nil:
 		return err
 	case pv == nil:
-		pv = likePV(e.Old, e.Kept)
+		pv = r.secondPV(e)
 		r.mark(pv)
 		reserve(pv, e.sourceClaim())
 		return cmp.Or(r.API.Volumes().Create(ctx, pv), fmt.Errorf("PV %s is not yet Available", pv.Name))
@@ -153,7 +153,7 @@ func (r *run) keptTarget(ctx context.Context, e *entry) (*corev1.PersistentVolum
 	if pv == nil || !isKept(pv, e.ClaimUID) || pv.Spec.PersistentVolumeReclaimPolicy != retain {
 		return nil, finalf("the old volume of claim %s, PV %s, was let go meanwhile", e.Claim, e.Target)
 	}
-	return pv, nil
+	return pv, checkWhole(r.Action, pv)
 }
 
 // findTarget waits for the new volume, and refuses one that would leave a pod without it.
@@ -251,6 +251,9 @@ func (r *run) unfence(ctx context.Context, e *entry) error {
 	if pv == nil || !r.isFenced(e, pv) {
 		return err
 	}
+	if other := pv.Annotations[v1alpha1.CopyingAnnotation]; other != "" && other != r.name() {
+		return nil // the fence is that copy's
+	}
 	r.mark(pv)
 	pv.Spec.ClaimRef = e.Old.Spec.ClaimRef
 	if value, had := e.Old.Annotations[boundByController]; had {
@@ -261,9 +264,6 @@ func (r *run) unfence(ctx context.Context, e *entry) error {
 
 // markOverwritten comes before the first write to a kept volume, which is no instant of the app until the last.
 func (r *run) markOverwritten(ctx context.Context, e *entry) error {
-	if r.Action != CopyBack {
-		return nil
-	}
 	return r.API.Volumes().Annotate(ctx, e.Target, v1alpha1.OverwrittenAnnotation, "true")
 }
 
@@ -302,7 +302,7 @@ func (r *run) planNew(ctx context.Context, e *entry) error {
 	}
 	e.New = likePV(target, e.Old.Name)
 	e.New.Spec.ClaimRef = claimRef(e.Claim, e.ClaimUID)
-	if e.Old.Spec.PersistentVolumeReclaimPolicy == erase {
+	if e.Old.Spec.PersistentVolumeReclaimPolicy == erase && !e.Retains {
 		e.New.Spec.PersistentVolumeReclaimPolicy = erase
 	}
 	if r.Action != Copy {

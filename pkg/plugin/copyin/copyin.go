@@ -99,6 +99,8 @@ type Volume struct {
 	Kept   string       `json:"keptVolume,omitempty"`
 	// Erases says that a release has the driver erase the volume. Otherwise only its PV goes.
 	Erases bool `json:"erases,omitempty"`
+	// Retains says that the PV gets the policy Retain, since only its old class keeps a deleted claim's data.
+	Retains bool `json:"retains,omitempty"`
 }
 
 // Progress says what a Step does now. Total is 0 unless that is copying.

@@ -33,6 +33,8 @@ type record struct {
 	KeepFree  bool     `json:"keepFree,omitempty"`
 	Entries   []*entry `json:"volumes"`
 	Committed bool     `json:"committed,omitempty"`
+	// Live says that the copier has the volumes beside the pods. It is saved before the fence.
+	Live bool `json:"live,omitempty"`
 }
 
 // entry is one claim's part of a record.
@@ -40,6 +42,7 @@ type entry struct {
 	Claim    volume.Claim `json:"claim"`
 	ClaimUID types.UID    `json:"claimUID"`
 	Size     int64        `json:"sizeBytes,omitempty"`
+	Retains  bool         `json:"retains,omitempty"`
 	// Old is the claim's PV as it was before it was held, and Kept names the PV that its volume gets.
 	Old  *corev1.PersistentVolume `json:"old"`
 	Kept string                   `json:"kept"`

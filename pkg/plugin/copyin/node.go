@@ -12,6 +12,7 @@ import (
 	storagev1 "k8s.io/api/storage/v1"
 
 	"github.com/localpath-csi/localpath-csi/pkg/api/nodeapi"
+	"github.com/localpath-csi/localpath-csi/pkg/api/v1alpha1"
 	"github.com/localpath-csi/localpath-csi/pkg/kube/claims"
 	"github.com/localpath-csi/localpath-csi/pkg/kube/pvinfo"
 	"github.com/localpath-csi/localpath-csi/pkg/kube/schedule"
@@ -101,13 +102,23 @@ func (p *planner) volumeObstacle(r *record, node *corev1.Node, present []string)
 			return "PV " + foreign.Name + " cannot be mounted there"
 		case foreign.Spec.CSI != nil && !p.hasDriver(node.Name, foreign.Spec.CSI.Driver):
 			return foreign.Spec.CSI.Driver + " does not run there"
-		// On any other node the same path may exist too, and hold something else.
-		case foreign.Spec.HostPath != nil && !pvinfo.Pinned(foreign) && !slices.Contains(present, node.Name) &&
-			(len(present) > 0 || p.Node == ""):
+		case !isLooseFolder(foreign):
+		case p.Undo:
+			home := foreign.Annotations[v1alpha1.CopiedOnAnnotation]
+			if node.Name != home || len(present) > 0 && !slices.Contains(present, home) {
+				return "the folder of PV " + foreign.Name + " is on node " + home + ": move claim " + e.Claim.Name +
+					" and its pods there first"
+			}
+		case !slices.Contains(present, node.Name) && (len(present) > 0 || p.Node == ""):
 			return "PV " + foreign.Name + " does not say which node has its folder: name that with --node"
 		}
 	}
 	return ""
+}
+
+// isLooseFolder reports whether a PV is a path of whatever node. On another the same path may hold something else.
+func isLooseFolder(pv *corev1.PersistentVolume) bool {
+	return pv.Spec.HostPath != nil && !pvinfo.Pinned(pv)
 }
 
 func (p *planner) hasDriver(node, driver string) bool {
@@ -118,10 +129,11 @@ func (p *planner) hasDriver(node, driver string) bool {
 }
 
 // podObstacle says why the claims' pods could not all run on a node, or gives "". Pods that are spread need a shared
-// class, and so stay where they are. In an undo they go by the old volume, as they did before.
+// class, and so stay where they are. In an undo they go by the old volume, if that says where it is.
 func (p *planner) podObstacle(r *record, node *corev1.Node, spread bool) string {
 	users := p.usersOf(r.Entries)
-	if spread || p.Undo {
+	loose := func(e *entry) bool { return isLooseFolder(p.survey.PV(e.Target)) }
+	if spread || p.Undo && !slices.ContainsFunc(r.Entries, loose) {
 		return ""
 	}
 	if len(users) == 0 && p.Node == "" {

@@ -101,7 +101,7 @@ func likePV(pv *corev1.PersistentVolume, name string) *corev1.PersistentVolume {
 	delete(like.Labels, v1alpha1.KeptForLabel)
 	for _, key := range []string{
 		boundByController, corev1.LastAppliedConfigAnnotation, v1alpha1.CopyingAnnotation,
-		v1alpha1.OverwrittenAnnotation, v1alpha1.StandbyAnnotation,
+		v1alpha1.OverwrittenAnnotation, v1alpha1.CopiedOnAnnotation, v1alpha1.StandbyAnnotation,
 	} {
 		delete(like.Annotations, key)
 	}

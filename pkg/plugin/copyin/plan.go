@@ -22,6 +22,7 @@ import (
 	"github.com/localpath-csi/localpath-csi/pkg/kube/pvinfo"
 	"github.com/localpath-csi/localpath-csi/pkg/kube/pvswap"
 	"github.com/localpath-csi/localpath-csi/pkg/kube/schedule"
+	"github.com/localpath-csi/localpath-csi/pkg/plugin/adopt"
 	"github.com/localpath-csi/localpath-csi/pkg/plugin/inventory"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
@@ -39,6 +40,7 @@ type planner struct {
 	class    *storagev1.StorageClass // nil in an undo
 	hard     bool
 	shared   bool
+	archives bool             // the class never erases a deleted claim's data
 	free     map[string]int64 // of the nodes that were asked
 }
 
@@ -159,6 +161,7 @@ func (p *planner) pickClass(ctx context.Context) error {
 	}
 	parsed, err := volume.ParseClass(p.class.Parameters)
 	p.hard, p.shared = parsed.Hard, inventory.ClassShare(configured, p.class) != ""
+	p.archives = parsed.KeepSeconds == volume.Forever
 	if err == nil && p.shared {
 		err = parsed.CheckShared()
 	}
@@ -171,7 +174,8 @@ func (p *planner) pickClass(ctx context.Context) error {
 func (p *planner) describe(r record) *Step {
 	step := &Step{Action: r.Action, State: Planned, Node: r.Node, Class: r.Class, record: r}
 	for _, e := range r.Entries {
-		step.Volumes = append(step.Volumes, Volume{Claim: e.Claim, Driver: driverOf(e.Old), Kept: e.Kept})
+		step.Volumes = append(step.Volumes,
+			Volume{Claim: e.Claim, Driver: driverOf(e.Old), Kept: e.Kept, Retains: e.Retains})
 	}
 	if !r.Committed {
 		pods := r.among(p.Pods, isPlaced)
@@ -245,7 +249,8 @@ func (p *planner) entry(name volume.Claim) (*entry, error) {
 		return nil, errors.New("pods on several nodes may share it: name a shared class with --class, " +
 			"or another to keep its pods on one node")
 	}
-	return e, nil
+	e.Retains = pv.Spec.PersistentVolumeReclaimPolicy == erase && !p.archives && adopt.NFSSubdirKeeps(pv, p.Classes)
+	return e, p.checkSole(pv)
 }
 
 // asReplaceable hides what would stop only the controller: an attacher's finalizer, and Secrets.
@@ -269,11 +274,16 @@ func (p *planner) findWayBack(e *entry) error {
 	if i < 0 {
 		return errors.New("no old volume is kept for it: it was not copied, or that volume was released")
 	}
-	if p.DiscardWrites && p.PVs[i].Annotations[v1alpha1.OverwrittenAnnotation] != "" {
-		return errors.New("an undo that did not finish has written to its old volume, which is no longer whole: " +
+	e.Target, e.Kept = p.PVs[i].Name, p.freeName(e.Old, "-copy")
+	return cmp.Or(checkWhole(p.action(), &p.PVs[i]), p.checkSole(&p.PVs[i]))
+}
+
+// checkWhole refuses to take a kept volume as it is once an undo has written to it.
+func checkWhole(action Action, kept *corev1.PersistentVolume) error {
+	if action == GoBack && kept.Annotations[v1alpha1.OverwrittenAnnotation] != "" {
+		return finalf("an undo that did not finish has written to its old volume, which is no longer whole: " +
 			"undo without --discard-writes")
 	}
-	e.Target, e.Kept = p.PVs[i].Name, p.freeName(e.Old, "-copy")
 	return nil
 }
 

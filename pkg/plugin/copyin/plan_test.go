@@ -53,7 +53,10 @@ func TestPlans(t *testing.T) {
 			s.access(corev1.ReadWriteMany)
 			s.Class, s.Node, s.otherPV.Spec.NodeAffinity = "ours", "node2", nil
 		},
-		"name a shared class": func(s situation) { s.access(corev1.ReadWriteMany) },
+		"stopped on node":                   func(s situation) { s.pv.Finalizers = nil }, // no attacher
+		"fail Job db":                       func(s situation) { s.pod.OwnerReferences[0].Kind = "Job" },
+		"PV pvc-log reaches the same files": func(s situation) { s.otherPV.Spec.CSI = s.pv.Spec.CSI },
+		"name a shared class":               func(s situation) { s.access(corev1.ReadWriteMany) },
 		"raw block": func(s situation) {
 			s.claim.Spec.VolumeMode = new(corev1.PersistentVolumeBlock)
 		},

@@ -80,7 +80,9 @@ func (r *run) placedPods(ctx context.Context) ([]*corev1.Pod, error) {
 // meanwhile could want them on another node.
 func (r *record) canCopyLive(pods []*corev1.Pod) bool {
 	return r.Action == Copy && len(pods) > 0 && r.elsewhere(pods) == nil &&
-		!slices.ContainsFunc(r.Entries, func(e *entry) bool { return hasMode(e.Old, corev1.ReadWriteOncePod) })
+		!slices.ContainsFunc(r.Entries, func(e *entry) bool {
+			return hasMode(e.Old, corev1.ReadWriteOncePod) || unguarded(e.Old)
+		})
 }
 
 // elsewhere finds a pod that cannot have its volume while the copier does.
@@ -111,7 +113,12 @@ func (r *run) checkPodsStay(ctx context.Context) error {
 
 func checkControlled(pods []*corev1.Pod) error {
 	for _, pod := range pods {
-		if pod.DeletionTimestamp == nil && metav1.GetControllerOf(pod) == nil {
+		switch owner := metav1.GetControllerOf(pod); {
+		case pod.DeletionTimestamp != nil:
+		case owner != nil && owner.Kind == "Job": // not final, since one that starts during a copy may soon end
+			return fmt.Errorf("stopping pod %s could fail Job %s for good: let it finish, or suspend it",
+				pod.Name, owner.Name)
+		case owner == nil:
 			return finalf("nothing would make pod %s again once it is stopped: delete it, and make it again afterwards",
 				pod.Name)
 		}
@@ -149,7 +156,7 @@ func (r *run) stopPods(ctx context.Context) error {
 	}
 	err := await(ctx, driverPatience, func(ctx context.Context) error {
 		err := list(ctx)
-		if err = cmp.Or(err, r.evict(ctx, writers, true)); err != nil {
+		if err = cmp.Or(err, r.evict(ctx, writers, true), r.checkEarlierBack(ctx, writers)); err != nil {
 			r.doing("waiting, since %v", err)
 		}
 		return err
@@ -179,6 +186,37 @@ func (r *run) stopPods(ctx context.Context) error {
 		return err
 	}
 	return await(ctx, apiPatience, r.checkUnused)
+}
+
+// checkEarlierBack keeps a rerun from stopping a replica while one whose claim is named before, and switched, is down.
+func (r *run) checkEarlierBack(ctx context.Context, stopping []*corev1.Pod) error {
+	earlier := r.Claims[:max(slices.IndexFunc(r.Claims, r.has), 0)]
+	if len(earlier) == 0 || !slices.ContainsFunc(stopping, isReady) {
+		return nil
+	}
+	all, err := r.API.Pods(earlier[0].Namespace).List(ctx, metav1.ListOptions{})
+	if err != nil {
+		return err
+	}
+	for _, name := range earlier {
+		other := record{Entries: []*entry{{Claim: name}}}
+		pods := other.among(all.Items, func(pod *corev1.Pod) bool { return !schedule.Finished(pod) })
+		if len(pods) == 0 || slices.ContainsFunc(pods, isReady) {
+			continue
+		}
+		var pv *corev1.PersistentVolume
+		claim, err := orNil(r.API.Claims(name.Namespace).Get(ctx, name.Name))
+		if claim != nil && claim.Spec.VolumeName != "" {
+			pv, err = r.pv(ctx, claim.Spec.VolumeName)
+		}
+		if err != nil {
+			return err
+		}
+		if pv != nil && (pvinfo.ID(pv) != "") == (r.Action == Copy) {
+			return fmt.Errorf("pod %s is not ready: mend that, or leave claim %s out", pods[0].Name, name.Name)
+		}
+	}
+	return nil
 }
 
 // stopsBeforeFence is for speed alone. Kubernetes overlooks the end of a pod whose claim is Lost, and detaches its
@@ -229,6 +267,14 @@ func (r *run) checkUnused(ctx context.Context) error {
 		if len(users) > 0 {
 			return fmt.Errorf("on node %s the pod with UID %s still runs, or has the volume mounted", node, users[0])
 		}
+		if node == r.record.Node { // the copier shares that mount
+			continue
+		}
+		for _, e := range r.Entries {
+			if err := r.checkUnstaged(ctx, node, e.Old); err != nil {
+				return err
+			}
+		}
 	}
 	return nil
 }
@@ -256,7 +302,7 @@ func (r *run) freePods(ctx context.Context, e *entry) error {
 	return nil
 }
 
-// finishedInPlace reports whether a pod has done the work of one that was stopped, as a Job's does.
+// finishedInPlace reports whether a pod has done the work of one that was stopped, as a workflow's does.
 func (r *run) finishedInPlace(pod *corev1.Pod) bool {
 	owner := metav1.GetControllerOf(pod)
 	return pod.Status.Phase == corev1.PodSucceeded && r.seen[string(pod.UID)] == nil && owner != nil &&

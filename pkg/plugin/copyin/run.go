@@ -152,6 +152,11 @@ func (r *run) prepare(ctx context.Context, resumes bool) error {
 	if err := await(ctx, driverPatience, r.checkDetached); err != nil {
 		return err
 	}
+	if r.Action == CopyBack {
+		if err := r.awaitEach(ctx, driverPatience, r.checkCopierUnstaged); err != nil {
+			return err
+		}
+	}
 	return r.awaitEach(ctx, apiPatience, r.checkFenced, r.planNew)
 }
 
@@ -166,7 +171,7 @@ func (r *run) copyAndStop(ctx context.Context) error {
 		return err
 	}
 	var c *copier
-	if r.canCopyLive(pods) {
+	if r.Live = r.canCopyLive(pods); r.Live {
 		if c, err = r.startCopier(ctx); err != nil {
 			return err
 		}
@@ -187,8 +192,13 @@ func (r *run) copyAndStop(ctx context.Context) error {
 		}
 		defer c.close()
 	}
-	if err := r.awaitEach(ctx, apiPatience, r.markOverwritten); err != nil {
-		return err
+	if r.Action == CopyBack {
+		if err := c.pass(ctx, nodeapi.CheckPass, "checking that the files fit", nil); err != nil {
+			return err
+		}
+		if err := r.awaitEach(ctx, apiPatience, r.markOverwritten); err != nil {
+			return err
+		}
 	}
 	return c.pass(ctx, nodeapi.LastPass, "copying the rest", nil)
 }
@@ -222,12 +232,20 @@ func (r *run) finish(ctx context.Context) error {
 
 func (r *run) save(ctx context.Context) error { return r.journal.save(ctx, &r.record) }
 
-// rollBack gives the app its volumes back first. With discard it also removes all that the copy has made.
+// rollBack gives the app its volumes back as soon as that is safe. With discard it also removes what the copy has made.
 func (r *run) rollBack(ctx context.Context, discard bool) error {
 	r.doing("giving the claims their volumes back")
 	// Saving proves that no other command has taken over, and committed.
 	if err := await(ctx, driverPatience, r.save); err != nil {
 		return err
+	}
+	if !r.Live { // the app may start on another node than the copier's
+		if err := await(ctx, driverPatience, r.removeCopier); err != nil {
+			return err
+		}
+		if err := r.awaitEach(ctx, driverPatience, r.checkCopierUnstaged); err != nil {
+			return err
+		}
 	}
 	if err := r.awaitEach(ctx, driverPatience, r.unfence, r.letGo); err != nil {
 		return err

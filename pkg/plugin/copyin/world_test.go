@@ -56,12 +56,14 @@ type world struct {
 	content map[string]int // by handle
 	written int
 	// mounts are the app's. They outlast its pod by some answers of the node, as with no grace period.
-	mounts    []string
-	lingering int
-	mayLose   bool   // the user has asked for the old content
-	copyError string // ends each pass
-	protected bool   // evictions are refused
-	evictions int
+	mounts     []string
+	lingering  int
+	mayLose    bool                   // the user has asked for the old content
+	copyError  string                 // ends each pass that writes
+	checkError string                 // ends each that does not
+	staged     func(node string) bool // nil if no node has a volume staged
+	protected  bool                   // evictions are refused
+	evictions  int
 }
 
 type transport func(*http.Request) *http.Response
@@ -460,11 +462,13 @@ func (w *world) Drivers(context.Context) (map[string]*corev1.Pod, error) {
 	return map[string]*corev1.Pod{"node1": driverPod(), "node2": driverPod()}, nil
 }
 
-func (w *world) Run(_ context.Context, _ string, stdin, result any, _ ...string) error {
+func (w *world) Run(_ context.Context, node string, stdin, result any, _ ...string) error {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if users, asked := result.(*[]string); asked {
-		if query, _ := stdin.(nodeapi.UsersQuery); len(query.PVs) > 0 && len(w.mounts) > 0 {
+		if query, _ := stdin.(nodeapi.UsersQuery); len(query.Staged) > 0 && w.staged != nil && w.staged(node) {
+			*users = query.Staged
+		} else if len(query.PVs) > 0 && len(w.mounts) > 0 {
 			*users = []string{"app"}
 		}
 		w.linger()
@@ -482,10 +486,13 @@ func (w *world) Attach(_ context.Context, pod *corev1.Pod, stdin io.Reader, stdo
 			continue
 		}
 		w.mu.Lock()
-		for pair := range slices.Chunk(w.read().mountable(pod), 2) {
-			w.content[pair[1].Spec.CSI.VolumeHandle] = w.content[pair[0].Spec.CSI.VolumeHandle]
+		report := nodeapi.CopyReport{Done: true, Error: w.checkError}
+		if order.Pass != nodeapi.CheckPass {
+			for pair := range slices.Chunk(w.read().mountable(pod), 2) {
+				w.content[pair[1].Spec.CSI.VolumeHandle] = w.content[pair[0].Spec.CSI.VolumeHandle]
+			}
+			report.Error = w.copyError
 		}
-		report := nodeapi.CopyReport{Done: true, Error: w.copyError}
 		w.mu.Unlock()
 		if err := json.NewEncoder(stdout).Encode(report); err != nil {
 			return err

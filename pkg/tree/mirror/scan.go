@@ -125,8 +125,13 @@ func (s *scanner) entry(dirfd int, name string) (descend bool, err error) {
 	return false, s.sendBatch(dirfd)
 }
 
+// DirKeeper is a Sink that makes a directory as its owner, which NFS that squashes root needs.
+type DirKeeper interface {
+	KeepDir(name string, uid, gid uint32) error
+}
+
 func (s *scanner) keep(name string, stat *unix.Stat_t) error {
-	if target, local := s.to.(*Target); local && tree.IsDir(stat) {
+	if target, local := s.to.(DirKeeper); local && tree.IsDir(stat) {
 		return target.KeepDir(name, stat.Uid, stat.Gid)
 	}
 	return s.to.Keep(name, tree.IsDir(stat))

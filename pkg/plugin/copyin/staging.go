@@ -1,0 +1,47 @@
+package copyin
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"fmt"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/localpath-csi/localpath-csi/pkg/api/nodeapi"
+	"github.com/localpath-csi/localpath-csi/pkg/kube/pvinfo"
+)
+
+// unguarded reports whether a PV may be a disk that nothing keeps two nodes from mounting, which would ruin it.
+func unguarded(pv *corev1.PersistentVolume) bool {
+	return pv.Spec.CSI != nil && pvinfo.ID(pv) == "" && !manyNodes(pv) && !pvinfo.Pinned(pv) &&
+		!slices.ContainsFunc(pv.Finalizers, isAttachers)
+}
+
+// checkUnstaged fails while a node has such a disk mounted. That outlasts the last pod's own mount.
+func (r *run) checkUnstaged(ctx context.Context, node string, pv *corev1.PersistentVolume) error {
+	if pv == nil || !unguarded(pv) {
+		return nil
+	}
+	folder := fmt.Sprintf("%s/%x", pv.Spec.CSI.Driver, sha256.Sum256([]byte(pv.Spec.CSI.VolumeHandle)))
+	staged, err := r.users(ctx, node, nodeapi.UsersQuery{Staged: []string{folder}})
+	if err == nil && len(staged) > 0 {
+		return fmt.Errorf("%s has not unmounted PV %s on node %s", pv.Spec.CSI.Driver, pv.Name, node)
+	}
+	return err
+}
+
+// checkCopierUnstaged comes before the app, which may start on any node, gets a volume that the copier had alone.
+func (r *run) checkCopierUnstaged(ctx context.Context, e *entry) error {
+	pv, pvErr := r.oldPV(ctx, e)
+	pods, err := r.pods(ctx, isPlaced)
+	if err = cmp.Or(pvErr, err); err != nil || pv == nil || !r.isFenced(e, pv) ||
+		slices.Contains(nodesOf(podsOf(pods, e.Claim)), r.record.Node) { // the mount is the app's own
+		return err
+	}
+	if r.Action != Copy {
+		pv, err = r.pv(ctx, e.Target)
+	}
+	return cmp.Or(err, r.checkUnstaged(ctx, r.record.Node, pv))
+}
