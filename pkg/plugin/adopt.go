@@ -20,9 +20,10 @@ func (a *app) adoptCommand() *cobra.Command {
 	var copying *copyFlags
 	cmd := &cobra.Command{
 		Use:   "adopt [CLAIM... | pv/NAME... | --all] [--classes] [--copy] [--undo]",
-		Short: "Take over local-path-provisioner's volumes and classes, or copy any other driver's claims",
-		Long: `Turn local-path-provisioner's PVs into the driver's, where they are. Nothing is copied, the claims stay,
-and running pods keep running. It prints its plan first. It can be interrupted anywhere and run again.
+		Short: "Take over from local-path or nfs-subdir-external-provisioner, or copy any other driver's claims",
+		Long: `Turn the PVs of local-path-provisioner or nfs-subdir-external-provisioner into the driver's, where they
+are, shared volumes too. Nothing is copied, the claims stay, and running pods keep running. It prints its plan first.
+It can be interrupted anywhere and run again.
 
 With --copy, give claims of any other driver new volumes with the same files. That copies while their pods run,
 stops those briefly, and keeps the old volumes until --release.
@@ -67,14 +68,15 @@ The exit status is 1 if anything was refused or failed. The rest is still done, 
 		return a.adopt(ctx, &m)
 	})
 	flags := cmd.Flags()
-	flags.BoolVar(&m.All, "all", false, "Every volume of local-path's, in all namespaces unless -n names one")
+	flags.BoolVar(&m.All, "all", false,
+		"Every volume of local-path's and nfs-subdir's, shared ones too, in all namespaces unless -n names one")
 	flags.BoolVar(&m.Classes, "classes", false,
-		"Carry over local-path's paths, and recreate its classes under their own names")
+		"Carry over local-path's paths, and recreate its and nfs-subdir's classes under their own names")
 	flags.BoolVar(&m.Undo, "undo", false, "Hand back what was adopted, or copy back what was copied")
 	flags.Bool("allow-fs-group", false, "")
 	_ = flags.MarkDeprecated("allow-fs-group", "an adoption no longer lets fsGroup change files")
 	flags.StringArrayVar(&m.Provisioners, "provisioner", nil,
-		"local-path's provisioner name, if it is not rancher.io/local-path or the chart's; repeatable")
+		"Only this provisioner's; needed if local-path or nfs-subdir has an unusual name; repeatable")
 	flags.StringVar(&m.ConfigMap, "config",
 		"", "local-path's ConfigMap as NAMESPACE/NAME, if it is not the only local-path-config")
 	flags.StringArrayVar(&m.Bases, "base-path", nil,
