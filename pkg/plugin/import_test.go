@@ -7,8 +7,6 @@ import (
 	"testing"
 
 	"github.com/klauspost/compress/zstd"
-
-	"github.com/localpath-csi/localpath-csi/pkg/archive"
 )
 
 func TestAnArchiveThatNoDiskCouldTakeIsRefusedUnread(t *testing.T) {
@@ -34,5 +32,11 @@ func TestOnlyAnExportThatKeepsItsSizeMayExceedIt(t *testing.T) {
 		if limit := claimLimit(mebibyte, exported, false); (limit.Refusal != nil) != limited {
 			t.Errorf("exported with %d bytes, it gets %+v", exported, limit)
 		}
+	}
+}
+
+func TestAPipeWithNoSizeIsNotHeldToTheDefaultOne(t *testing.T) {
+	if limit := claimLimit(0, 0, false); limit.Refusal != nil {
+		t.Errorf("it gets %+v", limit)
 	}
 }

@@ -92,7 +92,7 @@ func TestASharedVolumeServesEveryNodeAndOutlivesItsMaker(t *testing.T) {
 	s.WaitEvent("busy", "SnapshotFailed", "a pause cannot span nodes")
 	kubectl(s, "delete", "--namespace", s.Namespace, "volumesnapshot", "busy", "--wait=false")
 	backup := points(s, "backup", "site")[0]
-	localpath(s, "restore", "site", "--at", backup.ShortID(), "--to", "copy", "--node", second.Name, "--yes")
+	localpath(s, "restore", "site", "--at", backup.ShortID(), "--to", "copy", "--node", maker.Name, "--yes")
 
 	s.DeletePod(maker.Name)
 	maker.Kill()
