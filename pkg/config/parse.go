@@ -72,7 +72,8 @@ func (c *Config) checkShares() error {
 		}
 		for _, other := range others {
 			if strings.HasPrefix(share+"/", other+"/") || strings.HasPrefix(other, share+"/") {
-				return fmt.Errorf("sharedFileSystemPath %q overlaps path %q: give each a folder of its own", share, other)
+				return fmt.Errorf("sharedFileSystemPath %q overlaps path %q: give each a folder of its own",
+					share, other)
 			}
 		}
 	}

@@ -198,7 +198,8 @@ func TestEachVolumeHasOneLivingKeeper(t *testing.T) {
 	wantKeeper := func(keeper, other *node) {
 		t.Helper()
 		testenv.Eventually(t, func() error {
-			if kept := keeper.List(); len(kept) != 1 || kept[0].UsedInodes != 2 || other != nil && len(other.List()) > 0 {
+			kept := keeper.List()
+			if len(kept) != 1 || kept[0].UsedInodes != 2 || other != nil && len(other.List()) > 0 {
 				return fmt.Errorf("%s keeps %+v", keeper.name, kept)
 			}
 			return nil

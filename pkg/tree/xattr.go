@@ -18,8 +18,8 @@ type Xattr struct{ Name, Value string }
 // IsPortable reports whether a copy keeps an xattr. It leaves out the SELinux label, which belongs to the node and
 // the pod, the second forms of an ACL that XFS and NFS have, and btrfs's settings.
 func IsPortable(xattr string) bool {
-	return xattr != labelXattr && !strings.HasPrefix(xattr, "trusted.SGI_ACL_") && !strings.HasPrefix(xattr, "btrfs.") &&
-		xattr != "system.nfs4_dacl" && xattr != "system.nfs4_sacl"
+	return xattr != labelXattr && !strings.HasPrefix(xattr, "trusted.SGI_ACL_") &&
+		!strings.HasPrefix(xattr, "btrfs.") && xattr != "system.nfs4_dacl" && xattr != "system.nfs4_sacl"
 }
 
 // Inode is an open file of any type.

@@ -2,7 +2,7 @@
 # A row with no classes is for all. One with a skip gives the reason; any other names a lab:
 #
 #   native       two ordinary nodes
-#   shared       the same, for the shared class
+#   sharing      the same, for the shared class
 #   guest        two nodes in QEMU
 #   disruptive   one ordinary node, whose kubelet the suite may stop; one case at a time
 full:
@@ -36,7 +36,7 @@ full:
   - match: \[Disruptive\]
     lab: disruptive
   - classes: [shared]
-    lab: shared
+    lab: sharing
   # These link to the node's /bin, which is this machine's. A guest cannot change it.
   - match: is outside the volume
     lab: guest

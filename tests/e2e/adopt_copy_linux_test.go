@@ -35,8 +35,9 @@ func counting(pod *corev1.Pod) {
 }
 
 // wantCounted checks that no line is lost, and that the pod has been stopped so often.
-func wantCounted(t *testing.T, s *harness.Scenario, pod string, stops int) {
+func wantCounted(t *testing.T, s *harness.Scenario, stops int) {
 	t.Helper()
+	const pod = "db-0"
 	s.WaitRunning(pod)
 	log := s.Exec(pod, "cat /data/log")
 	for i, line := range strings.Split(log, "\n") {
@@ -108,7 +109,7 @@ func copyThereAndBack(t *testing.T, s *harness.Scenario, d otherDriver) {
 	equal(t, "the PVs after a dry run", len(s.PVs()), 2)
 
 	t.Logf("the app was down for %vs", adoptCopy(t, s, "data", "files")[0].DowntimeSeconds)
-	wantCounted(t, s, "db-0", 1)
+	wantCounted(t, s, 1)
 	copied := s.WaitVolume("files")
 	equal(t, "the claim", s.Claim("files").UID, files.UID)
 	equal(t, "the node of the other claim", s.WaitVolume("data").Node.Name, copied.Node.Name)
@@ -127,7 +128,7 @@ func copyThereAndBack(t *testing.T, s *harness.Scenario, d otherDriver) {
 
 	s.Exec("db-0", "echo later >/files/later; rm /files/fifo")
 	t.Logf("the undo took the app down for %vs", adoptCopy(t, s, "data", "files", "--undo")[0].DowntimeSeconds)
-	wantCounted(t, s, "db-0", 2)
+	wantCounted(t, s, 2)
 	equal(t, "the volume", s.WaitBound("files").Spec.CSI.VolumeHandle, old.Spec.CSI.VolumeHandle)
 	equal(t, "what was written since", s.Exec("db-0", "cat /files/later; [ ! -e /files/fifo ]"), "later")
 	wantNoCopyLeft(s, data)
@@ -165,7 +166,7 @@ func copyKilled(t *testing.T, s *harness.Scenario, d otherDriver) {
 
 	_, err = s.Plugin(args...)
 	s.Must(err)
-	wantCounted(t, s, "db-0", 1)
+	wantCounted(t, s, 1)
 	s.WaitVolume("data")
 	wantNoCopyLeft(s, claim)
 
@@ -173,7 +174,7 @@ func copyKilled(t *testing.T, s *harness.Scenario, d otherDriver) {
 	if _, err := os.Stat(d.dir(old)); !os.IsNotExist(err) {
 		t.Fatalf("its driver has not erased the old volume: %v", err)
 	}
-	wantCounted(t, s, "db-0", 1)
+	wantCounted(t, s, 1)
 }
 
 func copyWithNoPod(t *testing.T, s *harness.Scenario, d otherDriver) {

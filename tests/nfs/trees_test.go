@@ -70,19 +70,19 @@ func (s share) copy(from, to string) *mirror.Copy {
 	return mirror.NewCopy(s.place(from), s.place(to), mirror.Options{Reflink: true})
 }
 
-func (s share) wantExact(c *mirror.Copy, mode mirror.Mode) {
+func (s share) wantExact(c *mirror.Copy) {
 	s.Helper()
-	if !treetest.MustPass(s, c, mode).Exact {
+	if !treetest.MustPass(s, c, mirror.Idle).Exact {
 		s.Fatal("the pass is not exact")
 	}
 }
 
 func copyOutAndIn(s share) {
 	want, out, in := treetest.Inventory(s, s.disk), s.local(), s.folder(s.T)
-	s.wantExact(s.copy(s.mount, out), mirror.Idle)
+	s.wantExact(s.copy(s.mount, out))
 	s.wantHolds(s.disk, want)
 	s.wantHolds(out, want)
-	s.wantExact(s.copy(out, in.mount), mirror.Idle)
+	s.wantExact(s.copy(out, in.mount))
 	s.wantHolds(in.disk, want)
 }
 
@@ -100,7 +100,7 @@ func laterPasses(s share) {
 			os.Remove(s.other+"/sticky/alice"), os.Mkdir(s.other+"/sticky/alice", 0o500))
 		return nil
 	}), os.RemoveAll(s.disk+"/closed/closed"), os.Chown(s.disk+"/read-only/file", alice, bob))
-	s.wantExact(c, mirror.Idle)
+	s.wantExact(c)
 	s.wantHolds(to.disk, treetest.Inventory(s, s.disk))
 }
 
@@ -218,6 +218,6 @@ func keepACL(s share) {
 	testenv.Write(s, from.disk+"/file", "data")
 	s.must(os.Chown(from.disk+"/file", alice, alice),
 		unix.Setxattr(from.disk+"/file", "system.posix_acl_access", []byte(acl), 0))
-	s.wantExact(s.copy(from.mount, to.mount), mirror.Idle)
+	s.wantExact(s.copy(from.mount, to.mount))
 	s.wantHolds(to.disk, treetest.Inventory(s, from.disk))
 }

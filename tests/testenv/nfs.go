@@ -60,6 +60,7 @@ func ExportNFS(t testing.TB, folder, options string) *NFS {
 	Must(t, os.Chmod(folder, 0o777))
 	n := &NFS{Folder: folder, t: t, server: newMachine(t, unix.CLONE_NEWNS)}
 	n.server.do(func() error { return furnishServer(folder) })
+	//nolint:misspell // the program's name
 	n.server.run(programs+"/usr/sbin/exportfs", "-i", "-o", "rw,fsid=0,no_subtree_check,"+options, "*:/srv")
 	n.server.serve("/run/rpcbind.sock", programs+"/sbin/rpcbind", "-f")
 	// As Debian runs it: the server ignores the further groups that a client names.

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"regexp"
+	"strings"
 	"testing"
 	"time"
 
@@ -145,12 +146,12 @@ func TestSharedClaims(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		got := ""
+		var got strings.Builder
 		for _, f := range report.Findings {
-			got += fmt.Sprintf("%s %s %s %s %s\n", f.Reason, f.Cause, f.Details, f.Remedy, f.Command)
+			fmt.Fprintf(&got, "%s %s %s %s %s\n", f.Reason, f.Cause, f.Details, f.Remedy, f.Command)
 		}
-		if !regexp.MustCompile(`^` + c.want + `\n?$`).MatchString(got) {
-			t.Errorf("%s: got %q, want %q", name, got, c.want)
+		if !regexp.MustCompile(`^` + c.want + `\n?$`).MatchString(got.String()) {
+			t.Errorf("%s: got %q, want %q", name, &got, c.want)
 		}
 	}
 }
