@@ -30,6 +30,9 @@ full:
     match: \[Disruptive\]
     skip: Stops the kubelet over ssh, which guest nodes do not serve
   - classes: [shared]
+    match: capacity provides storage capacity information
+    skip: The class is Immediate, for which csi-provisioner publishes no capacity and the scheduler reads none
+  - classes: [shared]
     match: is outside the volume
     skip: Runs only in guests, which do not have the share
 
