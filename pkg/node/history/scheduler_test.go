@@ -13,6 +13,8 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 	"github.com/localpath-csi/localpath-csi/tests/testenv"
 )
@@ -92,10 +94,11 @@ func TestAMistakeRaisesOneEvent(t *testing.T) {
 	f.add("data", settings{"backup": "daily"})
 	stop := f.start()
 	testenv.Eventually(t, func() error {
-		if f.requests.Load() < 3 { // the claim, its PV and the event
+		events, err := f.api.Client.Events("shop").List(t.Context(), metav1.ListOptions{})
+		if err == nil && len(events.Items) == 0 {
 			return errors.New("no event yet")
 		}
-		return nil
+		return err
 	})
 	stop()
 	if _, again := f.poll(time.Now().Add(time.Minute)); len(again) > 0 ||
