@@ -96,3 +96,10 @@ func relativeName(pod, other *corev1.Pod) string {
 }
 
 func orZero[T any](pointer *T) T { return *cmp.Or(pointer, new(T)) }
+
+// PodReady reports whether a pod serves and is not being deleted.
+func PodReady(pod *corev1.Pod) bool {
+	return pod.DeletionTimestamp == nil && slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
+		return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue
+	})
+}

@@ -2,7 +2,6 @@ package copyin
 
 import (
 	"fmt"
-	"path"
 	"slices"
 	"strings"
 
@@ -30,11 +29,13 @@ func (p *planner) checkSole(pv *corev1.PersistentVolume) error {
 func (p *planner) overlap(a, b *corev1.PersistentVolume) bool {
 	switch {
 	case a.Spec.NFS != nil && b.Spec.NFS != nil:
-		return strings.EqualFold(a.Spec.NFS.Server, b.Spec.NFS.Server) && nested(a.Spec.NFS.Path, b.Spec.NFS.Path)
+		return strings.EqualFold(a.Spec.NFS.Server, b.Spec.NFS.Server) &&
+			pvinfo.Overlap(a.Spec.NFS.Path, b.Spec.NFS.Path)
 	case nodeFolder(a) != "" && nodeFolder(b) != "":
-		return nested(nodeFolder(a), nodeFolder(b)) && slices.ContainsFunc(p.Objects.Nodes, func(n corev1.Node) bool {
-			return pvinfo.Allows(a, &n) && pvinfo.Allows(b, &n)
-		})
+		return pvinfo.Overlap(nodeFolder(a), nodeFolder(b)) &&
+			slices.ContainsFunc(p.Objects.Nodes, func(n corev1.Node) bool {
+				return pvinfo.Allows(a, &n) && pvinfo.Allows(b, &n)
+			})
 	}
 	return sameVolume(a, b)
 }
@@ -47,10 +48,4 @@ func nodeFolder(pv *corev1.PersistentVolume) string {
 		return pv.Spec.Local.Path
 	}
 	return ""
-}
-
-// nested reports whether two folders are the same, or one is in the other.
-func nested(a, b string) bool {
-	slashed := func(folder string) string { return strings.TrimSuffix(path.Join("/", folder), "/") + "/" }
-	return strings.HasPrefix(slashed(a), slashed(b)) || strings.HasPrefix(slashed(b), slashed(a))
 }

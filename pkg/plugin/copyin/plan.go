@@ -355,7 +355,7 @@ func (p *planner) checkBudgets(pods []*corev1.Pod) error {
 		}
 		var covered int32
 		for _, pod := range pods {
-			if isReady(pod) && selector.Matches(labels.Set(pod.Labels)) {
+			if schedule.PodReady(pod) && selector.Matches(labels.Set(pod.Labels)) {
 				covered++
 			}
 		}

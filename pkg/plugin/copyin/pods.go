@@ -42,12 +42,6 @@ func nodesOf(pods []*corev1.Pod) (nodes []string) {
 
 func isPlaced(pod *corev1.Pod) bool { return pod.Spec.NodeName != "" && !schedule.Finished(pod) }
 
-func isReady(pod *corev1.Pod) bool {
-	return pod.DeletionTimestamp == nil && slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
-		return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue
-	})
-}
-
 // among gives the pods that have one of the claims.
 func (r *record) among(all []corev1.Pod, keep func(*corev1.Pod) bool) (pods []*corev1.Pod) {
 	for i := range all {
@@ -169,7 +163,7 @@ func (r *run) stopPods(ctx context.Context) error {
 	if err := await(ctx, apiPatience, r.save); err != nil {
 		return err
 	}
-	r.wasReady, r.stoppedAt = slices.ContainsFunc(writers, isReady), time.Now()
+	r.wasReady, r.stoppedAt = slices.ContainsFunc(writers, schedule.PodReady), time.Now()
 	if r.stopsBeforeFence(writers) {
 		if err := r.evictAndWait(ctx, writers); err != nil {
 			return err
@@ -191,7 +185,7 @@ func (r *run) stopPods(ctx context.Context) error {
 // checkEarlierBack keeps a rerun from stopping a replica while one whose claim is named before, and switched, is down.
 func (r *run) checkEarlierBack(ctx context.Context, stopping []*corev1.Pod) error {
 	earlier := r.Claims[:max(slices.IndexFunc(r.Claims, r.has), 0)]
-	if len(earlier) == 0 || !slices.ContainsFunc(stopping, isReady) {
+	if len(earlier) == 0 || !slices.ContainsFunc(stopping, schedule.PodReady) {
 		return nil
 	}
 	all, err := r.API.Pods(earlier[0].Namespace).List(ctx, metav1.ListOptions{})
@@ -201,7 +195,7 @@ func (r *run) checkEarlierBack(ctx context.Context, stopping []*corev1.Pod) erro
 	for _, name := range earlier {
 		other := record{Entries: []*entry{{Claim: name}}}
 		pods := other.among(all.Items, func(pod *corev1.Pod) bool { return !schedule.Finished(pod) })
-		if len(pods) == 0 || slices.ContainsFunc(pods, isReady) {
+		if len(pods) == 0 || slices.ContainsFunc(pods, schedule.PodReady) {
 			continue
 		}
 		var pv *corev1.PersistentVolume
@@ -326,7 +320,9 @@ func (r *run) awaitApp(ctx context.Context, step *Step) error {
 		case err != nil:
 			return err
 		case len(pods) == 0 && !r.wasReady,
-			slices.ContainsFunc(pods, func(pod *corev1.Pod) bool { return isReady(pod) || schedule.Finished(pod) }):
+			slices.ContainsFunc(pods, func(pod *corev1.Pod) bool {
+				return schedule.PodReady(pod) || schedule.Finished(pod)
+			}):
 			return nil
 		case len(pods) == 0:
 			return errors.New("no pod has taken the place of those that were stopped")

@@ -14,6 +14,7 @@ import (
 	"github.com/localpath-csi/localpath-csi/pkg/api/nodeapi"
 	"github.com/localpath-csi/localpath-csi/pkg/kube/placement"
 	"github.com/localpath-csi/localpath-csi/pkg/kube/pvinfo"
+	"github.com/localpath-csi/localpath-csi/pkg/kube/schedule"
 	"github.com/localpath-csi/localpath-csi/pkg/plugin/inventory"
 	"github.com/localpath-csi/localpath-csi/pkg/plugin/nodeexec"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
@@ -123,7 +124,7 @@ func unreadyReplica(set *appsv1.StatefulSet, pods []corev1.Pod, left []*placemen
 			return step.State == placement.Planned && uses(step, pod)
 		})
 		switch {
-		case ready(pod):
+		case schedule.PodReady(pod):
 			stops = stops || turn == 0
 		case turn < 0:
 			what = fmt.Sprintf("pod %s/%s to be Ready", pod.Namespace, pod.Name)
@@ -143,11 +144,5 @@ func uses(step *placement.Step, pod *corev1.Pod) bool {
 		return v.PersistentVolumeClaim != nil && slices.ContainsFunc(step.Volumes, func(moving placement.Volume) bool {
 			return moving.Claim == volume.Claim{Namespace: pod.Namespace, Name: v.PersistentVolumeClaim.ClaimName}
 		})
-	})
-}
-
-func ready(pod *corev1.Pod) bool {
-	return pod.DeletionTimestamp == nil && slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
-		return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue
 	})
 }
