@@ -22,6 +22,7 @@ const (
 	racingCallers  = 4
 	callsPerCaller = 8
 	roundsPerNode  = 4
+	callsShown     = 60
 	hardName       = "hard"
 )
 
@@ -70,13 +71,20 @@ func TestConcurrentRepeatedAndReorderedCallsAgreeWithAModel(t *testing.T) {
 }
 
 func (h *history) check() {
-	if porcupine.CheckOperations(sequentialEngine, h.calls) {
+	result, info := porcupine.CheckOperationsVerbose(sequentialEngine, h.calls, 0)
+	if result == porcupine.Ok {
 		return
 	}
-	for _, op := range h.calls {
-		h.t.Logf("%d to %d: %+v gave %+v", op.Call, op.Return, op.Input, op.Output)
+	explained := slices.MaxFunc(info.PartialLinearizations()[0], func(a, b []int) int { return len(a) - len(b) })
+	stuck := 0 // the calls are in the order of their answers
+	for slices.Contains(explained, stuck) {
+		stuck++
 	}
-	h.t.Fatal("no order of these calls explains their answers")
+	for _, op := range h.calls[max(stuck-callsShown, 0) : stuck+1] {
+		a := as[answer](op.Output)
+		h.t.Logf("%d to %d: %+v gave %+v: %v", op.Call, op.Return, op.Input, a, a.err)
+	}
+	h.t.Fatal("no order of the calls explains the last of these answers")
 }
 
 func (h *history) race(random *rand.Rand) []call {

@@ -164,6 +164,22 @@ func TestSnapshotsAndVolumesNeverPassForEachOther(t *testing.T) {
 	n.wantIntact(other)
 }
 
+func TestARestoreKnowsItsSnapshotOnAnotherDiskButNoOtherOfThatName(t *testing.T) {
+	n := startNode(t)
+	first := n.snapshotOf(n.create("one"), "nightly")
+	restored, err := n.tryCopy("restored", first, 0)
+	testenv.Must(t, errors.Join(err, n.DeleteSnapshot(first.ID)))
+	followed := Volume{Volume: new(*first.Volume)}
+	for _, disk := range []volume.DiskID{volume.NewDiskID(), first.ID.Disk()} { // away, and back again
+		followed.ID = volume.FollowingID(disk, followed.ID)
+		if again, err := n.tryCopy("restored", followed, 0); err != nil || again.ID != restored.ID {
+			t.Errorf("a retry from %s gave %+v, %v", followed.ID, again.Volume, err)
+		}
+	}
+	_, err = n.tryCopy("restored", n.snapshotOf(n.create("other"), "nightly"), 0)
+	wantError(t, err, volume.ErrExists, "other content")
+}
+
 func TestContentThatDoesNotFitAHardSizeIsRefused(t *testing.T) {
 	testenv.NeedRoot(t)
 	n := startNode(t)

@@ -121,7 +121,7 @@ func (e *Engine) KeepSnapshot(
 // snapshotLike is the record for a copy of a snapshot. A stream carries the files of an image with a filesystem.
 func snapshotLike(s *pool.Store, like, source *volume.Volume) *volume.Volume {
 	v := catalog.WithState(&volume.Volume{
-		ID: volume.NewID(s.Disk.ID(), like.Name), Name: like.Name, Size: like.Size, Requested: like.Requested,
+		ID: volume.FollowingID(s.Disk.ID(), like.ID), Name: like.Name, Size: like.Size, Requested: like.Requested,
 		Claim: like.Claim, Backend: s.Node.Backends.Plain(), Snapshot: true, Filled: true, Source: source.ID,
 		Used: like.Used,
 	}, volume.Creating)

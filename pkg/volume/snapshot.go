@@ -69,8 +69,20 @@ func parseMaxPause(text string) (time.Duration, error) {
 	return limit, nil
 }
 
-// SameSnapshot reports whether two ids are of one snapshot, which gets a new one when it follows its volume.
-func SameSnapshot(a, b ID) bool { return a.Valid() && b.Valid() && a.Key() == b.Key() }
+// FollowingID makes a fresh id for a snapshot that follows its volume to a disk. It keeps half of the nonce, which
+// tells the snapshot from another that has had its name. The snapshot's id must be valid.
+func FollowingID(disk DiskID, snapshot ID) ID {
+	return ID(string(disk) + "-" + snapshot.lineage() + randomHex(nonceDigits-lineageDigits) + "-" + snapshot.Key())
+}
+
+// SameSnapshot reports whether two ids are of one snapshot, wherever it has followed its volume.
+func SameSnapshot(a, b ID) bool {
+	return a.Valid() && b.Valid() && a.Key() == b.Key() && a.lineage() == b.lineage()
+}
+
+const lineageDigits = nonceDigits / 2
+
+func (id ID) lineage() string { return string(id[diskIDDigits+1:][:lineageDigits]) }
 
 // EventSnapshotsLeft is the reason of an event on a claim whose snapshots have not followed it to its new node.
 const EventSnapshotsLeft = "SnapshotsLeftBehind"
