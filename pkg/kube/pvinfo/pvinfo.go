@@ -142,12 +142,12 @@ func PinnedTo(pv *corev1.PersistentVolume) string {
 }
 
 // Overlap reports whether two paths are one, or either holds the other. An empty path overlaps none.
-func Overlap(a, b string) bool {
-	if a == "" || b == "" {
-		return false
-	}
-	a, b = strings.TrimSuffix(path.Join("/", a), "/")+"/", strings.TrimSuffix(path.Join("/", b), "/")+"/"
-	return strings.HasPrefix(a, b) || strings.HasPrefix(b, a)
+func Overlap(a, b string) bool { return Within(a, b) || Within(b, a) }
+
+// Within reports whether a path is a directory or lies in it. An empty path lies in none, and holds none.
+func Within(p, directory string) bool {
+	return p != "" && directory != "" &&
+		strings.HasPrefix(path.Join("/", p)+"/", strings.TrimSuffix(path.Join("/", directory), "/")+"/")
 }
 
 // MayBeOn reports whether a PV's data can be on a node. It also knows the ways in which local-path has named nodes.

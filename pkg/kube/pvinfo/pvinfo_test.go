@@ -81,6 +81,17 @@ func TestPathsOverlapByWholeNames(t *testing.T) {
 	}
 }
 
+func TestAPathIsWithinItselfAndWhatIsAboveIt(t *testing.T) {
+	for paths, want := range map[[2]string]bool{
+		{"/a", "/a/"}: true, {"/a/b", "/a"}: true, {"/a", "/"}: true, {"/", "/"}: true, {"a/b", "/a"}: true,
+		{"/a", "/a/b"}: false, {"/ab", "/a"}: false, {"/a/../b", "/a"}: false, {"/a", ""}: false, {"", "/"}: false,
+	} {
+		if pvinfo.Within(paths[0], paths[1]) != want {
+			t.Errorf("%q: want %v", paths, want)
+		}
+	}
+}
+
 func TestThePVsNodeIsFoundByNameOrByAnyLabel(t *testing.T) {
 	index := pvinfo.NewIndex([]corev1.Node{
 		{ObjectMeta: metav1.ObjectMeta{Name: "unlabelled"}},

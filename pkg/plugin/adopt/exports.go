@@ -11,6 +11,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/localpath-csi/localpath-csi/pkg/api/nodeapi"
+	"github.com/localpath-csi/localpath-csi/pkg/kube/pvinfo"
 	"github.com/localpath-csi/localpath-csi/pkg/plugin/inventory"
 )
 
@@ -23,13 +24,14 @@ func sameHost(a, b string) bool {
 func pathsOf(exports []nodeapi.Export, folder remote) (paths []string) {
 	for i, e := range exports {
 		top := path.Join("/", e.Remote)
-		if !sameHost(e.Server, folder.server) && !sameHost(e.Address, folder.server) || !within(folder.path, top) {
+		if !sameHost(e.Server, folder.server) && !sameHost(e.Address, folder.server) ||
+			!pvinfo.Within(folder.path, top) {
 			continue
 		}
 		at := path.Join(e.Path, strings.TrimPrefix(folder.path, top))
 		covered := false // by a mount that is deeper, or later
 		for j, other := range exports {
-			covered = covered || within(at, other.Path) &&
+			covered = covered || pvinfo.Within(at, other.Path) &&
 				(len(other.Path) > len(e.Path) || other.Path == e.Path && j > i)
 		}
 		if !covered {

@@ -73,7 +73,7 @@ func (s *clusterState) servesNFS(provisioner string) bool {
 // rootOf is the folder in which nfs-subdir made a PV's directory. If there is no telling, it is the one just above.
 func (s *clusterState) rootOf(pv *corev1.PersistentVolume) (root remote, known bool) {
 	directory, root := remoteOf(pv.Spec.NFS), s.nfsRoots[pv.Annotations[provisionedByAnnotation]]
-	if root.server == directory.server && within(directory.path, root.path) {
+	if root.server == directory.server && pvinfo.Within(directory.path, root.path) {
 		return root, true
 	}
 	claim := pvinfo.Claim(pv)

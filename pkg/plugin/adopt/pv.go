@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"path"
 	"slices"
-	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
@@ -155,11 +154,6 @@ func pinned(key, value string) *corev1.VolumeNodeAffinity {
 			{Key: key, Operator: corev1.NodeSelectorOpIn, Values: []string{value}},
 		},
 	}}}}
-}
-
-// within reports whether a clean path is a directory or lies in it.
-func within(p, directory string) bool {
-	return strings.HasPrefix(p+"/", strings.TrimSuffix(directory, "/")+"/")
 }
 
 // location is where a PV has its files, as the admission policy writes it.

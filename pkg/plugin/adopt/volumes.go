@@ -172,7 +172,7 @@ func checkAdoptable(s *clusterState, v *Volume, node *corev1.Node, directories [
 // checkOverlap takes no node for a shared volume.
 func checkOverlap(v *Volume, node string, directories []pvDirectory) error {
 	for _, other := range directories {
-		directory := path.Clean(v.Path)
+		directory := v.Path
 		if other.onServer && v.old.Spec.NFS != nil {
 			directory = remoteOf(v.old.Spec.NFS).path
 		} else if other.onServer {
@@ -181,7 +181,7 @@ func checkOverlap(v *Volume, node string, directories []pvDirectory) error {
 		if other.pv == v.PV || node != "" && other.node != "" && other.node != node {
 			continue
 		}
-		if within(other.path, directory) || other.owned && within(directory, other.path) {
+		if pvinfo.Within(other.path, directory) || other.owned && pvinfo.Within(directory, other.path) {
 			return fmt.Errorf("PV %s names %s too, and deleting one would erase the other's files: "+
 				"set the one that you do not need to Retain, and only then delete it", other.pv, other.path)
 		}
