@@ -154,6 +154,38 @@ func TestAClaimWaitsForWhatALostClusterHasLeft(t *testing.T) {
 	wantError(t, n.Delete(v.ID), volume.ErrRefused, "still mounted")
 }
 
+func TestALostClustersSnapshotsAndTrashCanBeTakenOver(t *testing.T) {
+	lost := newCluster(t)
+	next := lost.beside()
+	old, n := lost.oneEach(next)
+	archived := settings{"archiveOnDelete": "true"}
+	earlier, unrelated := old.create("data.1", archived), old.create("site.1", archived)
+	testenv.Must(t, errors.Join(old.Delete(earlier.ID), old.Delete(unrelated.ID)))
+	v := old.create("data.2", nil)
+	snapshot, err := old.CreateSnapshot(t.Context(), "monday", v.ID, volume.SnapshotClass{})
+	testenv.Must(t, err)
+	n.waitRuns(lost)
+	wantError(t, n.SetClaim(v.ID, v.Claim), volume.ErrRefused, "still runs")
+	wantError(t, n.SetClaim(snapshot.ID, v.Claim), volume.ErrRefused, "still runs")
+	if found := n.Inventories()[0]; len(found.Trash)+len(found.Snapshots)+len(found.LeftSnapshots) != 0 {
+		t.Fatalf("of a cluster that runs, it sees %+v", found)
+	}
+	old.stop()
+	n.waitLiving(lost)
+
+	if left := n.Inventories()[0].LeftSnapshots; len(left) != 1 || left[0].ID != snapshot.ID {
+		t.Fatalf("%+v are left", left)
+	}
+	testenv.Must(t, errors.Join(n.SetClaim(v.ID, v.Claim), n.SetClaim(snapshot.ID, v.Claim)))
+	if trash := n.Inventories()[0].Trash; len(trash) != 1 || trash[0].ID != earlier.ID {
+		t.Fatalf("the trash has %+v", trash)
+	}
+	restored, err := n.Restore(t.Context(), earlier.ID)
+	testenv.Must(t, errors.Join(err, n.DeleteSnapshot(snapshot.ID)))
+	testenv.WantFile(t, n.file(restored), "data.1")
+	wantError(t, n.Purge(unrelated.ID), volume.ErrRefused, "another cluster's")
+}
+
 func TestTheTrashGivesAVolumeBack(t *testing.T) {
 	a, b := newCluster(t).pair()
 	class := settings{"pathPattern": byClaim["pathPattern"], "archiveOnDelete": "true"}

@@ -113,6 +113,9 @@ func TestCallsEndWhileTheServerHangs(t *testing.T) {
 	a.hang.Lock()
 	_, err := a.tryPublish(engine.PublishRequest{ID: v.ID})
 	unmounted, disks := errors.Join(a.Unpublish(v.ID, target), a.Unpublish(v.ID, a.root+"/target2")), a.Disks()
+	if !a.Hangs() {
+		t.Error("it does not say that a share hangs")
+	}
 	a.hang.Unlock()
 	wantError(t, err, volume.ErrOffline, "does not answer")
 	wantError(t, disks[0].Offline, volume.ErrOffline, "does not answer")

@@ -59,6 +59,8 @@ type Engine interface {
 type Service struct {
 	Engine  Engine
 	Watches Watches
+	// ShareHangs reports whether the server of some share does not answer.
+	ShareHangs func() bool
 
 	client                    *kube.Client
 	node, namespace, hostRoot string
@@ -74,12 +76,13 @@ type Service struct {
 
 // New makes the Service of a node. namespace has the Secret.
 func New(client *kube.Client, node, namespace, hostRoot string) *Service {
-	return &Service{
-		client: client, node: node, namespace: namespace, hostRoot: hostRoot,
-		runs:  map[volume.Keeping]slots{volume.Backups: make(slots, runSlots), volume.Snapshots: make(slots, runSlots)},
-		reads: make(slots, readSlots), listing: make(slots, listSlots),
+	s := &Service{
+		client: client, node: node, namespace: namespace, hostRoot: hostRoot, ShareHangs: func() bool { return false },
 		tracks: map[trackKey]*track{}, chosen: map[types.UID]choice{},
 	}
+	s.runs = map[volume.Keeping]slots{volume.Backups: s.newSlots(runSlots), volume.Snapshots: s.newSlots(runSlots)}
+	s.reads, s.listing = s.newSlots(readSlots), s.newSlots(listSlots)
+	return s
 }
 
 // Progress hears how work goes.

@@ -57,7 +57,7 @@ func (from source) with(ctx context.Context, in slots, use func(backup.Client, b
 func (from source) list(ctx context.Context) (listings []backup.Listing, err error) {
 	in := from.listing
 	if from.worker.Keeping == volume.Snapshots { // they take no key, and must not wait for a server
-		in = make(slots, 1)
+		in = from.newSlots(1)
 	}
 	err = from.with(ctx, in, func(worker backup.Client, repository backup.Repository) (err error) {
 		listings, err = worker.List(ctx, repository)

@@ -8,12 +8,19 @@ import (
 	"github.com/localpath-csi/localpath-csi/pkg/api/nodeapi"
 )
 
-// stallTimeout is how long work keeps its slot without progress. After that it goes on without one, so that a disk or
-// a server that hangs stalls only its own volumes.
-const stallTimeout = 10 * time.Minute
+// Work keeps its slot for stallTimeout without progress, or for hungTimeout while a share hangs. After that it goes on
+// without one, so that a disk or a server that hangs stalls only its own volumes.
+const stallTimeout, hungTimeout = 10 * time.Minute, 5 * time.Second
 
-// slots has an element for each piece of work that is running.
-type slots chan struct{}
+// slots limits how many pieces of work run at once.
+type slots struct {
+	running    chan struct{}
+	shareHangs func() bool
+}
+
+func (s *Service) newSlots(count int) slots {
+	return slots{make(chan struct{}, count), func() bool { return s.ShareHangs() }}
+}
 
 // take tells progress if it has to wait.
 func (s slots) take(ctx context.Context, progress Progress) (*slot, error) {
@@ -22,7 +29,7 @@ func (s slots) take(ctx context.Context, progress Progress) (*slot, error) {
 	}
 	progress(nodeapi.Progress{Stage: nodeapi.Queued})
 	select {
-	case s <- struct{}{}:
+	case s.running <- struct{}{}:
 		return s.taken(), nil
 	case <-ctx.Done():
 		return nil, context.Cause(ctx)
@@ -32,7 +39,7 @@ func (s slots) take(ctx context.Context, progress Progress) (*slot, error) {
 // try gives nil if all are taken.
 func (s slots) try() *slot {
 	select {
-	case s <- struct{}{}:
+	case s.running <- struct{}{}:
 		return s.taken()
 	default:
 		return nil
@@ -40,24 +47,36 @@ func (s slots) try() *slot {
 }
 
 func (s slots) taken() *slot {
-	free := sync.OnceFunc(func() { <-s })
-	return &slot{free, time.AfterFunc(stallTimeout, free)}
+	given := make(chan struct{})
+	taken := &slot{sync.OnceFunc(func() { <-s.running; close(given) }), make(chan struct{}, 1)}
+	go func() {
+		defer taken.give()
+		for quiet := time.Duration(0); quiet < stallTimeout && (quiet == 0 || !s.shareHangs()); {
+			select {
+			case <-given:
+				return
+			case <-taken.progressed:
+				quiet = 0
+			case <-time.After(hungTimeout):
+				quiet += hungTimeout
+			}
+		}
+	}()
+	return taken
 }
 
 type slot struct {
-	free    func()
-	stalled *time.Timer
-}
-
-func (s *slot) give() {
-	s.stalled.Stop()
-	s.free()
+	give       func()
+	progressed chan struct{}
 }
 
 // watch gives a Progress that also keeps the slot.
 func (s *slot) watch(progress Progress) Progress {
 	return func(p nodeapi.Progress) {
-		s.stalled.Reset(stallTimeout)
+		select {
+		case s.progressed <- struct{}{}:
+		default:
+		}
 		progress(p)
 	}
 }

@@ -1,6 +1,7 @@
 package history
 
 import (
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -9,22 +10,31 @@ import (
 )
 
 func TestOnlyWorkThatHasStalledLosesItsSlot(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		all := make(slots, 1)
-		first := all.try()
-		progress := first.watch(ignoreProgress)
-		for range 5 {
-			time.Sleep(stallTimeout / 2)
-			progress(nodeapi.Progress{})
-		}
-		start, stage := time.Now(), ""
-		second, err := all.take(t.Context(), func(p nodeapi.Progress) { stage = p.Stage })
-		if err != nil || time.Since(start) != stallTimeout || stage != nodeapi.Queued {
-			t.Fatalf("got a slot after %v, in stage %q: %v", time.Since(start), stage, err)
-		}
-		if first.give(); all.try() != nil {
-			t.Fatal("work that had lost its slot has freed another's")
-		}
-		second.give()
-	})
+	for name, c := range map[string]struct {
+		shareHangs bool
+		patience   time.Duration
+	}{"on a disk": {false, stallTimeout}, "beside a share that hangs": {true, hungTimeout}} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				var hangs atomic.Bool
+				all := (&Service{ShareHangs: hangs.Load}).newSlots(1)
+				first := all.try()
+				hangs.Store(c.shareHangs)
+				progress := first.watch(ignoreProgress)
+				for range 5 {
+					time.Sleep(c.patience / 2)
+					progress(nodeapi.Progress{})
+				}
+				start, stage := time.Now(), ""
+				second, err := all.take(t.Context(), func(p nodeapi.Progress) { stage = p.Stage })
+				if err != nil || time.Since(start) != c.patience || stage != nodeapi.Queued {
+					t.Fatalf("got a slot after %v, in stage %q: %v", time.Since(start), stage, err)
+				}
+				if first.give(); all.try() != nil {
+					t.Fatal("work that had lost its slot has freed another's")
+				}
+				second.give()
+			})
+		})
+	}
 }
