@@ -134,7 +134,7 @@ func (c *Cluster) kubectl(input string, args ...string) (string, error) {
 }
 
 func (c *Cluster) run(input string, command ...string) (string, error) {
-	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	ctx, cancel := context.WithTimeout(context.Background(), waitLimit())
 	defer cancel()
 	cmd := exec.CommandContext(ctx, command[0], command[1:]...)
 	cmd.Stdin = strings.NewReader(input)

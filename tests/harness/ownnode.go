@@ -24,7 +24,7 @@ type NodeConfig struct {
 	// NoBackOff has the kubelet restart a container within a second, however often it has ended, from Kubernetes 1.32
 	// on.
 	NoBackOff bool
-	// Guest runs it in QEMU, so Kill is a real power cut. It takes minutes to start, and has neither Run nor File.
+	// Guest runs it in QEMU, so Kill is a real power cut. It takes minutes to start, and has no File.
 	Guest bool
 }
 
@@ -61,6 +61,14 @@ func (s *Scenario) NewNode(config NodeConfig) *Node {
 			"featureGates: {KubeletCrashLoopBackOffMax: true}", "crashLoopBackOff: {maxContainerRestartPeriod: 1s}"))
 	}
 	return n
+}
+
+// Borrow lets a subtest disrupt a node that its parent has made.
+func (s *Scenario) Borrow(node *Node) *Node {
+	s.t.Helper()
+	borrowed := s.Node(node.Name)
+	borrowed.own = node.own
+	return borrowed
 }
 
 // File is where this machine keeps a path under the node's /var, /opt or /srv, whether or not the node

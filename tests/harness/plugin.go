@@ -55,7 +55,7 @@ func (c *Cluster) PluginStreams(args ...string) (stdout, stderr string, err erro
 	if _, err := c.PluginPath(); err != nil { // before the clock starts
 		return "", "", err
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	ctx, cancel := context.WithTimeout(context.Background(), waitLimit())
 	defer cancel()
 	cmd, err := c.PluginCommand(ctx, args...)
 	if err != nil {

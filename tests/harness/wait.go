@@ -16,27 +16,32 @@ const (
 
 var slow atomic.Bool
 
-// Slowly gives the waits of a test that runs alone the time that a guest needs.
+// Slowly gives the waits and commands of a test that runs alone the time that a guest needs.
 func (s *Scenario) Slowly(wait func()) {
 	slow.Store(true)
 	defer slow.Store(false)
 	wait()
 }
 
+// waitLimit is how long one wait or command may take.
+func waitLimit() time.Duration {
+	if slow.Load() {
+		return 4 * patience
+	}
+	return patience
+}
+
 // poll calls check until it returns nil. On giving up it reports what check last said.
 func poll(what string, check func() error) error {
-	patience := patience
-	if slow.Load() {
-		patience *= 4
-	}
-	deadline := time.Now().Add(patience)
+	limit := waitLimit()
+	deadline := time.Now().Add(limit)
 	for {
 		err := check()
 		if err == nil {
 			return nil
 		}
 		if time.Now().After(deadline) {
-			return fmt.Errorf("waited %v for %s: %w", patience, what, err)
+			return fmt.Errorf("waited %v for %s: %w", limit, what, err)
 		}
 		time.Sleep(pollInterval)
 	}
