@@ -19,7 +19,8 @@ func TestAUsageReachesOtherNodesThroughNoFile(t *testing.T) {
 		t.Fatalf("an unmeasured volume has %v", got)
 	}
 	folder := filepath.Dir(work.Path(""))
-	for i, size := range []tree.Size{{Bytes: 4096, Inodes: 1}, {Bytes: 9 << 40, Inodes: 7}, {Bytes: 9 << 40, Inodes: 7}} {
+	large := tree.Size{Bytes: 9 << 40, Inodes: 7}
+	for i, size := range []tree.Size{{Bytes: 4096, Inodes: 1}, large, large} {
 		if i > 0 { // as a second keeper leaves it
 			testenv.Must(t, os.Mkdir(filepath.Join(folder, "usage@1@1"), 0o777))
 		}
