@@ -153,6 +153,10 @@ func (l nfsLab) outlastAHang() {
 	soak.Survived(t, "an NFS server that hangs under running pods", 1)
 }
 
+// recalledFiles lists the files whose delegations the server has asked back in vain so far.
+const recalledFiles = `for inode in $(awk '$3 == "BREAKING" {sub(/.*:/, "", $6); print $6}' /proc/locks); do
+	find . -ignore_readdir_race -inum "$inode"; done`
+
 // outlastAClient cuts the power of a node to which the server has delegated all the files that it has read.
 func (l nfsLab) outlastAClient() {
 	t, s := l.t, l.s
@@ -166,8 +170,11 @@ func (l nfsLab) outlastAClient() {
 			if err == nil && (len(list.Items) != 1 || list.Items[0].UsedBytes < total) {
 				err = fmt.Errorf("the volumes are %+v", list.Items)
 			}
-			if total > mebibyte {
-				equal(t, "the delegations that are waited for", l.first.Run("grep BREAKING /proc/locks || true"), "")
+			// A change of a record has to wait for the dead node's lease. A new measure must not.
+			if files := l.onServer(squashed, recalledFiles); strings.Contains(files, "/work/") {
+				t.Fatalf("the measure waits for the delegation of %s", files)
+			} else if files != "" {
+				t.Logf("the server waits for the delegation of %s", files)
 			}
 			return err
 		})
