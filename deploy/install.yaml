@@ -192,7 +192,7 @@ spec:
                 x-kubernetes-list-type: map
               disks:
                 items:
-                  description: DiskStatus is one of the node's disks.
+                  description: DiskStatus is one of the node's disks or shares.
                   properties:
                     id:
                       description: DiskID is the identity that a disk carries.
@@ -339,6 +339,25 @@ spec:
               pod:
                 description: The driver's pod.
                 type: string
+              shares:
+                description: Each sharedFileSystemPath. One that is offline has an
+                  id if the node has had it before.
+                items:
+                  description: DiskStatus is one of the node's disks or shares.
+                  properties:
+                    id:
+                      description: DiskID is the identity that a disk carries.
+                      type: string
+                    path:
+                      type: string
+                    state:
+                      description: online, draining, offline or unfit.
+                      type: string
+                  required:
+                  - path
+                  - state
+                  type: object
+                type: array
               standbys:
                 additionalProperties:
                   description: StandbyReport is what a node says of a standby that

@@ -100,7 +100,7 @@ func (c *cluster) forShares(hostRoot string) shared.Cluster {
 
 func (c *cluster) addJobs(group *server.Group, volumes *route.Volumes) {
 	e := volumes.Engine
-	c.keeper, c.gate = records.NewKeeper(c.lookup, volumes), provision.NewGate(c.client, e, c.Name)
+	c.keeper, c.gate = records.NewKeeper(c.lookup, volumes), provision.NewGate(c.client, e, volumes.Shares, c.Name)
 	c.history.Engine, c.history.Watches, volumes.ClassesWith = volumes, c.gate, c.gate.ClassesWith
 	c.history.ShareHangs = volumes.Shares.Hangs
 	group.Go(c.history.Run)

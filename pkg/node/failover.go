@@ -83,7 +83,8 @@ type guardedEngine struct {
 	cluster *cluster
 }
 
-func (g guardedEngine) Unread() []volume.DiskID { return g.Shares.Unread() }
+func (g guardedEngine) ShareDisks() []engine.Disk { return g.Shares.Disks() }
+func (g guardedEngine) Unread() []volume.DiskID   { return g.Shares.Unread() }
 
 func (g guardedEngine) List() []engine.Volume {
 	if g.cluster.standbys == nil {

@@ -41,7 +41,8 @@ The cluster carries it out, so it goes on if this command ends. Run the same com
 	cmd.Flags().Var((*contentFlag)(&request.From), "from",
 		"For a claim with no whole standby: backup for its last backup, or empty")
 	cmd.Flags().BoolVar(&request.Force, "force", false, "Vouch that a silent node is off, accept a loss above "+
-		"maxDataLoss, and in a switch-over stop pods that nothing would make again")
+		"maxDataLoss or a standby's node without the pod's share, "+
+		"and in a switch-over stop pods that nothing would make again")
 	completeFlag(cmd, "from", cobra.FixedCompletions([]string{"backup", "empty"}, cobra.ShellCompDirectiveNoFileComp))
 	a.addNodeTimeout(cmd)
 	a.addPlanFlags(cmd)

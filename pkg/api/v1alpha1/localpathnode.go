@@ -1,10 +1,12 @@
 package v1alpha1
 
 import (
+	"slices"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/localpath-csi/localpath-csi/pkg/api/nodeapi"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
 
@@ -50,6 +52,8 @@ type LocalPathNodeStatus struct {
 	Disks       []DiskStatus `json:"disks,omitempty"`
 	DisksOnline string       `json:"disksOnline,omitempty"`
 	KeptData    *KeptData    `json:"keptData,omitempty"`
+	// Each sharedFileSystemPath. One that is offline has an id if the node has had it before.
+	Shares []DiskStatus `json:"shares,omitempty"`
 
 	// The standbys that are assigned to the node, by their PV.
 	Standbys map[string]StandbyReport `json:"standbys,omitempty"`
@@ -63,10 +67,15 @@ type LocalPathNodeStatus struct {
 	MoveHeartbeat metav1.MicroTime `json:"moveHeartbeat,omitzero"`
 }
 
+// LacksShare reports whether one of the node's shares is offline.
+func (s *LocalPathNodeStatus) LacksShare() bool {
+	return slices.ContainsFunc(s.Shares, func(share DiskStatus) bool { return share.State == nodeapi.DiskOffline })
+}
+
 // MoveHeartbeatInterval is the longest time between two values of MoveHeartbeat.
 const MoveHeartbeatInterval = 3 * time.Second
 
-// DiskStatus is one of the node's disks.
+// DiskStatus is one of the node's disks or shares.
 type DiskStatus struct {
 	Path string        `json:"path"`
 	ID   volume.DiskID `json:"id,omitempty"`

@@ -148,6 +148,11 @@ func (in *LocalPathNodeStatus) DeepCopyInto(out *LocalPathNodeStatus) {
 		*out = new(KeptData)
 		(*in).DeepCopyInto(*out)
 	}
+	if in.Shares != nil {
+		in, out := &in.Shares, &out.Shares
+		*out = make([]DiskStatus, len(*in))
+		copy(*out, *in)
+	}
 	if in.Standbys != nil {
 		in, out := &in.Standbys, &out.Standbys
 		*out = make(map[string]StandbyReport, len(*in))

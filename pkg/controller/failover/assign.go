@@ -193,7 +193,9 @@ func (r *review) fault(tied []*subject, member *subject) string {
 		return ""
 	}
 	r.barred[token] = cmp.Or(r.wasBarred[token], time.Now())
-	if r.now.whole(member) && time.Since(r.barred[token]) < barredTimeout {
+	// The nodes notice one by one that a share's server has gone, or is back.
+	mayPass := r.now.whole(member) || r.now.survey.ShareObstacle(volumesOf(tied), node) != ""
+	if mayPass && time.Since(r.barred[token]) < barredTimeout {
 		return ""
 	}
 	return why

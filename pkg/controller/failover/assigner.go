@@ -114,7 +114,8 @@ func (a *assigner) digest(now *cluster) (sum uint64, found bool) {
 	}
 	for _, name := range slices.Sorted(maps.Keys(now.nodes)) {
 		node := now.nodes[name]
-		_, _ = fmt.Fprintln(hash, name, now.unfit(name), node.Labels, node.Spec.Unschedulable, len(node.Spec.Taints))
+		_, _ = fmt.Fprintln(hash, name, now.unfit(name), node.Labels, node.Spec.Unschedulable, len(node.Spec.Taints),
+			now.status(name).Shares)
 	}
 	_, _ = fmt.Fprintln(hash, len(a.refusals))
 	return hash.Sum64(), found

@@ -184,6 +184,10 @@ func (r *rescuer) failOver(ctx context.Context, now *cluster, v *subject) (*move
 	}
 	if verdict.switchOver {
 		pvs, err := now.survey.Together(v.pv.Name)
+		if why := now.survey.ShareObstacle(pvs, v.standby.Node); why != "" {
+			r.notFailedOver(ctx, v, placement.StandbyLacksShareError{Node: v.standby.Node, Why: why}.Error())
+			return nil, nil
+		}
 		return &movestore.Spec{From: v.node, To: v.standby.Node, Volumes: pvs}, err
 	}
 	spec, err := now.survey.Failover(placement.FailoverRequest{

@@ -139,7 +139,7 @@ func trimDriver(driver *v1alpha1.LocalPathNode) *v1alpha1.LocalPathNode {
 	status := driver.Status
 	trimmed := &v1alpha1.LocalPathNode{ObjectMeta: trimMeta(driver.ObjectMeta), Status: v1alpha1.LocalPathNodeStatus{
 		Conditions: status.Conditions, Disks: status.Disks, Standbys: status.Standbys, Moves: status.Moves,
-		MoveHeartbeat: status.MoveHeartbeat,
+		MoveHeartbeat: status.MoveHeartbeat, Shares: status.Shares,
 	}}
 	if status.KeptData != nil {
 		trimmed.Status.KeptData = &v1alpha1.KeptData{Unaccepted: status.KeptData.Unaccepted}

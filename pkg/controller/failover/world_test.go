@@ -178,6 +178,7 @@ func (w *world) raise(_ context.Context, e *corev1.Event) error {
 func (w *world) objects(context.Context) (placement.Objects, error) {
 	o := placement.Objects{
 		Nodes: w.nodes.all(), Pods: w.pods.all(), PVCs: w.claims.all(), PVs: w.pvs.all(), Classes: w.classes.all(),
+		Drivers: w.drivers.all(),
 	}
 	for _, m := range w.moves.all() {
 		o.Moves = append(o.Moves, movestore.Summarize(&m))

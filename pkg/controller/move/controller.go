@@ -50,7 +50,7 @@ type Options struct {
 	Pods  func(namespace string) Pods
 	Node  func(ctx context.Context, name string) (*corev1.Node, error)
 	Raise func(context.Context, *corev1.Event) error
-	// Objects reads what a move from a manifest is planned with.
+	// Objects reads what a move from a manifest is planned with, and which shares the pods of any move need.
 	Objects func(context.Context) (placement.Objects, error)
 }
 
@@ -66,9 +66,10 @@ type Controller struct {
 
 // nodeReports is the last that a node has said of its moves.
 type nodeReports struct {
-	byKey     map[string]v1alpha1.MoveReport
-	heartbeat metav1.MicroTime
-	received  time.Time // zero for the first, which may be of any age
+	byKey      map[string]v1alpha1.MoveReport
+	heartbeat  metav1.MicroTime
+	received   time.Time // zero for the first, which may be of any age
+	lacksShare bool
 }
 
 // fresh reports whether the node has spoken lately.
@@ -95,7 +96,9 @@ func (c *Controller) MoveChanged(m *v1alpha1.VolumeMove) {
 
 // NodeChanged takes a node's status.
 func (c *Controller) NodeChanged(node *v1alpha1.LocalPathNode) {
-	now := nodeReports{byKey: node.Status.Moves, heartbeat: node.Status.MoveHeartbeat}
+	now := nodeReports{
+		byKey: node.Status.Moves, heartbeat: node.Status.MoveHeartbeat, lacksShare: node.Status.LacksShare(),
+	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	before, known := c.nodes[node.Name]

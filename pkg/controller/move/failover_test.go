@@ -68,6 +68,8 @@ type bench struct {
 	nodes   store[*corev1.Node]
 	reports map[string]map[string]v1alpha1.MoveReport // by node and PV
 	events  []string
+
+	lacksShare bool // each node says so
 }
 
 func idOn(node, pv string) volume.ID { return volume.ID(strings.Repeat(node, 16) + "-00000000-" + pv) }
@@ -147,7 +149,7 @@ func (b *bench) want(after time.Duration, phase v1alpha1.MovePhase) {
 	b.Helper()
 	for began := time.Now(); time.Since(began) < after && b.move().Status.Phase != v1alpha1.MoveEnded; {
 		for node, reports := range b.reports {
-			said := nodeReports{byKey: map[string]v1alpha1.MoveReport{}, received: time.Now()}
+			said := nodeReports{byKey: map[string]v1alpha1.MoveReport{}, received: time.Now(), lacksShare: b.lacksShare}
 			for pv, report := range reports {
 				said.byKey[b.move().ID()+"/"+pv] = report
 			}

@@ -119,6 +119,9 @@ func (s *step) copy(ctx context.Context) error {
 	if s.stalled {
 		return nil
 	}
+	if err := s.checkShares(ctx); err != nil {
+		return err
+	}
 	if _, err = s.check(ctx); err == nil {
 		s.status.Enter(v1alpha1.MoveFencing)
 	}

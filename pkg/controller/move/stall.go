@@ -6,10 +6,12 @@ import (
 	"slices"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/localpath-csi/localpath-csi/pkg/api/v1alpha1"
+	"github.com/localpath-csi/localpath-csi/pkg/kube/placement"
 	"github.com/localpath-csi/localpath-csi/pkg/kube/pvswap"
 )
 
@@ -133,6 +135,30 @@ func (s *step) check(ctx context.Context) (locks []*pvswap.Replacement, err erro
 		locks = append(locks, lock)
 	}
 	return locks, nil
+}
+
+// checkShares fails the move if the destination has lost a share of the pods since the plan was made.
+func (s *step) checkShares(ctx context.Context) error {
+	if !s.to.lacksShare {
+		return nil
+	}
+	s.planning.Lock()
+	defer s.planning.Unlock()
+	objects, err := s.Objects(ctx)
+	if err != nil {
+		return err
+	}
+	survey := placement.NewSurvey(objects)
+	var pvs []*corev1.PersistentVolume
+	for _, v := range s.status.Volumes {
+		if pv := survey.PV(v.PV); pv != nil {
+			pvs = append(pvs, pv)
+		}
+	}
+	if why := survey.ShareObstacle(pvs, s.move.Spec.To); why != "" {
+		return undof("node %s: %s", s.move.Spec.To, why)
+	}
+	return nil
 }
 
 func (s *step) checkClaim(ctx context.Context, v v1alpha1.MoveVolume) error {

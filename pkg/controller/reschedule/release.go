@@ -1,5 +1,5 @@
 // Package reschedule clears the selected node of a pending claim that cannot be served there, and nominates a node
-// with room for all of a pod's hard claims. It never touches a claim that has a volume.
+// with a pod's shares and room for all of its hard claims. It never touches a claim that has a volume.
 package reschedule
 
 import (

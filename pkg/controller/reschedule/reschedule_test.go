@@ -10,6 +10,8 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/localpath-csi/localpath-csi/pkg/api/nodeapi"
+	"github.com/localpath-csi/localpath-csi/pkg/api/v1alpha1"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 	"github.com/localpath-csi/localpath-csi/tests/kubetest"
 )
@@ -75,4 +77,35 @@ func TestOutageOfAReadyNode(t *testing.T) {
 			t.Errorf("got %q and %v, want %q", got, err, want)
 		}
 	}
+}
+
+func TestAPodWithASoftClaimIsNominatedToANodeWithItsShare(t *testing.T) {
+	share := volume.NewShareID()
+	pv := &corev1.PersistentVolume{}
+	pv.Spec.CSI = &corev1.CSIPersistentVolumeSource{
+		Driver: volume.DriverName, VolumeHandle: string(volume.SharedID(share, "media")),
+	}
+	var nodes []corev1.Node
+	var drivers []v1alpha1.LocalPathNode
+	add := func(name string, shares ...v1alpha1.DiskStatus) {
+		nodes = append(nodes, readyNode(name))
+		drivers = append(drivers, v1alpha1.LocalPathNode{
+			ObjectMeta: metav1.ObjectMeta{Name: name}, Status: v1alpha1.LocalPathNodeStatus{Shares: shares},
+		})
+	}
+	want := func(names string) {
+		t.Helper()
+		candidates := nodesWithRoom(&corev1.Pod{}, map[string]demand{"soft": {class: &storagev1.StorageClass{}}}, nodes, nil)
+		got := nodesWithShares(candidates, []*corev1.PersistentVolume{pv}, nodes, drivers)
+		if strings.Join(got, " ") != names {
+			t.Errorf("got %q, want %q", got, names)
+		}
+	}
+	online, unmounted := v1alpha1.DiskStatus{ID: share, State: nodeapi.DiskOnline},
+		v1alpha1.DiskStatus{State: nodeapi.DiskOffline}
+	add("without", unmounted)
+	add("without-another", online, unmounted)
+	want("without-another")
+	add("with-all", online)
+	want("with-all")
 }

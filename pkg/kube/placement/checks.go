@@ -109,9 +109,6 @@ func (s *planner) pinningClaim(u *consumer, node *corev1.Node) string {
 			if selected := claim.Annotations[pvinfo.SelectedNode]; selected != "" && selected != node.Name {
 				return fmt.Sprintf("its claim %s is being provisioned on %s", name.Name, selected)
 			}
-		case pvinfo.Shared(pv) && s.lacksShare(pv, node.Name) != "" &&
-			(u.now == nil || u.now.Spec.NodeName != node.Name):
-			return s.lacksShare(pv, node.Name)
 		case pvinfo.Allows(pv, node):
 		case pvinfo.ID(pv) != "":
 			return fmt.Sprintf("its claim %s is an ephemeral one of pod %s, and cannot move", name.Name, podOf(claim))
@@ -120,7 +117,7 @@ func (s *planner) pinningClaim(u *consumer, node *corev1.Node) string {
 				volume.DriverName, adoptHint(pv))
 		}
 	}
-	return ""
+	return s.shareObstacle(u, node.Name)
 }
 
 // warnings tells what does not come along.

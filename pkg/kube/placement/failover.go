@@ -26,6 +26,8 @@ type FailoverRequest struct {
 	Fallback v1alpha1.Content
 	// Standbys gives what a node reports of a PV's standby.
 	Standbys func(node, pv string) (v1alpha1.StandbyReport, bool)
+	// WithoutShares lets a standby take over though its node lacks a share of the pods.
+	WithoutShares bool
 	// Preference steers the choice of a destination, where no standby settles that.
 	Preference
 }
@@ -63,6 +65,8 @@ func (v *Survey) Failover(r FailoverRequest) (movestore.Spec, error) {
 		if spec.To, err = v.Choose(pvs, r.Preference); err != nil {
 			return movestore.Spec{}, fmt.Errorf("no node can take it: %w", err)
 		}
+	} else if why := v.ShareObstacle(pvs, spec.To); why != "" && !r.WithoutShares {
+		return movestore.Spec{}, StandbyLacksShareError{spec.To, why}
 	}
 	_, err = spec.Plan()
 	return spec, err
@@ -144,6 +148,13 @@ type NoContentError struct{ Volume Volume }
 
 func (e NoContentError) Error() string {
 	return fmt.Sprintf("%s has no whole standby, and its onNodeLoss is wait", e.Volume)
+}
+
+// StandbyLacksShareError says that a failover would give up the last writes, and still not start the pods.
+type StandbyLacksShareError struct{ Node, Why string }
+
+func (e StandbyLacksShareError) Error() string {
+	return fmt.Sprintf("its standby is on node %s, and %s", e.Node, e.Why)
 }
 
 // wholeStandby does not count one whose node is known to be gone.

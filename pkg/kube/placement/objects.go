@@ -16,6 +16,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 
 	"github.com/localpath-csi/localpath-csi/pkg/api/nodeapi"
+	"github.com/localpath-csi/localpath-csi/pkg/api/v1alpha1"
 	"github.com/localpath-csi/localpath-csi/pkg/kube"
 	"github.com/localpath-csi/localpath-csi/pkg/kube/movestore"
 	"github.com/localpath-csi/localpath-csi/pkg/kube/pvinfo"
@@ -34,6 +35,7 @@ type Objects struct {
 	Deployments  []appsv1.Deployment
 	CronJobs     []batchv1.CronJob
 	Moves        []movestore.Summary
+	Drivers      []v1alpha1.LocalPathNode // only if some PV is shared
 }
 
 // planner is all that a plan is made from.
@@ -44,6 +46,7 @@ type planner struct {
 	claims    map[volume.Claim]*corev1.PersistentVolumeClaim
 	byName    map[string]*corev1.PersistentVolume
 	consumers []*consumer
+	shares    Shares
 
 	hosts map[string]*host // the nodes that were asked, or nil if none can be
 	kinds []nodeapi.VolumeKind
@@ -64,6 +67,9 @@ func Read(ctx context.Context, client *kube.Client, moves movestore.Store) (o Ob
 		calls.Go(into(ctx, &o.Deployments, client.Deployments().List))
 		calls.Go(into(ctx, &o.CronJobs, client.CronJobs().List))
 		err = calls.Wait()
+	}
+	if err == nil && slices.ContainsFunc(o.PVs, func(pv corev1.PersistentVolume) bool { return pvinfo.Shared(&pv) }) {
+		err = into(ctx, &o.Drivers, client.LocalPathNodes().List)()
 	}
 	if err != nil {
 		return o, fmt.Errorf("a move is planned from the whole cluster, which cannot be read: %w", err)
@@ -89,7 +95,7 @@ func into[Item any, List runtime.Object](
 
 func newPlanner(o Objects, r Request) (*planner, error) {
 	s := &planner{
-		Request: r, Objects: o, index: pvinfo.NewIndex(o.Nodes),
+		Request: r, Objects: o, index: pvinfo.NewIndex(o.Nodes), shares: NewShares(o.Nodes, o.Drivers),
 		claims: map[volume.Claim]*corev1.PersistentVolumeClaim{}, byName: map[string]*corev1.PersistentVolume{},
 	}
 	for i := range o.PVCs {

@@ -24,7 +24,6 @@ const parallelCalls = 64
 type Nodes interface {
 	Volumes(ctx context.Context, node string) (nodeapi.Inventory, error)
 	Capacity(ctx context.Context, node string, kinds []nodeapi.VolumeKind) ([]nodeapi.KindCapacity, error)
-	Shares(ctx context.Context, node string) ([]nodeapi.Share, error)
 }
 
 // host is what one node's driver says, and what the plan has given it so far.
@@ -34,7 +33,6 @@ type host struct {
 	records  map[volume.ID]*nodeapi.Volume
 	capacity []nodeapi.KindCapacity // one for each of the planner's kinds
 	spent    map[uint64]int64       // by filesystem
-	shares   []nodeapi.Share
 }
 
 // askNodes learns what the sources hold, and what the possible destinations would give it.
@@ -66,7 +64,6 @@ func (s *planner) askNodes(ctx context.Context, nodes Nodes, groups []*group) er
 			h.records[h.Volumes[i].ID] = &h.Volumes[i]
 		}
 	})
-	s.askShares(ctx, nodes, groups)
 	for _, pv := range pvs {
 		if s.record(pv) != nil && s.kindIndex(pv) < 0 {
 			s.kinds = append(s.kinds, s.kindOf(pv))

@@ -12,12 +12,14 @@ type User struct {
 	Now    *corev1.Pod // nil for a workload at rest
 	Next   *corev1.Pod // as the scheduler would get it once Now has ended
 	Claims []volume.Claim
+
+	consumer *consumer
 }
 
 // Users lists them, whatever the drivers of their claims are.
 func (v *Survey) Users() (users []User) {
 	for _, u := range v.s.consumers {
-		users = append(users, User{u.name, u.now, u.next, u.claims})
+		users = append(users, User{u.name, u.now, u.next, u.claims, u})
 	}
 	return users
 }

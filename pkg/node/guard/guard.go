@@ -38,6 +38,7 @@ type Engine interface {
 	NewVolumes() []engine.Volume
 	SetMembership(string) error
 	Disks() []engine.Disk
+	ShareDisks() []engine.Disk
 	List() []engine.Volume
 	// Unread lists the shares of which List may lack volumes for now.
 	Unread() []volume.DiskID

@@ -46,6 +46,7 @@ type member struct {
 func (m *member) NewVolumes() []engine.Volume { return nil }
 func (m *member) SetMembership(string) error  { return nil }
 func (m *member) Disks() []engine.Disk        { return []engine.Disk{m.disk} }
+func (m *member) ShareDisks() []engine.Disk   { return nil }
 func (m *member) Unread() []volume.DiskID     { return nil }
 func (m *member) Joining() bool               { return !m.joined }
 func (m *member) Joined() error               { m.joined = true; return nil }

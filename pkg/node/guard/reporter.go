@@ -60,8 +60,9 @@ func (r *reporter) poll(ctx context.Context, now time.Time) time.Duration {
 		waitFor = r.shareWait(drivers, now)
 	}
 	r.set(own, waitFor)
+	shares := diskStatuses(r.engine.ShareDisks())
 	r.publish(func(status *v1alpha1.LocalPathNodeStatus) {
-		status.KeptData = own
+		status.KeptData, status.Shares = own, shares
 		describeDisks(status, disks)
 	})
 	if waitFor != "" {
@@ -98,17 +99,22 @@ func (r *reporter) set(own *report, waitFor string) {
 	}
 }
 
+func diskStatuses(disks []engine.Disk) (all []v1alpha1.DiskStatus) {
+	for _, d := range disks {
+		all = append(all, v1alpha1.DiskStatus{Path: d.Path, ID: d.ID, State: metrics.DiskState(d)})
+	}
+	return all
+}
+
 // describeDisks is for people. Other nodes go by the report.
 func describeDisks(status *v1alpha1.LocalPathNodeStatus, disks []engine.Disk) {
 	online, usable := 0, false
-	status.Disks = nil
-	for _, d := range disks {
-		state := metrics.DiskState(d)
-		status.Disks = append(status.Disks, v1alpha1.DiskStatus{Path: d.Path, ID: d.ID, State: state})
-		if d.Offline == nil {
+	status.Disks = diskStatuses(disks)
+	for _, d := range status.Disks {
+		if d.State != nodeapi.DiskOffline {
 			online++
 		}
-		usable = usable || state == nodeapi.DiskOnline
+		usable = usable || d.State == nodeapi.DiskOnline
 	}
 	ready := v1alpha1.Condition(v1alpha1.ConditionReady, true, "DiskOnline", "a disk takes new volumes")
 	if !usable {

@@ -108,7 +108,7 @@ func (p *Publisher) publish(ctx context.Context) (err error) {
 	}
 	if wanted.KeptData == nil { // until this driver has read its disks, other nodes go by what the last one said
 		wanted.KeptData, wanted.Conditions = stored.KeptData, stored.Conditions
-		wanted.Disks, wanted.DisksOnline = stored.Disks, stored.DisksOnline
+		wanted.Disks, wanted.DisksOnline, wanted.Shares = stored.Disks, stored.DisksOnline, stored.Shares
 	}
 	if equality.Semantic.DeepEqual(wanted, stored) {
 		return nil

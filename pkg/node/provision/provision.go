@@ -42,6 +42,7 @@ type Disks interface {
 type Gate struct {
 	client *kube.Client
 	disks  Disks
+	shares Shares
 	node   string
 
 	pending *kube.Cache[*corev1.PersistentVolumeClaim]
@@ -53,11 +54,11 @@ type Gate struct {
 }
 
 // NewGate makes the Gate of a node. It serves once it runs.
-func NewGate(client *kube.Client, disks Disks, node string) *Gate {
+func NewGate(client *kube.Client, disks Disks, shares Shares, node string) *Gate {
 	ours := func(class *storagev1.StorageClass) bool { return class.Provisioner == volume.DriverName }
 	named := fields.OneTermEqualSelector("metadata.name", node).String()
 	return &Gate{
-		client: client, disks: disks, node: node, admitted: cache.NewExpiring(),
+		client: client, disks: disks, shares: shares, node: node, admitted: cache.NewExpiring(),
 		pending: client.Claims(kube.AllNamespaces).Cache(
 			kube.CacheOptions[*corev1.PersistentVolumeClaim]{Keep: claims.Pending}),
 		classes: client.Classes().Cache(kube.CacheOptions[*storagev1.StorageClass]{Keep: ours}),
@@ -117,6 +118,9 @@ func (g *Gate) CheckCreate(
 		return nil, status.Errorf(codes.InvalidArgument, "claim %s gets no volume: %s. "+
 			"Make it again with a source in its own namespace, and no namespace in dataSourceRef",
 			class.Claim, claims.DroppedSource)
+	}
+	if err := g.checkShares(ctx, claim); err != nil {
+		return nil, err
 	}
 	if err := g.admit(ctx, claim); err != nil {
 		return nil, err

@@ -33,6 +33,9 @@ type world struct {
 	pods     corev1.PodList
 	podLists atomic.Int32
 
+	pv           corev1.PersistentVolume // named media
+	shareProblem error
+
 	mu   sync.Mutex
 	made map[string]int64
 	old  []engine.Volume
@@ -80,7 +83,11 @@ func (w *world) start(t *testing.T) *world {
 		"storageclasses": &storagev1.StorageClassList{Items: []storagev1.StorageClass{{
 			ObjectMeta: metav1.ObjectMeta{Name: "hard"}, Provisioner: volume.DriverName,
 			Parameters: map[string]string{"sizeLimit": "hard"},
-		}}},
+		}, {ObjectMeta: metav1.ObjectMeta{Name: "nfs"}, Provisioner: volume.DriverName}}},
+		"media": &w.pv,
+	}
+	for i, claim := range w.claims.Items {
+		lists[claim.Name] = &w.claims.Items[i]
 	}
 	client := kubetest.Client(t, http.HandlerFunc(func(out http.ResponseWriter, r *http.Request) {
 		kind := r.URL.Path[strings.LastIndex(r.URL.Path, "/")+1:]
@@ -96,7 +103,7 @@ func (w *world) start(t *testing.T) *world {
 			kubetest.Object(lists[kind])(out, r)
 		}
 	}))
-	w.Gate, w.made = NewGate(client, w, "here"), map[string]int64{}
+	w.Gate, w.made = NewGate(client, w, w, "here"), map[string]int64{}
 	go w.Run(t.Context())
 	cache.WaitForCacheSync(t.Context().Done(), w.pending.HasSynced, w.classes.HasSynced)
 	return w

@@ -90,6 +90,9 @@ func (p *planner) volumeObstacle(r *record, node *corev1.Node, present []string)
 			return "class " + p.class.Name + " does not allow it"
 		}
 	}
+	if why := p.classShareObstacle(node.Name); why != "" {
+		return why
+	}
 	for _, e := range r.Entries {
 		foreign := e.Old
 		if p.Undo {
@@ -98,6 +101,8 @@ func (p *planner) volumeObstacle(r *record, node *corev1.Node, present []string)
 		switch {
 		case r.Action == CopyBack && !pvinfo.Allows(e.Old, node):
 			return "the volume of claim " + e.Claim.Name + " is not there"
+		case r.Action == CopyBack && p.shares.Obstacle(e.Old, node.Name) != "":
+			return p.shares.Obstacle(e.Old, node.Name)
 		case !pvinfo.Allows(foreign, node):
 			return "PV " + foreign.Name + " cannot be mounted there"
 		case foreign.Spec.CSI != nil && !p.hasDriver(node.Name, foreign.Spec.CSI.Driver):
@@ -112,6 +117,17 @@ func (p *planner) volumeObstacle(r *record, node *corev1.Node, present []string)
 		case !slices.Contains(present, node.Name) && (len(present) > 0 || p.Node == ""):
 			return "PV " + foreign.Name + " does not say which node has its folder: name that with --node"
 		}
+	}
+	return ""
+}
+
+// classShareObstacle says why a node could not make a volume of a shared class, or gives "".
+func (p *planner) classShareObstacle(node string) string {
+	if p.share == "" {
+		return ""
+	}
+	if why := p.sharers.Refusal(node, p.share); why != "" {
+		return "it cannot make a volume of class " + p.class.Name + ": " + why
 	}
 	return ""
 }
@@ -133,7 +149,16 @@ func (p *planner) hasDriver(node, driver string) bool {
 func (p *planner) podObstacle(r *record, node *corev1.Node, spread bool) string {
 	users := p.usersOf(r.Entries)
 	loose := func(e *entry) bool { return isLooseFolder(p.survey.PV(e.Target)) }
-	if spread || p.Undo && !slices.ContainsFunc(r.Entries, loose) {
+	pinned := func(e *entry) bool { return pvinfo.Pinned(p.survey.PV(e.Target)) }
+	if spread || p.Undo && !slices.ContainsFunc(r.Entries, loose) && !slices.ContainsFunc(r.Entries, pinned) {
+		return ""
+	}
+	for _, u := range users {
+		if why := p.survey.ShareObstacleOf(u, node.Name); why != "" {
+			return u.Name + " could not run there: " + why
+		}
+	}
+	if p.Undo && !slices.ContainsFunc(r.Entries, loose) {
 		return ""
 	}
 	if len(users) == 0 && p.Node == "" {

@@ -34,12 +34,14 @@ type planner struct {
 	survey   *placement.Survey
 	users    []placement.User
 	layout   schedule.Cluster
+	shares   placement.Shares
 	budgets  []policyv1.PodDisruptionBudget
 	csiNodes []storagev1.CSINode
 	drivers  map[string]*corev1.Pod
 	class    *storagev1.StorageClass // nil in an undo
 	hard     bool
-	shared   bool
+	share    string           // the path of the class's, if it has one
+	sharers  inventory.Shared // what the nodes say of that
 	archives bool             // the class never erases a deleted claim's data
 	free     map[string]int64 // of the nodes that were asked
 }
@@ -116,6 +118,7 @@ func (r *Request) read(ctx context.Context) (*planner, error) {
 	p := &planner{
 		Request: r, Objects: objects, survey: placement.NewSurvey(objects), free: map[string]int64{},
 		layout: schedule.New(objects.Nodes, objects.Namespaces, objects.Pods),
+		shares: placement.NewShares(objects.Nodes, objects.Drivers),
 	}
 	p.users = p.survey.Users()
 	budgets, err := r.Kube.PolicyV1().PodDisruptionBudgets(r.Claims[0].Namespace).List(ctx, metav1.ListOptions{})
@@ -160,15 +163,18 @@ func (p *planner) pickClass(ctx context.Context) error {
 			strings.TrimSuffix(" "+p.Class, " "))
 	}
 	parsed, err := volume.ParseClass(p.class.Parameters)
-	p.hard, p.shared = parsed.Hard, inventory.ClassShare(configured, p.class) != ""
+	p.hard, p.share = parsed.Hard, inventory.ClassShare(configured, p.class)
 	p.archives = parsed.KeepSeconds == volume.Forever
-	if err == nil && p.shared {
+	if err == nil && p.share != "" {
 		err = parsed.CheckShared()
 	}
 	if err != nil {
 		return fmt.Errorf("class %s: %w", p.class.Name, err)
 	}
-	return nil
+	if p.share != "" {
+		p.sharers, err = inventory.Cluster{Kube: p.Kube, Nodes: p.Request.Nodes, Timeout: nodeTimeout}.Shared(ctx)
+	}
+	return err
 }
 
 func (p *planner) describe(r record) *Step {
@@ -335,7 +341,7 @@ func (p *planner) complete(ctx context.Context, r *record) (err error) {
 	if !p.Undo {
 		r.Class, r.KeepFree = p.class.Name, !p.hard
 		for _, e := range r.Entries {
-			if err := r.checkOneNode(pods, e); err != nil && !p.shared {
+			if err := r.checkOneNode(pods, e); err != nil && p.share == "" {
 				return err
 			}
 		}

@@ -14,6 +14,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
 
+	"github.com/localpath-csi/localpath-csi/pkg/api/nodeapi"
+	"github.com/localpath-csi/localpath-csi/pkg/api/v1alpha1"
 	"github.com/localpath-csi/localpath-csi/pkg/kube/pvinfo"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
@@ -64,6 +66,20 @@ func TestPlans(t *testing.T) {
 		"has finalizer example.com/own": func(s situation) { s.pv.Finalizers = []string{"example.com/own"} },
 		"also has claim log":            func(s situation) { s.Node = "node2" },
 		"there is no node node3":        func(s situation) { s.Node = "node3" },
+		"the share of its claim log is not online there": func(s situation) {
+			share := volume.NewShareID()
+			s.Node, s.otherPV.Spec.NodeAffinity = "node2", nil
+			s.otherPV.Spec.CSI = &corev1.CSIPersistentVolumeSource{
+				Driver: volume.DriverName, VolumeHandle: string(volume.SharedID(share, "log")),
+			}
+			s.server.Put(&v1alpha1.LocalPathNode{
+				ObjectMeta: metav1.ObjectMeta{Name: "node1"},
+				Status:     v1alpha1.LocalPathNodeStatus{Shares: []v1alpha1.DiskStatus{{ID: share, State: nodeapi.DiskOnline}}},
+			})
+		},
+		"cannot make a volume of class all-nodes": func(s situation) {
+			s.Class, s.Node, s.withoutShare = sharedClass, "node2", "node2"
+		},
 		"is growing": func(s situation) {
 			s.claim.Spec.Resources.Requests[corev1.ResourceStorage] = resource.MustParse("2Gi")
 		},
@@ -93,7 +109,7 @@ func TestPlans(t *testing.T) {
 					w.server.Put(s.pv, s.otherPV, s.claim, s.pod)
 					w.calm = true
 				}, "data")[0]
-				if step.Class == sharedClass {
+				if step.Class == sharedClass && w.withoutShare == "" {
 					w.t.Error("a shared class was chosen unasked")
 				}
 				got := step.Reason

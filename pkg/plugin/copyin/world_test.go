@@ -64,6 +64,8 @@ type world struct {
 	staged     func(node string) bool // nil if no node has a volume staged
 	protected  bool                   // evictions are refused
 	evictions  int
+
+	withoutShare string // a node
 }
 
 type transport func(*http.Request) *http.Response
@@ -465,6 +467,9 @@ func (w *world) Drivers(context.Context) (map[string]*corev1.Pod, error) {
 func (w *world) Run(_ context.Context, node string, stdin, result any, _ ...string) error {
 	w.mu.Lock()
 	defer w.mu.Unlock()
+	if shared, asked := result.(*nodeapi.Shared); asked && node != w.withoutShare {
+		shared.Shares = []nodeapi.Share{{Disk: nodeapi.Disk{Path: "/share", State: nodeapi.DiskOnline}}}
+	}
 	if users, asked := result.(*[]string); asked {
 		if query, _ := stdin.(nodeapi.UsersQuery); len(query.Staged) > 0 && w.staged != nil && w.staged(node) {
 			*users = query.Staged

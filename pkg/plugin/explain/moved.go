@@ -149,7 +149,8 @@ func (e *explainer) moveTogether(held []pinnedClaim) string {
 func (e *explainer) otherNode(pod *corev1.Pod, from *corev1.Node) string {
 	all, _ := e.nodes()
 	for _, node := range all {
-		if node != from && node.Labels[volume.TopologyKey] != "" && len(obstacles(pod, node)) == 0 {
+		if node != from && node.Labels[volume.TopologyKey] != "" && len(obstacles(pod, node)) == 0 &&
+			!e.lacksShare(pod, node.Name) {
 			return node.Name
 		}
 	}

@@ -188,12 +188,15 @@ func (p *failoverPlanner) switchOver(ctx context.Context) (*Failover, error) {
 
 func (p *failoverPlanner) failover(ctx context.Context, diskLost bool) (*Failover, error) {
 	spec, err := placement.Failover(p.objects, placement.FailoverRequest{
-		Claim: p.Claim, Cause: v1alpha1.CauseRequested, Fallback: p.From, Standbys: p.report,
+		Claim: p.Claim, Cause: v1alpha1.CauseRequested, Fallback: p.From, Standbys: p.report, WithoutShares: p.Force,
 	})
 	lacking, lacks := errors.AsType[placement.NoContentError](err)
 	switch content := spec.Contents[p.pv.Name]; {
 	case lacks:
 		return nil, p.noStandby(lacking.Volume.String())
+	case errors.As(err, new(placement.StandbyLacksShareError)):
+		return nil, fmt.Errorf("claim %s cannot fail over: %w. Or pass --force, and then run `%s`", p.Claim, err,
+			p.command("move"))
 	case err != nil:
 		return nil, fmt.Errorf("claim %s cannot fail over: %w", p.Claim, err)
 	case content != v1alpha1.ContentStandby && p.From == "":
@@ -212,6 +215,9 @@ func (p *failoverPlanner) failover(ctx context.Context, diskLost bool) (*Failove
 	expired := p.weighStandbys(ctx, f)
 	if p.Force {
 		f.spec.MaxLossSeconds = nil
+		if why := placement.NewSurvey(p.objects).ShareObstacle(spec.Volumes, spec.To); why != "" {
+			f.Step.Warnings = append(f.Step.Warnings, "node "+spec.To+": "+why)
+		}
 	} else {
 		p.refuseUnforced(f, diskLost || expired || p.node == nil || schedule.OutOfService(p.node))
 	}

@@ -32,7 +32,6 @@ type world struct {
 	nodes   map[string]*corev1.Node
 	held    map[string]*nodeapi.Inventory
 	room    map[string]int64 // a node that has no entry does not answer
-	shares  map[string][]nodeapi.Share
 	api     *kubetest.Server
 }
 
@@ -57,15 +56,12 @@ func newWorld(t *testing.T) *world {
 
 func (w *world) Drivers(context.Context) (map[string]*corev1.Pod, error) { return nil, nil }
 
-func (w *world) Run(_ context.Context, node string, stdin, answer any, args ...string) error {
+func (w *world) Run(_ context.Context, node string, stdin, answer any, _ ...string) error {
 	room, answers := w.room[node]
 	if !answers {
 		return errors.New("the driver is not running there")
 	}
 	var said any = w.held[node]
-	if args[0] == "shared" {
-		said = nodeapi.Shared{Shares: w.shares[node]}
-	}
 	if kinds, asked := stdin.([]nodeapi.VolumeKind); asked {
 		said = slices.Repeat([]nodeapi.KindCapacity{{Disks: []nodeapi.DiskCapacity{{Disk: "/disk", Room: room}}}},
 			len(kinds))

@@ -53,12 +53,6 @@ func (n nodes) Volumes(ctx context.Context, node string) (found nodeapi.Inventor
 	return found, err
 }
 
-func (n nodes) Shares(ctx context.Context, node string) ([]nodeapi.Share, error) {
-	var found nodeapi.Shared
-	err := nodeexec.RunWithin(ctx, n.Nodes, n.Timeout, node, nil, &found, "shared")
-	return found.Shares, err
-}
-
 func (n nodes) Capacity(
 	ctx context.Context, node string, kinds []nodeapi.VolumeKind,
 ) (offers []nodeapi.KindCapacity, err error) {
