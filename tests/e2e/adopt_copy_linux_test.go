@@ -155,6 +155,8 @@ func copyKilled(t *testing.T, s *harness.Scenario, d otherDriver) {
 	s.Must(cmd.Process.Signal(syscall.SIGKILL))
 	contains(t, "the plugin's end", fmt.Sprint(cmd.Wait()), "killed")
 	equal(t, "the claim behind the fence", s.Claim("data").Status.Phase, corev1.ClaimLost)
+	explained, _ := s.Plugin("explain", "-n", s.Namespace, "data")
+	contains(t, "the explanation", explained, "kubectl localpath adopt --copy data -n "+s.Namespace)
 	s.Eventually("the copier to end by itself", func() error {
 		name := "copy-" + string(claim.UID)
 		pod, err := s.Client.CoreV1().Pods(v1alpha1.Namespace).Get(s.Ctx, name, metav1.GetOptions{})

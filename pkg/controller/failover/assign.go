@@ -67,7 +67,7 @@ func (c *cluster) groups() (groups [][]*subject) {
 				continue
 			}
 			pvs, err := find(v.pv.Name)
-			if err != nil { // it is in a move
+			if err != nil { // it is in a move or a copy
 				continue
 			}
 			group := slices.DeleteFunc(c.subjects(pvs), func(other *subject) bool { return done[other] })

@@ -240,3 +240,15 @@ func TestDrain(t *testing.T) {
 		w.wantMoves(atOnce)
 	})
 }
+
+func TestAnUnfinishedCopyKeepsItsVolume(t *testing.T) {
+	run(t, "whatever onNodeLoss says", "ab", func(w *world) {
+		w.addVolume("data", "a", "onNodeLoss=recreate")
+		w.pvs.edit("data", func(pv *corev1.PersistentVolume) {
+			pv.Annotations = map[string]string{v1alpha1.CopyingAnnotation: "copy-1"}
+		})
+		w.taint("a")
+		w.wantMoves(long)
+		w.wantEvent("NotFailedOver", "adopt --copy")
+	})
+}

@@ -58,7 +58,9 @@ func (s *planner) blockers(g *group, leaving []*corev1.PersistentVolume) (reason
 func (s *planner) volumeBlocker(pv *corev1.PersistentVolume) string {
 	node, name := s.index.Node(pv)
 	record, claim := s.record(pv), s.claims[s.claimOf(pv)]
-	switch {
+	switch copying := pvinfo.CheckNoCopy(pv, claim); {
+	case copying != nil:
+		return copying.Error()
 	case node == nil:
 		return fmt.Sprintf("its node %s is not in the cluster: see `kubectl localpath recover` and `forget`", name)
 	case s.host(name).unreachable != nil:

@@ -31,7 +31,8 @@ func (v *Survey) PV(name string) *corev1.PersistentVolume { return v.s.byName[na
 // Used reports whether a pod, or a workload at rest, has a PV's claim.
 func (v *Survey) Used(pv string) bool { return len(v.consumersOf[pv]) > 0 }
 
-// Tied gives a PV and those on its node that pods tie to it, by name. It fails while one of them is in a move.
+// Tied gives a PV and those on its node that pods tie to it, by name. It fails while one of them is in a move or
+// a copy.
 func (v *Survey) Tied(name string) ([]*corev1.PersistentVolume, error) {
 	s := v.s
 	if s.byName[name] == nil && s.underWay(name) == nil {
@@ -40,6 +41,11 @@ func (v *Survey) Tied(name string) ([]*corev1.PersistentVolume, error) {
 	g := s.gather(name, v.consumersOf, map[string]*group{})
 	if len(g.moves) > 0 {
 		return nil, MovingError(g.moves[0].Name)
+	}
+	for _, pv := range g.pvs {
+		if err := pvinfo.CheckNoCopy(pv, s.claims[s.claimOf(pv)]); err != nil {
+			return nil, err
+		}
 	}
 	return slices.DeleteFunc(g.pvs, func(pv *corev1.PersistentVolume) bool {
 		return s.nodeOf(pv) != s.nodeOf(s.byName[name])

@@ -10,6 +10,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"github.com/localpath-csi/localpath-csi/pkg/kube/pvinfo"
 )
 
 const (
@@ -25,6 +27,9 @@ var ErrGrowing = errors.New("its claim is growing: let that finish, which takes 
 func Check(pv *corev1.PersistentVolume, claim *corev1.PersistentVolumeClaim) error {
 	if pv.DeletionTimestamp != nil {
 		return errors.New("the PV is being deleted")
+	}
+	if err := pvinfo.CheckNoCopy(pv, claim); err != nil {
+		return err
 	}
 	for _, finalizer := range pv.Finalizers {
 		if !slices.Contains([]string{protectionFinalizer, provisionerFinalizer, controllerFinalizer}, finalizer) {

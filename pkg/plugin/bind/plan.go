@@ -122,7 +122,9 @@ func (p *Plan) findSharedData(ctx context.Context) error {
 // checkFree refuses a PV that is another claim's, or is on its way out.
 func (p *Plan) checkFree(ctx context.Context, pv *corev1.PersistentVolume) error {
 	holder, ref := pvinfo.Claim(pv), pv.Spec.ClaimRef
-	switch {
+	switch copying := pvinfo.CheckNoCopy(pv, nil); {
+	case copying != nil:
+		return copying
 	case pv.DeletionTimestamp != nil:
 		return fmt.Errorf("PV %s is being deleted: see `kubectl localpath explain pv/%[1]s`", pv.Name)
 	case ref == nil:

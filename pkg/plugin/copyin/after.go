@@ -32,10 +32,10 @@ func (r *run) checkStillExact(ctx context.Context) (lifted error) {
 	return lifted
 }
 
-// retainTarget keeps the new volume from going with the claim that it was made for.
+// retainTarget keeps the new volume from going with the claim that it was made for, and from being moved.
 func (r *run) retainTarget(ctx context.Context, e *entry) error {
 	pv, err := r.pv(ctx, e.Target)
-	if pv == nil || pv.Spec.PersistentVolumeReclaimPolicy == retain {
+	if pv == nil || r.marks(pv) && pv.Spec.PersistentVolumeReclaimPolicy == retain {
 		return err
 	}
 	r.mark(pv)

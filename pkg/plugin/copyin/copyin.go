@@ -25,6 +25,7 @@ import (
 	"k8s.io/client-go/kubernetes"
 
 	"github.com/localpath-csi/localpath-csi/pkg/kube"
+	"github.com/localpath-csi/localpath-csi/pkg/plugin/inventory"
 	"github.com/localpath-csi/localpath-csi/pkg/plugin/nodeexec"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
@@ -54,9 +55,9 @@ type Action string
 
 // Cancel gives up a copy that is not committed.
 const (
-	Copy     Action = "copy"
-	CopyBack Action = "copyBack"
-	GoBack   Action = "goBack" // without the writes since the switch
+	Copy     Action = inventory.CopyAction
+	CopyBack Action = inventory.CopyBackAction
+	GoBack   Action = inventory.GoBackAction // without the writes since the switch
 	Cancel   Action = "cancel"
 	Release  Action = "release"
 )

@@ -20,12 +20,14 @@ import (
 
 	"github.com/localpath-csi/localpath-csi/pkg/api/v1alpha1"
 	"github.com/localpath-csi/localpath-csi/pkg/kube"
+	"github.com/localpath-csi/localpath-csi/pkg/plugin/inventory"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
 
-const recordKey, holderKey, renewedKey = "copy.json", "holder", "renewed"
+const recordKey, holderKey, renewedKey = inventory.CopyKey, "holder", "renewed"
 
-// record is all that it takes to finish a Step, or to give it up.
+// record is all that it takes to finish a Step, or to give it up. Other commands read it as an
+// inventory.UnfinishedCopy.
 type record struct {
 	Action    Action   `json:"action"`
 	Node      string   `json:"node"`
@@ -78,8 +80,7 @@ func parseRecord(stored *corev1.ConfigMap) (r record, _ error) {
 		whole = whole && e != nil && e.Old != nil && (e.New != nil || !r.Committed)
 	}
 	if err != nil || !whole {
-		return r, fmt.Errorf("ConfigMap %s/%s records a copy that this plugin cannot read: "+
-			"use the version that began it", stored.Namespace, stored.Name)
+		return r, inventory.UnreadableCopyError(stored.Name)
 	}
 	return r, nil
 }

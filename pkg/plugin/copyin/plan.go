@@ -259,10 +259,11 @@ func (p *planner) entry(name volume.Claim) (*entry, error) {
 	return e, p.checkSole(pv)
 }
 
-// asReplaceable hides what would stop only the controller: an attacher's finalizer, and Secrets.
+// asReplaceable hides what would stop only the controller: an attacher's finalizer, a copy's mark, and Secrets.
 func asReplaceable(pv *corev1.PersistentVolume) *corev1.PersistentVolume {
 	pv = pv.DeepCopy()
 	pv.Finalizers = blockingFinalizers(pv)
+	delete(pv.Annotations, v1alpha1.CopyingAnnotation)
 	if pv.Spec.CSI != nil {
 		pv.Spec.CSI = &corev1.CSIPersistentVolumeSource{}
 	}

@@ -23,6 +23,7 @@ func (e *explainer) claim(claim *corev1.PersistentVolumeClaim, pods []*corev1.Po
 		e.terminatingClaim(claim)
 	}
 	switch {
+	case e.claimInCopy(claim):
 	case claim.Status.Phase == corev1.ClaimBound:
 		e.boundClaim(claim, pods)
 		e.sharedOnNodes(claim, pods)

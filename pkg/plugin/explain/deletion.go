@@ -33,6 +33,9 @@ func (e *explainer) terminatingClaim(claim *corev1.PersistentVolumeClaim) {
 }
 
 func (e *explainer) pv(pv *corev1.PersistentVolume) {
+	if (pv.Status.Phase != corev1.VolumeBound || pv.DeletionTimestamp != nil) && e.pvInCopy(pv) {
+		return
+	}
 	if pv.Status.Phase != corev1.VolumeBound {
 		e.unboundPV(pv)
 		return
@@ -68,6 +71,9 @@ func (e *explainer) unboundPV(pv *corev1.PersistentVolume) {
 	switch {
 	case broken || !released:
 	case pv.Spec.PersistentVolumeReclaimPolicy == corev1.PersistentVolumeReclaimRetain:
+		if e.keptByCopy(pv) {
+			return
+		}
 		f := Finding{
 			Reason: Released, Cause: fmt.Sprintf("Claim %s was deleted, and PV %s keeps its data under policy Retain.",
 				pvinfo.Claim(pv), pv.Name),

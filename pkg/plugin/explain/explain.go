@@ -28,7 +28,7 @@ func Claim(ctx context.Context, c inventory.Cluster, namespace, name string) (*R
 	switch {
 	case apierrors.IsNotFound(err):
 		e.report.Status = StatusMissing
-		if !e.absentClaim(name) {
+		if !e.absentClaimInCopy(name) && !e.absentClaim(name) {
 			return nil, fmt.Errorf("namespace %s has no claim %q: name another namespace with -n, "+
 				"or see `kubectl localpath trash list`", namespace, name)
 		}
@@ -154,6 +154,7 @@ func podNames(pods []*corev1.Pod) (names []string) {
 func (e *explainer) blocked() bool {
 	harmless := []Reason{
 		DataAtRisk, BackupFailed, BackupLate, SnapshotFailed, SnapshotLate, Unprotected, StandbyLate, InvalidProtection,
+		CopyUnfinished,
 	}
 	return slices.ContainsFunc(e.report.Findings, func(f Finding) bool { return !slices.Contains(harmless, f.Reason) })
 }

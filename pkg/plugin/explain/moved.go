@@ -64,7 +64,7 @@ func (e *explainer) changingNodes() bool {
 }
 
 func (e *explainer) lostClaim(claim *corev1.PersistentVolumeClaim) {
-	if !e.beingMoved(claim.Spec.VolumeName) {
+	if !e.beingMoved(claim.Spec.VolumeName) && !e.stoppedByEvents(claim) {
 		e.add(Finding{
 			Reason: PVMissing, Cause: fmt.Sprintf("Claim %s has lost its PV, %s.", claim.Name, claim.Spec.VolumeName),
 			Remedy: "During a move, a recovery or an adoption this passes by itself. Otherwise keep the claim: " +

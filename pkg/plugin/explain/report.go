@@ -125,6 +125,12 @@ const (
 	NotFailedOver     Reason = "NotFailedOver"
 )
 
+// The reasons about an `adopt --copy` that runs, or has died. With the first the claim works.
+const (
+	CopyUnfinished Reason = "CopyUnfinished"
+	StoppedForCopy Reason = "StoppedForCopy"
+)
+
 // The reasons when nothing is wrong, and something is under way.
 const (
 	Waiting     Reason = "Waiting"

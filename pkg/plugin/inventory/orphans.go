@@ -149,6 +149,7 @@ type owners struct {
 	claims       []corev1.PersistentVolumeClaim
 	moves        []movestore.Summary
 	replacements map[string]*pvswap.Replacement
+	copies       []UnfinishedCopy
 	nodes        []corev1.Node
 	contents     []snapshotv1.VolumeSnapshotContent
 }
@@ -164,6 +165,9 @@ func (c Cluster) readOwners(ctx context.Context, of ...Orphan) (_ *owners, err e
 	}
 	if err == nil {
 		o.replacements, err = c.Replacements().Active(ctx)
+	}
+	if err == nil {
+		o.copies, err = c.UnfinishedCopies(ctx)
 	}
 	o.nodes = listNext[corev1.Node](ctx, &err, core.Nodes().List)
 	o.pvs = append(o.pvs, listNext[corev1.PersistentVolume](ctx, &err, core.PersistentVolumes().List)...)
@@ -222,6 +226,11 @@ func (o *owners) operationOf(data Orphan) string {
 	for _, m := range o.moves {
 		if m.Includes(data.ID) {
 			return "it is in " + m.Name + ": see `kubectl localpath move --list`"
+		}
+	}
+	for _, u := range o.copies {
+		if u.HasVolume(data.ID) {
+			return u.Clause()
 		}
 	}
 	for name, r := range o.replacements {

@@ -9,6 +9,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/localpath-csi/localpath-csi/pkg/api/nodeapi"
+	"github.com/localpath-csi/localpath-csi/pkg/api/v1alpha1"
 	"github.com/localpath-csi/localpath-csi/pkg/kube/placement"
 	"github.com/localpath-csi/localpath-csi/pkg/kube/pvinfo"
 	"github.com/localpath-csi/localpath-csi/pkg/plugin/inventory"
@@ -181,4 +182,11 @@ func TestARecheckRefusesWhatWasNotConfirmed(t *testing.T) {
 			t.Errorf("the step is %+v (%v), want it %s", step, err, want)
 		}
 	}
+}
+
+func TestAVolumeOfAnUnfinishedCopyStays(t *testing.T) {
+	w := newWorld(t)
+	_, pv := w.claim("x", "a", 1)
+	pv.Annotations = map[string]string{v1alpha1.CopyingAnnotation: "copy-1"}
+	w.wants(placement.Request{From: "a"}, "refused a> x", "adopt --copy", "explain pv/pv-x")
 }

@@ -29,6 +29,7 @@ type clusterState struct {
 	unreachable []inventory.Unreachable
 	busy        map[string]string // what is under way for a PV
 	moves       map[string]string // the move that a PV is in
+	copies      []inventory.UnfinishedCopy
 
 	index pvinfo.Index
 	byID  map[volume.ID]*corev1.PersistentVolume
@@ -38,7 +39,7 @@ type clusterState struct {
 func readCluster(ctx context.Context, c inventory.Cluster) (*clusterState, error) {
 	c.Node = ""
 	s := &clusterState{cluster: c, busy: map[string]string{}, moves: map[string]string{}}
-	// Moves and replacements are read before and after the rest, since one may end, or begin, meanwhile.
+	// Moves, replacements and copies are read before and after the rest, since one may end, or begin, meanwhile.
 	for _, read := range []func(context.Context) error{s.readOperations, s.askNodes, s.readObjects, s.readOperations} {
 		if err := read(ctx); err != nil {
 			return nil, err
@@ -83,6 +84,11 @@ func (s *clusterState) readOperations(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	copies, err := s.cluster.UnfinishedCopies(ctx)
+	if err != nil {
+		return err
+	}
+	s.copies = append(s.copies, copies...)
 	for pv, r := range replacements {
 		s.busy[pv] = "the driver's controller is replacing its PV (" + string(r.Spec.Operation) + ")"
 	}
@@ -92,6 +98,16 @@ func (s *clusterState) readOperations(ctx context.Context) error {
 				s.busy[pv] = "it is in " + m.Name + ", from " + m.From + " to " + m.To
 				s.moves[pv] = m.Name
 			}
+		}
+	}
+	return nil
+}
+
+// copyOf gives the unfinished `adopt --copy` that has a PV or a volume, or nil.
+func (s *clusterState) copyOf(pv string, id volume.ID) *inventory.UnfinishedCopy {
+	for i, u := range s.copies {
+		if u.HasPV(pv) || u.HasVolume(id) {
+			return &s.copies[i]
 		}
 	}
 	return nil

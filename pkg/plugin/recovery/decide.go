@@ -39,6 +39,7 @@ type situation int
 
 const (
 	inOperation situation = iota // a move or a replacement has its PV
+	inCopy                       // an `adopt --copy` has it
 	standby                      // it is a copy of another node's volume
 	unclaimed                    // it is another cluster's, on a share, and no person has named it
 	withoutPV                    // no PV has its id
@@ -52,6 +53,8 @@ func (s *clusterState) situationOf(item *Item) situation {
 	switch {
 	case s.busy[item.Volume] != "":
 		return inOperation
+	case s.copyOf(item.Volume, item.ID) != nil:
+		return inCopy
 	case item.isStandby():
 		return standby
 	case item.record.Left && !item.chosen:
@@ -75,6 +78,9 @@ func (s *clusterState) decide(item *Item) {
 	switch s.situationOf(item) {
 	case inOperation:
 		item.skip("It is left alone while %s.", s.busy[item.Volume])
+	case inCopy:
+		item.skip("It is in an `adopt --copy` that has not finished. If that no longer runs, finish it:")
+		item.Commands = []string{s.copyOf(item.Volume, item.ID).Finish()}
 	case standby:
 		s.decideStandby(item)
 	case unclaimed:

@@ -137,7 +137,10 @@ func (s *clusterState) planForget(node string, contents []snapshotv1.VolumeSnaps
 }
 
 func (s *clusterState) checkIdle(pv string) error {
-	switch {
+	switch copying := s.copyOf(pv, ""); {
+	case copying != nil:
+		return fmt.Errorf("PV %s cannot be freed while it is in an unfinished copy: end that first, with `%s`", pv,
+			cmp.Or(copying.Cancel(), copying.Finish()))
 	case s.moves[pv] != "":
 		return fmt.Errorf("PV %s cannot be freed while %s, whose other node may have its data: "+
 			"end that first, with `kubectl localpath move --cancel %s --force`", pv, s.busy[pv], s.moves[pv])
