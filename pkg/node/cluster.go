@@ -56,7 +56,7 @@ type cluster struct {
 
 // newCluster also gives the engine its ways to ask the cluster and other nodes.
 func newCluster(o Options, client *kube.Client, options *engine.Options) (c *cluster, err error) {
-	c = &cluster{Options: o, client: client, lookup: lookup.Cluster{Client: client, Node: o.Name}}
+	c = &cluster{Options: o, client: client, lookup: lookup.Cluster{Client: client, Node: o.Name, Namespace: o.Namespace}}
 	options.NodeRunning, options.Cluster = lookup.Running(client), c.lookup
 	c.history = history.New(client, o.Name, cmp.Or(o.Namespace, v1alpha1.Namespace), cmp.Or(o.HostRoot, "/"))
 	options.Restorer = c.history
@@ -103,6 +103,7 @@ func (c *cluster) addJobs(group *server.Group, volumes *route.Volumes) {
 	c.keeper, c.gate = records.NewKeeper(c.lookup, volumes), provision.NewGate(c.client, e, volumes.Shares, c.Name)
 	c.history.Engine, c.history.Watches, volumes.ClassesWith = volumes, c.gate, c.gate.ClassesWith
 	c.history.ShareHangs = volumes.Shares.Hangs
+	volumes.StandsFor = c.lookup.StandsFor
 	group.Go(c.history.Run)
 	warner := events.NewWarner(c.client, c.Name, c.StateDir, route.WithShares{Volumes: volumes})
 	warner.Orphans = c.keeper.Orphans

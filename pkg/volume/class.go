@@ -35,6 +35,8 @@ type Class struct {
 	// Parameters are the class's own, as written. Claim is what the provisioner added to them.
 	Parameters map[string]string
 	Claim      Claim
+	// StandsFor, if set, is the claim that will get the volume once Claim has filled it. The directory is named for it.
+	StandsFor Claim
 }
 
 // ParseClass reads the parameters of a CSI call. It refuses any that it does not know.

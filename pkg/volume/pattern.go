@@ -1,6 +1,7 @@
 package volume
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"regexp"
@@ -58,6 +59,7 @@ func (b *boundedText) Write(p []byte) (int, error) {
 
 // Directory is the Path of a new volume of this class.
 func (c Class) Directory(name string, details func() (ClaimDetails, error)) (string, error) {
+	c.Claim = cmp.Or(c.StandsFor, c.Claim)
 	if c.pattern == nil {
 		return DirectoryName(name, c.Claim), nil
 	}

@@ -108,10 +108,15 @@ func copyThereAndBack(t *testing.T, s *harness.Scenario, d otherDriver) {
 	equal(t, "whether it copies while the pod runs", plan[0].Live, true)
 	equal(t, "the PVs after a dry run", len(s.PVs()), 2)
 
-	t.Logf("the app was down for %vs", adoptCopy(t, s, "data", "files")[0].DowntimeSeconds)
+	kubectl(s, "label", "--namespace", s.Namespace, "pvc", "data", "files", "tier=gold")
+	class := s.CreateClass(harness.Parameters(map[string]string{
+		"pathPattern": "{{ .PVC.Namespace }}/{{ .PVC.Name }}/{{ .PVC.Labels.tier }}",
+	}))
+	t.Logf("the app was down for %vs", adoptCopy(t, s, "data", "files", "--class", class)[0].DowntimeSeconds)
 	wantCounted(t, s, 1)
 	copied := s.WaitVolume("files")
 	equal(t, "the claim", s.Claim("files").UID, files.UID)
+	contains(t, "the path", copied.Path, "/"+s.Namespace+"/files/gold")
 	equal(t, "the node of the other claim", s.WaitVolume("data").Node.Name, copied.Node.Name)
 	equal(t, "the policy", copied.PV.Spec.PersistentVolumeReclaimPolicy, corev1.PersistentVolumeReclaimDelete)
 	inView := t.TempDir() + "/copy" // the node's own folders are hidden from this process
@@ -134,7 +139,7 @@ func copyThereAndBack(t *testing.T, s *harness.Scenario, d otherDriver) {
 	wantNoCopyLeft(s, data)
 
 	adoptCopy(t, s, "data", "files", "--release")
-	s.WaitNoTrace(copied.Node, copied.Disk(), filepath.Base(copied.Path)[:len(old.Name)])
+	s.WaitNoTrace(copied.Node, harness.DefaultDisk, s.Namespace) // its folder goes with the last volume
 	testenv.WantFile(t, d.dir(old)+"/later", "later\n")
 }
 

@@ -28,6 +28,8 @@ type CopyOrder struct {
 	KeepFree bool `json:"keepFree,omitempty"`
 	// Undo is set where the copies are the old volumes, so that no other can be chosen.
 	Undo bool `json:"undo,omitempty"`
+	// Paths are those of the new volumes on the node, by the names of their folders.
+	Paths map[string]string `json:"paths,omitempty"`
 }
 
 // CopyReport is a line of a copier's output. It gives one each second of a pass, and a last one that is Done.

@@ -26,6 +26,9 @@ const (
 	// CopyLabel marks the ConfigMap that records a copy, and the claims and the pod that it makes. Its value is the
 	// ConfigMap's name.
 	CopyLabel = prefix + "copy"
+	// StandsForAnnotation, on the claim that a copy makes for a new volume, is the NAMESPACE/NAME of the claim that
+	// will get it. It counts only in the driver's namespace.
+	StandsForAnnotation = prefix + "stands-for"
 	// CopyingAnnotation names the copy that has set a PV to Retain, or has made it.
 	CopyingAnnotation = prefix + "copying"
 	// KeptForLabel is on the PV of a volume that a claim has left. Its value is the claim's UID.

@@ -84,6 +84,9 @@ func (c *Copier) Pass(ctx context.Context, order nodeapi.CopyOrder) error {
 	c.read.Store(0)
 	for _, p := range c.pairs {
 		if p.keepFree, p.undo = order.KeepFree, order.Undo; p.copy == nil {
+			if err := p.checkApart(order.Paths[p.name]); err != nil {
+				return p.explain(err)
+			}
 			size, err := p.checkFits(ctx)
 			if err != nil {
 				return p.explain(err)

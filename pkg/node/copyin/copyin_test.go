@@ -171,3 +171,14 @@ func TestUsersAreFoundByMountAndByProcess(t *testing.T) {
 		t.Errorf("got %v and %v, want %v", users, err, want)
 	}
 }
+
+func TestACopyInsideItsSourceIsRefused(t *testing.T) {
+	from := testenv.TempDir(t)
+	testenv.Write(t, from+"/data/file", "one")
+	order := nodeapi.CopyOrder{Pass: nodeapi.CheckPass, Paths: map[string]string{"data": "/share/shop/data/new/data"}}
+	err := open(t, from, from+"/data/new").Pass(t.Context(), order)
+	if err == nil || !strings.Contains(err.Error(), "inside the old one") {
+		t.Errorf("got %v", err)
+	}
+	testenv.Must(t, open(t, from, testenv.TempDir(t)).Pass(t.Context(), order)) // the source only has the same names
+}

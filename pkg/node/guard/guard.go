@@ -6,6 +6,7 @@
 package guard
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"strings"
@@ -91,7 +92,10 @@ func (g *Guard) CheckNewClaim(ctx context.Context, name volume.Claim) error {
 			"it has not been able to read its Node, the PVs and the driver's pods. See its driver's log",
 			g.cluster.Node, name)
 	}
-	name, err := g.finalClaim(ctx, name)
+	copied, err := g.cluster.StandsFor(ctx, name)
+	if err == nil {
+		name, err = g.finalClaim(ctx, cmp.Or(copied, name))
+	}
 	if err != nil {
 		return err
 	}
@@ -109,6 +113,11 @@ func (g *Guard) CheckNewClaim(ctx context.Context, name volume.Claim) error {
 		return volume.ErrOffline.Errorf("the driver is new in this cluster, "+
 			"and claim %s may have data from an earlier one. "+
 			"It waits for %s. %s", name, waitFor, orEmpty)
+	}
+	if copied != (volume.Claim{}) {
+		return volume.ErrRefused.Errorf("node %s has earlier data of claim %s, which could later be taken for this "+
+			"copy. If an undo has kept it, run `kubectl localpath adopt --copy %s --release`, and otherwise see "+
+			"`kubectl localpath volumes --orphans`. %s", strings.Join(holders, " and node "), name, target, orEmpty)
 	}
 	return volume.ErrRefused.Errorf("node %s has the data of an earlier claim %s. To give it to this one, run "+
 		"`%s %s`. %s", strings.Join(holders, " and node "), name, claims.DataIsKept, target, orEmpty)

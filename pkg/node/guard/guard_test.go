@@ -324,3 +324,26 @@ func TestWhichVolumesAwaitTheirClaims(t *testing.T) {
 		}
 	}
 }
+
+func TestACopyWaitsForTheEarlierDataOfItsUsersClaim(t *testing.T) {
+	f := newFleet(t)
+	standIn := corev1.PersistentVolumeClaim{ObjectMeta: metav1.ObjectMeta{
+		Namespace: v1alpha1.Namespace, Annotations: map[string]string{v1alpha1.StandsForAnnotation: "shop/data"},
+	}}
+	f.api.Handle("GET /api/v1/namespaces/"+v1alpha1.Namespace+"/persistentvolumeclaims/{name}", kubetest.Object(&standIn))
+	f.add("a")
+	f.add("b").withData()
+	f.start("a")
+	f.start("b")
+	check := func() error {
+		return f.members["a"].reporter.CheckNewClaim(t.Context(),
+			volume.Claim{Namespace: v1alpha1.Namespace, Name: "shop.data"})
+	}
+	if err := check(); !strings.Contains(fmt.Sprint(err), "adopt --copy data -n shop --release") {
+		t.Errorf("got %v", err)
+	}
+	f.claim.Annotations = map[string]string{volume.StartEmpty: "true"}
+	if err := check(); err != nil {
+		t.Error(err)
+	}
+}

@@ -29,25 +29,37 @@ const (
 
 // Cluster is an engine.Cluster for one node.
 type Cluster struct {
-	Client *kube.Client
-	Node   string
+	Client    *kube.Client
+	Node      string
+	Namespace string // of the driver; empty is the usual one
 }
 
-// Claim reads a claim and its class.
+// Claim reads a claim and its class. Of one that StandsFor another, only the class is its own.
 func (c Cluster) Claim(ctx context.Context, name volume.Claim) (volume.ClaimDetails, error) {
-	claim, err := c.Client.Claims(name.Namespace).Get(ctx, name.Name)
-	if apierrors.IsNotFound(err) {
-		return volume.ClaimDetails{}, volume.ErrNotFound.Errorf("claim %s has been deleted", name)
+	claim, err := c.existingClaim(ctx, name)
+	if err != nil {
+		return volume.ClaimDetails{}, err
+	}
+	details := volume.ClaimDetails{Class: claims.ClassName(claim)}
+	user, err := c.standsFor(claim)
+	if user != (volume.Claim{}) {
+		claim, err = c.existingClaim(ctx, user)
 	}
 	if err != nil {
 		return volume.ClaimDetails{}, err
 	}
-	details := volume.ClaimDetails{
-		UID: string(claim.UID), Labels: claim.Labels, Annotations: claim.Annotations, Class: claims.ClassName(claim),
-	}
+	details.UID, details.Labels, details.Annotations = string(claim.UID), claim.Labels, claim.Annotations
 	class, err := c.Client.Classes().Get(ctx, details.Class)
 	details.ClassAnnotations = class.Annotations
 	return details, err
+}
+
+func (c Cluster) existingClaim(ctx context.Context, name volume.Claim) (*corev1.PersistentVolumeClaim, error) {
+	claim, err := c.Client.Claims(name.Namespace).Get(ctx, name.Name)
+	if apierrors.IsNotFound(err) {
+		return nil, volume.ErrNotFound.Errorf("claim %s has been deleted", name)
+	}
+	return claim, err
 }
 
 // Owner names a claim or PV that still has a directory of this node, or the volume recorded there.

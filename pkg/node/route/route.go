@@ -19,6 +19,8 @@ type Volumes struct {
 	Shares *shared.Volumes
 	// ClassesWith, if set, names the classes that have these parameters.
 	ClassesWith func(parameters map[string]string) []string
+	// StandsFor, if set, gives the volume.Class.StandsFor of a claim.
+	StandsFor func(context.Context, volume.Claim) (volume.Claim, error)
 }
 
 // keeper is what both implementations do with a volume that they have.
@@ -78,6 +80,15 @@ func (v *Volumes) make(
 }
 
 func (v *Volumes) Create(ctx context.Context, request engine.Request) (engine.Volume, error) {
+	if v.StandsFor != nil {
+		user, err := v.StandsFor(ctx, request.Class.Claim)
+		if err != nil {
+			return engine.Volume{}, err
+		}
+		if user != (volume.Claim{}) { // the copy would write over a directory that it reused, or erase it
+			request.Class.StandsFor, request.Class.Reuse = user, false
+		}
+	}
 	return v.make(ctx, request, func(m maker) (engine.Volume, error) { return m.Create(ctx, request) })
 }
 

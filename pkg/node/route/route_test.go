@@ -16,10 +16,14 @@ import (
 
 // diskless is a node that has no disk of its own, and a share for the class "shared".
 func diskless(t *testing.T) *Volumes {
-	state := testenv.TempDir(t)
 	c, _, err := config.Parse(fmt.Appendf(nil, `{"nodePathMap": [], "memoryDisks": [%q],
 		"storageClassConfigs": {"shared": {"sharedFileSystemPath": %[1]q}}}`, testenv.TempDir(t)))
 	testenv.Must(t, err)
+	return open(t, c)
+}
+
+func open(t *testing.T, c *config.Config) *Volumes {
+	state := testenv.TempDir(t)
 	command := func(args ...string) string { return strings.Join(args, " ") }
 	e, err := engine.Open(engine.Options{
 		Node: "a", Backends: builtin.All(), Config: c, StateDir: state, StateDirIsDefault: true, Command: command,

@@ -9,6 +9,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
@@ -133,7 +134,9 @@ func (r *run) requestTarget(ctx context.Context, e *entry) error {
 	}
 	return r.createOwn(ctx, &corev1.PersistentVolumeClaim{
 		ObjectMeta: metav1.ObjectMeta{
-			Name: e.targetClaim(), Annotations: map[string]string{pvinfo.SelectedNode: r.record.Node},
+			Name: e.targetClaim(), Annotations: map[string]string{
+				pvinfo.SelectedNode: r.record.Node, v1alpha1.StandsForAnnotation: e.Claim.String(),
+			},
 		},
 		Spec: corev1.PersistentVolumeClaimSpec{
 			AccessModes: []corev1.PersistentVolumeAccessMode{mode}, StorageClassName: &r.record.Class,
@@ -174,12 +177,21 @@ func (r *run) findTarget(ctx context.Context, e *entry) error {
 			strings.Contains(warning, "code = InvalidArgument") || strings.Contains(warning, "code = OutOfRange") {
 			return finalError{err}
 		}
+		if strings.Contains(warning, "code = FailedPrecondition") {
+			err = fmt.Errorf("%w\nA copy never takes over a directory that exists, whatever reuseDirectory says", err)
+			if time.Since(claim.CreationTimestamp.Time) > takenPatience {
+				return finalError{err}
+			}
+		}
 		return err
 	}
 	e.Target = claim.Spec.VolumeName
 	pv, err := r.API.Volumes().Get(ctx, e.Target)
-	if err != nil || !pvinfo.Pinned(pv) {
+	if err != nil {
 		return err
+	}
+	if r.paths[e.Claim.Name] = pvinfo.Path(pv); !pvinfo.Pinned(pv) {
+		return nil
 	}
 	pods, err := r.placedPods(ctx)
 	return cmp.Or(err, r.checkOneNode(pods, e))

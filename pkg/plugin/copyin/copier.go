@@ -199,7 +199,9 @@ func (c *copier) pass(
 	ctx context.Context, pass nodeapi.CopyPass, doing string, check func(context.Context) error,
 ) error {
 	c.run.doing("%s", doing)
-	c.orders <- nodeapi.CopyOrder{Pass: pass, KeepFree: c.run.KeepFree, Undo: c.run.Action == CopyBack}
+	c.orders <- nodeapi.CopyOrder{
+		Pass: pass, KeepFree: c.run.KeepFree, Undo: c.run.Action == CopyBack, Paths: c.run.paths,
+	}
 	for checked := time.Now(); ; {
 		select {
 		case <-c.life.Done():

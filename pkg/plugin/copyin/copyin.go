@@ -115,6 +115,8 @@ const (
 	// apiPatience is for what Kubernetes does by itself, and driverPatience for what takes a driver or an app.
 	apiPatience    = time.Minute
 	driverPatience = 5 * time.Minute
+	// takenPatience lets the volume of an earlier try leave the path that the new one needs.
+	takenPatience = 30 * time.Second
 	// A command writes its journal this often. Another takes it over after three times that with no write.
 	heartbeat   = 3 * time.Second
 	nodeTimeout = 10 * time.Second

@@ -60,7 +60,7 @@ func (r *record) name() string { return "copy-" + string(r.Entries[0].ClaimUID) 
 func (e *entry) sourceClaim() string { return "copy-source-" + string(e.ClaimUID) }
 func (e *entry) fenceClaim() string  { return "copy-fence-" + string(e.ClaimUID) }
 
-// targetClaim is readable, since it becomes part of the new volume's path.
+// targetClaim is readable, since lists of volumes and events show it until the switch.
 func (e *entry) targetClaim() string { return shorten(e.Claim.Namespace+"."+e.Claim.Name, "") }
 
 // shorten keeps a name with its suffix valid for an object, and distinct.

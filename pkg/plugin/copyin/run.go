@@ -19,6 +19,7 @@ type run struct {
 	report  func(Progress)
 
 	seen      map[string]*corev1.Pod // each pod that has had one of the claims on a node, by UID
+	paths     map[string]string      // of the new volumes, by the name of their claim
 	wasReady  bool                   // one of those
 	stoppedAt time.Time
 }
@@ -33,7 +34,9 @@ func (r *Request) Apply(ctx context.Context, step *Step, report func(Progress)) 
 	if step.Action == Release {
 		err = r.release(ctx, step, report)
 	} else {
-		work := &run{Request: r, record: step.record, report: report, seen: map[string]*corev1.Pod{}}
+		work := &run{
+			Request: r, record: step.record, report: report, seen: map[string]*corev1.Pod{}, paths: map[string]string{},
+		}
 		if err = work.underJournal(ctx, step); err == nil && step.Action != Cancel {
 			err = work.awaitApp(ctx, step)
 		}
