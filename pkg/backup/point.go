@@ -26,7 +26,8 @@ const (
 	lineTag    = "line="
 	sizeTag    = "size="
 	blobTag    = "blob="
-	groupTag   = "with=" // once for each claim
+	groupTag   = "with="   // once for each claim
+	accessTag  = "access=" // once for each mode
 )
 
 // point is a Point with what only its repository needs.
@@ -50,6 +51,9 @@ func (p point) toSnapshot(tree restic.ID, began time.Time) restic.Snapshot {
 	}
 	for _, name := range p.Group {
 		s.Tags = append(s.Tags, groupTag+name)
+	}
+	for _, mode := range p.AccessModes {
+		s.Tags = append(s.Tags, accessTag+mode)
 	}
 	if p.Manual {
 		s.Tags = append(s.Tags, manualTag)
@@ -83,7 +87,7 @@ func pointsOf(claim volume.Claim, snapshots []restic.Snapshot) (points []point) 
 			ID: s.ID.String(), Time: s.Time.UTC(), Claim: claim, Group: values[groupTag], Class: text(classTag),
 			Cluster: text(clusterTag), Volume: text(volumeTag), Line: text(lineTag), Size: number(sizeTag),
 			Manual: slices.Contains(s.Tags, manualTag), Hard: slices.Contains(s.Tags, hardTag),
-			Block: slices.Contains(s.Tags, blockTag),
+			Block: slices.Contains(s.Tags, blockTag), AccessModes: values[accessTag],
 			Bytes: s.Summary.Bytes, Files: s.Summary.Files, Added: s.Summary.Added,
 		}})
 	}

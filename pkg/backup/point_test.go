@@ -1,6 +1,13 @@
 package backup
 
-import "testing"
+import (
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/localpath-csi/localpath-csi/pkg/restic"
+	"github.com/localpath-csi/localpath-csi/pkg/volume"
+)
 
 func TestBlobsAreAsSmallAsTheContentAllows(t *testing.T) {
 	const gibi = 1 << 30
@@ -22,6 +29,15 @@ func TestBlobsAreAsSmallAsTheContentAllows(t *testing.T) {
 		}
 		if got := m.chooseBlobBytes(); got != c.want {
 			t.Errorf("%s: got %d, want %d", name, got, c.want)
+		}
+	}
+}
+
+func TestASnapshotKeepsTheAccessModesOfItsClaim(t *testing.T) {
+	for _, modes := range [][]string{nil, {"ReadWriteMany", "ReadOnlyMany"}} {
+		stored := point{Point: volume.Point{AccessModes: modes}}.toSnapshot(restic.ID{}, time.Now())
+		if got := pointsOf(volume.Claim{}, []restic.Snapshot{stored})[0].AccessModes; !slices.Equal(got, modes) {
+			t.Errorf("got %q, want %q", got, modes)
 		}
 	}
 }

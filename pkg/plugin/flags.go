@@ -42,10 +42,10 @@ var accessModes = []string{
 // claimFlags are those of a command that may make a claim.
 type claimFlags struct{ class, access string }
 
-func (a *app) addClaimFlags(cmd *cobra.Command, defaultClass string) *claimFlags {
+func (a *app) addClaimFlags(cmd *cobra.Command, defaultClass, defaultAccess string) *claimFlags {
 	flags := &claimFlags{}
 	cmd.Flags().StringVar(&flags.class, "class", "", "The class of a new claim (default: "+defaultClass+")")
-	cmd.Flags().StringVar(&flags.access, "access-mode", accessModes[0], "The access mode of a new claim")
+	cmd.Flags().StringVar(&flags.access, "access-mode", "", "The access mode of a new claim (default: "+defaultAccess+")")
 	completeFlag(cmd, "access-mode", cobra.FixedCompletions(accessModes, cobra.ShellCompDirectiveNoFileComp))
 	completeFlag(cmd, "class", a.complete(func(ctx context.Context, _ []string) []string {
 		return names(a.kube.StorageV1().StorageClasses().List(ctx, metav1.ListOptions{}))
@@ -53,8 +53,9 @@ func (a *app) addClaimFlags(cmd *cobra.Command, defaultClass string) *claimFlags
 	return flags
 }
 
+// accessMode is empty if none was given.
 func (f *claimFlags) accessMode() (corev1.PersistentVolumeAccessMode, error) {
-	if !slices.Contains(accessModes, f.access) {
+	if f.access != "" && !slices.Contains(accessModes, f.access) {
 		return "", fmt.Errorf("--access-mode is %q: use one of %v", f.access, accessModes)
 	}
 	return corev1.PersistentVolumeAccessMode(f.access), nil

@@ -45,7 +45,8 @@ The claim appears only when its node holds all of the archive. If the import fai
 		Args:              takes(1, 1, "the name of a new claim"),
 		ValidArgsFunction: cobra.NoFileCompletions,
 	}
-	flags := importFlags{claimFlags: a.addClaimFlags(cmd, "one like the exported claim's")}
+	flags := importFlags{claimFlags: a.addClaimFlags(cmd, "one like the exported claim's",
+		"ReadWriteMany in a shared class, and else ReadWriteOnce")}
 	a.addNodeFlags(cmd)
 	cmd.Flag("node").Usage = "The node that gets the volume (default: the one with the most room)"
 	cmd.Flags().StringVarP(&flags.file, "filename", "f", "-", "The archive; - is standard input")

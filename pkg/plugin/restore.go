@@ -45,7 +45,8 @@ once the data is ready, and what the claims had goes to the trash for 7 days. A 
 		ValidArgsFunction: a.completeInTurn(a.claimNames),
 	}
 	flags := restoreFlags{
-		claimFlags: a.addClaimFlags(cmd, "the backup's, or one like it"), Request: a.addReplaceFlags(cmd),
+		claimFlags: a.addClaimFlags(cmd, "the backup's, or one like it", "as it was"),
+		Request:    a.addReplaceFlags(cmd),
 	}
 	a.addNodeFlags(cmd)
 	cmd.Flag("node").Usage = "The node of a new claim (default: the one with the most room)"
@@ -121,6 +122,7 @@ func (a *app) planNewClaim(ctx context.Context, flags restoreFlags, choice histo
 	r.Plan, err = backup.PlanImport(ctx, a.cluster, backup.Request{
 		Claim: a.namedClaim(cmp.Or(flags.to, flags.Claim.Name)), Class: flags.class, AccessMode: access,
 		Label: archive.Label{Size: size, Hard: point.Hard, Block: point.Block}, FormerClass: point.Class,
+		FormerModes: point.AccessModes,
 	})
 	if err == nil && !r.IsBackedUp() {
 		r.Warnings = append(r.Warnings, fmt.Sprintf("class %s makes no backups. For the new claim to get any, run "+

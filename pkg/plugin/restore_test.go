@@ -20,7 +20,7 @@ import (
 func (f *fixture) restoreData(at, to string, r history.Request) error {
 	r.Claim = shop("data")
 	return f.restore(f.t.Context(),
-		restoreFlags{at: at, to: to, Request: &r, claimFlags: &claimFlags{access: accessModes[0]}})
+		restoreFlags{at: at, to: to, Request: &r, claimFlags: &claimFlags{}})
 }
 
 func (f *fixture) expectReplaced(want ...nodeapi.Replacement) {

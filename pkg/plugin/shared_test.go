@@ -1,14 +1,19 @@
 package plugin
 
 import (
+	"fmt"
 	"slices"
+	"strings"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/localpath-csi/localpath-csi/pkg/api/nodeapi"
+	"github.com/localpath-csi/localpath-csi/pkg/api/v1alpha1"
 	"github.com/localpath-csi/localpath-csi/pkg/plugin/history"
+	"github.com/localpath-csi/localpath-csi/pkg/plugin/inventory"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
 
@@ -70,4 +75,33 @@ func TestARestoreOfASharedClaimStopsItsPodsOnAllNodes(t *testing.T) {
 		t.Errorf("it asked %v, and left the pods %s", f.asked, f.pods())
 	}
 	f.expect(f.capture(t.Context(), volume.Snapshots, shop("data"), false), "is shared", "VolumeSnapshot")
+}
+
+func TestTheAccessModesOfANewClaim(t *testing.T) {
+	for _, c := range []struct{ class, flag, recorded, want string }{
+		{"plain", "", "", "[ReadWriteOnce]"},
+		{"nfs", "", "", "[ReadWriteMany]"},
+		{"nfs", "", "ReadWriteOncePod", "[ReadWriteOncePod]"},
+		{"plain", "", "ReadOnlyMany ReadWriteMany", "[ReadWriteMany ReadOnlyMany]"},
+		{"nfs", "ReadWriteOnce", "ReadWriteMany", "[ReadWriteOnce]"},
+	} {
+		f := newFixture(t)
+		f.share()
+		f.add(&storagev1.StorageClass{ObjectMeta: metav1.ObjectMeta{Name: c.class}, Provisioner: volume.DriverName})
+		f.add(&corev1.ConfigMap{
+			ObjectMeta: metav1.ObjectMeta{Namespace: v1alpha1.Namespace, Name: inventory.ConfigMapName},
+			Data: map[string]string{
+				inventory.ConfigKey: `{"nodePathMap": [], "storageClassConfigs": {"nfs": {"sharedFileSystemPath": "/nfs"}}}`,
+			},
+		})
+		f.dryRun, f.points["data"][2].AccessModes = true, strings.Fields(c.recorded)
+		f.expect(f.restore(t.Context(), restoreFlags{
+			at: "3", to: "new", Request: &history.Request{Claim: shop("data")}, claimFlags: &claimFlags{access: c.flag},
+		}), success)
+		// The fake keeps what a dry run makes.
+		claim, err := f.client.CoreV1().PersistentVolumeClaims("shop").Get(t.Context(), "new", metav1.GetOptions{})
+		if err != nil || fmt.Sprint(claim.Spec.AccessModes) != c.want {
+			t.Errorf("%+v: got %v, %v", c, claim, err)
+		}
+	}
 }

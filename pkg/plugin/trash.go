@@ -101,8 +101,7 @@ The claim is made if it does not exist; one that is Pending is used as it is. If
   kubectl localpath trash restore data data-old`,
 		Args: takes(1, 2, "a deleted claim or its volume, and at most one new claim"),
 	}
-	made := a.addClaimFlags(cmd, "as it was")
-	cmd.Flag("access-mode").DefValue = "as it was"
+	made := a.addClaimFlags(cmd, "as it was", "as it was")
 	a.addNodeFlags(cmd)
 	a.addPlanFlags(cmd)
 	cmd.ValidArgsFunction = a.completeInTurn(a.trashNames, a.claimNames)
@@ -111,9 +110,8 @@ The claim is made if it does not exist; one that is Pending is used as it is. If
 		if err != nil {
 			return err
 		}
-		r := bind.Restore{Namespace: a.namespace, Name: pvName(claimName(args[0])), Class: made.class}
-		if cmd.Flags().Changed("access-mode") {
-			r.AccessMode = access
+		r := bind.Restore{
+			Namespace: a.namespace, Name: pvName(claimName(args[0])), Class: made.class, AccessMode: access,
 		}
 		if _, given, _ := a.kubeconfig.Namespace(); given {
 			r.To.Namespace = a.namespace

@@ -34,6 +34,8 @@ type Point struct {
 	Size  int64 `json:"sizeBytes"` // of the claim
 	Hard  bool  `json:"hard,omitempty"`
 	Block bool  `json:"block,omitempty"`
+	// AccessModes are the claim's, or empty if they were not recorded.
+	AccessModes []string `json:"accessModes,omitempty"`
 
 	Bytes int64 `json:"contentBytes"` // without holes
 	Files int64 `json:"files"`

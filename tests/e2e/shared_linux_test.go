@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"errors"
 	"fmt"
 	"strings"
 	"testing"
@@ -55,6 +56,30 @@ func immediateOn(nodes ...*harness.Node) harness.ClassOption {
 	}
 }
 
+// wantKeptOff checks that a pod with the claim "site" and a local one gets to a node without the share in no way.
+func wantKeptOff(t *testing.T, s *harness.Scenario, without, with *harness.Node) {
+	s.CreateClaim("local")
+	pod := s.RunPod("both", harness.Mount("site"), harness.Mount("local"), harness.OnAny(without, with),
+		func(pod *corev1.Pod) {
+			rules := pod.Spec.Affinity.NodeAffinity
+			rules.PreferredDuringSchedulingIgnoredDuringExecution = []corev1.PreferredSchedulingTerm{{
+				Weight: 100, Preference: corev1.NodeSelectorTerm{MatchExpressions: []corev1.NodeSelectorRequirement{
+					{Key: harness.TopologyKey, Operator: corev1.NodeSelectorOpIn, Values: []string{without.Name}},
+				}},
+			}}
+		})
+	equal(t, "the node of a pod that prefers one without its share", pod.Spec.NodeName, with.Name)
+	s.Eventually("a move there to be refused", func() error {
+		out, err := s.Plugin("move", "local", "-n", s.Namespace, "--to", without.Name, "--force", "--dry-run")
+		if said := fmt.Sprint(out, err); !strings.Contains(said, "mount it at "+sharePath) {
+			return errors.New(said)
+		}
+		return nil
+	})
+	s.DeletePod("both")
+	s.DeleteClaim("local")
+}
+
 func TestASharedVolumeServesEveryNodeAndOutlivesItsMaker(t *testing.T) {
 	s := parallel(t)
 	useBucket(t, s)
@@ -80,6 +105,7 @@ func TestASharedVolumeServesEveryNodeAndOutlivesItsMaker(t *testing.T) {
 	}
 	s.WaitEvent(late.Name, "FailedMount", sharePath+" is offline")
 	equal(t, "what is under the unmounted paths", late.Run(`find "$1" "$2" -mindepth 1`, sharePath, ownFolder), "")
+	wantKeptOff(t, s, late, second)
 	late.Run(`mount --bind /srv/later "$1"`, sharePath)
 	for _, node := range nodes {
 		s.WaitRunning(node.Name)
@@ -93,6 +119,7 @@ func TestASharedVolumeServesEveryNodeAndOutlivesItsMaker(t *testing.T) {
 	kubectl(s, "delete", "--namespace", s.Namespace, "volumesnapshot", "busy", "--wait=false")
 	backup := points(s, "backup", "site")[0]
 	localpath(s, "restore", "site", "--at", backup.ShortID(), "--to", "copy", "--node", maker.Name, "--yes")
+	equal(t, "the restored claim's mode", s.Claim("copy").Spec.AccessModes[0], corev1.ReadWriteMany)
 
 	s.DeletePod(maker.Name)
 	maker.Kill()

@@ -73,6 +73,14 @@ func Size(claim *corev1.PersistentVolumeClaim) int64 {
 	return claim.Spec.Resources.Requests.Storage().Value()
 }
 
+// AccessModes are a claim's, as they are stored outside the cluster.
+func AccessModes(claim *corev1.PersistentVolumeClaim) (modes []string) {
+	for _, mode := range claim.Spec.AccessModes {
+		modes = append(modes, string(mode))
+	}
+	return modes
+}
+
 // IsBlock reports whether a claim asks for a raw device.
 func IsBlock(claim *corev1.PersistentVolumeClaim) bool {
 	return ptr.Deref(claim.Spec.VolumeMode, "") == corev1.PersistentVolumeBlock

@@ -227,6 +227,7 @@ func (r *run) memberOf(m member, c engine.Captured) backup.Member {
 		Like: volume.Point{
 			Volume: c.Name, Line: cmp.Or(c.Volume.History.Line, c.Name), Manual: r.manual,
 			Class: claims.ClassName(m.claim), Size: c.Size, Hard: c.Hard(), Block: c.Block,
+			AccessModes: claims.AccessModes(m.claim),
 		},
 	}
 }

@@ -33,10 +33,11 @@ const bindGrace = 15 * time.Second
 // Request asks for a new claim. The cluster's Node, if set, is where it goes.
 type Request struct {
 	Claim       volume.Claim
-	Label       archive.Label // the size and kind that it should have
-	Class       string        // default: the likeliest
-	FormerClass string        // is the likeliest, if it exists
-	AccessMode  corev1.PersistentVolumeAccessMode
+	Label       archive.Label                     // the size and kind that it should have
+	Class       string                            // default: the likeliest
+	FormerClass string                            // is the likeliest, if it exists
+	AccessMode  corev1.PersistentVolumeAccessMode // default: FormerModes, or else as suits the class
+	FormerModes []string
 }
 
 // Plan says what an import makes. Its JSON is the plugin's output: add fields, never change them.
@@ -48,13 +49,13 @@ type Plan struct {
 	Size    int64           `json:"sizeBytes"`
 	Block   bool            `json:"block"`
 	Class   string          `json:"storageClass"`
+	Modes   []string        `json:"accessModes"`
 	Shared  bool            `json:"shared,omitempty"` // so Node only does the work
 	LeftOut nodeapi.LeftOut `json:"leftOut,omitempty"`
 	Done    bool            `json:"done"`
 
 	cluster inventory.Cluster
 	class   *storagev1.StorageClass
-	access  corev1.PersistentVolumeAccessMode
 }
 
 // PlanImport picks a class and a node, and tries the claim and its PV on the API server. It changes nothing.
@@ -70,7 +71,10 @@ func PlanImport(ctx context.Context, c inventory.Cluster, r Request) (*Plan, err
 	}
 	p := &Plan{
 		Claim: r.Claim, Volume: "pvc-" + string(uuid.NewUUID()), Size: r.Label.Size, Block: r.Label.Block,
-		Class: class.Name, cluster: c, class: class.StorageClass, access: r.AccessMode, Shared: class.share != "",
+		Class: class.Name, cluster: c, class: class.StorageClass, Modes: r.FormerModes, Shared: class.share != "",
+	}
+	if r.AccessMode != "" || len(p.Modes) == 0 {
+		p.Modes = []string{string(cmp.Or(r.AccessMode, bind.DefaultAccess(p.Shared)))}
 	}
 	if p.Node, err = pickNode(ctx, c, class, p.Size); err != nil {
 		return nil, err
@@ -93,7 +97,7 @@ func (p *Plan) IsBackedUp() bool {
 }
 
 func (p *Plan) createPV(ctx context.Context, v nodeapi.Volume, dryRun ...string) error {
-	return bind.CreatePV(ctx, p.cluster, inventory.Record{Node: p.Node, Volume: v}, p.class, p.access, dryRun...)
+	return bind.CreatePV(ctx, p.cluster, inventory.Record{Node: p.Node, Volume: v}, p.class, p.Modes, dryRun...)
 }
 
 // Apply sends the archive, and makes the PV and the claim only when the node holds all of it.

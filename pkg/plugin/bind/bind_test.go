@@ -90,7 +90,7 @@ func newClaim() *corev1.PersistentVolumeClaim {
 
 // releasedPV is what the deleted claim shop/old has left.
 func (f *fixture) releasedPV() *corev1.PersistentVolume {
-	pv := newPV(inventory.Record{Node: "a", Volume: f.record}, corev1.ReadWriteOnce)
+	pv := newPV(inventory.Record{Node: "a", Volume: f.record})
 	pv.UID, pv.Status.Phase = "pv-uid", corev1.VolumeReleased
 	pv.Spec.ClaimRef = &corev1.ObjectReference{Namespace: "shop", Name: "old", UID: "old"}
 	return pv
@@ -219,7 +219,7 @@ func TestWhatAFailoverLeftIsRestoredBesideThePVOfItsName(t *testing.T) {
 	f.trashed, f.diverged = true, true
 	successor := f.record
 	successor.ID = volume.NewID(volume.NewDiskID(), "pv")
-	testenv.Must(t, f.Tracker().Add(newPV(inventory.Record{Node: "b", Volume: successor}, corev1.ReadWriteOnce)))
+	testenv.Must(t, f.Tracker().Add(newPV(inventory.Record{Node: "b", Volume: successor})))
 	request := Restore{Namespace: "shop", Name: "data"}
 	if _, err := PlanRestore(t.Context(), f.cluster(), request); err == nil ||
 		!strings.Contains(err.Error(), string(f.record.ID)+" data-old") {

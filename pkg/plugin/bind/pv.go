@@ -26,8 +26,7 @@ func ForRecord(
 	v.Name = v.PVName()
 	p := &Plan{
 		Volume: v.Name, Node: v.Node, Path: v.Path, Size: v.Size, Claim: v.Claim, CreatesClaim: claim == nil,
-		Policy: corev1.PersistentVolumeReclaimRetain, cluster: c, pv: newPV(v, corev1.ReadWriteOnce), restore: true,
-		record: v,
+		Policy: corev1.PersistentVolumeReclaimRetain, cluster: c, pv: newPV(v), restore: true, record: v,
 	}
 	spec := &p.pv.Spec
 	// For a volume that was lost before its node had seen it bound.
@@ -85,10 +84,8 @@ func (p *Plan) asRecorded(v inventory.Record) {
 		return
 	}
 	spec := &p.pv.Spec
-	spec.StorageClassName, spec.MountOptions, spec.AccessModes = v.Binding.Class, v.Binding.MountOptions, nil
-	for _, mode := range v.Binding.AccessModes {
-		spec.AccessModes = append(spec.AccessModes, corev1.PersistentVolumeAccessMode(mode))
-	}
+	spec.StorageClassName, spec.MountOptions = v.Binding.Class, v.Binding.MountOptions
+	spec.AccessModes = asAccessModes(v.Binding.AccessModes)
 	p.claimAsRecorded(v)
 }
 
@@ -102,9 +99,10 @@ func (p *Plan) claimAsRecorded(v inventory.Record) {
 // CreatePV gives a PV of a class to a volume that its node has just made, and reserves it for the claim that the volume
 // names. PlanRebind takes it from there. A dry run tries the claim as well.
 func CreatePV(ctx context.Context, c inventory.Cluster, v inventory.Record, class *storagev1.StorageClass,
-	access corev1.PersistentVolumeAccessMode, dryRun ...string,
+	modes []string, dryRun ...string,
 ) error {
-	p := &Plan{Volume: v.Name, Claim: v.Claim, cluster: c, pv: newPV(v, access)}
+	p := &Plan{Volume: v.Name, Claim: v.Claim, cluster: c, pv: newPV(v)}
+	p.pv.Spec.AccessModes = writersFirst(asAccessModes(modes))
 	delete(p.pv.Annotations, v1alpha1.RestoredAnnotation)
 	p.pv.Spec.StorageClassName, p.pv.Spec.MountOptions = class.Name, class.MountOptions
 	p.pv.Spec.PersistentVolumeReclaimPolicy = policyOf(class)
@@ -129,7 +127,22 @@ func policyOf(class *storagev1.StorageClass) corev1.PersistentVolumeReclaimPolic
 	return ptr.Deref(class.ReclaimPolicy, corev1.PersistentVolumeReclaimDelete)
 }
 
-func newPV(v inventory.Record, access corev1.PersistentVolumeAccessMode) *corev1.PersistentVolume {
+// DefaultAccess is the access mode of a claim for which none is known.
+func DefaultAccess(shared bool) corev1.PersistentVolumeAccessMode {
+	if shared {
+		return corev1.ReadWriteMany
+	}
+	return corev1.ReadWriteOnce
+}
+
+func asAccessModes(names []string) (modes []corev1.PersistentVolumeAccessMode) {
+	for _, name := range names {
+		modes = append(modes, corev1.PersistentVolumeAccessMode(name))
+	}
+	return modes
+}
+
+func newPV(v inventory.Record) *corev1.PersistentVolume {
 	mode := corev1.PersistentVolumeFilesystem
 	if v.Block {
 		mode = corev1.PersistentVolumeBlock
@@ -147,7 +160,7 @@ func newPV(v inventory.Record, access corev1.PersistentVolumeAccessMode) *corev1
 		},
 		Spec: corev1.PersistentVolumeSpec{
 			Capacity:                      storage(v.Size),
-			AccessModes:                   []corev1.PersistentVolumeAccessMode{access},
+			AccessModes:                   []corev1.PersistentVolumeAccessMode{DefaultAccess(v.ID.Shared())},
 			VolumeMode:                    &mode,
 			NodeAffinity:                  affinity,
 			PersistentVolumeReclaimPolicy: corev1.PersistentVolumeReclaimRetain,

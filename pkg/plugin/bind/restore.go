@@ -148,7 +148,7 @@ func planNewPV(
 	ours := slices.DeleteFunc(classes.Items, func(class storagev1.StorageClass) bool {
 		return class.Provisioner != volume.DriverName
 	})
-	p.pv = newPV(v, corev1.ReadWriteOnce)
+	p.pv = newPV(v)
 	spec := &p.pv.Spec
 	spec.StorageClassName = likeliestClass(ours, v.Volume, kept)
 	p.asRecorded(v)
