@@ -56,7 +56,9 @@ type cluster struct {
 
 // newCluster also gives the engine its ways to ask the cluster and other nodes.
 func newCluster(o Options, client *kube.Client, options *engine.Options) (c *cluster, err error) {
-	c = &cluster{Options: o, client: client, lookup: lookup.Cluster{Client: client, Node: o.Name, Namespace: o.Namespace}}
+	c = &cluster{
+		Options: o, client: client, lookup: lookup.Cluster{Client: client, Node: o.Name, Namespace: o.Namespace},
+	}
 	options.NodeRunning, options.Cluster = lookup.Running(client), c.lookup
 	c.history = history.New(client, o.Name, cmp.Or(o.Namespace, v1alpha1.Namespace), cmp.Or(o.HostRoot, "/"))
 	options.Restorer = c.history

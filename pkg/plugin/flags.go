@@ -45,7 +45,8 @@ type claimFlags struct{ class, access string }
 func (a *app) addClaimFlags(cmd *cobra.Command, defaultClass, defaultAccess string) *claimFlags {
 	flags := &claimFlags{}
 	cmd.Flags().StringVar(&flags.class, "class", "", "The class of a new claim (default: "+defaultClass+")")
-	cmd.Flags().StringVar(&flags.access, "access-mode", "", "The access mode of a new claim (default: "+defaultAccess+")")
+	cmd.Flags().StringVar(&flags.access, "access-mode", "",
+		"The access mode of a new claim (default: "+defaultAccess+")")
 	completeFlag(cmd, "access-mode", cobra.FixedCompletions(accessModes, cobra.ShellCompDirectiveNoFileComp))
 	completeFlag(cmd, "class", a.complete(func(ctx context.Context, _ []string) []string {
 		return names(a.kube.StorageV1().StorageClasses().List(ctx, metav1.ListOptions{}))

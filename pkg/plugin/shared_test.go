@@ -91,7 +91,8 @@ func TestTheAccessModesOfANewClaim(t *testing.T) {
 		f.add(&corev1.ConfigMap{
 			ObjectMeta: metav1.ObjectMeta{Namespace: v1alpha1.Namespace, Name: inventory.ConfigMapName},
 			Data: map[string]string{
-				inventory.ConfigKey: `{"nodePathMap": [], "storageClassConfigs": {"nfs": {"sharedFileSystemPath": "/nfs"}}}`,
+				inventory.ConfigKey: `{"nodePathMap": [],
+					"storageClassConfigs": {"nfs": {"sharedFileSystemPath": "/nfs"}}}`,
 			},
 		})
 		f.dryRun, f.points["data"][2].AccessModes = true, strings.Fields(c.recorded)

@@ -95,7 +95,8 @@ func TestAPodWithASoftClaimIsNominatedToANodeWithItsShare(t *testing.T) {
 	}
 	want := func(names string) {
 		t.Helper()
-		candidates := nodesWithRoom(&corev1.Pod{}, map[string]demand{"soft": {class: &storagev1.StorageClass{}}}, nodes, nil)
+		soft := map[string]demand{"soft": {class: &storagev1.StorageClass{}}}
+		candidates := nodesWithRoom(&corev1.Pod{}, soft, nodes, nil)
 		got := nodesWithShares(candidates, []*corev1.PersistentVolume{pv}, nodes, drivers)
 		if strings.Join(got, " ") != names {
 			t.Errorf("got %q, want %q", got, names)

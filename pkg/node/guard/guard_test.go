@@ -330,7 +330,8 @@ func TestACopyWaitsForTheEarlierDataOfItsUsersClaim(t *testing.T) {
 	standIn := corev1.PersistentVolumeClaim{ObjectMeta: metav1.ObjectMeta{
 		Namespace: v1alpha1.Namespace, Annotations: map[string]string{v1alpha1.StandsForAnnotation: "shop/data"},
 	}}
-	f.api.Handle("GET /api/v1/namespaces/"+v1alpha1.Namespace+"/persistentvolumeclaims/{name}", kubetest.Object(&standIn))
+	f.api.Handle("GET /api/v1/namespaces/"+v1alpha1.Namespace+"/persistentvolumeclaims/{name}",
+		kubetest.Object(&standIn))
 	f.add("a")
 	f.add("b").withData()
 	f.start("a")

@@ -44,7 +44,8 @@ func TestOnlyAClaimOfTheDriversNamespaceIsNamedForAnother(t *testing.T) {
 		v1alpha1.Namespace: "shop/data/gold", "tenant": "tenant/copy/own",
 	} {
 		class, err := volume.ParseClass(map[string]string{
-			"pathPattern": "{{ .PVC.Namespace }}/{{ .PVC.Name }}/{{ .PVC.Labels.tier }}", "storageClassConfig": "shared",
+			"pathPattern":        "{{ .PVC.Namespace }}/{{ .PVC.Name }}/{{ .PVC.Labels.tier }}",
+			"storageClassConfig": "shared",
 		})
 		testenv.Must(t, err)
 		class.Claim = volume.Claim{Namespace: namespace, Name: "copy"}
@@ -71,7 +72,8 @@ func TestACopyTakesOverNoDirectory(t *testing.T) {
 		earlier := filepath.Join(root, "shop/data/file")
 		testenv.Write(t, earlier, "earlier")
 		class, err := volume.ParseClass(map[string]string{
-			"pathPattern": "{{ .PVC.Namespace }}/{{ .PVC.Name }}/", "reuseDirectory": "true", "storageClassConfig": entry,
+			"pathPattern": "{{ .PVC.Namespace }}/{{ .PVC.Name }}/", "reuseDirectory": "true",
+			"storageClassConfig": entry,
 		})
 		testenv.Must(t, err)
 		class.Claim = volume.Claim{Namespace: v1alpha1.Namespace, Name: "copy"}

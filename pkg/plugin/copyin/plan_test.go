@@ -74,7 +74,9 @@ func TestPlans(t *testing.T) {
 			}
 			s.server.Put(&v1alpha1.LocalPathNode{
 				ObjectMeta: metav1.ObjectMeta{Name: "node1"},
-				Status:     v1alpha1.LocalPathNodeStatus{Shares: []v1alpha1.DiskStatus{{ID: share, State: nodeapi.DiskOnline}}},
+				Status: v1alpha1.LocalPathNodeStatus{
+					Shares: []v1alpha1.DiskStatus{{ID: share, State: nodeapi.DiskOnline}},
+				},
 			})
 		},
 		"cannot make a volume of class all-nodes": func(s situation) {

@@ -34,7 +34,8 @@ func (w *world) wantKnownToOthers(finish, cancel string) {
 	}
 	for _, report := range reports {
 		i := slices.IndexFunc(report.Findings, func(f explain.Finding) bool { return f.Reason == reason })
-		if i < 0 || report.Findings[i].Command != finish || reason == explain.StoppedForCopy && len(report.Findings) > 1 ||
+		if i < 0 || report.Findings[i].Command != finish ||
+			reason == explain.StoppedForCopy && len(report.Findings) > 1 ||
 			strings.Contains(report.Findings[i].Details[0], "`"+cancel+"`") == records[0].Committed {
 			w.t.Errorf("%s %s is explained as %+v", report.Kind, report.Name, report.Findings)
 		}
@@ -59,7 +60,8 @@ func (w *world) wantKnownToOthers(finish, cancel string) {
 }
 
 func TestOtherCommandsKnowACopyThatDiedAtEveryStep(t *testing.T) {
-	const forth, back = "kubectl localpath adopt --copy data -n shop", "kubectl localpath adopt --copy data --undo -n shop"
+	const forth = "kubectl localpath adopt --copy data -n shop"
+	const back = "kubectl localpath adopt --copy data --undo -n shop"
 	t.Run("a copy", func(t *testing.T) {
 		atEachWrite(t, []string{"data"}, func(w *world, at int) bool {
 			defer w.wantKnownToOthers(forth, back)

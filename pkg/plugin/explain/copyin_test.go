@@ -31,7 +31,8 @@ func TestOnlyATenantGoesByTheEventOfACopy(t *testing.T) {
 		client.PrependReactor("list", refused, func(a clienttesting.Action) (bool, runtime.Object, error) {
 			return true, nil, apierrors.NewForbidden(a.GetResource().GroupResource(), "", errors.New("no"))
 		})
-		report, err := Claim(t.Context(), inventory.Cluster{Kube: client, API: kubetest.NewServer(t).Client}, "shop", "data")
+		cluster := inventory.Cluster{Kube: client, API: kubetest.NewServer(t).Client}
+		report, err := Claim(t.Context(), cluster, "shop", "data")
 		if err != nil || len(report.Findings) != 1 || report.Findings[0].Reason != want {
 			t.Errorf("with %s refused: got %+v, %v", refused, report, err)
 		}

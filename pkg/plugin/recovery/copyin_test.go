@@ -46,10 +46,10 @@ func TestAVolumeThatACopyHasLeftWithoutItsPVIsNotRecovered(t *testing.T) {
 
 func TestForgetWaitsForACopyToEnd(t *testing.T) {
 	s, v := newSite(t), newVolume("pv", "shop.data")
-	s.bound(v, "c")
+	s.bound(v, "gone")
 	s.copying(inventory.UnfinishedCopy{Action: inventory.CopyAction, Claims: []inventory.CopiedClaim{{Target: "pv"}}})
 	c, _ := s.cluster()
-	if _, err := forgetting(t, c, "c"); !strings.Contains(fmt.Sprint(err), "adopt --copy data --undo -n shop") {
+	if _, err := forgetting(t, c, "gone"); !strings.Contains(fmt.Sprint(err), "adopt --copy data --undo -n shop") {
 		t.Errorf("got %v", err)
 	}
 }
