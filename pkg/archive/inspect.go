@@ -2,11 +2,15 @@ package archive
 
 import (
 	"archive/tar"
+	"bufio"
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
+
+	"github.com/klauspost/compress/gzip"
 )
 
 // Peek reads an archive up to its first entry, and gives its Label and a reader of all of it.
@@ -58,6 +62,18 @@ func Checked(ctx context.Context, r io.Reader, limit Limit) io.Reader {
 	return readAhead(ctx, func(to io.Writer) error {
 		_, _, err := Measure(io.TeeReader(r, to), limit)
 		return err
+	})
+}
+
+// Gzipped gives r in the one compression that a node reads. It reads ahead until ctx ends.
+func Gzipped(ctx context.Context, r io.Reader) io.Reader {
+	return readAhead(ctx, func(to io.Writer) error {
+		buffered := bufio.NewWriterSize(to, bufferBytes)
+		packed, _ := gzip.NewWriterLevel(buffered, gzip.BestSpeed) // the level is valid
+		if _, err := io.Copy(packed, r); err != nil {
+			return err
+		}
+		return cmp.Or(packed.Close(), buffered.Flush())
 	})
 }
 

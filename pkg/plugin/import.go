@@ -88,6 +88,7 @@ func (a *app) importClaim(ctx context.Context, claim volume.Claim, input io.Read
 	if err != nil {
 		return err
 	}
+	compressed := decompress.WasCompressed(content)
 	label, content, err := archive.Peek(content)
 	if err != nil {
 		return err
@@ -112,7 +113,10 @@ func (a *app) importClaim(ctx context.Context, claim volume.Claim, input io.Read
 	goOn, err := a.confirm(ctx, "Go on?")
 	if goOn {
 		done := a.status(sent.line("Importing", whole.Size()))
-		err = plan.Apply(ctx, a.nodes, archive.Checked(ctx, content, limit))
+		if content = archive.Checked(ctx, content, limit); compressed { // or it could be many times as much to send
+			content = archive.Gzipped(ctx, content)
+		}
+		err = plan.Apply(ctx, a.nodes, content)
 		done()
 	}
 	if err != nil {

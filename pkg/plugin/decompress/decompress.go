@@ -53,6 +53,12 @@ func Open(ctx context.Context, r io.Reader) (io.Reader, error) {
 	return explained{plain}, explain(err)
 }
 
+// WasCompressed reports whether Open found a compression in what gave this reader.
+func WasCompressed(opened io.Reader) bool {
+	_, was := opened.(explained)
+	return was
+}
+
 func identify(ctx context.Context, start []byte) (archives.Format, error) {
 	// Identify tries compressions first, and would take a tar archive whose first name is "XGBoost" for zlib.
 	if plain, _ := (archives.Tar{}).Match(ctx, "", bytes.NewReader(start)); plain.ByStream {

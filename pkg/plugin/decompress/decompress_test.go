@@ -65,6 +65,9 @@ func wantSame(t *testing.T, what string, packed, plain []byte) {
 	if got, err := read(t, bytes.NewReader(packed)); err != nil || !bytes.Equal(got, plain) {
 		t.Errorf("%s: got %d of %d bytes (%v)", what, len(got), len(plain), err)
 	}
+	if opened, _ := Open(t.Context(), bytes.NewReader(packed)); WasCompressed(opened) == bytes.Equal(packed, plain) {
+		t.Errorf("%s: WasCompressed gives %v", what, WasCompressed(opened))
+	}
 }
 
 func TestEachCompressionIsRead(t *testing.T) {
