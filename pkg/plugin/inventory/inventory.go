@@ -242,7 +242,7 @@ func (c Cluster) Copies(ctx context.Context) (_ List[Record], snapshots, standby
 			return appendRecords(items, node, append(found.Volumes, whole...))
 		})
 	list.Items = slices.Concat(list.Items, shared.Volumes(), shared.Left())
-	return list, append(snapshots, shared.Snapshots()...), standbys, err
+	return list, slices.Concat(snapshots, shared.Snapshots(), shared.LeftSnapshots()), standbys, err
 }
 
 func appendRecords(records []Record, node string, volumes []nodeapi.Volume) []Record {

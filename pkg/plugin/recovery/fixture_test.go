@@ -32,6 +32,7 @@ type site struct {
 	held    map[string][]*nodeapi.Volume // by the nodes that answer
 	shared  nodeapi.Shared
 	moving  []*corev1.PersistentVolume
+	taken   volume.ID // by the last "assign"
 }
 
 func newSite(t *testing.T) *site {
@@ -128,6 +129,10 @@ func (s *site) Run(_ context.Context, node string, _, answer any, args ...string
 	held, answers := s.held[node]
 	if !answers {
 		return errors.New("no answer")
+	}
+	if args[0] == "assign" {
+		s.taken = volume.ID(args[1])
+		return nil
 	}
 	var found nodeapi.Inventory
 	for _, v := range held {

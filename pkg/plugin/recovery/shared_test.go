@@ -54,6 +54,38 @@ func TestPlansForSharedVolumes(t *testing.T) {
 	}
 }
 
+func TestAnotherClustersSnapshotComesOnlyWithItsVolumeOrByName(t *testing.T) {
+	for name, c := range map[string]struct {
+		ownsVolume bool
+		chosen     []string
+		want       int
+	}{
+		"nothing named":            {false, nil, 0},
+		"its claim named":          {false, []string{"data"}, 1},
+		"its path named":           {false, []string{"/share/monday"}, 1},
+		"its volume is taken over": {true, nil, 1},
+	} {
+		s, v, snapshot := newSite(t), sharedVolume(), sharedVolume()
+		snapshot.ID, snapshot.Path, snapshot.Source = volume.SharedID(v.ID.Disk(), "monday"), "/share/monday", v.ID
+		snapshot.SnapshotBinding = &volume.SnapshotBinding{Namespace: "shop", Name: "monday", Content: "content"}
+		if s.shared.LeftSnapshots = []nodeapi.Volume{*snapshot}; c.ownsVolume {
+			s.shared.Volumes = []nodeapi.SharedVolume{{Volume: *v}}
+		} else {
+			s.shared.Left = []nodeapi.Volume{*v}
+		}
+		cluster, _ := s.cluster()
+		p, err := PlanRecovery(t.Context(), cluster, Request{Namespace: "shop", Names: c.chosen})
+		if err != nil || len(p.Snapshots) != c.want {
+			t.Fatalf("%s: got %+v, %v", name, p, err)
+		}
+		for _, item := range p.Snapshots {
+			if err := p.state.makeSnapshot(t.Context(), item); err != nil || !item.Done || s.taken != snapshot.ID {
+				t.Errorf("%s: %+v, %v, and the node has taken %q over", name, item, err, s.taken)
+			}
+		}
+	}
+}
+
 func TestForgettingANodeLeavesWhatIsShared(t *testing.T) {
 	s, v := newSite(t), sharedVolume()
 	s.bound(v, "gone") // even with an affinity

@@ -60,7 +60,7 @@ func (s *clusterState) planSnapshots(
 		if len(r.Names) == 0 {
 			wanted = (node == "" || node == v.Node) && (!r.OnlyNamespace || b.Namespace == r.Namespace)
 		}
-		if !wanted || b.Released && !chosen {
+		if !wanted || !chosen && (b.Released || v.Left && !s.isOrBecomesOwn(v.Source, volumes)) {
 			continue
 		}
 		item := &SnapshotItem{
@@ -79,6 +79,13 @@ func (s *clusterState) planSnapshots(
 		return cmp.Or(cmp.Compare(a.String(), b.String()), cmp.Compare(a.Name, b.Name))
 	})
 	return items, nil
+}
+
+// isOrBecomesOwn keeps the snapshots of a cluster that may only be switched off with their volume.
+func (s *clusterState) isOrBecomesOwn(id volume.ID, planned []*Item) bool {
+	v := inventory.FindRecord(s.records, id)
+	return v != nil && !v.Left ||
+		slices.ContainsFunc(planned, func(item *Item) bool { return item.ID == id && item.Action != Skip })
 }
 
 func (s *clusterState) snapshotObstacle(
@@ -104,6 +111,9 @@ func (s *clusterState) makeSnapshot(ctx context.Context, item *SnapshotItem) err
 		return nil
 	}
 	err := s.ensureNamespace(ctx, item.Namespace)
+	if v := item.record; err == nil && v.Left {
+		err = s.cluster.Nodes.Run(ctx, v.Via, nil, nil, "assign", string(v.ID), v.Claim.String())
+	}
 	if err == nil {
 		err = s.cluster.MakeSnapshot(ctx, item.record)
 	}
