@@ -58,7 +58,7 @@ func Key(name string) string {
 	if len(name) <= maxKeyBytes && plainName.MatchString(name) {
 		return name
 	}
-	return stem(name, 48) + "~" + digest(name, 32)
+	return stem(name, 48) + "~" + Digest(name, 32)
 }
 
 // CheckName refuses a name that could pass for a path or for terminal codes.
@@ -81,7 +81,7 @@ func TopologyValue(node string) string {
 		return node
 	}
 	// No node's name has an underscore, so this cannot be the value of another node.
-	return stem(node, 46) + "_" + digest(node, 16)
+	return stem(node, 46) + "_" + Digest(node, 16)
 }
 
 func isPathElement(text string) bool {
@@ -97,7 +97,8 @@ func stem(text string, limit int) string {
 	return plain[:min(len(plain), limit)]
 }
 
-func digest(text string, digits int) string {
+// Digest gives the first hex digits of the SHA-256 of a text. Stored names depend on it.
+func Digest(text string, digits int) string {
 	sum := sha256.Sum256([]byte(text))
 	return hex.EncodeToString(sum[:])[:digits]
 }

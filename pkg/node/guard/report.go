@@ -1,8 +1,6 @@
 package guard
 
 import (
-	"crypto/sha256"
-	"encoding/hex"
 	"errors"
 	"maps"
 	"slices"
@@ -19,10 +17,7 @@ import (
 type report = v1alpha1.KeptData
 
 // digest is short, so that one object has room for many thousands.
-func digest(claim volume.Claim) string {
-	sum := sha256.Sum256([]byte(claim.String()))
-	return hex.EncodeToString(sum[:6])
-}
+func digest(claim volume.Claim) string { return volume.Digest(claim.String(), 12) }
 
 func keeps(r *report, claimDigest string) bool {
 	for _, digests := range r.Claims {
