@@ -45,7 +45,8 @@ The claim appears only when its node holds all of the archive. If the import fai
 		Args:              takes(1, 1, "the name of a new claim"),
 		ValidArgsFunction: cobra.NoFileCompletions,
 	}
-	flags := importFlags{claimFlags: a.addClaimFlags(cmd, "one like the exported claim's")}
+	flags := importFlags{claimFlags: a.addClaimFlags(cmd, "one like the exported claim's",
+		"ReadWriteMany in a shared class, and else ReadWriteOnce")}
 	a.addNodeFlags(cmd)
 	cmd.Flag("node").Usage = "The node that gets the volume (default: the one with the most room)"
 	cmd.Flags().StringVarP(&flags.file, "filename", "f", "-", "The archive; - is standard input")
@@ -87,6 +88,7 @@ func (a *app) importClaim(ctx context.Context, claim volume.Claim, input io.Read
 	if err != nil {
 		return err
 	}
+	compressed := decompress.WasCompressed(content)
 	label, content, err := archive.Peek(content)
 	if err != nil {
 		return err
@@ -111,7 +113,10 @@ func (a *app) importClaim(ctx context.Context, claim volume.Claim, input io.Read
 	goOn, err := a.confirm(ctx, "Go on?")
 	if goOn {
 		done := a.status(sent.line("Importing", whole.Size()))
-		err = plan.Apply(ctx, a.nodes, archive.Checked(ctx, content, limit))
+		if content = archive.Checked(ctx, content, limit); compressed { // or it could be many times as much to send
+			content = archive.Gzipped(ctx, content)
+		}
+		err = plan.Apply(ctx, a.nodes, content)
 		done()
 	}
 	if err != nil {

@@ -67,7 +67,7 @@ func (c *cluster) groups() (groups [][]*subject) {
 				continue
 			}
 			pvs, err := find(v.pv.Name)
-			if err != nil { // it is in a move
+			if err != nil { // it is in a move or a copy
 				continue
 			}
 			group := slices.DeleteFunc(c.subjects(pvs), func(other *subject) bool { return done[other] })
@@ -193,7 +193,9 @@ func (r *review) fault(tied []*subject, member *subject) string {
 		return ""
 	}
 	r.barred[token] = cmp.Or(r.wasBarred[token], time.Now())
-	if r.now.whole(member) && time.Since(r.barred[token]) < barredTimeout {
+	// The nodes notice one by one that a share's server has gone, or is back.
+	mayPass := r.now.whole(member) || r.now.survey.ShareObstacle(volumesOf(tied), node) != ""
+	if mayPass && time.Since(r.barred[token]) < barredTimeout {
 		return ""
 	}
 	return why

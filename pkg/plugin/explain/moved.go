@@ -64,7 +64,7 @@ func (e *explainer) changingNodes() bool {
 }
 
 func (e *explainer) lostClaim(claim *corev1.PersistentVolumeClaim) {
-	if !e.beingMoved(claim.Spec.VolumeName) {
+	if !e.beingMoved(claim.Spec.VolumeName) && !e.stoppedByEvents(claim) {
 		e.add(Finding{
 			Reason: PVMissing, Cause: fmt.Sprintf("Claim %s has lost its PV, %s.", claim.Name, claim.Spec.VolumeName),
 			Remedy: "During a move, a recovery or an adoption this passes by itself. Otherwise keep the claim: " +
@@ -149,7 +149,8 @@ func (e *explainer) moveTogether(held []pinnedClaim) string {
 func (e *explainer) otherNode(pod *corev1.Pod, from *corev1.Node) string {
 	all, _ := e.nodes()
 	for _, node := range all {
-		if node != from && node.Labels[volume.TopologyKey] != "" && len(obstacles(pod, node)) == 0 {
+		if node != from && node.Labels[volume.TopologyKey] != "" && len(obstacles(pod, node)) == 0 &&
+			!e.lacksShare(pod, node.Name) {
 			return node.Name
 		}
 	}
