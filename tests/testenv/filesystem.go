@@ -38,6 +38,14 @@ func NewFilesystemInMemory(t testing.TB, fstype string, bytes int64) *Filesystem
 	return newFilesystem(t, dir, fstype, bytes, nil)
 }
 
+// NewImageOnIt is NewFilesystem with its image on this one, which can then fail under it.
+func (f *Filesystem) NewImageOnIt(fstype string, bytes int64) *Filesystem {
+	f.t.Helper()
+	dir := TempDir(f.t)
+	Must(f.t, os.Symlink(f.Path+"/image", dir+"/image"))
+	return newFilesystem(f.t, dir, fstype, bytes, nil)
+}
+
 func newFilesystem(t testing.TB, dir, fstype string, bytes int64, mountOptions []string) *Filesystem {
 	t.Helper()
 	NeedProgram(t, "mkfs."+fstype)

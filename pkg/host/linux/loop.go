@@ -184,6 +184,13 @@ func (l *Loop) CancelDetach() error {
 	return os.NewSyscallError("keep "+l.Path(), unix.IoctlLoopSetStatus64(l.Fd(), l.info))
 }
 
+// LimitXFSRetries has an XFS on the device shut down once its metadata writes have failed for so many seconds, as it
+// does at once for its log. By default, and with -1, it tries for ever.
+func (l *Loop) LimitXFSRetries(seconds int) error {
+	return writeSysfs(fmt.Sprintf("/sys/fs/xfs/loop%d/error/metadata/EIO/retry_timeout_seconds", l.Number),
+		strconv.Itoa(seconds))
+}
+
 // Resize makes the device as long as its file is now.
 func (l *Loop) Resize() error {
 	return os.NewSyscallError("resize "+l.Path(), unix.IoctlSetInt(l.Fd(), unix.LOOP_SET_CAPACITY, 0))

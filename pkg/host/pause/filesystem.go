@@ -11,7 +11,12 @@ import (
 	"github.com/localpath-csi/localpath-csi/pkg/host/linux"
 )
 
-const maxSyncs = 3
+const (
+	maxSyncs = 3
+	// A freeze of XFS waits for its metadata, and cannot be killed. On a failed disk it would keep the driver from
+	// ever stopping.
+	xfsRetrySeconds, retryForEver = 5, -1
+)
 
 // Filesystem is as Pods, but freezes root's filesystem, which must be an ext4 or XFS on a loop device. Its image is
 // clean while work runs. The kernel cannot cut a freeze short: one that outlasts the limit is undone at once.
@@ -27,11 +32,19 @@ func (p *Pauser) Filesystem(
 	if loop == nil || root.FilesystemType() == "" {
 		return 0, cannotHold(fmt.Errorf("%s is no ext4 or XFS on a loop device", root.Path("")))
 	}
-	h := &filesystemHold{root: root, noted: &filesystemNote{
+	h := &filesystemHold{root: root, loop: loop, noted: &filesystemNote{
 		Loop: loop.Number, ImageDevice: loop.Backing().Device, ImageInode: loop.Backing().Inode,
 		Type: root.FilesystemType(), MountPoints: mountPoints,
 	}}
-	return p.run(ctx, limit, func() (hold, error) { return h, flush(ctx, root, limit/10) }, work)
+	return p.run(ctx, limit, func() (hold, error) { return h, h.prepare(ctx, limit) }, work)
+}
+
+func (h *filesystemHold) prepare(ctx context.Context, limit time.Duration) error {
+	if err := flush(ctx, h.root, limit/10); err != nil || h.root.FilesystemType() != "xfs" {
+		return err
+	}
+	h.limitsRetries = true
+	return h.loop.LimitXFSRetries(xfsRetrySeconds)
 }
 
 // flush writes out beforehand what the freeze would have to, until little is left.
@@ -46,7 +59,9 @@ func flush(ctx context.Context, root *linux.Dir, quick time.Duration) error {
 }
 
 type filesystemHold struct {
-	root *linux.Dir
+	root          *linux.Dir
+	loop          *linux.Loop
+	limitsRetries bool
 	// noted is nil once it is known that the filesystem was not frozen by this hold.
 	noted *filesystemNote
 }
@@ -86,7 +101,11 @@ func (h *filesystemHold) thaw() (broken, err error) {
 	return broken, err
 }
 
-func (h *filesystemHold) close() {}
+func (h *filesystemHold) close() {
+	if h.limitsRetries {
+		_ = h.loop.LimitXFSRetries(retryForEver) // the limit does no harm on a disk that works
+	}
+}
 
 // thaw reaches the filesystem through its device, since a frozen one outlives its mounts.
 // It leaves alone a device that has been given another image since.

@@ -2,6 +2,7 @@ package pause
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -113,6 +114,25 @@ func TestAFilesystemThawsAtTheLimit(t *testing.T) {
 		wantError(t, err, ErrTooLong, "")
 		w.wantRunning()
 	})
+}
+
+func TestAFreezeEndsWhenTheImagesDiskHasFailed(t *testing.T) {
+	outer := testenv.NewFilesystemInMemory(t, "xfs", 1<<30)
+	root := openDir(t, outer.NewImageOnIt("xfs", 300<<20).Path, nil)
+	loop, err := root.LoopBehind()
+	must(t, err)
+	defer loop.Close()
+	h := &filesystemHold{root: root, loop: loop, noted: &filesystemNote{}}
+	must(t, errors.Join(root.Mkdir("only in the log", 0o700), h.prepare(t.Context(), ample), outer.CutPower()))
+
+	rescue := time.AfterFunc(time.Minute, func() { _ = loop.LimitXFSRetries(0) })
+	_ = h.freeze(t.Context()) // a filesystem that has shut down may or may not count as frozen
+	if !rescue.Stop() {
+		t.Error("the freeze has waited for the disk")
+	}
+	_, _ = h.thaw()
+	h.close()
+	testenv.WantFile(t, fmt.Sprintf("/sys/fs/xfs/loop%d/error/metadata/EIO/retry_timeout_seconds", loop.Number), "-1\n")
 }
 
 func TestOnlyALoopDevicesFilesystemIsFrozen(t *testing.T) {
