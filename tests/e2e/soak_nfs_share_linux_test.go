@@ -157,7 +157,7 @@ func (l nfsLab) outlastAHang() {
 const recalledFiles = `for inode in $(awk '$3 == "BREAKING" {sub(/.*:/, "", $6); print $6}' /proc/locks); do
 	find . -ignore_readdir_race -inum "$inode"; done`
 
-// outlastAClient cuts the power of a node to which the server has delegated all the files that it has read.
+// outlastAClient cuts the power of a node that has read all the share's records.
 func (l nfsLab) outlastAClient() {
 	t, s := l.t, l.s
 	l.sharedClaim("site", l.sharedClass(squashed))
@@ -170,12 +170,7 @@ func (l nfsLab) outlastAClient() {
 			if err == nil && (len(list.Items) != 1 || list.Items[0].UsedBytes < total) {
 				err = fmt.Errorf("the volumes are %+v", list.Items)
 			}
-			// A change of a record has to wait for the dead node's lease. A new measure must not.
-			if files := l.onServer(squashed, recalledFiles); strings.Contains(files, "/work/") {
-				t.Fatalf("the measure waits for the delegation of %s", files)
-			} else if files != "" {
-				t.Logf("the server waits for the delegation of %s", files)
-			}
+			equal(t, "the files that wait for the dead node's lease", l.onServer(squashed, recalledFiles), "")
 			return err
 		})
 	}
@@ -189,6 +184,6 @@ func (l nfsLab) outlastAClient() {
 	began := time.Now()
 	l.deleteAll()
 	l.waitGoneFromServer(squashed, s.Namespace)
-	t.Logf("the deletion took %v, with what was left of the dead node's lease", time.Since(began).Round(time.Second))
+	t.Logf("the deletion took %v", time.Since(began).Round(time.Second))
 	soak.Survived(t, "a power cut of one client of an NFS share", 1)
 }

@@ -11,12 +11,14 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 	"time"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	"golang.org/x/sync/errgroup"
+	"golang.org/x/sys/unix"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
@@ -175,10 +177,31 @@ func seeEachOthersWrites(a, b node) {
 	testenv.WantFile(a.T, there+"/file", "from a")
 	testenv.Write(a.T, there+"/file", "and from b")
 	testenv.WantFile(a.T, here+"/file", "and from b")
+	a.wantNoDelegatedRecords()
 	leaveHere()
 	a.wantError(a.tryDelete(id), "still mounted", b.Node)
 	leaveThere()
 	a.delete(id)
+}
+
+// wantNoDelegatedRecords goes by the server's own list. A node that held one could stall all others by dying.
+func (n node) wantNoDelegatedRecords() {
+	locks, err := os.ReadFile("/proc/locks")
+	n.must(err)
+	for _, folder := range []string{"volumes", "paths", "mounts"} {
+		files, _ := filepath.Glob(n.disk + "/.localpath/shared/" + folder + "/*")
+		if len(files) == 0 {
+			n.Errorf("%s is empty", folder)
+		}
+		for _, file := range files {
+			var s unix.Stat_t
+			n.must(unix.Stat(file, &s))
+			held := fmt.Sprintf(`DELEG .* %02x:%02x:%d `, unix.Major(s.Dev), unix.Minor(s.Dev), s.Ino)
+			if regexp.MustCompile(held).Match(locks) {
+				n.Errorf("%s is delegated", file)
+			}
+		}
+	}
 }
 
 // createAndDeleteAtOnce does what the provisioners of all nodes do under Immediate binding.

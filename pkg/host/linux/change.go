@@ -124,7 +124,7 @@ func (d *Dir) ReplaceFile(name string, data []byte) error {
 func (d *Dir) write(name string, flags int, data []byte) error {
 	fd := -1
 	err := d.Change("write", name, func() (err error) {
-		if fd, err = d.open(name, unix.O_WRONLY|flags); err != nil {
+		if fd, err = d.open(name, unix.O_WRONLY|flags|d.wholeFileFlags); err != nil {
 			return err
 		}
 		return writeAll(fd, data)

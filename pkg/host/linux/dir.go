@@ -22,6 +22,8 @@ type Dir struct {
 	fd   int
 	path string
 	hook Hook
+	// wholeFileFlags are for ReadFile and WriteFile, here and below.
+	wholeFileFlags int
 
 	syncs    *sharedSync // nil without ShareSyncs
 	openedAt *uint64     // the last of syncs when Sub(".") gave this directory
@@ -75,7 +77,7 @@ func (d *Dir) openDir(name, fullPath string, resolve uint64) (*Dir, error) {
 	if err != nil {
 		return nil, &fs.PathError{Op: "open", Path: fullPath, Err: err}
 	}
-	return &Dir{fd: fd, path: fullPath, hook: d.hook}, nil
+	return &Dir{fd: fd, path: fullPath, hook: d.hook, wholeFileFlags: d.wholeFileFlags}, nil
 }
 
 // ResolveStat describes the file that an absolute path leads to, resolved as by Resolve.
@@ -109,7 +111,7 @@ func (d *Dir) open(name string, flags int) (int, error) {
 
 // ReadFile reads a file of at most limit bytes.
 func (d *Dir) ReadFile(name string, limit int64) ([]byte, error) {
-	fd, err := d.open(name, unix.O_RDONLY|unix.O_NONBLOCK) // a FIFO must not hang the caller
+	fd, err := d.open(name, unix.O_RDONLY|unix.O_NONBLOCK|d.wholeFileFlags) // a FIFO must not hang the caller
 	if err != nil {
 		return nil, err
 	}
