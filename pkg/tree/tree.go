@@ -99,7 +99,7 @@ func OpenPath(dirfd int, name string, stat *unix.Stat_t) (fd int, _ error) {
 // Reopen opens for reading what OpenPath has shown to be a regular file. It does not wait for a lease.
 func Reopen(path int) (fd int, _ error) {
 	err := asOwner(path, mayRead, func() (err error) {
-		fd, err = unix.Open(linux.ProcPath(path), unix.O_RDONLY|unix.O_NOATIME|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
+		fd, err = linux.Reopen(path, unix.O_RDONLY|unix.O_NOATIME|unix.O_NONBLOCK)
 		return err
 	})
 	return fd, err

@@ -7,16 +7,12 @@ import (
 	"os"
 	"path"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/moby/sys/mountinfo"
 	"golang.org/x/sys/unix"
 	mount "k8s.io/mount-utils"
 )
-
-// ProcPath is a path that leads to whatever the descriptor refers to.
-func ProcPath(fd int) string { return "/proc/self/fd/" + strconv.Itoa(fd) }
 
 // MountPoints lists where the directory, or anything in it, is bind-mounted, other than within itself.
 func (d *Dir) MountPoints() ([]string, error) {

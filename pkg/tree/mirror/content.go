@@ -1,6 +1,7 @@
 package mirror
 
 import (
+	"bytes"
 	"context"
 	"sync"
 
@@ -27,10 +28,11 @@ func getChunk() *[ChunkBytes]byte {
 
 // Content is a regular file of the source, open for reading. It may be changing.
 type Content struct {
-	Size     int64
-	ctx      context.Context
-	fd       int
-	progress func(bytes int64)
+	Size       int64
+	ctx        context.Context
+	fd         int
+	progress   func(bytes int64)
+	inOnlyPass bool // no write to it is under way, and no later pass should compare it with its copy
 	delta
 }
 
@@ -69,6 +71,23 @@ func (c *Content) Each(start, end int64, data func(chunk []byte, offset int64) e
 		c.progress(length)
 		return data(buffer[:length], offset)
 	}, hole)
+}
+
+// eachSmall is Each for a whole file. One block that is not all zeros has no hole, which saves looking for any.
+func (c *Content) eachSmall(data func(chunk []byte, offset int64) error) error {
+	if c.inOnlyPass && c.Size <= diskBlock {
+		buffer := getChunk()
+		defer chunks.Put(buffer)
+		block := buffer[:c.Size]
+		if err := ReadAt(c.fd, block, 0); err != nil {
+			return err
+		}
+		if !bytes.Equal(block, zeroChunk[:c.Size]) {
+			c.progress(c.Size)
+			return data(block, 0)
+		}
+	}
+	return c.Each(0, c.Size, data, nil)
 }
 
 // EachDifference calls write for each run of the chunk's blocks that are not the same. at is within the chunk.

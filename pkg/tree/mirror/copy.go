@@ -19,13 +19,14 @@ import (
 )
 
 // Copy brings a destination up to date with a source, pass after pass. Nothing else may write to the destination.
-// It keeps owners, modes, times, xattrs and ACLs, hard links, special files and holes. It syncs nothing that it writes.
+// It keeps owners, modes, times, xattrs and ACLs, hard links, special files and holes. Its caller must sync the result.
 type Copy struct {
 	from       tree.Place
 	to         Sink
 	workers    int
 	options    Options
 	ledger     *ledger
+	begun      bool
 	lastChange atomic.Int64 // the latest change time that made a pass inexact, in nanoseconds
 }
 
@@ -56,6 +57,7 @@ type pass struct {
 	*Copy
 	ctx      context.Context
 	mode     Mode
+	isOnly   bool // it is the first, and with no writers it should be the last
 	detector Detector
 	batches  chan batch
 
@@ -70,6 +72,7 @@ type pass struct {
 // Pass copies what has changed since the pass before. One that failed may be followed by another.
 func (c *Copy) Pass(ctx context.Context, mode Mode) (Result, error) {
 	p := &pass{Copy: c, ctx: ctx, mode: mode, links: map[linux.FileID]*firstLink{}}
+	p.isOnly, c.begun = !c.begun && c.ledger.summer == nil && !mode.ExpectsWriters(), true
 	if err := p.run(); err != nil {
 		return Result{}, fmt.Errorf("copy %s: %w", c.from.Dir.Path(c.from.Name), err)
 	}
@@ -177,7 +180,7 @@ func (p *pass) copyImage() error {
 
 func (p *pass) content(key pathKey, fd int, s *unix.Stat_t) *Content {
 	p.changedBytes.Add(min(s.Size, s.Blocks*512))
-	c := &Content{Size: s.Size, ctx: p.ctx, fd: fd, progress: p.options.Progress}
+	c := &Content{Size: s.Size, ctx: p.ctx, fd: fd, progress: p.options.Progress, inOnlyPass: p.isOnly}
 	if p.ledger.summer != nil {
 		c.delta = p.ledger.deltaOf(key, s)
 	}

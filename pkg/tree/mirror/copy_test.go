@@ -9,6 +9,7 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 	"pgregory.net/rapid"
@@ -65,6 +66,39 @@ func TestACopyKeepsEverything(t *testing.T) {
 			t.Errorf("the decoy changed: %q", after)
 		}
 	})
+}
+
+func TestACopyOfAnIdleSourceKeepsSmallHolesAndLeavesTheCacheToOthers(t *testing.T) {
+	const large, page = 48 << 20, 4096
+	p := treetest.NewPair(t, testenv.NewFilesystem(t, "ext4", 4*large).Path)
+	testenv.Write(t, p.Source+"/large", strings.Repeat("data", large/4))
+	testenv.Write(t, p.Source+"/hole", "")
+	testenv.Must(t, os.Truncate(p.Source+"/hole", 100))
+	c, stop := ways["local"](p, mirror.Options{})
+	treetest.MustPass(t, c, mirror.Idle)
+
+	testenv.Must(t, stop())
+	mapped, states := mapWhole(t, p.Destination+"/large", large), make([]byte, large/page)
+	if _, _, errno := unix.Syscall(unix.SYS_MINCORE, uintptr(unsafe.Pointer(&mapped[0])), large,
+		uintptr(unsafe.Pointer(&states[0]))); errno != 0 {
+		t.Fatal(errno)
+	}
+	if cached := bytes.Count(states, []byte{1}); cached > len(states)/2 {
+		t.Errorf("%d of its %d pages are cached", cached, len(states))
+	}
+	if p.WantEqual(t); blocksOf(t, p.Destination+"/hole") != 0 {
+		t.Error("a small hole has been filled")
+	}
+}
+
+func mapWhole(t *testing.T, path string, size int) []byte {
+	file, err := os.Open(path)
+	testenv.Must(t, err)
+	defer file.Close()
+	mapped, err := unix.Mmap(int(file.Fd()), 0, size, unix.PROT_READ, unix.MAP_SHARED)
+	testenv.Must(t, err)
+	t.Cleanup(func() { _ = unix.Munmap(mapped) })
+	return mapped
 }
 
 func TestANewOwnerOrModeAloneIsCopied(t *testing.T) {

@@ -8,7 +8,9 @@ import (
 	"hash/maphash"
 	"io"
 	"sync"
+	"sync/atomic"
 
+	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
 
 	"github.com/localpath-csi/localpath-csi/pkg/host/linux"
@@ -33,6 +35,9 @@ type Target struct {
 
 	// sources maps the inode of each large file with several names to the source's, so that any name may patch it.
 	sources sync.Map
+
+	files       atomic.Int64
+	writingBack errgroup.Group
 }
 
 // NewTarget prepares a destination. Of the options it uses Reserve and Reflink.
@@ -43,6 +48,7 @@ func NewTarget(to tree.Place, options Options) *Target {
 	}
 	t.reflinks = options.Reflink && to.Name == "" && to.Dir.CanClone()
 	t.owners = tree.NewDestination(to)
+	t.writingBack.SetLimit(1)
 	return t
 }
 
@@ -61,13 +67,21 @@ func (t *Target) Begin(ctx context.Context, _ Mode) (err error) {
 	return t.stack.Push(t.root)
 }
 
+// writeBackNowAndThen counts a file. It gives the disk its work during a copy of many, instead of all at the end.
+func (t *Target) writeBackNowAndThen() {
+	const filesPerSync = 16 << 10
+	if t.files.Add(1)%filesPerSync == 0 {
+		t.writingBack.TryGo(t.to.Dir.SyncFilesystem)
+	}
+}
+
 func (t *Target) End() error {
 	if t.stack != nil {
 		t.stack.Close()
 		_ = unix.Close(t.root)
 	}
 	t.stack, t.stale = nil, nil
-	return nil
+	return t.writingBack.Wait()
 }
 
 func (t *Target) Down(name string) error {

@@ -81,6 +81,9 @@ func (d *TargetDir) File(name string, a *Attrs, from *Content) error {
 	if err := f.fill(from); err != nil {
 		return err
 	}
+	if from.inOnlyPass {
+		d.target.writeBackNowAndThen()
+	}
 	return f.Finish(a)
 }
 
@@ -90,7 +93,8 @@ func (d *TargetDir) Open(name string, a *Attrs) (*TargetFile, error) {
 	var found unix.Stat_t
 	patching := false
 	open := func() (err error) {
-		f.fd, err = unix.Openat(d.fd, name, openFlags|unix.O_CREAT|unix.O_EXCL, 0o600)
+		// With the usual modes this saves a chmod. Until it has its owner, nobody else may write to it.
+		f.fd, err = unix.Openat(d.fd, name, openFlags|unix.O_CREAT|unix.O_EXCL, 0o600|a.Mode&0o755)
 		patching = errors.Is(err, unix.EEXIST) && !d.target.reflinks &&
 			unix.Fstatat(d.fd, name, &found, unix.AT_SYMLINK_NOFOLLOW) == nil && tree.IsFile(&found) &&
 			d.target.mayPatch(&found, a.Linked) && d.target.owners.MayRewrite(&found, a.UID)

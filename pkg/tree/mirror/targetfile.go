@@ -29,6 +29,7 @@ type TargetFile struct {
 	fd          int
 	isImage     bool        // it keeps all its blocks, and any size beyond the source's
 	getsChanges bool        // only, and so needs no comparing
+	cachedFrom  int64       // for dropFromCache
 	hasFullSize atomic.Bool // a write has reached Size
 }
 
@@ -96,7 +97,7 @@ func (f *TargetFile) fill(from *Content) error {
 	case f.OldSize > 0:
 		return f.compare(from)
 	case from.Size <= SmallFile:
-		return from.Each(0, from.Size, f.write, nil)
+		return from.eachSmall(f.write)
 	}
 	return tree.EachExtent(from.ctx, from.fd, 0, from.Size, writebackStep, func(offset, length int64) error {
 		return f.splice(from, offset, length)
@@ -118,7 +119,23 @@ func (f *TargetFile) splice(from *Content, offset, length int64) error {
 	}
 	from.progress(length)
 	f.startWriteback(offset, length)
+	if from.inOnlyPass {
+		return f.dropFromCache(offset/writebackStep*writebackStep - 2*writebackStep)
+	}
 	return nil
+}
+
+// dropFromCache waits until a step is written, and frees its pages for the next. That is quicker than taking fresh
+// ones, and leaves the pods what they have cached.
+func (f *TargetFile) dropFromCache(offset int64) error {
+	if offset < f.cachedFrom {
+		return nil
+	}
+	f.cachedFrom = offset + writebackStep
+	if err := unix.SyncFileRange(f.fd, offset, writebackStep, unix.SYNC_FILE_RANGE_WRITE_AND_WAIT); err != nil {
+		return err
+	}
+	return unix.Fadvise(f.fd, offset, writebackStep, unix.FADV_DONTNEED)
 }
 
 // startWriteback is for the step that a write has completed, if any. The sync that follows a copy reports errors.
