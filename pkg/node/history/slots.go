@@ -14,12 +14,14 @@ const stallTimeout, hungTimeout = 10 * time.Minute, 5 * time.Second
 
 // slots limits how many pieces of work run at once.
 type slots struct {
-	running    chan struct{}
+	running chan struct{}
+	// aside has the work that has left its slot early. No more is caught by a share, and each takes memory.
+	aside      chan struct{}
 	shareHangs func() bool
 }
 
 func (s *Service) newSlots(count int) slots {
-	return slots{make(chan struct{}, count), func() bool { return s.ShareHangs() }}
+	return slots{make(chan struct{}, count), make(chan struct{}, count), func() bool { return s.ShareHangs() }}
 }
 
 // take tells progress if it has to wait.
@@ -47,13 +49,22 @@ func (s slots) try() *slot {
 }
 
 func (s slots) taken() *slot {
-	given := make(chan struct{})
-	taken := &slot{sync.OnceFunc(func() { <-s.running; close(given) }), make(chan struct{}, 1)}
+	ended, free := make(chan struct{}), sync.OnceFunc(func() { <-s.running })
+	taken := &slot{sync.OnceFunc(func() { free(); close(ended) }), make(chan struct{}, 1)}
 	go func() {
-		defer taken.give()
-		for quiet := time.Duration(0); quiet < stallTimeout && (quiet == 0 || !s.shareHangs()); {
+		defer free()
+		for quiet := time.Duration(0); quiet < stallTimeout; {
+			var aside chan struct{}
+			if quiet > 0 && s.shareHangs() {
+				aside = s.aside
+			}
 			select {
-			case <-given:
+			case <-ended:
+				return
+			case aside <- struct{}{}:
+				free()
+				<-ended
+				<-aside
 				return
 			case <-taken.progressed:
 				quiet = 0

@@ -9,6 +9,28 @@ import (
 	"github.com/localpath-csi/localpath-csi/pkg/api/nodeapi"
 )
 
+func TestAHungShareAtMostDoublesTheWork(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		all := (&Service{ShareHangs: func() bool { return true }}).newSlots(2)
+		var started []*slot
+		for range 20 {
+			if taken := all.try(); taken != nil {
+				started = append(started, taken)
+			}
+			time.Sleep(hungTimeout)
+		}
+		if len(started) != 4 {
+			t.Errorf("%d have started", len(started))
+		}
+		for _, taken := range started {
+			taken.give()
+		}
+		if synctest.Wait(); len(all.running)+len(all.aside) != 0 {
+			t.Error("work that has ended still counts")
+		}
+	})
+}
+
 func TestOnlyWorkThatHasStalledLosesItsSlot(t *testing.T) {
 	for name, c := range map[string]struct {
 		shareHangs bool
