@@ -212,8 +212,8 @@ func (r *run) checkRemovable(ctx context.Context, e *entry) error {
 	if err != nil {
 		return err
 	}
-	if left := blockingFinalizers(pv); len(left) > 0 {
-		return fmt.Errorf("PV %s still has finalizers %v, which its driver should drop under Retain", pv.Name, left)
+	if err := r.checkFinalizers(ctx, pv); err != nil {
+		return err
 	}
 	return r.Kube.CoreV1().PersistentVolumes().Delete(ctx, pv.Name,
 		metav1.DeleteOptions{DryRun: []string{metav1.DryRunAll}})

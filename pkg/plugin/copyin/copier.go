@@ -125,7 +125,7 @@ func (r *run) removeCopier(ctx context.Context) error {
 	if pod.DeletionTimestamp == nil {
 		err = kube.IgnoreNotFound(pods.Remove(ctx, pod, nil))
 	}
-	return cmp.Or(err, fmt.Errorf("pod %s/%s has not stopped", pod.Namespace, pod.Name))
+	return cmp.Or(err, fmt.Errorf("pod %s/%s has not stopped. "+ifNodeIsDead, pod.Namespace, pod.Name, r.record.Node))
 }
 
 // copier is the connection to that pod.

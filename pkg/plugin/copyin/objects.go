@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -24,7 +23,6 @@ const (
 
 	provisionedBy     = "pv.kubernetes.io/provisioned-by"
 	boundByController = "pv.kubernetes.io/bound-by-controller"
-	protection        = "kubernetes.io/pv-protection"
 )
 
 // orNil turns a missing object into nil.
@@ -143,15 +141,6 @@ func (r *run) awaitPhase(
 	return fmt.Errorf("claim %s/%s is not yet %s", claim.Namespace, claim.Name, phase)
 }
 
-func isAttachers(finalizer string) bool { return strings.HasPrefix(finalizer, "external-attacher/") }
-
-// blockingFinalizers are those that the deletion of a detached PV with no claim does not remove.
-func blockingFinalizers(pv *corev1.PersistentVolume) []string {
-	return slices.DeleteFunc(slices.Clone(pv.Finalizers), func(finalizer string) bool {
-		return finalizer == protection || isAttachers(finalizer)
-	})
-}
-
 // deletePV deletes a PV, and never its volume. It does not wait until the PV has gone.
 func (r *Request) deletePV(ctx context.Context, pv *corev1.PersistentVolume) error {
 	if pv.Spec.PersistentVolumeReclaimPolicy != retain {
@@ -163,8 +152,8 @@ func (r *Request) deletePV(ctx context.Context, pv *corev1.PersistentVolume) err
 	if pv.DeletionTimestamp != nil {
 		return nil
 	}
-	if left := blockingFinalizers(pv); len(left) > 0 {
-		return fmt.Errorf("PV %s still has finalizers %v, which its driver should drop under Retain", pv.Name, left)
+	if err := r.checkFinalizers(ctx, pv); err != nil {
+		return err
 	}
 	return kube.IgnoreNotFound(r.API.Volumes().Delete(ctx, pv))
 }

@@ -254,7 +254,7 @@ func (r *run) checkUnused(ctx context.Context) error {
 		nodes = append(nodes, r.record.Node)
 	}
 	for _, node := range nodes {
-		users, err := r.users(ctx, node, query)
+		users, err := r.usersUnlessGone(ctx, node, query)
 		if err != nil {
 			return err
 		}
@@ -277,6 +277,20 @@ func (r *Request) users(ctx context.Context, node string, query nodeapi.UsersQue
 	err := nodeexec.RunWithin(ctx, r.Nodes, nodeTimeout, node, query, &pods, "users")
 	return pods, err
 }
+
+// usersUnlessGone lets the app get away from the new volume's node, once a person has said that it runs nothing.
+func (r *run) usersUnlessGone(ctx context.Context, name string, query nodeapi.UsersQuery) ([]string, error) {
+	pods, err := r.users(ctx, name, query)
+	if err == nil || name != r.record.Node {
+		return pods, err
+	}
+	if node, failure := orNil(r.API.Nodes().Get(ctx, name)); failure == nil && isGone(node) {
+		return nil, nil
+	}
+	return nil, fmt.Errorf("%w. "+ifNodeIsDead, err, name)
+}
+
+func isGone(node *corev1.Node) bool { return node == nil || schedule.OutOfService(node) }
 
 // freePods deletes the pods that slipped past the fence to a node which the new volume is not on. They never started.
 func (r *run) freePods(ctx context.Context, e *entry) error {

@@ -25,7 +25,7 @@ func (r *run) checkUnstaged(ctx context.Context, node string, pv *corev1.Persist
 		return nil
 	}
 	folder := fmt.Sprintf("%s/%x", pv.Spec.CSI.Driver, sha256.Sum256([]byte(pv.Spec.CSI.VolumeHandle)))
-	staged, err := r.users(ctx, node, nodeapi.UsersQuery{Staged: []string{folder}})
+	staged, err := r.usersUnlessGone(ctx, node, nodeapi.UsersQuery{Staged: []string{folder}})
 	if err == nil && len(staged) > 0 {
 		return fmt.Errorf("%s has not unmounted PV %s on node %s", pv.Spec.CSI.Driver, pv.Name, node)
 	}

@@ -36,10 +36,9 @@ import (
 )
 
 const (
-	sharedClass          = "all-nodes"
-	otherDriver          = "other.example.com"
-	provisionerFinalizer = "external-provisioner.volume.kubernetes.io/finalizer"
-	attacherFinalizer    = "external-attacher/other-example-com"
+	sharedClass       = "all-nodes"
+	otherDriver       = "other.example.com"
+	attacherFinalizer = "external-attacher/other-example-com"
 )
 
 // world is a cluster with another driver, and one app that writes to its claims all the time. Its controllers take one
@@ -65,7 +64,7 @@ type world struct {
 	protected  bool                   // evictions are refused
 	evictions  int
 
-	withoutShare string // a node
+	withoutShare, lost string // nodes
 }
 
 type transport func(*http.Request) *http.Response
@@ -296,6 +295,11 @@ func (w *world) stepPod(o objects, pod *corev1.Pod) {
 		return
 	}
 	pod.Spec.NodeName = cmp.Or(pod.Spec.NodeName, pvinfo.PinnedTo(pvs[0]), "node1")
+	if pod.Spec.NodeName == w.lost && pvinfo.Pinned(pvs[0]) {
+		return
+	} else if pod.Spec.NodeName == w.lost {
+		pod.Spec.NodeName = "node2"
+	}
 	pod.Status = corev1.PodStatus{
 		Phase:             corev1.PodRunning,
 		Conditions:        []corev1.PodCondition{{Type: corev1.PodReady, Status: corev1.ConditionTrue}},
@@ -394,7 +398,7 @@ func (w *world) stepPV(o objects, pv *corev1.PersistentVolume, attached bool) {
 		wanted bool
 	}{
 		{protection, living || pv.Status.Phase == corev1.VolumeBound},
-		{provisionerFinalizer, erases},
+		{provisionerFinalizer, erases || w.isOnLostNode(was) && slices.Contains(was.Finalizers, provisionerFinalizer)},
 		{attacherFinalizer, attached || living && slices.Contains(was.Finalizers, attacherFinalizer)},
 	} {
 		if f.wanted {
@@ -405,6 +409,10 @@ func (w *world) stepPV(o objects, pv *corev1.PersistentVolume, attached bool) {
 		!slices.Equal(pv.Finalizers, was.Finalizers) {
 		w.must(w.api.Volumes().Update(context.Background(), pv))
 	}
+}
+
+func (w *world) isOnLostNode(pv *corev1.PersistentVolume) bool {
+	return w.lost != "" && pvinfo.PinnedTo(pv) == w.lost
 }
 
 // fault is called for each of a command's writes, by number, and gives the answer. do carries the write out.
@@ -461,12 +469,17 @@ func driverPod() *corev1.Pod {
 }
 
 func (w *world) Drivers(context.Context) (map[string]*corev1.Pod, error) {
-	return map[string]*corev1.Pod{"node1": driverPod(), "node2": driverPod()}, nil
+	drivers := map[string]*corev1.Pod{"node1": driverPod(), "node2": driverPod()}
+	delete(drivers, w.lost)
+	return drivers, nil
 }
 
 func (w *world) Run(_ context.Context, node string, stdin, result any, _ ...string) error {
 	w.mu.Lock()
 	defer w.mu.Unlock()
+	if node == w.lost {
+		return nodeexec.ErrNoDriver
+	}
 	if shared, asked := result.(*nodeapi.Shared); asked && node != w.withoutShare {
 		shared.Shares = []nodeapi.Share{{Disk: nodeapi.Disk{Path: "/share", State: nodeapi.DiskOnline}}}
 	}
