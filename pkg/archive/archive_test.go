@@ -127,11 +127,11 @@ func TestPeekLosesNothing(t *testing.T) {
 func TestAnArchiveThatIsGzippedOnItsWayIsWholeOnlyIfItWas(t *testing.T) {
 	whole, broken := sample(t), errors.New("its source failed")
 	sent, err := io.ReadAll(Gzipped(t.Context(), bytes.NewReader(whole)))
-	if _, _, damage := Measure(bytes.NewReader(sent), Limit{}); err != nil || damage != nil || len(sent) > len(whole)/2 {
+	if damage := check(sent); err != nil || damage != nil || len(sent) > len(whole)/2 {
 		t.Errorf("%d of %d bytes were sent: %v, %v", len(sent), len(whole), err, damage)
 	}
 	sent, err = io.ReadAll(Gzipped(t.Context(), io.MultiReader(bytes.NewReader(whole), iotest.ErrReader(broken))))
-	if _, _, damage := Measure(bytes.NewReader(sent), Limit{}); !errors.Is(err, broken) || damage == nil {
+	if damage := check(sent); !errors.Is(err, broken) || damage == nil {
 		t.Errorf("the sender got %v, and the receiver %v", err, damage)
 	}
 }
