@@ -165,7 +165,7 @@ func (c *cluster) report(v *subject) (_ v1alpha1.StandbyReport, found bool) {
 
 // gone reports whether a node is known not to run.
 func (c *cluster) gone(node string) bool {
-	return c.nodes[node] == nil || schedule.OutOfService(c.nodes[node])
+	return schedule.Gone(c.nodes[node])
 }
 
 // whole reports whether a volume has a standby that could serve, once its node is ready.

@@ -14,9 +14,10 @@ import (
 	"github.com/localpath-csi/localpath-csi/pkg/kube/pvinfo"
 )
 
+// The finalizers that Kubernetes and its provisioners put on a PV.
 const (
-	protectionFinalizer  = "kubernetes.io/pv-protection"
-	provisionerFinalizer = "external-provisioner.volume.kubernetes.io/finalizer"
+	ProtectionFinalizer  = "kubernetes.io/pv-protection"
+	ProvisionerFinalizer = "external-provisioner.volume.kubernetes.io/finalizer"
 	controllerFinalizer  = "kubernetes.io/pv-controller" // like the provisioner's, it goes under Retain
 )
 
@@ -32,7 +33,7 @@ func Check(pv *corev1.PersistentVolume, claim *corev1.PersistentVolumeClaim) err
 		return err
 	}
 	for _, finalizer := range pv.Finalizers {
-		if !slices.Contains([]string{protectionFinalizer, provisionerFinalizer, controllerFinalizer}, finalizer) {
+		if !slices.Contains([]string{ProtectionFinalizer, ProvisionerFinalizer, controllerFinalizer}, finalizer) {
 			return fmt.Errorf("the PV has finalizer %s, which would keep it from being replaced: "+
 				"have its owner remove it", finalizer)
 		}

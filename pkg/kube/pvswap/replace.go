@@ -114,7 +114,7 @@ func (s Store) removeStep(ctx context.Context, r *Replacement) error {
 		}
 		hold(r, pv)
 		return s.Volumes.Update(ctx, pv)
-	case slices.ContainsFunc(pv.Finalizers, func(f string) bool { return f != protectionFinalizer }):
+	case slices.ContainsFunc(pv.Finalizers, func(f string) bool { return f != ProtectionFinalizer }):
 		return WaitError("for the provisioner of " + pv.Name + " to see Retain")
 	case r.Status.Phase == v1alpha1.ReplacementRequested:
 		refresh(r, pv)
@@ -145,11 +145,11 @@ func obstacle(r *Replacement, pv *corev1.PersistentVolume, claim *corev1.Persist
 
 // dropPVProtection must follow the delete: before it, Kubernetes puts the finalizer back.
 func (s Store) dropPVProtection(ctx context.Context, pv *corev1.PersistentVolume) error {
-	if !slices.Contains(pv.Finalizers, protectionFinalizer) && retained(pv) {
+	if !slices.Contains(pv.Finalizers, ProtectionFinalizer) && retained(pv) {
 		return WaitError(fmt.Sprintf("for finalizers %v to leave %s", pv.Finalizers, pv.Name))
 	}
 	pv.Spec.PersistentVolumeReclaimPolicy = corev1.PersistentVolumeReclaimRetain
-	pv.Finalizers = slices.DeleteFunc(pv.Finalizers, func(f string) bool { return f == protectionFinalizer })
+	pv.Finalizers = slices.DeleteFunc(pv.Finalizers, func(f string) bool { return f == ProtectionFinalizer })
 	return s.Volumes.Update(ctx, pv)
 }
 

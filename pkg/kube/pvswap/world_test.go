@@ -255,6 +255,6 @@ func (w *world) syncPV(pv *corev1.PersistentVolume, claim *corev1.PersistentVolu
 		}
 	}
 	alive, bound := pv.DeletionTimestamp == nil, pv.Status.Phase == corev1.VolumeBound
-	keep(protectionFinalizer, alive, !alive && !bound)
-	keep(provisionerFinalizer, alive && bound, !erases)
+	keep(ProtectionFinalizer, alive, !alive && !bound)
+	keep(ProvisionerFinalizer, alive && bound, !erases)
 }

@@ -80,5 +80,8 @@ func OutOfService(node *corev1.Node) bool {
 	})
 }
 
+// Gone reports whether a person has said that a node runs nothing: it is nil, having been deleted, or OutOfService.
+func Gone(node *corev1.Node) bool { return node == nil || OutOfService(node) }
+
 // InService reports whether a node, which may be nil, is Ready and not OutOfService.
 func InService(node *corev1.Node) bool { return Ready(node) && !OutOfService(node) }

@@ -10,22 +10,19 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/localpath-csi/localpath-csi/pkg/kube/pvinfo"
+	"github.com/localpath-csi/localpath-csi/pkg/kube/pvswap"
+	"github.com/localpath-csi/localpath-csi/pkg/kube/schedule"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
 
-const (
-	protection           = "kubernetes.io/pv-protection"
-	provisionerFinalizer = "external-provisioner.volume.kubernetes.io/finalizer"
-
-	ifNodeIsDead = "If node %s is dead, delete its Node or taint it out of service"
-)
+const ifNodeIsDead = "If node %s is dead, delete its Node or taint it out of service"
 
 func isAttachers(finalizer string) bool { return strings.HasPrefix(finalizer, "external-attacher/") }
 
 // blockingFinalizers are those that the deletion of a detached PV with no claim does not remove.
 func blockingFinalizers(pv *corev1.PersistentVolume) []string {
 	return slices.DeleteFunc(slices.Clone(pv.Finalizers), func(finalizer string) bool {
-		return finalizer == protection || isAttachers(finalizer)
+		return finalizer == pvswap.ProtectionFinalizer || isAttachers(finalizer)
 	})
 }
 
@@ -37,18 +34,18 @@ func (r *Request) checkFinalizers(ctx context.Context, pv *corev1.PersistentVolu
 		return nil
 	}
 	waiting := fmt.Errorf("PV %s still has finalizers %v, which its driver should drop under Retain", pv.Name, left)
-	if driverOf(pv) != volume.DriverName || !pvinfo.Pinned(pv) || !slices.Contains(left, provisionerFinalizer) ||
-		pv.Spec.PersistentVolumeReclaimPolicy != retain {
+	if driverOf(pv) != volume.DriverName || !pvinfo.Pinned(pv) ||
+		!slices.Contains(left, pvswap.ProvisionerFinalizer) || pv.Spec.PersistentVolumeReclaimPolicy != retain {
 		return waiting
 	}
 	nodes, err := r.API.Nodes().List(ctx, metav1.ListOptions{})
 	if err != nil {
 		return err
 	}
-	if node, name := pvinfo.NewIndex(nodes.Items).Node(pv); !isGone(node) {
+	if node, name := pvinfo.NewIndex(nodes.Items).Node(pv); !schedule.Gone(node) {
 		return fmt.Errorf("%w. "+ifNodeIsDead, waiting, name)
 	}
-	pv.Finalizers = slices.DeleteFunc(pv.Finalizers, func(f string) bool { return f == provisionerFinalizer })
+	pv.Finalizers = slices.DeleteFunc(pv.Finalizers, func(f string) bool { return f == pvswap.ProvisionerFinalizer })
 	if err := r.API.Volumes().Update(ctx, pv); err != nil {
 		return err
 	}

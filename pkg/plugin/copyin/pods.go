@@ -284,13 +284,11 @@ func (r *run) usersUnlessGone(ctx context.Context, name string, query nodeapi.Us
 	if err == nil || name != r.record.Node {
 		return pods, err
 	}
-	if node, failure := orNil(r.API.Nodes().Get(ctx, name)); failure == nil && isGone(node) {
+	if node, failure := orNil(r.API.Nodes().Get(ctx, name)); failure == nil && schedule.Gone(node) {
 		return nil, nil
 	}
 	return nil, fmt.Errorf("%w. "+ifNodeIsDead, err, name)
 }
-
-func isGone(node *corev1.Node) bool { return node == nil || schedule.OutOfService(node) }
 
 // freePods deletes the pods that slipped past the fence to a node which the new volume is not on. They never started.
 func (r *run) freePods(ctx context.Context, e *entry) error {

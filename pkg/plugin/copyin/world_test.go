@@ -29,6 +29,7 @@ import (
 	"github.com/localpath-csi/localpath-csi/pkg/kube"
 	"github.com/localpath-csi/localpath-csi/pkg/kube/claims"
 	"github.com/localpath-csi/localpath-csi/pkg/kube/pvinfo"
+	"github.com/localpath-csi/localpath-csi/pkg/kube/pvswap"
 	"github.com/localpath-csi/localpath-csi/pkg/plugin/inventory"
 	"github.com/localpath-csi/localpath-csi/pkg/plugin/nodeexec"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
@@ -397,8 +398,11 @@ func (w *world) stepPV(o objects, pv *corev1.PersistentVolume, attached bool) {
 		name   string
 		wanted bool
 	}{
-		{protection, living || pv.Status.Phase == corev1.VolumeBound},
-		{provisionerFinalizer, erases || w.isOnLostNode(was) && slices.Contains(was.Finalizers, provisionerFinalizer)},
+		{pvswap.ProtectionFinalizer, living || pv.Status.Phase == corev1.VolumeBound},
+		{
+			pvswap.ProvisionerFinalizer,
+			erases || w.isOnLostNode(was) && slices.Contains(was.Finalizers, pvswap.ProvisionerFinalizer),
+		},
 		{attacherFinalizer, attached || living && slices.Contains(was.Finalizers, attacherFinalizer)},
 	} {
 		if f.wanted {

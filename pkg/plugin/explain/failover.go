@@ -27,7 +27,7 @@ type loss struct {
 
 // isCertain reports whether the node is known to be off, or runs and has said that it lacks the volume.
 func (l loss) isCertain() bool {
-	return l.node == nil || schedule.OutOfService(l.node) || schedule.Ready(l.node)
+	return schedule.Gone(l.node) || schedule.Ready(l.node)
 }
 
 func (l loss) lost() time.Duration { return time.Duration(l.standby.Report.LossSeconds) * time.Second }

@@ -219,7 +219,7 @@ func (p *failoverPlanner) failover(ctx context.Context, diskLost bool) (*Failove
 			f.Step.Warnings = append(f.Step.Warnings, "node "+spec.To+": "+why)
 		}
 	} else {
-		p.refuseUnforced(f, diskLost || expired || p.node == nil || schedule.OutOfService(p.node))
+		p.refuseUnforced(f, diskLost || expired || schedule.Gone(p.node))
 	}
 	return f, nil
 }

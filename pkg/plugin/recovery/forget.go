@@ -20,6 +20,7 @@ import (
 	"github.com/localpath-csi/localpath-csi/pkg/api/v1alpha1"
 	"github.com/localpath-csi/localpath-csi/pkg/kube"
 	"github.com/localpath-csi/localpath-csi/pkg/kube/pvinfo"
+	"github.com/localpath-csi/localpath-csi/pkg/kube/pvswap"
 	"github.com/localpath-csi/localpath-csi/pkg/kube/schedule"
 	"github.com/localpath-csi/localpath-csi/pkg/plugin/inventory"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
@@ -197,7 +198,7 @@ const (
 
 // ourFinalizers wait for the node's provisioner, or for a claim that has gone by then. Kubernetes would take its own
 // off too, but at 20 writes a second.
-var ourFinalizers = []string{"external-provisioner.volume.kubernetes.io/finalizer", "kubernetes.io/pv-protection"}
+var ourFinalizers = []string{pvswap.ProvisionerFinalizer, pvswap.ProtectionFinalizer}
 
 // Apply frees all of it. Every PV is Retain before any claim goes, so a node that returns at any moment erases nothing.
 // The PVs go last, because they are how a second run finds the rest.
