@@ -113,7 +113,7 @@ func openDirAsOwners(dirfd int, relative string, resolve uint64) (fd int, _ erro
 		return openDirAsOwners(path, rest, resolve)
 	}
 	err = asOwner(path, mayRead, func() (err error) {
-		fd, err = unix.Open(linux.ProcPath(path), unix.O_RDONLY|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
+		fd, err = linux.Reopen(path, unix.O_RDONLY|unix.O_DIRECTORY)
 		return err
 	})
 	return fd, err

@@ -276,7 +276,7 @@ func (d *Dir) LoopBehind() (*Loop, error) {
 
 // Claimed reports whether something has the device to itself, as a filesystem does while it is mounted or frozen.
 func (l *Loop) Claimed() (bool, error) {
-	fd, err := unix.Open(ProcPath(l.Fd()), unix.O_RDONLY|unix.O_EXCL|unix.O_CLOEXEC, 0)
+	fd, err := Reopen(l.Fd(), unix.O_RDONLY|unix.O_EXCL)
 	if errors.Is(err, unix.EBUSY) {
 		return true, nil
 	}

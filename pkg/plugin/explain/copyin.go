@@ -12,17 +12,23 @@ import (
 	"github.com/localpath-csi/localpath-csi/pkg/plugin/inventory"
 )
 
-// findCopy gives the unfinished `adopt --copy` that matches, or nil. Like moves, it asks only for a user who may read
-// PVs.
-func (e *explainer) findCopy(matches func(inventory.UnfinishedCopy) bool) *inventory.UnfinishedCopy {
+// copies lists each unfinished `adopt --copy`. Like moves, it asks only for a user who may read PVs.
+func (e *explainer) copies() (copies []inventory.UnfinishedCopy, known bool) {
 	const key = "unfinished copies"
-	copies, tried := e.cache[key].([]inventory.UnfinishedCopy)
-	if _, known := e.pvs(); known && !tried {
-		var err error
-		copies, err = e.UnfinishedCopies(e.ctx)
-		e.readable(key, err)
-		e.cache[key] = copies
+	_, tried := e.cache[key]
+	if _, mayAsk := e.pvs(); mayAsk && !tried {
+		e.cache[key] = nil
+		if found, err := e.UnfinishedCopies(e.ctx); e.readable(key, err) {
+			e.cache[key] = found
+		}
 	}
+	copies, known = e.cache[key].([]inventory.UnfinishedCopy)
+	return copies, known
+}
+
+// findCopy gives the copy that matches, or nil.
+func (e *explainer) findCopy(matches func(inventory.UnfinishedCopy) bool) *inventory.UnfinishedCopy {
+	copies, _ := e.copies()
 	if i := slices.IndexFunc(copies, matches); i >= 0 {
 		return &copies[i]
 	}
@@ -85,10 +91,8 @@ func inCopy(subject string, u *inventory.UnfinishedCopy) Finding {
 
 // stoppedByEvents is for a user who may not read the copies, and so cannot tell which way one goes.
 func (e *explainer) stoppedByEvents(claim *corev1.PersistentVolumeClaim) bool {
-	if _, known := e.pvs(); known {
-		if _, err := e.UnfinishedCopies(e.ctx); err == nil {
-			return false
-		}
+	if _, known := e.copies(); known {
+		return false
 	}
 	return e.event(claim, string(StoppedForCopy)) != "" && e.add(Finding{
 		Reason: StoppedForCopy, Cause: stoppedForCopy(claim),

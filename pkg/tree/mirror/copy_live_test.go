@@ -17,10 +17,14 @@ import (
 
 func mapFile(t *testing.T, path string) []byte {
 	testenv.Write(t, path, strings.Repeat("0", 4096))
+	return mapWhole(t, path, 4096)
+}
+
+func mapWhole(t *testing.T, path string, size int) []byte {
 	fd, err := unix.Open(path, unix.O_RDWR, 0)
 	testenv.Must(t, err)
 	defer unix.Close(fd)
-	mapped, err := unix.Mmap(fd, 0, 4096, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
+	mapped, err := unix.Mmap(fd, 0, size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
 	testenv.Must(t, err)
 	t.Cleanup(func() { _ = unix.Munmap(mapped) })
 	return mapped

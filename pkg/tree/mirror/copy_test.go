@@ -91,16 +91,6 @@ func TestACopyOfAnIdleSourceKeepsSmallHolesAndLeavesTheCacheToOthers(t *testing.
 	}
 }
 
-func mapWhole(t *testing.T, path string, size int) []byte {
-	file, err := os.Open(path)
-	testenv.Must(t, err)
-	defer file.Close()
-	mapped, err := unix.Mmap(int(file.Fd()), 0, size, unix.PROT_READ, unix.MAP_SHARED)
-	testenv.Must(t, err)
-	t.Cleanup(func() { _ = unix.Munmap(mapped) })
-	return mapped
-}
-
 func TestANewOwnerOrModeAloneIsCopied(t *testing.T) {
 	eachWay(t, func(t *testing.T, p *treetest.Pair, start func(mirror.Options) treetest.Passer) {
 		file, c := p.Source+"/f", start(mirror.Options{})
