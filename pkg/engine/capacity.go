@@ -69,6 +69,7 @@ type DiskCapacity struct {
 	Filesystem uint64 // disks that share one share their room
 	Room       int64  // a hard volume's largest size, or the most that a soft one may hold
 	Overhead   int64  // that a hard volume takes beyond its size
+	KeptFree   int64  // that Room leaves out
 }
 
 // CapacityByDisk lists the disks that could take a volume of a class now, or says why there are none. It reserves
@@ -86,7 +87,7 @@ func (e *Engine) CapacityByDisk(class volume.Class, className string) (offers []
 	}
 	for _, o := range found {
 		offers = append(offers, DiskCapacity{
-			Disk: o.Disk, Filesystem: o.Filesystem, Room: o.Room, Overhead: o.Overhead,
+			Disk: o.Disk, Filesystem: o.Filesystem, Room: o.Room, Overhead: o.Overhead, KeptFree: o.KeptFree,
 		})
 	}
 	return offers, nil

@@ -35,9 +35,10 @@ func checkGrowth(s *pool.Store, v *volume.Volume, size, freed int64) error {
 	// An interrupted call may have taken the blocks already.
 	room += max(s.Entry(v).Usage.Taken-s.Node.Backends.Footprint(v, v.Size), 0)
 	if size-v.Size > room {
-		return volume.ErrNoSpace.Errorf("disk %s on node %s has room for the volume to reach %s, not %s: "+
+		return volume.ErrNoSpace.Errorf("disk %s on node %s has room for the volume to reach %s, not %s%s: "+
 			"lower the claim's request, or free space there",
-			s.Disk.Path(), s.Node.Name, volume.FormatBytes(v.Size+room), volume.FormatBytes(size))
+			s.Disk.Path(), s.Node.Name, volume.FormatBytes(v.Size+room), volume.FormatBytes(size),
+			volume.KeptFreeNote(s.Space.KeptFree(true)))
 	}
 	return nil
 }

@@ -160,8 +160,8 @@ func (p *plan) volumeOn(d pool.Candidate, freed int64) (*volume.Volume, error) {
 		needs = size
 	}
 	if needs > o.Room {
-		return nil, volume.ErrNoSpace.Errorf("disk %s has room for %s, not %s",
-			d.Path, volume.FormatBytes(o.Room), volume.FormatBytes(needs))
+		return nil, volume.ErrNoSpace.Errorf("disk %s has room for %s, not %s%s",
+			d.Path, volume.FormatBytes(o.Room), volume.FormatBytes(needs), volume.KeptFreeNote(o.KeptFree))
 	}
 	v := p.volume(d.Store, o.Volume, size)
 	if p.requested < size || size == o.MinSize {

@@ -108,6 +108,7 @@ type Disk struct {
 	Size, Free int64
 	Reserved   int64 // by its hard volumes
 	Room       int64 // that hard volumes may still reserve on its filesystem
+	KeptFree   int64 // that Room leaves out
 	Trashed    int64 // taken by volumes that can be restored
 	Snapshots  int64 // held by snapshots, which may share some of it with their sources
 	Volumes    int
@@ -139,7 +140,7 @@ func diskFigures(s *pool.Store) (d Disk, err error) {
 		return d, err
 	}
 	d.Size, d.Free, d.Room = found.Total, found.Available, s.Space.HardRoom(s.Space.SpareBytes())
-	d.Damage, d.Reserved = s.Damage(), s.Reservation().Reserved
+	d.Damage, d.Reserved, d.KeptFree = s.Damage(), s.Reservation().Reserved, s.Space.KeptFree(true)
 	s.Visit(func(job *catalog.Job) {
 		if job.CanWithdraw() {
 			d.Trashed += job.Value.Usage.Taken

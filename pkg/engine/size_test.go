@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -261,5 +262,27 @@ func TestMoreIsKeptFreeOnTheFilesystemThatTheKubeletWatches(t *testing.T) {
 		if d := n.Disks()[i]; d.Free-d.Room != d.Size/100*want {
 			t.Errorf("%+v does not keep %d%% free", d, want)
 		}
+	}
+}
+
+func TestRefusalsNameWhatIsKeptFree(t *testing.T) {
+	disk := testenv.NewFilesystem(t, "ext4", 128*mebibyte).Path
+	n := newNode(t, disk)
+	n.options.KeepFreePercent = new(int64(50))
+	n.restart()
+	v := n.holding("v", kind{size: 8 * mebibyte, block: true}, "old")
+	testenv.Write(t, disk+"/other", strings.Repeat("x", 64*mebibyte))
+
+	d := n.Disks()[0]
+	if d.Room != 0 || d.Free < 16*mebibyte || d.KeptFree != d.Size/100*50 {
+		t.Fatalf("the disk is %+v", d)
+	}
+	_, created := n.tryBlock("new", v.Size)
+	_, replaced := n.tryReplace(fromBackup(v, "new"))
+	for _, err := range []error{created, replaced, n.CheckGrowth(v.ID, 2*v.Size)} {
+		wantError(t, err, volume.ErrNoSpace, "leave "+volume.FormatBytes(d.KeptFree)+" of it free", "--keep-free-percent")
+	}
+	if offers, err := n.CapacityByDisk(volume.Class{}, ""); err != nil || offers[0].KeptFree != 0 {
+		t.Errorf("soft volumes are offered %+v: %v", offers, err)
 	}
 }

@@ -196,8 +196,9 @@ func reserveRestored(s *pool.Store, v *volume.Volume) error {
 		room := s.Space.HardRoom(freed)
 		if needs := s.Node.Backends.Footprint(v, v.Size) - s.Entry(v).Usage.Taken; needs > room {
 			return volume.ErrNoSpace.Errorf("volume %s stays in the trash: its hard size needs %s more, and disk %s "+
-				"on node %s has room for %s. Free space there, and try again",
-				v.ID, volume.FormatBytes(needs), s.Disk.Path(), s.Node.Name, volume.FormatBytes(room))
+				"on node %s has room for %s%s. Free space there, and try again",
+				v.ID, volume.FormatBytes(needs), s.Disk.Path(), s.Node.Name, volume.FormatBytes(room),
+				volume.KeptFreeNote(s.Space.KeptFree(true)))
 		}
 		return nil
 	})

@@ -17,5 +17,13 @@ func FormatBytes(bytes int64) string {
 	return strings.TrimSuffix(strconv.FormatFloat(value, 'f', 1, 64), ".0") + unit
 }
 
+// KeptFreeNote follows a disk's room in a refusal, since `df` shows more than that. It is empty for 0.
+func KeptFreeNote(bytes int64) string {
+	if bytes == 0 {
+		return ""
+	}
+	return " (hard volumes leave " + FormatBytes(bytes) + " of it free, by --keep-free-percent)"
+}
+
 // Unlimited is the capacity that is reported where sizes are not reserved.
 const Unlimited = 1 << 62

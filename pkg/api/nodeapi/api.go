@@ -24,7 +24,8 @@ type Disk struct {
 	Size      int64         `json:"sizeBytes"`
 	Free      int64         `json:"freeBytes"`
 	Reserved  int64         `json:"reservedBytes"`
-	Room      int64         `json:"roomBytes"` // that hard volumes may still reserve
+	Room      int64         `json:"roomBytes"`               // that hard volumes may still reserve
+	KeptFree  int64         `json:"keptFreeBytes,omitempty"` // that Room leaves out
 	Trashed   int64         `json:"trashedBytes"`
 	Snapshots int64         `json:"snapshotBytes"`
 	Volumes   int           `json:"volumes"`

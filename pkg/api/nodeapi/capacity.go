@@ -20,4 +20,5 @@ type DiskCapacity struct {
 	Filesystem uint64 `json:"filesystem"`    // disks that share one share their room
 	Room       int64  `json:"roomBytes"`     // a hard volume's largest size, or the most that a soft one may hold
 	Overhead   int64  `json:"overheadBytes"` // that a hard volume takes beyond its size
+	KeptFree   int64  `json:"keptFreeBytes"` // that Room leaves out
 }

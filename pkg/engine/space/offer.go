@@ -25,6 +25,7 @@ type Offer struct {
 	Filesystem uint64        // disks that share one share their room
 	Volume     volume.Volume // with only its backend's fields
 	Room       int64         // a hard volume's largest size, or the most that a soft one may hold
+	KeptFree   int64         // that Room leaves out
 }
 
 // Offer is what the disk could give once so many more bytes are free. It reserves nothing.
@@ -47,7 +48,7 @@ func (a *Account) Offer(class volume.Class, freed int64) (Offer, error) {
 			return Offer{}, found.err
 		}
 	}
-	o.Limits = b.Limits(&o.Volume)
+	o.Limits, o.KeptFree = b.Limits(&o.Volume), a.KeptFree(class.Hard)
 	if !class.Hard {
 		o.Room = soft
 	} else if hard-o.Overhead >= o.MinSize {

@@ -136,7 +136,18 @@ func (a *Account) room(freed int64) (soft, hard int64, err error) {
 		return 0, 0, fmt.Errorf("disk %s is full", a.disk.Path())
 	}
 	// The second bound holds even if a volume has freed blocks since it was last measured.
-	return soft, max(min(soft, space.Total-reserved)-space.Total/100*a.keepFreePercent, 0), nil
+	return soft, max(min(soft, space.Total-reserved)-a.keptOf(space.Total), 0), nil
+}
+
+func (a *Account) keptOf(total int64) int64 { return total / 100 * a.keepFreePercent }
+
+// KeptFree is the part of the filesystem that a hard or a soft volume may not take.
+func (a *Account) KeptFree(isHard bool) int64 {
+	if !isHard {
+		return 0
+	}
+	space, _ := a.disk.Root().Space()
+	return a.keptOf(space.Total)
 }
 
 // HardRoom is what hard volumes may reserve once so many more bytes are free.
@@ -201,7 +212,7 @@ func (a *Account) ReserveSize(v *volume.Volume, size int64, check Check) (done f
 func (a *Account) Confirm() error {
 	left, total, err := a.limitSoftVolumes()
 	// Metadata and running pods take some of the share that is kept free.
-	if err == nil && left < total/100*a.keepFreePercent/2-metadataMargin {
+	if err == nil && left < a.keptOf(total)/2-metadataMargin {
 		return volume.ErrNoSpace.Errorf("another node or program took the room on disk %s at the same moment",
 			a.disk.Path())
 	}
@@ -244,7 +255,7 @@ func (a *Account) TrimSpares() {
 		return
 	}
 	space, err := a.disk.Root().Space()
-	if err == nil && space.Available < max(space.Total/100*a.keepFreePercent, space.Total/20) {
+	if err == nil && space.Available < max(a.keptOf(space.Total), space.Total/20) {
 		purgeSpares(a.catalog)
 	}
 }

@@ -173,7 +173,7 @@ func (s *planner) reserve(h *host, pvs []*corev1.PersistentVolume) (spent map[ui
 				if spent[best.Filesystem] > 0 {
 					lack += " after the plan's other volumes"
 				}
-				return nil, 0, lack
+				return nil, 0, lack + volume.KeptFreeNote(best.KeptFree)
 			}
 			left = min(left, room(best)-need)
 			spent[best.Filesystem] += need + best.Overhead

@@ -23,7 +23,8 @@ func (s server) disks() []nodeapi.Disk {
 func describeDisk(d engine.Disk) nodeapi.Disk {
 	disk := nodeapi.Disk{
 		Path: d.Path, ID: d.ID, State: metrics.DiskState(d),
-		Size: d.Size, Free: d.Free, Reserved: d.Reserved, Room: d.Room, Trashed: d.Trashed, Snapshots: d.Snapshots,
+		Size: d.Size, Free: d.Free, Reserved: d.Reserved, Room: d.Room, KeptFree: d.KeptFree,
+		Trashed: d.Trashed, Snapshots: d.Snapshots,
 		Volumes: d.Volumes, Purges: d.Purges, Problems: d.Damage,
 	}
 	if d.Offline != nil {

@@ -274,7 +274,7 @@ func pickNode(ctx context.Context, c inventory.Cluster, class class, size int64)
 		_, allowed := claims.AllowedTerm(class.StorageClass, node)
 		eligible[node.Name] = allowed && (c.Node != "" || takesPods(node))
 	}
-	most := int64(-1)
+	most, keptFree := int64(-1), int64(0)
 	for _, d := range disks.Items {
 		room := d.Free
 		if class.parsed.Hard {
@@ -282,7 +282,7 @@ func pickNode(ctx context.Context, c inventory.Cluster, class class, size int64)
 		}
 		if eligible[d.Node] && d.State == nodeapi.DiskOnline &&
 			(class.parsed.NodePath == "" || class.parsed.NodePath == d.Path) && room > most {
-			best, most = d.Node, room
+			best, most, keptFree = d.Node, room, d.KeptFree
 		}
 	}
 	switch {
@@ -293,8 +293,8 @@ func pickNode(ctx context.Context, c inventory.Cluster, class class, size int64)
 		return "", fmt.Errorf("no node without a cordon or taint has an online disk that class %s allows: "+
 			"see `kubectl localpath disks`, and name one with --node", class.Name)
 	case class.parsed.Hard && most < size:
-		return "", fmt.Errorf("the volume needs %s, and node %s has room for %s: see `kubectl localpath disks`",
-			volume.FormatBytes(size), best, volume.FormatBytes(most))
+		return "", fmt.Errorf("the volume needs %s, and node %s has room for %s%s: see `kubectl localpath disks`",
+			volume.FormatBytes(size), best, volume.FormatBytes(most), volume.KeptFreeNote(keptFree))
 	}
 	return best, nil
 }

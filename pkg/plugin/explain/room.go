@@ -128,7 +128,8 @@ func diskShortage(disks []nodeapi.Disk, class volume.Class, asked int64) shortag
 		case disk.State != nodeapi.DiskOnline:
 			lacks = append(lacks, fmt.Sprintf("disk %s is %s", disk.Path, disk.State))
 		case class.Hard && disk.Room < asked:
-			lacks = append(lacks, fmt.Sprintf("disk %s has room for %s", disk.Path, volume.FormatBytes(disk.Room)))
+			lacks = append(lacks, fmt.Sprintf("disk %s has room for %s%s", disk.Path, volume.FormatBytes(disk.Room),
+				volume.KeptFreeNote(disk.KeptFree)))
 		case disk.Free == 0:
 			lacks = append(lacks, fmt.Sprintf("disk %s is full", disk.Path))
 		default:
