@@ -1423,6 +1423,8 @@ spec:
               valueFrom: {fieldRef: {fieldPath: metadata.name}}
             - name: NAMESPACE
               valueFrom: {fieldRef: {fieldPath: metadata.namespace}}
+            - name: KUBELET_DIR
+              value: *kubelet-dir
           ports:
             - name: http
               containerPort: 9809

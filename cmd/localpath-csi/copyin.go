@@ -3,6 +3,7 @@ package main
 import (
 	"encoding/json"
 	"io"
+	"os"
 
 	"github.com/spf13/cobra"
 
@@ -33,7 +34,7 @@ func copyInCommands() []*cobra.Command {
 			if err := json.NewDecoder(cmd.InOrStdin()).Decode(&query); err != nil {
 				return nil, err
 			}
-			return copyin.Users("/proc", query)
+			return copyin.Users("/proc", os.Getenv("KUBELET_DIR"), query)
 		}, func(w io.Writer, pods []string) {
 			for _, pod := range pods {
 				row(w, "%s", pod)

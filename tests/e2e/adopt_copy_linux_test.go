@@ -90,7 +90,7 @@ func wantNoCopyLeft(s *harness.Scenario, claim *corev1.PersistentVolumeClaim) {
 func TestAdoptCopy(t *testing.T) {
 	d := startOtherDriver(t, parallel(t))
 	for name, test := range map[string]func(*testing.T, *harness.Scenario, otherDriver){
-		"there and back": copyThereAndBack, "killed": copyKilled, "no pod": copyWithNoPod,
+		"there and back": copyThereAndBack, "killed": copyKilled, "no pod": copyWithNoPod, "raw": copyRawDevice,
 	} {
 		t.Run(name, func(t *testing.T) { test(t, parallel(t), d) })
 	}
@@ -204,4 +204,34 @@ func copyWithNoPod(t *testing.T, s *harness.Scenario, d otherDriver) {
 	s.RunPod("reader", harness.Mount("data"))
 	equal(t, "the node", s.Pod("reader").Spec.NodeName, d.nodes[1].Name)
 	equal(t, "the file", s.Exec("reader", "wc -c </data/large"), strconv.Itoa(48<<20))
+}
+
+// copyRawDevice has a claim whose size is no whole MiB, beside one with files. Its pod never syncs the device.
+func copyRawDevice(t *testing.T, s *harness.Scenario, d otherDriver) {
+	const size = 24<<20 + 1024
+	claim := s.CreateClaim("raw", harness.Class(d.name), harness.Block, harness.Size(strconv.Itoa(size)))
+	s.CreateClaim("data", harness.Class(d.name))
+	old := s.WaitBound("raw")
+	s.RunStatefulPod("db", harness.Mount("data"), harness.Device("raw"), counting, harness.OnAny(d.nodes...))
+	const sum = `head -c "$1" /dev/raw | sha256sum`
+	scribble := func(offset int) string {
+		return s.Exec("db-0", `dd if=/dev/urandom of=/dev/raw bs=1024 seek="$2" count=2049 2>/dev/null; `+sum,
+			strconv.Itoa(size), strconv.Itoa(offset>>10))
+	}
+	want := scribble(22 << 20)
+
+	step := adoptCopy(t, s, "raw", "data")[0]
+	t.Logf("the app was down for %vs", step.DowntimeSeconds)
+	equal(t, "whether it copies while the pod runs", step.Live, false)
+	wantCounted(t, s, 1)
+	equal(t, "the driver", s.WaitBound("raw").Spec.CSI.Driver, harness.DriverName)
+	equal(t, "the copy", s.Exec("db-0", sum, strconv.Itoa(size)), want)
+
+	want = scribble(1 << 20)
+	adoptCopy(t, s, "raw", "data", "--undo")
+	wantCounted(t, s, 2)
+	equal(t, "the volume", s.WaitBound("raw").Spec.CSI.VolumeHandle, old.Spec.CSI.VolumeHandle)
+	equal(t, "the old device", s.Exec("db-0", sum, strconv.Itoa(size)), want)
+	adoptCopy(t, s, "raw", "data", "--release")
+	wantNoCopyLeft(s, claim)
 }

@@ -46,4 +46,6 @@ type UsersQuery struct {
 	Pods []string `json:"pods"` // UIDs
 	// Staged are the kubelet's folders of CSI volumes, as DRIVER/HASH. The answer also has those that are mounted.
 	Staged []string `json:"staged,omitempty"`
+	// StagedDevices are raw block PVs. The answer also has the folders at which the kubelet has those staged.
+	StagedDevices []string `json:"stagedDevices,omitempty"`
 }

@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
+	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -27,9 +29,10 @@ const (
 	lastPassTries, lastPassDelay = 3, time.Second
 )
 
-// Copier keeps some folders equal to others.
+// Copier keeps some folders and devices equal to others.
 type Copier struct {
 	pairs       []*pair
+	devices     []*devicePair
 	read, total atomic.Int64
 }
 
@@ -43,16 +46,24 @@ type pair struct {
 	written  atomic.Int64
 }
 
-// Open pairs the folders of these names in from and to.
+// Open pairs the folders or devices of these names in from and to.
 func Open(from, to string, names []string) (*Copier, error) {
 	c := &Copier{}
 	for _, name := range names {
-		p := &pair{name: name}
-		var err error
-		if p.from, err = linux.OpenDir(filepath.Join(from, name), nil); err != nil {
+		fromPath, toPath := filepath.Join(from, name), filepath.Join(to, name)
+		source, err := os.Stat(fromPath)
+		if err != nil {
 			return nil, err
 		}
-		if p.to, err = linux.OpenDir(filepath.Join(to, name), nil); err != nil {
+		if source.Mode().Type() == fs.ModeDevice {
+			c.devices = append(c.devices, &devicePair{name: name, fromPath: fromPath, toPath: toPath})
+			continue
+		}
+		p := &pair{name: name}
+		if p.from, err = linux.OpenDir(fromPath, nil); err != nil {
+			return nil, err
+		}
+		if p.to, err = linux.OpenDir(toPath, nil); err != nil {
 			return nil, err
 		}
 		magic, err := p.from.FilesystemMagic()
@@ -67,11 +78,14 @@ func Open(from, to string, names []string) (*Copier, error) {
 	return c, nil
 }
 
-// Close lets go of the folders.
+// Close lets go of the volumes.
 func (c *Copier) Close() {
 	for _, p := range c.pairs {
 		p.from.Close()
 		p.to.Close()
+	}
+	for _, d := range c.devices {
+		d.close()
 	}
 }
 
@@ -82,6 +96,30 @@ func (c *Copier) report() nodeapi.CopyReport {
 // Pass brings every copy up to date. The first one refuses a source that does not fit.
 func (c *Copier) Pass(ctx context.Context, order nodeapi.CopyOrder) error {
 	c.read.Store(0)
+	if err := c.check(ctx, order); err != nil || order.Pass == nodeapi.CheckPass {
+		return err
+	}
+	for _, p := range c.pairs {
+		var err error
+		if order.Pass == nodeapi.LastPass {
+			err = c.lastPass(ctx, p)
+		} else if _, err = p.copy.Pass(ctx, mirror.Live); ignoreStale(err) == nil {
+			err = p.to.SyncFilesystem() // or the last pass would have to, while the app is stopped
+		}
+		if err != nil {
+			return p.explain(err)
+		}
+	}
+	for _, d := range c.devices {
+		if err := d.copy(ctx, &c.read); err != nil {
+			return fmt.Errorf("claim %s: %w", d.name, err)
+		}
+	}
+	return nil
+}
+
+// check looks at the volumes that no pass has seen.
+func (c *Copier) check(ctx context.Context, order nodeapi.CopyOrder) error {
 	for _, p := range c.pairs {
 		if p.keepFree, p.undo = order.KeepFree, order.Undo; p.copy == nil {
 			if err := p.checkApart(order.Paths[p.name]); err != nil {
@@ -95,18 +133,12 @@ func (c *Copier) Pass(ctx context.Context, order nodeapi.CopyOrder) error {
 			c.begin(p)
 		}
 	}
-	if order.Pass == nodeapi.CheckPass {
-		return nil
-	}
-	for _, p := range c.pairs {
-		var err error
-		if order.Pass == nodeapi.LastPass {
-			err = c.lastPass(ctx, p)
-		} else if _, err = p.copy.Pass(ctx, mirror.Live); ignoreStale(err) == nil {
-			err = p.to.SyncFilesystem() // or the last pass would have to, while the app is stopped
-		}
-		if err != nil {
-			return p.explain(err)
+	for _, d := range c.devices {
+		if d.to == nil {
+			if err := d.open(ctx, order.Undo); err != nil {
+				return fmt.Errorf("claim %s: %w", d.name, err)
+			}
+			c.total.Add(d.length())
 		}
 	}
 	return nil

@@ -20,6 +20,11 @@ import (
 	"github.com/localpath-csi/localpath-csi/tests/treetest"
 )
 
+func TestMain(m *testing.M) {
+	testenv.SeedProperties(100)
+	m.Run()
+}
+
 var live, last = nodeapi.CopyOrder{Pass: nodeapi.LivePass}, nodeapi.CopyOrder{Pass: nodeapi.LastPass}
 
 // open copies the folder data of from to that of to.
@@ -147,9 +152,32 @@ func TestAStagedVolumeIsFound(t *testing.T) {
 	proc := t.TempDir()
 	testenv.Write(t, proc+"/self/mountinfo",
 		"30 1 8:1 / /var/lib/kubelet/plugins/kubernetes.io/csi/other/1f/globalmount rw - ext4 /dev/sda1 rw\n")
-	staged, err := Users(proc, nodeapi.UsersQuery{Staged: []string{"other/1f", "other/2e"}})
+	staged, err := Users(proc, "", nodeapi.UsersQuery{Staged: []string{"other/1f", "other/2e"}})
 	if err != nil || !slices.Equal(staged, []string{"other/1f"}) {
 		t.Errorf("got %v and %v", staged, err)
+	}
+}
+
+func TestDevicesAreFoundWhileMappedOrStaged(t *testing.T) {
+	proc, kubelet := t.TempDir(), t.TempDir()
+	var table strings.Builder
+	for _, point := range []string{
+		"kubernetes.io/csi/volumeDevices/pv/dev/mapped", "kubernetes.io/csi/volumeDevices/publish/pv/published",
+		"kubernetes.io~local-volume/volumeDevices/pv/local", "kubernetes.io/iscsi/volumeDevices/iface/lun-0/iscsi",
+		"kubernetes.io/csi/volumeDevices/pv-old/dev/copier",
+	} {
+		table.WriteString("30 1 0:5 /sdb /var/lib/kubelet/plugins/" + point + " rw - devtmpfs udev rw\n")
+	}
+	testenv.Write(t, proc+"/self/mountinfo", table.String())
+	staged := kubelet + "/plugins/kubernetes.io/csi/volumeDevices/staging/pv"
+	testenv.Must(t, os.MkdirAll(staged, 0o755))
+	query := nodeapi.UsersQuery{PVs: []string{"pv"}, Pods: []string{"iscsi"}, StagedDevices: []string{"pv", "pv-old"}}
+	users, err := Users(proc, kubelet, query)
+	if want := []string{staged, "iscsi", "local", "mapped", "published"}; err != nil || !slices.Equal(users, want) {
+		t.Errorf("got %v and %v, want %v", users, err, want)
+	}
+	if _, err := Users(proc, "", query); err == nil {
+		t.Error("a node that does not know the kubelet's folder has answered")
 	}
 }
 
@@ -166,7 +194,7 @@ func TestUsersAreFoundByMountAndByProcess(t *testing.T) {
 	testenv.Write(t, proc+"/7/cgroup", "0::/kubepods.slice/kubepods-pod1_2.slice/cri-containerd-f.scope\n")
 	testenv.Write(t, proc+"/8/cgroup", "0::/kubepods/pod5-6/f\n")
 	testenv.Must(t, os.Mkdir(proc+"/9", 0o755)) // it has just ended
-	users, err := Users(proc, nodeapi.UsersQuery{PVs: []string{"pv"}, Pods: []string{"1-2", "3-4"}})
+	users, err := Users(proc, "", nodeapi.UsersQuery{PVs: []string{"pv"}, Pods: []string{"1-2", "3-4"}})
 	if want := []string{"1-2", "csi", "nfs"}; err != nil || !slices.Equal(users, want) {
 		t.Errorf("got %v and %v, want %v", users, err, want)
 	}

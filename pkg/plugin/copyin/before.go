@@ -140,6 +140,7 @@ func (r *run) requestTarget(ctx context.Context, e *entry) error {
 		},
 		Spec: corev1.PersistentVolumeClaimSpec{
 			AccessModes: []corev1.PersistentVolumeAccessMode{mode}, StorageClassName: &r.record.Class,
+			VolumeMode: e.Old.Spec.VolumeMode,
 			Resources: corev1.VolumeResourceRequirements{
 				Requests: corev1.ResourceList{corev1.ResourceStorage: *resource.NewQuantity(e.Size, resource.BinarySI)},
 			},

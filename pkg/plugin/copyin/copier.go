@@ -35,19 +35,23 @@ func (r *run) copierPod(driver *corev1.Pod) *corev1.Pod {
 		TerminationMessagePolicy: corev1.TerminationMessageFallbackToLogsOnError,
 	}
 	var volumes []corev1.Volume
-	mount := func(claim, at string, readOnly bool) {
-		name := "volume-" + strconv.Itoa(len(volumes))
+	mount := func(e *entry, claim, folder string, readOnly bool) {
+		name, at := "volume-"+strconv.Itoa(len(volumes)), path.Join(folder, e.Claim.Name)
 		// Only the container's view is read-only: the driver is asked for the same mount as the app has.
 		volumes = append(volumes, corev1.Volume{Name: name, VolumeSource: corev1.VolumeSource{
 			PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: claim},
 		}})
+		if isDevice(e.Old) {
+			container.VolumeDevices = append(container.VolumeDevices, corev1.VolumeDevice{Name: name, DevicePath: at})
+			return
+		}
 		container.VolumeMounts = append(container.VolumeMounts,
 			corev1.VolumeMount{Name: name, MountPath: at, ReadOnly: readOnly})
 	}
 	for _, e := range r.Entries {
 		container.Args = append(container.Args, e.Claim.Name)
-		mount(e.sourceClaim(), path.Join(nodeapi.CopyFrom, e.Claim.Name), true)
-		mount(e.targetClaim(), path.Join(nodeapi.CopyTo, e.Claim.Name), false)
+		mount(e, e.sourceClaim(), nodeapi.CopyFrom, true)
+		mount(e, e.targetClaim(), nodeapi.CopyTo, false)
 	}
 	return &corev1.Pod{
 		ObjectMeta: metav1.ObjectMeta{Name: r.name(), Labels: map[string]string{v1alpha1.CopyLabel: r.name()}},

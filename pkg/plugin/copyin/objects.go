@@ -12,6 +12,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/utils/ptr"
 
 	"github.com/localpath-csi/localpath-csi/pkg/api/v1alpha1"
 	"github.com/localpath-csi/localpath-csi/pkg/kube"
@@ -207,7 +208,7 @@ func (r *run) claimPV(ctx context.Context, name string, pv *corev1.PersistentVol
 		Spec: corev1.PersistentVolumeClaimSpec{
 			AccessModes: pv.Spec.AccessModes, StorageClassName: &pv.Spec.StorageClassName, VolumeName: pv.Name,
 			Resources:                 corev1.VolumeResourceRequirements{Requests: pv.Spec.Capacity},
-			VolumeAttributesClassName: pv.Spec.VolumeAttributesClassName,
+			VolumeAttributesClassName: pv.Spec.VolumeAttributesClassName, VolumeMode: pv.Spec.VolumeMode,
 		},
 	})
 }
@@ -226,6 +227,10 @@ func driverOf(pv *corev1.PersistentVolume) string {
 		return pv.Spec.CSI.Driver
 	}
 	return cmp.Or(pv.Annotations[provisionedBy], "a static PV")
+}
+
+func isDevice(pv *corev1.PersistentVolume) bool {
+	return ptr.Deref(pv.Spec.VolumeMode, "") == corev1.PersistentVolumeBlock
 }
 
 func hasMode(pv *corev1.PersistentVolume, mode corev1.PersistentVolumeAccessMode) bool {

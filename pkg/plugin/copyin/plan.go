@@ -236,9 +236,8 @@ func (p *planner) entry(name volume.Claim) (*entry, error) {
 		return nil, unchangedError("it has a volume of " + volume.DriverName)
 	case p.Undo && pvinfo.ID(pv) == "":
 		return nil, unchangedError("it has a volume of " + driverOf(pv))
-	case claims.IsBlock(claim):
-		return nil, errors.New("it is a raw block claim, and only files are copied: " +
-			"copy the device to a new claim with dd in a pod")
+	case claims.IsBlock(claim) && p.share != "":
+		return nil, errors.New("it is a raw block claim, and a share holds only files: name another class with --class")
 	case claims.IsEphemeral(claim):
 		return nil, errors.New("it goes with its pod: name a class of " + volume.DriverName + " in the pod's template")
 	}
@@ -251,6 +250,10 @@ func (p *planner) entry(name volume.Claim) (*entry, error) {
 		return e, p.findWayBack(e)
 	}
 	e.Kept, e.Size = p.freeName(pv, "-old"), max(p.Size, claims.Size(claim), pv.Spec.Capacity.Storage().Value())
+	if manyNodes(pv) && p.Class == "" && isDevice(pv) {
+		return nil, errors.New("pods on several nodes may share it, and a raw device of " + volume.DriverName +
+			" is on one node: name a class with --class to keep its pods there")
+	}
 	if manyNodes(pv) && p.Class == "" {
 		return nil, errors.New("pods on several nodes may share it: name a shared class with --class, " +
 			"or another to keep its pods on one node")

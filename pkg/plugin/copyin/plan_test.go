@@ -46,6 +46,10 @@ func (s situation) access(mode corev1.PersistentVolumeAccessMode) {
 	s.pv.Spec.AccessModes[0], s.claim.Spec.AccessModes[0] = mode, mode
 }
 
+func (s situation) raw() {
+	s.pv.Spec.VolumeMode, s.claim.Spec.VolumeMode = new(corev1.PersistentVolumeBlock), new(corev1.PersistentVolumeBlock)
+}
+
 func TestPlans(t *testing.T) {
 	for want, change := range map[string]func(situation){
 		"live on node1":    func(situation) {},
@@ -59,8 +63,14 @@ func TestPlans(t *testing.T) {
 		"fail Job db":                       func(s situation) { s.pod.OwnerReferences[0].Kind = "Job" },
 		"PV pvc-log reaches the same files": func(s situation) { s.otherPV.Spec.CSI = s.pv.Spec.CSI },
 		"name a shared class":               func(s situation) { s.access(corev1.ReadWriteMany) },
-		"raw block": func(s situation) {
-			s.claim.Spec.VolumeMode = new(corev1.PersistentVolumeBlock)
+		"stopped":                           situation.raw,
+		"a share holds only files": func(s situation) {
+			s.raw()
+			s.Class = sharedClass
+		},
+		"a raw device of localpath.csi is on one node": func(s situation) {
+			s.raw()
+			s.access(corev1.ReadWriteMany)
 		},
 		"nothing would make pod db-0":   func(s situation) { s.pod.OwnerReferences = nil },
 		"has finalizer example.com/own": func(s situation) { s.pv.Finalizers = []string{"example.com/own"} },

@@ -75,7 +75,7 @@ func (r *run) placedPods(ctx context.Context) ([]*corev1.Pod, error) {
 func (r *record) canCopyLive(pods []*corev1.Pod) bool {
 	return r.Action == Copy && len(pods) > 0 && r.elsewhere(pods) == nil &&
 		!slices.ContainsFunc(r.Entries, func(e *entry) bool {
-			return hasMode(e.Old, corev1.ReadWriteOncePod) || unguarded(e.Old)
+			return hasMode(e.Old, corev1.ReadWriteOncePod) || unguarded(e.Old) || isDevice(e.Old)
 		})
 }
 
@@ -261,10 +261,10 @@ func (r *run) checkUnused(ctx context.Context) error {
 		if len(users) > 0 {
 			return fmt.Errorf("on node %s the pod with UID %s still runs, or has the volume mounted", node, users[0])
 		}
-		if node == r.record.Node { // the copier shares that mount
-			continue
-		}
 		for _, e := range r.Entries {
+			if node == r.record.Node && !isDevice(e.Old) { // the copier shares that mount
+				continue
+			}
 			if err := r.checkUnstaged(ctx, node, e.Old); err != nil {
 				return err
 			}

@@ -196,7 +196,7 @@ func (r *run) copyAndStop(ctx context.Context) error {
 		defer c.close()
 	}
 	if r.Action == CopyBack {
-		if err := c.pass(ctx, nodeapi.CheckPass, "checking that the files fit", nil); err != nil {
+		if err := c.pass(ctx, nodeapi.CheckPass, "checking that the data fits", nil); err != nil {
 			return err
 		}
 		if err := r.awaitEach(ctx, apiPatience, r.markOverwritten); err != nil {

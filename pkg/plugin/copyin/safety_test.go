@@ -133,6 +133,18 @@ func TestADiskWithNoAttacherMustBeUnstagedBeforeAnotherNodeGetsIt(t *testing.T) 
 	})
 }
 
+func TestADeviceIsNeverStagedUnderTwoNames(t *testing.T) {
+	inWorld(t, []string{"data"}, func(w *world) {
+		r, e := w.runOf("node1") // the app's own, where files would share a mount
+		e.Old.Spec.VolumeMode, e.Kept, w.mounts = new(corev1.PersistentVolumeBlock), "pvc-data-old", nil
+		reserve(e.Old, e.fenceClaim())
+		w.server.Put(e.Old)
+		w.calm, w.staged = true, func(string) bool { return true }
+		wantError(w.t, r.checkUnused(context.Background()), "not let go of PV pvc-data on node node1")
+		wantError(w.t, r.checkCopierUnstaged(context.Background(), e), "not let go of PV pvc-data-old on node node1")
+	})
+}
+
 func TestAnUndoThatDoesNotFitLeavesTheOldVolumeWhole(t *testing.T) {
 	inWorld(t, []string{"data"}, func(w *world) {
 		w.must(w.run(w.request(nil, "data")))

@@ -21,6 +21,9 @@ func unguarded(pv *corev1.PersistentVolume) bool {
 
 // checkUnstaged fails while a node has such a disk mounted. That outlasts the last pod's own mount.
 func (r *run) checkUnstaged(ctx context.Context, node string, pv *corev1.PersistentVolume) error {
+	if pv != nil && isDevice(pv) {
+		return r.checkDeviceUnstaged(ctx, node, pv)
+	}
 	if pv == nil || !unguarded(pv) {
 		return nil
 	}
@@ -32,16 +35,31 @@ func (r *run) checkUnstaged(ctx context.Context, node string, pv *corev1.Persist
 	return err
 }
 
+// checkDeviceUnstaged keeps two PVs of one device from being on a node together. The kubelet stages a device once for
+// both, but looks for it under each PV's own name.
+func (r *run) checkDeviceUnstaged(ctx context.Context, node string, pv *corev1.PersistentVolume) error {
+	staged, err := r.usersUnlessGone(ctx, node, nodeapi.UsersQuery{StagedDevices: []string{pv.Name}})
+	if err == nil && len(staged) > 0 {
+		return fmt.Errorf("%s has not let go of PV %s on node %s, which still has %s", driverOf(pv), pv.Name, node,
+			staged[0])
+	}
+	return err
+}
+
 // checkCopierUnstaged comes before the app, which may start on any node, gets a volume that the copier had alone.
 func (r *run) checkCopierUnstaged(ctx context.Context, e *entry) error {
 	pv, pvErr := r.oldPV(ctx, e)
 	pods, err := r.pods(ctx, isPlaced)
-	if err = cmp.Or(pvErr, err); err != nil || pv == nil || !r.isFenced(e, pv) ||
-		slices.Contains(nodesOf(podsOf(pods, e.Claim)), r.record.Node) { // the mount is the app's own
+	if err = cmp.Or(pvErr, err); err != nil || pv == nil || !r.isFenced(e, pv) {
 		return err
 	}
-	if r.Action != Copy {
+	switch appIsThere := slices.Contains(nodesOf(podsOf(pods, e.Claim)), r.record.Node); {
+	case appIsThere && !isDevice(pv): // the mount is its own
+		return nil
+	case r.Action != Copy:
 		pv, err = r.pv(ctx, e.Target)
+	case isDevice(pv):
+		pv = r.secondPV(e)
 	}
 	return cmp.Or(err, r.checkUnstaged(ctx, r.record.Node, pv))
 }

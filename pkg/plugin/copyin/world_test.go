@@ -488,8 +488,9 @@ func (w *world) Run(_ context.Context, node string, stdin, result any, _ ...stri
 		shared.Shares = []nodeapi.Share{{Disk: nodeapi.Disk{Path: "/share", State: nodeapi.DiskOnline}}}
 	}
 	if users, asked := result.(*[]string); asked {
-		if query, _ := stdin.(nodeapi.UsersQuery); len(query.Staged) > 0 && w.staged != nil && w.staged(node) {
-			*users = query.Staged
+		query, _ := stdin.(nodeapi.UsersQuery)
+		if staged := slices.Concat(query.Staged, query.StagedDevices); len(staged) > 0 && w.staged != nil && w.staged(node) {
+			*users = staged
 		} else if len(query.PVs) > 0 && len(w.mounts) > 0 {
 			*users = []string{"app"}
 		}

@@ -1,7 +1,7 @@
 //go:build e2e && linux
 
 // Command otherdriver is a CSI driver that is not ours, as small as the stock sidecars allow. Its volumes are folders
-// that every node sees, as on network storage.
+// that every node sees, as on network storage. A raw volume is a file in its folder, on a loop device while it is staged.
 //
 //	otherdriver NAME NODE SOCKET FOLDER
 package main
@@ -69,7 +69,11 @@ func (*driver) ControllerGetCapabilities(
 
 func (d *driver) CreateVolume(_ context.Context, r *csi.CreateVolumeRequest) (*csi.CreateVolumeResponse, error) {
 	made := &csi.Volume{VolumeId: r.Name, CapacityBytes: r.GetCapacityRange().GetRequiredBytes()}
-	return &csi.CreateVolumeResponse{Volume: made}, os.MkdirAll(filepath.Join(d.folder, r.Name, "lost+found"), 0o700)
+	err := os.MkdirAll(filepath.Join(d.folder, r.Name, "lost+found"), 0o700)
+	if err == nil && r.VolumeCapabilities[0].GetBlock() != nil {
+		err = makeImage(filepath.Join(d.folder, r.Name), made.CapacityBytes)
+	}
+	return &csi.CreateVolumeResponse{Volume: made}, err
 }
 
 func (d *driver) DeleteVolume(_ context.Context, r *csi.DeleteVolumeRequest) (*csi.DeleteVolumeResponse, error) {
@@ -95,18 +99,25 @@ func (*driver) NodeGetCapabilities(
 func (d *driver) NodeStageVolume(
 	_ context.Context, r *csi.NodeStageVolumeRequest,
 ) (*csi.NodeStageVolumeResponse, error) {
+	if r.VolumeCapability.GetBlock() != nil {
+		return &csi.NodeStageVolumeResponse{}, stageDevice(filepath.Join(d.folder, r.VolumeId), r.StagingTargetPath)
+	}
 	return &csi.NodeStageVolumeResponse{}, bind(filepath.Join(d.folder, r.VolumeId), r.StagingTargetPath)
 }
 
 func (*driver) NodeUnstageVolume(
 	_ context.Context, r *csi.NodeUnstageVolumeRequest,
 ) (*csi.NodeUnstageVolumeResponse, error) {
+	unstageDevice(r.StagingTargetPath)
 	return &csi.NodeUnstageVolumeResponse{}, unbind(r.StagingTargetPath)
 }
 
 func (*driver) NodePublishVolume(
 	_ context.Context, r *csi.NodePublishVolumeRequest,
 ) (*csi.NodePublishVolumeResponse, error) {
+	if r.VolumeCapability.GetBlock() != nil {
+		return &csi.NodePublishVolumeResponse{}, publishDevice(r.StagingTargetPath, r.TargetPath)
+	}
 	return &csi.NodePublishVolumeResponse{}, bind(r.StagingTargetPath, r.TargetPath)
 }
 
