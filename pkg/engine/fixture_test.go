@@ -42,14 +42,18 @@ type node struct {
 	disks   []string // unless options has a Config
 }
 
+// anyRoom is for disks on this machine's own filesystem, which may be nearly full.
+var anyRoom = new(int64(0))
+
 // newNode prepares a node with these disks, or with one of its own. It does not start it.
 func newNode(t *testing.T, disks ...string) *node {
 	base := testenv.TempDir(t)
+	var keepFree *int64
 	if len(disks) == 0 {
-		disks = []string{base + "/disk"}
+		disks, keepFree = []string{base + "/disk"}, anyRoom
 	}
 	n := &node{t: t, base: base, disk: disks[0], disks: disks, options: Options{
-		Node: "node1", Backends: builtin.All(), StateDir: base + "/state",
+		Node: "node1", Backends: builtin.All(), StateDir: base + "/state", KeepFreePercent: keepFree,
 		Command: func(args ...string) string { return "localpath-csi " + strings.Join(args, " ") },
 	}}
 	if testenv.InMemory(t, base) {

@@ -66,6 +66,7 @@ func factsOf(v Volume) []string {
 func newHost(t *testing.T, root string) *node {
 	n := newNode(t, keptDisk)
 	n.options.HostRoot, n.options.StateDir, n.options.Cluster = root, root+keptState, owners{}
+	n.options.KeepFreePercent = anyRoom
 	return n
 }
 

@@ -98,7 +98,7 @@ func TestACaptureOfAGroupIsOneInstantUnderOnePause(t *testing.T) {
 	const uid = "11111111-2222-4333-8444-555555555555"
 	root, written, copied := testenv.TempDir(t), testenv.TempDir(t), testenv.TempDir(t)
 	inPod, n := newPodCgroup(t, root, uid), newNode(t, "/disk")
-	n.options.HostRoot = root
+	n.options.HostRoot, n.options.KeepFreePercent = root, anyRoom
 	n.restart()
 	var ids []volume.ID
 	for name, limit := range map[string]string{"a": "soft", "b": "hard"} {

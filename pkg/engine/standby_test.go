@@ -322,7 +322,7 @@ func TestARoundOfBusyVolumesIsOneInstant(t *testing.T) {
 	const uid = "11111111-2222-4333-8444-555555555555"
 	root, written, copied := testenv.TempDir(t), testenv.TempDir(t), testenv.TempDir(t)
 	inPod, from := newPodCgroup(t, root, uid), newNode(t, "/disk")
-	from.options.HostRoot = root
+	from.options.HostRoot, from.options.KeepFreePercent = root, anyRoom
 	from.restart()
 	var group []Volume
 	for name, limit := range map[string]string{"a": "soft", "b": "hard"} {

@@ -37,7 +37,7 @@ const copySpeedUp = 1.2
 
 // startCopier keeps no share of the disk free, so that a snapshot needs no more room than cp does.
 func startCopier(b *testing.B) *daemon.Daemon {
-	return daemon.Start(b, daemon.Options{Dir: scratch(b), Args: []string{"--keep-free-percent=0"}})
+	return daemon.Start(b, daemon.Options{Dir: scratch(b)})
 }
 
 func BenchmarkSocketCopySmall(b *testing.B) {

@@ -21,7 +21,7 @@ func startDriver(b *testing.B) *daemon.Daemon {
 
 // startWithAllRoom is for images and copies that take little room, and so fit on a disk that is mostly full too.
 func startWithAllRoom(b *testing.B) *daemon.Daemon {
-	return daemon.Start(b, daemon.Options{Dir: scratch(b), Args: []string{"--keep-free-percent=0"}})
+	return daemon.Start(b, daemon.Options{Dir: scratch(b)})
 }
 
 func costOnEmptyDisk(b *testing.B, callers int) time.Duration {

@@ -100,6 +100,7 @@ func New(t testing.TB, options Options) *Daemon {
 	}
 	if options.Disks == nil && !slices.Contains(options.Args, "--config") {
 		options.Disks = []string{filepath.Join(options.Dir, "disk")}
+		options.Args = append([]string{"--keep-free-percent=0"}, options.Args...) // this machine may be nearly full
 	}
 	if options.Program == "" {
 		options.Program = Binary(t)
