@@ -28,6 +28,7 @@ type lab struct {
 }
 
 func startLab(b *testing.B, beforeInstall ...func(*harness.Cluster) error) *lab {
+	b.Setenv("LAB_DISK", "machine")
 	cluster, err := harness.Start()
 	check(b, err)
 	b.Cleanup(func() { check(b, cluster.Close()) })
