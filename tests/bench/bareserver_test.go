@@ -36,6 +36,7 @@ func serveBareDisk(args []string) error {
 	endpoint, root := flags.String("endpoint", "", ""), flags.String("data-dir", "", "")
 	flags.String("node-id", "", "")
 	flags.String("memory-disk", "", "")
+	flags.String("keep-free-percent", "", "")
 	_ = flags.Parse(args) // exits if it fails
 	disk, err := openBareDisk(*root)
 	if err != nil {
