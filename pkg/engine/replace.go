@@ -153,8 +153,9 @@ func reserveBeside(s *pool.Store, draft *volume.Volume, b *Backup) (done func(),
 	check := func(freed int64) error {
 		if room := s.Space.Room(draft.Hard(), freed); needs > room {
 			return volume.ErrNoSpace.Errorf("the new data of claim %s needs %s beside the old, and disk %s on node %s "+
-				"has room for %s%s: free space there, or restore to a new claim", draft.Claim, volume.FormatBytes(needs),
-				s.Disk.Path(), s.Node.Name, volume.FormatBytes(room), volume.KeptFreeNote(s.Space.KeptFree(draft.Hard())))
+				"has room for %s%s: free space there, or restore to a new claim",
+				draft.Claim, volume.FormatBytes(needs), s.Disk.Path(), s.Node.Name, volume.FormatBytes(room),
+				volume.KeptFreeNote(s.Space.KeptFree(draft.Hard())))
 		}
 		return nil
 	}

@@ -280,7 +280,7 @@ func TestRefusalsNameWhatIsKeptFree(t *testing.T) {
 	_, created := n.tryBlock("new", v.Size)
 	_, replaced := n.tryReplace(fromBackup(v, "new"))
 	for _, err := range []error{created, replaced, n.CheckGrowth(v.ID, 2*v.Size)} {
-		wantError(t, err, volume.ErrNoSpace, "leave "+volume.FormatBytes(d.KeptFree)+" of it free", "--keep-free-percent")
+		wantError(t, err, volume.ErrNoSpace, "leave "+volume.FormatBytes(d.KeptFree), "--keep-free-percent")
 	}
 	if offers, err := n.CapacityByDisk(volume.Class{}, ""); err != nil || offers[0].KeptFree != 0 {
 		t.Errorf("soft volumes are offered %+v: %v", offers, err)

@@ -25,8 +25,8 @@ func (a *app) adoptCommand() *cobra.Command {
 are, shared volumes too. Nothing is copied, the claims stay, and running pods keep running. It prints its plan first.
 It can be interrupted anywhere and run again.
 
-With --copy, give claims of any other driver new volumes with the same files. That copies while their pods run,
-stops those briefly, and keeps the old volumes until --release.
+With --copy, give claims of any other driver new volumes with the same data, and keep the old ones until --release.
+Where it can, that copies while their pods run, and stops those briefly. The plan says if they stop for the whole copy.
 
 The exit status is 1 if anything was refused or failed. The rest is still done, except that --copy ends at a failure.`,
 		Example: `  # See what replacing local-path would do

@@ -36,7 +36,8 @@ type device struct {
 func openDevice(path string, access int) (*device, error) {
 	file, err := os.OpenFile(path, access|unix.O_DIRECT|unix.O_EXCL, 0)
 	if errors.Is(err, unix.EBUSY) {
-		return nil, errors.New("the node has its device mounted, or in a RAID or LVM: free it, and try again")
+		return nil, errors.New("the node has its device mounted, or multipath, LVM or RAID holds it: " +
+			"unmount it, or exclude it in that tool's configuration")
 	}
 	if err != nil {
 		return nil, err

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -280,22 +281,27 @@ func (r *run) markOverwritten(ctx context.Context, e *entry) error {
 	return r.API.Volumes().Annotate(ctx, e.Target, v1alpha1.OverwrittenAnnotation, "true")
 }
 
-// checkDetached fails while a driver still needs one of the PVs that are about to go.
-func (r *run) checkDetached(ctx context.Context) error {
-	attachments, err := r.Kube.StorageV1().VolumeAttachments().List(ctx, metav1.ListOptions{})
+// attachments are those of the PVs that are about to go.
+func (r *run) attachments(ctx context.Context) ([]storagev1.VolumeAttachment, error) {
+	all, err := r.Kube.StorageV1().VolumeAttachments().List(ctx, metav1.ListOptions{})
 	if err != nil {
+		return nil, err
+	}
+	return slices.DeleteFunc(all.Items, func(attachment storagev1.VolumeAttachment) bool {
+		name := attachment.Spec.Source.PersistentVolumeName
+		return name == nil ||
+			!slices.ContainsFunc(r.Entries, func(e *entry) bool { return *name == e.Old.Name || *name == e.Target })
+	}), nil
+}
+
+func (r *run) checkDetached(ctx context.Context) error {
+	left, err := r.attachments(ctx)
+	if len(left) == 0 {
 		return err
 	}
-	for _, attachment := range attachments.Items {
-		name := attachment.Spec.Source.PersistentVolumeName
-		if name != nil && slices.ContainsFunc(r.Entries, func(e *entry) bool {
-			return *name == e.Old.Name || *name == e.Target
-		}) {
-			return fmt.Errorf("%s has not detached PV %s from node %s", attachment.Spec.Attacher, *name,
-				attachment.Spec.NodeName)
-		}
-	}
-	return nil
+	spec := left[0].Spec
+	return fmt.Errorf("%s has not detached PV %s from node %s", spec.Attacher, *spec.Source.PersistentVolumeName,
+		spec.NodeName)
 }
 
 // planNew writes the PV that the claim gets into the entry.

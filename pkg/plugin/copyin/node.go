@@ -187,10 +187,16 @@ func (p *planner) podObstacle(r *record, node *corev1.Node, spread bool) string 
 }
 
 // checkNodesAnswer finds a node that could not tell when its pods have ended, as one with an older driver.
-func (p *planner) checkNodesAnswer(ctx context.Context, nodes []string) error {
+func (p *planner) checkNodesAnswer(ctx context.Context, r *record, nodes []string) error {
+	var query nodeapi.UsersQuery
+	for _, e := range r.Entries {
+		if isDevice(e.Old) {
+			query.StagedDevices = append(query.StagedDevices, e.Old.Name)
+		}
+	}
 	slices.Sort(nodes)
 	for _, node := range slices.Compact(nodes) {
-		if _, err := p.Request.users(ctx, node, nodeapi.UsersQuery{}); err != nil {
+		if _, err := p.Request.users(ctx, node, query); err != nil {
 			return fmt.Errorf("a copy needs this version of the driver on the nodes of its pods: %w", err)
 		}
 	}

@@ -353,7 +353,7 @@ func (p *planner) complete(ctx context.Context, r *record) (err error) {
 	if r.Node, err = p.pickNode(ctx, r, pods); err != nil {
 		return err
 	}
-	return p.checkNodesAnswer(ctx, append(nodesOf(pods), r.Node))
+	return p.checkNodesAnswer(ctx, r, append(nodesOf(pods), r.Node))
 }
 
 // checkBudgets refuses what waiting cannot mend: all the pods must be down at once.

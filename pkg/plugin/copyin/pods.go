@@ -179,7 +179,11 @@ func (r *run) stopPods(ctx context.Context) error {
 	if err := r.evictAndWait(ctx, writers); err != nil {
 		return err
 	}
-	return await(ctx, apiPatience, r.checkUnused)
+	if err := await(ctx, apiPatience, r.checkUnused); err != nil {
+		return err
+	}
+	r.letKubeletForgetDevices()
+	return nil
 }
 
 // checkEarlierBack keeps a rerun from stopping a replica while one whose claim is named before, and switched, is down.
@@ -249,11 +253,16 @@ func (r *run) checkUnused(ctx context.Context) error {
 	for _, e := range r.Entries {
 		query.PVs = append(query.PVs, e.Old.Name)
 	}
-	nodes := nodesOf(slices.Collect(maps.Values(r.seen)))
-	if !slices.Contains(nodes, r.record.Node) {
-		nodes = append(nodes, r.record.Node)
+	attachments, err := r.attachments(ctx)
+	if err != nil {
+		return err
 	}
-	for _, node := range nodes {
+	nodes := append(nodesOf(slices.Collect(maps.Values(r.seen))), r.record.Node)
+	for _, attachment := range attachments { // its pod may have been deleted before this command began
+		nodes = append(nodes, attachment.Spec.NodeName)
+	}
+	slices.Sort(nodes)
+	for _, node := range slices.Compact(nodes) {
 		users, err := r.usersUnlessGone(ctx, node, query)
 		if err != nil {
 			return err

@@ -155,10 +155,11 @@ func (r *run) prepare(ctx context.Context, resumes bool) error {
 	if err := await(ctx, driverPatience, r.checkDetached); err != nil {
 		return err
 	}
-	if r.Action == CopyBack {
+	if r.Action != Copy {
 		if err := r.awaitEach(ctx, driverPatience, r.checkCopierUnstaged); err != nil {
 			return err
 		}
+		r.letKubeletForgetDevices()
 	}
 	return r.awaitEach(ctx, apiPatience, r.checkFenced, r.planNew)
 }
@@ -246,7 +247,7 @@ func (r *run) rollBack(ctx context.Context, discard bool) error {
 		if err := await(ctx, driverPatience, r.removeCopier); err != nil {
 			return err
 		}
-		if err := r.awaitEach(ctx, driverPatience, r.checkCopierUnstaged); err != nil {
+		if err := r.awaitCopierUnstaged(ctx); err != nil {
 			return err
 		}
 	}

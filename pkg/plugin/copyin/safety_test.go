@@ -12,6 +12,7 @@ import (
 
 	"github.com/localpath-csi/localpath-csi/pkg/api/v1alpha1"
 	"github.com/localpath-csi/localpath-csi/pkg/kube/pvinfo"
+	"github.com/localpath-csi/localpath-csi/pkg/plugin/nodeexec"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
 
@@ -130,6 +131,37 @@ func TestADiskWithNoAttacherMustBeUnstagedBeforeAnotherNodeGetsIt(t *testing.T) 
 		w.staged = func(node string) bool { return node == "node2" }
 		w.must(r.checkUnused(ctx))
 		wantError(w.t, r.checkCopierUnstaged(ctx, e), "not unmounted PV pvc-data on node node2")
+	})
+}
+
+func TestANodeThatOnlyHasTheVolumeAttachedMustAnswer(t *testing.T) {
+	inWorld(t, []string{"data"}, func(w *world) {
+		r, e := w.runOf("node1")
+		w.calm, w.mounts, w.lost = true, nil, "node2"
+		w.must(r.checkUnused(context.Background()))
+		attachment := &storagev1.VolumeAttachment{ObjectMeta: metav1.ObjectMeta{Name: "cut-off"}}
+		attachment.Spec.NodeName, attachment.Spec.Source.PersistentVolumeName = "node2", &e.Old.Name
+		_, err := w.kube.StorageV1().VolumeAttachments().Create(w.t.Context(), attachment, metav1.CreateOptions{})
+		w.must(err)
+		w.calm = true
+		wantError(w.t, r.checkUnused(context.Background()), nodeexec.ErrNoDriver.Error())
+	})
+}
+
+func TestTheAppComesBackThoughADeviceStaysStaged(t *testing.T) {
+	inWorld(t, []string{"data"}, func(w *world) {
+		o := w.read()
+		situation{pv: &o.pvs[0], claim: &o.claims[0]}.raw()
+		w.server.Put(&o.pvs[0], &o.claims[0])
+		w.staged = func(string) bool { return true }
+		wantError(w.t, w.run(w.request(nil, "data")), "remove that folder")
+		w.wantRunningOn(otherDriver)
+
+		w.staged = nil
+		w.must(w.run(w.request(nil, "data")))
+		w.staged = func(string) bool { return true }
+		wantError(w.t, w.run(undo(w.request(nil, "data"))), "remove that folder")
+		w.wantRunningOn(volume.DriverName)
 	})
 }
 

@@ -6,6 +6,7 @@ import (
 	"crypto/sha256"
 	"fmt"
 	"slices"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -40,10 +41,36 @@ func (r *run) checkUnstaged(ctx context.Context, node string, pv *corev1.Persist
 func (r *run) checkDeviceUnstaged(ctx context.Context, node string, pv *corev1.PersistentVolume) error {
 	staged, err := r.usersUnlessGone(ctx, node, nodeapi.UsersQuery{StagedDevices: []string{pv.Name}})
 	if err == nil && len(staged) > 0 {
-		return fmt.Errorf("%s has not let go of PV %s on node %s, which still has %s", driverOf(pv), pv.Name, node,
-			staged[0])
+		return fmt.Errorf("%s has not let go of PV %s on node %s, which still has %s: "+
+			"if nothing there uses the device, remove that folder", driverOf(pv), pv.Name, node, staged[0])
 	}
 	return err
+}
+
+// letKubeletForgetDevices follows their unstaging. The kubelet remembers a device's last PV for a moment longer.
+func (r *run) letKubeletForgetDevices() {
+	if slices.ContainsFunc(r.Entries, func(e *entry) bool { return isDevice(e.Old) }) {
+		time.Sleep(time.Second)
+	}
+}
+
+// awaitCopierUnstaged is for a roll-back. A device that stays staged with no pod harms no data, so it holds the app up
+// only for a while.
+func (r *run) awaitCopierUnstaged(ctx context.Context) error {
+	for _, e := range r.Entries {
+		check := func(ctx context.Context) error { return r.checkCopierUnstaged(ctx, e) }
+		if !isDevice(e.Old) {
+			if err := await(ctx, driverPatience, check); err != nil {
+				return err
+			}
+		} else if r.Action == Copy { // after an undo the app has another device
+			if err := await(ctx, apiPatience, check); err != nil {
+				r.doing("going on, although %v", err)
+			}
+		}
+	}
+	r.letKubeletForgetDevices()
+	return nil
 }
 
 // checkCopierUnstaged comes before the app, which may start on any node, gets a volume that the copier had alone.

@@ -179,7 +179,7 @@ func (w *world) provision(claim *corev1.PersistentVolumeClaim, driver string) {
 		Spec: corev1.PersistentVolumeSpec{
 			AccessModes: claim.Spec.AccessModes, Capacity: claim.Spec.Resources.Requests,
 			StorageClassName: *claim.Spec.StorageClassName, PersistentVolumeReclaimPolicy: erase,
-			ClaimRef: claimRef(claims.Key(claim), claim.UID),
+			ClaimRef: claimRef(claims.Key(claim), claim.UID), VolumeMode: claim.Spec.VolumeMode,
 			PersistentVolumeSource: corev1.PersistentVolumeSource{
 				CSI: &corev1.CSIPersistentVolumeSource{Driver: driver, VolumeHandle: name},
 			},
@@ -338,14 +338,14 @@ func (w *world) stepClaim(o objects, claim *corev1.PersistentVolumeClaim) {
 // stepAttachments gives the PVs that attachments name. Each keeps the name that it began with.
 func (w *world) stepAttachments(o objects) (named map[string]bool) {
 	ctx, attachments := context.Background(), w.kube.StorageV1().VolumeAttachments()
-	wanted, named := map[string]string{}, map[string]bool{}
+	wanted, nodes, named := map[string]string{}, map[string]string{}, map[string]bool{}
 	for _, handle := range w.mounts {
 		wanted[handle] = ""
 	}
 	for i := range o.pods {
 		for _, pv := range o.mountable(&o.pods[i]) {
 			if pvinfo.ID(pv) == "" && o.pods[i].Spec.NodeName != "" {
-				wanted[pv.Spec.CSI.VolumeHandle] = pv.Name
+				wanted[pv.Spec.CSI.VolumeHandle], nodes[pv.Name] = pv.Name, o.pods[i].Spec.NodeName
 			}
 		}
 	}
@@ -367,7 +367,7 @@ func (w *world) stepAttachments(o objects) (named map[string]bool) {
 	for handle, name := range wanted {
 		if name != "" {
 			a := &storagev1.VolumeAttachment{ObjectMeta: metav1.ObjectMeta{Name: handle}}
-			a.Spec.Source.PersistentVolumeName, named[name] = &name, true
+			a.Spec.Source.PersistentVolumeName, a.Spec.NodeName, named[name] = &name, nodes[name], true
 			_, err := attachments.Create(ctx, a, metav1.CreateOptions{})
 			w.must(err)
 		}
@@ -489,7 +489,8 @@ func (w *world) Run(_ context.Context, node string, stdin, result any, _ ...stri
 	}
 	if users, asked := result.(*[]string); asked {
 		query, _ := stdin.(nodeapi.UsersQuery)
-		if staged := slices.Concat(query.Staged, query.StagedDevices); len(staged) > 0 && w.staged != nil && w.staged(node) {
+		staged := slices.Concat(query.Staged, query.StagedDevices)
+		if len(staged) > 0 && w.staged != nil && w.staged(node) {
 			*users = staged
 		} else if len(query.PVs) > 0 && len(w.mounts) > 0 {
 			*users = []string{"app"}

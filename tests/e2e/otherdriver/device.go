@@ -16,6 +16,12 @@ import (
 
 var staged sync.Map // a staging path, to its *linux.Loop
 
+func stagedAt(staging string) *linux.Loop {
+	found, _ := staged.Load(staging)
+	loop, _ := found.(*linux.Loop)
+	return loop
+}
+
 func makeImage(folder string, size int64) error {
 	image, err := os.OpenFile(filepath.Join(folder, "image"), os.O_CREATE|os.O_WRONLY, 0o600)
 	if err != nil {
@@ -25,7 +31,7 @@ func makeImage(folder string, size int64) error {
 }
 
 func stageDevice(folder, staging string) error {
-	if _, found := staged.Load(staging); found {
+	if stagedAt(staging) != nil {
 		return nil
 	}
 	image, err := os.OpenFile(filepath.Join(folder, "image"), os.O_RDWR, 0)
@@ -42,18 +48,19 @@ func stageDevice(folder, staging string) error {
 
 // unstageDevice takes its time, as a logout from a storage server does.
 func unstageDevice(staging string) {
-	if loop, found := staged.LoadAndDelete(staging); found {
+	if loop := stagedAt(staging); loop != nil {
+		staged.Delete(staging)
 		time.Sleep(2 * time.Second)
-		loop.(*linux.Loop).Close()
+		loop.Close()
 	}
 }
 
 func publishDevice(staging, target string) error {
-	loop, found := staged.Load(staging)
-	if !found {
+	loop := stagedAt(staging)
+	if loop == nil {
 		return errors.New("nothing is staged at " + staging)
 	}
-	if err := unix.Mknod(target, unix.S_IFBLK|0o660, int(loop.(*linux.Loop).Device)); !errors.Is(err, unix.EEXIST) {
+	if err := unix.Mknod(target, unix.S_IFBLK|0o660, int(loop.Device)); !errors.Is(err, unix.EEXIST) {
 		return err
 	}
 	return nil

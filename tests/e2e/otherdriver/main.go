@@ -1,7 +1,7 @@
 //go:build e2e && linux
 
 // Command otherdriver is a CSI driver that is not ours, as small as the stock sidecars allow. Its volumes are folders
-// that every node sees, as on network storage. A raw volume is a file in its folder, on a loop device while it is staged.
+// that every node sees, as on network storage. A raw one is a file in its folder, on a loop device while staged.
 //
 //	otherdriver NAME NODE SOCKET FOLDER
 package main
