@@ -136,13 +136,24 @@ func (r *remote) listen() {
 
 func (r *remote) send(h header, name string, data []byte) error {
 	r.writing.Lock()
-	defer r.writing.Unlock()
 	err := r.wire.write(message{h, name, data})
+	r.writing.Unlock()
+	if err != nil && r.broken != nil { // a Recording has no listener
+		r.awaitCause()
+	}
 	select {
 	case <-r.broken:
 		return r.cause
 	default:
 		return err
+	}
+}
+
+// awaitCause follows a failed write, which can come before the receiver's reason has been read.
+func (r *remote) awaitCause() {
+	select {
+	case <-r.broken:
+	case <-time.After(time.Second):
 	}
 }
 
@@ -153,10 +164,12 @@ func (r *remote) ask(h header) func() (message, error) {
 	r.waiting[h.File] = answer
 	r.mu.Unlock()
 	r.writing.Lock()
-	if errors.Join(r.wire.write(message{header: h}), r.wire.out.Flush()) != nil {
+	err := errors.Join(r.wire.write(message{header: h}), r.wire.out.Flush())
+	r.writing.Unlock()
+	if err != nil {
+		r.awaitCause()
 		_ = r.conn.Close()
 	}
-	r.writing.Unlock()
 	return func() (message, error) {
 		select {
 		case m := <-answer:

@@ -10,6 +10,8 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -42,6 +44,28 @@ func TestANewStreamSendsOnlyTheBlocksThatDiffer(t *testing.T) {
 			t.Errorf("%d bytes arrived, not %d", arrived.Load(), want)
 		}
 		testenv.Must(t, treetest.Overwrite(p.Source+"/f", []byte("changed"), 5<<20))
+	}
+}
+
+// goneReceiver takes nothing more, and its reason is still on the way.
+type goneReceiver struct{ net.Conn }
+
+func (goneReceiver) Write([]byte) (int, error) { return 0, unix.EPIPE }
+
+func TestTheReceiversReasonOutranksAFailedWrite(t *testing.T) {
+	for name, use := range map[string]func(*remote) error{
+		"data":       func(r *remote) error { return r.send(header{Op: opWrite}, "", make([]byte, 1<<20)) },
+		"a question": (*remote).End,
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			near, far := net.Pipe()
+			defer time.AfterFunc(time.Millisecond, func() { newWire(far).fail(errors.New("no more room")) }).Stop()
+			sender := NewSender(tree.Place{}, goneReceiver{near}, mirror.Options{})
+			defer sender.Close()
+			if err := use(sender.to); err == nil || !strings.Contains(err.Error(), "no more room") {
+				t.Errorf("%s gave %v", name, err)
+			}
+		})
 	}
 }
 
