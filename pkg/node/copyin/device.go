@@ -12,14 +12,11 @@ import (
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
 
+	"github.com/localpath-csi/localpath-csi/pkg/tree/mirror"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
 )
 
-const (
-	chunkBytes = 1 << 20
-	// Only pieces that differ are written, so a thin volume stays thin. A piece is whole sectors on any device.
-	pieceBytes = 64 << 10
-)
+const chunkBytes = 1 << 20
 
 // devicePair is a raw block claim's two volumes. They are open from the first check on.
 type devicePair struct {
@@ -109,23 +106,13 @@ func (p *devicePair) copy(ctx context.Context, read *atomic.Int64) error {
 	return p.to.Sync()
 }
 
-// writeDifferences makes one write for each run of pieces that differ.
+// writeDifferences leaves equal blocks alone, so a thin volume stays thin.
 func writeDifferences(to io.WriterAt, offset int64, want, have []byte) error {
-	for start := 0; start < len(want); start += pieceBytes {
-		end := start
-		for end < len(want) {
-			next := min(end+pieceBytes, len(want))
-			if bytes.Equal(want[end:next], have[end:next]) {
-				break
-			}
-			end = next
-		}
-		if _, err := to.WriteAt(want[start:end], offset+int64(start)); err != nil {
-			return err
-		}
-		start = end
-	}
-	return nil
+	same := func(at int, block []byte) bool { return bytes.Equal(block, have[at:][:len(block)]) }
+	return mirror.EachDifference(want, same, func(at int, run []byte) error {
+		_, err := to.WriteAt(run, offset+int64(at))
+		return err
+	})
 }
 
 // eachChunk calls do in parallel, with two buffers of the chunk's length that suit direct I/O. They start as zeros.

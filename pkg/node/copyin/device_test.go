@@ -12,6 +12,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/localpath-csi/localpath-csi/pkg/api/nodeapi"
+	"github.com/localpath-csi/localpath-csi/pkg/tree/mirror"
 	"github.com/localpath-csi/localpath-csi/tests/testenv"
 )
 
@@ -118,10 +119,10 @@ func TestExactlyThePiecesThatDifferAreWritten(t *testing.T) {
 		size := 512 * rapid.IntRange(1, chunkBytes/512).Draw(t, "sectors")
 		want, changed, wantWritten := make([]byte, size), map[int]bool{}, 0
 		for _, at := range rapid.SliceOfN(rapid.IntRange(0, size-1), 0, 30).Draw(t, "changes") {
-			want[at], changed[at/pieceBytes] = 1, true
+			want[at], changed[at/mirror.BlockBytes] = 1, true
 		}
 		for piece := range changed {
-			wantWritten += min(pieceBytes, size-piece*pieceBytes)
+			wantWritten += min(mirror.BlockBytes, size-piece*mirror.BlockBytes)
 		}
 		to := &noteWrites{content: make([]byte, offset+size)}
 		err := writeDifferences(to, offset, want, make([]byte, size))
