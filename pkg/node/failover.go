@@ -11,7 +11,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/klog/v2"
-	"k8s.io/utils/ptr"
 
 	"github.com/localpath-csi/localpath-csi/pkg/api/grpcerr"
 	"github.com/localpath-csi/localpath-csi/pkg/api/nodeapi"
@@ -110,7 +109,7 @@ func (c *cluster) substitute(
 	}
 	lost := &volume.Volume{
 		ID: id, Name: id.Key(), Claim: claim, Size: pv.Spec.Capacity.Storage().Value(),
-		Block:       ptr.Deref(pv.Spec.VolumeMode, "") == corev1.PersistentVolumeBlock,
+		Block:       pvinfo.IsBlock(pv),
 		MixedAccess: len(pv.Spec.AccessModes) > 1 && slices.Contains(pv.Spec.AccessModes, corev1.ReadOnlyMany),
 		Backend:     volume.Backend(pv.Spec.CSI.VolumeAttributes["backend"]), FSType: pv.Spec.CSI.FSType,
 	}

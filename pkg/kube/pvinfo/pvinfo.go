@@ -8,6 +8,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
+	"k8s.io/utils/ptr"
 
 	"github.com/localpath-csi/localpath-csi/pkg/api/v1alpha1"
 	"github.com/localpath-csi/localpath-csi/pkg/volume"
@@ -46,6 +47,11 @@ func Claim(pv *corev1.PersistentVolume) volume.Claim {
 		return volume.Claim{}
 	}
 	return volume.Claim{Namespace: pv.Spec.ClaimRef.Namespace, Name: pv.Spec.ClaimRef.Name}
+}
+
+// IsBlock reports whether a PV is a raw device.
+func IsBlock(pv *corev1.PersistentVolume) bool {
+	return ptr.Deref(pv.Spec.VolumeMode, "") == corev1.PersistentVolumeBlock
 }
 
 // Pinned reports whether a PV has a node affinity.

@@ -190,7 +190,7 @@ func (p *planner) podObstacle(r *record, node *corev1.Node, spread bool) string 
 func (p *planner) checkNodesAnswer(ctx context.Context, r *record, nodes []string) error {
 	var query nodeapi.UsersQuery
 	for _, e := range r.Entries {
-		if isDevice(e.Old) {
+		if pvinfo.IsBlock(e.Old) {
 			query.StagedDevices = append(query.StagedDevices, e.Old.Name)
 		}
 	}

@@ -12,7 +12,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/utils/ptr"
 
 	"github.com/localpath-csi/localpath-csi/pkg/api/v1alpha1"
 	"github.com/localpath-csi/localpath-csi/pkg/kube"
@@ -227,10 +226,6 @@ func driverOf(pv *corev1.PersistentVolume) string {
 		return pv.Spec.CSI.Driver
 	}
 	return cmp.Or(pv.Annotations[provisionedBy], "a static PV")
-}
-
-func isDevice(pv *corev1.PersistentVolume) bool {
-	return ptr.Deref(pv.Spec.VolumeMode, "") == corev1.PersistentVolumeBlock
 }
 
 func hasMode(pv *corev1.PersistentVolume, mode corev1.PersistentVolumeAccessMode) bool {

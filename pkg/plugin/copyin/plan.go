@@ -250,7 +250,7 @@ func (p *planner) entry(name volume.Claim) (*entry, error) {
 		return e, p.findWayBack(e)
 	}
 	e.Kept, e.Size = p.freeName(pv, "-old"), max(p.Size, claims.Size(claim), pv.Spec.Capacity.Storage().Value())
-	if manyNodes(pv) && p.Class == "" && isDevice(pv) {
+	if manyNodes(pv) && p.Class == "" && pvinfo.IsBlock(pv) {
 		return nil, errors.New("pods on several nodes may share it, and a raw device of " + volume.DriverName +
 			" is on one node: name a class with --class to keep its pods there")
 	}

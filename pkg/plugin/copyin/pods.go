@@ -75,7 +75,7 @@ func (r *run) placedPods(ctx context.Context) ([]*corev1.Pod, error) {
 func (r *record) canCopyLive(pods []*corev1.Pod) bool {
 	return r.Action == Copy && len(pods) > 0 && r.elsewhere(pods) == nil &&
 		!slices.ContainsFunc(r.Entries, func(e *entry) bool {
-			return hasMode(e.Old, corev1.ReadWriteOncePod) || unguarded(e.Old) || isDevice(e.Old)
+			return hasMode(e.Old, corev1.ReadWriteOncePod) || unguarded(e.Old) || pvinfo.IsBlock(e.Old)
 		})
 }
 
@@ -271,7 +271,7 @@ func (r *run) checkUnused(ctx context.Context) error {
 			return fmt.Errorf("on node %s the pod with UID %s still runs, or has the volume mounted", node, users[0])
 		}
 		for _, e := range r.Entries {
-			if node == r.record.Node && !isDevice(e.Old) { // the copier shares that mount
+			if node == r.record.Node && !pvinfo.IsBlock(e.Old) { // the copier shares that mount
 				continue
 			}
 			if err := r.checkUnstaged(ctx, node, e.Old); err != nil {

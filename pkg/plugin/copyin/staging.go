@@ -22,7 +22,7 @@ func unguarded(pv *corev1.PersistentVolume) bool {
 
 // checkUnstaged fails while a node has such a disk mounted. That outlasts the last pod's own mount.
 func (r *run) checkUnstaged(ctx context.Context, node string, pv *corev1.PersistentVolume) error {
-	if pv != nil && isDevice(pv) {
+	if pv != nil && pvinfo.IsBlock(pv) {
 		return r.checkDeviceUnstaged(ctx, node, pv)
 	}
 	if pv == nil || !unguarded(pv) {
@@ -49,7 +49,7 @@ func (r *run) checkDeviceUnstaged(ctx context.Context, node string, pv *corev1.P
 
 // letKubeletForgetDevices follows their unstaging. The kubelet remembers a device's last PV for a moment longer.
 func (r *run) letKubeletForgetDevices() {
-	if slices.ContainsFunc(r.Entries, func(e *entry) bool { return isDevice(e.Old) }) {
+	if slices.ContainsFunc(r.Entries, func(e *entry) bool { return pvinfo.IsBlock(e.Old) }) {
 		time.Sleep(time.Second)
 	}
 }
@@ -59,7 +59,7 @@ func (r *run) letKubeletForgetDevices() {
 func (r *run) awaitCopierUnstaged(ctx context.Context) error {
 	for _, e := range r.Entries {
 		check := func(ctx context.Context) error { return r.checkCopierUnstaged(ctx, e) }
-		if !isDevice(e.Old) {
+		if !pvinfo.IsBlock(e.Old) {
 			if err := await(ctx, driverPatience, check); err != nil {
 				return err
 			}
@@ -81,11 +81,11 @@ func (r *run) checkCopierUnstaged(ctx context.Context, e *entry) error {
 		return err
 	}
 	switch appIsThere := slices.Contains(nodesOf(podsOf(pods, e.Claim)), r.record.Node); {
-	case appIsThere && !isDevice(pv): // the mount is its own
+	case appIsThere && !pvinfo.IsBlock(pv): // the mount is its own
 		return nil
 	case r.Action != Copy:
 		pv, err = r.pv(ctx, e.Target)
-	case isDevice(pv):
+	case pvinfo.IsBlock(pv):
 		pv = r.secondPV(e)
 	}
 	return cmp.Or(err, r.checkUnstaged(ctx, r.record.Node, pv))
