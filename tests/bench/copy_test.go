@@ -35,13 +35,8 @@ var (
 // copySpeedUp is how much faster than its peer a copy must be, on one node or between two.
 const copySpeedUp = 1.2
 
-// startCopier keeps no share of the disk free, so that a snapshot needs no more room than cp does.
-func startCopier(b *testing.B) *daemon.Daemon {
-	return daemon.Start(b, daemon.Options{Dir: scratch(b)})
-}
-
 func BenchmarkSocketCopySmall(b *testing.B) {
-	d := startCopier(b)
+	d := startDriver(b)
 	volume := createSized(b, d, int64(2*smallFiles*smallFileBytes), nil)
 	fillSmall(b, pathOf(b, volume))
 	// The copies stay: an ext4 without a journal is slow to make files where some were just deleted.
@@ -49,7 +44,7 @@ func BenchmarkSocketCopySmall(b *testing.B) {
 }
 
 func BenchmarkSocketCopyLarge(b *testing.B) {
-	d := startCopier(b)
+	d := startDriver(b)
 	volume := createSized(b, d, int64(largeMiB)<<21, nil)
 	fillLarge(b, pathOf(b, volume), int64(largeMiB)<<20)
 	compareWithCp(b, d, volume, fmt.Sprintf("Copy, %d MiB in large files", largeMiB), false)
@@ -124,7 +119,7 @@ var peakLine = regexp.MustCompile(`VmHWM:\s*(\d+) kB`)
 
 // BenchmarkSocketCopyMemory mounts the volume, so that the driver has to remember each file for a further pass.
 func BenchmarkSocketCopyMemory(b *testing.B) {
-	d := startCopier(b)
+	d := startDriver(b)
 	volume := createSized(b, d, 1<<30, nil)
 	fill(b, publish(b, d, volume), manyFiles)
 	settle(b)

@@ -129,7 +129,7 @@ func stockExt4(b *testing.B) (file string) {
 }
 
 func BenchmarkSocketIO(b *testing.B) {
-	d := startWithAllRoom(b)
+	d := startDriver(b)
 	compareIO(b, inVolume(b, d, dirBackend), inVolume(b, d, ext4Backend),
 		ioPlace{name: "stock ext4 on a loop device", file: stockExt4(b)},
 		ioPlace{name: "bare loop device", file: stockLoop(b)})

@@ -170,7 +170,7 @@ type largeVolume struct {
 func BenchmarkSocketScaleFiles(b *testing.B) {
 	var volumes [2]largeVolume
 	for i, files := range []int{manyFiles, manyFiles / scaleFactor} {
-		d := startWithAllRoom(b)
+		d := startDriver(b)
 		volumes[i] = largeVolume{d, createSized(b, d, 1<<30, nil), files}
 		fill(b, pathOf(b, volumes[i].volume), files)
 	}

@@ -19,11 +19,6 @@ func startDriver(b *testing.B) *daemon.Daemon {
 	return daemon.Start(b, daemon.Options{Dir: scratch(b)})
 }
 
-// startWithAllRoom is for images and copies that take little room, and so fit on a disk that is mostly full too.
-func startWithAllRoom(b *testing.B) *daemon.Daemon {
-	return daemon.Start(b, daemon.Options{Dir: scratch(b)})
-}
-
 func costOnEmptyDisk(b *testing.B, callers int) time.Duration {
 	d := startDriver(b)
 	cost := costOfCreate(b, callers, creator(b, d))
